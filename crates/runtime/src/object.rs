@@ -1,17 +1,19 @@
 //! A Kubernetes object of any kind, kept small.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, ObjectMeta};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::Error;
+
+/// The fields that are held parsed.
+const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// Namespace and name. The namespace of a cluster-scoped object is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,13 +37,13 @@ impl fmt::Display for Key {
     }
 }
 
-/// Parsed metadata, and the rest as JSON text, which takes a fraction of the memory of a tree.
+/// Parsed metadata, and each other field as JSON text, which takes a fraction of the memory of a tree.
 #[derive(Clone)]
 pub struct Object {
     pub api_version: String,
     pub kind: String,
     pub metadata: ObjectMeta,
-    rest: Box<str>,
+    rest: Box<[(Box<str>, Box<RawValue>)]>,
 }
 
 impl Object {
@@ -145,18 +147,24 @@ impl Object {
         }
     }
 
-    /// The whole object as a JSON tree.
+    /// The whole object as a JSON tree, in which a field that cannot be parsed is null.
     pub fn value(&self) -> Value {
-        let mut fields: Map<String, Value> = serde_json::from_str(&self.rest).unwrap_or_default();
-        for name in ["apiVersion", "kind", "metadata"] {
-            fields.insert(name.into(), self.field(name));
+        let names = HEAD.into_iter().chain(self.texts().map(|(name, _)| name));
+        names.map(|name| (name, self.field(name))).collect()
+    }
+
+    /// The whole object as a JSON tree, provided that every field can be parsed.
+    pub fn whole(&self) -> Result<Value, Error> {
+        let mut fields = Map::from_iter(HEAD.map(|name| (name.to_owned(), self.field(name))));
+        for (name, _) in self.texts() {
+            fields.insert(name.to_owned(), self.parse_field(name)?);
         }
-        Value::Object(fields)
+        Ok(Value::Object(fields))
     }
 
     /// The whole object as one of its Rust types.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_value(self.value()).map_err(|source| self.malformed(source))
+        serde_json::from_value(self.whole()?).map_err(|source| self.malformed(source))
     }
 
     /// One field, such as `spec`, or null. It costs far less than the whole.
@@ -171,17 +179,20 @@ impl Object {
 
     /// A field beside the metadata as a Rust type, or that type's default.
     pub fn parse_field<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Error> {
-        let fields: HashMap<Cow<str>, &RawValue> =
-            serde_json::from_str(&self.rest).unwrap_or_default();
-        let parsed = (fields.get(name)).map(|text| serde_json::from_str(text.get()));
+        let found = self.texts().find(|(held, _)| *held == name);
+        let parsed = found.map(|(_, text)| serde_json::from_str(text));
         let parsed = parsed.transpose().map_err(|source| self.malformed(source));
         Ok(parsed?.unwrap_or_default())
     }
 
     /// Whether `word` occurs anywhere beside the metadata: a quick way to rule objects out. It
-    /// must hold nothing that JSON escapes.
+    /// must hold nothing that JSON escapes, nor `<`, `>` or `&`.
     pub fn mentions(&self, word: &str) -> bool {
-        self.rest.contains(word)
+        self.texts().any(|(_, text)| text.contains(word))
+    }
+
+    fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.rest.iter().map(|(name, text)| (&**name, text.get()))
     }
 
     fn malformed(&self, source: serde_json::Error) -> Error {
@@ -201,6 +212,11 @@ impl Object {
 
     /// Whether a later revision differs in nothing but annotations whose names begin with `prefix`.
     pub(crate) fn differs_only_in(&self, later: &Self, prefix: &str) -> bool {
+        self.texts().eq(later.texts()) && self.has_metadata_of(later, prefix)
+    }
+
+    /// The same of the metadata alone, whose generation stands for the spec.
+    pub(crate) fn has_metadata_of(&self, later: &Self, prefix: &str) -> bool {
         let rest_of = |object: &Self| {
             let mut metadata = object.metadata.clone();
             metadata.resource_version = None;
@@ -208,7 +224,7 @@ impl Object {
             annotations.retain(|name, _| !name.starts_with(prefix));
             metadata
         };
-        self.rest == later.rest && rest_of(self) == rest_of(later)
+        rest_of(self) == rest_of(later)
     }
 
     pub(crate) fn revision(&self) -> u64 {
@@ -242,18 +258,23 @@ impl fmt::Debug for Object {
     }
 }
 
+/// Only from `serde_json`, which hands over a field's text unparsed.
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Sent {
-            api_version: Option<String>,
-            kind: Option<String>,
-            metadata: Option<Metadata>,
-            #[serde(flatten)]
-            rest: Map<String, Value>,
-        }
+        deserializer.deserialize_map(Fields)
+    }
+}
 
+struct Fields;
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Object;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut sent: A) -> Result<Object, A::Error> {
         #[derive(Deserialize)]
         struct Metadata {
             /// Often half of an object, and of no use to a controller.
@@ -263,14 +284,21 @@ impl<'de> Deserialize<'de> for Object {
             kept: ObjectMeta,
         }
 
-        let sent = Sent::deserialize(deserializer)?;
-        let rest = serde_json::to_string(&sent.rest).map_err(serde::de::Error::custom)?;
-        Ok(Self {
-            api_version: sent.api_version.unwrap_or_default(),
-            kind: sent.kind.unwrap_or_default(),
-            metadata: sent.metadata.map(|it| it.kept).unwrap_or_default(),
-            // A copy, since shrinking the buffer would leave a hole beside each cached object.
-            rest: rest.as_str().into(),
+        let (mut api_version, mut kind, mut metadata) = (None, None, None::<Metadata>);
+        let mut rest = Vec::with_capacity(2);
+        while let Some(name) = sent.next_key::<Box<str>>()? {
+            match &*name {
+                "apiVersion" => api_version = sent.next_value()?,
+                "kind" => kind = sent.next_value()?,
+                "metadata" => metadata = sent.next_value()?,
+                _ => rest.push((name, sent.next_value()?)),
+            }
+        }
+        Ok(Object {
+            api_version: api_version.unwrap_or_default(),
+            kind: kind.unwrap_or_default(),
+            metadata: metadata.map(|it| it.kept).unwrap_or_default(),
+            rest: rest.into(),
         })
     }
 }
@@ -301,5 +329,23 @@ impl kube::Resource for Object {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_that_is_nested_too_deeply_fails_alone() {
+        let deep = format!("{}{}", "[".repeat(500), "]".repeat(500));
+        let list = format!(r#"[{{"spec": {deep}, "status": 1}}, {{"spec": {{"a": 2}}}}]"#);
+        let [deep, plain]: [Object; 2] = serde_json::from_str(&list).unwrap();
+        assert!(matches!(
+            deep.parse::<Value>(),
+            Err(Error::Malformed { .. })
+        ));
+        assert_eq!(deep.field("status"), 1);
+        assert_eq!(plain.parse::<Value>().unwrap()["spec"], json!({"a": 2}));
     }
 }

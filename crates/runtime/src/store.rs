@@ -72,8 +72,8 @@ impl Entry {
         let cluster = object
             .label(CLUSTER_LABEL)
             .map(|name| topic::cluster(namespace, name));
-        let node = (object.kind == "Node").then(|| object.value());
-        let id = node.and_then(|node| node["spec"]["providerID"].as_str().map(topic::provider_id));
+        let node = (object.kind == "Node").then(|| object.field("spec"));
+        let id = node.and_then(|spec| spec["providerID"].as_str().map(topic::provider_id));
         owners.chain(cluster).chain(id).collect()
     }
 }

@@ -144,7 +144,7 @@ impl Operator {
             return Ok(None);
         }
 
-        let resource = Resource::read(object.value())?;
+        let resource = Resource::read(object.whole()?)?;
         let access = credentials::for_object(ctx, pass, object).await?;
         // Deleting needs nothing but the ID.
         let deleting = object.is_deleting();
