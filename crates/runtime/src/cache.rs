@@ -233,7 +233,7 @@ impl Shared {
             self.queues
                 .lock()
                 .iter()
-                .for_each(|queue| queue.add(&change.key));
+                .for_each(|queue| queue.add_for(&change.key, change.revision));
         }
     }
 }

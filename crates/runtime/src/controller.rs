@@ -13,6 +13,7 @@ use tokio_util::time::{DelayQueue, delay_queue};
 use tracing::Instrument;
 
 use crate::change::Change;
+use crate::pass::Sequel;
 use crate::queue::{Queue, Waker};
 use crate::topics::Subscription;
 use crate::{Backoff, Cache, Error, Key, Metrics, Object, Pass, chain};
@@ -68,7 +69,7 @@ struct Slot<M> {
     change: Option<Change>,
 }
 
-type Finished<M> = (Key, Slot<M>, Option<Instant>);
+type Finished<M> = (Key, Slot<M>, Sequel);
 
 impl<R: Reconciler> Controller<R> {
     /// `name` labels the metrics and the log lines.
@@ -117,10 +118,10 @@ impl<R: Reconciler> Controller<R> {
                     }
                     self.queue.add(due.get_ref());
                 }
-                Some(Ok((key, mut slot, deadline))) = passes.join_next() => {
+                Some(Ok((key, mut slot, Sequel { deadline, covered }))) = passes.join_next() => {
                     let latest = Instant::now() + LONGEST_SLEEP;
                     slot.timer = deadline.map(|at| self.timers.insert_at(key.clone(), at.min(latest)));
-                    self.queue.finish(&key);
+                    self.queue.finish(&key, covered);
                     self.slots.insert(key, slot);
                 }
             }
@@ -134,7 +135,7 @@ impl<R: Reconciler> Controller<R> {
         }
         let cause = self.queue.causes.lock().remove(&key);
         let Some(object) = self.cache.peek(&key.namespace, &key.name) else {
-            self.queue.finish(&key);
+            self.queue.finish(&key, None);
             return;
         };
         if slot.uid != object.uid() {
@@ -150,10 +151,11 @@ impl<R: Reconciler> Controller<R> {
         passes.spawn(async move {
             let _running = PASSES.read().await;
             let pass = run_pass(reconciler, queue, object.clone(), slot).instrument(span);
-            let (key, mut slot, deadline) = change.during(&object, pass).await;
+            let (key, mut slot, sequel) = change.during(&object, pass).await;
+            let wakes_again = sequel.deadline.is_some();
             slot.change =
-                change.unless_settled(deadline.is_some(), || cache.peek(&key.namespace, &key.name));
-            (key, slot, deadline)
+                change.unless_settled(wakes_again, || cache.peek(&key.namespace, &key.name));
+            (key, slot, sequel)
         });
     }
 }
@@ -186,7 +188,7 @@ async fn run_pass<R: Reconciler>(
             pass.wake_in(slot.backoff.next(FIRST_RETRY, LONGEST_RETRY));
         }
     }
-    let deadline;
-    (slot.followed, deadline) = pass.finish();
-    (key, slot, deadline)
+    let sequel;
+    (slot.followed, sequel) = pass.finish();
+    (key, slot, sequel)
 }

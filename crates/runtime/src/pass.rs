@@ -9,13 +9,21 @@ use tokio::time::Instant;
 use crate::queue::Waker;
 use crate::store::{Entry, topic};
 use crate::topics::Subscription;
-use crate::{Cache, Error, Key, LazyCache, Object, Topics};
+use crate::{Cache, Error, Key, LazyCache, NOTES, Object, Topics};
 
 /// Whatever is read through a pass, present or absent, wakes the object again when it changes.
 pub struct Pass {
     waker: Arc<Waker>,
     followed: Mutex<Vec<Subscription>>,
-    deadline: Mutex<Option<Instant>>,
+    sequel: Mutex<Sequel>,
+}
+
+/// What a pass has said about the next.
+#[derive(Default)]
+pub(crate) struct Sequel {
+    pub(crate) deadline: Option<Instant>,
+    /// The revision of the object up to which none is needed.
+    pub(crate) covered: Option<u64>,
 }
 
 impl Pass {
@@ -23,12 +31,12 @@ impl Pass {
         Self {
             waker: Arc::new(waker),
             followed: Mutex::default(),
-            deadline: Mutex::default(),
+            sequel: Mutex::default(),
         }
     }
 
-    pub(crate) fn finish(self) -> (Vec<Subscription>, Option<Instant>) {
-        (self.followed.into_inner(), self.deadline.into_inner())
+    pub(crate) fn finish(self) -> (Vec<Subscription>, Sequel) {
+        (self.followed.into_inner(), self.sequel.into_inner())
     }
 
     pub fn get(&self, cache: &Cache, namespace: &str, name: &str) -> Option<Arc<Object>> {
@@ -97,12 +105,21 @@ impl Pass {
 
     /// Runs again at `deadline` at the latest. The earliest request of a pass wins.
     pub fn wake_at(&self, deadline: Instant) {
-        let mut earliest = self.deadline.lock();
+        let earliest = &mut self.sequel.lock().deadline;
         *earliest = Some(earliest.map_or(deadline, |other| other.min(deadline)));
     }
 
     pub fn wake_in(&self, delay: Duration) {
         self.wake_at(Instant::now() + delay);
+    }
+
+    /// Spares the pass that its own writes of notes and status would cause. `found` is the object
+    /// as this pass was given it, and `left` the answer to the last write. Any other difference
+    /// between the two still causes one.
+    pub fn ignore_echo(&self, found: &Object, left: &Object) {
+        if found.has_metadata_of(left, NOTES) {
+            self.sequel.lock().covered = Some(left.revision());
+        }
     }
 
     fn members(&self, cache: &Cache, namespace: &str, set: &str) -> Vec<Arc<Object>> {

@@ -9,6 +9,9 @@ use tokio::sync::Notify;
 use crate::Key;
 use crate::metrics::ControllerMetrics;
 
+/// In place of a revision, for any cause but a new revision of the object itself.
+pub(crate) const OTHER_CAUSE: u64 = u64::MAX;
+
 pub(crate) struct Queue {
     state: Mutex<State>,
     pub(crate) changed: Notify,
@@ -20,8 +23,9 @@ pub(crate) struct Queue {
 #[derive(Default)]
 struct State {
     order: VecDeque<Key>,
-    /// Keys in `order`, and running keys that must run again.
-    wanted: HashSet<Key>,
+    /// Keys in `order`, and running keys that must run again. Each has the newest revision of its
+    /// object that calls for a pass.
+    wanted: HashMap<Key, u64>,
     running: HashSet<Key>,
 }
 
@@ -36,10 +40,16 @@ impl Queue {
     }
 
     pub(crate) fn add(&self, key: &Key) {
+        self.add_for(key, OTHER_CAUSE);
+    }
+
+    pub(crate) fn add_for(&self, key: &Key, revision: u64) {
         let mut state = self.state.lock();
-        if !state.wanted.insert(key.clone()) {
+        if let Some(newest) = state.wanted.get_mut(key) {
+            *newest = revision.max(*newest);
             return;
         }
+        state.wanted.insert(key.clone(), revision);
         self.metrics.adds.inc();
         self.metrics.depth.inc();
         if !state.running.contains(key) {
@@ -59,11 +69,17 @@ impl Queue {
         Some(key)
     }
 
-    pub(crate) fn finish(&self, key: &Key) {
+    /// The object's revisions up to `covered` call for no further pass.
+    pub(crate) fn finish(&self, key: &Key, covered: Option<u64>) {
         let mut state = self.state.lock();
         state.running.remove(key);
-        if state.wanted.contains(key) {
-            state.order.push_back(key.clone());
+        match state.wanted.get(key).copied() {
+            Some(newest) if Some(newest) <= covered => {
+                state.wanted.remove(key);
+                self.metrics.depth.dec();
+            }
+            Some(_) => state.order.push_back(key.clone()),
+            None => {}
         }
         self.metrics.workers.dec();
     }
@@ -104,9 +120,25 @@ mod tests {
         queue.add(&key);
         assert_eq!(queue.take(), None);
 
-        queue.finish(&key);
+        queue.finish(&key, None);
         assert_eq!(queue.take(), Some(key.clone()));
-        queue.finish(&key);
+        queue.finish(&key, None);
         assert_eq!(queue.take(), None);
+    }
+
+    #[test]
+    fn a_pass_is_spared_only_for_revisions_that_the_last_has_covered() {
+        let runs_again = |causes: &[u64]| {
+            let queue = Queue::new(Metrics::default().controller("test"));
+            let key = Key::new("default", "a");
+            queue.add(&key);
+            queue.take();
+            causes.iter().for_each(|cause| queue.add_for(&key, *cause));
+            queue.finish(&key, Some(7));
+            queue.take().is_some()
+        };
+        assert!(!runs_again(&[6, 7]));
+        assert!(runs_again(&[8, 7]));
+        assert!(runs_again(&[OTHER_CAUSE, 7]));
     }
 }

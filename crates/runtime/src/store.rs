@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::queue::OTHER_CAUSE;
 use crate::{Key, Object};
 
 /// Annotations whose names begin so are a controller's notes to itself, and wake no other.
@@ -81,6 +82,7 @@ impl Entry {
 /// An object that changed, and the topics that it touches.
 pub(crate) struct Change {
     pub(crate) key: Key,
+    pub(crate) revision: u64,
     pub(crate) topics: Vec<String>,
 }
 
@@ -170,12 +172,17 @@ impl Store {
 
     fn replace(&mut self, key: Key, entry: Option<Entry>) -> Change {
         let old = self.entries.remove(&key);
+        let revision = entry.as_ref().map_or(OTHER_CAUSE, Entry::revision);
         let mut asks_the_same = false;
         if let (Some(Entry::Read(old)), Some(Entry::Read(new))) = (&old, &entry) {
             if old.differs_only_in(new, NOTES) {
                 self.entries.insert(key.clone(), Entry::Read(new.clone()));
                 let topics = Vec::new();
-                return Change { key, topics };
+                return Change {
+                    key,
+                    revision,
+                    topics,
+                };
             }
             asks_the_same = old.asks_the_same(new);
         }
@@ -202,7 +209,11 @@ impl Store {
         topics.extend((!asks_the_same).then(|| topic::spec(&key.namespace, &key.name)));
         topics.push(topic::namespace(&key.namespace));
         topics.push(topic::ALL.to_owned());
-        Change { key, topics }
+        Change {
+            key,
+            revision,
+            topics,
+        }
     }
 }
 

@@ -104,9 +104,13 @@ impl Reconciler for Operator {
         if conditions.get(READY).is_none() {
             memo.engine.forget();
         }
+        let found = object.clone();
         let outcome = match self.advance(pass, &mut object, memo).await {
             Ok(None) => Ok(()),
-            Ok(Some(status)) => self.report(&object, conditions, status).await,
+            Ok(Some(status)) => {
+                let left = self.report(&object, conditions, status).await;
+                left.map(|left| pass.ignore_echo(&found, &left))
+            }
             Err(stall) => {
                 // The engine's last report is about to be overwritten, and its lock would go stale.
                 memo.engine = engine::Memo::default();
@@ -315,7 +319,7 @@ impl Operator {
         object: &Arc<Object>,
         mut conditions: Conditions,
         status: Status,
-    ) -> Result<(), Error> {
+    ) -> Result<Arc<Object>, Error> {
         let before = conditions.current(READY).cloned();
         let condition = match &status.ready {
             Ok(()) => Condition::new(READY, true, Reason::Succeeded.as_str()),
@@ -337,10 +341,10 @@ impl Operator {
         }
         let conditions = json!({"conditions": conditions});
         match status.fields {
-            None => self.cache.patch_status(object, &conditions).await.map(drop),
+            None => self.cache.patch_status(object, &conditions).await,
             Some(mut fields) => {
                 tree::overlay(&mut fields, conditions);
-                self.cache.set_status(object, &fields).await.map(drop)
+                self.cache.set_status(object, &fields).await
             }
         }
     }
