@@ -2,7 +2,6 @@
 //! finalizer, and report in conditions. A [`Role`] supplies the rest.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use capz_api::cluster_api::{self, Cluster, Machine, MachinePool};
 use capz_api::infrastructure::{self, Kind};
@@ -14,16 +13,12 @@ use futures::future::BoxFuture;
 use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use crate::context::Context;
 use crate::direct::Door;
 use crate::family::Family;
+use crate::gather::{Gathering, Unsent};
 use crate::stall::{Problem, Stall};
-
-/// How long news of mere progress waits for more. Steps come in bursts, and each write of a status
-/// wakes Cluster API too.
-const GATHER: Duration = Duration::from_millis(500);
 
 /// The part of a controller that is special to one kind.
 pub(crate) trait Role: Send + Sync + 'static {
@@ -166,8 +161,11 @@ impl Run<'_> {
         })?)
     }
 
-    /// `unsent` is since when there has been progress to tell of.
-    async fn report(mut self, unsent: &mut Option<Instant>) -> Result<(), Error> {
+    async fn report(
+        mut self,
+        gathering: &Gathering,
+        unsent: &mut Option<Unsent>,
+    ) -> Result<(), Error> {
         // Another controller may have written a condition of its own during this pass.
         let latest = self.cache.peek(self.object.namespace(), self.object.name());
         let stored = latest.as_ref().unwrap_or(&self.object).field("status");
@@ -186,12 +184,11 @@ impl Run<'_> {
             .iter()
             .all(|ready| ready.is_some_and(|it| it.severity == Some(Severity::Info)))
             && (changes.as_object()).is_some_and(|all| all.keys().eq(["conditions"]));
-        let due = unsent.take().unwrap_or_else(Instant::now) + GATHER;
-        if is_progress && Instant::now() < due {
-            *unsent = Some(due - GATHER);
+        if is_progress && let Some(due) = gathering.hold(unsent) {
             self.pass.wake_at(due);
             return Ok(());
         }
+        *unsent = None;
         self.cache.patch_status(&self.object, &self.status).await?;
 
         if conditions
@@ -257,6 +254,7 @@ pub(crate) async fn task<R: Role>(
         cache: cache.clone(),
         clusters: ctx.caches.of(&Cluster::api_resource()).await?,
         machine_pools: ctx.caches.of(&MachinePool::api_resource()).await?,
+        gathering: Gathering::default(),
         role: std::marker::PhantomData,
     };
     let concurrency = if R::IS_POOL {
@@ -275,11 +273,12 @@ struct Driver<R> {
     cache: Cache,
     clusters: Cache,
     machine_pools: Cache,
+    gathering: Gathering,
     role: std::marker::PhantomData<R>,
 }
 
 impl<R: Role> Reconciler for Driver<R> {
-    type Memo = (R::Memo, Option<Instant>);
+    type Memo = (R::Memo, Option<Unsent>);
 
     async fn reconcile(
         &self,
@@ -312,7 +311,7 @@ impl<R: Role> Reconciler for Driver<R> {
             if !is_cluster_paused {
                 (R::while_paused(&mut run).await).or_else(Stall::into_result)?;
             }
-            return run.report(unsent).await;
+            return run.report(&self.gathering, unsent).await;
         }
         run.conditions
             .push(Condition::new(condition::PAUSED, false, "NotPaused"));
@@ -343,7 +342,7 @@ impl<R: Role> Reconciler for Driver<R> {
             let verdict = problem.as_ref().map_or(Ok(()), Err);
             run.set_condition(condition::READY, verdict);
             R::summarise(&mut run, verdict);
-            run.report(unsent).await?;
+            run.report(&self.gathering, unsent).await?;
         }
         outcome.or_else(Stall::into_result)
     }

@@ -16,6 +16,7 @@ mod direct;
 mod driver;
 mod engine;
 mod family;
+mod gather;
 pub mod install;
 mod keeper;
 mod keyed;
