@@ -58,21 +58,27 @@ impl Args {
                 .with_span_list(false)
                 .boxed(),
         };
-        let provider = self.enable_tracing.then(exporter).transpose()?;
-        let traces = provider.as_ref().map(|provider| {
-            let is_ours = |what: &tracing::Metadata| what.target() == capz_runtime::TRACE_TARGET;
-            let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("capz"));
-            layer
-                .with_location(false)
-                .with_threads(false)
-                .with_tracked_inactivity(false)
-                .with_filter(filter_fn(is_ours))
-        });
+        if !self.enable_tracing {
+            // Under a layer's own filter, spans that nobody wants would still be made.
+            tracing_subscriber::registry()
+                .with(logs)
+                .with(filter)
+                .init();
+            return Ok(None);
+        }
+        let provider = exporter()?;
+        let is_ours = |what: &tracing::Metadata| what.target() == capz_runtime::TRACE_TARGET;
+        let traces = tracing_opentelemetry::layer()
+            .with_tracer(provider.tracer("capz"))
+            .with_location(false)
+            .with_threads(false)
+            .with_tracked_inactivity(false)
+            .with_filter(filter_fn(is_ours));
         tracing_subscriber::registry()
             .with(logs.with_filter(filter))
             .with(traces)
             .init();
-        Ok(provider)
+        Ok(Some(provider))
     }
 }
 
