@@ -48,6 +48,8 @@ struct Request<'a> {
     kind: Kind,
     body: Option<&'a Value>,
     if_match: Option<&'a str>,
+    /// What the answer may quote, beside the body's secrets.
+    secrets: &'a [&'a str],
 }
 
 impl<'a> Request<'a> {
@@ -65,6 +67,7 @@ impl<'a> Request<'a> {
             kind,
             body: None,
             if_match: None,
+            secrets: &[],
         }
     }
 }
@@ -177,15 +180,22 @@ impl Client {
     /// Asks once how an operation is doing. Of its errors, only a [failed](Error::is_operation_failed)
     /// and a [lost](Error::is_operation_lost) operation end the polling.
     pub async fn poll(&self, operation: &Operation) -> Result<Progress, Error> {
+        self.poll_write(operation, &Value::Null).await
+    }
+
+    /// The same for an operation that sending `body` began. A failure may quote its secrets.
+    pub async fn poll_write(&self, operation: &Operation, body: &Value) -> Result<Progress, Error> {
+        let secrets = secrets_in(body);
         let request = Request::new(Method::GET, operation.url(self.cloud())?, operation.id());
         match self
             .send(&Request {
                 kind: Kind::Poll,
+                secrets: &secrets,
                 ..request
             })
             .await
         {
-            Ok(answer) => operation.answered(self.cloud(), &answer),
+            Ok(answer) => operation.answered(self.cloud(), &answer, &secrets),
             Err(error) => operation.refused(error),
         }
     }
@@ -349,6 +359,7 @@ impl Client {
             self.tokens.rejected(&scope, &token);
         }
         let mut secrets = request.body.map(secrets_in).unwrap_or_default();
+        secrets.extend(request.secrets);
         secrets.push(bearer);
         let complaint = Complaint::from_answer(&answer);
         let mut error = complaint.refusal(&answer, &secrets);

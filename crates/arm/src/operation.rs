@@ -138,7 +138,9 @@ impl Operation {
         let unfinished =
             accepted || body.is_err() || answer.header("azure-asyncoperation").is_some();
         match state {
-            Some(State::Failed(word)) if !unfinished => Err(Complaint::default().failure(word)),
+            Some(State::Failed(word)) if !unfinished => {
+                Err(Complaint::default().failure(word, &[]))
+            }
             None if !unfinished => Ok(Progress::Done),
             _ => running(Style::Resource, resource),
         }
@@ -155,7 +157,12 @@ impl Operation {
     }
 
     /// Reads the successful answer to a poll.
-    pub(crate) fn answered(&self, cloud: &Cloud, answer: &Answer) -> Result<Progress, Error> {
+    pub(crate) fn answered(
+        &self,
+        cloud: &Cloud,
+        answer: &Answer,
+        secrets: &[&str],
+    ) -> Result<Progress, Error> {
         let accepted = answer.status == StatusCode::ACCEPTED;
         if self.style == Style::Location && accepted {
             let moved = answer
@@ -185,7 +192,7 @@ impl Operation {
         };
         match state {
             Some(State::Succeeded) => Ok(Progress::Done),
-            Some(State::Failed(word)) => Err(Complaint::from_body(&body).failure(word)),
+            Some(State::Failed(word)) => Err(Complaint::from_body(&body).failure(word, secrets)),
             None if !accepted => Err(Error::operation_lost("its answer has no status")),
             Some(State::Running) | None => self.clone().running(answer),
         }

@@ -131,16 +131,21 @@ impl Complaint {
         error
     }
 
-    /// The error for an operation that ended in `state`.
-    pub(crate) fn failure(&self, state: &str) -> Error {
+    /// The error for an operation that ended in `state`, and whose request held `secrets`.
+    pub(crate) fn failure(&self, state: &str, secrets: &[&str]) -> Error {
         let cancelled = !state.eq_ignore_ascii_case("Failed");
         let code = if cancelled {
             "Canceled"
         } else {
             "OperationFailed"
         };
-        self.error(None, code, &format!("the operation ended as {state}"), &[])
-            .proving(Proof::OperationFailed)
+        self.error(
+            None,
+            code,
+            &format!("the operation ended as {state}"),
+            secrets,
+        )
+        .proving(Proof::OperationFailed)
     }
 
     fn error(
@@ -289,7 +294,7 @@ mod tests {
     #[test]
     fn a_detail_can_hold_the_real_cause() {
         let body = json!({"status": "Failed", "error": {"code": "CreateVMSSAgentPoolFailed", "details": [{"code": "SubnetIsFull"}]}});
-        let error = Complaint::from_body(&body).failure("Failed");
+        let error = Complaint::from_body(&body).failure("Failed", &[]);
         assert_eq!(
             (error.code(), error.class()),
             ("CreateVMSSAgentPoolFailed", NeedsUser)

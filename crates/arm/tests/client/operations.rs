@@ -222,3 +222,27 @@ async fn a_stored_operation_cannot_lead_the_token_away() {
     assert!(!format!("{error:?}").contains("signature"));
     assert!(stage.arm.seen().is_empty());
 }
+
+#[tokio::test]
+async fn a_failed_operation_does_not_quote_the_secrets_of_its_write() {
+    let stage = Stage::start().await;
+    let body = json!({"properties": {"osProfile": {"adminPassword": "correct horse"}}});
+    let error = json!({"code": "InvalidParameter", "message": "'correct horse' is too weak"});
+    for (style, reply) in [
+        (
+            "status",
+            Reply::new(200, json!({"status": "Failed", "error": error})),
+        ),
+        ("location", Reply::new(400, json!({"error": error}))),
+    ] {
+        stage.arm.push(reply);
+        let operation = stored("write", style, POLL_URL);
+        let error = stage
+            .client()
+            .poll_write(&operation, &body)
+            .await
+            .unwrap_err();
+        assert!(error.is_operation_failed());
+        assert_eq!(error.message(), "'***' is too weak");
+    }
+}

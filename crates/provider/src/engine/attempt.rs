@@ -116,7 +116,11 @@ impl Attempt<'_, '_> {
         };
         // A restart loses the lock.
         self.take_lock();
-        match self.job.client.poll(&operation).await {
+        let body = match self.job.intent {
+            Intent::Write(desired) => &desired.body,
+            Intent::Read | Intent::Delete => &Value::Null,
+        };
+        match self.job.client.poll_write(&operation, body).await {
             Ok(progress) => self.follow(progress).map(|()| !operation.is_delete()),
             Err(error) if error.is_operation_lost() => {
                 self.journal.entry.operation = None;
