@@ -138,6 +138,7 @@ spec:
       # The cloud controller signs in as the VM, which becomes Contributor on the cluster's group.
       identity: SystemAssigned
       systemAssignedIdentityRole:
+        definitionID: /subscriptions/${AZURE_SUBSCRIPTION_ID:=00000000-0000-0000-0000-000000000001}/providers/Microsoft.Authorization/roleDefinitions/b24988ac-6180-42a0-ab88-20f7382dd24c
         scope: /subscriptions/${AZURE_SUBSCRIPTION_ID:=00000000-0000-0000-0000-000000000001}/resourceGroups/${AZURE_RESOURCE_GROUP:=${CLUSTER_NAME:=example}}
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
