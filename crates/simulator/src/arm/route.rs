@@ -109,6 +109,11 @@ impl Arm {
         steer: Steer,
     ) -> Outcome<Reply> {
         check_api_version(&caller.api_version)?;
+        let is_of_tenant = route.id.key().starts_with("/providers/");
+        if route.id.subscription().is_none() && !is_of_tenant && !route.id.key().is_empty() {
+            let message = "The path names neither a subscription nor a provider of the tenant.";
+            return Err(Failure::gateway(404, "MissingSubscription", message));
+        }
         if self.settings.subscription(&route.id).unknown {
             let message = format!(
                 "The subscription of '{}' could not be found.",

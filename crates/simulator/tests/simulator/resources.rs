@@ -66,6 +66,12 @@ async fn bad_requests_are_refused_and_change_nothing() {
         world.follow(GROUP).await.refusal(),
         (400, "MissingApiVersionParameter")
     );
+    // Upstream looks for a role assignment under the bare name of its group.
+    let role = "/demo/providers/Microsoft.Authorization/roleAssignments/a?api-version=2022-04-01";
+    assert_eq!(
+        world.follow(role).await.refusal(),
+        (404, "MissingSubscription")
+    );
     assert_eq!(world.ids().await, [GROUP]);
 }
 
