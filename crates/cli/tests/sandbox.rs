@@ -218,3 +218,32 @@ async fn once_waits_for_every_machine_of_a_self_managed_cluster() {
         "{commands}"
     );
 }
+
+#[tokio::test]
+async fn another_program_is_the_manager_and_has_its_rights_once_there_is_a_kubeconfig() {
+    let (dir, elsewhere) = (folder("other-manager"), folder("other-program"));
+    let program = elsewhere.join("capz");
+    let flags = [
+        "--empty",
+        "--no-progress",
+        "--manager",
+        program.to_str().unwrap(),
+    ];
+    let refused = up(&dir, &flags).output().await.unwrap();
+    assert!(errors(&refused).contains("--manager <FILE>': there is no such file"));
+
+    std::fs::create_dir_all(&elsewhere).unwrap();
+    std::os::unix::fs::symlink(CAPZ, &program).unwrap();
+    let _sandbox = up(&dir, &flags).spawn().unwrap();
+    let kubeconfig = dir.join("kubeconfig");
+    until("the kubeconfig", || kubeconfig.exists()).await;
+    let _ = capz_runtime::serve::crypto().install_default();
+    let client = capz_runtime::connect(Some(&kubeconfig)).await.unwrap();
+    let roles = kube::Api::<k8s_openapi::api::rbac::v1::ClusterRole>::all(client);
+    let role = roles.get("capz-manager-role").await.unwrap();
+    assert_ne!(role.rules.unwrap_or_default(), []);
+
+    let pid = std::fs::read_to_string(dir.join("manager.pid")).unwrap();
+    let command = std::fs::read_to_string(format!("/proc/{}/cmdline", pid.trim())).unwrap();
+    assert_eq!(command.split('\0').next(), program.to_str());
+}

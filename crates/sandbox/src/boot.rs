@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::etcd::Etcd;
 use crate::files::{self, Lock};
 use crate::folder::Folder;
+use crate::install;
 use crate::machine_api;
 use crate::manager::{self, Account, Manager};
 use crate::options::{Event, Options, Program, WorkloadApi};
@@ -167,10 +168,15 @@ async fn serve(
         manager = Some(running);
     }
     // It looks for new kinds only twice a minute, so it starts after the last CRD.
-    let _collector = built_in(
+    let collector = built_in(
         "kube-controller-manager",
         "garbagecollector,namespace,clusterrole-aggregation",
     )?;
+    if manager.is_some() {
+        // Until then its webhooks can read nothing, and would refuse what the user applies.
+        let has_rights = || install::roles_are_aggregated(&management.client, &options.install);
+        collector.until(has_rights).await?;
+    }
 
     files::write(&folder.kubeconfig(), &management.kubeconfig)?;
     let _ = started.send(Access {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::core::GroupVersionKind;
@@ -62,6 +63,20 @@ pub(crate) async fn components(
             .await?;
     }
     Ok(())
+}
+
+/// Whether each ClusterRole among `objects` that is put together from others has its rules.
+pub(crate) async fn roles_are_aggregated(client: &Client, objects: &[Value]) -> bool {
+    let roles = Api::<ClusterRole>::all(client.clone());
+    for role in of_kind(objects, "ClusterRole") {
+        if role.get("aggregationRule").is_some() {
+            let stored = roles.get(text(&role["metadata"]["name"])).await;
+            if !stored.is_ok_and(|role| role.rules.is_some_and(|rules| !rules.is_empty())) {
+                return false;
+            }
+        }
+    }
+    true
 }
 
 pub(crate) fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {

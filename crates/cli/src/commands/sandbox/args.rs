@@ -76,6 +76,10 @@ pub(super) struct Up {
     #[arg(long)]
     pub(super) no_manager: bool,
 
+    /// Run this capz program as the manager, such as a build without the sandbox [default: this one]
+    #[arg(long, value_name = "FILE", conflicts_with = "no_manager", value_parser = program)]
+    pub(super) manager: Option<PathBuf>,
+
     /// Run Cluster API's real core: a folder with its "manager" and "core-components.yaml", and perhaps its kubeadm providers
     #[arg(long, value_name = "DIR")]
     pub(super) cluster_api: Option<PathBuf>,
@@ -101,6 +105,11 @@ impl Up {
     pub(super) fn gates(&self) -> Gates {
         self.feature_gates.clone().unwrap_or_else(Gates::permissive)
     }
+}
+
+fn program(text: &str) -> Result<PathBuf, String> {
+    let path = std::path::absolute(text).ok().filter(|path| path.is_file());
+    path.ok_or_else(|| "there is no such file; give the path of a capz program".to_owned())
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

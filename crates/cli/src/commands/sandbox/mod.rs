@@ -114,7 +114,8 @@ fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
         }),
     };
     if !up.no_manager {
-        let capz = std::env::current_exe().context("could not find the capz program")?;
+        let capz = up.manager.clone().map_or_else(std::env::current_exe, Ok);
+        let capz = capz.context("could not find the capz program")?;
         let gates = up.gates().to_string();
         let mut manager = Program::new(capz)
             .args(["manager"])

@@ -70,7 +70,8 @@ impl Reconciler for MachinePools {
     async fn reconcile(&self, pass: &Pass, pool: Arc<Object>, (): &mut ()) -> Result<(), Error> {
         let core = &*self.0;
         let MachinePool { spec } = pool.parse()?;
-        let Some(cluster) = pass.get(&core.clusters, pool.namespace(), &spec.cluster_name) else {
+        let Some(cluster) = pass.get_spec(&core.clusters, pool.namespace(), &spec.cluster_name)
+        else {
             return Ok(());
         };
         let mut report = Report::of(&pool);
