@@ -1,11 +1,10 @@
 //! The figures that have a goal.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use super::creation::measure;
 use super::fleet::Shape;
 use super::stage::{Setup, Target};
-use crate::build::{self, Build};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -14,10 +13,6 @@ const MIB: f64 = 1024.0 * 1024.0;
 pub(super) struct Args {
     #[command(flatten)]
     setup: Setup,
-
-    /// The program without the sandbox, for its size [default: a release build, made now]
-    #[arg(long, value_name = "FILE")]
-    manager: Option<std::path::PathBuf>,
 }
 
 /// Prints figures beside their goals, and remembers the misses.
@@ -60,10 +55,9 @@ fn round(value: f64) -> f64 {
 }
 
 pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
-    // First, since the next build replaces it.
-    let manager = (args.manager.clone()).map_or_else(|| build::run(Build::Manager), Ok)?;
-    let size = std::fs::metadata(manager)?.len() as f64 / MIB;
     let setup = args.setup.built()?;
+    let manager = setup.manager.as_ref().context("no manager was built")?;
+    let size = std::fs::metadata(manager)?.len() as f64 / MIB;
     let create = async |name: &str, shape| {
         let target = Target {
             setup: setup.for_run(name),

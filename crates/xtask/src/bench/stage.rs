@@ -21,9 +21,13 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 /// How to start a sandbox with our manager.
 #[derive(Clone, clap::Args)]
 pub(super) struct Setup {
-    /// The program to measure [default: a release build, made now]
+    /// The program that runs the sandbox [default: a release build, made now]
     #[arg(long, value_name = "FILE")]
     capz: Option<PathBuf>,
+
+    /// The program to measure [default: that of --capz, or a release build without the sandbox]
+    #[arg(long, value_name = "FILE")]
+    pub(super) manager: Option<PathBuf>,
 
     /// Run Cluster API's real core, as `capz sandbox up` does with this flag
     #[arg(long, value_name = "DIR")]
@@ -46,7 +50,7 @@ pub(super) struct Target {
 
     /// Measure the provider that is running against this sandbox, which must have been started with
     /// --no-manager --empty --no-progress --audit --workload-api shared --latency 5s
-    #[arg(long, value_name = "DIR", requires = "pid", conflicts_with_all = ["capz", "cluster_api", "keep", "throttling"])]
+    #[arg(long, value_name = "DIR", requires = "pid", conflicts_with_all = ["capz", "manager", "cluster_api", "keep", "throttling"])]
     pub(super) sandbox: Option<PathBuf>,
 
     /// A process of that provider. Give one for each
@@ -58,15 +62,17 @@ pub(super) struct Target {
 pub(super) struct Site {
     setup: Setup,
     capz: PathBuf,
+    manager: PathBuf,
     dir: PathBuf,
     _temporary: Option<tempfile::TempDir>,
 }
 
 impl Setup {
-    /// Builds the program now, so that several runs need only one build.
+    /// Builds what has not been named, so that several runs need only one build.
     pub(super) fn built(&self) -> anyhow::Result<Self> {
         Ok(Self {
-            capz: Some(self.program()?),
+            manager: Some(program(self.manager.as_ref(), Build::Manager)?),
+            capz: Some(program(self.capz.as_ref(), Build::Portable)?),
             ..self.clone()
         })
     }
@@ -88,15 +94,26 @@ impl Setup {
         fs::create_dir_all(&dir)?;
         Ok(Site {
             setup: self.clone(),
-            capz: self.program()?,
+            manager: program(self.manager.as_ref().or(self.capz.as_ref()), Build::Manager)?,
+            capz: program(self.capz.as_ref(), Build::Portable)?,
             dir,
             _temporary: temporary,
         })
     }
+}
 
-    fn program(&self) -> anyhow::Result<PathBuf> {
-        (self.capz.clone()).map_or_else(|| build::run(Build::Portable), Ok)
+/// Each build replaces the last, so the manager's is copied aside.
+fn program(named: Option<&PathBuf>, build: Build) -> anyhow::Result<PathBuf> {
+    if let Some(named) = named {
+        return Ok(named.clone());
     }
+    let built = build::run(build)?;
+    if build == Build::Portable {
+        return Ok(built);
+    }
+    let copy = built.with_file_name("capz-manager");
+    fs::copy(built, &copy)?;
+    Ok(copy)
 }
 
 impl Site {
@@ -106,7 +123,7 @@ impl Site {
         let mut command = Command::new(&self.capz);
         command.args(["sandbox", "up", "--empty", "--no-progress"]);
         command.args(["--workload-api=shared", "--dir"]);
-        command.arg(&self.dir);
+        command.arg(&self.dir).arg("--manager").arg(&self.manager);
         if let Some(core) = &self.setup.cluster_api {
             command.arg("--cluster-api").arg(core);
         }
