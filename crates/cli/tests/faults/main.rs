@@ -83,7 +83,7 @@ async fn every_fault_ends_as_the_clean_run_does() {
             .remove(0)
             .into_iter()
             .partition(|point| point.fault.is_death());
-        stages = vec![deaths, others];
+        stages = vec![others, deaths];
     }
     let agenda = Arc::new(Mutex::new(agenda));
     for points in stages {
