@@ -10,6 +10,9 @@ use crate::infrastructure::{Endpoint, non_empty};
 use crate::names::{annotation, label};
 
 pub const GROUP: &str = "cluster.x-k8s.io";
+pub const ADDONS_GROUP: &str = "addons.cluster.x-k8s.io";
+pub const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
+pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
 /// The version that we ask the API server for, and write.
 pub const VERSION: &str = "v1beta2";
 

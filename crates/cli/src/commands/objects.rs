@@ -5,7 +5,6 @@
 
 use serde_json::Value;
 
-pub(super) const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
 /// The namespace in which OpenShift's MachineSets and Machines are mirrored.
 pub(super) const OPENSHIFT_MIRRORS: &str = capz_autoscaling::OPENSHIFT_CLUSTER_API;
 

@@ -10,8 +10,8 @@ use super::index::Entry;
 const GROUPS: [&str; 4] = [
     cluster_api::GROUP,
     infrastructure::GROUP,
-    "bootstrap.cluster.x-k8s.io",
-    "controlplane.cluster.x-k8s.io",
+    cluster_api::BOOTSTRAP_GROUP,
+    cluster_api::CONTROL_PLANE_GROUP,
 ];
 const KINDS: [&str; 6] = [
     "Cluster",

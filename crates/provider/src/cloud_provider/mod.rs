@@ -32,9 +32,6 @@ use survey::Reader;
 
 pub use survey::{read_cluster, read_workload};
 
-pub(crate) const ADDONS: &str = "addons.cluster.x-k8s.io";
-pub(crate) const BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io";
-pub(crate) const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io";
 const SET: &str = "ClusterResourceSet";
 const WAITING: &str = "WaitingForControlPlane";
 /// Passes mostly wait for other API servers, some of which never answer.

@@ -15,7 +15,7 @@ use kube::core::GroupVersionKind;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::{ADDONS, BOOTSTRAP, CONTROL_PLANE, SET};
+use super::SET;
 use crate::remote::{connect, within_time};
 
 const PAGE: u32 = 200;
@@ -28,10 +28,12 @@ pub(super) fn resource(kind: &str) -> ApiResource {
         "Cluster" | "Machine" | "MachineSet" | "MachineDeployment" | "MachinePool" => {
             (cluster_api::GROUP, cluster_api::VERSION)
         }
-        "KubeadmControlPlane" => (CONTROL_PLANE, cluster_api::VERSION),
-        "KubeadmConfig" | "KubeadmConfigTemplate" => (BOOTSTRAP, cluster_api::VERSION),
-        SET => (ADDONS, cluster_api::VERSION),
-        helm if HELM_KINDS.contains(&helm) => (ADDONS, "v1alpha1"),
+        "KubeadmControlPlane" => (cluster_api::CONTROL_PLANE_GROUP, cluster_api::VERSION),
+        "KubeadmConfig" | "KubeadmConfigTemplate" => {
+            (cluster_api::BOOTSTRAP_GROUP, cluster_api::VERSION)
+        }
+        SET => (cluster_api::ADDONS_GROUP, cluster_api::VERSION),
+        helm if HELM_KINDS.contains(&helm) => (cluster_api::ADDONS_GROUP, "v1alpha1"),
         "Deployment" | "DaemonSet" => ("apps", "v1"),
         "StorageClass" | "CSIDriver" | "CSINode" => ("storage.k8s.io", "v1"),
         "Lease" => ("coordination.k8s.io", "v1"),

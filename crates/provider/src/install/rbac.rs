@@ -7,7 +7,6 @@ use capz_api::{aso, cluster_api};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, NAMESPACE};
-use crate::cloud_provider::{ADDONS, BOOTSTRAP, CONTROL_PLANE};
 use crate::operator::RIVAL_LEASE;
 
 const AKS_READER: &str = "capz-kubeadm-bootstrap-managed-control-plane-reader-role";
@@ -104,14 +103,18 @@ fn rules() -> Vec<Value> {
             &["delete"],
         ),
         // The cloud provider's set takes its flags from kubeadm's.
-        rule(ADDONS, &["clusterresourcesets"], KEEP),
+        rule(cluster_api::ADDONS_GROUP, &["clusterresourcesets"], KEEP),
         rule(
-            ADDONS,
+            cluster_api::ADDONS_GROUP,
             &["helmchartproxies", "helmreleaseproxies"],
             &["list"],
         ),
-        rule(CONTROL_PLANE, &["kubeadmcontrolplanes"], &["get"]),
-        rule(BOOTSTRAP, &["kubeadmconfigs"], &["get"]),
+        rule(
+            cluster_api::CONTROL_PLANE_GROUP,
+            &["kubeadmcontrolplanes"],
+            &["get"],
+        ),
+        rule(cluster_api::BOOTSTRAP_GROUP, &["kubeadmconfigs"], &["get"]),
         // To let Kubernetes decide who reads the metrics.
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule(

@@ -3,13 +3,13 @@
 use std::fmt;
 
 use capz_api::aso;
-use capz_api::cluster_api::{GROUP as CORE, VERSION};
+use capz_api::cluster_api::{CONTROL_PLANE_GROUP, GROUP as CORE, VERSION};
 use capz_runtime::conditions::{Condition, Conditions};
 use capz_runtime::{ApiResource, Key, Object};
 use kube::core::GroupVersionKind;
 use serde_json::Value;
 
-use crate::commands::objects::{CONTROL_PLANE_GROUP, is_passive, one_line, ready_replicas};
+use crate::commands::objects::{is_passive, one_line, ready_replicas};
 
 pub(super) const CLUSTER: &str = "Cluster";
 const MACHINE_POOL: &str = "MachinePool";

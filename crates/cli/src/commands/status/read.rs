@@ -13,7 +13,7 @@ use kube::api::ListParams;
 use kube::discovery::Discovery;
 use kube::{Api, Client};
 
-use crate::commands::objects::{CONTROL_PLANE_GROUP, is_passive};
+use crate::commands::objects::is_passive;
 use crate::manifests::printable;
 
 const CORE_KINDS: [&str; 5] = [
@@ -47,7 +47,7 @@ impl Source {
     pub(super) async fn open(client: Client, namespace: Option<String>) -> anyhow::Result<Self> {
         let mut groups = vec![
             cluster_api::GROUP,
-            CONTROL_PLANE_GROUP,
+            cluster_api::CONTROL_PLANE_GROUP,
             infrastructure::GROUP,
         ];
         groups.extend(aso::KINDS.iter().map(|kind| kind.group));
@@ -127,7 +127,7 @@ fn is_part(resource: &ApiResource) -> bool {
     let kind = resource.kind.as_str();
     match resource.group.as_str() {
         cluster_api::GROUP => CORE_KINDS.contains(&kind),
-        CONTROL_PLANE_GROUP | infrastructure::GROUP => !is_passive(kind),
+        cluster_api::CONTROL_PLANE_GROUP | infrastructure::GROUP => !is_passive(kind),
         group => aso::kind(group, kind).is_some(),
     }
 }
