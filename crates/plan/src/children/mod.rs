@@ -19,7 +19,7 @@ pub(crate) use object::{
     ENDPOINT_API, GROUP_API, NETWORK_API, drop_nulls, filled, object_name, reference, references,
     renamed, types,
 };
-pub use policy::{awaits_status, is_owned, pause, policy, resume, with_policy};
+pub use policy::{awaits_status, is_on_trial, is_owned, pause, policy, resume, with_policy};
 
 /// The annotation that lists the fields which the owner last generated. With it, a field that the
 /// owner withdraws can be told from one that a user set on the object.

@@ -6,6 +6,7 @@ use capz_api::aso::{Policy, Ready, Reason};
 use capz_api::names::annotation::PRE_PAUSE_POLICY;
 use serde_json::{Value, json};
 
+use super::GENERATED;
 use crate::direct::is_tagged;
 
 /// The policy to give an object, if it needs another. `adoptable` says whether a resource that
@@ -15,6 +16,15 @@ pub fn policy(existing: &Value, adoptable: bool) -> Option<Policy> {
     let missing = ready.has_reason(Reason::AzureResourceNotFound);
     let ours = adoptable && ready.ready;
     (Policy::of(existing) == Some(Policy::Skip) && (missing || ours)).then_some(Policy::Manage)
+}
+
+/// Whether the object's `skip` is the one that it starts with, and not a user's choice or a pause.
+pub fn is_on_trial(existing: &Value) -> bool {
+    let annotations = &existing["metadata"]["annotations"];
+    let generated = annotations[GENERATED].as_str();
+    Policy::of(existing) == Some(Policy::Skip)
+        && annotations[PRE_PAUSE_POLICY].is_null()
+        && generated.is_some_and(|fields| !fields.contains(RECONCILE_POLICY))
 }
 
 /// Whether the object has come from another management cluster or a backup, and its status has yet
@@ -55,6 +65,7 @@ pub fn resume(existing: &Value) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::children::recorded;
 
     fn object(policy: &str, status: &str, reason: &str) -> Value {
         json!({
@@ -83,6 +94,21 @@ mod tests {
             decide(object("detach-on-delete", "True", "Succeeded"), true),
             None
         );
+    }
+
+    #[test]
+    fn only_the_skip_that_an_owner_starts_with_is_a_trial() {
+        let with = |mut object: Value, patch: Value| {
+            json_patch::merge(&mut object, &patch);
+            object
+        };
+        let skip = || with_policy(Policy::Skip);
+        let new = with(recorded(&json!({"spec": {}})), skip());
+        assert!(is_on_trial(&new));
+        assert!(!is_on_trial(&with(new.clone(), pause(&new))));
+        assert!(!is_on_trial(&with(new, with_policy(Policy::Manage))));
+        assert!(!is_on_trial(&recorded(&skip())));
+        assert!(!is_on_trial(&skip()));
     }
 
     #[test]

@@ -128,7 +128,7 @@ impl Memo {
         (self.last, self.glimpse) = (None, None);
     }
 
-    /// Lets a report from before the start stand until `due`, unless the job changes.
+    /// Lets the last report, even one from before the start, stand until `due`, unless the job changes.
     pub(crate) fn postpone(&mut self, job: &Job, due: Instant) {
         self.last = Some((job.fingerprint(), due));
     }

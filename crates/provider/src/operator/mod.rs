@@ -20,6 +20,7 @@ use capz_runtime::{
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 pub(crate) use claim::{claim_ahead, id_of};
 pub(crate) use rival::{LEASE as RIVAL_LEASE, Rival};
@@ -34,6 +35,9 @@ const JOURNAL: &str = capz_runtime::NOTES;
 /// For a resource that exists but is not usable yet, such as an endpoint that awaits approval.
 const FIRST_RECHECK: Duration = Duration::from_secs(5);
 const SLOWEST_RECHECK: Duration = Duration::from_secs(180);
+/// How long an owner has to take charge of a missing resource before Azure is asked again. In a
+/// large fleet it may take half of that.
+const OWNERS_TURN: Duration = Duration::from_secs(60);
 
 pub(crate) async fn tasks(
     ctx: &Arc<Context>,
@@ -235,6 +239,10 @@ impl Operator {
                 return Ok(None);
             }
             Outcome::Absent => {
+                if capz_plan::children::is_on_trial(resource.object()) {
+                    let wait = OWNERS_TURN.min(ctx.settings.sync_period);
+                    memo.engine.postpone(&job, Instant::now() + wait);
+                }
                 fields = Some(json!({}));
                 let message = format!(
                     "{id} does not exist, and the reconcile policy {policy} forbids creating it"

@@ -40,6 +40,8 @@ pub(super) async fn measure(
             let latency = format!("--latency={LATENCY:?}");
             let mut flags = vec!["--audit", &latency];
             flags.extend(target.throttling.then_some("--throttling"));
+            // A creation that outlasts the period would be charged with checks for drift.
+            flags.extend(["--", "--sync-period=2h"]);
             site = target.setup.site()?;
             site.start(&flags).await?
         }
