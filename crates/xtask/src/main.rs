@@ -12,7 +12,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure a release build. Without a command: each figure that has a goal
+    /// Measure a release build. Without a command: the binary and each creation that has a goal
     Bench(Box<bench::Bench>),
     /// Write the manager's container image, as an OCI archive
     Image(dist::Image),

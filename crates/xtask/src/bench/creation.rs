@@ -84,7 +84,10 @@ async fn add_broken_clusters(stage: &Stage) -> anyhow::Result<()> {
 
     let mut clusters = fleet::aks(["refused", "malformed"].map(String::from))?;
     // The cluster takes this object for its group.
-    let annotations = json!({"serviceoperator.azure.com/resource-id": "no ID"});
+    let annotations = json!({
+        "serviceoperator.azure.com/resource-id": "no ID",
+        "serviceoperator.azure.com/credential-from": "malformed-aso-secret",
+    });
     let group = json!({
         "apiVersion": "resources.azure.com/v1api20200601",
         "kind": "ResourceGroup",

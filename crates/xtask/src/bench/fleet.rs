@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use capz_runtime::{Caches, Object};
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{ApiResource, DynamicObject, PostParams};
+use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
 use kube::core::GroupVersionKind;
 use kube::{Api, Client};
 use regex::{Captures, Regex};
@@ -121,6 +121,13 @@ pub(super) fn aks(names: impl IntoIterator<Item = String>) -> anyhow::Result<Vec
 
 /// Creates the identity. Upstream cannot use a workload identity outside a pod, so it has a secret.
 pub(super) async fn prepare(client: &Client) -> anyhow::Result<()> {
+    let kind = GroupVersionKind::gvk("cluster.x-k8s.io", "v1beta1", "Cluster");
+    let clusters = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::from_gvk(&kind));
+    let earlier = clusters.list(&ListParams::default().limit(1)).await?;
+    ensure!(
+        earlier.items.is_empty(),
+        "the sandbox has Clusters, which would count as ready; start a new one with --empty"
+    );
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",

@@ -26,7 +26,7 @@ enum Only {
     Aks {
         #[arg(long, default_value_t = 100, value_parser = at_least_one)]
         clusters: usize,
-        /// Add a malformed cluster, and one that Azure always refuses
+        /// Add a malformed cluster, and one that Azure always refuses. Their requests count too
         #[arg(long)]
         broken: bool,
         #[command(flatten)]
@@ -72,6 +72,7 @@ impl Bench {
     }
 }
 
-fn at_least_one(text: &str) -> Result<usize, std::num::ParseIntError> {
-    text.parse().map(std::num::NonZeroUsize::get)
+fn at_least_one(text: &str) -> Result<usize, &'static str> {
+    let number = text.parse().map(std::num::NonZeroUsize::get);
+    number.map_err(|_| "give a whole number of 1 or more")
 }

@@ -17,6 +17,8 @@ use crate::build::{self, Build};
 const PROVIDER: &str = "system:serviceaccount:capz-system:";
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// The arguments that apply only to a sandbox that is started here.
+const OWN_SANDBOX: [&str; 5] = ["capz", "manager", "cluster_api", "keep", "throttling"];
 
 /// How to start a sandbox with our manager.
 #[derive(Clone, clap::Args)]
@@ -50,11 +52,11 @@ pub(super) struct Target {
 
     /// Measure the provider that is running against this sandbox, which must have been started with
     /// --no-manager --empty --no-progress --audit --workload-api shared --latency 5s
-    #[arg(long, value_name = "DIR", requires = "pid", conflicts_with_all = ["capz", "manager", "cluster_api", "keep", "throttling"])]
+    #[arg(long, value_name = "DIR", requires = "pid", conflicts_with_all = OWN_SANDBOX)]
     pub(super) sandbox: Option<PathBuf>,
 
     /// A process of that provider. Give one for each
-    #[arg(long, requires = "sandbox")]
+    #[arg(long, requires = "sandbox", conflicts_with_all = OWN_SANDBOX)]
     pub(super) pid: Vec<u32>,
 }
 
@@ -71,7 +73,10 @@ impl Setup {
     /// Builds what has not been named, so that several runs need only one build.
     pub(super) fn built(&self) -> anyhow::Result<Self> {
         Ok(Self {
-            manager: Some(program(self.manager.as_ref(), Build::Manager)?),
+            manager: Some(program(
+                self.manager.as_ref().or(self.capz.as_ref()),
+                Build::Manager,
+            )?),
             capz: Some(program(self.capz.as_ref(), Build::Portable)?),
             ..self.clone()
         })
@@ -86,6 +91,7 @@ impl Setup {
     }
 
     pub(super) fn site(&self) -> anyhow::Result<Site> {
+        let setup = self.built()?;
         let (dir, temporary) = match &self.keep {
             Some(dir) if dir.exists() => bail!("--keep: {} exists; name another", dir.display()),
             Some(dir) => (dir.clone(), None),
@@ -93,9 +99,9 @@ impl Setup {
         };
         fs::create_dir_all(&dir)?;
         Ok(Site {
-            setup: self.clone(),
-            manager: program(self.manager.as_ref().or(self.capz.as_ref()), Build::Manager)?,
-            capz: program(self.capz.as_ref(), Build::Portable)?,
+            manager: setup.manager.clone().context("no manager was built")?,
+            capz: setup.capz.clone().context("no capz was built")?,
+            setup,
             dir,
             _temporary: temporary,
         })
@@ -105,6 +111,11 @@ impl Setup {
 /// Each build replaces the last, so the manager's is copied aside.
 fn program(named: Option<&PathBuf>, build: Build) -> anyhow::Result<PathBuf> {
     if let Some(named) = named {
+        ensure!(
+            named.is_file(),
+            "there is no program at {}",
+            named.display()
+        );
         return Ok(named.clone());
     }
     let built = build::run(build)?;
@@ -165,6 +176,7 @@ pub(super) struct Stage {
 
 impl Stage {
     pub(super) async fn attach(dir: &Path, pids: Vec<u32>) -> anyhow::Result<Self> {
+        Usage::of(&pids)?;
         let unusable = || format!("no sandbox is running in {}", dir.display());
         let kubernetes = capz_runtime::connect(Some(&dir.join("kubeconfig"))).await;
         Ok(Self {
