@@ -19,6 +19,6 @@ pub fn errors(request: &Value, status: u16, body: &[u8]) -> Option<[Error; 3]> {
     Some([
         complaint.refusal(&answer, &secrets),
         by_entra(&answer, &secrets),
-        complaint.failure("Failed", &[]),
+        complaint.failure("Failed", &secrets),
     ])
 }

@@ -49,9 +49,8 @@ pub(crate) fn target(input: &mut Input) {
         );
     }
 
+    assert!(!format!("{errors:?}").contains(SECRET), "{case}");
     let [refusal, login, failure] = errors;
-    // Only these two know the request.
-    assert!(!format!("{refusal:?} {login:?}").contains(SECRET), "{case}");
     // A finalizer may go on the strength of these.
     let is_json =
         body.trim_ascii().is_empty() || serde_json::from_str::<serde_json::Value>(&body).is_ok();
