@@ -201,16 +201,26 @@ async fn each_cluster_talks_to_its_own_cloud_alone() {
 
 /// F33.
 #[tokio::test]
-async fn a_throttled_subscription_is_left_alone_and_slows_no_other() {
-    const SECONDS: u64 = 30;
+async fn a_throttled_subscription_slows_no_other() {
+    let world = throttled_for(3600).await;
+    let other = uuid::Uuid::new_v4().to_string();
+    let variables = [("AZURE_SUBSCRIPTION_ID", other.as_str())];
+    world.apply(sibling(&world, "other", &variables)).await;
+    world.until_ready("AzureManagedControlPlane", "other").await;
+    for kind in [world.filter().call(Call::Poll), world.filter().writes()] {
+        assert_eq!(world.requests(kind).await.last().unwrap().status, 429);
+    }
+}
+
+/// One cluster meets the throttling of polls and the next that of writes, with nothing else in flight.
+async fn throttled_for(seconds: u64) -> World {
     let world = World::new().await;
     let throttle = async |filter: Filter| {
         let injected = world
             .azure
-            .inject_once(filter, Effect::Throttle { seconds: SECONDS });
+            .inject_once(filter, Effect::Throttle { seconds });
         injected.await.unwrap()
     };
-    // One cluster meets the throttling of polls and the next that of writes, with nothing else in flight.
     let polls = throttle(world.filter().call(Call::Poll)).await;
     world.apply(world.aks()).await;
     polls.reached().await.unwrap();
@@ -218,21 +228,18 @@ async fn a_throttled_subscription_is_left_alone_and_slows_no_other() {
     world.apply(sibling(&world, "fern1", &[])).await;
     writes.reached().await.unwrap();
     world.until_idle().await;
-
-    let other = uuid::Uuid::new_v4().to_string();
     world
-        .apply(sibling(
-            &world,
-            "other",
-            &[("AZURE_SUBSCRIPTION_ID", &other)],
-        ))
-        .await;
+}
+
+#[tokio::test]
+async fn a_throttled_subscription_is_left_alone() {
+    const SECONDS: u64 = 30;
+    let world = throttled_for(SECONDS).await;
     for name in ["fern2", "fern3", "fern4"] {
         world.apply(sibling(&world, name, &[])).await;
     }
     world.until_aks_ready().await;
 
-    let others_first = world.azure.writes(&other).await.unwrap()[0].number;
     for kind in [world.filter().call(Call::Poll), world.filter().writes()] {
         let calls = world.requests(kind).await;
         let throttled = calls.iter().position(|call| call.status == 429).unwrap();
@@ -241,10 +248,6 @@ async fn a_throttled_subscription_is_left_alone_and_slows_no_other() {
             next.time.duration_since(refused.time).as_secs() >= SECONDS as i64,
             "{}",
             next.url
-        );
-        assert!(
-            others_first < next.number,
-            "the other subscription was held back too"
         );
     }
     assert_eq!(
