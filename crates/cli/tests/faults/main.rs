@@ -69,6 +69,11 @@ async fn every_fault_ends_as_the_clean_run_does() {
         starts => choice::named(&offered, starts.iter().copied()),
     };
     describe(&clean, &agenda.pending);
+    // Timing decides whether some writes are made. In a sample, a few of those are a large part.
+    let may_be_unreached = match agenda.pending.len() {
+        points if starts.is_empty() => (points - 1) / 2,
+        points => points / 20,
+    };
     if let Ok(path) = var("CAPZ_FAULTS_RECORD") {
         resume(&mut agenda, &path);
     }
@@ -91,7 +96,7 @@ async fn every_fault_ends_as_the_clean_run_does() {
         let hand = async |_, hand| work(&hand, &clean, &agenda).await;
         crew.employ(hands, hand).await;
     }
-    conclude(&agenda.lock());
+    conclude(&agenda.lock(), may_be_unreached);
 }
 
 async fn work(hand: &Hand, clean: &BTreeMap<Story, Vec<Recorded>>, agenda: &Arc<Mutex<Agenda>>) {
@@ -148,7 +153,7 @@ fn describe(clean: &BTreeMap<Story, Vec<Recorded>>, points: &[Point]) {
     }
 }
 
-fn conclude(agenda: &Agenda) {
+fn conclude(agenda: &Agenda, may_be_unreached: usize) {
     let unreached = Vec::from_iter(agenda.pending.iter().chain(&agenda.missed));
     unreached
         .iter()
@@ -170,10 +175,8 @@ fn conclude(agenda: &Agenda) {
         "{}",
         String::from_iter(failures)
     );
-    // A resumed sweep may have nothing left but the points that no run reaches.
-    let is_resumed = agenda.record.is_some();
     assert!(
-        is_resumed || agenda.passed.len() > unreached.len(),
+        unreached.len() <= may_be_unreached,
         "too few points were reached"
     );
 }
