@@ -147,7 +147,10 @@ async fn a_cluster_is_followed_from_its_creation_and_shown_to_one_with_few_right
     let look = async || {
         Some(Ran::of(&mut world.command(as_viewer)).await).filter(|ran| ran.status == Some(0))
     };
-    let limited = world.until_some("the role to apply", look).await;
+    world.until_some("the role to apply", look).await;
+    // The role may have come into force halfway through that run.
+    let limited = Ran::of(&mut world.command(as_viewer)).await;
+    assert_eq!(limited.status, Some(0), "{}", limited.stderr);
     let warning = &limited.stderr;
     assert!(
         warning.contains("ManagedCluster") && warning.contains("you may not list them"),
