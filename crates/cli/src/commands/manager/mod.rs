@@ -3,6 +3,7 @@
 mod args;
 mod autoscaler;
 mod election;
+pub(crate) mod heap;
 mod inert;
 mod servers;
 mod telemetry;
