@@ -30,6 +30,7 @@ const GRACE: Duration = Duration::from_secs(10);
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let traces = args.telemetry.start()?;
     args.inert.warn();
+    tokio::spawn(heap::release_free_pages());
     let mut terminate = signal(SignalKind::terminate())?;
     let (settings, metrics) = (args.settings()?, Metrics::default());
     let connection = capz_runtime::connect(args.kubeconfig.as_deref()).await?;
