@@ -3,7 +3,8 @@
 # Every variable has a default, so this runs in the sandbox as it is. For real Azure, set at least
 # AZURE_SUBSCRIPTION_ID, AZURE_TENANT_ID and AZURE_CLIENT_ID. The client must be allowed to create
 # resource groups and role assignments, and must trust the manager's ServiceAccount through a
-# federated credential. Install a pod network, such as Calico, once the API server answers.
+# federated credential. Once the API server answers, install a pod network that uses VXLAN, since
+# Azure drops IP-in-IP. "Pod network" in docs/self-managed.md has the steps for Calico.
 
 # Who signs in to Azure, and which namespaces may use that.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
@@ -88,6 +89,7 @@ spec:
         name: '{{ ds.meta_data["local_hostname"] }}'
         kubeletExtraArgs:
           - {name: cloud-provider, value: external}
+      # Cluster API wants the same value here and under joinConfiguration.
       timeouts:
         controlPlaneComponentHealthCheckSeconds: 900
     joinConfiguration:
@@ -95,6 +97,8 @@ spec:
         name: '{{ ds.meta_data["local_hostname"] }}'
         kubeletExtraArgs:
           - {name: cloud-provider, value: external}
+      timeouts:
+        controlPlaneComponentHealthCheckSeconds: 900
     # etcd gets the data disk to itself.
     diskSetup:
       partitions:
