@@ -99,7 +99,7 @@ fn convert(mut object: Value, api_version: &str, versions: Versions) -> Result<V
     };
 
     // All are taken out before any is put back, since some fields swap places.
-    let mut moved = Vec::new();
+    let (original, mut moved) = (object.clone(), Vec::new());
     let common = [Moves::top(&STATUS_MOVES)];
     let groups = common.iter().chain(kind.moves);
     let moves = groups.flat_map(|Moves(above_older, above_newer, moves)| {
@@ -116,7 +116,10 @@ fn convert(mut object: Value, api_version: &str, versions: Versions) -> Result<V
             Version::V1Beta2 => (older, newer),
             Version::V1Beta1 => (newer, older),
         };
-        if let Some(value) = take(&mut object, &from) {
+        take(&mut object, &from);
+        // From the original, since one field may go to two places.
+        if let Some(value) = original.pointer(&format!("/{}", from.replace('.', "/"))) {
+            let value = value.clone();
             let value = match target {
                 Version::V1Beta2 => form.forwards(value).map_err(|e| format!("{from}: {e}"))?,
                 Version::V1Beta1 => form.backwards(value, &object["metadata"], versions),

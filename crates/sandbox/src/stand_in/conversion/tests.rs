@@ -94,3 +94,24 @@ fn a_malformed_duration_is_refused_by_name() {
         "{problem}"
     );
 }
+
+#[test]
+fn the_control_planes_one_timeout_becomes_two() {
+    let of = |version: &str, config: Value| {
+        let api_version = format!("controlplane.cluster.x-k8s.io/{version}");
+        json!({ "apiVersion": api_version, "kind": "KubeadmControlPlane", "spec": { "kubeadmConfigSpec": config } })
+    };
+    let server = json!({ "apiServer": { "timeoutForControlPlane": "15m0s" } });
+    let older = of("v1beta1", json!({ "clusterConfiguration": server }));
+    let section = json!({ "timeouts": { "controlPlaneComponentHealthCheckSeconds": 900 } });
+    let newer = of(
+        "v1beta2",
+        json!({ "initConfiguration": section, "joinConfiguration": section }),
+    );
+    for (from, into) in [(&older, &newer), (&newer, &older)] {
+        assert_eq!(
+            &to(into["apiVersion"].as_str().unwrap(), from).unwrap(),
+            into
+        );
+    }
+}

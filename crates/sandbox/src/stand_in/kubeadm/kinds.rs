@@ -93,6 +93,11 @@ const CONFIGURATION: &[Move] = &[
         "initConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds",
         Form::Duration,
     ),
+    Move(
+        "clusterConfiguration.apiServer.timeoutForControlPlane",
+        "joinConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds",
+        Form::Duration,
+    ),
 ];
 
 #[rustfmt::skip]
@@ -175,9 +180,27 @@ fn control_plane(version: Version) -> Value {
         }
     };
     own.and(schema::naming(version)).and(object([
-        ("kubeadmConfigSpec", config()),
+        ("kubeadmConfigSpec", control_plane_config(version)),
         ("machineTemplate", object([("metadata", metadata())])),
     ]))
+}
+
+/// v1beta1 has one timeout for the control plane's health. v1beta2 has two, which must be equal.
+fn control_plane_config(version: Version) -> Value {
+    const TIMEOUT: &str = "controlPlaneComponentHealthCheckSeconds";
+    if version == Version::V1Beta1 {
+        return config();
+    }
+    let sections = ["initConfiguration", "joinConfiguration"];
+    let timeouts = unchecked().and(object([(TIMEOUT, count())]));
+    let [init, join] =
+        sections.map(|section| format!("self.?{section}.?timeouts.?{TIMEOUT}.orValue(-1)"));
+    let message = format!(
+        "{TIMEOUT} must be the same in initConfiguration.timeouts and joinConfiguration.timeouts"
+    );
+    config()
+        .and(each(&sections, &object([("timeouts", timeouts)])))
+        .rules(&[(&format!("{init} == {join}"), &message)])
 }
 
 fn control_plane_spec(version: Version) -> Value {
