@@ -32,3 +32,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Something else keeps changing {{ $labels.resource }}. The manager's log names the fields.
+      - alert: CapzIsInALoop
+        expr: sum by (controller) (capz_reconcile_loops) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.controller }} controller is in a loop. The manager's log and `capz status` name the object.

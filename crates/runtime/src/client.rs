@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 use crate::leader::Mandate;
@@ -13,32 +13,75 @@ use crate::{Error, Metrics, chain};
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
     match kubeconfig {
         Some(path) => connect_to(Kubeconfig::read_from(path).map_err(|e| unusable(&e))?).await,
-        None => client_for(Config::infer().await.map_err(|e| unusable(&e))?),
+        None => client_for(infer_config().await.map_err(|e| unusable(&e))?),
     }
 }
 
 /// Connects to the current context of a kubeconfig.
 pub async fn connect_to(kubeconfig: Kubeconfig) -> Result<Client, Error> {
-    let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-    client_for(config.map_err(|e| unusable(&e))?)
+    client_for(
+        config_from(kubeconfig, None)
+            .await
+            .map_err(|e| unusable(&e))?,
+    )
+}
+
+/// Loads a context of a kubeconfig, by default its current one.
+pub async fn config_from(
+    kubeconfig: Kubeconfig,
+    context: Option<String>,
+) -> Result<Config, KubeconfigError> {
+    let context = context.or_else(|| kubeconfig.current_context.clone());
+    let proxy = proxy_of(&kubeconfig, context.as_deref())
+        .map(str::parse)
+        .transpose();
+    let proxy = proxy.map_err(KubeconfigError::ParseProxyUrl)?;
+    let options = KubeConfigOptions {
+        context,
+        ..KubeConfigOptions::default()
+    };
+    let mut config =
+        direct_to_loopback(Config::from_custom_kubeconfig(kubeconfig, &options).await?);
+    // As in kubectl, `proxy-url` holds for any server, whatever NO_PROXY says.
+    config.proxy_url = proxy.or(config.proxy_url);
+    Ok(config)
+}
+
+/// Loads the configuration that `KUBECONFIG` names, or that of the pod's account.
+pub async fn infer_config() -> Result<Config, InferConfigError> {
+    Config::infer().await.map(direct_to_loopback)
+}
+
+fn proxy_of<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {
+    let context = (kubeconfig.contexts.iter()).find(|named| Some(&*named.name) == context)?;
+    let name = &context.context.as_ref()?.cluster;
+    let cluster = kubeconfig
+        .clusters
+        .iter()
+        .find(|named| named.name == *name)?;
+    let proxy = cluster.cluster.as_ref()?.proxy_url.as_deref();
+    proxy.filter(|url| !url.is_empty())
+}
+
+/// As in kubectl, a proxy from the environment does not apply to this machine.
+fn direct_to_loopback(mut config: Config) -> Config {
+    let host = config.cluster_url.host().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    if host == "localhost" || address.is_ok_and(|address| address.is_loopback()) {
+        config.proxy_url = None;
+    }
+    config
 }
 
 /// Connects with a configuration that is already loaded.
-pub fn client_for(mut config: Config) -> Result<Client, Error> {
-    // As in kubectl, a proxy from the environment does not apply to this machine.
-    let host = config
-        .cluster_url
-        .host()
-        .unwrap_or_default()
-        .trim_matches(['[', ']']);
-    if host == "localhost"
-        || host
-            .parse::<IpAddr>()
-            .is_ok_and(|address| address.is_loopback())
-    {
-        config.proxy_url = None;
-    }
-    Client::try_from(config).map_err(|e| unusable(&e))
+pub fn client_for(config: Config) -> Result<Client, Error> {
+    Client::try_from(config).map_err(|error| match error {
+        // Its own message quotes the URL, with any password.
+        kube::Error::ProxyProtocolUnsupported { .. } => {
+            Error::Other("the proxy's URL must begin with http://, https:// or socks5://".into())
+        }
+        other => unusable(&other),
+    })
 }
 
 /// A client whose requests are counted, and which sends none once `mandate` has run out.

@@ -13,6 +13,8 @@ use tokio_util::time::{DelayQueue, delay_queue};
 use tracing::Instrument;
 
 use crate::change::Change;
+use crate::loops::{self, LoopGuard, PassSummary};
+use crate::metrics::Counted;
 use crate::pass::Sequel;
 use crate::queue::{Queue, Waker};
 use crate::topics::Subscription;
@@ -45,17 +47,28 @@ pub trait Reconciler: Send + Sync + 'static {
         object: Arc<Object>,
         memo: &mut Self::Memo,
     ) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Whether it writes this object's conditions, so that a loop may be reported there too.
+    fn writes_conditions(&self, _object: &Object) -> bool {
+        false
+    }
 }
 
 /// A reconciler with its queue. Existing objects are queued from construction.
 pub struct Controller<R: Reconciler> {
-    name: String,
-    cache: Cache,
-    reconciler: Arc<R>,
-    queue: Arc<Queue>,
+    shared: Arc<Shared<R>>,
     concurrency: usize,
+    guards_loops: bool,
     slots: HashMap<Key, Slot<R::Memo>>,
     timers: DelayQueue<Key>,
+}
+
+/// What every pass of a controller needs.
+struct Shared<R> {
+    name: String,
+    cache: Cache,
+    reconciler: R,
+    queue: Arc<Queue>,
 }
 
 /// What is kept for one object between passes.
@@ -66,7 +79,12 @@ struct Slot<M> {
     backoff: Backoff,
     followed: Vec<Subscription>,
     timer: Option<delay_queue::Key>,
+    /// The length of that timer. It is taken away if something else starts the next pass.
+    timer_length: Option<Duration>,
     change: Option<Change>,
+    guard: LoopGuard,
+    /// Its part of the gauge of objects in a loop.
+    in_loop: Option<Counted>,
 }
 
 type Finished<M> = (Key, Slot<M>, Sequel);
@@ -84,11 +102,14 @@ impl<R: Reconciler> Controller<R> {
             .iter()
             .for_each(|key| queue.add(key));
         Self {
-            name: name.to_owned(),
-            cache: cache.clone(),
-            reconciler: Arc::new(reconciler),
-            queue,
+            shared: Arc::new(Shared {
+                name: name.to_owned(),
+                cache: cache.clone(),
+                reconciler,
+                queue,
+            }),
             concurrency: 10,
+            guards_loops: true,
             slots: HashMap::new(),
             timers: DelayQueue::new(),
         }
@@ -101,41 +122,45 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
+    /// For a reconciler that follows a topic which rightly changes all the time.
+    #[must_use]
+    pub fn without_loop_guard(mut self) -> Self {
+        self.guards_loops = false;
+        self
+    }
+
     /// Runs until dropped.
     pub async fn run(mut self) {
-        let mut passes = JoinSet::new();
+        let (queue, mut passes) = (self.shared.queue.clone(), JoinSet::new());
         loop {
             while passes.len() < self.concurrency
-                && let Some(key) = self.queue.take()
+                && let Some(key) = queue.take()
             {
                 self.start(key, &mut passes);
             }
             tokio::select! {
-                () = self.queue.changed.notified() => {}
+                () = queue.changed.notified() => {}
                 Some(due) = self.timers.next() => {
                     if let Some(slot) = self.slots.get_mut(due.get_ref()) {
                         slot.timer = None;
                     }
-                    self.queue.add(due.get_ref());
+                    queue.add(due.get_ref());
                 }
-                Some(Ok((key, mut slot, Sequel { deadline, covered }))) = passes.join_next() => {
-                    let latest = Instant::now() + LONGEST_SLEEP;
-                    slot.timer = deadline.map(|at| self.timers.insert_at(key.clone(), at.min(latest)));
-                    self.queue.finish(&key, covered);
-                    self.slots.insert(key, slot);
-                }
+                Some(Ok((key, slot, sequel))) = passes.join_next() => self.finish(key, slot, &sequel),
             }
         }
     }
 
     fn start(&mut self, key: Key, passes: &mut JoinSet<Finished<R::Memo>>) {
+        let shared = self.shared.clone();
         let mut slot = self.slots.remove(&key).unwrap_or_default();
         if let Some(timer) = slot.timer.take() {
             self.timers.try_remove(&timer);
+            slot.timer_length = None;
         }
-        let cause = self.queue.causes.lock().remove(&key);
-        let Some(object) = self.cache.peek(&key.namespace, &key.name) else {
-            self.queue.finish(&key, None);
+        let cause = shared.queue.causes.lock().remove(&key);
+        let Some(object) = shared.cache.peek(&key.namespace, &key.name) else {
+            shared.queue.finish(&key, None);
             return;
         };
         if slot.uid != object.uid() {
@@ -144,51 +169,104 @@ impl<R: Reconciler> Controller<R> {
                 ..Slot::default()
             };
         }
+        if !slot.guard.admits(Instant::now()) {
+            return self.finish(key, slot, &Sequel::default());
+        }
         let change = Change::of(&object, cause, slot.change.take());
-        let span = tracing::info_span!("reconcile", controller = self.name, object = %key);
-        let (reconciler, queue) = (self.reconciler.clone(), self.queue.clone());
-        let cache = self.cache.clone();
+        let span = tracing::info_span!("reconcile", controller = shared.name, object = %key);
+        let guards_loops = self.guards_loops;
         passes.spawn(async move {
             let _running = PASSES.read().await;
-            let pass = run_pass(reconciler, queue, object.clone(), slot).instrument(span);
-            let (key, mut slot, sequel) = change.during(&object, pass).await;
-            let wakes_again = sequel.deadline.is_some();
-            slot.change =
-                change.unless_settled(wakes_again, || cache.peek(&key.namespace, &key.name));
+            let pass = async {
+                let (sequel, summary) = shared.reconcile(object.clone(), &mut slot).await;
+                if guards_loops {
+                    shared.guard(&object, &mut slot, summary).await;
+                }
+                sequel
+            };
+            let sequel = change.during(&object, pass.instrument(span)).await;
+            let latest = || shared.cache.peek(&key.namespace, &key.name);
+            slot.change = change.unless_settled(sequel.deadline.is_some(), latest);
             (key, slot, sequel)
         });
     }
+
+    fn finish(&mut self, key: Key, mut slot: Slot<R::Memo>, sequel: &Sequel) {
+        let latest = Instant::now() + LONGEST_SLEEP;
+        let deadline = slot.guard.slowed_until().or(sequel.deadline);
+        slot.timer = deadline.map(|at| self.timers.insert_at(key.clone(), at.min(latest)));
+        slot.timer_length = sequel.timer;
+        self.shared.queue.finish(&key, sequel.covered);
+        self.slots.insert(key, slot);
+    }
 }
 
-async fn run_pass<R: Reconciler>(
-    reconciler: Arc<R>,
-    queue: Arc<Queue>,
-    object: Arc<Object>,
-    mut slot: Slot<R::Memo>,
-) -> Finished<R::Memo> {
-    let (key, started) = (object.key(), Instant::now());
-    let pass = Pass::new(Waker {
-        queue: queue.clone(),
-        key: key.clone(),
-    });
-    // A fault of ours in one object must not stop the others.
-    let outcome = AssertUnwindSafe(reconciler.reconcile(&pass, object, &mut slot.memo))
-        .catch_unwind()
-        .await
-        .unwrap_or_else(|_| Err(Error::Other("the reconciler panicked".into())));
-    queue.metrics.finished(outcome.is_ok(), started.elapsed());
-    match outcome {
-        Ok(()) => slot.backoff.reset(),
-        Err(error) => {
-            if error.is_stale() {
-                tracing::debug!("{}", chain(&error));
-            } else {
-                tracing::warn!("{}", chain(&error));
+impl<R: Reconciler> Shared<R> {
+    async fn reconcile(
+        &self,
+        object: Arc<Object>,
+        slot: &mut Slot<R::Memo>,
+    ) -> (Sequel, PassSummary) {
+        let started = Instant::now();
+        let pass = Pass::new(Waker {
+            queue: self.queue.clone(),
+            key: object.key(),
+        });
+        // A fault of ours in one object must not stop the others.
+        // It is boxed since each future around it would hold a copy on the stack of a debug build.
+        let work = Box::pin(self.reconciler.reconcile(&pass, object, &mut slot.memo));
+        let work = AssertUnwindSafe(work);
+        let (outcome, writes) = loops::recording_writes(work.catch_unwind()).await;
+        let outcome =
+            outcome.unwrap_or_else(|_| Err(Error::Other("the reconciler panicked".into())));
+        (self.queue.metrics).finished(outcome.is_ok(), started.elapsed());
+        let mut lost_race = None;
+        match outcome {
+            Ok(()) => slot.backoff.reset(),
+            Err(error) => {
+                if error.is_stale() {
+                    tracing::debug!("{}", chain(&error));
+                    lost_race = Some(chain(&error));
+                } else {
+                    tracing::warn!("{}", chain(&error));
+                }
+                pass.wake_in(slot.backoff.next(FIRST_RETRY, LONGEST_RETRY));
             }
-            pass.wake_in(slot.backoff.next(FIRST_RETRY, LONGEST_RETRY));
+        }
+        let sequel;
+        (slot.followed, sequel) = pass.finish();
+        let summary = PassSummary {
+            timer: slot.timer_length,
+            objects_read: sequel.objects_read,
+            writes,
+            lost_race,
+            next_timer: sequel.timer,
+        };
+        (sequel, summary)
+    }
+
+    /// Looks for a loop, and tells of one in the log, the metrics and a condition.
+    async fn guard(&self, object: &Object, slot: &mut Slot<R::Memo>, summary: PassSummary) {
+        slot.guard.record(Instant::now(), summary);
+        let finding = slot.guard.finding();
+        match (finding, &slot.in_loop) {
+            (Some(finding), None) => {
+                tracing::warn!("{}", finding.message(&self.name));
+                slot.in_loop = Some(self.queue.metrics.in_loop());
+            }
+            (None, Some(_)) => {
+                tracing::info!("the loop has ended");
+                slot.in_loop = None;
+            }
+            _ => {}
+        }
+        // A conflict means that the object has changed, which brings another pass.
+        if self.reconciler.writes_conditions(object)
+            && let Err(error) =
+                loops::publish(&self.cache, &object.key(), &self.name, finding).await
+            && !error.is_stale()
+        {
+            tracing::warn!("{}", chain(&error));
         }
     }
-    let sequel;
-    (slot.followed, sequel) = pass.finish();
-    (key, slot, sequel)
 }

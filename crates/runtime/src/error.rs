@@ -60,7 +60,26 @@ impl Error {
 
     /// Whether someone else wrote first, so that the watch is about to bring newer facts.
     pub fn is_stale(&self) -> bool {
-        matches!(self, Self::Superseded) || matches!(self.status(), Some(404 | 409))
+        matches!(self, Self::Superseded)
+            || self.is_gone()
+            || matches!(self.reason(), Some("Conflict" | "AlreadyExists"))
+    }
+
+    /// Whether the object of the request no longer exists.
+    pub fn is_gone(&self) -> bool {
+        self.reason() == Some("NotFound")
+    }
+
+    /// The reason of a refusal that is about the object of the request. A missing namespace or kind
+    /// has the same HTTP status, and so may a webhook's denial.
+    fn reason(&self) -> Option<&str> {
+        let Self::Refused { status, .. } = self else {
+            return None;
+        };
+        let details = status.details.as_ref()?;
+        let is_denial = status.message.starts_with("admission webhook");
+        (!details.name.is_empty() && details.kind != "namespaces" && !is_denial)
+            .then_some(&status.reason)
     }
 }
 
@@ -75,4 +94,33 @@ pub fn chain(error: &dyn std::error::Error) -> String {
         }
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_about_the_object_itself_is_a_lost_race() {
+        let is_stale = |code: u16, reason: &str, message: &str, details: &Value| {
+            let status =
+                json!({"code": code, "reason": reason, "message": message, "details": details});
+            let status = Box::new(serde_json::from_value(status).unwrap());
+            Error::kube("write", kube::Error::Api(status)).is_stale()
+        };
+        let own = json!({"name": "a", "kind": "secrets"});
+        assert!(is_stale(409, "Conflict", "", &own));
+        assert!(is_stale(409, "AlreadyExists", "", &own));
+        assert!(is_stale(404, "NotFound", "", &own));
+
+        let namespace = json!({"name": "team", "kind": "namespaces"});
+        assert!(!is_stale(404, "NotFound", "", &namespace));
+        let unserved = "the server could not find the requested resource";
+        assert!(!is_stale(404, "NotFound", unserved, &json!({})));
+        let denial = r#"admission webhook "policy.example" denied the request: no"#;
+        assert!(!is_stale(409, "Conflict", denial, &own));
+        assert!(!is_stale(404, "", denial, &Value::Null));
+    }
 }

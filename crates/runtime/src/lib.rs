@@ -8,6 +8,7 @@
 //! - A write enters the cache at once, so a controller always sees its own writes.
 //! - Objects are kept as compact JSON and parsed by their reader: a malformed one fails alone.
 //! - One object is never reconciled twice at a time.
+//! - No object is reconciled in a tight loop for long: it is slowed down, and that is reported.
 
 mod access;
 mod backoff;
@@ -20,6 +21,7 @@ mod error;
 mod events;
 pub mod json;
 pub mod leader;
+mod loops;
 mod metrics;
 mod object;
 mod pass;
@@ -32,7 +34,7 @@ mod writes;
 pub use backoff::{Backoff, jitter};
 pub use cache::{Cache, Caches, LazyCache};
 pub use change::{TARGET as TRACE_TARGET, pass_span};
-pub use client::{client_for, connect, connect_to, supervised};
+pub use client::{client_for, config_from, connect, connect_to, infer_config, supervised};
 pub use controller::{Controller, Reconciler, drain};
 pub use error::{Error, chain};
 pub use events::Events;

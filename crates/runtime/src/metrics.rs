@@ -25,6 +25,7 @@ pub struct Metrics {
     workers: Family<Labels, Gauge>,
     depth: Family<Labels, Gauge>,
     adds: Family<Labels, Counter>,
+    loops: Family<Labels, Gauge>,
     requests: Family<Labels, Counter>,
     reviews: Family<Labels, Counter>,
     leading: Family<Labels, Gauge>,
@@ -37,6 +38,16 @@ pub(crate) struct ControllerMetrics {
     pub(crate) workers: Gauge,
     pub(crate) depth: Gauge,
     pub(crate) adds: Counter,
+    loops: Gauge,
+}
+
+/// Counts in a gauge until it is dropped.
+pub(crate) struct Counted(Gauge);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 impl Default for Metrics {
@@ -49,6 +60,7 @@ impl Default for Metrics {
             workers: Family::default(),
             depth: Family::default(),
             adds: Family::default(),
+            loops: Family::default(),
             requests: Family::default(),
             reviews: Family::default(),
             leading: Family::default(),
@@ -75,6 +87,11 @@ impl Default for Metrics {
             &metrics.depth,
         );
         metrics.register("workqueue_adds", "Objects queued", &metrics.adds);
+        metrics.register(
+            "capz_reconcile_loops",
+            "Objects whose passes are in a loop",
+            &metrics.loops,
+        );
         metrics.register(
             "rest_client_requests",
             "Requests to Kubernetes",
@@ -159,11 +176,17 @@ impl Metrics {
             workers: self.workers.get_or_create_owned(&controller),
             depth: self.depth.get_or_create_owned(&with("name", name)),
             adds: self.adds.get_or_create_owned(&with("name", name)),
+            loops: self.loops.get_or_create_owned(&controller),
         }
     }
 }
 
 impl ControllerMetrics {
+    pub(crate) fn in_loop(&self) -> Counted {
+        self.loops.inc();
+        Counted(self.loops.clone())
+    }
+
     pub(crate) fn finished(&self, succeeded: bool, took: Duration) {
         self.seconds.observe(took.as_secs_f64());
         let counters = if succeeded {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, ObjectMeta};
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
@@ -98,7 +99,10 @@ impl Object {
         let mut owners = self.owners().to_vec();
         let same = |held: &&mut OwnerReference| held.kind == owner.kind && held.name == owner.name;
         match owners.iter_mut().find(same) {
-            Some(held) if held.uid == owner.uid && held.controller >= owner.controller => {}
+            // The garbage collector cannot follow a reference in a version that is no longer served.
+            Some(held) if held.uid == owner.uid && held.controller >= owner.controller => {
+                held.api_version = owner.api_version;
+            }
             Some(held) => *held = owner,
             None => owners.push(owner),
         }
@@ -144,6 +148,18 @@ impl Object {
             uid: self.uid().to_owned(),
             controller: controller.then_some(true),
             block_owner_deletion: controller.then_some(true),
+        }
+    }
+
+    /// A reference by which an event names this object.
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.api_version.clone()),
+            kind: Some(self.kind.clone()),
+            namespace: self.metadata.namespace.clone(),
+            name: self.metadata.name.clone(),
+            uid: self.metadata.uid.clone(),
+            ..ObjectReference::default()
         }
     }
 

@@ -24,6 +24,10 @@ pub(crate) struct Sequel {
     pub(crate) deadline: Option<Instant>,
     /// The revision of the object up to which none is needed.
     pub(crate) covered: Option<u64>,
+    /// The shortest wait that it asked for.
+    pub(crate) timer: Option<Duration>,
+    /// How many objects were in the sets that it read.
+    pub(crate) objects_read: usize,
 }
 
 impl Pass {
@@ -54,13 +58,13 @@ impl Pass {
     /// narrower set.
     pub fn in_namespace(&self, cache: &Cache, namespace: &str) -> Vec<Arc<Object>> {
         self.follow(&cache.0.0.topics, &topic::namespace(namespace));
-        cache.0.0.store.read().in_namespace(namespace)
+        self.counted(cache.0.0.store.read().in_namespace(namespace))
     }
 
     /// The objects of all namespaces. Any change of the kind wakes the reader.
     pub fn all(&self, cache: &Cache) -> Vec<Arc<Object>> {
         self.follow(&cache.0.0.topics, topic::ALL);
-        cache.peek_all()
+        self.counted(cache.peek_all())
     }
 
     /// The objects labelled `cluster.x-k8s.io/cluster-name: <cluster>`, sorted by name.
@@ -105,8 +109,11 @@ impl Pass {
 
     /// Runs again at `deadline` at the latest. The earliest request of a pass wins.
     pub fn wake_at(&self, deadline: Instant) {
-        let earliest = &mut self.sequel.lock().deadline;
-        *earliest = Some(earliest.map_or(deadline, |other| other.min(deadline)));
+        let mut sequel = self.sequel.lock();
+        if sequel.deadline.is_none_or(|other| deadline < other) {
+            sequel.deadline = Some(deadline);
+            sequel.timer = Some(deadline.saturating_duration_since(Instant::now()));
+        }
     }
 
     pub fn wake_in(&self, delay: Duration) {
@@ -124,6 +131,11 @@ impl Pass {
 
     fn members(&self, cache: &Cache, namespace: &str, set: &str) -> Vec<Arc<Object>> {
         self.follow(&cache.0.0.topics, set);
-        cache.0.0.store.read().members(namespace, set)
+        self.counted(cache.0.0.store.read().members(namespace, set))
+    }
+
+    fn counted(&self, objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
+        self.sequel.lock().objects_read += objects.len();
+        objects
     }
 }

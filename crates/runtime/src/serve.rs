@@ -1,9 +1,9 @@
 //! Serving webhooks, probes and metrics.
 
 use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -18,13 +18,16 @@ use rustls::sign::CertifiedKey;
 use rustls::{ServerConfig, SupportedCipherSuite};
 use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
+use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::Metrics;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const BACKLOG: i32 = 1024;
 const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The cryptography of every TLS connection.
@@ -175,11 +178,34 @@ async fn serve_connection(
         .map_err(io::Error::other)
 }
 
-/// Serves `/healthz`, and `/readyz` once `ready` is set, until dropped.
-pub async fn probes(listener: TcpListener, ready: Arc<AtomicBool>) -> io::Result<()> {
-    let readyz = async move || match ready.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ok"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
+/// Listens on `address`. `[::]` stands for every address of both families, and for those of IPv4
+/// where the kernel has no IPv6.
+pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    if address.ip() != Ipv6Addr::UNSPECIFIED {
+        return TcpListener::bind(address).await;
+    }
+    let Ok(socket) = Socket::new(Domain::IPV6, Type::STREAM, None) else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
+    };
+    socket.set_only_v6(false)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// Ready, or the reason why not.
+pub type Readiness = Result<(), String>;
+
+/// Serves `/healthz` and `/readyz` until dropped.
+pub async fn probes(
+    listener: TcpListener,
+    readiness: watch::Receiver<Readiness>,
+) -> io::Result<()> {
+    let readyz = async move || match readiness.borrow().clone() {
+        Ok(()) => (StatusCode::OK, "ok".to_owned()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason),
     };
     let router = Router::new()
         .route("/healthz", get(async || "ok"))
@@ -206,4 +232,24 @@ pub async fn guarded_metrics(
 fn metrics_router(metrics: Metrics) -> Router {
     let render = async move || ([(header::CONTENT_TYPE, METRICS_TEXT)], metrics.render());
     Router::new().route("/metrics", get(render))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_address_means_both_families() {
+        let listener = listen((Ipv6Addr::UNSPECIFIED, 0).into()).await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).await.is_ok();
+        let ipv6 = has_ipv6.then_some(IpAddr::from(Ipv6Addr::LOCALHOST));
+        for address in ipv6.into_iter().chain([Ipv4Addr::LOCALHOST.into()]) {
+            TcpStream::connect((address, port)).await.unwrap();
+            let (_, peer) = listener.accept().await.unwrap();
+            assert_eq!(peer.ip().to_canonical(), address);
+        }
+    }
 }

@@ -47,7 +47,7 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    fn revision(&self) -> u64 {
+    pub(crate) fn revision(&self) -> u64 {
         match self {
             Self::Unread(revision) => *revision,
             Self::Read(object) => object.revision(),
@@ -92,8 +92,10 @@ pub(crate) struct Store {
     sets: BTreeMap<String, BTreeSet<String>>,
     /// The newest revision that the watch has delivered.
     watched: u64,
-    /// During a new listing: what we hold and it has not named yet.
+    /// During a new listing: what we held before it, and it has not named yet.
     unlisted: BTreeSet<Key>,
+    /// The newest revision that the watch has delivered since the last listing began.
+    listed: u64,
 }
 
 impl Store {
@@ -129,6 +131,14 @@ impl Store {
 
     pub(crate) fn watched(&mut self, key: Key, entry: Entry) -> Option<Change> {
         self.watched = self.watched.max(entry.revision());
+        self.listed = self.listed.max(entry.revision());
+        // A listing is newer than all that came before it. After etcd is restored, its revisions are lower.
+        let is_lower = |held: &Entry| entry.revision() < held.revision();
+        if self.unlisted.remove(&key) && self.get(&key).is_some_and(is_lower) {
+            let change = self.replace(key, Some(entry));
+            let revision = OTHER_CAUSE;
+            return Some(Change { revision, ..change });
+        }
         self.put(key, entry)
     }
 
@@ -149,9 +159,11 @@ impl Store {
 
     pub(crate) fn begin_listing(&mut self) {
         self.unlisted = self.entries.keys().cloned().collect();
+        self.listed = 0;
     }
 
     pub(crate) fn end_listing(&mut self) -> Vec<Change> {
+        self.watched = self.listed;
         let gone = std::mem::take(&mut self.unlisted);
         gone.into_iter()
             .map(|key| self.replace(key, None))
@@ -159,14 +171,16 @@ impl Store {
     }
 
     fn put(&mut self, key: Key, entry: Entry) -> Option<Change> {
-        self.unlisted.remove(&key);
         match self.entries.get(&key) {
             Some(Entry::Unread(held)) if *held == entry.revision() => {
                 self.replace(key, Some(entry));
                 None
             }
             Some(held) if held.revision() >= entry.revision() => None,
-            _ => Some(self.replace(key, Some(entry))),
+            _ => {
+                self.unlisted.remove(&key);
+                Some(self.replace(key, Some(entry)))
+            }
         }
     }
 
@@ -296,6 +310,33 @@ mod tests {
         store.begin_listing();
         assert_eq!(store.end_listing().len(), 1);
         assert!(store.in_namespace("ns").is_empty());
+    }
+
+    #[test]
+    fn a_new_listing_replaces_what_a_restore_of_etcd_has_undone() {
+        let mut store = Store::default();
+        store.watched(key(), Entry::Read(object(90, "red")));
+        store.begin_listing();
+        store.answered(object(6, "blue"));
+        let change = store.watched(key(), Entry::Read(object(6, "blue")));
+        assert!(change.is_some() && store.end_listing().is_empty());
+        assert_eq!(store.get(&key()).unwrap().revision(), 6);
+        assert_eq!(store.members("ns", &topic::cluster("ns", "blue")).len(), 1);
+
+        // What we create from now on is not taken for something that was deleted.
+        store.deleted(key(), 7);
+        assert!(store.answered(object(8, "red")).is_some());
+    }
+
+    #[test]
+    fn a_new_listing_does_not_undo_a_write_that_overtook_it() {
+        let mut store = Store::default();
+        store.watched(key(), Entry::Read(object(5, "red")));
+        store.begin_listing();
+        store.answered(object(7, "blue"));
+        store.watched(key(), Entry::Read(object(5, "red")));
+        store.end_listing();
+        assert_eq!(store.get(&key()).unwrap().revision(), 7);
     }
 
     #[test]

@@ -11,7 +11,8 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use crate::cache::Shared;
-use crate::{Error, Key, Object, json as tree};
+use crate::store::Entry;
+use crate::{Error, Key, Object, json as tree, loops};
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -34,7 +35,7 @@ impl Writer {
         let request = self
             .collection(object, &key)
             .create(&params, object.to_string().into_bytes());
-        self.send("create", &key, request).await
+        self.write("create", &key, object, request).await
     }
 
     /// Server-side apply, taking over fields that others manage.
@@ -44,17 +45,13 @@ impl Writer {
         let request =
             self.collection(object, &key)
                 .patch(&key.name, &params, &Patch::Apply(object));
-        self.send("apply", &key, request).await
+        self.write("apply", &key, object, request).await
     }
 
     /// Applies a JSON merge patch to metadata and spec, provided that `object` is still current.
     pub async fn patch(&self, object: &Arc<Object>, patch: &Value) -> Result<Arc<Object>, Error> {
-        let Some(mut patch) = changes(object, patch) else {
-            return Ok(object.clone());
-        };
         let guard = json!({"metadata": {"resourceVersion": object.metadata.resource_version}});
-        tree::overlay(&mut patch, guard);
-        self.send_patch(object, &patch).await
+        self.send_patch(object, patch, guard).await
     }
 
     /// Like [`Writer::patch`], but whatever has happened to the object since it was read. For facts
@@ -64,11 +61,8 @@ impl Writer {
         object: &Arc<Object>,
         patch: &Value,
     ) -> Result<Arc<Object>, Error> {
-        let Some(mut patch) = changes(object, patch) else {
-            return Ok(object.clone());
-        };
-        tree::overlay(&mut patch, json!({"metadata": {"uid": object.uid()}}));
-        self.send_patch(object, &patch).await
+        let guard = json!({"metadata": {"uid": object.uid()}});
+        self.send_patch(object, patch, guard).await
     }
 
     /// Applies a JSON merge patch to the status.
@@ -145,7 +139,10 @@ impl Writer {
         };
         let params = DeleteParams::background().preconditions(preconditions);
         let request = self.at(object.namespace()).delete(object.name(), &params);
-        gone_is_fine(self.send("delete", &object.key(), request).await.map(drop))
+        let deleted = self
+            .write("delete", &object.key(), &Value::Null, request)
+            .await;
+        gone_is_fine(deleted.map(drop))
     }
 
     /// Asks the API server rather than the cache.
@@ -157,6 +154,13 @@ impl Writer {
             Err(error) if error.status() == Some(404) => Ok(None),
             other => other.map(Some),
         }
+    }
+
+    /// Fails as a lost race unless the API server holds just this revision of `object`.
+    pub async fn confirm(&self, object: &Object) -> Result<(), Error> {
+        let fresh = self.get_fresh(&object.key()).await?;
+        let is_current = fresh.is_some_and(|fresh| fresh.revision() == object.revision());
+        is_current.then_some(()).ok_or(Error::Superseded)
     }
 
     /// Asks the API server for all objects of a namespace. The cache is left as it is.
@@ -177,7 +181,8 @@ impl Writer {
         let Some(changes) = tree::effective(&object.field("status"), status) else {
             return Ok(object.clone());
         };
-        let mut patch = json!({"status": changes});
+        let changes = json!({"status": changes});
+        let mut patch = changes.clone();
         tree::overlay(&mut patch, guard);
         let request = self.at(object.namespace()).patch_subresource(
             "status",
@@ -185,17 +190,27 @@ impl Writer {
             &self.patch_params(),
             &Patch::Merge(patch),
         );
-        self.send("update the status of", &object.key(), request)
+        self.write("update the status of", &object.key(), &changes, request)
             .await
     }
 
-    async fn send_patch(&self, object: &Object, patch: &Value) -> Result<Arc<Object>, Error> {
+    async fn send_patch(
+        &self,
+        object: &Arc<Object>,
+        patch: &Value,
+        guard: Value,
+    ) -> Result<Arc<Object>, Error> {
+        let Some(changes) = changes(object, patch) else {
+            return Ok(object.clone());
+        };
+        let mut patch = changes.clone();
+        tree::overlay(&mut patch, guard);
         let request = self.at(object.namespace()).patch(
             object.name(),
             &self.patch_params(),
             &Patch::Merge(patch),
         );
-        self.send("update", &object.key(), request).await
+        self.write("update", &object.key(), &changes, request).await
     }
 
     fn patch_params(&self) -> PatchParams {
@@ -216,6 +231,22 @@ impl Writer {
             api_version.clone_into(&mut resource.api_version);
         }
         collection_of(&resource, &key.namespace)
+    }
+
+    /// Sends a request with this `content`, and notes it if it has changed the object.
+    async fn write(
+        &self,
+        verb: &str,
+        key: &Key,
+        content: &Value,
+        request: Built,
+    ) -> Result<Arc<Object>, Error> {
+        let before = self.0.store.read().get(key).map(Entry::revision);
+        let after = self.send(verb, key, request).await?;
+        if before != Some(after.revision()) {
+            loops::note_write(verb, &self.resource().kind, key, content);
+        }
+        Ok(after)
     }
 
     async fn send(&self, verb: &str, key: &Key, request: Built) -> Result<Arc<Object>, Error> {
@@ -272,11 +303,5 @@ fn key_of(object: &Value) -> Key {
 }
 
 fn gone_is_fine(result: Result<(), Error>) -> Result<(), Error> {
-    result.or_else(|error| {
-        if error.status() == Some(404) {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    result.or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
 }

@@ -80,6 +80,8 @@ impl Simulated {
             let problem = format!("it must set each of {} once", PASSED_ON.join(", "));
             return Err(problem).action(format_args!("use {}", self.dir.join(ENV_FILE).display()));
         }
+        // A kubeconfig's own proxy would take the place of HTTPS_PROXY, so the manager refuses those.
+        env.push(("CAPZ_SANDBOX".into(), "true".into()));
         env.push(("SSL_CERT_DIR".into(), no_authorities.into()));
         env.push(("AZURE_FEDERATED_TOKEN_FILE".into(), token.into()));
         env.extend(std::env::var_os("RUST_LOG").map(|filter| ("RUST_LOG".into(), filter)));

@@ -67,6 +67,10 @@ impl Reconciler for MachineAutoscalers {
         self.ctx.report(&self.own, &object, condition, said).await?;
         outcome.map(drop)
     }
+
+    fn writes_conditions(&self, object: &Object) -> bool {
+        self.ctx.is_watched(object)
+    }
 }
 
 impl MachineAutoscalers {

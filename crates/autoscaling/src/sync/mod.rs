@@ -90,6 +90,10 @@ impl Reconciler for Paired {
         let twin = kinds.get(pass, Api::Cluster, object.name());
         self.0.reconcile(pass, Pair::new(kinds, object, twin)).await
     }
+
+    fn writes_conditions(&self, object: &Object) -> bool {
+        object.has_finalizer(SYNC_FINALIZER) && self.0.ctx.is_watched(object)
+    }
 }
 
 impl Mirrors {

@@ -117,8 +117,10 @@ pub(crate) async fn follow(host: Host, management: &Client, manners: Manners) ->
             ended.notified().await;
         }
     };
+    // Each machine of any cluster wakes them all.
+    let controller = Controller::new("kubeadm", &clusters, hosting, &Metrics::default());
     tokio::select! {
-        () = Controller::new("kubeadm", &clusters, hosting, &Metrics::default()).run() => Ok(()),
+        () = controller.without_loop_guard().run() => Ok(()),
         failure = watch => failure,
         failure = sweep => failure,
     }
