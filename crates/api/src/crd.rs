@@ -153,6 +153,17 @@ pub(crate) fn conversion() -> Value {
     })
 }
 
+/// An AzureCluster of an earlier manifest or export, in the stored version if its own is retired.
+pub fn unretired(mut object: Value) -> Value {
+    if Kind::of(&object) == Some(Kind::Cluster)
+        && let Value::Object(fields) = &mut object
+        && fields["apiVersion"] == format!("{GROUP}/{RETIRED_VERSION}")
+    {
+        convert_cluster(fields, API_VERSION);
+    }
+    object
+}
+
 /// Restates an object of any of our kinds, ASO's included, in another version.
 pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Fault> {
     match (Kind::of(&object), &mut object) {
@@ -213,7 +224,13 @@ fn simplify(schema: &mut Schema) {
 
 fn definition(kind: Kind) -> CustomResourceDefinition {
     let plural = kind.plural();
-    let versions: Vec<Value> = kind.versions().iter().map(|v| version(kind, v)).collect();
+    let retired = (kind == Kind::Cluster).then_some(&RETIRED_VERSION);
+    let versions = Vec::from_iter(
+        kind.versions()
+            .iter()
+            .chain(retired)
+            .map(|v| version(kind, v)),
+    );
     let mut definition = json!({
         "metadata": {
             "name": format!("{plural}.{GROUP}"),
@@ -243,7 +260,7 @@ fn definition(kind: Kind) -> CustomResourceDefinition {
 fn version(kind: Kind, name: &str) -> Value {
     let mut version = json!({
         "name": name,
-        "served": true,
+        "served": kind.versions().contains(&name),
         "storage": name == VERSION,
         "schema": {"openAPIV3Schema": schema(kind)},
     });
@@ -253,7 +270,7 @@ fn version(kind: Kind, name: &str) -> Value {
     if !kind.is_template() {
         version["additionalPrinterColumns"] = columns(kind).into();
     }
-    if name == LIST_VERSION {
+    if [LIST_VERSION, RETIRED_VERSION].contains(&name) {
         list_failure_domains(&mut version["schema"]["openAPIV3Schema"]);
     } else if name != VERSION {
         version["deprecated"] = true.into();

@@ -16,5 +16,5 @@ pub mod infrastructure;
 pub mod names;
 pub mod version;
 
-pub use crd::{convert, crds};
+pub use crd::{convert, crds, unretired};
 pub use fault::Fault;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{is_aso, machine, scale_set, structure, vm};
+use super::{is_aso, machine, replacement, scale_set, structure, vm};
 use crate::infrastructure::{AzureManagedControlPlane, Kind, SkuTier, non_empty, parse};
 use crate::names::label;
 use crate::{aso, crd, version};
@@ -13,6 +13,9 @@ use crate::{aso, crd, version};
 /// `ssh_key` is called at most once: pass [`super::generate_ssh_key`], or a function that returns
 /// [`super::PLACEHOLDER_SSH_KEY`].
 pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
+    if let Some(old) = old.filter(|_| Kind::of(object).is_some() || is_aso(object)) {
+        replacement::keep_written(object, old);
+    }
     let Some(kind) = Kind::of(object) else {
         if is_aso(object) {
             aso::default(object);
@@ -69,6 +72,9 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
                 *slot = mode;
             }
             fill(object, "spec.name", &name);
+            // The controller chose it, so the manifest does not have it.
+            let subnet = old.and_then(|old| old["spec"]["subnetName"].as_str());
+            fill(object, "spec.subnetName", subnet.unwrap_or_default());
         }
         Kind::ManagedMachinePoolTemplate => fill(object, "spec.template.spec.name", &name),
         _ => return,

@@ -13,6 +13,7 @@ mod embedded;
 mod identity;
 mod machine;
 mod machine_pool;
+mod replacement;
 mod scale_set;
 mod ssh;
 mod structure;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::check::{Check, Edit};
 use super::defaults::fill;
 use super::{Context, vm};
-use crate::infrastructure::{AzureMachinePool, Kind, OrchestrationMode, RollingUpdate, Share};
+use crate::infrastructure::{AzureMachinePool, Kind, OrchestrationMode, RollingUpdate};
 use crate::version;
 
 /// Azure adds six characters to make a host name, which may have 64.
@@ -68,14 +68,6 @@ fn pace(check: &mut Check, pace: &RollingUpdate) {
             let remedy = "write a number from 0 up without quotes, or a percentage such as 25%";
             check.refuse(&field(name), problem, remedy);
         }
-    }
-    let is_zero = |(_, share): &(_, &Share)| share.hundredths_of(1) == Some(0);
-    if shares.iter().all(is_zero) {
-        check.refuse(
-            &field("maxSurge"),
-            "is 0 and so is maxUnavailable, so no instance could ever be replaced",
-            "raise one of the two",
-        );
     }
 }
 

@@ -1,6 +1,10 @@
 //! What an API server checks against a CRD's schema, for use without one.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::check::fits;
@@ -258,8 +262,7 @@ fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
     }
     let pattern = schema["pattern"].as_str()?;
     // In Kubernetes, `\d` stands for ASCII digits only.
-    let matches =
-        text.is_ascii() && regex::Regex::new(pattern).is_ok_and(|regex| regex.is_match(text));
+    let matches = text.is_ascii() && matches_pattern(pattern, text);
     let example = schema
         .get("default")
         .map(|default| format!(", as {default} does"))
@@ -270,6 +273,16 @@ fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
             format!("make it match {pattern}{example}"),
         )
     })
+}
+
+/// The patterns are the few of our schemas, and each is compiled once.
+fn matches_pattern(pattern: &str, text: &str) -> bool {
+    static COMPILED: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    let regex = compiled
+        .entry(pattern.to_owned())
+        .or_insert_with(|| Regex::new(pattern).ok());
+    regex.as_ref().is_some_and(|regex| regex.is_match(text))
 }
 
 /// The bounds in words, if `number` lies outside them.

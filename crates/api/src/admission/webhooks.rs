@@ -38,8 +38,20 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
             is_for_spec_only: matches!(kind, Kind::Cluster | Kind::Machine),
             ..Webhook::new(stage, GROUP, VERSION, kind.name(), kind.plural())
         };
+        // These kinds have no defaults, but keep what controllers wrote when they are replaced.
+        let on_replacement = || Webhook {
+            operations: &["UPDATE"],
+            is_for_spec_only: true,
+            ..webhook(Stage::Mutate)
+        };
         match kind {
-            Kind::ManagedCluster | Kind::ManagedClusterTemplate => {}
+            Kind::ManagedClusterTemplate => {}
+            Kind::ManagedCluster => webhooks.push(on_replacement()),
+            Kind::AsoManagedCluster
+            | Kind::AsoManagedControlPlane
+            | Kind::AsoManagedMachinePool => {
+                webhooks.extend([on_replacement(), webhook(Stage::Validate)]);
+            }
             Kind::ManagedMachinePool => {
                 let operations = &["CREATE", "UPDATE", "DELETE"];
                 webhooks.extend([

@@ -84,10 +84,19 @@ pub enum PoolStrategyType {
 pub struct RollingUpdate {
     /// How many instances may exist beyond the replicas: a number, or a percentage rounded up.
     pub max_surge: Share,
-    /// How many of the replicas may be unready: a number, or a percentage rounded down.
+    /// How many of the replicas may be unready: a number, or a percentage rounded down. If this and
+    /// maxSurge are both 0, no instance is replaced.
     pub max_unavailable: Share,
     /// Which of several instances that are otherwise alike goes first.
     pub delete_policy: DeletePolicy,
+}
+
+impl RollingUpdate {
+    /// Whether it leaves room to replace an instance. With both limits at 0, the old ones stay.
+    pub fn allows_rollout(&self) -> bool {
+        let limits = [&self.max_surge, &self.max_unavailable];
+        limits.iter().any(|limit| limit.hundredths_of(1) != Some(0))
+    }
 }
 
 impl Default for RollingUpdate {

@@ -49,14 +49,8 @@ fn mistakes_in_a_pool_are_refused_by_field() {
                 "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}}",
                 ACCEPTED,
             ),
-            (
-                "strategy: {rollingUpdate: {maxSurge: 0}}",
-                &format!("{pace}.maxSurge: so is maxUnavailable"),
-            ),
-            (
-                "strategy: {rollingUpdate: {maxSurge: 0%}}",
-                &format!("{pace}.maxSurge: so is maxUnavailable"),
-            ),
+            ("strategy: {rollingUpdate: {maxSurge: 0}}", ACCEPTED),
+            ("strategy: {rollingUpdate: {maxSurge: 0%}}", ACCEPTED),
             (
                 "strategy: {rollingUpdate: {maxSurge: -1}}",
                 &format!("{pace}.maxSurge: not a number of"),

@@ -97,8 +97,8 @@ fn our_crds_have_every_field_of_upstreams_with_its_type_and_default() {
             assert_eq!(&ours["names"][key], value, "{name}: {key}");
         }
         assert_eq!(ours["scope"], theirs["scope"]);
-        // AzureCluster has one more, for Cluster API's contract v1beta2.
-        let added = usize::from(ours["names"]["kind"] == "AzureCluster");
+        // AzureCluster has one more for Cluster API's contract v1beta2, and one that is retired.
+        let added = 2 * usize::from(ours["names"]["kind"] == "AzureCluster");
         assert_eq!(
             list(&ours["versions"]).len(),
             list(&theirs["versions"]).len() + added,

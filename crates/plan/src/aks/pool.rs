@@ -103,11 +103,11 @@ fn taints(spec: &MachinePoolSpec, observed: &Value) -> Vec<String> {
     taints
 }
 
-fn spot_price(pool: &AzureManagedMachinePool) -> Result<Option<f64>, Blocked> {
+fn spot_price(pool: &AzureManagedMachinePool) -> Result<Option<Value>, Blocked> {
     let Some(price) = &pool.spec.spot_max_price else {
         return Ok(None);
     };
-    price.amount().map(Some).ok_or_else(|| {
+    price.number().map(Some).ok_or_else(|| {
         let field = format!("pool {}: spec.spotMaxPrice", pool.name());
         Blocked::by_fault(
             Reason::InvalidSpec,

@@ -97,6 +97,8 @@ pub(super) struct Basis {
     pub(super) running: Option<u64>,
     /// Whether an autoscaler decides the number of machines, once there are any.
     pub(super) scaled_elsewhere: bool,
+    /// For a scale set: whether its strategy forbids replacing instances.
+    pub(super) never_rolls: bool,
 }
 
 impl Planned {
@@ -143,6 +145,7 @@ impl Planned {
                 rollout: Vec::new(),
                 running: None,
                 scaled_elsewhere: false,
+                never_rolls: false,
             },
         }
     }

@@ -144,7 +144,9 @@ fn api_server(check: &mut Check, balancer: &LoadBalancerSpec, ranges: &[IpNet], 
 fn further_ports(check: &mut Check, spec: &AzureClusterSpec) {
     let list = format!("{NETWORK}.additionalAPIServerLBPorts");
     let ports = &spec.network_spec.additional_api_server_lb_ports;
-    let mut seen = HashSet::from([spec.control_plane_endpoint.port]);
+    // The API server's own port may be among them. Whether that clashes depends on the Cluster, so
+    // the planner decides.
+    let mut seen = HashSet::new();
     for (index, entry) in ports.iter().enumerate() {
         let field = format!("{list}[{index}].name");
         check.required(&field, &entry.name, "give the rule a name");

@@ -76,6 +76,7 @@ fn data_disks(disks: &mut Value) {
 
 fn interfaces(spec: &mut Map<String, Value>, old: Option<&Value>) {
     const LIST: &str = "networkInterfaces";
+    spec.retain(|field, value| field != "subnetName" || value != "");
     let given = spec.get(LIST).filter(|list| **list != json!([]));
     // A manifest with the older fields, applied again, arrives beside the list that they became.
     let is_ours = |list: &Value| list.get(1).is_none() && old.is_some_and(|old| old[LIST] == *list);

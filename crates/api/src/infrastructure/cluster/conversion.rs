@@ -3,18 +3,24 @@
 
 use serde_json::{Map, Value, json};
 
-/// The version with the list. It is served, but not stored.
-pub(crate) const LIST_VERSION: &str = "v1beta2";
+use crate::infrastructure::VERSION;
+
+/// The version with the list. It is served, but not stored. It must rank below v1beta1: clients such
+/// as the cluster autoscaler read every kind of a group in the group's highest version.
+pub(crate) const LIST_VERSION: &str = "v1alpha2";
+/// What release 2.1 called that version. It is not served, but stays in the CRD: the managed fields
+/// of stored objects name it, and the API server converts to it for each server-side apply.
+pub(crate) const RETIRED_VERSION: &str = "v1beta2";
 
 const DOMAINS: &str = "failureDomains";
 
-/// Restates `object` in `api_version`, which is one of the two.
+/// Restates `object` in `api_version`, which is one of these or the stored one.
 pub(crate) fn convert_cluster(object: &mut Map<String, Value>, api_version: &str) {
     object.insert("apiVersion".into(), api_version.into());
     let Some(Value::Object(status)) = object.get_mut("status") else {
         return;
     };
-    let as_list = api_version.ends_with(LIST_VERSION);
+    let as_list = !api_version.ends_with(VERSION);
     let domains = match status.remove(DOMAINS) {
         Some(Value::Object(map)) if as_list => Some(to_list(map)).filter(|list| *list != json!([])),
         Some(Value::Array(list)) if !as_list => Some(to_map(list)),

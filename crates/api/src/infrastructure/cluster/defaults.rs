@@ -135,6 +135,11 @@ pub(super) fn added_subnet(cluster: &str, role: SubnetRole) -> String {
     }
 }
 
+/// The name of the API server's public address, unless the spec lists one.
+pub(super) fn default_address(cluster: &str) -> String {
+    format!("pip-{cluster}-apiserver")
+}
+
 fn name_subnets(subnets: &mut [SubnetSpec], cluster: &str) {
     let mut node_subnets = 0;
     for subnet in subnets.iter_mut() {
@@ -189,7 +194,7 @@ fn name_api_server(balancer: &mut LoadBalancerSpec, cluster: &str) {
                 public_ip: None,
             }
         } else {
-            public_frontend(name, format!("pip-{cluster}-apiserver"))
+            public_frontend(name, default_address(cluster))
         });
     }
 }

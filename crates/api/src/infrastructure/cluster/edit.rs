@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::defaults::added_subnet;
+use super::defaults::{added_subnet, default_address};
 use super::*;
 use crate::infrastructure::common::fill;
 use crate::names::tag;
@@ -46,6 +46,19 @@ impl AzureClusterSpec {
             }
         }
 
+        // The controller names the host of the default frontend, which no manifest lists.
+        if let Some(old) = &old.api_server_lb
+            && old.frontend_ips.len() == 1
+            && old
+                .public_ips()
+                .any(|ip| ip.name == default_address(cluster))
+            && self.control_plane_enabled != Some(false)
+        {
+            let balancer = network.api_server_lb.get_or_insert_default();
+            if balancer.frontend_ips.is_empty() && !balancer.is_internal() {
+                balancer.frontend_ips.clone_from(&old.frontend_ips);
+            }
+        }
         let frontends = (network.api_server_lb.iter_mut()).flat_map(|it| &mut it.frontend_ips);
         for ip in frontends.filter_map(|frontend| frontend.public_ip.as_mut()) {
             let mut earlier = old.api_server_lb.iter().flat_map(|it| it.public_ips());

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::cloud_provider::*;
-pub(crate) use self::conversion::{LIST_VERSION, convert_cluster};
+pub(crate) use self::conversion::{LIST_VERSION, RETIRED_VERSION, convert_cluster};
 pub(crate) use self::defaults::BASTION_RANGE;
 pub use self::load_balancer::*;
 pub use self::network::*;

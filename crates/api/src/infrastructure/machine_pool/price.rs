@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// A quantity such as `-1`, `"0.05"` or `50m`. Upstream stores fractions in the last form.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -33,6 +34,17 @@ impl Price {
             }
         };
         Some(amount).filter(|amount| amount.is_finite())
+    }
+
+    /// The amount as the API server stores a number: without a fraction if it is whole.
+    pub fn number(&self) -> Option<Value> {
+        let amount = self.amount()?;
+        let whole = amount as i64;
+        Some(if whole as f64 == amount {
+            whole.into()
+        } else {
+            amount.into()
+        })
     }
 
     /// Whether Azure takes it as the most to pay for a Spot machine, where -1 is the regular price.

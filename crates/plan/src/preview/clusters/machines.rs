@@ -222,6 +222,7 @@ impl<'a> Expansion<'a, '_> {
         let demand = pool::demand(&pool, &machine_pool);
         let mut scale_set = planned.next()?;
         scale_set.basis.scaled_elsewhere = machine_pool.replicas_managed_by().is_some();
+        scale_set.basis.never_rolls = !pool.spec.strategy.rolling_update.allows_rollout();
         self.direct.push(scale_set.with_machines(Machines {
             spec: demand.spec.clone(),
             at: demand.at.to_owned(),

@@ -72,7 +72,7 @@ pub(super) fn apply(resources: &mut [Planned], comparison: &Comparison, live: Op
 fn scale_set(resource: &mut Planned) {
     let changes = &resource.changes;
     let rolls = |it: &Change| ROLLING.iter().any(|field| it.field.starts_with(field));
-    resource.replaces_nodes = changes.iter().any(rolls);
+    resource.replaces_nodes = !resource.basis.never_rolls && changes.iter().any(rolls);
     let capacity = changes.iter().find(|change| change.field == "sku.capacity");
     if let Some((before, after)) = capacity.and_then(|it| it.before.as_u64().zip(it.after.as_u64()))
     {

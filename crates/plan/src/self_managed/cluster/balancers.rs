@@ -2,7 +2,7 @@
 //! rules.
 
 use capz_api::Fault;
-use capz_api::infrastructure::{FrontendIp, LoadBalancerSpec, Tags};
+use capz_api::infrastructure::{FrontendIp, LoadBalancerPort, LoadBalancerSpec, Tags};
 use capz_api::names::condition;
 use capz_arm::ArmId;
 use serde_json::{Value, json};
@@ -65,7 +65,7 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
             }})
         };
         rules.push(rule("LBRuleHTTPS", frontend_port(network), port));
-        let further = &network.spec.network_spec.additional_api_server_lb_ports;
+        let further = further_ports(network)?;
         rules.extend(further.iter().map(|it| rule(&it.name, it.port, it.port)));
         probes.push(json!({"name": PROBE, "properties": {
             "protocol": "Https",
@@ -97,6 +97,22 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
         },
     });
     Ok(Resource::new(id, NETWORK_API, condition::LOAD_BALANCERS_READY, body).after(needs))
+}
+
+/// The ports that need a rule beside the API server's. Azure takes one rule for each port.
+fn further_ports(network: &Network) -> Result<Vec<&LoadBalancerPort>, Fault> {
+    let (outside, inside) = (frontend_port(network), network.api_server_port);
+    let listed = &network.spec.network_spec.additional_api_server_lb_ports;
+    match listed.iter().position(|entry| entry.port == outside) {
+        Some(index) if outside != inside => Err(Fault::new(
+            format!("spec.networkSpec.additionalAPIServerLBPorts[{index}].port"),
+            format!("{outside} is passed on already, to the API server's port {inside}"),
+            "remove this entry",
+        )),
+        _ => Ok(Vec::from_iter(
+            listed.iter().filter(|entry| entry.port != outside),
+        )),
+    }
 }
 
 /// A frontend, and the address or the subnet that it refers to.

@@ -1,0 +1,78 @@
+//! What an object keeps when its manifest replaces it whole, as with `kubectl replace`.
+//!
+//! Such a request lacks all that controllers wrote. Some of that cannot be found out again, and
+//! some may not change.
+
+use serde_json::{Value, json};
+
+use super::defaults::slot;
+use crate::aso;
+use crate::infrastructure::Kind;
+use crate::names::{annotation, label};
+
+/// Our records of what was sent to Azure, and of what we created there.
+const OUR_ANNOTATIONS: &str = "capz-rs.infrastructure.cluster.x-k8s.io/";
+const OTHER_ANNOTATIONS: [&str; 3] = [
+    annotation::BLOCK_MOVE,
+    annotation::OWNED_ASO_KINDS,
+    aso::annotation::RESOURCE_ID,
+];
+
+/// Copies into `object` what controllers wrote into `old`, if the one replaces the other.
+pub(super) fn keep_written(object: &mut Value, old: &Value) {
+    if !is_replacement(object, old) {
+        return;
+    }
+    let annotations = old["metadata"]["annotations"].as_object();
+    let names = annotations.into_iter().flat_map(|all| all.keys());
+    for name in names.filter(|name| {
+        name.starts_with(OUR_ANNOTATIONS) || OTHER_ANNOTATIONS.contains(&name.as_str())
+    }) {
+        keep(object, old, &["metadata", "annotations", name]);
+    }
+    keep(object, old, &["metadata", "labels", label::CLUSTER_NAME]);
+    keep(object, old, &["metadata", "finalizers"]);
+    keep(object, old, &["metadata", "ownerReferences"]);
+    for field in written_fields(Kind::of(object)) {
+        keep(
+            object,
+            old,
+            &Vec::from_iter(["spec"].into_iter().chain(field.split('.'))),
+        );
+    }
+}
+
+/// No patch of a spec drops every finalizer and every owner too, and no manifest lists those.
+fn is_replacement(object: &Value, old: &Value) -> bool {
+    let is_held = |object: &Value| {
+        let lists = ["finalizers", "ownerReferences"].map(|list| &object["metadata"][list]);
+        lists.iter().any(|list| list.get(0).is_some())
+    };
+    is_held(old) && !is_held(object) && object["spec"] != old["spec"]
+}
+
+/// The fields of a spec that are written once it exists. Those that applying a manifest could undo
+/// too are kept by each kind's defaults.
+fn written_fields(kind: Option<Kind>) -> &'static [&'static str] {
+    match kind {
+        Some(Kind::Machine) => &["providerID"],
+        Some(Kind::MachinePool) => &["providerID", "providerIDList"],
+        Some(Kind::ManagedMachinePool | Kind::AsoManagedMachinePool) => &["providerIDList"],
+        Some(Kind::ManagedCluster | Kind::ManagedControlPlane | Kind::AsoManagedCluster) => {
+            &["controlPlaneEndpoint.host", "controlPlaneEndpoint.port"]
+        }
+        Some(_) => &[],
+        // Of an ASO object. A role assignment's may have been drawn at random.
+        None => &["azureName"],
+    }
+}
+
+fn keep(object: &mut Value, old: &Value, path: &[&str]) {
+    let earlier = path.iter().fold(old, |parent, key| &parent[key]);
+    if !earlier.is_null()
+        && let Some(slot) = slot(object, path.iter().copied())
+        && [Value::Null, json!(""), json!(0), json!([])].contains(slot)
+    {
+        slot.clone_from(earlier);
+    }
+}
