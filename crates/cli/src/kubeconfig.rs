@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 
 /// Someone is waiting at a terminal.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,15 +51,11 @@ impl Args {
         let kubeconfig = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Kubeconfig::read_from(path)?,
             (None, None) if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-                return Ok(Config::infer().await?);
+                return Ok(capz_runtime::infer_config().await?);
             }
             (None, _) => Kubeconfig::read()?,
         };
-        let options = KubeConfigOptions {
-            context: self.context.clone(),
-            ..Default::default()
-        };
-        Ok(Config::from_custom_kubeconfig(kubeconfig, &options).await?)
+        Ok(capz_runtime::config_from(kubeconfig, self.context.clone()).await?)
     }
 }
 

@@ -259,6 +259,8 @@ pub(crate) async fn task<R: Role>(
     };
     let concurrency = if R::IS_POOL {
         ctx.settings.pool_concurrency
+    } else if R::KIND == Kind::MachinePoolMachine {
+        ctx.settings.pool_machine_concurrency
     } else if R::IS_MACHINE {
         ctx.settings.machine_concurrency
     } else {
@@ -286,12 +288,35 @@ impl<R: Role> Reconciler for Driver<R> {
         object: Arc<Object>,
         (memo, unsent): &mut Self::Memo,
     ) -> Result<(), Error> {
+        let outcome = self.advance(pass, object, memo, unsent).await;
+        // However the pass ended, an operation that it did not follow must not keep its lock.
+        if let Some(door) = R::door(memo) {
+            door.close();
+        }
+        outcome
+    }
+
+    fn writes_conditions(&self, object: &Object) -> bool {
+        self.is_in_charge(object)
+    }
+}
+
+impl<R: Role> Driver<R> {
+    fn is_in_charge(&self, object: &Object) -> bool {
         let released =
             object.is_deleting() && !R::FINALIZER.is_some_and(|ours| object.has_finalizer(ours));
-        if released
-            || !self.ctx.watches(&object)
-            || object.annotation(annotation::MANAGED_BY).is_some()
-        {
+        !released && self.ctx.watches(object) && object.annotation(annotation::MANAGED_BY).is_none()
+    }
+
+    async fn advance(
+        &self,
+        pass: &Pass,
+        object: Arc<Object>,
+        memo: &mut R::Memo,
+        unsent: &mut Option<Unsent>,
+    ) -> Result<(), Error> {
+        if !self.is_in_charge(&object) {
+            (*memo, *unsent) = Default::default();
             return Ok(());
         }
         let mut run = self.begin(pass, object).await?;
@@ -318,24 +343,14 @@ impl<R: Role> Reconciler for Driver<R> {
 
         let outcome = match (R::FINALIZER, run.cluster.clone()) {
             (Some(finalizer), _) if run.object.is_deleting() => {
-                match R::remove(&mut run, memo).await {
+                match Box::pin(R::remove(&mut run, memo)).await {
                     Ok(()) => return self.cache.remove_finalizer(&run.object, finalizer).await,
                     stalled => stalled,
                 }
             }
-            (finalizer, Some(cluster)) => {
-                if let Some(finalizer) = finalizer {
-                    let finalizers = run.object.finalizers_with(finalizer);
-                    run.patch(&json!({"metadata": {"finalizers": finalizers, "annotations": {annotation::BLOCK_MOVE: "true"}}})).await?;
-                }
-                R::build(&mut run, &cluster, memo).await
-            }
+            (_, Some(cluster)) => Self::build(&mut run, &cluster, memo).await,
             (_, None) => return Ok(()),
         };
-
-        if let Some(door) = R::door(memo) {
-            door.close();
-        }
 
         let problem = outcome.as_ref().err().and_then(Stall::problem);
         if outcome.is_ok() || problem.is_some() {
@@ -346,9 +361,18 @@ impl<R: Role> Reconciler for Driver<R> {
         }
         outcome.or_else(Stall::into_result)
     }
-}
 
-impl<R: Role> Driver<R> {
+    async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut R::Memo) -> Result<(), Stall> {
+        if let Some(finalizer) = R::FINALIZER {
+            let finalizers = run.object.finalizers_with(finalizer);
+            let annotations = json!({annotation::BLOCK_MOVE: "true"});
+            let metadata = json!({"finalizers": finalizers, "annotations": annotations});
+            run.patch(&json!({"metadata": metadata})).await?;
+        }
+        // Boxed, like the removal: the futures are too large for the stack of a debug build.
+        Box::pin(R::build(run, cluster, memo)).await
+    }
+
     async fn begin<'a>(&'a self, pass: &'a Pass, object: Arc<Object>) -> Result<Run<'a>, Error> {
         let owner = |kind| {
             object

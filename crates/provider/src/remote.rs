@@ -24,12 +24,25 @@ pub(crate) async fn connect(content: &Secret) -> Result<Client, Error> {
         .and_then(|text| Kubeconfig::from_yaml(text).ok());
     let kubeconfig =
         kubeconfig.ok_or_else(|| Error::Other("the kubeconfig cannot be parsed".into()))?;
-    if !is_self_contained(&kubeconfig) {
-        return Err(Error::Other(
-            "the kubeconfig names a program or a file, which the manager will not use".into(),
-        ));
+    let in_sandbox = std::env::var_os("CAPZ_SANDBOX").is_some_and(|value| value == "true");
+    match refusal(&kubeconfig, in_sandbox) {
+        Some(refusal) => Err(Error::Other(refusal.into())),
+        None => capz_runtime::connect_to(kubeconfig).await,
     }
-    capz_runtime::connect_to(kubeconfig).await
+}
+
+fn refusal(kubeconfig: &Kubeconfig, in_sandbox: bool) -> Option<&'static str> {
+    if !is_self_contained(kubeconfig) {
+        return Some("the kubeconfig names a program or a file, which the manager will not use");
+    }
+    // A pasted Secret may lead to a real cluster, and its proxy would bypass the simulator's.
+    (in_sandbox && names_proxy(kubeconfig))
+        .then_some("the kubeconfig has a proxy-url, which the sandbox does not follow")
+}
+
+fn names_proxy(kubeconfig: &Kubeconfig) -> bool {
+    let mut clusters = kubeconfig.clusters.iter().flat_map(|named| &named.cluster);
+    clusters.any(|cluster| cluster.proxy_url.is_some())
 }
 
 /// The Secret lies in a user's namespace, and must not reach the manager's programs or files.
@@ -47,15 +60,61 @@ fn is_self_contained(kubeconfig: &Kubeconfig) -> bool {
         user.exec.is_none()
             && user.auth_provider.is_none()
             && files.iter().all(|file| file.is_none())
-    }) && clusters
-        .all(|cluster| cluster.certificate_authority.is_none() && cluster.proxy_url.is_none())
+    }) && clusters.all(|cluster| cluster.certificate_authority.is_none())
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
+    use tokio::io::{AsyncBufReadExt, BufReader};
+    use tokio::net::TcpListener;
 
     use super::*;
+
+    fn behind(proxy: &str, server: &str) -> String {
+        let cluster =
+            json!({"server": server, "proxy-url": proxy, "insecure-skip-tls-verify": true});
+        let kubeconfig = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+            "clusters": [{"name": "a", "cluster": cluster}],
+        });
+        kubeconfig.to_string()
+    }
+
+    #[tokio::test]
+    async fn a_kubeconfigs_proxy_is_used_outside_the_sandbox() {
+        let _ = capz_runtime::serve::crypto().install_default();
+        let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", proxy.local_addr().unwrap());
+        for host in ["private.invalid:443", "127.0.0.1:1"] {
+            let text = behind(&url, &format!("https://{host}"));
+            let parsed = Kubeconfig::from_yaml(&text).unwrap();
+            assert!(refusal(&parsed, true).unwrap().contains("proxy-url"));
+
+            let client = connect(&Secret::new(text)).await.unwrap();
+            let received = async {
+                let (stream, _) = proxy.accept().await.unwrap();
+                BufReader::new(stream).lines().next_line().await.unwrap()
+            };
+            let line = tokio::select! {
+                biased;
+                line = received => line.unwrap(),
+                answer = client.apiserver_version() => panic!("{answer:?}"),
+            };
+            assert_eq!(line, format!("CONNECT {host} HTTP/1.1"));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_proxy_of_an_unknown_kind_is_refused_without_its_password() {
+        let text = behind("ftp://me:hunter2@127.0.0.1:1", "https://private.invalid");
+        let error = connect(&Secret::new(text)).await.err().unwrap();
+        assert_eq!(
+            capz_runtime::chain(&error),
+            "the proxy's URL must begin with http://, https:// or socks5://"
+        );
+    }
 
     #[test]
     fn a_kubeconfig_may_not_name_programs_or_files() {

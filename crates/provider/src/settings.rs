@@ -28,6 +28,7 @@ pub struct Settings {
     pub cluster_concurrency: usize,
     pub machine_concurrency: usize,
     pub pool_concurrency: usize,
+    pub pool_machine_concurrency: usize,
     pub operator_concurrency: usize,
     /// For ASO objects that have no policy of their own or of their namespace.
     pub default_policy: Policy,

@@ -20,6 +20,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Settings;
+use crate::context::FIELD_MANAGER;
+use crate::install::ACCOUNT;
 
 /// A conversion request may hold a whole list.
 const LARGEST_REQUEST: usize = 256 << 20;
@@ -27,6 +29,8 @@ const LARGEST_REQUEST: usize = 256 << 20;
 struct Webhooks {
     client: Client,
     rules: admission::Context,
+    /// The user name of the manager's ServiceAccount.
+    manager: String,
 }
 
 #[derive(Deserialize)]
@@ -42,6 +46,8 @@ struct Admission {
     object: Value,
     old_object: Value,
     dry_run: bool,
+    user_info: Value,
+    options: Value,
 }
 
 #[derive(Deserialize)]
@@ -60,11 +66,16 @@ pub fn router(client: Client, settings: &Settings) -> Router {
         external_service_operator: settings.external_operator,
         ..Default::default()
     };
+    let manager = format!("system:serviceaccount:{}:{ACCOUNT}", settings.own_namespace);
     Router::new()
         .route("/convert", post(convert))
         .route("/{path}", post(admit))
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
-        .with_state(Arc::new(Webhooks { client, rules }))
+        .with_state(Arc::new(Webhooks {
+            client,
+            rules,
+            manager,
+        }))
 }
 
 async fn convert(Json(Review { request }): Json<Review<Conversion>>) -> Json<Value> {
@@ -133,7 +144,19 @@ fn mutate(request: Admission) -> Value {
 }
 
 impl Webhooks {
+    /// Whether one of our controllers is noting a fact in a user's object, such as an endpoint or the
+    /// range of a borrowed subnet. Refusing that would stall the object, and change no fact.
+    fn is_own_update(&self, request: &Admission) -> bool {
+        request.user_info["username"] == *self.manager
+            && request.options["fieldManager"] == FIELD_MANAGER
+            && Kind::of(&request.object).is_some()
+            && !request.old_object.is_null()
+    }
+
     async fn validate(&self, request: &Admission) -> Result<Value, Error> {
+        if self.is_own_update(request) {
+            return Ok(json!({"allowed": true}));
+        }
         let change = match (&request.old_object, &request.object) {
             (Value::Null, new) => Change::Create(new),
             (old, Value::Null) => Change::Delete(old),

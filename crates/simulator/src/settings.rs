@@ -13,6 +13,8 @@ use crate::id::Id;
 #[serde(default)]
 pub(crate) struct Settings {
     pub(crate) host_api_servers: bool,
+    /// The values are the sizes as they were named.
+    pub(crate) offered_sizes: BTreeMap<String, String>,
     policy_tags: BTreeMap<String, BTreeMap<String, String>>,
     known_properties: BTreeMap<String, BTreeSet<String>>,
     health: BTreeMap<String, Health>,
@@ -59,6 +61,9 @@ impl Settings {
     pub(crate) fn apply(&mut self, setting: Setting) {
         match setting {
             Setting::PolicyTags { scope, tags } => *entry(&mut self.policy_tags, &scope) = tags,
+            Setting::OfferedSize { size } => {
+                self.offered_sizes.insert(size.to_lowercase(), size);
+            }
             Setting::KnownProperty { scope, path } => {
                 entry(&mut self.known_properties, &scope).insert(path);
             }

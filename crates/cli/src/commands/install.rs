@@ -18,8 +18,12 @@ static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../templates");
 const DEFAULT_FLAVOUR: &str = "self-managed.yaml";
 /// The example of `sandbox up --openshift`, whose namespaces are fixed.
 const NO_FLAVOUR: &str = "openshift.yaml";
-/// `clusterctl move` and `upgrade` want a version above upstream's, which are all 1.x.
-const MAJOR_OFFSET: u64 = 2;
+/// `cargo xtask image` builds for the machine that it runs on.
+const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
+    "arm64"
+} else {
+    "amd64"
+};
 
 /// Print the manifests that install the provider, or write a clusterctl repository
 #[derive(clap::Args)]
@@ -36,6 +40,10 @@ pub(crate) struct Args {
     /// The manager's image, with its registry
     #[arg(long, value_name = "REF", default_value = concat!("localhost/capz-rs:v", env!("CARGO_PKG_VERSION")), value_parser = image)]
     image: String,
+
+    /// The image's architecture; the manager runs only on nodes that have it
+    #[arg(long, value_name = "ARCH", default_value = OWN_ARCHITECTURE, value_parser = ["amd64", "arm64"])]
+    architecture: String,
 
     /// Who reconciles the objects of Azure Service Operator; with external, none of its CRDs are installed
     #[arg(long, value_name = "MODE", default_value = "builtin")]
@@ -80,6 +88,7 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
     let external_operator = args.service_operator.is_external();
     let workload = Workload {
         image: &args.image,
+        architecture: &args.architecture,
         external_operator,
         variable,
     };
@@ -93,10 +102,10 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
 }
 
 fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
-    let major = env!("CARGO_PKG_VERSION_MAJOR").parse::<u64>()? + MAJOR_OFFSET;
+    let major = env!("CARGO_PKG_VERSION_MAJOR").parse::<u64>()?;
     let minor = env!("CARGO_PKG_VERSION_MINOR").parse::<u64>()?;
-    let version = format!("v{major}.{minor}.{}", env!("CARGO_PKG_VERSION_PATCH"));
-    let dir = std::path::absolute(base.join(install::PROVIDER).join(&version))?;
+    let version = concat!("v", env!("CARGO_PKG_VERSION"));
+    let dir = std::path::absolute(base.join(install::PROVIDER).join(version))?;
     let write = |name: &str, content: &[u8]| {
         let file = dir.join(name);
         let written = std::fs::create_dir_all(&dir).and_then(|()| std::fs::write(&file, content));

@@ -144,6 +144,10 @@ impl Reconciler for Addons {
             None => Ok(()),
         }
     }
+
+    fn writes_conditions(&self, object: &Object) -> bool {
+        self.ctx.watches(object) && object.annotation(annotation::MANAGED_BY).is_none()
+    }
 }
 
 impl Visit<'_> {

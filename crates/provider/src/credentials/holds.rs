@@ -73,7 +73,7 @@ async fn set(ctx: &Context, key: Key, finalizer: String, wanted: bool) -> Result
     }
     let patch = json!({"metadata": {"finalizers": list}});
     match ctx.identities.patch(&identity, &patch).await {
-        Err(error) if error.status() != Some(404) => Err(error),
+        Err(error) if !error.is_gone() => Err(error),
         _ => Ok(()),
     }
 }

@@ -271,6 +271,8 @@ impl Attempt<'_, '_> {
 
     async fn delete(&mut self) -> Result<Outcome, Stop> {
         self.wait_for_turn(&Value::Null).await?;
+        let saved = self.journal.save_intention().await;
+        saved.map_err(Stop::Kubernetes)?;
         let progress = self
             .job
             .client

@@ -116,13 +116,14 @@ impl<'a> Journal<'a> {
         self
     }
 
-    /// Saves an intention. It fails if the object has changed, so no write to Azure rests on a
-    /// stale spec or policy.
+    /// Saves an intention. It fails if the object has changed, so no PUT or DELETE rests on a stale
+    /// spec or policy. That holds too where the journal has nothing new to say.
     pub(super) async fn save_intention(&mut self) -> Result<(), Error> {
-        if let Some(patch) = self.patch() {
-            *self.object = self.writer.patch(self.object, &patch).await?;
-            self.saved = self.entry.clone();
-        }
+        let Some(patch) = self.patch() else {
+            return self.writer.confirm(self.object).await;
+        };
+        *self.object = self.writer.patch(self.object, &patch).await?;
+        self.saved = self.entry.clone();
         Ok(())
     }
 

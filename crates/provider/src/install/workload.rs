@@ -25,6 +25,8 @@ const GATES: [(Gate, &str); 6] = [
 /// How the manager is to run.
 pub struct Workload<'a> {
     pub image: &'a str,
+    /// The one that the image is built for, as Kubernetes names it.
+    pub architecture: &'a str,
     pub external_operator: bool,
     /// Given the name and the default of a clusterctl variable, the text to put in its place.
     pub variable: &'a dyn Fn(&str, &str) -> String,
@@ -82,7 +84,7 @@ impl Workload<'_> {
         json!({
             "serviceAccountName": ACCOUNT,
             "containers": [self.container()],
-            "nodeSelector": {"kubernetes.io/os": "linux"},
+            "nodeSelector": {"kubernetes.io/os": "linux", "kubernetes.io/arch": self.architecture},
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
             "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
             "volumes": [

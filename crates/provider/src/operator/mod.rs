@@ -134,6 +134,10 @@ impl Reconciler for Operator {
         };
         outcome.inspect_err(|_| memo.engine.forget())
     }
+
+    fn writes_conditions(&self, object: &Object) -> bool {
+        self.ctx.watches(object) && !self.ctx.rival.is_running()
+    }
 }
 
 impl Operator {

@@ -30,6 +30,10 @@ impl Rival {
         self.notice.lock().clone()
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        self.notice.lock().is_some()
+    }
+
     fn check(&self, leases: &Cache, deployments: &Cache) {
         let leading = leases
             .peek_all()

@@ -17,6 +17,7 @@ use crate::keyed::Kept;
 use crate::lookup::Lookup;
 use crate::stall::Stall;
 
+const IDENTITY_NONE: &str = "VMIdentityNone";
 const IDENTITY_API: &str = "2024-11-30";
 
 /// It belongs in the object's memo.
@@ -93,18 +94,36 @@ impl AzureJson {
         };
         (secret.write(ctx, pass, |existing| is_generated(existing, cluster))).await?;
 
-        if existing.is_none() && identity.identity == VmIdentityType::None {
-            let consequence = match client_secret {
-                Some(_) => "every node holds the cluster's client secret",
-                None => "the cloud provider has no credential",
-            };
-            let note = format!("identity is None, so {consequence}; use UserAssigned");
-            ctx.events
-                .warning(&run.object, "VMIdentityNone", &note)
-                .await;
+        // Without a secret the file holds no credential, and a worker needs none.
+        if existing.is_none()
+            && identity.identity == VmIdentityType::None
+            && client_secret.is_some()
+        {
+            let note = "identity is None, so every node holds the cluster's client secret; use UserAssigned";
+            ctx.events.warning(&run.object, IDENTITY_NONE, note).await;
         }
         Ok(())
     }
+}
+
+/// For a new machine of the control plane, where the cloud controller signs in to Azure.
+pub(super) async fn check_credential(
+    run: &Run<'_>,
+    home: &Home,
+    identity: &VmIdentity,
+) -> Result<(), Stall> {
+    if identity.identity != VmIdentityType::None {
+        return Ok(());
+    }
+    let granted = bridge::grant(run, &home.request()).await?;
+    if let (_, _, None) = granted.principal() {
+        let note = "identity is None, so the cloud controller has no credential; use UserAssigned or SystemAssigned";
+        run.ctx
+            .events
+            .warning(&run.object, IDENTITY_NONE, note)
+            .await;
+    }
+    Ok(())
 }
 
 /// `None` for an identity that does not exist yet, or that we may assign but not read.

@@ -19,6 +19,9 @@ use crate::stall::{Problem, retry_delay};
 const CATALOGUE_LASTS: Duration = Duration::from_secs(24 * 3600);
 /// While it refuses a machine, since the user may be asking Azure for access to the size.
 const DOUBTED_CATALOGUE_LASTS: Duration = Duration::from_secs(15 * 60);
+/// While that refusal is new, since the size may have come after the list was read.
+const NEWLY_DOUBTED_CATALOGUE_LASTS: Duration = Duration::from_secs(10);
+const REFUSAL_IS_NEW: Duration = Duration::from_secs(20);
 /// Long enough to serve all the machines of one scale-up.
 const QUOTA_LASTS: Duration = Duration::from_secs(15);
 
@@ -27,6 +30,23 @@ const QUOTA_LASTS: Duration = Duration::from_secs(15);
 pub(crate) struct Regions {
     catalogues: Shelf<Catalogue>,
     quotas: Shelf<Quota>,
+    /// Since when each size has been refused.
+    refused: Mutex<HashMap<String, Instant>>,
+}
+
+impl Regions {
+    fn doubted_catalogue_lasts(&self, size: &str) -> Duration {
+        let mut refused = self.refused.lock();
+        refused.retain(|_, since| since.elapsed() < CATALOGUE_LASTS);
+        let since = refused
+            .entry(size.to_lowercase())
+            .or_insert_with(Instant::now);
+        if since.elapsed() < REFUSAL_IS_NEW {
+            NEWLY_DOUBTED_CATALOGUE_LASTS
+        } else {
+            DOUBTED_CATALOGUE_LASTS
+        }
+    }
 }
 
 /// The sizes that `location` offers to the subscription of `access`.
@@ -47,7 +67,11 @@ pub(super) async fn check(
 ) -> Result<(), Problem> {
     let mut catalogue = catalogue(run, access, location).await?;
     if catalogue.fit(demand).is_err() {
-        catalogue = catalogue_within(run, access, location, DOUBTED_CATALOGUE_LASTS).await?;
+        let lasts = run
+            .ctx
+            .regions
+            .doubted_catalogue_lasts(&demand.spec.vm_size);
+        catalogue = catalogue_within(run, access, location, lasts).await?;
     }
     let size = catalogue.fit(demand)?;
     if demand.count == 0 {

@@ -186,6 +186,8 @@ pub enum Setting {
         zone: String,
         instances: Option<u64>,
     },
+    /// Every region lists this size beside the common ones, if its name is well-formed.
+    OfferedSize { size: String },
     /// The size is listed as restricted in these zones, and refused there.
     RestrictedZones {
         subscription: String,

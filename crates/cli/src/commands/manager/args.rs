@@ -57,13 +57,17 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value_t = 10)]
     azurecluster_concurrency: usize,
 
-    /// How many objects of each machine kind are reconciled at a time
+    /// How many AzureMachines are reconciled at a time
     #[arg(long, value_name = "N", default_value_t = 10)]
     azuremachine_concurrency: usize,
 
     /// How many objects of each pool kind are reconciled at a time
     #[arg(long, value_name = "N", default_value_t = 10)]
     azuremachinepool_concurrency: usize,
+
+    /// How many AzureMachinePoolMachines are reconciled at a time
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    azuremachinepoolmachine_concurrency: usize,
 
     /// How many objects of each ASO kind are reconciled at a time
     #[arg(
@@ -175,6 +179,7 @@ impl Args {
             cluster_concurrency: self.azurecluster_concurrency,
             machine_concurrency: self.azuremachine_concurrency,
             pool_concurrency: self.azuremachinepool_concurrency,
+            pool_machine_concurrency: self.azuremachinepoolmachine_concurrency,
             operator_concurrency: self.service_operator_concurrency,
             default_policy,
             default_subscription: variable("AZURE_SUBSCRIPTION_ID"),

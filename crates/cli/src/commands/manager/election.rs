@@ -15,9 +15,9 @@ pub(super) struct Args {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
     leader_elect: bool,
 
-    /// The Lease's name; managers that split a fleet need one each
+    /// The Lease, as NAME or NAMESPACE/NAME; managers that split a fleet need one each
     #[arg(long, value_name = "NAME", default_value = capz_provider::install::LEASE)]
-    pub(super) leader_election_id: String,
+    leader_election_id: String,
 
     /// The Lease's namespace [default: the manager's own]
     #[arg(long, value_name = "NAMESPACE")]
@@ -37,6 +37,33 @@ pub(super) struct Args {
 }
 
 impl Args {
+    pub(super) fn lease_name(&self) -> &str {
+        let id = &self.leader_election_id;
+        id.split_once('/').map_or(id, |(_, name)| name)
+    }
+
+    /// The Lease's namespace and name.
+    fn lease<'a>(&'a self, own_namespace: &'a str) -> anyhow::Result<[&'a str; 2]> {
+        let in_id = self
+            .leader_election_id
+            .split_once('/')
+            .map(|(namespace, _)| namespace);
+        let in_flag = (self.leader_election_namespace.as_deref()).filter(|name| !name.is_empty());
+        ensure!(
+            in_id.zip(in_flag).is_none_or(|(one, other)| one == other),
+            "--leader-election-id and --leader-election-namespace name different namespaces; give only one"
+        );
+        let lease = [
+            in_id.or(in_flag).unwrap_or(own_namespace),
+            self.lease_name(),
+        ];
+        ensure!(
+            lease.into_iter().all(crate::kubeconfig::is_name),
+            "--leader-election-namespace and --leader-election-id must be names; use lower-case letters, digits and -"
+        );
+        Ok(lease)
+    }
+
     pub(super) fn candidate(
         &self,
         client: &kube::Client,
@@ -51,19 +78,35 @@ impl Args {
             timing.lease > timing.renew_deadline && timing.renew_deadline > timing.retry,
             "--leader-elect-renew-deadline must be shorter than --leader-elect-lease-duration, and longer than --leader-elect-retry-period"
         );
-        let namespace = self
-            .leader_election_namespace
-            .as_deref()
-            .filter(|name| !name.is_empty());
-        let (namespace, name) = (namespace.unwrap_or(own_namespace), &self.leader_election_id);
-        ensure!(
-            [namespace, name]
-                .into_iter()
-                .all(crate::kubeconfig::is_name),
-            "--leader-election-namespace and --leader-election-id must be names; use lower-case letters, digits and -"
-        );
+        let [namespace, name] = self.lease(own_namespace)?;
         Ok(self
             .leader_elect
             .then(|| Election::new(client.clone(), namespace, name, timing)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
+    use super::*;
+
+    fn lease(flags: &[&str]) -> Result<String, String> {
+        let command = Args::augment_args(Command::new("manager").no_binary_name(true));
+        let args = Args::from_arg_matches(&command.get_matches_from(flags)).unwrap();
+        let lease = args.lease("own").map(|parts| parts.join("/"));
+        lease.map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_id_may_name_the_namespace_as_cluster_api_operator_does() {
+        let (plain, whole) = ("--leader-election-id=a", "--leader-election-id=ns/a");
+        assert_eq!(lease(&[plain]).unwrap(), "own/a");
+        assert_eq!(lease(&[whole]).unwrap(), "ns/a");
+        let other = "--leader-election-namespace=other";
+        assert_eq!(lease(&[plain, other]).unwrap(), "other/a");
+        assert!(lease(&[whole, other]).unwrap_err().contains("different"));
+        let nested = lease(&["--leader-election-id=ns/a/b"]);
+        assert!(nested.unwrap_err().contains("must be names"));
     }
 }

@@ -5,7 +5,7 @@ use clap::{Arg, ArgMatches, Command};
 
 const NO_TIMERS: &str = "work is started by events, and no pass waits for Azure";
 const STANDARD_ERROR: &str = "logs go to standard error; see --v and --logging-format";
-const INERT: [(&str, &str); 12] = [
+const INERT: [(&str, &str); 20] = [
     ("api-call-timeout", NO_TIMERS),
     ("debouncing-timer", NO_TIMERS),
     ("reconcile-timeout", NO_TIMERS),
@@ -16,9 +16,17 @@ const INERT: [(&str, &str); 12] = [
         "bootstrap Secrets are watched, whatever made them",
     ),
     ("profiler-address", "there is no built-in profiler"),
+    ("add_dir_header", STANDARD_ERROR),
     ("alsologtostderr", STANDARD_ERROR),
     ("log-flush-frequency", STANDARD_ERROR),
+    ("log_backtrace_at", STANDARD_ERROR),
+    ("log_dir", STANDARD_ERROR),
+    ("log_file", STANDARD_ERROR),
+    ("log_file_max_size", STANDARD_ERROR),
     ("logtostderr", STANDARD_ERROR),
+    ("one_output", STANDARD_ERROR),
+    ("skip_headers", STANDARD_ERROR),
+    ("skip_log_headers", STANDARD_ERROR),
     ("stderrthreshold", STANDARD_ERROR),
     ("vmodule", STANDARD_ERROR),
 ];

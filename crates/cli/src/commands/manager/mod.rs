@@ -5,13 +5,13 @@ mod autoscaler;
 mod election;
 pub(crate) mod heap;
 mod inert;
+mod prerequisites;
 mod servers;
 mod telemetry;
 
 use std::future::pending;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::bail;
@@ -20,6 +20,7 @@ use capz_provider::Settings;
 use capz_runtime::leader::Election;
 use capz_runtime::{Backoff, Metrics, chain};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub(crate) use args::{Args, Operator, variable};
@@ -37,14 +38,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = capz_runtime::supervised(&connection, &metrics, None);
     let mut election = args.election.candidate(&client, &settings.own_namespace)?;
 
-    // A pod that is not ready gets no webhook calls, and filling the caches may need those.
-    let ready = Arc::new(AtomicBool::new(
-        args.servers.webhook_port != 0 || election.is_some(),
-    ));
-    let mut servers = args
-        .servers
-        .start(&client, &settings, &metrics, ready.clone())
-        .await?;
+    let (readiness, probed) = watch::channel(Err("starting".to_owned()));
+    let mut servers = (args.servers.start(&client, &settings, &metrics, probed)).await?;
 
     let mandate = election.as_ref().map(Election::mandate);
     let azure = Azure::new(capz_arm::Options {
@@ -65,7 +60,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 metrics.clone(),
             ));
         }
-        ready.store(true, Ordering::Relaxed);
+        readiness.send_modify(|readiness| *readiness = Ok(()));
         tracing::info!("capz {} is running", env!("CARGO_PKG_VERSION"));
         match running.join_next().await {
             Some(ended) => bail!("a controller has stopped: {ended:?}"),
@@ -73,10 +68,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let work = async {
+        prerequisites::wait(&connection, &settings, &readiness).await;
+        // A pod that is not ready gets no webhook calls, and filling the caches may need those.
+        if args.servers.webhook_port != 0 || election.is_some() {
+            readiness.send_modify(|readiness| *readiness = Ok(()));
+        }
         let Some(election) = &mut election else {
             return controllers.await;
         };
-        let lease = &args.election.leader_election_id;
+        let lease = args.election.lease_name();
         metrics.leads(lease, false);
         election.win().await;
         metrics.leads(lease, true);

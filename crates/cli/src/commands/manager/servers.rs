@@ -1,19 +1,19 @@
 //! What the manager listens on: webhooks, metrics and probes.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use anyhow::Context;
 use capz_provider::Settings;
 use capz_runtime::Metrics;
-use capz_runtime::serve::{self, ServingCertificate, Tls};
+use capz_runtime::serve::{self, Readiness, ServingCertificate, Tls};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-const ANY: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+/// Of both families, since the kubelet probes a pod at its first address.
+const ANY: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 const TLS_13: &str = "VersionTLS13";
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "PORT", default_value_t = 9443)]
     pub(super) webhook_port: u16,
 
-    /// The address of the webhooks
+    /// The address of the webhooks; :: is every one, of IPv4 and IPv6
     #[arg(long, value_name = "ADDRESS", default_value_t = ANY)]
     webhook_bind_address: IpAddr,
 
@@ -32,13 +32,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "DIR", default_value = capz_provider::install::CERTIFICATES)]
     webhook_cert_dir: PathBuf,
 
-    /// Where to serve /healthz and /readyz
+    /// Where to serve /healthz and /readyz; 0 serves neither
     #[arg(long, value_name = "ADDRESS", default_value = ":9440", value_parser = address)]
-    health_addr: SocketAddr,
+    health_addr: Address,
 
-    /// Where to serve /metrics, over HTTPS and to those whom Kubernetes allows
+    /// Where to serve /metrics, over HTTPS and to those whom Kubernetes allows; 0 serves none
     #[arg(long, value_name = "ADDRESS", default_value = ":8443", value_parser = address)]
-    diagnostics_address: SocketAddr,
+    diagnostics_address: Address,
 
     /// Serve /metrics over plain HTTP and to anyone
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false, default_missing_value = "true", action = clap::ArgAction::Set)]
@@ -60,7 +60,7 @@ impl Args {
         client: &kube::Client,
         settings: &Settings,
         metrics: &Metrics,
-        ready: Arc<AtomicBool>,
+        readiness: watch::Receiver<Readiness>,
     ) -> anyhow::Result<JoinSet<io::Result<()>>> {
         let mut servers = JoinSet::new();
         if self.webhook_port != 0 {
@@ -70,19 +70,23 @@ impl Args {
             let router = capz_provider::webhooks::router(client.clone(), settings);
             servers.spawn(serve::webhooks(listener, tls, router, metrics.clone()));
         }
-        let listener = listen(self.diagnostics_address, "--diagnostics-address").await?;
-        match (!self.insecure_diagnostics).then(|| self.tls()) {
-            None => drop(servers.spawn(serve::metrics(listener, metrics.clone()))),
-            Some(Ok(tls)) => drop(servers.spawn(serve::guarded_metrics(
-                listener,
-                tls,
-                metrics.clone(),
-                client.clone(),
-            ))),
-            Some(Err(error)) => tracing::warn!("metrics are not served: {error:#}"),
+        if let Address(Some(address)) = self.diagnostics_address {
+            let listener = listen(address, "--diagnostics-address").await?;
+            match (!self.insecure_diagnostics).then(|| self.tls()) {
+                None => drop(servers.spawn(serve::metrics(listener, metrics.clone()))),
+                Some(Ok(tls)) => drop(servers.spawn(serve::guarded_metrics(
+                    listener,
+                    tls,
+                    metrics.clone(),
+                    client.clone(),
+                ))),
+                Some(Err(error)) => tracing::warn!("metrics are not served: {error:#}"),
+            }
         }
-        let listener = listen(self.health_addr, "--health-addr").await?;
-        servers.spawn(serve::probes(listener, ready));
+        if let Address(Some(address)) = self.health_addr {
+            let listener = listen(address, "--health-addr").await?;
+            servers.spawn(serve::probes(listener, readiness));
+        }
         Ok(servers)
     }
 
@@ -101,12 +105,19 @@ impl Args {
 }
 
 async fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address)
+    serve::listen(address)
         .await
         .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+/// Where to listen, if anywhere.
+#[derive(Clone, Copy)]
+struct Address(Option<SocketAddr>);
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    if text == "0" {
+        return Ok(Address(None));
+    }
     let parsed = match text.split_once(':') {
         Some(("", port)) => port.parse().ok().map(|port| SocketAddr::new(ANY, port)),
         Some(("localhost", port)) => port
@@ -115,5 +126,6 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
             .map(|port| (Ipv4Addr::LOCALHOST, port).into()),
         _ => text.parse().ok(),
     };
-    parsed.ok_or("give an address such as :9440 or 127.0.0.1:9440")
+    let parsed = parsed.ok_or("give an address such as :9440, 127.0.0.1:9440 or [::1]:9440")?;
+    Ok(Address(Some(parsed)))
 }

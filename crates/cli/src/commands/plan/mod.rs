@@ -138,7 +138,11 @@ impl Args {
             let (files, env_files) = (self.from.clone(), self.from_env_file.clone());
             manifests::Args { files, env_files }.read()
         };
-        Ok((manifests, Some(earlier.context("--from")?)))
+        let mut earlier = earlier.context("--from")?;
+        for document in &mut earlier.documents {
+            document.object = capz_api::unretired(document.object.take());
+        }
+        Ok((manifests, Some(earlier)))
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) struct Up {
     pub(super) simulator: Option<PathBuf>,
 
     /// Do not follow and show the objects, which costs the API server much in a large fleet
-    #[arg(long, requires = "empty", conflicts_with = "once")]
+    #[arg(long, conflicts_with = "once")]
     pub(super) no_progress: bool,
 
     /// Log each request that a ServiceAccount makes of the management cluster

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Context;
+use capz_api::cluster_api::Cluster;
 use capz_api::names::generated;
 use capz_api::{Fault, aso};
 use capz_plan::aso::Credential;
 use capz_sandbox::{ClusterApi, Refusal, Sandbox};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
+use kube::api::{DynamicObject, ListParams};
 use serde_json::Value;
 
 use super::args::Up;
@@ -59,14 +61,17 @@ impl Input {
         })
     }
 
+    pub(super) fn objects(&self) -> impl Iterator<Item = &Value> {
+        self.documents.iter().map(|document| &document.object)
+    }
+
     /// Returns what it applied. The example is not added to a resumed sandbox's clusters.
     pub(super) async fn apply(
         &self,
         sandbox: &Sandbox,
-        has_clusters: bool,
         screen: &Screen,
     ) -> anyhow::Result<&[Document]> {
-        if self.documents.is_empty() || (self.is_example && has_clusters) {
+        if self.documents.is_empty() || (self.is_example && has_clusters(sandbox).await?) {
             return Ok(&[]);
         }
         for warning in &self.warnings {
@@ -129,6 +134,17 @@ impl Input {
         }
         Ok(())
     }
+}
+
+async fn has_clusters(sandbox: &Sandbox) -> anyhow::Result<bool> {
+    let clusters = Api::<DynamicObject>::all_with(sandbox.client()?, &Cluster::api_resource());
+    let first = clusters
+        .list_metadata(&ListParams::default().limit(1))
+        .await;
+    Ok(!first
+        .context("could not list the Clusters")?
+        .items
+        .is_empty())
 }
 
 /// The stand-in would store such a Cluster, and never build it.

@@ -6,6 +6,7 @@ mod openshift;
 mod progress;
 mod resources;
 mod screen;
+mod sizes;
 mod watch;
 
 use std::fs::File;
@@ -23,6 +24,8 @@ use self::args::{Command, Up};
 use self::input::Input;
 use self::screen::Screen;
 use self::watch::Watch;
+
+const HOW_TO_STOP: &str = "Press Ctrl-C to stop.";
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Command::Up(up) = args.command;
@@ -74,11 +77,15 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
     ));
 
     let work = async {
+        sizes::offer(&sandbox, input.objects()).await?;
         if up.no_progress {
+            input.apply(&sandbox, screen).await?;
+            watch::print_management_command(&sandbox, screen)?;
+            screen.say(HOW_TO_STOP);
             return std::future::pending().await;
         }
         let mut watch = Watch::start(&sandbox, screen, !up.no_manager, up.openshift).await?;
-        let applied = input.apply(&sandbox, watch.has_clusters(), screen).await?;
+        let applied = input.apply(&sandbox, screen).await?;
         watch
             .until_ready(applied, up.once.then_some(up.timeout))
             .await?;
@@ -89,13 +96,14 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
         if up.once {
             return Ok(());
         }
-        screen.say("Press Ctrl-C to stop.");
+        screen.say(HOW_TO_STOP);
         watch.follow().await
     };
     tokio::select! {
         biased;
         failure = sandbox.failure() => Err(failure.into()),
         outcome = work => outcome,
+        failure = sizes::follow(&sandbox), if !up.no_manager => failure,
     }
 }
 

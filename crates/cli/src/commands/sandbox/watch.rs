@@ -47,11 +47,6 @@ impl<'a> Watch<'a> {
         })
     }
 
-    pub(super) fn has_clusters(&self) -> bool {
-        self.cache_of(CLUSTER)
-            .is_some_and(|clusters| !clusters.peek_all().is_empty())
-    }
-
     /// Returns when every object is ready, and fails with a list of the others at the timeout.
     pub(super) async fn until_ready(
         &mut self,
@@ -97,11 +92,7 @@ impl<'a> Watch<'a> {
     }
 
     pub(super) fn print_commands(&self) -> anyhow::Result<()> {
-        let kubectl = kubectl(&self.sandbox.dir().join("kubeconfig"));
-        self.screen.print("# The management cluster")?;
-        self.screen.print(&format!(
-            "{kubectl} get clusters,machinedeployments,machinepools --all-namespaces"
-        ))?;
+        print_management_command(self.sandbox, self.screen)?;
         self.kubeconfigs
             .keys()
             .try_for_each(|cluster| self.print_command(cluster))
@@ -183,4 +174,13 @@ impl<'a> Watch<'a> {
         }
         Ok(new)
     }
+}
+
+pub(super) fn print_management_command(sandbox: &Sandbox, screen: &Screen) -> anyhow::Result<()> {
+    let kubectl = kubectl(&sandbox.dir().join("kubeconfig"));
+    screen.print("# The management cluster")?;
+    screen.print(&format!(
+        "{kubectl} get clusters,machinedeployments,machinepools --all-namespaces"
+    ))?;
+    Ok(())
 }

@@ -12,7 +12,7 @@ use capz_plan::self_managed::profile::provider_id;
 use capz_runtime::Error;
 use serde_json::{Value, json};
 
-use super::azure_json::AzureJson;
+use super::azure_json::{self, AzureJson};
 use super::bootstrap::Password;
 use super::home::Home;
 use crate::direct::{Door, NOT_FOUND, Scope};
@@ -63,6 +63,9 @@ async fn advance(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
         // It is on record before anything else happens, since it forbids a second creation.
         let born = json!({"spec": {"providerID": provider_id(blueprint.vm())}});
         run.patch(&born).await?;
+        if owner.is_control_plane() {
+            azure_json::check_credential(run, &home, &machine.spec.identity).await?;
+        }
     }
     upkeep::tend(run, &home, &blueprint, &mut memo.door).await
 }

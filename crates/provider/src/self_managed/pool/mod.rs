@@ -158,7 +158,9 @@ impl Site {
     /// Whether instances with another image or size are replaced.
     fn rolls(&self, run: &Run) -> bool {
         let gates = &run.ctx.settings.gates;
-        !self.is_scaled_elsewhere() && !gates.enabled(Gate::SkipMachinePoolModelReconciliation)
+        self.pool.spec.strategy.rolling_update.allows_rollout()
+            && !self.is_scaled_elsewhere()
+            && !gates.enabled(Gate::SkipMachinePoolModelReconciliation)
     }
 
     fn moves(&self, run: &Run, model: &Model, roster: &Roster) -> Moves {

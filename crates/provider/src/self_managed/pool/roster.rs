@@ -192,7 +192,7 @@ impl Roster {
             }
             match cache.patch_status(&object, &status).await {
                 Ok(object) => drop(pool_machines.insert(name, object)),
-                Err(error) if error.status() == Some(404) => {}
+                Err(error) if error.is_gone() => {}
                 Err(error) => return Err(error),
             }
         }

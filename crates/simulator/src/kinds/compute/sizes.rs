@@ -1,5 +1,5 @@
 //! VM sizes. What a size has is read from its name, so every well-formed name can be used; the
-//! SKU list offers the common ones.
+//! SKU list offers the common ones, and those that a setting adds.
 
 use serde_json::{Value, json};
 
@@ -40,7 +40,10 @@ pub struct Size {
 impl Size {
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
-        let rest = name.strip_prefix("standard_")?;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        let rest = name
+            .strip_prefix("standard_")
+            .filter(|rest| rest.chars().all(is_plain))?;
         let (family, rest) = rest.split_at(
             rest.find(|c: char| c.is_ascii_digit())
                 .filter(|at| *at > 0)?,
@@ -57,9 +60,9 @@ impl Size {
         let (cpus, gib_per_cpu, gpus) = match (family, suffix) {
             // The old D sizes are numbered by step, not by vCPU.
             ("d" | "ds", "" | "_v2") if number <= 5 => (1 << (number - 1), 3.5, 0),
-            ("b", "s") => (number, 2.0, 0),
-            ("f", _) => (number, 2.0, 0),
-            ("e", _) => (number, 8.0, 0),
+            ("d" | "ds", "" | "_v2") if (11..=14).contains(&number) => (2 << (number - 11), 7.0, 0),
+            ("a", "m_v2") | ("e" | "ec" | "l", _) => (number, 8.0, 0),
+            ("b", "s") | ("a" | "f", _) => (number, 2.0, 0),
             ("nc", "s_v3") => (number, 112.0 / 6.0, number / 6),
             ("nc" | "nd" | "nv", _) => (number, 7.0, number.div_ceil(24)),
             _ => (number, if features.contains('l') { 2.0 } else { 4.0 }, 0),
@@ -87,8 +90,15 @@ impl Size {
     fn capabilities(&self) -> Value {
         let flag = |is: bool| if is { "True" } else { "False" }.to_owned();
         let is_burstable = self.series.starts_with('b');
-        let has_local_disk = !self.series.ends_with("s_v4")
-            && (!self.series.ends_with("_v5") || self.series == "dds_v5");
+        let (letters, _) = self.series.split_once('_').unwrap_or((&self.series, ""));
+        // From version 4 on, a `d` among the features marks a local disk. Dasv4 has one without it.
+        let version = self.series.rsplit_once("_v").map(|(_, version)| version);
+        let has_local_disk = version.is_none_or(|version| version < "4")
+            || letters
+                .get(1..)
+                .is_some_and(|features| features.contains('d'))
+            || self.series.ends_with("as_v4");
+        let has_premium = letters.contains('s');
         let mut all = vec![
             ("vCPUs", self.cpus.to_string()),
             ("MemoryGB", (self.memory_mib as f64 / 1024.0).to_string()),
@@ -101,14 +111,13 @@ impl Size {
                 flag(!is_burstable && self.cpus > 1),
             ),
             ("EphemeralOSDiskSupported", flag(has_local_disk)),
-            ("EncryptionAtHostSupported", flag(self.series != "d_v2")),
-            ("PremiumIO", flag(self.series != "d_v2")),
+            ("EncryptionAtHostSupported", flag(has_premium)),
+            ("PremiumIO", flag(has_premium)),
         ];
         all.extend((self.gpus > 0).then(|| ("GPUs", self.gpus.to_string())));
         all.extend(self.is_arm.then(|| ("TrustedLaunchDisabled", flag(true))));
         all.extend(
-            self.series
-                .starts_with("dc")
+            (self.series.starts_with("dc") || self.series.starts_with("ec"))
                 .then(|| ("ConfidentialComputingType", "SNP".to_owned())),
         );
         all.into_iter()
@@ -134,9 +143,13 @@ pub(super) fn list(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
             .iter()
             .map(|number| format!("Standard_{}", series.replace('#', &number.to_string())))
     });
-    let names: Vec<_> = sizes
+    let added = arm.settings.offered_sizes.values();
+    let added = added.filter(|name| Size::named(name).is_some()).cloned();
+    let mut names: Vec<_> = (sizes.chain(added))
         .chain(["Aligned", "Classic"].map(str::to_owned))
         .collect();
+    names.sort_by_key(|name| name.to_lowercase());
+    names.dedup_by_key(|name| name.to_lowercase());
     let regions =
         cloud::regions().filter(|region| wanted.as_ref().is_none_or(|wanted| wanted == region));
     let mut offers: Vec<_> = regions
