@@ -246,4 +246,52 @@ async fn another_program_is_the_manager_and_has_its_rights_once_there_is_a_kubec
     let pid = std::fs::read_to_string(dir.join("manager.pid")).unwrap();
     let command = std::fs::read_to_string(format!("/proc/{}/cmdline", pid.trim())).unwrap();
     assert_eq!(command.split('\0').next(), program.to_str());
+    let environment = std::fs::read_to_string(format!("/proc/{}/environ", pid.trim())).unwrap();
+    assert!(
+        environment
+            .split('\0')
+            .any(|pair| pair == "CAPZ_SANDBOX=true")
+    );
+}
+
+#[tokio::test]
+async fn without_progress_the_files_are_applied_and_any_well_formed_size_is_offered() {
+    let (dir, example) = (
+        folder("no-progress"),
+        "/../../templates/self-managed-pool.yaml",
+    );
+    let example = format!("{}{example}", env!("CARGO_MANIFEST_DIR"));
+    let mut command = up(
+        &dir,
+        &["-f", &example, "--no-progress", "--workload-api=none"],
+    );
+    command
+        .env("AZURE_CONTROL_PLANE_MACHINE_TYPE", "Standard_A4_v2")
+        .env("AZURE_NODE_MACHINE_TYPE", "Standard_E20ads_v6")
+        .env("AZURE_SSH_PUBLIC_KEY_B64", harness::kubeadm::SSH_KEY);
+    let _sandbox = command.spawn().unwrap();
+    let is_sent = |size: &str| {
+        let log = std::fs::read_to_string(dir.join("azure-requests.jsonl")).unwrap_or_default();
+        log.lines()
+            .any(|line| line.contains("\"PUT\"") && line.contains(size))
+    };
+    for size in ["Standard_A4_v2", "Standard_E20ads_v6"] {
+        until(size, || is_sent(size)).await;
+    }
+
+    // One that comes later, as from kubectl.
+    let _ = capz_runtime::serve::crypto().install_default();
+    let client = capz_runtime::connect(Some(&dir.join("kubeconfig")))
+        .await
+        .unwrap();
+    let resource = capz_api::infrastructure::Kind::MachinePool.api_resource();
+    let pools =
+        kube::Api::<kube::api::DynamicObject>::namespaced_with(client, "default", &resource);
+    let patch = serde_json::json!({"spec": {"template": {"vmSize": "Standard_L8s_v3"}}});
+    let (params, patch) = (Default::default(), kube::api::Patch::Merge(patch));
+    pools
+        .patch("example-workers", &params, &patch)
+        .await
+        .unwrap();
+    until("the later size", || is_sent("Standard_L8s_v3")).await;
 }

@@ -8,6 +8,7 @@ mod aks;
 mod cloud_provider;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod inputs;
 mod lifecycle;
 mod machine_pool;
 mod plan;

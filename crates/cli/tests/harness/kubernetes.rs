@@ -3,12 +3,15 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::Api;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
+};
+use kube::core::GroupVersionKind;
 use kube::discovery::{Discovery, Scope};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Objects, World};
+use super::{Objects, World, kind_and_name};
 
 /// Each served kind in its preferred version, and whether it has a namespace.
 static KINDS: Mutex<Vec<(ApiResource, bool)>> = Mutex::new(Vec::new());
@@ -31,6 +34,32 @@ impl<M> World<M> {
             .apply(&objects)
             .await
             .map_err(|error| format!("{error}: {error:?}"))
+    }
+
+    /// Replaces an object by its manifest, as `kubectl replace` does, and returns what was stored.
+    pub(crate) async fn try_replace(&self, manifest: &Value) -> Result<Value, String> {
+        let [kind, name] = kind_and_name(manifest);
+        let (group, version) = manifest["apiVersion"]
+            .as_str()
+            .unwrap()
+            .split_once('/')
+            .unwrap();
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let api =
+            Api::<DynamicObject>::namespaced_with(self.client.clone(), &self.namespace, &resource);
+        let mut object: DynamicObject = serde_json::from_value(manifest.clone()).unwrap();
+        loop {
+            object.metadata.resource_version =
+                api.get(name).await.unwrap().metadata.resource_version;
+            match api.replace(name, &PostParams::default(), &object).await {
+                Err(kube::Error::Api(status)) if status.is_conflict() => {}
+                other => {
+                    return other
+                        .map(|stored| json!(stored))
+                        .map_err(|error| error.to_string());
+                }
+            }
+        }
     }
 
     /// Null if there is no such object.

@@ -36,7 +36,7 @@ use serde_json::json;
 pub(crate) use aks_apis::{AksApi, on_both_apis};
 pub(crate) use commands::{Ran, promised};
 pub(crate) use machines::vm_spec;
-pub(crate) use objects::{Objects, condition, is_ready};
+pub(crate) use objects::{Objects, condition, is_ours, is_ready, kind_and_name};
 pub(crate) use quiet::sum;
 pub(crate) use shared::{CAPZ, folder, has_real_core, manager, sandbox};
 pub(crate) use waiting::patience;

@@ -54,6 +54,16 @@ fn is(object: &Value, kind: &str, name: &str) -> bool {
     object["kind"] == kind && object["metadata"]["name"] == name
 }
 
+pub(crate) fn kind_and_name(object: &Value) -> [&str; 2] {
+    [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap())
+}
+
+/// Whether it is of one of the provider's kinds, or of the service operator's.
+pub(crate) fn is_ours(object: &Value) -> bool {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    api_version.starts_with("infrastructure.") || api_version.contains(".azure.com/")
+}
+
 /// Null if the object lacks it.
 pub(crate) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     let mut conditions = object["status"]["conditions"]

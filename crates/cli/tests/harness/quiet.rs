@@ -28,10 +28,19 @@ impl World {
         .await;
     }
 
+    /// Waits until the manager is idle, which must not be because it has slowed a loop down.
+    pub(crate) async fn assert_no_loop(&self) {
+        self.until_idle().await;
+        let log = self.manager_log();
+        let reports = log.lines().filter(|line| line.contains("between passes"));
+        let loops = self.metric("capz_reconcile_loops").await;
+        assert_eq!(loops, 0.0, "{:#?}", Vec::from_iter(reports));
+    }
+
     /// A new manager, which remembers nothing, compares with Azure ten times over. It must write
     /// nothing there, and change no spec and no Secret.
     pub(crate) async fn assert_quiet(&mut self) {
-        self.until_idle().await;
+        self.assert_no_loop().await;
         let (writes, specs) = (self.writes().await, self.specs().await);
         let mut eager = self.setup.clone();
         eager.flags.push("--sync-period=100ms".to_owned());

@@ -110,7 +110,7 @@ fn an_edit_shows_as_what_it_does_to_nodes() {
 
 #[test]
 fn nodes_are_replaced_for_what_cluster_api_replaces_them() {
-    let (_, plan) = changes(&edited(EXAMPLE, "Seconds: 900", "Seconds: 600"));
+    let (_, plan) = changes(&EXAMPLE.replace("Seconds: 900", "Seconds: 600"));
     let control_plane = find(&plan, "example-control-plane-(random)");
     assert_eq!(control_plane["action"], "replace");
     assert_eq!(control_plane["remark"], "for a new bootstrap configuration");
@@ -264,4 +264,37 @@ fn a_gate_adds_an_internal_load_balancer_and_other_hands_take_all_away() {
     let plan = plan(edited(EXAMPLE, kind, &managed));
     assert!(resources(&plan).all(|resource| name(resource).contains("(random)")));
     assert_eq!(find(&plan, "example-workers-(random)")["count"], 2);
+}
+
+#[test]
+fn the_api_servers_port_listed_again_is_one_rule_or_refused() {
+    let ports = |port| {
+        format!("networkSpec: {{additionalAPIServerLBPorts: [{{name: again, port: {port}}}]}}")
+    };
+    assert_eq!(changes(&with_spec(&ports(6443))).0, [""; 0]);
+
+    let moved = format!("{}\n  controlPlaneEndpoint: {{port: 443}}", ports(443));
+    let refusal = refusal(with_spec(&moved));
+    for part in [
+        "additionalAPIServerLBPorts[0].port",
+        "port 6443",
+        "remove this entry",
+    ] {
+        assert!(refusal.contains(part), "{refusal}");
+    }
+}
+
+#[test]
+fn leaving_the_retired_version_of_azurecluster_changes_nothing() {
+    let older = edited(
+        EXAMPLE,
+        "v1beta1\nkind: AzureCluster\n",
+        "v1beta2\nkind: AzureCluster\n",
+    );
+    assert!(refusal(&older).contains("write infrastructure.cluster.x-k8s.io/v1beta1"));
+    let desk = Desk::new()
+        .with("old.yaml", older)
+        .with("new.yaml", EXAMPLE);
+    let run = desk.run("-f new.yaml --from old.yaml --detailed-exitcode");
+    assert_eq!(run.status, Some(0), "{}{}", run.stdout, run.stderr);
 }

@@ -1,8 +1,9 @@
-//! The variants of the self-managed example under `templates/`.
+//! The examples under `templates/`.
 
 use serde_json::{Value, json};
 
-use crate::harness::{Objects, World, condition, promised};
+use crate::harness::kubeadm::CONTROL_PLANE;
+use crate::harness::{CLUSTER, Objects, World, condition, kind_and_name, promised};
 
 const VARIANTS: [&str; 4] = ["pool", "private", "dual-stack", "spot"];
 
@@ -87,4 +88,105 @@ async fn the_cloud_provider_examples_send_what_they_plan() {
     let plan = world.plan("").await;
     world.create_self_managed(both).await;
     assert_eq!(world.sent_for(&plan, 0).await, promised(&plan));
+}
+
+/// With `CAPZ_CLUSTER_API`, this is the check of each example against Cluster API's real programs.
+#[tokio::test]
+async fn every_example_becomes_ready_scales_and_goes_without_a_warning() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../templates");
+    let files = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name());
+    let mut files = Vec::from_iter(files.map(|name| name.into_string().unwrap()));
+    files.retain(|name| name != "openshift.yaml");
+    files.sort();
+    assert!(files.len() >= 9, "{files:?}");
+    for file in files {
+        eprintln!("{file}");
+        let world = World::new().await;
+        let objects = world.self_managed_example(&file, CLUSTER);
+        let is_group = |object: &&Value| {
+            ["MachineDeployment", "MachinePool"]
+                .iter()
+                .any(|kind| object["kind"] == *kind)
+        };
+        let workers = objects.0.iter().rfind(is_group).unwrap().clone();
+        let [kind, name] = kind_and_name(&workers);
+        world.apply(objects).await;
+        for replicas in [2, 3, 1] {
+            world.scale(kind, name, replicas).await;
+            if file.starts_with("aks") {
+                world.until_aks_ready().await;
+            } else {
+                world.until_machines_ready().await;
+            }
+            if kind == "MachinePool" {
+                world.until_pool_has(name, replicas.into()).await;
+            }
+            let is_available =
+                |cluster: &Value| condition(cluster, "Available")["status"] == "True";
+            world.until_object("Cluster", CLUSTER, is_available).await;
+        }
+        world.assert_no_loop().await;
+        world.delete_cluster(CLUSTER).await;
+        assert_eq!(world.resources().await, [""; 0], "{file}");
+
+        let mut warnings = world.list("Event.").await;
+        warnings.retain(|event| {
+            event["type"] == "Warning" && event["reportingComponent"] == "capz-controller-manager"
+        });
+        assert_eq!(warnings, [Value::Null; 0], "{file}");
+    }
+}
+
+#[tokio::test]
+async fn a_control_plane_with_two_different_timeouts_is_refused_as_by_cluster_api() {
+    let world = World::new().await;
+    let edit = json!({"spec": {"kubeadmConfigSpec": {"joinConfiguration": {"timeouts": null}}}});
+    let objects = world
+        .self_managed()
+        .edit("KubeadmControlPlane", CONTROL_PLANE, edit);
+    let refusal = world.try_apply(objects).await.unwrap_err();
+    assert!(
+        refusal.contains("controlPlaneComponentHealthCheckSeconds"),
+        "{refusal}"
+    );
+}
+
+/// The commands run here, with a folder in place of the machine's root.
+#[tokio::test]
+async fn a_private_control_plane_machine_finds_its_own_api_server_at_the_right_time() {
+    let world = World::new().await;
+    let mut objects = world.self_managed_example("self-managed-private.yaml", CLUSTER);
+    let config = &objects.find("KubeadmControlPlane", CONTROL_PLANE)["spec"]["kubeadmConfigSpec"];
+    let entry = "127.0.0.1 apiserver.fern.capz.io\n";
+    for (kubeadm_file, expected) in [
+        ("kubeadm.yaml", [entry, entry]),
+        ("kubeadm-join-config.yaml", ["", entry]),
+    ] {
+        let root = tempfile::tempdir().unwrap();
+        for file in [kubeadm_file, "hosts"] {
+            std::fs::write(root.path().join(file), "").unwrap();
+        }
+        let hosts = ["preKubeadmCommands", "postKubeadmCommands"].map(|stage| {
+            for command in config[stage].as_array().unwrap() {
+                let command = command
+                    .as_str()
+                    .unwrap()
+                    .replace("/run/kubeadm/", "")
+                    .replace("/etc/", "");
+                let mut shell = std::process::Command::new("sh");
+                assert!(
+                    shell
+                        .args(["-c", &command])
+                        .current_dir(&root)
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+            }
+            std::fs::read_to_string(root.path().join("hosts")).unwrap()
+        });
+        assert_eq!(hosts, expected, "{kubeadm_file}");
+    }
 }

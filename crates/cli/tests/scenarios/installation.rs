@@ -56,6 +56,8 @@ async fn the_manifests_are_small_and_run_restricted(world: &World) {
         &mut pod,
         &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "manager"}}),
     );
+    let architecture = &pod["spec"]["nodeSelector"]["kubernetes.io/arch"];
+    assert_eq!(architecture == "amd64", cfg!(target_arch = "x86_64"));
     let deployment = objects
         .find("Deployment", "capz-controller-manager")
         .clone();

@@ -1,6 +1,6 @@
 //! What a template reports, and the cloud provider's configuration.
 
-use capz_simulator::Call;
+use capz_simulator::{Call, Setting};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -65,7 +65,6 @@ async fn f31_groups_without_nodes_report_their_capacity_from_one_list_of_sizes()
     let mut objects = vec![
         template(&world, "arm", arm.clone()).await,
         template(&world, "gpu", gpu).await,
-        template(&world, "typo", json!({"vmSize": "Standard_D4ps_v55"})).await,
         mirror,
     ];
     for number in 0..20 {
@@ -102,14 +101,6 @@ async fn f31_groups_without_nodes_report_their_capacity_from_one_list_of_sizes()
             "2"
         );
     }
-    let message = world
-        .until_reason(TEMPLATE, "typo", "SizeNotAvailable")
-        .await;
-    assert!(
-        message.starts_with("spec.template.spec.vmSize: "),
-        "{message}"
-    );
-
     // No page of the list was asked for twice, by them or by the cluster.
     let mut pages = world.requests(world.filter().call(Call::Get)).await;
     pages.retain(|read| read.url.contains("/skus?"));
@@ -118,6 +109,24 @@ async fn f31_groups_without_nodes_report_their_capacity_from_one_list_of_sizes()
         !pages.is_empty() && pages.len() == different.len(),
         "{pages:#?}"
     );
+
+    // A size that the list lacks is refused, and found once Azure offers it.
+    let size = "Standard_D4ps_v6";
+    world
+        .apply(template(&world, "novel", json!({"vmSize": size})).await)
+        .await;
+    let message = world
+        .until_reason(TEMPLATE, "novel", "SizeNotAvailable")
+        .await;
+    assert!(
+        message.starts_with("spec.template.spec.vmSize: "),
+        "{message}"
+    );
+    let offered = Setting::OfferedSize {
+        size: size.to_owned(),
+    };
+    world.azure.set(offered).await.unwrap();
+    assert_eq!(reported(TEMPLATE, "novel").await[0]["cpu"], "4");
 }
 
 #[tokio::test]
@@ -194,4 +203,21 @@ async fn azure_json_follows_the_identity_unless_it_is_the_users() {
 
     world.delete(TEMPLATE, "plain").await;
     world.until_gone("Secret", "plain-azure-json").await;
+}
+
+#[tokio::test]
+async fn only_a_control_plane_machine_is_warned_of_having_no_credential() {
+    let world = World::new().await;
+    let machines =
+        (world.control_plane_machine("head", json!({}))).and(world.worker("hand", json!({})));
+    world
+        .apply(world.bare_cluster(json!({})).and(machines))
+        .await;
+    for name in ["head", "hand"] {
+        world.until_ready("AzureMachine", name).await;
+    }
+    let [event] = &world.events("VMIdentityNone").await[..] else {
+        panic!("there must be one warning");
+    };
+    assert_eq!(event["involvedObject"]["name"], "head");
 }

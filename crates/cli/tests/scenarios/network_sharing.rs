@@ -220,3 +220,36 @@ async fn f20_a_policys_tag_stays_and_a_withdrawn_one_goes() {
     }
     world.assert_quiet().await;
 }
+
+/// The subnet's real range lacks the default address of an internal API server. Our webhook would
+/// refuse that of a user, but must let the controller note it.
+#[tokio::test]
+async fn the_range_of_a_borrowed_subnet_is_noted_even_if_the_spec_then_breaks_a_rule() {
+    let world = World::new().await;
+    world.provide(&world.group("net"), json!({})).await;
+    let subnet = json!({"name": "all", "properties": {"addressPrefix": "172.16.1.0/24"}});
+    let network =
+        json!({"addressSpace": {"addressPrefixes": ["172.16.0.0/16"]}, "subnets": [subnet]});
+    world
+        .provide(&world.network_id("net", "virtualNetworks/corp"), network)
+        .await;
+    let spec = json!({"networkSpec": {
+        "vnet": {"resourceGroup": "net", "name": "corp"},
+        "subnets": [{"name": "all", "role": "cluster"}],
+        "apiServerLB": {"type": "Internal"},
+    }});
+    world.apply(world.bare_cluster(spec)).await;
+    let is_noted = |cluster: &Value| {
+        cluster["spec"]["networkSpec"]["subnets"][0]["cidrBlocks"] == json!(["172.16.1.0/24"])
+    };
+    world.until_object("AzureCluster", CLUSTER, is_noted).await;
+    assert!(!world.manager_log().contains("denied the request"));
+
+    let ports = json!({"spec": {"networkSpec": {"additionalAPIServerLBPorts": [{"name": "a", "port": 0}]}}});
+    let refusal = world.try_patch("AzureCluster", CLUSTER, ports).await;
+    assert!(
+        refusal
+            .unwrap_err()
+            .contains("additionalAPIServerLBPorts[0].port")
+    );
+}

@@ -238,3 +238,33 @@ async fn f25_f29_a_shrinking_pool_loses_the_instance_that_never_joined_or_the_ma
     assert!(left.iter().all(|id| !id.contains("flexible")), "{left:?}");
     assert_eq!(world.nodes(CLUSTER).await.len(), 1 + 3 + 3);
 }
+
+#[tokio::test]
+async fn a_pool_without_surge_or_unavailability_keeps_its_old_instances() {
+    let mut world = World::new().await;
+    let strategy = json!({"strategy": {"rollingUpdate": {"maxSurge": "0%", "maxUnavailable": 0}}});
+    let objects =
+        (world.self_managed_without_workers()).and(world.scale_set_pool("web", 2, strategy));
+    world.apply(objects.clone()).await;
+    let first = world.until_scale_set_has("web", 2).await;
+
+    let size = json!({"spec": {"template": {"vmSize": "Standard_D4s_v5"}}});
+    world.save_objects("old.json", &objects);
+    let resized = objects.edit(POOL, "web", size);
+    world.save_objects("new.json", &resized);
+    let plan = world.plan("--from old.json").await.to_string();
+    assert!(
+        plan.contains("Standard_D4s_v5") && !plan.contains("replacesNodes"),
+        "{plan}"
+    );
+
+    world.apply(resized).await;
+    let is_outdated = |pool: &Value| {
+        let message = condition(pool, "ScaleSetModelUpdated")["message"].to_string();
+        message.contains("2 of 2 instances") && message.contains("delete their Machines")
+    };
+    world.until_object(POOL, "web", is_outdated).await;
+    assert_eq!(world.until_scale_set_has("web", 2).await, first);
+    world.assert_quiet().await;
+    assert_eq!(world.deleted_instances().await, [""; 0]);
+}

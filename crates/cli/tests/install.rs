@@ -1,0 +1,64 @@
+//! What `capz manifests` writes for clusterctl, and the flags that a patched Deployment may have.
+
+#![allow(
+    clippy::unwrap_used,
+    reason = "a helper that fails should fail its test"
+)]
+
+use std::process::Command;
+
+fn capz(args: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_capz"))
+        .args(args)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_command_the_image_and_the_provider_have_one_version() {
+    let printed = capz(&["--version"]);
+    let version = format!("v{}", printed.split_whitespace().nth(1).unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    capz(&[
+        "manifests",
+        "--architecture=arm64",
+        "--repository",
+        dir.path().to_str().unwrap(),
+    ]);
+    let release = dir.path().join("infrastructure-azure").join(&version);
+    let components =
+        std::fs::read_to_string(release.join("infrastructure-components.yaml")).unwrap();
+    assert!(components.contains(&format!("localhost/capz-rs:{version}")));
+    assert!(components.contains("kubernetes.io/arch: arm64"));
+
+    // Without this, Go's proxy lists the tag as `v2.2.0+incompatible`, which names no release.
+    let module = include_str!("../../../go.mod");
+    let major = version.split('.').next().unwrap();
+    assert!(
+        module.trim_end().ends_with(&format!("/{major}")),
+        "{module}"
+    );
+}
+
+/// Those of CAPZ 1.26, with klog's. With --help after them, they are checked and nothing runs.
+#[test]
+fn every_flag_of_upstreams_manager_is_accepted() {
+    let flags = "
+        --add_dir_header --alsologtostderr --api-call-timeout=2s --azurecluster-concurrency=5
+        --azuremachine-concurrency=5 --azuremachinepool-concurrency=5
+        --azuremachinepoolmachine-concurrency=5 --bootstrap-config-gvk=a --debouncing-timer=10s
+        --diagnostics-address=0 --disable-controllers-or-webhooks=DisableASOSecretController
+        --enable-tracing=false --feature-gates=MachinePool=true --health-addr=[::]:9440
+        --insecure-diagnostics=true --kubeconfig=a --leader-elect --leader-elect-lease-duration=15s
+        --leader-elect-renew-deadline=10s --leader-elect-retry-period=2s --leader-election-id=ns/name
+        --leader-election-namespace=ns --log_backtrace_at=:0 --log_dir=/tmp --log_file=/tmp/log
+        --log_file_max_size=1800 --logtostderr=true --namespace=a --one_output
+        --profiler-address=localhost:6060 --reconcile-timeout=90m --reconciler-requeue=15s
+        --service-reconcile-timeout=12s --skip_headers --skip_log_headers=false --stderrthreshold=2
+        --sync-period=10m --tls-cipher-suites=a,b --tls-min-version=VersionTLS12 --v=2 --vmodule=a=1
+        --watch-filter=a --webhook-cert-dir=/tmp --webhook-port=9443 --help";
+    let args = Vec::from_iter(["manager"].into_iter().chain(flags.split_whitespace()));
+    assert!(capz(&args).contains("Usage: capz manager"));
+}
