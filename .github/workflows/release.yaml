@@ -1,8 +1,8 @@
-# A tag such as v0.1.0 publishes the image, the command, and the files that clusterctl reads.
+# A tag such as v2.2.0 publishes the image, the command, and the files that clusterctl reads.
 name: Release
 on:
   push:
-    tags: ["v0.*"]
+    tags: ["v2.*"]
 permissions:
   contents: write
 jobs:
@@ -15,6 +15,10 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95
+      - name: Check that the tag is the version
+        run: |
+          version=$(cargo metadata --no-deps --format-version 1 | jq -r '.packages[] | select(.name == "capz").version')
+          test "$GITHUB_REF_NAME" = "v$version" || { echo "::error::Cargo.toml has the version $version"; exit 1; }
       - run: cargo test --locked --workspace
       - run: cargo xtask image
       - run: cargo xtask archive
@@ -25,7 +29,5 @@ jobs:
       - name: Publish
         run: |
           target/release/capz manifests --image "$IMAGE" --repository repository
-          files=$(echo repository/infrastructure-azure/*)
-          # clusterctl finds a release by the version that it knows the provider under.
-          gh release create "$(basename "$files")" --target "$GITHUB_SHA" --title "$GITHUB_REF_NAME" --generate-notes \
-            target/dist/capz-*.tar.gz "$files"/*
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes \
+            target/dist/capz-*.tar.gz "repository/infrastructure-azure/$GITHUB_REF_NAME"/*
