@@ -84,6 +84,25 @@ fn a_generated_key_is_valid_and_survives_applying_the_manifest_again() {
     assert_eq!(defaulted(manifest, Some(&keyless)), keyless);
 }
 
+#[test]
+fn a_replacement_keeps_what_controllers_wrote_and_a_patch_does_not() {
+    let manifest = object(Kind::ManagedMachinePool, "");
+    let written = "
+        metadata: {finalizers: [ours], annotations: {capz-rs.infrastructure.cluster.x-k8s.io/journal: kept, other: lost}}
+        spec: {subnetName: nodes, providerIDList: [a]}";
+    let stored = patched(defaulted(manifest.clone(), None), written);
+    let expected = patched(stored.clone(), "metadata: {annotations: {other: null}}");
+    assert_eq!(defaulted(manifest, Some(&stored)), expected);
+
+    for patch in [
+        "spec: {providerIDList: null}",
+        "metadata: {finalizers: null}",
+    ] {
+        let edited = patched(stored.clone(), patch);
+        assert_eq!(defaulted(edited.clone(), Some(&stored)), edited);
+    }
+}
+
 /// Values that mostly follow `schema`, with here and there something of another type.
 fn near(schema: &Value) -> BoxedStrategy<Value> {
     let stray = prop::sample::select(vec![

@@ -129,6 +129,7 @@ fn every_kind_with_defaults_has_its_webhook() {
     for kind in Kind::ALL {
         let mutates = webhooks
             .iter()
+            .filter(|hook| hook.operations.contains(&"CREATE"))
             .any(|hook| hook.stage == Stage::Mutate && hook.plural == kind.plural());
         assert_eq!(
             mutates,

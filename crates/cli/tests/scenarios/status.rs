@@ -83,6 +83,17 @@ async fn a_missing_system_pool_is_named() {
         .without("MachinePool", "fern-system")
         .without(POOL, "fern-system");
     insta::assert_snapshot!(opening(&world, objects, "NoSystemPool").await);
+
+    // A pool that merely comes later in the manifest has time to arrive.
+    let plane = world.get("AzureManagedControlPlane", CLUSTER).await;
+    let warning = async || world.events("NoSystemPool").await.pop();
+    let warning = world.until_some("the warning", warning).await;
+    let [created, warned] = [
+        &plane["metadata"]["creationTimestamp"],
+        &warning["eventTime"],
+    ]
+    .map(|time| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+    assert!(warned.duration_since(created).as_secs() >= 20);
 }
 
 #[tokio::test]

@@ -13,8 +13,6 @@ use super::index::Entry;
 use super::resources::admit_offline;
 use super::{Finding, Findings};
 
-const FILLED_BY_CONTROLLERS: [&str; 3] = ["controlPlaneEndpoint", "providerID", "subnetName"];
-
 /// Defaults the objects in place, and validates each as if those before it had been applied.
 /// Returns what would be refused of their changes from the `earlier` objects.
 pub(super) fn all(
@@ -95,23 +93,11 @@ pub(super) fn all(
 }
 
 fn change_faults(old: &Value, new: &Value) -> Vec<Fault> {
-    let mut new = new.clone();
-    // Finalizers betray an export. What its controller filled in outlives a `kubectl apply`.
-    if let (true, Some(Value::Object(spec))) = (
-        old["metadata"]["finalizers"].is_array(),
-        new.get_mut("spec"),
-    ) {
-        for field in FILLED_BY_CONTROLLERS {
-            if let Some(value) = old["spec"].get(field) {
-                spec.entry(field).or_insert_with(|| value.clone());
-            }
-        }
-    }
     let context = Context {
         gates: Gates::permissive(),
         ..Context::default()
     };
-    admission::validate(Change::Update { old, new: &new }, &context)
+    admission::validate(Change::Update { old, new }, &context)
 }
 
 fn is_planned(entry: Entry) -> bool {

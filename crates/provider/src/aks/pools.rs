@@ -5,7 +5,7 @@ use std::time::Duration;
 use capz_api::aso::{self, annotation};
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{self, Kind};
-use capz_plan::aks::{Pool, follow_replicas};
+use capz_plan::aks::{Blocked, Pool, Reason, follow_replicas};
 use capz_plan::children;
 use capz_plan::embedded::AGENT_POOL;
 use capz_runtime::Error;
@@ -23,6 +23,8 @@ use crate::stall::{Problem, Stall};
 /// How long an edit of an autoscaled pool's replicas stands before it is undone. The commit that
 /// ends autoscaling sets them too, and its objects arrive one by one.
 const EDIT_GRACE: Duration = Duration::from_secs(10);
+/// How long the pools of a new cluster may take to arrive.
+const ARRIVAL_GRACE: Duration = Duration::from_secs(20);
 
 /// A cluster's pools of one kind, each with its MachinePool.
 pub(super) struct Pools<P>(Vec<(P, MachinePool)>);
@@ -74,6 +76,27 @@ pub(super) fn wait_for(initialized: bool, control_plane: &str) -> Result<(), Pro
         Ok(())
     } else {
         Err(Problem::info("WaitingForControlPlane", message))
+    }
+}
+
+/// Why a cluster cannot be planned with its first pools. A manifest's objects arrive one by one, so
+/// a new control plane that lacks its system pool is only waiting.
+pub(super) fn first_pools_problem(run: &Run, blocked: Blocked) -> Problem {
+    let created = run.object.metadata.creation_timestamp.as_ref();
+    let age = created.map(|created| {
+        jiff::Timestamp::now()
+            .duration_since(created.0)
+            .unsigned_abs()
+    });
+    match age.and_then(|age| ARRIVAL_GRACE.checked_sub(age)) {
+        Some(rest) if blocked.reason == Reason::NoSystemPool => {
+            run.pass.wake_in(rest);
+            Problem::info(
+                "WaitingForSystemPool",
+                "waiting for a pool with mode System",
+            )
+        }
+        _ => blocked.into(),
     }
 }
 

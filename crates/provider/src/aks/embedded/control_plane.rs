@@ -10,7 +10,7 @@ use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
 use crate::aks::kubeconfig;
-use crate::aks::pools::Pools;
+use crate::aks::pools::{Pools, first_pools_problem};
 use crate::credentials;
 use crate::driver::{Role, Run};
 use crate::family::Member;
@@ -75,12 +75,9 @@ async fn plan(
     if first_pools == FirstPools::Planned {
         let pools =
             Pools::<AzureAsoManagedMachinePool>::of(run, Kind::AsoManagedMachinePool).await?;
-        return Ok(embedded::control_plane(
-            cluster,
-            control_plane,
-            observed,
-            Some(&pools.planned()),
-        )?);
+        let planned =
+            embedded::control_plane(cluster, control_plane, observed, Some(&pools.planned()));
+        return Ok(planned.map_err(|blocked| first_pools_problem(run, blocked))?);
     }
     let mut resources = embedded::control_plane(cluster, control_plane, observed, None)?;
     if let Some(managed_cluster) = resources

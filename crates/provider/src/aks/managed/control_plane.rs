@@ -14,7 +14,7 @@ use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
 use super::{health, keeper, request};
-use crate::aks::pools::Pools;
+use crate::aks::pools::{Pools, first_pools_problem};
 use crate::aks::{kubeconfig, workload};
 use crate::credentials::bridge::{self, Granted};
 use crate::credentials::{Access, NOT_ALLOWED, holds};
@@ -128,7 +128,8 @@ async fn plan(
     );
     if first_pools == FirstPools::Planned {
         let pools = Pools::<AzureManagedMachinePool>::of(run, Kind::ManagedMachinePool).await?;
-        return Ok(aks::control_plane(inputs, Some(&pools.planned()))?);
+        let planned = aks::control_plane(inputs, Some(&pools.planned()));
+        return Ok(planned.map_err(|blocked| first_pools_problem(run, blocked))?);
     }
     let mut planned = aks::control_plane(inputs, None)?;
     if let Some(child) = planned
