@@ -147,8 +147,11 @@ spec:
   replicas: ${WORKER_MACHINE_COUNT:=2}
   selector:
     matchLabels:
-      cluster.x-k8s.io/cluster-name: ${CLUSTER_NAME:=example}
+      cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME:=example}-workers
   template:
+    metadata:
+      labels:
+        cluster.x-k8s.io/deployment-name: ${CLUSTER_NAME:=example}-workers
     spec:
       clusterName: ${CLUSTER_NAME:=example}
       version: ${KUBERNETES_VERSION:=v1.34.3}

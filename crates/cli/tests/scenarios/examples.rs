@@ -190,3 +190,16 @@ async fn a_private_control_plane_machine_finds_its_own_api_server_at_the_right_t
         assert_eq!(hosts, expected, "{kubeadm_file}");
     }
 }
+
+/// Cluster API narrows only an empty selector, and the cluster's name alone fits its control plane too.
+#[tokio::test]
+async fn each_deployment_selects_only_its_own_machines() {
+    let world = World::new().await;
+    for variant in ["", "-acr", "-dual-stack", "-in-tree", "-private", "-spot"] {
+        let mut objects = world.self_managed_example(&format!("self-managed{variant}.yaml"), "elm");
+        let spec = &objects.find("MachineDeployment", "elm-workers")["spec"];
+        let own = json!({"cluster.x-k8s.io/deployment-name": "elm-workers"});
+        assert_eq!(spec["selector"]["matchLabels"], own, "{variant}");
+        assert_eq!(spec["template"]["metadata"]["labels"], own, "{variant}");
+    }
+}
