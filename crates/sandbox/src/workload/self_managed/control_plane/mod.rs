@@ -1,13 +1,14 @@
-//! What Cluster API's real control plane provider inspects before it takes a step: kubeadm's
-//! ConfigMap, the static pods, and etcd's members, which it reaches through a kubelet.
+//! What Cluster API's real control plane provider inspects before it takes a step: what
+//! `kubeadm init` leaves, the static pods, and etcd's members, which it reaches through a kubelet.
 
+mod init;
 mod kubelet;
 mod members;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
@@ -75,7 +76,7 @@ impl ControlPlane {
             for component in COMPONENTS {
                 run(&pods, component, &host.name).await?;
             }
-            configure(client, &host.role.version).await?;
+            init::configure(client, &host.role.version).await?;
         }
         self.shown = names;
         Ok(())
@@ -120,25 +121,6 @@ async fn run(pods: &Api<Pod>, component: &str, node: &str) -> kube::Result<()> {
     let params = PatchParams::apply(MANAGER).force();
     pods.patch(&name, &params, &Patch::Apply(pod)).await?;
     pods.patch_status(&name, &params, &Patch::Apply(status))
-        .await
-        .map(drop)
-}
-
-/// Leaves what `kubeadm init` does. The provider keeps it up to date from then on.
-async fn configure(client: &Client, version: &str) -> kube::Result<()> {
-    const NAME: &str = "kubeadm-config";
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
-    if maps.get_metadata_opt(NAME).await?.is_some() {
-        return Ok(());
-    }
-    let configuration = json!({
-        "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": version,
-    });
-    let map = json!({
-        "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": NAME },
-        "data": { "ClusterConfiguration": configuration.to_string() },
-    });
-    maps.patch(NAME, &PatchParams::apply(MANAGER), &Patch::Apply(map))
         .await
         .map(drop)
 }
