@@ -79,8 +79,11 @@ impl Family<'_> {
     /// Whether the owner may change the object. Any other is the user's, or another cluster's.
     pub(crate) fn controls(&self, member: &Member) -> bool {
         let object = &member.object;
-        object.is_controlled_by(self.owner)
-            || object.controller().is_none() && object.label(LEGACY_OWNED) == Some(self.cluster)
+        // A restore from a backup drops owner references, and keeps these marks.
+        let is_marked = object.label(LEGACY_OWNED) == Some(self.cluster)
+            || object.label(CLUSTER_NAME) == Some(self.cluster)
+                && object.annotation(children::GENERATED).is_some();
+        object.is_controlled_by(self.owner) || object.controller().is_none() && is_marked
     }
 
     /// Creates `wanted`, with the `extra` patch on top.

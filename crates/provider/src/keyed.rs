@@ -84,6 +84,12 @@ impl Kept<'_> {
         cache.patch(&existing, &patch).await.map(Some)
     }
 
+    /// Whether `existing` has no owner and holds just this content, as ours does after a restore
+    /// from a backup.
+    pub(crate) fn is_orphaned_copy(&self, existing: &Object) -> bool {
+        existing.owners().is_empty() && existing.field("data") == self.encoded()
+    }
+
     fn encoded(&self) -> Value {
         let entries = self.data.iter().map(|(key, content)| {
             let text = match self.store {

@@ -37,6 +37,7 @@ mod pool_rollout;
 mod pool_setup;
 mod pool_upsets;
 mod replacement;
+mod restore;
 mod stale;
 mod status;
 mod telemetry;

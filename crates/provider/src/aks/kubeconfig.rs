@@ -114,7 +114,11 @@ pub(super) async fn keep(
         owner: &run.object,
         controlled: true,
     };
-    let is_ours = |existing: &Object| existing.is_controlled_by(&run.object) || is_free(existing);
+    let is_ours = |existing: &Object| {
+        existing.is_controlled_by(&run.object)
+            || secret.is_orphaned_copy(existing)
+            || is_free(existing)
+    };
     Ok(secret.write(run.ctx, run.pass, is_ours).await?.is_some())
 }
 

@@ -73,6 +73,7 @@ impl Exports {
                     .owners()
                     .iter()
                     .any(|owner| owner.uid == object.uid())
+                    || kept.is_orphaned_copy(existing)
             };
             let written = kept.write(ctx, pass, is_ours).await?;
             let seen = content(ctx, pass, store, object.namespace(), &name).await?;
@@ -121,5 +122,5 @@ async fn content(
     name: &str,
 ) -> Result<Option<u64>, Error> {
     let found = pass.fetch(ctx.store(store), namespace, name).await?;
-    Ok(found.map(|object| hash(&object.field("data"))))
+    Ok(found.map(|object| hash(&(object.field("data"), object.owners().is_empty()))))
 }

@@ -43,6 +43,13 @@ fn by_pool_machine(
     named.collect()
 }
 
+/// An AzureMachinePoolMachine of this pool that has lost its owner, as in a restore from a backup.
+fn orphan(run: &Run, cache: &Cache, name: &str) -> Option<Arc<Object>> {
+    let object = run.pass.get(cache, run.object.namespace(), name)?;
+    let pool = pool::pool_name_label(run.object.name());
+    (object.label(label::AZURE_MACHINE_POOL) == Some(&pool)).then_some(object)
+}
+
 impl Objects {
     pub(super) async fn of(run: &Run<'_>) -> Result<Self, Error> {
         let pool_machine_cache = run.ctx.cache(Kind::MachinePoolMachine).await?;
@@ -169,13 +176,19 @@ impl Roster {
         } = &mut self.objects;
         for instance in &live.instances {
             let name = pool::pool_machine_name(&self.pool, &instance.id);
-            let object = match pool_machines.get(&name) {
-                Some(object) => object.clone(),
+            // Its Machine becomes its controller.
+            let owner = run.object.as_owner(false);
+            let found = pool_machines.get(&name).cloned();
+            let object = match found.or_else(|| orphan(run, cache, &name)) {
+                Some(object) => {
+                    let owners = object.owners_with(owner);
+                    let patch = json!({"metadata": {"ownerReferences": owners}});
+                    cache.patch(&object, &patch).await?
+                }
                 None if instance.is_deleting() => continue,
                 None => {
                     let mut object = pool::pool_machine(&site.pool, &site.owner, &instance.id);
-                    // Its Machine becomes its controller.
-                    object["metadata"]["ownerReferences"] = json!([run.object.as_owner(false)]);
+                    object["metadata"]["ownerReferences"] = json!([owner]);
                     cache.create(&object).await?
                 }
             };
