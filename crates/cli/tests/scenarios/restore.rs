@@ -2,14 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{AksApi, CLUSTER, World, condition, on_both_apis};
+use crate::harness::{AksApi, CLUSTER, World, condition, is_ours, kind_and_name, on_both_apis};
 
 on_both_apis!(an_aks_cluster_takes_its_objects_back);
-
-fn is_ours(owner: &Value) -> bool {
-    let version = owner["apiVersion"].as_str().unwrap();
-    version.starts_with("infrastructure.") || version.contains(".azure.com/")
-}
 
 /// The owners that are this provider's or its service operator's, in a fixed order.
 fn our_owners(object: &Value) -> Vec<String> {
@@ -38,21 +33,18 @@ async fn lose_and_regain_owners(world: &World) {
     let mut owned = world.everything().await;
     owned.retain(|object| !our_owners(object).is_empty());
     assert!(owned.iter().any(|object| object["kind"] == "ResourceGroup"));
-    let key = |object: &Value| {
-        [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap().to_owned())
-    };
-    for [kind, name] in owned.iter().map(key) {
+    for [kind, name] in owned.iter().map(kind_and_name) {
         let patch = json!({"metadata": {"ownerReferences": null}});
-        world.patch(&kind, &name, patch).await;
+        world.patch(kind, name, patch).await;
     }
 
     world
         .set("Cluster", CLUSTER, json!({"paused": false}))
         .await;
     for before in &owned {
-        let [kind, name] = key(before);
+        let [kind, name] = kind_and_name(before);
         let is_back = |now: &Value| our_owners(now) == our_owners(before);
-        world.until_object(&kind, &name, is_back).await;
+        world.until_object(kind, name, is_back).await;
     }
 }
 
