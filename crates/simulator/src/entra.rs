@@ -56,6 +56,11 @@ pub(crate) fn serves(path: &str) -> bool {
             .any(|part| path.contains(part))
 }
 
+fn claims_of(assertion: &str) -> Option<Value> {
+    let payload = URL_SAFE_NO_PAD.decode(assertion.split('.').nth(1)?).ok()?;
+    serde_json::from_slice(&payload).ok()
+}
+
 impl Entra {
     pub(crate) fn new(signing_key: &str, https_port: u16) -> Self {
         Self {
@@ -141,6 +146,10 @@ impl Entra {
             audience: audience.to_owned(),
             login,
             credential_sha256: fingerprint(&credential),
+            claims: (login == Login::Assertion)
+                .then(|| claims_of(&credential))
+                .flatten()
+                .unwrap_or_default(),
             granted: false,
         };
         let (token, lifetime) = self.issue(asked, settings).ok_or_else(|| match login {
@@ -185,6 +194,7 @@ impl Entra {
             audience: audience.clone(),
             login: Login::ManagedIdentity,
             credential_sha256: String::new(),
+            claims: Value::Null,
             granted: false,
         };
         let Some((token, lifetime)) = self.issue(asked, settings) else {

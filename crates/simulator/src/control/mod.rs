@@ -26,6 +26,7 @@ use crate::{Cloud, Error};
 pub struct Control {
     http: reqwest::Client,
     url: String,
+    port: u16,
     cloud: Cloud,
 }
 
@@ -50,8 +51,14 @@ impl Control {
         Ok(Self {
             http,
             url: ports.control_url(),
+            port: ports.http,
             cloud: Cloud::Public,
         })
+    }
+
+    /// The certificate that clients must trust, as PEM.
+    pub async fn authority(&self) -> Result<String, Error> {
+        self.send(Command::Authority).await
     }
 
     /// A handle that reads and edits single resources in `cloud`, not in the public one.
@@ -264,6 +271,11 @@ impl Control {
             kubeconfig: kubeconfig.to_string(),
         })
         .await
+    }
+
+    /// The loopback port of the proxy, the metadata service and the control endpoint.
+    pub fn port(&self) -> u16 {
+        self.port
     }
 
     /// Where an API server's token webhook can ask about Entra tokens for AKS.

@@ -108,6 +108,7 @@ async fn run(shared: &Shared, cloud: Cloud, command: Command) -> Answer {
             )
         })),
         Command::RefusedHosts => Ok(shared.with(|state| json!(state.refused_hosts))),
+        Command::Authority => Ok(shared.with(|state| json!(state.arm(cloud).authority))),
         Command::Resources { scope } => Ok(shared.with(|state| {
             let scope = Id::from(scope);
             json!(

@@ -265,6 +265,8 @@ pub struct TokenRequest {
     pub login: Login,
     /// Of the secret or assertion, in hexadecimal.
     pub credential_sha256: String,
+    /// What an assertion says, unverified, or null. Without the signature it is no secret.
+    pub claims: Value,
     pub granted: bool,
 }
 
@@ -391,6 +393,7 @@ pub(super) enum Command {
         client: String,
     },
     RefusedHosts,
+    Authority,
     Resources {
         scope: String,
     },

@@ -164,6 +164,37 @@ async fn a_revoked_secret_is_refused_and_its_successor_is_not() {
 }
 
 #[tokio::test]
+async fn a_federated_login_is_listed_with_its_claims() {
+    let world = World::new().await;
+    let url = "https://login.microsoftonline.com/tenant/oauth2/v2.0/token";
+    // The middle part of the first is {"sub":"pod"}.
+    for assertion in ["e30.eyJzdWIiOiJwb2QifQ.c2ln", "opaque"] {
+        let request = world.client.http.post(url).form(&[
+            ("grant_type", "client_credentials"),
+            ("client_id", "federated"),
+            ("scope", &format!("{ARM}/.default")),
+            (
+                "client_assertion_type",
+                "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+            ),
+            ("client_assertion", assertion),
+        ]);
+        assert_eq!(Answer::to(request).await.status, 200);
+    }
+    let seen = world.control.token_requests("federated").await.unwrap();
+    let claims = Vec::from_iter(seen.into_iter().map(|request| request.claims));
+    assert_eq!(claims, [json!({"sub": "pod"}), Value::Null]);
+}
+
+#[tokio::test]
+async fn the_control_endpoint_gives_the_certificate_to_trust() {
+    let world = World::new().await;
+    let file = &BTreeMap::from_iter(world.simulator.environment())["SSL_CERT_FILE"];
+    let published = std::fs::read_to_string(file).unwrap();
+    assert_eq!(world.control.authority().await.unwrap(), published);
+}
+
+#[tokio::test]
 async fn the_metadata_service_signs_in_a_managed_identity() {
     let mut world = World::new().await;
     let host =
