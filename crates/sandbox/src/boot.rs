@@ -93,6 +93,7 @@ async fn serve(
         dir: folder.private("workloads"),
         azure: azure.control.clone(),
         choice: options.workload_api.clone(),
+        gateway: None,
     };
     // Of the sandboxes that share a simulator, one runs the API servers and the others stand by.
     let lock = azure.dir.join("workloads.lock");

@@ -1,5 +1,7 @@
 //! Writes kubeconfigs, and makes clients from those that stay on this machine.
 
+use std::net::SocketAddr;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use k8s_openapi::api::core::v1::Secret;
@@ -49,6 +51,18 @@ impl Endpoint {
         }))
         .action("write a kubeconfig")
     }
+}
+
+/// The same kubeconfig for clients that come through the HTTP proxy at `gateway`.
+pub(crate) fn through(gateway: SocketAddr, kubeconfig: &str) -> Result<String> {
+    let mut config: Value = serde_saphyr::from_str(kubeconfig)
+        // The parser's message could quote a key.
+        .map_err(|_| "it is not YAML")
+        .action("read a kubeconfig")?;
+    for named in config["clusters"].as_array_mut().into_iter().flatten() {
+        named["cluster"]["proxy-url"] = json!(format!("http://{gateway}"));
+    }
+    serde_saphyr::to_string(&config).action("write a kubeconfig")
 }
 
 /// The Secret in which a control plane provider keeps a cluster's kubeconfig.

@@ -3,6 +3,8 @@
 //! A [`Sandbox`] runs real etcd, kube-apiserver and kube-controller-manager, the Azure simulator,
 //! and a provider's manager. It knows nothing of that provider beyond the objects that install it.
 //!
+//! [`serve_in_pod`] runs only the simulator and its clusters, for a management cluster that is real.
+//!
 //! Invariants:
 //! - Children inherit no environment. Theirs leads to loopback and to the simulator, nowhere else.
 //! - No child outlives this process, however it ends (on Linux; elsewhere, unless it is killed).
@@ -24,6 +26,7 @@ mod machine_api;
 mod manager;
 mod options;
 mod pki;
+mod pod;
 mod ports;
 mod process;
 mod release;
@@ -31,9 +34,11 @@ mod sandbox;
 mod stand_in;
 mod workload;
 
+pub use binaries::Binaries;
 pub use error::{Error, Refusal, Result};
 pub use manager::Manager;
 pub use options::{Azure, Event, Options, Program, Reporter, WorkloadApi};
+pub use pod::{POD_PORT, serve_in_pod};
 pub use release::ClusterApi;
 pub use sandbox::Sandbox;
 pub use workload::self_managed::STRICT_NODES;

@@ -31,16 +31,17 @@ const KUBERNETES_LINUX_64: Package = Package {
     programs: &[API_SERVER, CONTROLLER_MANAGER],
 };
 
+/// The programs that a sandbox runs.
 #[derive(Clone, Debug)]
-pub(crate) struct Binaries {
-    pub(crate) etcd: PathBuf,
-    pub(crate) api_server: PathBuf,
-    pub(crate) controller_manager: PathBuf,
+pub struct Binaries {
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+    pub controller_manager: PathBuf,
 }
 
 impl Binaries {
     /// Takes them from `KUBEBUILDER_ASSETS`, or else from the cache, which it fills if need be.
-    pub(crate) async fn locate(report: &Reporter) -> Result<Self> {
+    pub async fn locate(report: &Reporter) -> Result<Self> {
         if let Some(dir) = env::var_os("KUBEBUILDER_ASSETS").filter(|dir| !dir.is_empty()) {
             return Self::supplied(&std::path::absolute(dir).action("find KUBEBUILDER_ASSETS")?);
         }

@@ -5,6 +5,7 @@ pub(crate) mod self_managed;
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::api_server::{ApiServer, Spec};
 use crate::error::{Action, Result};
 use crate::etcd::Etcd;
 use crate::files;
-use crate::kubeconfig::{Endpoint, SHARED};
+use crate::kubeconfig::{self, Endpoint, SHARED};
 use crate::options::{Program, WorkloadApi};
 use crate::pki::Authority;
 use crate::process::Launcher;
@@ -33,6 +34,8 @@ pub(crate) struct Host {
     pub(crate) dir: PathBuf,
     pub(crate) azure: Control,
     pub(crate) choice: WorkloadApi,
+    /// The proxy by which clients in other pods reach the servers.
+    pub(crate) gateway: Option<SocketAddr>,
 }
 
 /// The clusters being hosted. Dropping this stops their servers and keeps their contents.
@@ -144,7 +147,8 @@ impl Host {
         if self.is_real(&cluster.id) {
             let spec = self.spec(&cluster.name, &cluster.uid)?;
             let server = ApiServer::start(&self.launcher, &self.etcd, &spec).await?;
-            self.announce(&cluster, &server.kubeconfig).await?;
+            self.announce(&cluster, &self.kubeconfig_of(&server)?)
+                .await?;
             let _ = served.send(());
             nodes::follow(&server.client, instances).await;
         } else {
@@ -159,6 +163,14 @@ impl Host {
             while instances.changed().await.is_ok() {}
         }
         self.erase(&cluster.uid).await
+    }
+
+    /// The kubeconfig to hand out.
+    fn kubeconfig_of(&self, server: &ApiServer) -> Result<String> {
+        match self.gateway {
+            Some(gateway) => kubeconfig::through(gateway, &server.kubeconfig),
+            None => Ok(server.kubeconfig.clone()),
+        }
     }
 
     fn is_real(&self, id: &str) -> bool {

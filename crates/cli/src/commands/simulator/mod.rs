@@ -1,5 +1,7 @@
 //! `capz simulator`: the simulated Azure on its own.
 
+use std::io::IsTerminal;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -22,6 +24,11 @@ pub(crate) struct Args {
     /// Enforce the request limits that Microsoft publishes.
     #[arg(long)]
     throttling: bool,
+
+    /// In a pod of a management cluster: serve other pods on port 8080 of this address, and run an
+    /// API server for each simulated cluster. `cargo xtask e2e` uses this.
+    #[arg(long, value_name = "ADDRESS")]
+    pod_ip: Option<IpAddr>,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -29,6 +36,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        // It logs each failed request as an error, as while an API server starts.
+        .with_env_filter("info,kube_client=off")
+        .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .init();
 
@@ -36,17 +46,25 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         dir,
         latency,
         throttling,
+        pod_ip,
     } = args;
     let environment_file = dir.join("azure.env");
-    let _simulator = Simulator::start(Options {
+    let options = Options {
         dir,
         latency,
         throttling,
-    })
-    .await?;
-    println!("{}", environment_file.display());
-    eprintln!("The simulator is running. Press Ctrl-C to stop it.");
+    };
+    let serve = async {
+        if let Some(address) = pod_ip {
+            return anyhow::Ok(capz_sandbox::serve_in_pod(options, address).await?);
+        }
+        let _simulator = Simulator::start(options).await?;
+        println!("{}", environment_file.display());
+        eprintln!("The simulator is running. Press Ctrl-C to stop it.");
+        std::future::pending().await
+    };
     tokio::select! {
+        failure = serve => failure?,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }

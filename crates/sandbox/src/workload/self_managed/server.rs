@@ -104,7 +104,7 @@ impl Hosting {
         let spec = host.spec(name, cluster.uid())?;
         let process = ApiServer::start(&host.launcher, &host.etcd, &spec).await?;
         Ok(Server {
-            kubeconfig: process.kubeconfig.clone(),
+            kubeconfig: host.kubeconfig_of(&process)?,
             is_borrowed: false,
             caches: Some(caches(&process.client)),
             _process: Some(process),
