@@ -1,4 +1,4 @@
-//! Release builds of `capz`.
+//! Static builds of `capz`.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -22,14 +22,20 @@ pub(crate) fn target() -> PathBuf {
 
 /// Returns the path of the binary, which the next build replaces.
 pub(crate) fn run(build: Build) -> anyhow::Result<PathBuf> {
+    compile(build, "release")
+}
+
+/// The whole command, for where its speed does not matter.
+pub(crate) fn debug() -> anyhow::Result<PathBuf> {
+    compile(Build::Portable, "debug")
+}
+
+fn compile(build: Build, profile: &str) -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(repository()).args([
-        "rustc",
-        "--locked",
-        "--release",
-        "--package=capz",
-        "--bin=capz",
-    ]);
+    cargo
+        .current_dir(repository())
+        .args(["rustc", "--locked", "--package=capz", "--bin=capz"]);
+    cargo.args((profile == "release").then_some("--release"));
     cargo.args((build == Build::Manager).then_some("--no-default-features"));
     cargo
         .arg("--target-dir")
@@ -41,7 +47,7 @@ pub(crate) fn run(build: Build) -> anyhow::Result<PathBuf> {
         cargo.status().context("could not run cargo")?.success(),
         "the build failed"
     );
-    let capz = target().join("release/capz");
+    let capz = target().join(profile).join("capz");
     ensure!(
         Command::new(&capz)
             .arg("--version")

@@ -12,7 +12,7 @@ use crate::build::{self, Build};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const OCI: &str = "application/vnd.oci.image";
 /// Where TLS libraries look on Debian, and so where they look in the image.
-const ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub(crate) const ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 #[derive(clap::Args)]
 pub(crate) struct Image {
@@ -22,43 +22,57 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    /// Writes an OCI layout in a tar file. The same inputs give the same bytes.
     pub(crate) fn run(&self) -> anyhow::Result<()> {
-        let roots = read(&self.roots).context("name a bundle of CA certificates with --roots")?;
-        let capz = read(&build::run(Build::Manager)?)?;
-        let layer = tar(&[("capz", 0o755, &capz), (&ROOTS[1..], 0o644, &roots)])?;
-        let config = json!({
-            "architecture": architecture(),
-            "os": "linux",
-            "config": {"Entrypoint": ["/capz", "manager"], "User": "65532:65532"},
-            "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
-        });
-        let (layer, config) = (gzip(&layer)?, config.to_string().into_bytes());
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": format!("{OCI}.manifest.v1+json"),
-            "config": descriptor("config.v1+json", &config),
-            "layers": [descriptor("layer.v1.tar+gzip", &layer)],
-        });
-        let manifest = manifest.to_string().into_bytes();
-        let mut entry = descriptor("manifest.v1+json", &manifest);
-        entry["annotations"] = json!({"org.opencontainers.image.ref.name": format!("v{VERSION}")});
-        let index = json!({"schemaVersion": 2, "manifests": [entry]}).to_string();
-
-        let blobs = [&layer, &config, &manifest];
-        let paths = blobs.map(|blob| format!("blobs/{}", digest(blob).replace(':', "/")));
-        let mut files: Vec<File> = vec![
-            ("oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#),
-            ("index.json", 0o644, index.as_bytes()),
-        ];
-        files.extend(
-            paths
-                .iter()
-                .zip(blobs)
-                .map(|(path, blob)| (&**path, 0o644, &**blob)),
-        );
-        publish("capz-image.tar", &tar(&files)?)
+        publish("capz-image.tar", &manager_image(&self.roots)?)
     }
+}
+
+pub(crate) fn manager_image(roots: &Path) -> anyhow::Result<Vec<u8>> {
+    let roots = read(roots).context("name a bundle of CA certificates with --roots")?;
+    let capz = read(&build::run(Build::Manager)?)?;
+    let files: [File; _] = [("capz", 0o755, &capz), (&ROOTS[1..], 0o644, &roots)];
+    let config = json!({"Entrypoint": ["/capz", "manager"], "User": "65532:65532"});
+    image(&files, &config, Compression::default())
+}
+
+/// An OCI layout in a tar file. The same inputs give the same bytes.
+pub(crate) fn image(
+    files: &[File],
+    config: &Value,
+    compression: Compression,
+) -> anyhow::Result<Vec<u8>> {
+    let layer = tar(files)?;
+    let config = json!({
+        "architecture": architecture(),
+        "os": "linux",
+        "config": config,
+        "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
+    });
+    let (layer, config) = (gzip(&layer, compression)?, config.to_string().into_bytes());
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": format!("{OCI}.manifest.v1+json"),
+        "config": descriptor("config.v1+json", &config),
+        "layers": [descriptor("layer.v1.tar+gzip", &layer)],
+    });
+    let manifest = manifest.to_string().into_bytes();
+    let mut entry = descriptor("manifest.v1+json", &manifest);
+    entry["annotations"] = json!({"org.opencontainers.image.ref.name": format!("v{VERSION}")});
+    let index = json!({"schemaVersion": 2, "manifests": [entry]}).to_string();
+
+    let blobs = [&layer, &config, &manifest];
+    let paths = blobs.map(|blob| format!("blobs/{}", digest(blob).replace(':', "/")));
+    let mut files: Vec<File> = vec![
+        ("oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#),
+        ("index.json", 0o644, index.as_bytes()),
+    ];
+    files.extend(
+        paths
+            .iter()
+            .zip(blobs)
+            .map(|(path, blob)| (&**path, 0o644, &**blob)),
+    );
+    tar(&files)
 }
 
 pub(crate) fn archive() -> anyhow::Result<()> {
@@ -67,7 +81,7 @@ pub(crate) fn archive() -> anyhow::Result<()> {
     let files = tar(&[("capz", 0o755, &capz), ("LICENSE", 0o644, &licence)])?;
     publish(
         &format!("capz-v{VERSION}-linux-{}.tar.gz", architecture()),
-        &gzip(&files)?,
+        &gzip(&files, Compression::default())?,
     )
 }
 
@@ -82,7 +96,7 @@ fn architecture() -> &'static str {
 /// A path, a mode and the content.
 type File<'a> = (&'a str, u32, &'a [u8]);
 
-fn tar(files: &[File]) -> anyhow::Result<Vec<u8>> {
+pub(crate) fn tar(files: &[File]) -> anyhow::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let mut append = |path: &Path, type_, mode, content: &[u8]| {
         let mut header = tar::Header::new_gnu();
@@ -106,8 +120,8 @@ fn tar(files: &[File]) -> anyhow::Result<Vec<u8>> {
     Ok(archive.into_inner()?)
 }
 
-fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+fn gzip(bytes: &[u8], compression: Compression) -> std::io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), compression);
     std::io::Write::write_all(&mut encoder, bytes)?;
     encoder.finish()
 }
@@ -126,7 +140,7 @@ fn descriptor(media_type: &str, bytes: &[u8]) -> Value {
     json!({"mediaType": format!("{OCI}.{media_type}"), "digest": digest(bytes), "size": bytes.len()})
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod build;
 mod dist;
+mod e2e;
 
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,8 @@ enum Task {
     Image(dist::Image),
     /// Write the release archive of the command
     Archive,
+    /// Install the manager's image in a new cluster, such as one of kind, and test it against the simulator
+    E2e(e2e::E2e),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -25,6 +28,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(bench) => bench.run(),
         Task::Image(image) => image.run(),
         Task::Archive => dist::archive(),
+        Task::E2e(e2e) => e2e.run(),
     }
 }
 

@@ -1,0 +1,145 @@
+//! The end-to-end test: the manager's image, in pods of a real cluster. See `docs/e2e.md`.
+
+mod azure;
+mod clusterctl;
+mod clusters;
+mod confinement;
+mod diagnosis;
+mod failover;
+mod images;
+mod login;
+mod management;
+mod manager;
+mod program;
+mod simulator;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use self::clusterctl::{Clusterctl, Release};
+use self::images::Loader;
+use self::management::Management;
+use self::simulator::Simulator;
+use crate::build;
+
+#[derive(clap::Args)]
+pub(crate) struct E2e {
+    /// The cluster to use up. It must have nothing of Cluster API yet
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: PathBuf,
+
+    /// A folder with clusterctl, metadata.yaml and the three components files of a Cluster API release
+    #[arg(long, value_name = "DIR")]
+    cluster_api: PathBuf,
+
+    /// The manager's image, as `cargo xtask image` writes it [default: write it now]
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+
+    /// A statically linked capz with the sandbox, to run the simulator [default: a debug build]
+    #[arg(long, value_name = "FILE")]
+    capz: Option<PathBuf>,
+
+    /// A shell command that gives the cluster the OCI archive $ARCHIVE, under the name $IMAGE
+    /// [default for a kind cluster: kind load image-archive]
+    #[arg(long, value_name = "COMMAND")]
+    load: Option<String>,
+
+    /// What the names of the images start with
+    #[arg(long, value_name = "HOST[/PATH]", default_value = "localhost")]
+    registry: String,
+
+    /// How long each wait may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    patience: u32,
+}
+
+impl E2e {
+    #[tokio::main]
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        // Fails only when a provider is already installed.
+        let _ = capz_runtime::serve::crypto().install_default();
+        let release = Release::open(&self.cluster_api).await?;
+        let patience = Duration::from_secs(self.patience.into());
+        let management = Management::connect(&self.kubeconfig, patience).await?;
+        let dir = tempfile::tempdir()?;
+        let loader = Loader::new(&self, &management.context, dir.path())?;
+        management.refuse_if_in_use().await?;
+
+        let manager_image = images::manager(self.image.as_deref())?;
+        let capz = match &self.capz {
+            Some(capz) => std::path::absolute(capz)?,
+            None => build::debug()?,
+        };
+        let simulator_image = images::simulator(&capz).await?;
+        let run = Run {
+            manager_image: loader.load("capz-rs", manager_image).await?,
+            simulator_image: loader.load("capz-simulator", simulator_image).await?,
+            clusterctl: Clusterctl::new(release, &self.kubeconfig, dir.path()),
+            management: &management,
+            capz: &capz,
+        };
+        let outcome = run.all().await;
+        if outcome.is_err() {
+            diagnosis::print(&management, &capz, &self.kubeconfig).await;
+        }
+        outcome
+    }
+}
+
+struct Run<'a> {
+    management: &'a Management,
+    capz: &'a Path,
+    clusterctl: Clusterctl,
+    manager_image: String,
+    simulator_image: String,
+}
+
+impl Run<'_> {
+    async fn all(&self) -> anyhow::Result<()> {
+        let starting = Simulator::start(self.management, &self.simulator_image);
+        let simulator = step("the simulator runs in a pod", starting).await?;
+        tokio::select! {
+            ended = simulator.ended() => Err(ended),
+            outcome = self.with(&simulator) => outcome,
+        }
+    }
+
+    async fn with(&self, simulator: &Simulator<'_>) -> anyhow::Result<()> {
+        let (management, azure) = (self.management, &simulator.azure);
+        step("clusterctl installs the provider", async {
+            let confinement = simulator.confinement().await?;
+            let (capz, image) = (self.capz, &self.manager_image);
+            self.clusterctl.init(capz, image, &confinement).await?;
+            manager::until_controllers_are_ready(management).await
+        })
+        .await?;
+
+        let creating = clusters::create(management, &self.clusterctl);
+        let objects = step("both clusters are Available with their Nodes", creating).await?;
+        let delivering = clusters::until_cloud_provider_is_delivered(management);
+        step("the self-managed one has its cloud provider", delivering).await?;
+        let signing_in = login::check(management, azure);
+        step("the manager signed in with its pod's token", signing_in).await?;
+        let failing_over = failover::check(management, azure);
+        step(
+            "a second replica finishes a dead leader's work",
+            failing_over,
+        )
+        .await?;
+        step("deletion leaves nothing behind", async {
+            clusters::delete(management, azure, &objects).await?;
+            manager::never_restarted(management).await
+        })
+        .await
+    }
+}
+
+async fn step<T>(claim: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let started = Instant::now();
+    let value = work.await.with_context(|| format!("failed: {claim}"))?;
+    println!("ok {:>4} s  {claim}", started.elapsed().as_secs());
+    Ok(value)
+}
