@@ -32,6 +32,14 @@ pub(crate) fn debug() -> anyhow::Result<PathBuf> {
 
 fn compile(build: Build, profile: &str) -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` sets these for xtask. ring's build script watches them, so nearly all would be
+    // compiled again after each build that was not started from here.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
     cargo
         .current_dir(repository())
         .args(["rustc", "--locked", "--package=capz", "--bin=capz"]);
