@@ -37,4 +37,4 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.controller }} controller is in a loop. The manager's log and `capz status` name the object.
+          summary: The {{ $labels.controller }} controller is in a loop. The manager's log names the object.

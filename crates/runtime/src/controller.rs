@@ -169,8 +169,17 @@ impl<R: Reconciler> Controller<R> {
                 ..Slot::default()
             };
         }
-        if !slot.guard.admits(Instant::now()) {
-            return self.finish(key, slot, &Sequel::default());
+        let now = Instant::now();
+        if slot.guard.is_paused(now) {
+            let deadline = Some(now);
+            return self.finish(
+                key,
+                slot,
+                &Sequel {
+                    deadline,
+                    ..Sequel::default()
+                },
+            );
         }
         let change = Change::of(&object, cause, slot.change.take());
         let span = tracing::info_span!("reconcile", controller = shared.name, object = %key);
@@ -192,8 +201,11 @@ impl<R: Reconciler> Controller<R> {
     }
 
     fn finish(&mut self, key: Key, mut slot: Slot<R::Memo>, sequel: &Sequel) {
-        let latest = Instant::now() + LONGEST_SLEEP;
-        let deadline = slot.guard.slowed_until().or(sequel.deadline);
+        let now = Instant::now();
+        let (deadline, latest) = (
+            slot.guard.next_pass(now, sequel.deadline),
+            now + LONGEST_SLEEP,
+        );
         slot.timer = deadline.map(|at| self.timers.insert_at(key.clone(), at.min(latest)));
         slot.timer_length = sequel.timer;
         self.shared.queue.finish(&key, sequel.covered);
@@ -237,10 +249,9 @@ impl<R: Reconciler> Shared<R> {
         (slot.followed, sequel) = pass.finish();
         let summary = PassSummary {
             timer: slot.timer_length,
-            objects_read: sequel.objects_read,
+            read: sequel.read,
             writes,
             lost_race,
-            next_timer: sequel.timer,
         };
         (sequel, summary)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::loops::ObjectsRead;
 use crate::queue::Waker;
 use crate::store::{Entry, topic};
 use crate::topics::Subscription;
@@ -26,8 +27,7 @@ pub(crate) struct Sequel {
     pub(crate) covered: Option<u64>,
     /// The shortest wait that it asked for.
     pub(crate) timer: Option<Duration>,
-    /// How many objects were in the sets that it read.
-    pub(crate) objects_read: usize,
+    pub(crate) read: ObjectsRead,
 }
 
 impl Pass {
@@ -135,7 +135,12 @@ impl Pass {
     }
 
     fn counted(&self, objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
-        self.sequel.lock().objects_read += objects.len();
+        let created = objects
+            .iter()
+            .flat_map(|object| &object.metadata.creation_timestamp);
+        let read = &mut self.sequel.lock().read;
+        read.newest = read.newest.max(created.map(|time| time.0).max());
+        read.count += objects.len();
         objects
     }
 }

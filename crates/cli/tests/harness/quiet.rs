@@ -32,7 +32,7 @@ impl World {
     pub(crate) async fn assert_no_loop(&self) {
         self.until_idle().await;
         let log = self.manager_log();
-        let reports = log.lines().filter(|line| line.contains("between passes"));
+        let reports = log.lines().filter(|line| line.contains("slowed down"));
         let loops = self.metric("capz_reconcile_loops").await;
         assert_eq!(loops, 0.0, "{:#?}", Vec::from_iter(reports));
     }

@@ -1,7 +1,9 @@
 //! Notices an object whose passes go round in a loop, and slows them down.
 //!
 //! Whatever its cause, a loop shows in one of three ways: the same write again and again, far more
-//! passes than the objects that they read can explain, or one lost race after another.
+//! passes than the objects that they read can explain, or one lost race after another. The first two
+//! fill leaky buckets. An object whose bucket overflows pauses, so a loop runs only as fast as the
+//! bucket leaks, and an object that is busy for another reason is never held up for long.
 
 mod condition;
 mod writes;
@@ -14,16 +16,16 @@ use tokio::time::Instant;
 pub(crate) use self::condition::publish;
 pub(crate) use self::writes::{Write, note_write, recording_writes};
 
-/// How often a slowed object is reconciled. It is longer than [`WRITE_COST`], so a loop that is fast
-/// enough to be noticed asks for a pass in each period, and stays slowed.
-const SLOW_PERIOD: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(5);
+/// A loop is over when no bucket has overflowed for this long.
+const REMEMBERED: Duration = Duration::from_secs(15);
 /// A timer of at least this is a poll, a retry or a check for drift that keeps its own pace.
 const PACED: Duration = Duration::from_secs(1);
 /// One write may be repeated this often in a burst, and once for each [`WRITE_COST`] after that.
 const REPEATS: u32 = 20;
 const WRITE_COST: Duration = Duration::from_secs(5);
 /// The same for passes. A pool that grows is woken by each of its machines, so each object that a
-/// pass reads allows more.
+/// pass reads allows more, and a new one starts the count again.
 const PASSES: u32 = 300;
 const PASSES_FOR_EACH_OBJECT: u32 = 20;
 const PASS_COST: Duration = Duration::from_millis(500);
@@ -46,29 +48,36 @@ pub(crate) enum Finding {
 pub(crate) struct PassSummary {
     /// The length of the timer that started it, if one did.
     pub(crate) timer: Option<Duration>,
-    pub(crate) objects_read: usize,
+    pub(crate) read: ObjectsRead,
     pub(crate) writes: Vec<Write>,
     /// Its error, if that says that another writer was faster.
     pub(crate) lost_race: Option<String>,
-    /// The shortest timer that it asked for.
-    pub(crate) next_timer: Option<Duration>,
+}
+
+/// The objects in the sets that a pass read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ObjectsRead {
+    pub(crate) count: usize,
+    /// When the newest was created.
+    pub(crate) newest: Option<jiff::Timestamp>,
 }
 
 /// One for each object.
 #[derive(Default)]
 pub(crate) struct LoopGuard {
     passes: Bucket,
+    /// The most that any pass has read since that bucket was empty, and the newest ever.
+    read: ObjectsRead,
     writes: HashMap<u64, Bucket>,
-    /// Since when races have been lost in a row, and how many.
-    lost_races: Option<(Instant, u32)>,
-    finding: Option<Finding>,
-    slowed: Option<Slowed>,
+    /// The last overflow, while it is remembered.
+    overflow: Option<(Instant, Finding)>,
+    lost_races: Option<LostRaces>,
 }
 
-struct Slowed {
-    until: Instant,
-    /// Whether anything has asked for a pass before then.
-    is_wanted: bool,
+struct LostRaces {
+    since: Instant,
+    count: u32,
+    finding: Option<Finding>,
 }
 
 /// A leaky bucket, as the instant at which it will be empty.
@@ -76,51 +85,50 @@ struct Slowed {
 struct Bucket(Option<Instant>);
 
 impl Bucket {
-    /// Adds one drop, and tells whether the bucket now holds more than `capacity`.
+    /// Adds one drop, and tells whether that makes it `capacity` drops or more.
     fn overflows(&mut self, now: Instant, cost: Duration, capacity: u32) -> bool {
         let empty_at = self.0.map_or(now, |at| at.max(now)) + cost;
-        self.0 = Some(empty_at);
-        empty_at - now > cost.saturating_mul(capacity)
+        let full = now + cost.saturating_mul(capacity);
+        self.0 = Some(empty_at.min(full));
+        empty_at >= full
+    }
+
+    fn is_empty(&self, now: Instant) -> bool {
+        self.0 <= Some(now)
     }
 }
 
 impl LoopGuard {
     pub(crate) fn finding(&self) -> Option<&Finding> {
-        self.finding.as_ref()
+        let overflow = self.overflow.as_ref().map(|(_, finding)| finding);
+        overflow.or_else(|| self.lost_races.as_ref()?.finding.as_ref())
     }
 
-    /// When the next pass of a slowed object is due.
-    pub(crate) fn slowed_until(&self) -> Option<Instant> {
-        self.slowed.as_ref().map(|slowed| slowed.until)
+    pub(crate) fn is_paused(&self, now: Instant) -> bool {
+        (self.overflow.as_ref()).is_some_and(|(at, _)| now < *at + PAUSE)
     }
 
-    /// Whether a pass may start. The loop is over once a whole period has gone by without a request.
-    pub(crate) fn admits(&mut self, now: Instant) -> bool {
-        match &mut self.slowed {
-            Some(slowed) if now < slowed.until => {
-                slowed.is_wanted = true;
-                return false;
-            }
-            Some(slowed) if !slowed.is_wanted => *self = Self::default(),
-            _ => {}
+    /// When the next pass is due, given when the last one asked for it. One more is needed at the end
+    /// of a pause, for what was held back, and one to tell that the loop is over.
+    pub(crate) fn next_pass(&self, now: Instant, asked: Option<Instant>) -> Option<Instant> {
+        match &self.overflow {
+            None => asked,
+            Some((at, _)) if self.is_paused(now) => Some(*at + PAUSE),
+            Some((at, _)) => asked.into_iter().chain([*at + REMEMBERED]).min(),
         }
-        true
     }
 
     pub(crate) fn record(&mut self, now: Instant, pass: PassSummary) {
-        let is_wanted = pass.next_timer.is_some_and(|timer| timer < PACED);
-        if self.slowed.is_none() {
-            let Some(finding) = self.find_loop(now, &pass) else {
-                return self.count_lost_race(now, pass.lost_race);
-            };
-            self.finding = Some(finding);
+        self.overflow.take_if(|(at, _)| *at + REMEMBERED <= now);
+        if let Some(finding) = self.find_overflow(now, &pass) {
+            // The first finding stands, so that the condition is written once.
+            self.overflow.get_or_insert((now, finding)).0 = now;
         }
-        let until = now + SLOW_PERIOD;
-        self.slowed = Some(Slowed { until, is_wanted });
+        self.count_lost_race(now, pass.lost_race);
     }
 
-    fn find_loop(&mut self, now: Instant, pass: &PassSummary) -> Option<Finding> {
-        self.writes.retain(|_, bucket| bucket.0 > Some(now));
+    fn find_overflow(&mut self, now: Instant, pass: &PassSummary) -> Option<Finding> {
+        self.writes.retain(|_, bucket| !bucket.is_empty(now));
         self.writes.shrink_to_fit();
         if pass.timer.is_some_and(|timer| timer >= PACED) {
             return None;
@@ -131,23 +139,35 @@ impl LoopGuard {
                 return Some(Finding::RepeatedWrite(write.description.clone()));
             }
         }
-        let objects = u32::try_from(pass.objects_read).unwrap_or(u32::MAX);
-        let allowed = PASSES.saturating_add(objects.saturating_mul(PASSES_FOR_EACH_OBJECT));
         let is_unpaced = pass.timer.is_none_or(|timer| timer.is_zero());
-        (is_unpaced && self.passes.overflows(now, PASS_COST, allowed))
-            .then_some(Finding::TooManyPasses)
+        (is_unpaced && self.passes_overflow(now, pass.read)).then_some(Finding::TooManyPasses)
+    }
+
+    fn passes_overflow(&mut self, now: Instant, read: ObjectsRead) -> bool {
+        if read.newest > self.read.newest || self.passes.is_empty(now) {
+            (self.passes, self.read.count) = Default::default();
+        }
+        self.read.newest = self.read.newest.max(read.newest);
+        self.read.count = self.read.count.max(read.count);
+        let objects = u32::try_from(self.read.count).unwrap_or(u32::MAX);
+        let allowed = PASSES.saturating_add(objects.saturating_mul(PASSES_FOR_EACH_OBJECT));
+        self.passes.overflows(now, PASS_COST, allowed)
     }
 
     /// Back-off slows these passes already, so they are only reported.
     fn count_lost_race(&mut self, now: Instant, error: Option<String>) {
         let Some(error) = error else {
-            (self.lost_races, self.finding) = (None, None);
+            self.lost_races = None;
             return;
         };
-        let (since, count) = self.lost_races.get_or_insert((now, 0));
-        *count = count.saturating_add(1);
-        if *count >= LOST_RACES && now - *since >= LOST_FOR {
-            self.finding.get_or_insert(Finding::LostRaces(error));
+        let lost = self.lost_races.get_or_insert(LostRaces {
+            since: now,
+            count: 0,
+            finding: None,
+        });
+        lost.count = lost.count.saturating_add(1);
+        if lost.count >= LOST_RACES && now - lost.since >= LOST_FOR {
+            lost.finding.get_or_insert(Finding::LostRaces(error));
         }
     }
 }
@@ -162,7 +182,7 @@ impl Finding {
 
     /// It begins with [`subject`], by which a controller knows its own condition.
     pub(crate) fn message(&self, controller: &str) -> String {
-        let slowed = format!("so it now waits {} s between passes", SLOW_PERIOD.as_secs());
+        let slowed = "and has been slowed down";
         let rest = match self {
             Self::RepeatedWrite(write) => {
                 format!("keeps repeating one write ({write}), {slowed}; stop whatever undoes it")
