@@ -188,7 +188,11 @@ impl Shared {
     {
         let key = |seen: &K| Key::new(&seen.namespace().unwrap_or_default(), &seen.name_any());
         let mut events = watcher(api, config).default_backoff().boxed();
+        let mut logged = String::new();
         while let Some(event) = events.next().await {
+            if !matches!(event, Ok(watcher::Event::Init) | Err(_)) {
+                logged.clear();
+            }
             match event {
                 Ok(watcher::Event::Init) => self.store.write().begin_listing(),
                 Ok(watcher::Event::InitApply(seen) | watcher::Event::Apply(seen)) => {
@@ -201,19 +205,23 @@ impl Shared {
                     self.update(Store::end_listing);
                     self.listed.send_replace(Some(Ok(())));
                 }
-                Err(error) => self.watch_failed(&error),
+                Err(error) => self.watch_failed(&error, &mut logged),
             }
         }
     }
 
-    fn watch_failed(&self, error: &watcher::Error) {
+    /// `logged` is the problem that the log already has, if the watch has not worked since.
+    fn watch_failed(&self, error: &watcher::Error, logged: &mut String) {
         let problem = match error {
             watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.message.clone(),
             // The server ends old watches as a matter of course.
             watcher::Error::WatchError(status) if status.code == 410 => return,
             other => chain(other),
         };
-        tracing::warn!(kind = self.resource.kind, "watch interrupted: {problem}");
+        if *logged != problem {
+            tracing::warn!(kind = self.resource.kind, "watch interrupted: {problem}");
+            logged.clone_from(&problem);
+        }
         if !matches!(*self.listed.borrow(), Some(Ok(()))) {
             let unserved = matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404);
             self.listed.send_replace(Some(Err((problem, unserved))));
