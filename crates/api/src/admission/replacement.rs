@@ -23,11 +23,7 @@ pub(super) fn keep_written(object: &mut Value, old: &Value) {
     if !is_replacement(object, old) {
         return;
     }
-    let annotations = old["metadata"]["annotations"].as_object();
-    let names = annotations.into_iter().flat_map(|all| all.keys());
-    for name in names.filter(|name| {
-        name.starts_with(OUR_ANNOTATIONS) || OTHER_ANNOTATIONS.contains(&name.as_str())
-    }) {
+    for name in written_annotations(old) {
         keep(object, old, &["metadata", "annotations", name]);
     }
     keep(object, old, &["metadata", "labels", label::CLUSTER_NAME]);
@@ -42,13 +38,24 @@ pub(super) fn keep_written(object: &mut Value, old: &Value) {
     }
 }
 
-/// No patch of a spec drops every finalizer and every owner too, and no manifest lists those.
+/// A manifest lists no finalizer and no owner. A patch may drop those too, as to end a deletion, but
+/// then leaves the spec and our annotations alone.
 fn is_replacement(object: &Value, old: &Value) -> bool {
     let is_held = |object: &Value| {
         let lists = ["finalizers", "ownerReferences"].map(|list| &object["metadata"][list]);
         lists.iter().any(|list| list.get(0).is_some())
     };
-    is_held(old) && !is_held(object) && object["spec"] != old["spec"]
+    let loses_more = object["spec"] != old["spec"]
+        || written_annotations(object).count() < written_annotations(old).count();
+    is_held(old) && !is_held(object) && loses_more
+}
+
+fn written_annotations(object: &Value) -> impl Iterator<Item = &str> {
+    let annotations = object["metadata"]["annotations"].as_object();
+    let names = annotations
+        .into_iter()
+        .flat_map(|all| all.keys().map(String::as_str));
+    names.filter(|name| name.starts_with(OUR_ANNOTATIONS) || OTHER_ANNOTATIONS.contains(name))
 }
 
 /// The fields of a spec that are written once it exists. Those that applying a manifest could undo

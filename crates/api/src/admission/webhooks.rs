@@ -22,7 +22,8 @@ pub struct Webhook {
     pub group: &'static str,
     pub plural: String,
     pub operations: &'static [&'static str],
-    /// Whether an update can do without it if it leaves the spec and `annotations` alone.
+    /// Whether an update can do without it if it leaves the spec and `annotations` alone, and does
+    /// not replace the object.
     pub is_for_spec_only: bool,
     pub annotations: &'static [&'static str],
 }

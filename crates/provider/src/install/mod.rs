@@ -22,6 +22,8 @@ const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
 const SERVICE: &str = "capz-webhook-service";
 const CERTIFICATE: &str = "capz-serving-cert";
 const SPEC_CHANGES: &str = "oldObject == null || !has(oldObject.spec) || !has(object.spec) || object.spec != oldObject.spec";
+/// What `kubectl replace` does, even where it leaves the spec as it is.
+const IS_REPLACED: &str = "has(oldObject.metadata.finalizers) && !has(object.metadata.finalizers) && object.metadata.?annotations != oldObject.metadata.?annotations";
 
 /// Namespace, ServiceAccount, RBAC, CRDs and webhook configurations. With an external service
 /// operator, ASO's CRDs and webhooks are that operator's to install.
@@ -73,7 +75,8 @@ fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
             let path = format!("metadata.?annotations[?'{key}']");
             format!(" || object.{path} != oldObject.{path}")
         });
-        let expression = format!("{SPEC_CHANGES}{}", edits.collect::<String>());
+        let replaced = (stage == Stage::Mutate).then(|| format!(" || {IS_REPLACED}"));
+        let expression = format!("{SPEC_CHANGES}{}", edits.chain(replaced).collect::<String>());
         let condition = json!({"name": "spec-changes", "expression": expression});
         json!({
             "name": webhook.name,
