@@ -35,16 +35,17 @@ pub(crate) struct Regions {
 }
 
 impl Regions {
+    /// How old a list may be that refuses `size`. The first refusal rests on a new one.
     fn doubted_catalogue_lasts(&self, size: &str) -> Duration {
         let mut refused = self.refused.lock();
         refused.retain(|_, since| since.elapsed() < CATALOGUE_LASTS);
-        let since = refused
-            .entry(size.to_lowercase())
-            .or_insert_with(Instant::now);
-        if since.elapsed() < REFUSAL_IS_NEW {
-            NEWLY_DOUBTED_CATALOGUE_LASTS
-        } else {
-            DOUBTED_CATALOGUE_LASTS
+        match refused.get(&size.to_lowercase()) {
+            Some(since) if since.elapsed() < REFUSAL_IS_NEW => NEWLY_DOUBTED_CATALOGUE_LASTS,
+            Some(_) => DOUBTED_CATALOGUE_LASTS,
+            None => {
+                refused.insert(size.to_lowercase(), Instant::now());
+                Duration::ZERO
+            }
         }
     }
 }
