@@ -92,6 +92,16 @@ impl World {
         command
     }
 
+    /// `capz manager` under its ServiceAccount, for flags that the sandbox would set otherwise. It does
+    /// not know the simulator, so it must have no cluster to look after.
+    pub(crate) fn manager_command(&self, log: &Path) -> Command {
+        let kubeconfig = "sandbox-state/management/manager.kubeconfig";
+        let mut command = self.command("manager --kubeconfig");
+        command.arg(self.sandbox.dir().join(kubeconfig));
+        command.stderr(std::fs::File::create(log).unwrap());
+        command
+    }
+
     /// With the simulator's `azure.env` as an env file.
     pub(crate) async fn capz_with_azure(&self, arguments: &str) -> Ran {
         self.save(

@@ -11,7 +11,7 @@ use kube::Api;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{CAPZ, CLUSTER, Objects, World};
+use crate::harness::{CLUSTER, Objects, World};
 
 fn signal(manager: &Manager, signal: Signal) {
     kill_process(Pid::from_raw(manager.pid() as i32).unwrap(), signal).unwrap();
@@ -136,9 +136,8 @@ async fn metrics_need_permission_and_certificates_reload() {
     let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [webhooks, metrics] = listeners.map(|listener| listener.local_addr().unwrap());
     let log = dir.path().join("log");
-    let _manager = tokio::process::Command::new(CAPZ)
+    let _manager = (world.manager_command(&log))
         .args([
-            "manager",
             "--controllers=none",
             "--health-addr=127.0.0.1:0",
             "--webhook-bind-address=127.0.0.1",
@@ -154,15 +153,6 @@ async fn metrics_need_permission_and_certificates_reload() {
         ])
         .arg("--webhook-cert-dir")
         .arg(dir.path())
-        .arg("--kubeconfig")
-        .arg(
-            world
-                .sandbox
-                .dir()
-                .join("sandbox-state/management/manager.kubeconfig"),
-        )
-        .stderr(std::fs::File::create(&log).unwrap())
-        .kill_on_drop(true)
         .spawn()
         .unwrap();
 

@@ -7,7 +7,7 @@ use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
-use crate::harness::{CAPZ, CLUSTER, Setup, World};
+use crate::harness::{CLUSTER, Setup, World};
 
 const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 const CRD: &str = "CustomResourceDefinition";
@@ -124,24 +124,14 @@ async fn a_manager_without_the_core_is_not_ready(world: &World) {
         .local_addr()
         .unwrap();
     let log = world.sandbox.dir().join("logs/without-core.log");
-    let _manager = tokio::process::Command::new(CAPZ)
+    let _manager = (world.manager_command(&log))
         .args([
-            "manager",
             "--webhook-port=0",
             "--diagnostics-address=0",
             "--leader-elect",
+            "--namespace=kube-public",
         ])
-        .arg(format!("--namespace={}", world.namespace))
         .arg(format!("--health-addr={health}"))
-        .arg("--kubeconfig")
-        .arg(
-            world
-                .sandbox
-                .dir()
-                .join("sandbox-state/management/manager.kubeconfig"),
-        )
-        .stderr(std::fs::File::create(&log).unwrap())
-        .kill_on_drop(true)
         .spawn()
         .unwrap();
     let http = reqwest::Client::builder().no_proxy().build().unwrap();
