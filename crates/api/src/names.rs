@@ -19,6 +19,8 @@ pub mod label {
     /// On an AzureMachinePoolMachine: its AzureMachinePool.
     pub const AZURE_MACHINE_POOL: &str =
         "azuremachinepool.infrastructure.cluster.x-k8s.io/machine-pool";
+    /// On an object with the finalizer [`CREDENTIAL`](super::finalizer::CREDENTIAL).
+    pub const CREDENTIAL: &str = "capz-rs.infrastructure.cluster.x-k8s.io/credential";
     /// Mirrors `spec.mode` of an AzureManagedMachinePool.
     pub const AGENT_POOL_MODE: &str =
         "azuremanagedmachinepool.infrastructure.cluster.x-k8s.io/agentpoolmode";
@@ -53,6 +55,28 @@ pub mod annotation {
         "sigs.k8s.io/cluster-api-provider-azure-pre-pause-reconcile-policy";
     pub const OWNED_ASO_KINDS: &str = "sigs.k8s.io/cluster-api-provider-azure-owned-aso-kinds";
     pub const ADOPT: &str = "sigs.k8s.io/cluster-api-provider-azure-adopt";
+
+    /// The user's list of existing Azure resources that an object may take over.
+    pub const ADOPT_RESOURCES: &str = "capz-rs.infrastructure.cluster.x-k8s.io/adopt";
+    /// With any value but `false`, the object cannot be deleted and its resources stay.
+    pub const DELETION_PROTECTION: &str =
+        "capz-rs.infrastructure.cluster.x-k8s.io/deletion-protection";
+    /// On a Secret or its Namespace: the other namespaces that may use it.
+    pub const ALLOWED_NAMESPACES: &str =
+        "capz-rs.infrastructure.cluster.x-k8s.io/allowed-namespaces";
+    /// On a cluster: where its nodes' identities get their role by default.
+    pub const NODE_ROLE_SCOPE: &str = "capz-rs.infrastructure.cluster.x-k8s.io/node-role-scope";
+
+    /// The protected Cluster or MachinePool of an object, so that the protection outlasts that one.
+    pub const PROTECTED_BY: &str = "capz-rs.infrastructure.cluster.x-k8s.io/protected-by";
+    /// On an ASO object: what is known about who owns its resource.
+    pub const OWNERSHIP: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ownership";
+    /// On an ASO object: the object that generated or embedded it, and that one's Cluster.
+    pub const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
+    /// On an ASO object: what its owner has decided about deleting its resource.
+    pub const DELETION: &str = "capz-rs.infrastructure.cluster.x-k8s.io/deletion";
+    /// On the AzureCluster of a Cluster that is being deleted: what becomes of the machines.
+    pub const MACHINE_DELETION: &str = "capz-rs.infrastructure.cluster.x-k8s.io/machine-deletion";
 }
 
 /// Finalizers, by the kind that carries them. Some are named after another kind, as upstream's are.
@@ -69,6 +93,8 @@ pub mod finalizer {
     pub const ASO_MANAGED_CONTROL_PLANE: &str =
         "azureasomanagedcontrolplane.infrastructure.cluster.x-k8s.io";
     pub const ASO_MANAGED_MACHINE_POOL: &str = ASO_MANAGED_CLUSTER;
+    /// On a credential Secret or an identity, which a deletion in progress may still need.
+    pub const CREDENTIAL: &str = "capz-rs.infrastructure.cluster.x-k8s.io/credential";
 }
 
 /// Types of conditions.
@@ -100,6 +126,8 @@ pub mod condition {
     pub const DISKS_READY: &str = "DisksReady";
     pub const ROLE_ASSIGNMENT_READY: &str = "RoleAssignmentReady";
     pub const BOOTSTRAP_SUCCEEDED: &str = "BootstrapSucceeded";
+    /// Not part of `Ready`: the cluster works with the credential that it has.
+    pub const CREDENTIAL_UP_TO_DATE: &str = "CredentialUpToDate";
     pub const TAGS_READY: &str = "TagsReady";
     pub const CLOUD_PROVIDER_CONFIG_READY: &str = "CloudProviderConfigReady";
     pub const CAPACITY_KNOWN: &str = "CapacityKnown";
@@ -125,6 +153,10 @@ pub mod tag {
     pub const CUSTOM_DATA_HASH: &str = "capz-custom-data-hash";
     /// The value of the [`ownership`] tag.
     pub const OWNED: &str = "owned";
+    /// Holds `<namespace>/<name>` of the Cluster. The [`ownership`] tag has only the name.
+    pub const CLUSTER: &str = "capz-rs_cluster";
+    /// How many tags Azure allows on one resource.
+    pub const MOST: usize = 50;
 
     /// The key of the tag that marks a resource as made for `cluster`.
     pub fn ownership(cluster: &str) -> String {
@@ -179,6 +211,9 @@ pub mod generated {
         format!("{cluster}-aso-oidc-issuer-profile")
     }
 }
+
+/// How many agent pools AKS allows one cluster.
+pub const MOST_POOLS: usize = 100;
 
 /// Azure ignores case and spaces in a location.
 pub fn region_name(location: &str) -> String {

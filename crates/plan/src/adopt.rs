@@ -223,12 +223,12 @@ fn nested(key: &str, value: Value, secrets: &mut Vec<String>) -> Value {
 
 /// By the name of a text, or by the password in a proxy's URL.
 fn is_secret(key: &str, value: &Value) -> bool {
-    let (key, Some(text)) = (key.to_lowercase(), value.as_str()) else {
+    if !value.is_string() {
         return false;
-    };
+    }
+    let key = key.to_lowercase();
     let endings = ["secret", "password", "token", "key", "connectionstring"];
-    endings.iter().any(|ending| key.ends_with(ending))
-        || (key.ends_with("proxy") && text.contains('@'))
+    endings.iter().any(|ending| key.ends_with(ending)) || crate::aso::is_login(&key, value)
 }
 
 /// A resource ID, or a list of them, under the key that is sent as `key`.

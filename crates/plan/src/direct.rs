@@ -1,6 +1,5 @@
 //! Resources that go to the engine directly, with no ASO object to stand for them.
 
-use capz_api::names::tag;
 use capz_arm::ArmId;
 use serde_json::Value;
 
@@ -21,7 +20,10 @@ pub struct Resource {
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
     pub upkeep: Upkeep,
-    pub ownership: Ownership,
+    /// See [`Claim::part_of`](crate::ownership::Claim::part_of).
+    pub part_of: Option<ArmId>,
+    /// Whether a look at its group, or the cluster that handed it over, has shown it to be ours.
+    pub is_established: bool,
     /// Given Azure's answer: whether others still use the resource, so that deletion leaves it.
     pub in_use: Option<fn(&Value) -> bool>,
     /// What was written before the resource had a journal, so that it too can be withdrawn.
@@ -42,20 +44,8 @@ pub enum Upkeep {
     Observe,
 }
 
-/// When a resource that exists is ours to change and delete. Any other is borrowed: used as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Ownership {
-    /// Always.
-    #[default]
-    ByName,
-    /// When it carries the ownership tag of this Cluster.
-    Tagged(String),
-    /// When the owner's journal says that we created it.
-    Created,
-}
-
 impl Resource {
-    /// A resource that is ours by its name and is kept as desired. Nulls in `body` mean "not set".
+    /// A resource that is kept as desired. Nulls in `body` mean "not set".
     pub fn new(id: ArmId, api_version: &str, condition: &'static str, mut body: Value) -> Self {
         drop_nulls(&mut body);
         Self {
@@ -88,43 +78,32 @@ impl Resource {
         self
     }
 
+    /// It is ours without tags or a record if it lies in `whole`, or points to it.
     #[must_use]
-    pub fn owned(mut self, ownership: Ownership) -> Self {
-        self.terms.ownership = ownership;
+    pub fn part_of(mut self, whole: &ArmId) -> Self {
+        self.terms.part_of = Some(whole.clone());
         self
+    }
+
+    /// It is ours without tags or a record, since its owner's object shows that it was built.
+    #[must_use]
+    pub fn presumed_ours(self) -> Self {
+        let id = self.id().clone();
+        self.part_of(&id)
     }
 }
 
 impl Terms {
-    /// Whether a resource that exists may be written. `created` is what the journal says.
-    pub fn may_update(&self, observed: &Value, created: bool) -> bool {
-        let is_due = match self.upkeep {
+    /// Whether a resource of ours that exists is written when it differs.
+    pub fn is_kept_up(&self, observed: &Value) -> bool {
+        match self.upkeep {
             Upkeep::Converge => true,
             Upkeep::CreateOrRepair => matches!(State::of(observed), State::Failed(_)),
             Upkeep::Create | Upkeep::Observe => false,
-        };
-        is_due && self.ownership.covers(observed, created)
-    }
-
-    pub fn may_delete(&self, observed: &Value, created: bool) -> bool {
-        self.ownership.covers(observed, created)
-            && !self.in_use.is_some_and(|in_use| in_use(observed))
-    }
-}
-
-impl Ownership {
-    fn covers(&self, observed: &Value, created: bool) -> bool {
-        match self {
-            Self::ByName => true,
-            Self::Tagged(cluster) => is_tagged(observed, cluster),
-            Self::Created => created,
         }
     }
-}
 
-/// Whether the `tags` of `resource` mark it as made for `cluster`.
-pub(crate) fn is_tagged(resource: &Value, cluster: &str) -> bool {
-    let key = tag::ownership(cluster);
-    let mut tags = resource["tags"].as_object().into_iter().flatten();
-    tags.any(|(name, value)| name.eq_ignore_ascii_case(&key) && value == tag::OWNED)
+    pub fn is_in_use(&self, observed: &Value) -> bool {
+        self.in_use.is_some_and(|in_use| in_use(observed))
+    }
 }

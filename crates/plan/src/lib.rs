@@ -12,6 +12,7 @@ pub mod cloud_provider;
 pub mod converge;
 pub mod direct;
 pub mod embedded;
+pub mod ownership;
 pub mod preview;
 pub mod self_managed;
 mod tags;

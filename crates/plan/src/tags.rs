@@ -1,5 +1,6 @@
 //! The tags of a cluster's resources.
 
+use crate::ownership::ClusterId;
 use capz_api::infrastructure::Tags;
 use capz_api::names::tag;
 
@@ -7,18 +8,27 @@ use capz_api::names::tag;
 pub(crate) const COMMON: Option<&str> = Some("common");
 
 /// The tags that mark a resource as `cluster`'s, with the user's. Of those, later maps win.
-pub(crate) fn tags(cluster: &str, name: Option<&str>, role: Option<&str>, users: &[&Tags]) -> Tags {
-    let ownership = tag::ownership(cluster);
+pub(crate) fn tags(
+    cluster: &ClusterId,
+    name: Option<&str>,
+    role: Option<&str>,
+    users: &[&Tags],
+) -> Tags {
+    let (ownership, id) = (tag::ownership(&cluster.name), cluster.to_string());
     let described = [(tag::NAME, name), (tag::ROLE, role)].into_iter();
     let described = described.filter_map(|(key, value)| Some((key, value?)));
     let users = users.iter().copied().flatten();
     let users = users.map(|(key, value)| (key.as_str(), value.as_str()));
     let mut tags = Tags::new();
-    // The ownership tag comes last, because without it the resource would never be deleted.
-    for (key, value) in described.chain(users).chain([(&*ownership, tag::OWNED)]) {
+    let ours = [(&*ownership, tag::OWNED), (tag::CLUSTER, &id)];
+    // Ours come last, because without them the resource would never be deleted.
+    for (key, value) in described.chain(users).chain(ours) {
         // Azure ignores the case of tag names, and refuses the same one twice.
         tags.retain(|earlier, _| !earlier.eq_ignore_ascii_case(key));
         tags.insert(key.to_owned(), value.to_owned());
+    }
+    if tags.len() > tag::MOST {
+        tags.remove(tag::CLUSTER);
     }
     tags
 }

@@ -6,9 +6,14 @@
 
 use std::collections::HashMap;
 
+use capz_api::aso::Reason;
+use capz_api::names::annotation::ADOPT_RESOURCES;
 use capz_arm::ArmId;
 use capz_plan::converge::State;
-use capz_plan::direct::{Resource, Upkeep};
+use capz_plan::direct::{Resource, Terms, Upkeep};
+use capz_plan::ownership::contents::Holdings;
+use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::{Basis, Claim, ClusterId, OwnershipRecord, is_adopted};
 use capz_runtime::conditions::Severity;
 use capz_runtime::{Error, Object};
 use serde_json::{Value, json};
@@ -16,7 +21,8 @@ use sha2::{Digest, Sha256};
 
 use crate::credentials::Access;
 use crate::driver::Run;
-use crate::engine::{self, Intent, Job, Journal, Outcome, Report, Subject};
+use crate::engine::{self, Intent, Job, Journal, Outcome, Report, Rights, Subject};
+use crate::ownership::report;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::{CREATING, DELETING, Verdicts};
 
@@ -29,6 +35,32 @@ pub(crate) struct Scope {
     pub(crate) access: Access,
     /// The resource group of the owner's cluster.
     pub(crate) group: ArmId,
+    pub(crate) cluster: ClusterId,
+    /// An earlier cluster that has the same name and group, and so the same resources.
+    pub(crate) namesake: Option<String>,
+    /// What may go with a container that is deleted.
+    pub(crate) holdings: Holdings,
+}
+
+impl Scope {
+    pub(crate) fn new(access: Access, group: ArmId, cluster: ClusterId) -> Self {
+        Self {
+            access,
+            group,
+            cluster,
+            namesake: None,
+            holdings: Holdings::default(),
+        }
+    }
+
+    /// The claim of `owner` to a resource.
+    pub(crate) fn claim(&self, owner: &Object, id: &ArmId, terms: &Terms) -> Claim {
+        Claim {
+            generated_by: Some(self.cluster.clone()),
+            is_adopted: terms.is_established || is_adopted(owner.annotation(ADOPT_RESOURCES), id),
+            part_of: terms.part_of.clone(),
+        }
+    }
 }
 
 /// What is known of one owner's resources. It belongs in the owner's memo.
@@ -62,7 +94,7 @@ impl Door {
         let mut verdicts = Verdicts::default();
         let mut unready: Vec<&ArmId> = pending.iter().collect();
         // An owner that awaits its turn to be deleted must not bring back what has gone already.
-        let is_ending = run.cluster.as_ref().is_some_and(|it| it.is_deleting());
+        let is_ending = run.is_ending();
         let ending = (is_ending && !run.object.is_deleting())
             .then_some("its Cluster is being deleted, so it is not written again");
         for resource in resources {
@@ -187,7 +219,20 @@ impl Door {
         if std::mem::replace(&mut slot.deleting, deleting) != deleting {
             slot.verdict = None;
         }
+        let claim = scope.claim(&run.object, id, &resource.terms);
+        let parent = id
+            .parent()
+            .map(|parent| ownership(&run.object, scope, &parent));
+        let owner = format!("{} {}", run.object.kind, run.object.name());
         let job = Job {
+            rights: Rights {
+                claim: &claim,
+                parent: parent.as_ref(),
+                earlier_claim: &|| scope.namesake.clone(),
+                owner: &owner,
+                restraint: None,
+                holdings: &scope.holdings,
+            },
             client: &scope.access.client,
             id,
             api_version,
@@ -206,6 +251,13 @@ impl Door {
         let ctx = run.ctx;
         let ran = ctx.engine.run(ctx, run.pass, &job, journal, &mut slot.memo);
         if let Some(report) = ran.await? {
+            // What a living cluster still uses, such as an availability set, goes later.
+            let is_cluster_deleted = run.object.is_deleting() && run.machine.is_none();
+            if let Outcome::Spared(reason) = &report.outcome
+                && (is_cluster_deleted || *reason != Spared::InUse)
+            {
+                report::spared(ctx, &run.object, id, reason).await;
+            }
             slot.note(resource, report);
         }
         // Saving the journal may bring a newer spec, and no further write may rest on the older.
@@ -230,11 +282,16 @@ impl Slot {
     fn note(&mut self, resource: &Resource, Report { outcome, observed }: Report) {
         // Azure's error says more than the state that it left, and stays in sight during a retry.
         let earlier = self.verdict.take().and_then(Result::err);
-        let earlier = earlier.filter(|p| p.severity > Severity::Info && p.reason != NOT_FOUND);
+        let is_outdated =
+            |p: &Problem| [NOT_FOUND, Reason::NameTaken.as_str()].contains(&p.reason.as_str());
+        let earlier = earlier.filter(|p| p.severity > Severity::Info && !is_outdated(p));
         let new = |problem| about(resource, problem);
         // A failed read proves nothing.
         if observed.is_some() || !matches!(outcome, Outcome::Failed(_) | Outcome::Working(_)) {
             self.observed = observed.as_ref().map(|answer| answer.to_string().into());
+        }
+        if matches!(&outcome, Outcome::Spared(reason) if *reason != Spared::InUse) {
+            self.observed = None;
         }
         self.verdict = Some(match (outcome, observed.as_ref().map(State::of)) {
             (Outcome::Settled | Outcome::Absent, _) if self.deleting => Ok(()),
@@ -242,7 +299,8 @@ impl Slot {
                 let message = format!("Azure reports the state {state}; see its activity log");
                 new(Problem::warning("Failed", message))
             })),
-            (Outcome::Settled, _) => Ok(()),
+            (Outcome::Settled | Outcome::Spared(_), _) => Ok(()),
+            (Outcome::NameTaken(message), _) => Err(Problem::error(Reason::NameTaken, message)),
             (Outcome::Absent, _) => Err(new(Problem::warning(NOT_FOUND, "it does not exist"))),
             (Outcome::Working(text), _) => {
                 Err(earlier.unwrap_or_else(|| new(Problem::info(self.doing(), text))))
@@ -262,6 +320,21 @@ pub(crate) fn journalled(owner: &Object, scope: &Scope) -> Vec<(ArmId, String)> 
         (*name == key(owner, scope, &id)).then_some((id, api_version))
     });
     own.collect()
+}
+
+/// What `owner` has recorded about the ownership of a resource.
+pub(crate) fn ownership(owner: &Object, scope: &Scope, id: &ArmId) -> OwnershipRecord {
+    owner
+        .annotation(&key(owner, scope, id))
+        .map(engine::ownership_in)
+        .unwrap_or_default()
+}
+
+/// Those of the [`journalled`] resources that are not known to be another's.
+pub(crate) fn written(owner: &Object, scope: &Scope) -> Vec<(ArmId, String)> {
+    let mut all = journalled(owner, scope);
+    all.retain(|(id, _)| ownership(owner, scope, id).basis != Basis::Foreign);
+    all
 }
 
 /// What `owner` last sent for a resource, less its secrets.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use capz_api::cluster_api::{self, Cluster, Machine, MachinePool};
 use capz_api::infrastructure::{self, Kind};
 use capz_api::names::{annotation, condition, label};
+use capz_plan::self_managed::node_role_scope;
 use capz_runtime::conditions::{Condition, Conditions, Severity};
 use capz_runtime::{Cache, Controller, Error, Metrics, Object, Pass, Reconciler, json as tree};
 use futures::FutureExt;
@@ -18,6 +19,7 @@ use crate::context::Context;
 use crate::direct::Door;
 use crate::family::Family;
 use crate::gather::{Gathering, Unsent};
+use crate::ownership::restraints;
 use crate::stall::{Problem, Stall};
 
 /// The part of a controller that is special to one kind.
@@ -87,8 +89,34 @@ impl Run<'_> {
             ctx: self.ctx,
             pass: self.pass,
             owner: &self.object,
+            cache: self.cache,
             cluster: &self.cluster_name,
+            is_ending: self.is_ending(),
         }
+    }
+
+    /// Whether the whole cluster is going: its Cluster or its Namespace is being deleted, or is gone.
+    pub(crate) fn is_ending(&self) -> bool {
+        let namespace = self
+            .pass
+            .get(&self.ctx.namespaces, "", self.object.namespace());
+        self.cluster.as_ref().is_none_or(Cluster::is_deleting)
+            || namespace.is_some_and(|it| it.is_deleting())
+    }
+
+    /// The cluster's objects of a kind that may still have resources in Azure.
+    pub(crate) async fn unfinished(&self, kind: Kind) -> Result<Vec<Arc<Object>>, Error> {
+        let cache = self.ctx.cache(kind).await?;
+        let mut all = self
+            .pass
+            .of_cluster(&cache, self.object.namespace(), &self.cluster_name);
+        let is_held = |it: &Object| {
+            it.finalizers()
+                .iter()
+                .any(|held| held.ends_with("cluster.x-k8s.io"))
+        };
+        all.retain(|it| is_held(it));
+        Ok(all)
     }
 
     /// Patches the object's metadata or spec at once.
@@ -365,7 +393,15 @@ impl<R: Role> Driver<R> {
     async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut R::Memo) -> Result<(), Stall> {
         if let Some(finalizer) = R::FINALIZER {
             let finalizers = run.object.finalizers_with(finalizer);
-            let annotations = json!({annotation::BLOCK_MOVE: "true"});
+            let mut annotations = json!({annotation::BLOCK_MOVE: "true"});
+            if !R::IS_MACHINE {
+                annotations[annotation::PROTECTED_BY] =
+                    json!(restraints::protected_by(run, R::IS_POOL));
+            }
+            if matches!(R::KIND, Kind::Cluster | Kind::ManagedControlPlane) {
+                annotations[annotation::NODE_ROLE_SCOPE] =
+                    node_role_scope(&run.object.metadata).into();
+            }
             let metadata = json!({"finalizers": finalizers, "annotations": annotations});
             run.patch(&json!({"metadata": metadata})).await?;
         }

@@ -1,30 +1,40 @@
-//! The ASO objects of one owner: keeping, pausing and deleting them.
+//! The ASO objects of one owner: finding, keeping and pausing them.
 
 use std::sync::Arc;
 
 use capz_api::aso::{self, Policy, Ready, Reason};
+use capz_api::names::annotation::{OWNER, OWNERSHIP};
+use capz_api::names::condition::READY;
 use capz_api::names::label::{CLUSTER_NAME, LEGACY_OWNED, WATCH_FILTER};
 use capz_arm::ArmId;
-use capz_plan::children::{self, Fate};
+use capz_plan::children;
+use capz_plan::ownership::object::{AsoObject, Owner, annotating};
+use capz_plan::ownership::{Basis, ClusterId, OwnershipRecord};
+use capz_runtime::conditions::Conditions;
 use capz_runtime::{Cache, Error, Object, Pass, json as tree};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
 use crate::context::Context;
-use crate::operator::{claim_ahead, id_of};
+use crate::operator::claim_ahead;
+use crate::ownership::restraints::default_policy;
 use crate::stall::{self, Problem, Stall};
 
 pub(crate) struct Family<'a> {
     pub(crate) ctx: &'a Context,
     pub(crate) pass: &'a Pass,
-    pub(crate) owner: &'a Object,
+    pub(crate) owner: &'a Arc<Object>,
+    /// The cache of the owner's kind.
+    pub(crate) cache: &'a Cache,
     pub(crate) cluster: &'a str,
+    /// Whether the owner's Cluster or Namespace is being deleted.
+    pub(crate) is_ending: bool,
 }
 
 /// An ASO object that exists.
 #[derive(Clone)]
 pub(crate) struct Member {
-    cache: Cache,
+    pub(crate) cache: Cache,
     pub(crate) object: Arc<Object>,
     /// The same as JSON, in the version that its cache holds.
     pub(crate) value: Value,
@@ -42,6 +52,23 @@ pub(crate) fn name_of(object: &Value) -> &str {
 }
 
 impl Family<'_> {
+    pub(crate) fn cluster_id(&self) -> ClusterId {
+        ClusterId::new(self.owner.namespace(), self.cluster)
+    }
+
+    fn as_owner(&self) -> Owner {
+        Owner {
+            kind: self.owner.kind.clone(),
+            name: self.owner.name().to_owned(),
+            cluster: self.cluster.to_owned(),
+        }
+    }
+
+    /// Whether the owner generates its ASO objects, rather than embedding the user's.
+    pub(crate) fn generates(&self) -> bool {
+        self.as_owner().generates()
+    }
+
     /// The object of this type and name, whoever controls it.
     pub(crate) async fn find(
         &self,
@@ -76,6 +103,31 @@ impl Family<'_> {
         Ok(members)
     }
 
+    /// The same for an owner that is being deleted. At first it takes back the objects that have lost
+    /// their owner references, as in a restore from a backup.
+    pub(crate) async fn members_to_delete(
+        &self,
+        types: &[GroupVersionKind],
+    ) -> Result<Vec<Member>, Error> {
+        let conditions =
+            Conditions::of_status(&self.owner.field("status"), self.owner.metadata.generation);
+        let own = json!(self.as_owner()).to_string();
+        for type_ in types.iter().filter(|_| conditions.current(READY).is_none()) {
+            let Some(cache) = self.ctx.aso_objects_if_served(type_).await? else {
+                continue;
+            };
+            for object in cache.peek_namespace(self.owner.namespace()) {
+                if object.controller().is_none() && object.annotation(OWNER) == Some(&own) {
+                    let owners = object.owners_with(self.owner.as_owner(true));
+                    cache
+                        .patch(&object, &json!({"metadata": {"ownerReferences": owners}}))
+                        .await?;
+                }
+            }
+        }
+        self.members(types).await
+    }
+
     /// Whether the owner may change the object. Any other is the user's, or another cluster's.
     pub(crate) fn controls(&self, member: &Member) -> bool {
         let object = &member.object;
@@ -86,10 +138,27 @@ impl Family<'_> {
         object.is_controlled_by(self.owner) || object.controller().is_none() && is_marked
     }
 
-    /// Creates `wanted`, with the `extra` patch on top.
-    pub(crate) async fn create(&self, wanted: &Value, extra: Value) -> Result<Member, Stall> {
+    /// Whether a new object only reads its resource until that has proved to be missing or ours. Our
+    /// own operator makes sure of that by itself, but generated objects start so for any operator.
+    fn starts_on_trial(&self, wanted: &Value) -> bool {
+        let default = default_policy(self.ctx, self.pass, self.owner.namespace());
+        Policy::of(wanted).is_none()
+            && (self.generates()
+                || self.ctx.settings.external_operator && default.policy == Policy::Manage)
+    }
+
+    /// Creates `wanted`. `claimed` is the ID of a resource that is known to exist and to be ours.
+    pub(crate) async fn create(
+        &self,
+        wanted: &Value,
+        claimed: Option<&ArmId>,
+    ) -> Result<Member, Stall> {
         let cache = self.ctx.aso_objects(&type_of(wanted)).await?;
-        let wanted = in_version_of(&cache, wanted)?;
+        let mut wanted = in_version_of(&cache, wanted)?;
+        let is_on_trial = claimed.is_none() && self.starts_on_trial(&wanted);
+        if is_on_trial {
+            drop_exports(&mut wanted);
+        }
         let mut object = children::recorded(&wanted);
         let identity = json!({
             "apiVersion": wanted["apiVersion"],
@@ -97,7 +166,16 @@ impl Family<'_> {
             "metadata": {"namespace": self.owner.namespace(), "name": name_of(&wanted), "ownerReferences": [self.owner.as_owner(true)]},
         });
         tree::overlay(&mut object, identity);
-        tree::overlay(&mut object, extra);
+        tree::overlay(
+            &mut object,
+            claimed.map_or_else(
+                || annotating(OWNERSHIP, &OwnershipRecord::default()),
+                claiming,
+            ),
+        );
+        if is_on_trial {
+            tree::overlay(&mut object, children::with_policy(Policy::Skip));
+        }
         self.adapt(&cache, &mut object).await;
         let is_skipped = Policy::of(&object) == Some(Policy::Skip);
         if is_skipped && !self.ctx.settings.external_operator {
@@ -106,27 +184,71 @@ impl Family<'_> {
         Ok(Member::new(&cache, cache.create(&object).await?))
     }
 
+    /// The patch that records whose the object's resource has proved to be, if there is news.
+    pub(crate) async fn settling(
+        &self,
+        member: &Member,
+        wanted: &Value,
+    ) -> Result<Option<Value>, Error> {
+        let is_external = self.ctx.settings.external_operator;
+        // An external operator would take our `manage` for the user's, and let it override `skip`.
+        let is_held = is_external
+            && !default_policy(self.ctx, self.pass, self.owner.namespace())
+                .policy
+                .may_write();
+        if is_held
+            || !self.starts_on_trial(wanted)
+            || !(is_external || children::is_on_trial(&member.value))
+        {
+            return Ok(None);
+        }
+        let evidence = self.evidence(member).await?;
+        Ok(evidence.and_then(|it| children::settle(&member.value, &it.view(), is_external)))
+    }
+
     /// Takes control of an object and makes it say what `wanted` does.
     pub(crate) async fn update(&self, member: &mut Member, wanted: &Value) -> Result<(), Stall> {
-        if member.object.is_deleting() {
+        self.recover(member).await?;
+        if member.object.is_deleting() || member.view().delete_action().is_some() {
             return Ok(());
         }
         let owners = member.object.owners_with(self.owner.as_owner(true));
         let mut patch = json!({"metadata": {"ownerReferences": owners}});
         if !children::awaits_status(&member.value) {
             // One patch, so that the operator never sees the earlier policy with the earlier spec.
-            let wanted = in_version_of(&member.cache, wanted)?;
-            if let Some(resumed) = children::resume(&member.value) {
-                tree::overlay(&mut patch, resumed);
+            let mut wanted = in_version_of(&member.cache, wanted)?;
+            let settled = self.settling(member, &wanted).await?;
+            let begins = settled
+                .as_ref()
+                .and_then(Policy::of)
+                .is_some_and(Policy::may_write);
+            if self.starts_on_trial(&wanted) && member.view().is_on_trial() && !begins {
+                drop_exports(&mut wanted);
             }
-            tree::overlay(&mut patch, children::patch(&member.value, &wanted));
+            if self.ctx.settings.external_operator {
+                children::spare_cluster_tag(&mut wanted, &member.value);
+            }
+            let parts = [
+                children::resume(&member.value),
+                Some(children::patch(&member.value, &wanted)),
+                settled,
+            ];
+            for part in parts.into_iter().flatten() {
+                tree::overlay(&mut patch, part);
+            }
+            if begins && member.view().is_on_trial() && self.generates() {
+                // Nobody applies a generated object, and the record of who wrote which field is a
+                // third of what the API server stores and parses for it.
+                patch["metadata"]["managedFields"] = json!([{}]);
+            }
         }
         self.adapt(&member.cache, &mut patch).await;
         Ok(member.patch(&patch).await?)
     }
 
-    /// Gives an object to the manager that watches its owner, and checks that it could move.
+    /// Names the owner, gives the object to the manager that watches that, and checks that it could move.
     async fn adapt(&self, cache: &Cache, object: &mut Value) {
+        tree::overlay(object, annotating(OWNER, &self.as_owner()));
         if let Some(filter) = self.owner.label(WATCH_FILTER) {
             tree::overlay(
                 object,
@@ -147,58 +269,6 @@ impl Family<'_> {
         Ok(())
     }
 
-    /// Deletes `members` in a safe order. It stalls until all are gone.
-    pub(crate) async fn remove(&self, members: Vec<Member>) -> Result<(), Stall> {
-        self.remove_sparing(members, Vec::new()).await
-    }
-
-    /// The same, but any resource that holds one of `kept` stays in Azure.
-    pub(crate) async fn remove_sparing(
-        &self,
-        mut members: Vec<Member>,
-        mut kept: Vec<ArmId>,
-    ) -> Result<(), Stall> {
-        for member in &mut members {
-            if let Some(patch) = children::resume(&member.value) {
-                member.patch(&patch).await?;
-            }
-        }
-        let values: Vec<_> = members.iter().map(|member| member.value.clone()).collect();
-        kept.extend(self.strangers(&members));
-        let fates = children::fates(&values, &kept);
-        for (member, fate) in members.iter_mut().zip(fates) {
-            match fate {
-                Fate::Wait => {}
-                Fate::Delete => member.delete().await?,
-                Fate::Drop => member.abandon().await?,
-                Fate::Spare(inside) => {
-                    member.abandon().await?;
-                    let note = format!(
-                        "{} stays in Azure, since {inside} is not this cluster's to delete",
-                        member.label()
-                    );
-                    self.ctx
-                        .events
-                        .warning(self.owner, "ResourceSpared", &note)
-                        .await;
-                }
-            }
-        }
-        let going = members
-            .iter()
-            .filter(|member| member.object.is_deleting())
-            .filter_map(|member| self.problem(member));
-        match (stall::worst(going), members.first()) {
-            (Some(problem), _) => Err(problem.into()),
-            (None, Some(member)) => Err(Problem::info(
-                Reason::Deleting,
-                format!("{}: being deleted", member.label()),
-            )
-            .into()),
-            (None, None) => Ok(()),
-        }
-    }
-
     /// Marks the owner's objects as those of a cluster that is being deleted.
     pub(crate) async fn end(&self, types: &[GroupVersionKind]) -> Result<(), Error> {
         let mark = json!({"metadata": {"annotations": {children::ENDING: "true"}}});
@@ -208,32 +278,11 @@ impl Family<'_> {
         Ok(())
     }
 
-    /// The resources that would go, with all that they hold, if `members` were removed.
-    pub(crate) fn doomed(&self, members: &[Member]) -> Vec<ArmId> {
-        let values: Vec<_> = members.iter().map(|member| member.value.clone()).collect();
-        children::doomed(&values, &self.strangers(members))
-    }
-
-    /// The resources that other clusters of this management cluster use.
-    fn strangers(&self, members: &[Member]) -> Vec<ArmId> {
-        let mut caches: Vec<_> = members.iter().map(|member| &member.cache).collect();
-        caches.dedup_by_key(|cache| cache.resource().clone());
-        let others = caches
-            .iter()
-            .flat_map(|cache| cache.peek_all())
-            .filter(|object| {
-                let cluster = object.label(CLUSTER_NAME);
-                !object.is_deleting()
-                    && cluster.is_some()
-                    && (object.namespace(), cluster) != (self.owner.namespace(), Some(self.cluster))
-            });
-        others.filter_map(|object| id_of(&object)).collect()
-    }
-
     /// Why an object is not ready for its present spec, in words that name it.
     pub(crate) fn problem(&self, member: &Member) -> Option<Problem> {
         let deleting = member.object.is_deleting();
         let problem = match Ready::of(&member.value).filter(|ready| ready.current) {
+            _ if !deleting && let Some(problem) = self.unusable(member) => problem,
             Some(ready) if ready.ready && !deleting => return None,
             Some(ready) if !ready.ready => Problem {
                 severity: stall::severity(ready.severity.unwrap_or(aso::Severity::Info)),
@@ -254,7 +303,7 @@ impl Family<'_> {
 }
 
 impl Member {
-    fn new(cache: &Cache, object: Arc<Object>) -> Self {
+    pub(crate) fn new(cache: &Cache, object: Arc<Object>) -> Self {
         Self {
             cache: cache.clone(),
             value: object.value(),
@@ -270,6 +319,25 @@ impl Member {
         &self.value["status"]
     }
 
+    pub(crate) fn view(&self) -> AsoObject<'_> {
+        AsoObject(&self.value)
+    }
+
+    /// Whether its resource was there when it was last read.
+    pub(crate) fn exists(&self) -> bool {
+        self.status()["id"].is_string()
+    }
+
+    /// The other objects that are tied to its resource.
+    pub(crate) fn twins(&self) -> Vec<Self> {
+        let tied = self.view().id().map(|id| self.cache.tied_to(id.as_str()));
+        let others = tied
+            .into_iter()
+            .flatten()
+            .filter(|other| other.uid() != self.object.uid());
+        others.map(|other| Self::new(&self.cache, other)).collect()
+    }
+
     pub(crate) async fn patch(&mut self, patch: &Value) -> Result<(), Error> {
         if tree::effective(&self.value, patch).is_some() {
             self.object = self.cache.patch(&self.object, patch).await?;
@@ -281,11 +349,21 @@ impl Member {
     pub(crate) async fn delete(&self) -> Result<(), Error> {
         self.cache.delete(&self.object).await
     }
+}
 
-    /// Deletes the object and leaves the resource alone.
-    pub(crate) async fn abandon(&mut self) -> Result<(), Error> {
-        self.patch(&children::with_policy(Policy::Skip)).await?;
-        self.delete().await
+/// The patch that ties an object to a resource of ours that exists.
+pub(crate) fn claiming(id: &ArmId) -> Value {
+    let mut patch = annotating(OWNERSHIP, &OwnershipRecord::from(Basis::Created));
+    let tie =
+        json!({"finalizers": [aso::FINALIZER], "annotations": {aso::annotation::RESOURCE_ID: id}});
+    tree::overlay(&mut patch, json!({"metadata": tie}));
+    patch
+}
+
+/// An operator exports credentials even under `skip`, and the resource may be another's.
+fn drop_exports(wanted: &mut Value) {
+    if let Some(Value::Object(spec)) = wanted.get_mut("spec") {
+        spec.remove("operatorSpec");
     }
 }
 

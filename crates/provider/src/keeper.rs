@@ -1,13 +1,20 @@
 //! Keeps the ASO objects that the planner generates for an owner.
 
+use std::collections::HashMap;
+
 use capz_api::aso::{Policy, Reason};
-use capz_plan::children::{self, Adoption, Child, Key};
+use capz_api::names::annotation::ADOPT_RESOURCES;
+use capz_api::names::label::CLUSTER_NAME;
+use capz_plan::children::{self, Child, Key};
+use capz_plan::ownership::Basis;
 use capz_runtime::Error;
 use capz_runtime::conditions::Severity;
 use kube::core::GroupVersionKind;
-use serde_json::json;
 
-use crate::family::{Family, Member, type_of};
+use crate::family::{Family, Member};
+use crate::ownership::removal::Remover;
+use crate::ownership::restraints::default_policy;
+use crate::ownership::survey::Extent;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::{CREATING, Verdicts};
 
@@ -22,10 +29,45 @@ impl<'a> Keeper<'a> {
         Self { family, types }
     }
 
+    /// The cluster's object for `key`.
     pub(crate) async fn find(&self, key: &Key) -> Result<Option<Member>, Error> {
-        match self.types.iter().find(|type_| type_.kind == key.kind) {
-            Some(type_) => self.family.find(type_, &key.name).await,
-            None => Ok(None),
+        Ok(self.resolve(key).await?.1)
+    }
+
+    /// The name of the cluster's object for `key`, and the object if it exists. It has upstream's
+    /// name, unless another cluster's object has that. A user's own object of that name is used.
+    async fn resolve(&self, key: &Key) -> Result<(String, Option<Member>), Error> {
+        let Family {
+            ctx,
+            owner,
+            cluster,
+            ..
+        } = self.family;
+        let Some(type_) = self.types.iter().find(|type_| type_.kind == key.kind) else {
+            return Ok((key.name.clone(), None));
+        };
+        let second = key.second_name(cluster);
+        let cache = ctx.aso_objects_if_served(type_).await?;
+        if cache.is_none_or(|cache| cache.peek(owner.namespace(), &second).is_none()) {
+            let first = self.family.find(type_, &key.name).await?;
+            if !first
+                .as_ref()
+                .is_some_and(|it| self.is_another_clusters(it))
+            {
+                return Ok((key.name.clone(), first));
+            }
+        }
+        let found = self.family.find(type_, &second).await?;
+        Ok((second, found))
+    }
+
+    fn is_another_clusters(&self, member: &Member) -> bool {
+        let is_other = |cluster: &str| !cluster.is_empty() && cluster != self.family.cluster;
+        match member.view().owner() {
+            Some(owner) => !owner.generates() || is_other(&owner.cluster),
+            None => {
+                member.view().is_owned() && member.object.label(CLUSTER_NAME).is_some_and(is_other)
+            }
         }
     }
 
@@ -41,7 +83,7 @@ impl<'a> Keeper<'a> {
         child: &Child,
         unmet_need: Option<&str>,
     ) -> Result<Member, Stall> {
-        let found = (self.family.find(&type_of(&child.object), &child.key.name)).await?;
+        let found = self.find(&child.key).await?;
         self.keep_found(child, found, unmet_need).await
     }
 
@@ -62,42 +104,48 @@ impl<'a> Keeper<'a> {
         unmet_need: Option<&str>,
     ) -> Result<Member, Stall> {
         let family = &self.family;
-        let wanted = children::of_cluster(&child.object, family.cluster);
-        // A policy from one of the user's patches stands.
-        let chosen = Policy::of(&wanted).is_some();
-
+        let mut names = HashMap::new();
+        for key in child.owner_key().into_iter().chain([child.key.clone()]) {
+            names.insert(key.clone(), self.resolve(&key).await?.0);
+        }
+        let mut wanted =
+            children::of_cluster(&child.named(|key| names[key].clone()), family.cluster);
         let member = match found {
             Some(member) if !family.controls(&member) => member,
-            Some(member) if let Some(need) = unmet_need => {
+            Some(mut member) if let Some(need) = unmet_need => {
+                family.recover(&mut member).await?;
+                if let Some(settled) = family
+                    .settling(&member, &wanted)
+                    .await?
+                    .filter(|_| member.exists())
+                {
+                    member.patch(&settled).await?;
+                }
                 let waiting = Problem::info(CREATING, format!("{}: {need}", member.label()));
                 return family
                     .problem(&member)
                     .map_or(Ok(member), |_| Err(waiting.into()));
             }
             Some(mut member) => {
-                family.update(&mut member, &wanted).await?;
-                let adoptable = self.is_adoptable(&child.adoption).await?;
-                if !chosen && let Some(policy) = children::policy(&member.value, adoptable) {
-                    let mut patch = children::with_policy(policy);
-                    // Nobody applies a generated object, and the record of who wrote which field
-                    // is a third of what the API server stores and parses for it.
-                    patch["metadata"]["managedFields"] = json!([{}]);
-                    member.patch(&patch).await?;
+                // An object keeps the owner that it was made with, whose name may be another by now.
+                if let Some(owner) = member
+                    .value
+                    .pointer("/spec/owner")
+                    .filter(|it| it["name"].is_string())
+                {
+                    wanted["spec"]["owner"] = owner.clone();
                 }
+                family.update(&mut member, &wanted).await?;
                 member
             }
             None => {
                 self.await_needs(child).await?;
-                let policy = match chosen {
-                    true => json!({}),
-                    false => children::with_policy(Policy::Skip),
-                };
-                family.create(&wanted, policy).await?
+                family.create(&wanted, None).await?
             }
         };
         match family.problem(&member) {
             None => Ok(member),
-            Some(problem) => Err(in_upstreams_terms(problem, &member).into()),
+            Some(problem) => Err(self.in_upstreams_terms(problem, &member).into()),
         }
     }
 
@@ -112,24 +160,23 @@ impl<'a> Keeper<'a> {
         for (kind, condition) in optional {
             let types = self.types.iter().filter(|type_| type_.kind == *kind);
             for member in self.family.members(&Vec::from_iter(types.cloned())).await? {
-                let is_it = |key: &&Key| key.kind == *kind && key.name == member.object.name();
+                let is_it = |key: &&Key| {
+                    key.kind == *kind
+                        && [&key.name, &key.second_name(self.family.cluster)]
+                            .iter()
+                            .any(|name| *name == member.object.name())
+                };
                 // Upstream kept some that were dropped, and a takeover is no reason to delete them.
                 let generated = member.object.annotation(children::GENERATED).is_some();
                 if generated && !planned.iter().any(is_it) {
-                    verdicts.add(condition, self.family.remove(vec![member]).await)?;
+                    let removed = Remover::default()
+                        .remove(&self.family, vec![member], &Extent::default())
+                        .await;
+                    verdicts.add(condition, removed)?;
                 }
             }
         }
         Ok(())
-    }
-
-    async fn is_adoptable(&self, adoption: &Adoption) -> Result<bool, Error> {
-        Ok(match adoption {
-            Adoption::Always => true,
-            Adoption::Never => false,
-            Adoption::WhenOwned(key) => (self.find(key).await?)
-                .is_some_and(|marked| children::is_owned(&marked.value, self.family.cluster)),
-        })
     }
 
     async fn await_needs(&self, child: &Child) -> Result<(), Stall> {
@@ -142,22 +189,44 @@ impl<'a> Keeper<'a> {
         }
         Ok(())
     }
-}
 
-fn in_upstreams_terms(problem: Problem, member: &Member) -> Problem {
-    let is = |reason: Reason| problem.reason == reason.as_str();
-    if is(Reason::AzureResourceNotFound) && Policy::of(&member.value) != Some(Policy::Skip) {
-        Problem::info(
-            CREATING,
-            format!("{}: waiting for the service operator", member.label()),
-        )
-    } else if is(Reason::ReconciliationBlocked) || is(Reason::Reconciling) {
-        Problem {
-            severity: Severity::Info,
-            reason: CREATING.to_owned(),
-            ..problem
+    fn in_upstreams_terms(&self, problem: Problem, member: &Member) -> Problem {
+        let Family {
+            ctx, pass, owner, ..
+        } = self.family;
+        let policy = member
+            .view()
+            .policy(&default_policy(ctx, pass, owner.namespace()));
+        let is = |reason: Reason| problem.reason == reason.as_str();
+        let is_borrowed = member.view().record().basis == Basis::Foreign;
+        if is(Reason::AzureResourceNotFound) && policy != Policy::Skip {
+            Problem::info(
+                CREATING,
+                format!("{}: waiting for the service operator", member.label()),
+            )
+        } else if let Some(id) = member
+            .view()
+            .id()
+            .filter(|_| is(Reason::AzureResourceNotFound) && is_borrowed)
+        {
+            let message = format!(
+                "{id} was borrowed, and no longer exists; restore it, or have it created by annotating {} {} with {ADOPT_RESOURCES}={}",
+                owner.kind,
+                owner.name(),
+                id.short_name()
+            );
+            Problem { message, ..problem }
+        } else if is(Reason::ReconciliationBlocked)
+            || is(Reason::Reconciling)
+            || is(Reason::AzureResourceNotFound) && member.view().is_on_trial()
+        {
+            Problem {
+                severity: Severity::Info,
+                reason: CREATING.to_owned(),
+                ..problem
+            }
+        } else {
+            problem
         }
-    } else {
-        problem
     }
 }

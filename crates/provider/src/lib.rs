@@ -4,6 +4,7 @@
 //!
 //! Invariants:
 //! - Only the engine writes to Azure, and only after a successful read has shown a difference.
+//! - The engine asks `capz_plan::ownership` on that same read whether the resource is ours.
 //! - No pass waits for Azure. An operation in flight is saved on its object and polled.
 //! - A finalizer goes only when Azure has said that the resource is gone, or policy says to leave it.
 //! - Whatever stalls an object ends up in a condition of the object that the user wrote.
@@ -23,6 +24,7 @@ mod keyed;
 mod lookup;
 mod moving;
 mod operator;
+mod ownership;
 pub mod preflight;
 mod remote;
 mod self_managed;
@@ -71,6 +73,9 @@ pub async fn start(
     if controllers.contains(&Controllers::SelfManaged) {
         tasks.extend(self_managed::tasks(&ctx, metrics).await?);
         tasks.push(cloud_provider::task(&ctx, metrics).await?);
+    }
+    if !controllers.is_empty() {
+        tasks.extend(credentials::in_use::tasks(&ctx, metrics).await?);
     }
     Ok(tasks.into_iter().collect())
 }

@@ -262,6 +262,21 @@ impl Cache {
         self.0.0.store.read().starting_at("").collect()
     }
 
+    /// The objects of a namespace, without following.
+    pub fn peek_namespace(&self, namespace: &str) -> Vec<Arc<Object>> {
+        self.0.0.store.read().in_namespace(namespace)
+    }
+
+    /// The ASO objects of all namespaces that are tied to an Azure resource, without following.
+    pub fn tied_to(&self, resource_id: &str) -> Vec<Arc<Object>> {
+        self.0.0.store.read().tied_to(resource_id, false)
+    }
+
+    /// The same, with those that are tied to anything below it.
+    pub fn tied_within(&self, resource_id: &str) -> Vec<Arc<Object>> {
+        self.0.0.store.read().tied_to(resource_id, true)
+    }
+
     /// The first object that is `wanted`, without following. Those of namespace `near` come first.
     pub fn find(&self, near: &str, wanted: impl Fn(&Arc<Object>) -> bool) -> Option<Arc<Object>> {
         self.0.0.store.read().starting_at(near).find(wanted)

@@ -8,6 +8,7 @@ use crate::{Key, Object};
 
 /// Annotations whose names begin so are a controller's notes to itself, and wake no other.
 pub const NOTES: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
+const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The names under which readers follow an object or a set of objects.
@@ -61,6 +62,10 @@ impl Entry {
         }
     }
 
+    fn resource_id(&self) -> Option<String> {
+        Some(self.object()?.annotation(RESOURCE_ID)?.to_lowercase())
+    }
+
     fn sets(&self) -> Vec<String> {
         let Self::Read(object) = self else {
             return Vec::new();
@@ -90,6 +95,8 @@ pub(crate) struct Change {
 pub(crate) struct Store {
     entries: BTreeMap<Key, Entry>,
     sets: BTreeMap<String, BTreeSet<String>>,
+    /// ASO objects of all namespaces, by the Azure resource ID that they are tied to, in lower case.
+    by_resource: BTreeSet<(String, Key)>,
     /// The newest revision that the watch has delivered.
     watched: u64,
     /// During a new listing: what we held before it, and it has not named yet.
@@ -126,6 +133,19 @@ impl Store {
         let names = self.sets.get(set).into_iter().flatten();
         names
             .filter_map(|name| self.get(&Key::new(namespace, name))?.object())
+            .collect()
+    }
+
+    /// The objects that are tied to a resource ID and, if `or_below`, to any that extends it.
+    pub(crate) fn tied_to(&self, id: &str, or_below: bool) -> Vec<Arc<Object>> {
+        let from = |id: String| self.by_resource.range((id, Key::new("", ""))..);
+        let (id, prefix) = (id.to_lowercase(), format!("{id}/").to_lowercase());
+        let exact = from(id.clone()).take_while(|(other, _)| *other == id);
+        let below =
+            from(prefix.clone()).take_while(|(other, _)| or_below && other.starts_with(&prefix));
+        exact
+            .chain(below)
+            .filter_map(|(_, key)| self.get(key)?.object())
             .collect()
     }
 
@@ -200,6 +220,15 @@ impl Store {
             }
             asks_the_same = old.asks_the_same(new);
         }
+        if let Some(id) = old.as_ref().and_then(Entry::resource_id) {
+            self.by_resource.remove(&(id, key.clone()));
+        }
+        self.by_resource.extend(
+            entry
+                .as_ref()
+                .and_then(Entry::resource_id)
+                .map(|id| (id, key.clone())),
+        );
         let mut topics = old.map(|old| old.sets()).unwrap_or_default();
         for set in &topics {
             if let Some(names) = self.sets.get_mut(set) {

@@ -1,5 +1,7 @@
 //! The rules for AzureManagedMachinePool and its template.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::check::{Check, Edit, fits};
@@ -8,6 +10,7 @@ use crate::Fault;
 use crate::infrastructure::{
     AzureManagedMachinePool, KubeletConfig, MachinePoolSpec, OsType, PoolMode, ScaleSetPriority,
 };
+use crate::names::MOST_POOLS;
 use crate::names::annotation;
 
 pub(super) fn values(check: &mut Check, pool: &AzureManagedMachinePool, context: &Context) {
@@ -56,19 +59,15 @@ pub(super) fn values(check: &mut Check, pool: &AzureManagedMachinePool, context:
         "spec.asoManagedClustersAgentPoolPatches",
         &spec.aso_managed_clusters_agent_pool_patches,
     );
-    // Two objects would undo each other's changes, and deleting one would delete the other's nodes.
-    if let Some(twin) =
-        others(pool.name(), context).find(|other| other.pool_name() == pool.pool_name())
-    {
-        let problem = format!(
-            "{:?} is already the AKS name of pool {}",
-            pool.pool_name(),
-            twin.name()
-        );
+    // A pool that is being renamed has two objects for a while.
+    let names = BTreeSet::from_iter(others(pool.name(), context).map(|other| other.pool_name()));
+    if names.len() >= MOST_POOLS && !names.contains(pool.pool_name()) {
+        let problem =
+            format!("would be one more than the {MOST_POOLS} pools that AKS allows a cluster");
         check.refuse(
             "spec.name",
             problem,
-            "give each pool of a cluster its own name",
+            "delete a pool, or use another cluster",
         );
     }
 }

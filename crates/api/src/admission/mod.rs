@@ -27,7 +27,7 @@ use self::check::Check;
 pub use self::defaults::default;
 pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
 pub use self::structure::closest;
-pub use self::webhooks::{Stage, Webhook, webhooks};
+pub use self::webhooks::{Stage, Webhook, protectable, webhooks};
 use crate::cluster_api::{Cluster, MachinePool};
 use crate::features::{Gate, Gates};
 use crate::infrastructure::{AzureManagedMachinePool, GROUP, Kind, non_empty, parse};
@@ -136,7 +136,7 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
     let object = change.object();
     let kind = Kind::of(object);
     let mut faults = match (kind, change) {
-        (_, Change::Delete(_)) => Vec::new(),
+        (_, Change::Delete(object)) => Vec::from_iter(protection(object)),
         (Some(kind), Change::Create(new)) => {
             let mut faults = Vec::from_iter(closed_gate(kind, &context.gates));
             faults.extend(value_faults(kind, new, context));
@@ -152,6 +152,26 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
         faults.extend(machine_pool::last_system_pool(change, context));
     }
     faults
+}
+
+/// Whether the value of the annotation [`DELETION_PROTECTION`](annotation::DELETION_PROTECTION) switches
+/// it on. A misspelt one does.
+pub fn is_protected(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value != "false")
+}
+
+/// `clusterctl move` deletes an object only after it has copied it.
+fn protection(object: &Value) -> Option<Fault> {
+    let annotations = &object["metadata"]["annotations"];
+    let is_moved = annotations.get(annotation::DELETE_FOR_MOVE).is_some();
+    (is_protected(annotations[annotation::DELETION_PROTECTION].as_str()) && !is_moved).then(|| {
+        let field = format!("metadata.annotations[{}]", annotation::DELETION_PROTECTION);
+        Fault::new(
+            field,
+            "protects this object from deletion",
+            "remove the annotation first",
+        )
+    })
 }
 
 fn group_of(object: &Value) -> &str {

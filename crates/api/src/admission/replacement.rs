@@ -12,6 +12,7 @@ use crate::names::{annotation, label};
 
 /// Our records of what was sent to Azure, and of what we created there.
 const OUR_ANNOTATIONS: &str = "capz-rs.infrastructure.cluster.x-k8s.io/";
+const USERS_ANNOTATIONS: [&str; 2] = [annotation::ADOPT_RESOURCES, annotation::DELETION_PROTECTION];
 const OTHER_ANNOTATIONS: [&str; 3] = [
     annotation::BLOCK_MOVE,
     annotation::OWNED_ASO_KINDS,
@@ -55,7 +56,9 @@ fn written_annotations(object: &Value) -> impl Iterator<Item = &str> {
     let names = annotations
         .into_iter()
         .flat_map(|all| all.keys().map(String::as_str));
-    names.filter(|name| name.starts_with(OUR_ANNOTATIONS) || OTHER_ANNOTATIONS.contains(name))
+    let is_record =
+        |name: &str| name.starts_with(OUR_ANNOTATIONS) && !USERS_ANNOTATIONS.contains(&name);
+    names.filter(move |name| is_record(name) || OTHER_ANNOTATIONS.contains(name))
 }
 
 /// The fields of a spec that are written once it exists. Those that applying a manifest could undo

@@ -44,10 +44,11 @@ pub enum Reason {
     Failed,
     SubscriptionMismatch,
     FailedWritingAdditionalKubernetesObjects,
+    NameTaken,
 }
 
 impl Reason {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Succeeded,
         Self::Reconciling,
         Self::Deleting,
@@ -61,6 +62,7 @@ impl Reason {
         Self::Failed,
         Self::SubscriptionMismatch,
         Self::FailedWritingAdditionalKubernetesObjects,
+        Self::NameTaken,
     ];
 
     pub const fn as_str(self) -> &'static str {
@@ -76,6 +78,7 @@ impl Reason {
             Self::ReconciliationBlocked => "ReconciliationBlocked",
             Self::PostReconciliationFailure => "PostReconciliationFailure",
             Self::Failed => "Failed",
+            Self::NameTaken => "NameTaken",
             Self::SubscriptionMismatch => "SubscriptionMismatch",
             Self::FailedWritingAdditionalKubernetesObjects => {
                 "FailedWritingAdditionalKubernetesObjects"

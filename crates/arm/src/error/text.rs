@@ -69,9 +69,13 @@ pub(crate) fn secrets_in(body: &Value) -> Vec<&str> {
             Value::Array(items) => pending.extend(items.iter().map(|item| (item, secret))),
             Value::Object(fields) => pending.extend(fields.iter().map(|(name, value)| {
                 let name = name.to_ascii_lowercase();
+                let has_login =
+                    name.ends_with("proxy") && value.as_str().is_some_and(|url| url.contains('@'));
                 (
                     value,
-                    secret || SECRET_FIELDS.iter().any(|ending| name.ends_with(ending)),
+                    secret
+                        || has_login
+                        || SECRET_FIELDS.iter().any(|ending| name.ends_with(ending)),
                 )
             })),
             _ => {}

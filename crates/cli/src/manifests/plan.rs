@@ -1,7 +1,7 @@
 //! Manifests as the webhooks and the controllers would take them.
 
 use capz_api::features::Gates;
-use capz_plan::preview::{Draft, Finding, Live, Options, Planned, Questions};
+use capz_plan::preview::{Draft, Finding, Live, Options, Planned};
 
 use super::{Manifests, Problem, Problems};
 
@@ -72,8 +72,9 @@ impl Manifests {
 }
 
 impl Planner<'_> {
-    pub(crate) fn questions(&self) -> Questions {
-        self.draft.questions(self.earlier.as_ref())
+    /// The draft of the manifests, and that of the earlier ones.
+    pub(crate) fn drafts(&self) -> (&Draft<'_>, Option<&Draft<'_>>) {
+        (&self.draft, self.earlier.as_ref())
     }
 
     pub(crate) fn finish(self, live: Option<&Live>) -> Result<Plan, Problems> {

@@ -4,7 +4,7 @@ use capz_api::infrastructure::{Extension, ScopeType, non_empty};
 use capz_api::names::condition;
 use serde_json::{Value, json};
 
-use super::{Adoption, Blocked, Child, Inputs, Key, managed_cluster_key};
+use super::{Blocked, Child, Inputs, Key, managed_cluster_key};
 use crate::children::{filled, reference};
 
 pub(super) fn fleet_member(inputs: &Inputs) -> Result<Option<Child>, Blocked> {
@@ -22,11 +22,7 @@ pub(super) fn fleet_member(inputs: &Inputs) -> Result<Option<Child>, Blocked> {
     });
     let key = Key::new("FleetsMember", name);
     let child = Child::new(super::types::FLEET_API, key, condition::FLEET_READY, spec);
-    Ok(Some(
-        child
-            .adopted(Adoption::Never)
-            .after(managed_cluster_key(inputs.control_plane)),
-    ))
+    Ok(Some(child.after(managed_cluster_key(inputs.control_plane))))
 }
 
 pub(super) fn extensions(inputs: &Inputs) -> Result<Vec<Child>, Blocked> {

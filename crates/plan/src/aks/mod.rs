@@ -22,7 +22,8 @@ use capz_arm::ArmId;
 use serde_json::{Value, json};
 
 use crate::azure::MANAGED_CLUSTERS;
-use crate::children::{Adoption, Child, Key};
+use crate::children::{Child, Key};
+use crate::ownership::ClusterId;
 use crate::tags::{COMMON, tags};
 
 pub use blocked::{Blocked, Reason};
@@ -101,7 +102,12 @@ impl Inputs<'_> {
     /// The tags that mark resource `name` as this cluster's, and the user's.
     fn tags(&self, name: &str, role: Option<&str>) -> Value {
         let users = &self.control_plane.spec.additional_tags;
-        json!(tags(self.cluster.name(), Some(name), role, &[users]))
+        json!(tags(
+            &ClusterId::of(self.cluster),
+            Some(name),
+            role,
+            &[users]
+        ))
     }
 
     /// The version of the AKS API that the cluster and its pools are written in.

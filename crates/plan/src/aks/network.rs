@@ -4,7 +4,7 @@ use capz_api::names::condition;
 use capz_arm::ArmId;
 use serde_json::json;
 
-use super::{Adoption, Blocked, COMMON, Child, Inputs, Key};
+use super::{Blocked, COMMON, Child, Inputs, Key};
 pub(super) use crate::children::group_key;
 use crate::children::{NETWORK_API, filled, private_endpoint, resource_group};
 
@@ -60,7 +60,6 @@ pub(super) fn virtual_network(inputs: &Inputs) -> Child {
         condition::VNET_READY,
         spec,
     )
-    .adopted(Adoption::WhenOwned(network_key(inputs)))
     .after(group)
 }
 
@@ -74,14 +73,12 @@ pub(super) fn subnet(inputs: &Inputs) -> Child {
         "addressPrefixes": [subnet.cidr_block],
         "serviceEndpoints": filled(&subnet.service_endpoints),
     });
-    // A subnet has no tags, so it counts as ours when its network does.
     Child::new(
         NETWORK_API,
         subnet_key(inputs),
         condition::SUBNETS_READY,
         spec,
     )
-    .adopted(Adoption::WhenOwned(network.clone()))
     .after(network)
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use capz_api::Fault;
 use capz_api::infrastructure::{AzureManagedMachinePool, MachinePoolSpec, Tags, non_empty};
-use capz_api::names::condition;
+use capz_api::names::{MOST_POOLS, condition};
 use serde_json::{Value, json};
 
 use super::network::subnet_id;
@@ -156,6 +156,17 @@ pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, Blocked> {
                 "delete one, and create it with another name",
             ));
         }
+    }
+    if profiles.len() > MOST_POOLS {
+        let problem = format!(
+            "AKS allows {MOST_POOLS} pools, and this cluster has {}",
+            profiles.len()
+        );
+        return Err(Blocked::new(
+            Reason::InvalidSpec,
+            problem,
+            "remove some, or split the cluster",
+        ));
     }
     if !profiles.values().any(|profile| profile["mode"] == "System") {
         return Err(Blocked::new(

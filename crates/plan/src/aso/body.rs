@@ -175,7 +175,10 @@ impl Walk<'_> {
         let pointer = descend(pointer, key);
         let own_key = |value| (key.to_owned(), value);
         let member = match field {
-            Field::Plain if (parent, key) == ("aadProfile", "serverAppSecret") => {
+            Field::Plain
+                if (parent, key) == ("aadProfile", "serverAppSecret")
+                    || super::is_login(key, value) =>
+            {
                 self.secrets.push(pointer);
                 Ok(own_key(value.clone()))
             }

@@ -9,6 +9,7 @@ mod body;
 mod credential;
 mod exports;
 mod inputs;
+mod logins;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ pub use credential::{Credential, CredentialError, Endpoints, Login};
 pub use exports::{Exported, Read};
 use inputs::Lookup;
 pub use inputs::{Data, Inputs, Needs, ObjectKey, built_in_roles};
+pub(crate) use logins::{is_login, mask_logins, replace_logins};
 
 pub const AGENT_POOL: &str = "ManagedClustersAgentPool";
 
@@ -268,6 +270,7 @@ impl Desired {
                 *secret = MASK.into();
             }
         }
+        mask_logins(&mut body);
         body
     }
 }

@@ -47,7 +47,9 @@ impl Resource {
         }
         tidy("status", &mut status);
         bound(&mut status);
-        status.into()
+        let mut status = status.into();
+        super::mask_logins(&mut status);
+        status
     }
 
     /// Whether a resource that Azure reports as provisioned is also fit for use.

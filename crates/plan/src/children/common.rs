@@ -7,7 +7,7 @@ use capz_api::names::condition;
 use capz_arm::ArmId;
 use serde_json::{Value, json};
 
-use super::{Adoption, Child, ENDPOINT_API, GROUP_API, Key, filled, reference, references};
+use super::{Child, ENDPOINT_API, GROUP_API, Key, filled, reference, references};
 
 pub(crate) fn group_key(name: &str) -> Key {
     Key::new("ResourceGroup", name)
@@ -17,7 +17,6 @@ pub(crate) fn resource_group(name: &str, location: &str, tags: Value) -> Child {
     let spec = json!({"azureName": name, "location": location, "tags": tags});
     let condition = condition::RESOURCE_GROUP_READY;
     Child::new(GROUP_API, group_key(name), condition, spec)
-        .adopted(Adoption::WhenOwned(group_key(name)))
 }
 
 /// An endpoint in `group`. `location` is the cluster's.

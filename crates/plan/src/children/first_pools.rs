@@ -21,6 +21,15 @@ pub enum FirstPools {
 impl FirstPools {
     /// `existing` is the ManagedCluster object, and `initialized` says whether it was ever usable.
     pub fn of(existing: Option<&Value>, initialized: bool) -> Self {
+        // An object that is new for a cluster that runs, as after a rename, needs no pools.
+        let is_unread = |existing: &Value| {
+            let waits = [Reason::WaitingForOwner, Reason::NameTaken];
+            let is_waiting = |ready: Ready| waits.into_iter().any(|wait| ready.has_reason(wait));
+            existing["status"]["id"].is_null() && Ready::of(existing).is_none_or(is_waiting)
+        };
+        if initialized && existing.is_none_or(is_unread) {
+            return Self::Omitted;
+        }
         let Some(existing) = existing else {
             return Self::Planned;
         };

@@ -1,32 +1,30 @@
-//! How an owner keeps its ASO objects: what to patch, which policy to give them, and in which order
-//! to delete them. Patches are JSON merge patches.
+//! How an owner keeps its ASO objects: what to patch, and which policy to give them.
+//! Patches are JSON merge patches.
 
 mod common;
-mod deletion;
 mod first_pools;
 mod object;
 mod policy;
 
 use capz_api::aso::annotation::CREDENTIAL_FROM;
-use capz_api::names::{annotation::LAST_APPLIED_TAGS, generated, label::CLUSTER_NAME};
+use capz_api::names::{annotation::LAST_APPLIED_TAGS, generated, label::CLUSTER_NAME, tag};
 use serde_json::{Map, Value, json};
 
 pub(crate) use common::{group_key, name_conflict, private_endpoint, resource_group};
-pub use deletion::{Fate, doomed, fates};
 pub use first_pools::{FirstPools, lists_pool};
-pub use object::{Adoption, Child, Key};
+pub use object::{Child, Key};
 pub(crate) use object::{
     ENDPOINT_API, GROUP_API, NETWORK_API, drop_nulls, filled, object_name, reference, references,
     renamed, types,
 };
-pub use policy::{awaits_status, is_on_trial, is_owned, pause, policy, resume, with_policy};
+pub use policy::{allowing, awaits_status, is_on_trial, pause, resume, settle, with_policy};
 
 /// The annotation that lists the fields which the owner last generated. With it, a field that the
 /// owner withdraws can be told from one that a user set on the object.
 pub const GENERATED: &str = "capz-rs.infrastructure.cluster.x-k8s.io/generated";
 
 /// The annotation of an object whose cluster is being deleted. If its resource goes missing, the
-/// built-in operator does not create it again.
+/// built-in operator does not create it again, and it is not updated either.
 pub const ENDING: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ending";
 
 /// A planned object of an AzureManaged kind, with the label and the credential of its cluster.
@@ -66,6 +64,17 @@ pub fn patch(existing: &Value, wanted: &Value) -> Value {
     let mut patch = recorded(wanted);
     withdraw(&mut patch, &earlier);
     patch
+}
+
+/// An external operator writes to Azure whenever a spec changes, so an older object does without the
+/// tag that holds its cluster's namespace.
+pub fn spare_cluster_tag(wanted: &mut Value, existing: &Value) {
+    let tags = wanted
+        .pointer_mut("/spec/tags")
+        .and_then(Value::as_object_mut);
+    if let Some(tags) = tags.filter(|_| existing["spec"]["tags"][tag::CLUSTER].is_null()) {
+        tags.remove(tag::CLUSTER);
+    }
 }
 
 fn shape(value: &Value) -> Value {

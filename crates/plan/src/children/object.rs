@@ -1,5 +1,7 @@
 //! A planned ASO object, and the means to write one.
 
+use crate::ownership::notes::short_hash;
+use capz_api::aso;
 use capz_api::infrastructure::non_empty;
 use kube::core::GroupVersionKind;
 use serde::Serialize;
@@ -26,7 +28,6 @@ pub struct Child {
     pub object: Value,
     /// The type of the owner's condition that reports on it.
     pub condition: &'static str,
-    pub adoption: Adoption,
     /// Objects that must be ready first. Those named by ARM ID are among them, which the service
     /// operator would not wait for.
     pub needs: Vec<Key>,
@@ -39,21 +40,17 @@ pub struct Key {
     pub name: String,
 }
 
-/// When a resource that already exists in Azure is ours to change and delete.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Adoption {
-    Always,
-    Never,
-    /// When the status of this object shows the cluster's ownership tag.
-    WhenOwned(Key),
-}
-
 impl Key {
     pub(crate) fn new(kind: &'static str, azure_name: &str) -> Self {
         Self {
             kind,
             name: object_name(azure_name),
         }
+    }
+
+    /// The object's name in a cluster that finds the usual one taken by another's object.
+    pub fn second_name(&self, cluster: &str) -> String {
+        format!("{}-{}", self.name, short_hash(cluster, 4))
     }
 
     /// As the `owner` of another object.
@@ -71,7 +68,7 @@ pub(crate) fn object_name(azure_name: &str) -> String {
 }
 
 impl Child {
-    /// An object that is always adopted and needs no other. Nulls in `spec` mean "not set".
+    /// An object that needs no other. Nulls in `spec` mean "not set".
     pub(crate) fn new(
         api_version: &str,
         key: Key,
@@ -89,13 +86,30 @@ impl Child {
             key,
             object,
             condition,
-            adoption: Adoption::Always,
+
             needs: Vec::new(),
         }
     }
 
-    pub(crate) fn adopted(self, adoption: Adoption) -> Self {
-        Self { adoption, ..self }
+    /// Gives it and its `owner` the names that `name_of` chooses for their keys.
+    #[must_use]
+    pub fn named(&self, name_of: impl Fn(&Key) -> String) -> Value {
+        let mut object = self.object.clone();
+        object["metadata"]["name"] = name_of(&self.key).into();
+        if let Some(owner) = self.owner_key() {
+            object["spec"]["owner"] = json!({"name": name_of(&owner)});
+        }
+        object
+    }
+
+    /// The object that it names as its owner, unless it names that by ID.
+    pub fn owner_key(&self) -> Option<Key> {
+        let kind = match aso::kind_of(&self.object).ok()?.0.owner {
+            aso::Owner::Parent(kind) => kind,
+            _ => "ResourceGroup",
+        };
+        let name = self.object["spec"]["owner"]["name"].as_str()?.to_owned();
+        Some(Key { kind, name })
     }
 
     pub(crate) fn after(mut self, needed: Key) -> Self {

@@ -3,39 +3,76 @@
 
 use capz_api::aso::annotation::{RECONCILE_POLICY, RESOURCE_ID};
 use capz_api::aso::{Policy, Ready, Reason};
-use capz_api::names::annotation::PRE_PAUSE_POLICY;
+use capz_api::names::annotation::{OWNERSHIP, PRE_PAUSE_POLICY};
 use serde_json::{Value, json};
 
-use super::GENERATED;
-use crate::direct::is_tagged;
+use crate::ownership::object::{AsoObject, DETACHED};
+use crate::ownership::{Basis, Evidence, IfMissing, Purpose};
 
-/// The policy to give an object, if it needs another. `adoptable` says whether a resource that
-/// exists already would be ours.
-pub fn policy(existing: &Value, adoptable: bool) -> Option<Policy> {
+/// The patch that records whose the resource is and sets the policy to match, once the object's
+/// status shows that. `is_external` says that the service operator is not ours, and so keeps no record.
+pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Option<Value> {
     let ready = Ready::of(existing).filter(|ready| ready.current)?;
-    let missing = ready.has_reason(Reason::AzureResourceNotFound);
-    let ours = adoptable && ready.ready;
-    (Policy::of(existing) == Some(Policy::Skip) && (missing || ours)).then_some(Policy::Manage)
+    let (object, is_undecided) = (AsoObject(existing), is_on_trial(existing));
+    if !(is_undecided || is_external) {
+        return None;
+    }
+    let (may_write, mut record) = if ready.has_reason(Reason::AzureResourceNotFound) {
+        let is_left = evidence.if_missing(Purpose::Write) == IfMissing::Leave;
+        if is_left || !is_undecided {
+            return None;
+        }
+        let basis = if is_external {
+            Basis::Creating
+        } else {
+            Basis::Missing
+        };
+        (true, basis.into())
+    } else if existing["status"]["id"].is_string() {
+        let (ownership, record) = evidence.decide(&existing["status"]);
+        (ownership.may_update(), record)
+    } else {
+        return None;
+    };
+    if is_external && record.basis.is_or_will_be_ours() {
+        record.note_pools(&json!({"properties": existing["spec"]}));
+    }
+    // Any other policy is the user's.
+    let is_ours_to_set = is_undecided
+        || object.claim().generated_by.is_some() && object.own_policy() == Some(Policy::Manage)
+        || object.annotation(DETACHED).is_some()
+        || object.own_policy().is_none();
+    let mut patch = if is_ours_to_set {
+        allowing(may_write, is_external)
+    } else {
+        json!({})
+    };
+    patch["metadata"]["annotations"][OWNERSHIP] = json!(record).to_string().into();
+    Some(patch)
+}
+
+/// The patch for the policy of an object whose resource may be written, or only read. An external
+/// operator would delete the resource of a lost object, so it gets `manage` only for a deletion.
+pub fn allowing(may_write: bool, is_external: bool) -> Value {
+    let policy = match (may_write, is_external) {
+        (false, _) => Policy::Skip,
+        (true, false) => Policy::Manage,
+        (true, true) => Policy::DetachOnDelete,
+    };
+    let mark = (policy == Policy::DetachOnDelete).then_some("true");
+    json!({"metadata": {"annotations": {RECONCILE_POLICY: policy.as_str(), DETACHED: mark}}})
 }
 
 /// Whether the object's `skip` is the one that it starts with, and not a user's choice or a pause.
 pub fn is_on_trial(existing: &Value) -> bool {
-    let annotations = &existing["metadata"]["annotations"];
-    let generated = annotations[GENERATED].as_str();
-    Policy::of(existing) == Some(Policy::Skip)
-        && annotations[PRE_PAUSE_POLICY].is_null()
-        && generated.is_some_and(|fields| !fields.contains(RECONCILE_POLICY))
+    let object = AsoObject(existing);
+    object.is_owned() && object.is_on_trial() && object.annotation(PRE_PAUSE_POLICY).is_none()
 }
 
 /// Whether the object has come from another management cluster or a backup, and its status has yet
 /// to be read anew. A plan made without it could undo what Azure added or scaled.
 pub fn awaits_status(existing: &Value) -> bool {
     existing["metadata"]["annotations"][RESOURCE_ID].is_string() && Ready::of(existing).is_none()
-}
-
-/// Whether Azure shows the object's resource with the ownership tag of `cluster`.
-pub fn is_owned(object: &Value, cluster: &str) -> bool {
-    is_tagged(&object["status"], cluster)
 }
 
 /// The patch that sets a policy.
@@ -66,33 +103,67 @@ pub fn resume(existing: &Value) -> Option<Value> {
 mod tests {
     use super::*;
     use crate::children::recorded;
+    use crate::ownership::{Claim, ClusterId};
+    use capz_api::names::tag;
 
-    fn object(policy: &str, status: &str, reason: &str) -> Value {
-        json!({
-            "metadata": {"generation": 1, "annotations": {RECONCILE_POLICY: policy}},
-            "status": {"conditions": [{"type": "Ready", "status": status, "reason": reason, "observedGeneration": 1}]},
-        })
+    const GROUP: &str = "/subscriptions/s/resourceGroups/g";
+
+    /// The policy and the basis that an object with this policy and status is given.
+    fn settled(
+        policy: Policy,
+        reason: &str,
+        tags: Option<Value>,
+        is_external: bool,
+    ) -> Option<(Option<Policy>, Basis)> {
+        let mut object = recorded(&json!({"spec": {}}));
+        let condition = json!({"type": "Ready", "status": "False", "reason": reason});
+        let status =
+            json!({"conditions": [condition], "id": tags.as_ref().map(|_| GROUP), "tags": tags});
+        for patch in [with_policy(policy), json!({"status": status})] {
+            json_patch::merge(&mut object, &patch);
+        }
+        let claim = Claim {
+            generated_by: Some(ClusterId::new("team", "fern")),
+            ..Claim::default()
+        };
+        let (id, record) = (GROUP.parse().unwrap(), Basis::Unknown.into());
+        let evidence = Evidence {
+            id: &id,
+            claim: &claim,
+            record: &record,
+            parent: None,
+            earlier_claim: None,
+        };
+        let patch = settle(&object, &evidence, is_external)?;
+        Some((Policy::of(&patch), AsoObject(&patch).record().basis))
     }
 
     #[test]
     fn only_a_missing_or_an_own_resource_is_managed() {
-        let decide = |object: Value, adoptable| policy(&object, adoptable);
+        use Policy::{DetachOnDelete, Manage, Skip};
+        let ours = || Some(json!({tag::ownership("fern"): "owned"}));
         assert_eq!(
-            decide(object("skip", "False", "AzureResourceNotFound"), false),
-            Some(Policy::Manage)
+            settled(Skip, "AzureResourceNotFound", None, false),
+            Some((Some(Manage), Basis::Missing))
         );
         assert_eq!(
-            decide(object("skip", "True", "Succeeded"), true),
-            Some(Policy::Manage)
-        );
-        assert_eq!(decide(object("skip", "True", "Succeeded"), false), None);
-        assert_eq!(
-            decide(object("skip", "False", "AuthorizationFailed"), true),
-            None
+            settled(Skip, "Succeeded", ours(), false),
+            Some((Some(Manage), Basis::Tagged))
         );
         assert_eq!(
-            decide(object("detach-on-delete", "True", "Succeeded"), true),
-            None
+            settled(Skip, "Succeeded", Some(json!({})), false),
+            Some((Some(Skip), Basis::Foreign))
+        );
+        assert_eq!(settled(Skip, "AuthorizationFailed", None, false), None);
+        assert_eq!(settled(DetachOnDelete, "Succeeded", ours(), false), None);
+    }
+
+    #[test]
+    fn an_external_operator_may_write_but_not_delete() {
+        let settled = settled(Policy::Skip, "AzureResourceNotFound", None, true);
+        assert_eq!(
+            settled,
+            Some((Some(Policy::DetachOnDelete), Basis::Creating))
         );
     }
 

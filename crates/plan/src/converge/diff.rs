@@ -20,6 +20,12 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// Older resources lack this tag, and get it only with a write that is due anyway.
+    pub(super) fn is_cluster_tag(&self) -> bool {
+        let path = self.path.strip_prefix("properties.").unwrap_or(&self.path);
+        path.strip_prefix("tags.") == Some(capz_api::names::tag::CLUSTER)
+    }
+
     /// Whether it lies in one of the pools that an AKS cluster's body lists.
     pub fn is_in_listed_pool(&self) -> bool {
         self.path.starts_with("properties.agentPoolProfiles.")

@@ -5,6 +5,7 @@
 //! writer added, and a value that Azure never returns from drift.
 
 mod diff;
+mod digests;
 mod merge;
 mod record;
 mod rules;
@@ -21,6 +22,7 @@ pub(crate) use record::is_hash;
 use rules::Rules;
 
 use crate::aso::Desired;
+use capz_api::names::tag;
 
 /// What one resource needs next.
 #[derive(Debug, PartialEq)]
@@ -101,7 +103,9 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &Record) -
     for earlier in record.bodies() {
         differences.extend(merge::withdraw(rules, &mut body, earlier, &wanted));
     }
-    differences.retain(|difference| !rules.passengers.contains(&difference.path.as_str()));
+    differences.retain(|difference| {
+        !rules.passengers.contains(&difference.path.as_str()) && !difference.is_cluster_tag()
+    });
     if differences.is_empty() && state == State::Succeeded {
         return Step::Keep;
     }
@@ -109,6 +113,13 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &Record) -
     rules.strip_read_only(&mut body);
     merge::overlay(rules, &mut body, &wanted);
     (rules.finish)(&mut body);
+    for pointer in ["/tags", "/properties/tags"] {
+        if let Some(Value::Object(tags)) = body.pointer_mut(pointer)
+            && tags.len() > tag::MOST
+        {
+            tags.remove(tag::CLUSTER);
+        }
+    }
     record::reveal(&mut body, desired);
     let if_match = observed["etag"].as_str().map(str::to_owned);
     Step::Write(Write {

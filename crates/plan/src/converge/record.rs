@@ -6,12 +6,14 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use capz_arm::ArmId;
 use ring::digest::{SHA256, digest};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::diff::{self, Difference};
+use super::digests;
 use super::rules::Rules;
 use crate::aso::Desired;
+use crate::aso::replace_logins;
 
 const HASH: &str = "$hash";
 
@@ -22,10 +24,10 @@ pub struct Record {
     /// Makes the hashes of secrets useless for guessing across objects.
     salt: String,
     /// The last body known to hold.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "shortened")]
     applied: Option<Value>,
     /// The body of a later write, whose success has not been seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "shortened")]
     sent: Option<Value>,
     /// Whether that write was to create the resource.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -42,6 +44,20 @@ impl Record {
             salt: salt.to_owned(),
             ..Self::default()
         }
+    }
+
+    /// Readies a stored record for a comparison: long lists are stored as digests, and earlier
+    /// releases stored a proxy's login as it was.
+    pub fn expand(&mut self, desired: &Desired, observed: &Value) {
+        let (mut applied, mut sent) = (self.applied.take(), self.sent.take());
+        for body in applied.iter_mut().chain(&mut sent) {
+            replace_logins(body, &|login| json!({HASH: self.hash(login)}));
+            if digests::has_any(body) {
+                let held = super::writable(&desired.id, observed);
+                digests::expand(body, &self.redact(desired), &held);
+            }
+        }
+        (self.applied, self.sent) = (applied, sent);
     }
 
     /// Gives a record that knows nothing yet a body that was written by other means.
@@ -103,6 +119,11 @@ impl Record {
         (self.applied, self.sent, self.creating) = (Some(applied), None, false);
     }
 
+    /// Whether the resource has ever been seen to hold a body of ours.
+    pub fn has_applied(&self) -> bool {
+        self.applied.is_some()
+    }
+
     pub(super) fn applied(&self) -> Option<&Value> {
         self.applied.as_ref()
     }
@@ -135,11 +156,15 @@ impl Record {
     }
 }
 
+fn shortened<S: Serializer>(body: &Option<Value>, serializer: S) -> Result<S::Ok, S::Error> {
+    body.as_ref().map(digests::shorten).serialize(serializer)
+}
+
 fn restatements(id: &ArmId, sent: &Value, observed: &Value) -> Vec<Difference> {
     let rules = Rules::of(id);
     let (sent, observed) = rules.aligned(sent.clone(), observed);
     let mut unmet = diff::unmet(rules, &sent, &observed, None);
-    unmet.retain(|found| !rules.counters.contains(&found.path.as_str()));
+    unmet.retain(|found| !rules.counters.contains(&found.path.as_str()) && !found.is_cluster_tag());
     unmet
 }
 

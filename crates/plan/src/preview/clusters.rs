@@ -16,6 +16,8 @@ use super::admit::is_ours;
 use super::index::{Entry, Index};
 use super::resources::{Origin, Wanted};
 use super::{Findings, Planned};
+use crate::children::{Child, Key};
+use crate::ownership::ClusterId;
 
 /// Every object that the service operator would be given: the user's own, and those of clusters.
 /// Then the resources that have no such object.
@@ -34,6 +36,7 @@ pub(super) fn expand<'a>(
         dangling: Vec::new(),
         wanted: Vec::new(),
         direct: Vec::new(),
+        generated: HashMap::new(),
     };
     let of_kind = |kind| {
         index
@@ -106,6 +109,8 @@ struct Expansion<'a, 'b> {
     wanted: Vec<Wanted<'a>>,
     /// Of the cluster at hand.
     direct: Vec<Planned>,
+    /// The cluster that has each generated object's usual name, by namespace and key.
+    generated: HashMap<(&'a str, Key), String>,
 }
 
 impl<'a> Expansion<'a, '_> {
@@ -113,6 +118,14 @@ impl<'a> Expansion<'a, '_> {
         let cluster: Cluster = self.parse(entry)?;
         let first = self.wanted.len();
         self.parts(entry, &cluster, pools)?;
+        let id = ClusterId::of(&cluster);
+        for wanted in &mut self.wanted[first..] {
+            wanted.cluster = Some(id.clone());
+        }
+        for planned in &mut self.direct {
+            planned.basis.cluster = Some(id.clone());
+            planned.basis.claim.generated_by = Some(id.clone());
+        }
         if cluster.is_paused() {
             (self.wanted[first..].iter_mut()).for_each(|wanted| wanted.paused = true);
             (self.direct.iter_mut()).for_each(|it| it.freeze("its Cluster is paused"));
@@ -161,6 +174,31 @@ impl<'a> Expansion<'a, '_> {
                 None
             }
         }
+    }
+
+    /// The name of the object that `cluster` generates for `key`.
+    fn object_name(&self, namespace: &'a str, cluster: &str, key: &Key) -> String {
+        match self.generated.get(&(namespace, key.clone())) {
+            Some(first) if first != cluster => key.second_name(cluster),
+            _ => key.name.clone(),
+        }
+    }
+
+    fn generate(&mut self, source: Entry<'a>, cluster: &str, subscription: &str, child: &Child) {
+        let namespace = source.namespace();
+        let first = self.generated.entry((namespace, child.key.clone()));
+        first.or_insert_with(|| cluster.to_owned());
+        let name_of = |key: &Key| self.object_name(namespace, cluster, key);
+        let needs = child.needs.iter().map(|key| Key {
+            name: name_of(key),
+            ..*key
+        });
+        let origin = Origin::Generated {
+            subscription: subscription.to_owned(),
+            needs: needs.collect(),
+        };
+        let object = child.named(name_of);
+        self.wanted.push(Wanted::new(source, object, origin));
     }
 
     fn identity(&mut self, entry: Entry, (namespace, name): (&str, &str)) -> Option<()> {

@@ -106,6 +106,7 @@ impl<'a> Draft<'a> {
         let (wanted, direct) = clusters::expand(&index, self.subscription, &self.gates, findings);
         let mut resources = resources::plan(&index, wanted, self.subscription, findings);
         resources.extend(direct);
+        compare::note_annotations(&index, &self.objects, &mut resources);
         compare::check_counts(&resources, findings);
         Expanded::mark_random_names(&mut resources);
         order::by_dependency(resources)

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::aso::{Desired, Resource};
 use crate::direct::{self, Terms, Upkeep};
+use crate::ownership::deletion::Spared;
+use crate::ownership::{Claim, ClusterId};
 
 /// One Azure resource, or a set of like ones.
 #[derive(Clone, Debug, Serialize)]
@@ -82,12 +84,15 @@ pub(super) struct Basis {
     pub(super) terms: Terms,
     /// Whether it is left as it is, because of a pause or a policy.
     pub(super) frozen: bool,
-    /// Whether it stays in Azure when its object goes.
-    pub(super) detached: bool,
-    /// Whether a controller made it up, and so spares it if it holds something that is needed.
-    pub(super) generated: bool,
-    /// The resource whose ownership tag says whether this one is ours, if it may be borrowed.
-    pub(super) marker: Option<ArmId>,
+    /// Why the user does not want it deleted, if so.
+    pub(super) restraint: Option<Spared>,
+    /// The cluster that generates or embeds it.
+    pub(super) cluster: Option<ClusterId>,
+    pub(super) claim: Claim,
+    /// Whether it is the group of a self-managed cluster's machines.
+    pub(super) is_workload_group: bool,
+    /// The kind and name of the object that it comes from.
+    pub(super) owner: String,
     /// The service operator's object for it, if it has one.
     pub(super) object: Option<Resource>,
     pub(super) machines: Option<Machines>,
@@ -106,6 +111,7 @@ impl Planned {
     pub(super) fn direct(resource: &direct::Resource, source: usize) -> Self {
         let mut planned = Self::new(resource.desired.clone(), source);
         planned.basis.terms = resource.terms.clone();
+        planned.basis.claim.part_of = resource.terms.part_of.clone();
         if resource.terms.upkeep == Upkeep::Observe {
             planned.freeze("only read");
         }
@@ -137,9 +143,11 @@ impl Planned {
                 desired,
                 terms: Terms::default(),
                 frozen: false,
-                detached: false,
-                generated: true,
-                marker: None,
+                restraint: None,
+                cluster: None,
+                claim: Claim::default(),
+                is_workload_group: false,
+                owner: String::new(),
                 object: None,
                 machines: None,
                 rollout: Vec::new(),

@@ -12,8 +12,10 @@ use super::index::{Entry, Index};
 use super::{Action, Findings, Planned, absence};
 use crate::aso::{Credential, Failure, Inputs, ObjectKey, Owner, Resource, UNKNOWN};
 use crate::azure::AGENT_POOLS;
-use crate::children::{Adoption, Key};
-use crate::direct::Ownership;
+use crate::children::Key;
+use crate::ownership::ClusterId;
+use crate::ownership::object::{AsoObject, DefaultPolicy};
+use crate::ownership::types::{IfFound, if_found};
 
 /// Owners nest three deep in the table. Only a cycle gets this far.
 const MAX_OWNERS: usize = 16;
@@ -25,6 +27,7 @@ pub(super) struct Wanted<'a> {
     object: Value,
     origin: Origin,
     pub(super) paused: bool,
+    pub(super) cluster: Option<ClusterId>,
 }
 
 pub(super) enum Origin {
@@ -34,7 +37,6 @@ pub(super) enum Origin {
     Written,
     Generated {
         subscription: String,
-        adoption: Adoption,
         needs: Vec<Key>,
     },
 }
@@ -47,6 +49,7 @@ impl<'a> Wanted<'a> {
             object,
             origin,
             paused: false,
+            cluster: None,
         }
     }
 
@@ -83,9 +86,8 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    /// Whether it uses its resource as it is when another has created it.
-    fn borrows(&self) -> bool {
-        matches!(&self.origin, Origin::Generated { adoption, .. } if *adoption != Adoption::Always)
+    fn is_generated(&self) -> bool {
+        matches!(self.origin, Origin::Generated { .. })
     }
 }
 
@@ -152,7 +154,9 @@ pub(super) fn plan(
         match planned.get_mut(first) {
             None => planned.push((node, resource)),
             Some(first) if first.1.action == Action::None => *first = (node, resource),
-            Some(_) if resource.action == Action::None || node.wanted.borrows() => {}
+            Some(_)
+                if resource.action == Action::None
+                    || node.wanted.is_generated() && if_found(&resource.id) == IfFound::Borrow => {}
             Some((first, _)) => {
                 findings.warn(resource.source, rivalry(&node.wanted, &first.wanted))
             }
@@ -181,7 +185,7 @@ fn rivalry(second: &Wanted, first: &Wanted) -> Fault {
             source.namespace(),
             source.name()
         ),
-        "rename one, or they will overwrite each other",
+        "rename one, or the later one is refused with NameTaken",
     ))
 }
 
@@ -237,7 +241,7 @@ impl<'a> Graph<'a, '_> {
         match self.named.entry(wanted.key()) {
             Slot::Occupied(first) => {
                 let first = &self.nodes[*first.get()].wanted;
-                if !wanted.borrows() && first.object["spec"] != wanted.object["spec"] {
+                if !wanted.is_generated() && first.object["spec"] != wanted.object["spec"] {
                     findings.warn(at, rivalry(&wanted, first));
                 }
             }
@@ -272,11 +276,8 @@ impl<'a> Graph<'a, '_> {
         let mut planned = Planned::new(desired, wanted.source.at);
         planned.arm_type = resource.kind().arm_type.to_owned();
         planned.basis.object = Some(resource.clone());
-        planned.basis.generated = false;
-        if let Origin::Generated {
-            needs, adoption, ..
-        } = &wanted.origin
-        {
+        planned.basis.cluster.clone_from(&wanted.cluster);
+        if let Origin::Generated { needs, .. } = &wanted.origin {
             let mut id_of = |key: &Key| {
                 let kind = KINDS.iter().find(|kind| kind.name == key.kind)?;
                 let key = ObjectKey::new(kind.group, kind.name, &key.name);
@@ -287,21 +288,27 @@ impl<'a> Graph<'a, '_> {
                     planned.depends_on.push(needed);
                 }
             }
-            planned.basis.generated = true;
-            match adoption {
-                _ if Policy::of(&wanted.object).is_some() => {}
-                Adoption::Always => {}
-                Adoption::Never => planned.basis.terms.ownership = Ownership::Created,
-                Adoption::WhenOwned(key) => planned.basis.marker = id_of(key),
-            }
         }
         let namespace = self.index.namespace(wanted.source.namespace());
-        let policy = Policy::of(&wanted.object).or_else(|| match wanted.origin {
-            Origin::Generated { .. } => None,
-            _ => Policy::of(namespace?),
-        });
-        let policy = policy.unwrap_or_default();
-        planned.basis.detached = !policy.may_delete();
+        let default = DefaultPolicy {
+            policy: namespace.and_then(Policy::of).unwrap_or_default(),
+            source: format!("Namespace {}", wanted.source.namespace()),
+        };
+        let object = AsoObject(&wanted.object);
+        let (mut policy, mut claim) = (object.policy(&default), object.claim());
+        planned.basis.restraint = object.restraint(&default);
+        if wanted.is_generated() {
+            // A policy that a patch gives it is the user's word, but does not lift the default.
+            claim.generated_by.clone_from(&wanted.cluster);
+            claim.is_adopted = object.own_policy() == Some(Policy::Manage);
+            planned.basis.restraint = planned.basis.restraint.take().or(default.restraint());
+            policy = if default.policy.may_write() {
+                policy
+            } else {
+                default.policy
+            };
+        }
+        planned.basis.claim = claim;
         if wanted.paused {
             planned.freeze("its Cluster is paused");
         } else if !policy.may_write() {

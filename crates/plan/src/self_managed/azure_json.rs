@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::Network;
 use crate::aso::Data;
 use crate::children::drop_nulls;
-use crate::direct::is_tagged;
 
 /// Manifests use any of these, and all hold the same.
 const KEYS: [&str; 3] = [
@@ -42,6 +41,17 @@ pub fn data(inputs: &Inputs) -> Data {
     KEYS.map(|key| (key.to_owned(), text.clone())).into()
 }
 
+/// Whether the content of such a Secret has this client secret in it.
+pub fn holds(data: &Data, client_secret: &Secret) -> bool {
+    let wanted = client_secret
+        .expose_str()
+        .map(|text| text.strip_suffix('\n').unwrap_or(text));
+    let mut files = data
+        .values()
+        .filter_map(|file| serde_json::from_slice::<Value>(file.expose()).ok());
+    files.any(|file| wanted.is_some() && file["aadClientSecret"].as_str() == wanted)
+}
+
 fn file(inputs: &Inputs) -> Value {
     let (network, spec) = (inputs.network, &inputs.network.spec);
     let vnet = &spec.network_spec.vnet;
@@ -51,8 +61,8 @@ fn file(inputs: &Inputs) -> Value {
     let balancer = spec.network_spec.node_outbound_lb.as_ref();
     let edge = network.extended_location();
     // The table of a borrowed network may lie anywhere, so that keeps the cloud provider's default.
-    let is_table_elsewhere = !network.group.contains(&network.vnet)
-        && is_tagged(&json!({"tags": vnet.tags}), &network.cluster);
+    let is_table_elsewhere =
+        !network.group.contains(&network.vnet) && vnet.is_owned_by(&network.cluster);
 
     let is_managed = inputs.identity.identity != VmIdentityType::None;
     let secret = inputs.client_secret.and_then(Secret::expose_str);

@@ -8,7 +8,7 @@ pub mod pool;
 pub mod profile;
 pub mod sizes;
 
-pub use network::{NETWORK_API, Network};
+pub use network::{NETWORK_API, Network, node_role_scope};
 
 /// The 32-bit FNV-1a hash, from which upstream and Cluster API make names.
 fn fnv1a(text: &str) -> u32 {

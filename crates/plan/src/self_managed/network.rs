@@ -1,5 +1,6 @@
 //! An AzureCluster as its machines and pools need to know it.
 
+use crate::ownership::ClusterId;
 use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
 use capz_api::features::{Gate, Gates};
@@ -7,18 +8,23 @@ use capz_api::infrastructure::{
     AzureCluster, AzureClusterSpec, BackendPool, FrontendIp, LoadBalancerSpec, SubnetRole,
     SubnetSpec, Tags, non_empty,
 };
-use capz_api::names::tag;
+use capz_api::names::annotation::NODE_ROLE_SCOPE;
+use capz_api::names::{finalizer, tag};
 use capz_arm::{ArmId, InvalidId};
+use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
 /// The API version for the network types that have no ASO object.
 pub const NETWORK_API: &str = "2023-05-01";
+
+const SUBSCRIPTION: &str = "subscription";
 
 /// Where a cluster's resources lie, and what they are called.
 #[derive(Clone, Debug)]
 pub struct Network {
     /// The Cluster's name, which under a ClusterClass is not the AzureCluster's.
     pub cluster: String,
+    pub cluster_id: ClusterId,
     /// The AzureCluster's spec, with every default filled in.
     pub spec: AzureClusterSpec,
     /// The cluster's resource group, which holds its machines.
@@ -29,6 +35,8 @@ pub struct Network {
     /// The port on which the API servers listen.
     pub(super) api_server_port: i32,
     has_second_balancer: bool,
+    /// Whether a node's own identity gets its role on the whole subscription by default.
+    has_subscription_roles: bool,
 }
 
 impl Network {
@@ -50,6 +58,8 @@ impl Network {
         let vnet = &spec.network_spec.vnet;
         Ok(Self {
             cluster: cluster.name().to_owned(),
+            cluster_id: ClusterId::of(cluster),
+            has_subscription_roles: node_role_scope(&azure_cluster.metadata) == SUBSCRIPTION,
             group: group(&spec.resource_group)?,
             vnet: in_group(&group(&vnet.resource_group)?, "virtualNetworks", &vnet.name)?,
             zones: Vec::from_iter(azure_cluster.status.failure_domains.keys().cloned()),
@@ -130,7 +140,7 @@ impl Network {
     /// ownership.
     pub(super) fn tags(&self, name: Option<&str>, role: Option<&str>, own: &Tags) -> Tags {
         let users = [&self.spec.additional_tags, own];
-        crate::tags::tags(&self.cluster, name, role, &users)
+        crate::tags::tags(&self.cluster_id, name, role, &users)
     }
 
     /// The same, with the tag by which the cloud provider knows its cluster's resources.
@@ -145,11 +155,14 @@ impl Network {
         json!(self.spec.extended_location)
     }
 
-    /// Whether deleting the `doomed` resources of the cluster's ASO objects can begin with its group,
-    /// machines and all. A subnet of ours outside the group must go first, and so be empty.
-    pub fn goes_whole(&self, doomed: &[ArmId]) -> bool {
-        let is_outside = |id: &ArmId| self.vnet.contains(id) && !self.group.contains(id);
-        doomed.contains(&self.group) && !doomed.iter().any(is_outside)
+    /// Where a node's own identity gets its role, unless its spec says.
+    pub(super) fn role_scopes(&self) -> Vec<ArmId> {
+        let mut scopes = match self.has_subscription_roles {
+            true => Vec::from_iter(self.group.parent()),
+            false => Vec::from_iter([self.group.clone()].into_iter().chain(self.vnet.parent())),
+        };
+        scopes.dedup();
+        scopes
     }
 
     pub(super) fn pool(&self, balancer: &LoadBalancerSpec) -> Result<ArmId, Fault> {
@@ -179,6 +192,29 @@ impl Network {
             ..public.clone()
         })
     }
+}
+
+/// The value that the annotation [`NODE_ROLE_SCOPE`] of a cluster has or is to get. One that has a
+/// finalizer and no annotation was built by upstream or an earlier release, and keeps its scope.
+pub fn node_role_scope(cluster: &ObjectMeta) -> &str {
+    let annotated = cluster
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(NODE_ROLE_SCOPE));
+    let ours = [finalizer::AZURE_CLUSTER, finalizer::MANAGED_CONTROL_PLANE];
+    let is_built = cluster
+        .finalizers
+        .iter()
+        .flatten()
+        .any(|held| ours.contains(&held.as_str()));
+    annotated.map_or(
+        if is_built {
+            SUBSCRIPTION
+        } else {
+            "resource-groups"
+        },
+        String::as_str,
+    )
 }
 
 pub(super) fn in_group(group: &ArmId, type_: &str, name: &str) -> Result<ArmId, Fault> {

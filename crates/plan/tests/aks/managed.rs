@@ -1,6 +1,6 @@
 use capz_api::infrastructure::{AzureManagedMachinePool, Kind};
 use capz_plan::aks::{self, Inputs, Pool, Reason};
-use capz_plan::children::{Adoption, Child};
+use capz_plan::children::Child;
 use serde_json::{Value, json};
 
 use crate::assert_blocked;
@@ -100,15 +100,11 @@ fn no_field_of_the_crds_is_without_effect() {
 }
 
 #[test]
-fn objects_say_how_they_are_adopted_and_what_they_wait_for() {
+fn objects_say_what_they_wait_for() {
     let describe = |child: &Child| {
-        let adoption = match &child.adoption {
-            Adoption::WhenOwned(key) => format!("with {} {}", key.kind, key.name),
-            other => format!("{other:?}"),
-        };
         let needs: Vec<_> = child.needs.iter().map(|key| key.name.as_str()).collect();
         format!(
-            "{}: {}, {adoption}, after {}",
+            "{}: {}, after {}",
             child.key.name,
             child.condition,
             needs.join(" ")
@@ -122,16 +118,16 @@ fn objects_say_how_they_are_adopted_and_what_they_wait_for() {
             .map(describe)
             .collect::<Vec<_>>(),
         [
-            "fern-rg: ResourceGroupReady, with ResourceGroup fern-rg, after ",
-            "net: ResourceGroupReady, with ResourceGroup net, after ",
-            "corp: VNetReady, with VirtualNetwork corp, after net",
-            "corp-nodes-1: SubnetsReady, with VirtualNetwork corp, after corp",
-            "fern: ManagedClusterRunning, Always, after fern-rg corp-nodes-1",
-            "blob: PrivateEndpointsReady, Always, after corp-nodes-1",
-            "plain: PrivateEndpointsReady, Always, after corp-nodes-1",
-            "member: FleetReady, Never, after fern",
-            "flux: AKSExtensionsReady, Always, after fern",
-            "small: AKSExtensionsReady, Always, after fern",
+            "fern-rg: ResourceGroupReady, after ",
+            "net: ResourceGroupReady, after ",
+            "corp: VNetReady, after net",
+            "corp-nodes-1: SubnetsReady, after corp",
+            "fern: ManagedClusterRunning, after fern-rg corp-nodes-1",
+            "blob: PrivateEndpointsReady, after corp-nodes-1",
+            "plain: PrivateEndpointsReady, after corp-nodes-1",
+            "member: FleetReady, after fern",
+            "flux: AKSExtensionsReady, after fern",
+            "small: AKSExtensionsReady, after fern",
         ]
     );
 }

@@ -2,6 +2,7 @@
 
 use capz_plan::converge::{Record, Step, next_step};
 use capz_plan::direct::Upkeep;
+use capz_plan::ownership::{Claim, ClusterId, Evidence};
 
 use super::*;
 
@@ -58,7 +59,7 @@ fn deletion_begins_with_the_virtual_machine_and_needs_nothing_but_names() {
     let world = world.spec(
         "allocatePublicIP: true, sshPublicKey: '', dataDisks: [{nameSuffix: etcd, diskSizeGB: 4}]",
     );
-    let remains = world.blueprint(|blueprint| blueprint.remains(&[]).unwrap());
+    let remains = world.blueprint(|blueprint| blueprint.remains(&[], false).unwrap());
     let expected = [
         "pip-m",
         "m",
@@ -74,8 +75,19 @@ fn deletion_begins_with_the_virtual_machine_and_needs_nothing_but_names() {
 
     // Until it is born, what has its name may be a stranger's.
     let strangers = yaml("managedBy: '@/Microsoft.Compute/virtualMachines/m'");
-    let mut spared = remains
-        .iter()
-        .filter(|each| !each.id().as_str().contains("NatRules"));
-    assert!(spared.all(|each| !each.terms.may_delete(&strangers, false)));
+    for each in &remains {
+        let claim = Claim {
+            generated_by: Some(ClusterId::new("default", "fern")),
+            is_adopted: false,
+            part_of: each.terms.part_of.clone(),
+        };
+        let evidence = Evidence {
+            id: each.id(),
+            claim: &claim,
+            record: &Default::default(),
+            parent: None,
+            earlier_claim: None,
+        };
+        assert!(!evidence.decide(&strangers).0.may_delete(), "{}", each.id());
+    }
 }

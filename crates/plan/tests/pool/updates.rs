@@ -35,7 +35,7 @@ impl Built {
     }
 
     fn read(&self, instances: &[Value]) -> ScaleSet {
-        ScaleSet::read(&self.id, "fern", &self.live, instances)
+        ScaleSet::read(&self.id, &self.live, instances)
     }
 
     fn write(&self, world: &World, capacity: Option<usize>) -> Option<Write> {

@@ -8,17 +8,19 @@ mod nodes;
 mod pools;
 mod workload;
 
+use std::sync::Arc;
+
+use capz_api::infrastructure::Kind;
 use capz_api::names::condition::AVAILABLE;
 use capz_plan::aks::running_version;
-use capz_plan::embedded::MANAGED_CLUSTER;
-use capz_runtime::{Cache, Error};
+use capz_runtime::{Cache, Error, Object};
 use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::driver::Run;
-use crate::family::Member;
-use crate::operator::id_of;
+use crate::ownership::restraints;
 use crate::stall::{Problem, Stall};
+use crate::verdicts::DELETING;
 
 /// The ASO objects of one of the kinds that an AKS cluster is made of, if that kind is served.
 async fn objects_of(ctx: &Context, kind: &str) -> Result<Option<Cache>, Error> {
@@ -29,19 +31,18 @@ async fn objects_of(ctx: &Context, kind: &str) -> Result<Option<Cache>, Error> {
     }
 }
 
-/// Deletes `members`, but no group that another AKS cluster lives in. Embedded objects have no
-/// label by which the family could tell.
-async fn remove(run: &Run<'_>, members: Vec<Member>) -> Result<(), Stall> {
-    if members.is_empty() {
-        return Ok(());
+/// Stalls while a pool of the cluster has yet to pass its objects on, or is protected.
+async fn wait_for_pools(run: &Run<'_>, kinds: &[Kind]) -> Result<(), Stall> {
+    for kind in kinds {
+        let pools = run.unfinished(*kind).await?;
+        let is_awaited =
+            |pool: &&Arc<Object>| run.is_ending() || restraints::of_pool(pool, None).is_some();
+        if let Some(pool) = pools.iter().find(is_awaited) {
+            let message = format!("waiting for {pool} to be deleted");
+            return Err(Problem::info(DELETING, message).into());
+        }
     }
-    let clusters = objects_of(run.ctx, MANAGED_CLUSTER).await?;
-    let mut others = clusters.map(|cache| cache.peek_all()).unwrap_or_default();
-    others.retain(|other| {
-        !other.is_deleting() && members.iter().all(|own| own.object.uid() != other.uid())
-    });
-    let kept = others.iter().filter_map(|other| id_of(other)).collect();
-    run.family().remove_sparing(members, kept).await
+    Ok(())
 }
 
 /// Reports the version that AKS runs, by the status of the ManagedCluster.

@@ -1,24 +1,29 @@
 //! What the pools of both APIs have in common.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use capz_api::aso::{self, annotation};
-use capz_api::cluster_api::{Cluster, MachinePool};
+use capz_api::aso;
+use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::{self, Kind};
 use capz_plan::aks::{Blocked, Pool, Reason, follow_replicas};
 use capz_plan::children;
 use capz_plan::embedded::AGENT_POOL;
-use capz_runtime::Error;
-use kube::core::GroupVersionKind;
+use capz_plan::ownership::object::DeleteAction;
+use capz_runtime::{Error, Object, json as tree};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::nodes::Nodes;
 use crate::driver::Run;
-use crate::family::{Member, name_of, type_of};
+use crate::family::{Member, claiming, name_of, type_of};
 use crate::operator::id_of;
+use crate::ownership::removal::Remover;
+use crate::ownership::restraints;
+use crate::ownership::survey::Extent;
 use crate::stall::{Problem, Stall};
+use crate::verdicts::DELETING;
 
 /// How long an edit of an autoscaled pool's replicas stands before it is undone. The commit that
 /// ends autoscaling sets them too, and its objects arrive one by one.
@@ -49,6 +54,21 @@ impl<P: DeserializeOwned> Pools<P> {
             }
         }
         Ok(Self(pools))
+    }
+
+    /// The name of another pool than `own` that has the name `in_aks`.
+    pub(super) fn namesake(
+        &self,
+        own: &str,
+        in_aks: &str,
+        name_in_aks: impl Fn(&P) -> Option<String>,
+    ) -> Option<String> {
+        let twins = self
+            .0
+            .iter()
+            .filter(|(pool, _)| name_in_aks(pool).as_deref() == Some(in_aks));
+        let mut names = twins.map(|(_, owner)| owner.infrastructure_ref().name.clone());
+        names.find(|name| name != own)
     }
 
     pub(super) fn planned(&self) -> Vec<Pool<'_, P>> {
@@ -105,6 +125,7 @@ pub(super) fn first_pools_problem(run: &Run, blocked: Blocked) -> Problem {
 pub(super) struct Memo {
     pub(super) nodes: Nodes,
     pub(super) claimed_unborn: bool,
+    pub(super) remover: Remover,
     /// The count that the MachinePool last agreed with, and since when it has said another.
     agreed: Option<(Value, Option<Instant>)>,
 }
@@ -154,44 +175,44 @@ pub(super) async fn publish(
     Ok(())
 }
 
-/// Deletes a pool's objects. When the whole cluster goes, its pools go with it in one request, and
-/// the last system pool could not be deleted anyway.
+/// Deletes a pool's objects. When the whole cluster goes, they pass to `heir`, which deletes all in one
+/// request. The last system pool could not be deleted by itself anyway.
+///
+/// `successor` is another pool of the cluster that has the same name in AKS.
 pub(super) async fn remove(
     run: &Run<'_>,
-    types: &[GroupVersionKind],
-    control_plane: Kind,
+    mut members: Vec<Member>,
+    heir: Option<Arc<Object>>,
+    successor: Option<String>,
+    memo: &mut Memo,
 ) -> Result<(), Stall> {
-    let members = run.family().members(types).await?;
-    let control_plane_goes = match run.control_plane(control_plane).await {
-        Ok(found) => found.is_deleting(),
-        Err(Stall::Waiting(_)) => true,
-        Err(error) => return Err(error),
+    let family = run.family();
+    let protection = restraints::of_pool(&run.object, run.machine_pool.as_deref());
+    if let Some(heir) = heir {
+        return Ok(family.pass_on(members, &heir, protection).await?);
+    }
+    let is_pool = |member: &&mut Member| member.object.kind == AGENT_POOL;
+    for pool in members.iter_mut().filter(is_pool) {
+        if run.is_ending() {
+            // The control plane has gone, and has deleted or kept AKS with its pools.
+            family.decide(pool, &DeleteAction::Keep).await?;
+        } else if let Some(successor) = &successor
+            && pool.view().id().is_some()
+            && pool.view().delete_action().is_none()
+            && pool.twins().is_empty()
+        {
+            run.pass.in_namespace(&pool.cache, run.object.namespace());
+            let message = format!(
+                "waiting for pool {successor}, which has the same name in AKS, to take it over"
+            );
+            return Err(Problem::info(DELETING, message).into());
+        }
+    }
+    let extent = Extent {
+        hold: protection,
+        ..Extent::default()
     };
-    if !control_plane_goes && !run.cluster.as_ref().is_none_or(Cluster::is_deleting) {
-        return run.family().remove(members).await;
-    }
-    for mut member in members {
-        if member.object.kind == AGENT_POOL {
-            member.abandon().await?;
-        } else if has_lasting_owner(run, &member).await? {
-            member.delete().await?;
-        }
-        // Anything else may still be in use by the nodes, and is left to the garbage collector.
-    }
-    Ok(())
-}
-
-/// Whether the object belongs to an ASO object of the user's too, as a subnet in their network does.
-/// The garbage collector would then never take it.
-async fn has_lasting_owner(run: &Run<'_>, member: &Member) -> Result<bool, Error> {
-    for owner in member.object.owners() {
-        let type_ = type_of(&json!({"apiVersion": owner.api_version, "kind": owner.kind}));
-        let found = run.family().find(&type_, &owner.name).await?;
-        if found.is_some_and(|found| found.object.controller().is_none()) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    memo.remover.remove(&family, members, &extent).await
 }
 
 /// A pool that went to Azure inside the cluster's first request, and is deleted before an object
@@ -206,17 +227,24 @@ pub(super) async fn claim_unborn(
     let id =
         id_of(&managed_cluster.object).and_then(|cluster| cluster.child("agentPools", &name).ok());
     let is_unborn = children::lists_pool(&managed_cluster.value, &name)
+        && managed_cluster.view().record().basis.is_or_will_be_ours()
         && !managed_cluster.object.is_deleting();
     let (Some(id), true, false) = (id, is_unborn, *done) else {
         return Ok(());
     };
 
     let family = run.family();
-    let claimed = json!({"metadata": {"finalizers": [aso::FINALIZER], "annotations": {annotation::RESOURCE_ID: id}}});
     match family.find(&type_of(pool), name_of(pool)).await? {
-        None => drop(family.create(pool, claimed).await?),
+        None => drop(family.create(pool, Some(&id)).await?),
         Some(mut waiting) if family.controls(&waiting) && id_of(&waiting.object).is_none() => {
-            waiting.patch(&claimed).await?
+            let mut patch = claiming(&id);
+            if waiting.view().is_on_trial() {
+                tree::overlay(
+                    &mut patch,
+                    children::allowing(true, run.ctx.settings.external_operator),
+                );
+            }
+            waiting.patch(&patch).await?
         }
         Some(_) => {}
     }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use capz_api::Fault;
 use capz_api::aso::Store;
 use capz_api::infrastructure::{IdentityReference, IdentitySpec, IdentityType, non_empty};
-use capz_api::names::{condition, generated, tag};
+use capz_api::names::{condition, finalizer, generated, tag};
 use capz_arm::{Cloud, Secret};
 use capz_plan::aso::{Credential, Data};
 use capz_runtime::{Error, Object, Pass};
 use serde_json::json;
 
-use super::{Access, NOT_ALLOWED, holds};
+use super::sharing::{self, SECRET_NOT_ALLOWED};
+use super::{Access, NOT_ALLOWED, holds, in_use};
 use crate::context::Context;
 use crate::driver::Run;
 use crate::keyed::{self, Kept};
@@ -24,12 +25,33 @@ const FILE_RECHECK: Duration = Duration::from_secs(60);
 /// Far above any certificate, and keeps a device file from filling the memory.
 const LARGEST_CERTIFICATE: u64 = 1 << 20;
 
+/// The keys by which a credential Secret names an AzureClusterIdentity, as `<namespace>/<name>`, and a cloud.
+pub(crate) const IDENTITY_KEY: &str = "CAPZ_IDENTITY";
+const ENVIRONMENT_KEY: &str = "CAPZ_ENVIRONMENT";
+
+const SECRET_KEYS: [&str; 2] = ["AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE"];
+
 /// An identity that a namespace has been found entitled to, in one subscription and cloud.
 pub(crate) struct Granted {
     pub(crate) access: Access,
     identity: Arc<Object>,
     login: Data,
     endpoints: Data,
+    /// What the cluster's Secret holds in place of a login that must not be copied.
+    reference: Data,
+    source: Source,
+}
+
+/// Where a login's secret comes from, as seen from the cluster's namespace.
+#[derive(Clone, PartialEq)]
+enum Source {
+    /// It has none, or that lies in the namespace.
+    Local,
+    /// It lies elsewhere. With the remedy that would allow a copy, unless one is allowed.
+    Elsewhere(Option<String>),
+    /// The identity may no longer read its Secret, and the cluster goes on with the copy that it has.
+    /// With the refusal.
+    EarlierCopy(String),
 }
 
 /// What a cluster's spec says about signing in.
@@ -48,6 +70,20 @@ pub(crate) async fn sign_in(run: &mut Run<'_>, request: &Request<'_>) -> Result<
             let published = granted.publish(run.ctx, run.pass, &run.object, &run.cluster_name);
             published.await?;
             granted.travel_with(run).await?;
+            match &granted.source {
+                Source::EarlierCopy(refusal) => {
+                    let message = format!(
+                        "the cluster uses an earlier copy of its credential, which is not renewed: {refusal}"
+                    );
+                    run.set_condition(
+                        condition::CREDENTIAL_UP_TO_DATE,
+                        Err(&Problem::warning(SECRET_NOT_ALLOWED, message)),
+                    );
+                }
+                Source::Local | Source::Elsewhere(_) => {
+                    run.drop_condition(condition::CREDENTIAL_UP_TO_DATE)
+                }
+            }
         }
         Err(Stall::Waiting(problem)) if problem.reason == NOT_ALLOWED => {
             run.set_condition(condition::NETWORK_INFRASTRUCTURE_READY, Err(problem));
@@ -62,20 +98,70 @@ pub(crate) async fn sign_in(run: &mut Run<'_>, request: &Request<'_>) -> Result<
 /// access that the cluster's ASO objects still have. Otherwise `failure` stands.
 pub(crate) async fn last_copy(run: &Run<'_>, failure: Stall) -> Result<Access, Stall> {
     let is_lost = matches!(&failure, Stall::Waiting(problem) if problem.reason != NOT_ALLOWED);
-    if !(is_lost && run.object.is_deleting()) {
+    if !(is_lost && (run.object.is_deleting() || run.is_ending())) {
         return Err(failure);
     }
     let secret = generated::aso_credential(&run.cluster_name);
     match super::from_secret(run.ctx, run.pass, run.object.namespace(), Some(&secret)).await {
         // A copy for another service operator does not say which cloud it is for.
-        Ok(access) if !run.ctx.settings.external_operator => Ok(access),
+        Ok((access, _)) if !run.ctx.settings.external_operator => Ok(access),
         Err(Stall::Kubernetes(error)) => Err(error.into()),
         _ => Err(failure),
     }
 }
 
 pub(crate) async fn grant(run: &Run<'_>, request: &Request<'_>) -> Result<Granted, Stall> {
-    let (ctx, pass, namespace) = (run.ctx, run.pass, run.object.namespace());
+    let copy = generated::aso_credential(&run.cluster_name);
+    grant_to(
+        run.ctx,
+        run.pass,
+        run.object.namespace(),
+        request,
+        Some(&copy),
+    )
+    .await
+}
+
+/// The access through the identity that a credential Secret names, if it names one. The namespace gets
+/// no more by that than a cluster in it would.
+pub(super) async fn follow(
+    ctx: &Context,
+    pass: &Pass,
+    namespace: &str,
+    secret: &Data,
+) -> Result<Option<Access>, Stall> {
+    let text = |key: &str| {
+        secret
+            .get(key)
+            .and_then(Secret::expose_str)
+            .unwrap_or_default()
+    };
+    let Some((home, name)) = text(IDENTITY_KEY).split_once('/') else {
+        return Ok(None);
+    };
+    let identity = IdentityReference {
+        namespace: home.to_owned(),
+        name: name.to_owned(),
+        ..IdentityReference::default()
+    };
+    let request = Request {
+        identity: Some(&identity),
+        subscription: text("AZURE_SUBSCRIPTION_ID"),
+        environment: text(ENVIRONMENT_KEY),
+    };
+    Ok(Some(
+        grant_to(ctx, pass, namespace, &request, None).await?.access,
+    ))
+}
+
+/// `copy` names the Secret that may hold an earlier copy of the login.
+async fn grant_to(
+    ctx: &Context,
+    pass: &Pass,
+    namespace: &str,
+    request: &Request<'_>,
+    copy: Option<&str>,
+) -> Result<Granted, Stall> {
     let reference = request.identity.ok_or_else(|| {
         let remedy = "name an AzureClusterIdentity";
         Fault::new("spec.identityRef", "is not set", remedy)
@@ -93,19 +179,33 @@ pub(crate) async fn grant(run: &Run<'_>, request: &Request<'_>) -> Result<Grante
         return Err(Problem::error(NOT_ALLOWED, message).into());
     }
 
-    let mut login = login(ctx, pass, &identity, &spec).await?;
-    login.extend(entries([
+    let (mut login, source) = match login(ctx, pass, &identity, &spec, namespace).await {
+        Err(Stall::Waiting(refusal)) if refusal.reason == SECRET_NOT_ALLOWED => {
+            let earlier = earlier_copy(ctx, pass, namespace, copy, &spec).await?;
+            (
+                earlier.ok_or_else(|| refusal.clone())?,
+                Source::EarlierCopy(refusal.message),
+            )
+        }
+        other => other?,
+    };
+    let mut reference = entries([
         ("AZURE_SUBSCRIPTION_ID", request.subscription),
         ("AZURE_TENANT_ID", &spec.tenant_id),
         ("AZURE_CLIENT_ID", &spec.client_id),
+    ]);
+    login.extend(reference.clone());
+    reference.extend(entries([
+        (IDENTITY_KEY, &identity.key().to_string()),
+        (ENVIRONMENT_KEY, request.environment),
     ]));
     let endpoints = endpoints(request.environment)?;
     let credential = Credential::scoped(&joined(&login, &endpoints))
         .map_err(|error| invalid(&identity, error))?;
     let access = super::access(ctx, pass, credential, Some(&spec)).await?;
-    // The file is about to be copied into the user's namespace, so it must prove to be this
-    // identity's certificate and not some other key of the manager's.
-    if !spec.cert_path.is_empty() {
+    // For an external operator the file is copied into the user's namespace, so it must prove to be
+    // this identity's certificate and not some other key of the manager's.
+    if !spec.cert_path.is_empty() && ctx.settings.external_operator {
         let scope = format!("{}/.default", access.client.cloud().audience());
         access
             .client
@@ -118,7 +218,29 @@ pub(crate) async fn grant(run: &Run<'_>, request: &Request<'_>) -> Result<Grante
         identity,
         login,
         endpoints,
+        reference,
+        source,
     })
+}
+
+/// The secret that upstream or an earlier release copied for this client into the namespace.
+async fn earlier_copy(
+    ctx: &Context,
+    pass: &Pass,
+    namespace: &str,
+    name: Option<&str>,
+    spec: &IdentitySpec,
+) -> Result<Option<Data>, Error> {
+    let Some(name) = name else { return Ok(None) };
+    let mut data = keyed::read(ctx, pass, Store::Secret, namespace, name)
+        .await?
+        .unwrap_or_default();
+    let is_same_client =
+        data.get("AZURE_CLIENT_ID").and_then(Secret::expose_str) == Some(&spec.client_id);
+    data.retain(|key, _| {
+        is_same_client && SECRET_KEYS.iter().any(|secret| key.starts_with(secret))
+    });
+    Ok(Some(data).filter(|data| !data.is_empty()))
 }
 
 impl Granted {
@@ -128,6 +250,17 @@ impl Granted {
         let [tenant, client] =
             ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"].map(|key| text(key).unwrap_or_default());
         (tenant, client, self.login.get("AZURE_CLIENT_SECRET"))
+    }
+
+    /// Why the identity's secret must not be copied into the cluster's namespace, with the remedy.
+    pub(crate) fn refusal_to_copy(&self) -> Option<String> {
+        let Source::Elsewhere(Some(remedy)) = &self.source else {
+            return None;
+        };
+        Some(format!(
+            "{} keeps its secret in another namespace; {remedy}",
+            self.identity
+        ))
     }
 
     /// Keeps `<cluster>-aso-secret` up to date, unless it is the user's.
@@ -144,6 +277,7 @@ impl Granted {
         // Upstream's operator serves one cloud, and by default refuses a Secret that names any.
         let data = match ctx.settings.external_operator {
             true => self.login.clone(),
+            false if matches!(self.source, Source::Elsewhere(_)) => self.reference.clone(),
             false => joined(&self.login, &self.endpoints),
         };
         let secret = Kept {
@@ -155,10 +289,13 @@ impl Granted {
             owner,
             controlled: true,
         };
-        secret
+        match secret
             .write(ctx, pass, |existing| is_generated(existing, cluster))
-            .await
-            .map(drop)
+            .await?
+        {
+            Some(written) => in_use::hold(&ctx.secrets, &written).await,
+            None => Ok(()),
+        }
     }
 
     /// Has an identity of the cluster's namespace move with the cluster, its Secret too. A move
@@ -198,7 +335,12 @@ async fn revoke(ctx: &Context, pass: &Pass, namespace: &str, cluster: &str) -> R
         .fetch(&ctx.secrets, namespace, &generated::aso_credential(cluster))
         .await?
     {
-        Some(secret) if is_generated(&secret, cluster) => ctx.secrets.delete(&secret).await,
+        Some(secret) if is_generated(&secret, cluster) => {
+            ctx.secrets
+                .remove_finalizer(&secret, finalizer::CREDENTIAL)
+                .await?;
+            ctx.secrets.delete(&secret).await
+        }
         _ => Ok(()),
     }
 }
@@ -207,21 +349,21 @@ pub(crate) fn is_generated(secret: &Object, cluster: &str) -> bool {
     secret.label(cluster) == Some(tag::OWNED)
 }
 
+/// The login of an identity, for a cluster in namespace `user`.
 async fn login(
     ctx: &Context,
     pass: &Pass,
     identity: &Object,
     spec: &IdentitySpec,
-) -> Result<Data, Stall> {
+    user: &str,
+) -> Result<(Data, Source), Stall> {
+    let plain = |key, value| Ok((entries([(key, value)]), Source::Local));
     let path = &spec.user_assigned_identity_credentials_path;
     match spec.type_ {
-        IdentityType::WorkloadIdentity => return Ok(entries([("AUTH_MODE", "workloadidentity")])),
-        IdentityType::UserAssignedMsi => return Ok(entries([("AUTH_MODE", "podidentity")])),
+        IdentityType::WorkloadIdentity => return plain("AUTH_MODE", "workloadidentity"),
+        IdentityType::UserAssignedMsi => return plain("AUTH_MODE", "podidentity"),
         IdentityType::UserAssignedIdentityCredential => {
-            return Ok(entries([(
-                "AZURE_USER_ASSIGNED_IDENTITY_CREDENTIALS",
-                path,
-            )]));
+            return plain("AZURE_USER_ASSIGNED_IDENTITY_CREDENTIALS", path);
         }
         _ if !spec.cert_path.is_empty() => {
             pass.wake_in(FILE_RECHECK);
@@ -233,7 +375,7 @@ async fn login(
                     ),
                 )
             })?;
-            return Ok(certificate(file, None));
+            return Ok((certificate(file, None), Source::Elsewhere(None)));
         }
         _ => {}
     }
@@ -246,6 +388,23 @@ async fn login(
         non_empty(&reference.namespace).unwrap_or(identity.namespace()),
         &reference.name,
     );
+    let holders = [
+        pass.fetch(&ctx.secrets, namespace, name).await?,
+        pass.get(&ctx.namespaces, "", namespace),
+    ];
+    let allows = |user| sharing::allows(namespace, holders.each_ref().map(Option::as_deref), user);
+    if !allows(identity.namespace()) {
+        let remedy = sharing::remedy(namespace, name, identity.namespace());
+        let message = format!("{identity} names a Secret of another namespace; {remedy}");
+        return Err(Problem::error(SECRET_NOT_ALLOWED, message).into());
+    }
+    let source = match namespace == user {
+        true => Source::Local,
+        false => Source::Elsewhere(
+            (!allows(user) && !ctx.settings.external_operator)
+                .then(|| sharing::remedy(namespace, name, user)),
+        ),
+    };
     let missing = |what: &str| {
         Problem::warning(
             "SecretNotFound",
@@ -260,12 +419,15 @@ async fn login(
             .remove("certificate")
             .or_else(|| data.remove("clientSecret"));
         let found = found.ok_or_else(|| missing("has no key certificate; add it"))?;
-        return Ok(certificate(found, data.remove("password")));
+        return Ok((certificate(found, data.remove("password")), source));
     }
     let secret = data
         .remove("clientSecret")
         .ok_or_else(|| missing("has no key clientSecret; add it"))?;
-    Ok(Data::from([("AZURE_CLIENT_SECRET".to_owned(), secret)]))
+    Ok((
+        Data::from([("AZURE_CLIENT_SECRET".to_owned(), secret)]),
+        source,
+    ))
 }
 
 async fn read_file(path: &str) -> std::io::Result<Secret> {

@@ -2,7 +2,9 @@
 
 pub(crate) mod bridge;
 pub(crate) mod holds;
+pub(crate) mod in_use;
 pub(crate) mod lending;
+pub(crate) mod sharing;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -42,17 +44,36 @@ pub(crate) async fn for_object(
         let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
         moving::mark_secret(ctx, pass, object.namespace(), name).await?;
     }
-    from_secret(ctx, pass, object.namespace(), named).await
+    let (access, lender) = from_secret(ctx, pass, object.namespace(), named).await?;
+    let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
+    let secret = pass.fetch(&ctx.secrets, object.namespace(), name).await?;
+    if let Some(secret) = &secret {
+        in_use::hold(&ctx.secrets, secret).await?;
+    }
+    // A cluster that has a Secret made from its identity holds that one itself.
+    let is_generated = secret.is_some_and(|secret| secret.controller().is_some());
+    if let Some(identity) =
+        lender.filter(|it| it.namespace() == object.namespace() && !is_generated)
+    {
+        in_use::hold(&ctx.identities, &identity).await?;
+    }
+    Ok(access)
 }
 
+/// Also returns the identity that lends the login, if one has to.
 async fn from_secret(
     ctx: &Context,
     pass: &Pass,
     namespace: &str,
     named: Option<&str>,
-) -> Result<Access, Stall> {
+) -> Result<(Access, Option<Arc<Object>>), Stall> {
     let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
     let (source, credential) = match keyed::read(ctx, pass, Store::Secret, namespace, name).await? {
+        Some(data)
+            if let Some(access) = Box::pin(bridge::follow(ctx, pass, namespace, &data)).await? =>
+        {
+            return Ok((access, None));
+        }
         Some(data) => (format!("{namespace}/{name}"), Credential::scoped(&data)),
         None if named.is_some() => {
             let remedy = format!(
@@ -87,7 +108,11 @@ async fn from_secret(
     let credential = credential
         .map_err(|error| failed(format!("in the credential Secret {source}, {error}")))?;
     let lender = lender(ctx, pass, namespace, &credential)?;
-    access(ctx, pass, credential, lender.as_ref()).await
+    let spec = lender
+        .as_ref()
+        .map(|it| it.parse_field("spec"))
+        .transpose()?;
+    Ok((access(ctx, pass, credential, spec.as_ref()).await?, lender))
 }
 
 /// The identity that lets `namespace` use a login which is really the manager's own.
@@ -96,26 +121,35 @@ fn lender(
     pass: &Pass,
     namespace: &str,
     credential: &Credential,
-) -> Result<Option<IdentitySpec>, Stall> {
+) -> Result<Option<Arc<Object>>, Stall> {
     let labels = labels_of(ctx, pass, namespace);
-    let among = |identities: &dyn Fn() -> Vec<Arc<Object>>| {
-        let specs = || (identities().iter().flat_map(|it| it.parse_field("spec"))).collect();
+    let among = |identities: &[Arc<Object>]| {
+        let specs = || {
+            identities
+                .iter()
+                .flat_map(|it| it.parse_field("spec"))
+                .collect()
+        };
         lending::lender(credential, namespace, &labels, specs)
+    };
+    let Err(refusal) = among(&[]) else {
+        return Ok(None);
     };
     // Reading every identity in every pass would cost the square of a fleet that has one for each
     // cluster. So only the first that lends is followed.
-    let first = || {
-        let lends = |it: &Arc<Object>| {
-            it.mentions(&credential.client_id) && among(&|| vec![it.clone()]).is_ok()
-        };
-        let found = ctx.identities.find(namespace, lends);
-        let followed =
-            found.and_then(|it| pass.get_spec(&ctx.identities, it.namespace(), it.name()));
-        Vec::from_iter(followed)
-    };
-    match among(&first).or_else(|_| among(&|| pass.all(&ctx.identities))) {
-        Err(_) if ctx.settings.unrestricted_manager_identity => Ok(None),
-        found => Ok(found.map_err(|refusal| Problem::warning(NOT_ALLOWED, refusal))?),
+    let lends = |it: &Arc<Object>| among(std::slice::from_ref(it)).is_ok();
+    let first = ctx.identities.find(namespace, |it| {
+        it.mentions(&credential.client_id) && lends(it)
+    });
+    let first = first.and_then(|it| pass.get_spec(&ctx.identities, it.namespace(), it.name()));
+    match first
+        .filter(lends)
+        .or_else(|| pass.all(&ctx.identities).into_iter().find(lends))
+    {
+        None if !ctx.settings.unrestricted_manager_identity => {
+            Err(Problem::warning(NOT_ALLOWED, refusal).into())
+        }
+        found => Ok(found),
     }
 }
 

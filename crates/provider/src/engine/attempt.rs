@@ -5,12 +5,16 @@ use std::time::Duration;
 use capz_arm::Progress;
 use capz_plan::aso::Desired;
 use capz_plan::converge::{self, Difference, State, Step, Write};
-use capz_plan::direct::Terms;
+use capz_plan::ownership::contents::Inventory;
+use capz_plan::ownership::deletion::{Deletion, Node, Spared};
+use capz_plan::ownership::types::is_container;
+use capz_plan::ownership::{Basis, Evidence, IfMissing, Ownership, OwnershipRecord, Purpose};
 use capz_runtime::Pass;
 use serde_json::Value;
 
 use super::{Engine, Intent, Job, Journal, Memo, Obstacle, Outcome, Report};
 use crate::context::Context;
+use crate::ownership::azure::{self, Absence};
 
 /// Returns the report, and how long Azure asked to be left alone.
 pub(super) async fn run(
@@ -72,22 +76,88 @@ impl Attempt<'_, '_> {
             let written = self.poll().await?;
             self.read(written).await?;
         }
-        let state = self.observed.as_ref().map(State::of);
-        match (self.job.intent, state) {
-            (Intent::Write(desired), _) => self.converge(desired).await,
-            (_, None) => Ok(Outcome::Absent),
-            (_, Some(State::Busy(state))) if state.eq_ignore_ascii_case("deleting") => {
+        if self.observed.is_none() {
+            return self.missing().await;
+        }
+        match self.job.intent {
+            Intent::Write(desired) => self.converge(desired).await,
+            _ if let Some(State::Busy(state)) = self.observed.as_ref().map(State::of)
+                && state.eq_ignore_ascii_case("deleting") =>
+            {
                 Ok(busy(state))
             }
-            (Intent::Delete, _) if self.allows(Terms::may_delete) => self.delete().await,
-            (Intent::Read | Intent::Delete, _) => Ok(Outcome::Settled),
+            Intent::Delete => self.delete().await,
+            Intent::Read => Ok(Outcome::Settled),
         }
+    }
+
+    /// Azure has answered 404.
+    async fn missing(&mut self) -> Result<Outcome, Stop> {
+        let purpose = match self.job.intent {
+            Intent::Read => Purpose::Read,
+            Intent::Write(_) => Purpose::Write,
+            Intent::Delete => Purpose::Delete,
+        };
+        let Job {
+            client,
+            id,
+            api_version,
+            ..
+        } = *self.job;
+        match self.ask(|evidence| evidence.if_missing(purpose)) {
+            IfMissing::Believe => {}
+            IfMissing::Leave if purpose == Purpose::Write => return Ok(self.left_to_another()),
+            IfMissing::Leave => return Ok(Outcome::Absent),
+            IfMissing::Confirm => {
+                if let Some(wait) = self.memo.absence.confirm(client, id, api_version).await? {
+                    self.retry_after = wait;
+                    return Ok(Outcome::Working(
+                        "Azure answers that it does not exist; checking that".to_owned(),
+                    ));
+                }
+            }
+        }
+        match self.job.intent {
+            Intent::Write(desired) => self.converge(desired).await,
+            Intent::Read | Intent::Delete => Ok(Outcome::Absent),
+        }
+    }
+
+    fn left_to_another(&self) -> Outcome {
+        let taken = self.ask(|evidence| {
+            evidence.name_taken(&Ownership::Foreign(None), true, self.job.rights.owner)
+        });
+        taken.map_or(Outcome::Absent, Outcome::NameTaken)
+    }
+
+    fn ask<T>(&self, question: impl FnOnce(&Evidence) -> T) -> T {
+        let rights = &self.job.rights;
+        question(&Evidence {
+            id: self.job.id,
+            claim: rights.claim,
+            record: &self.journal.entry.ownership,
+            parent: rights.parent,
+            earlier_claim: (rights.earlier_claim)().as_deref(),
+        })
+    }
+
+    /// Decides whose the resource is as it was just read, and records that. `None` if it is missing.
+    fn decide(&mut self) -> Option<Ownership> {
+        let observed = self.observed.as_ref()?;
+        let (ownership, mut record) = self.ask(|evidence| evidence.decide(observed));
+        if let (Intent::Write(desired), Basis::Created | Basis::Inherited) =
+            (self.job.intent, record.basis)
+        {
+            record.note_pools(&desired.body);
+        }
+        self.journal.entry.ownership = record;
+        Some(ownership)
     }
 
     /// Takes the answer that has just been read, if it shows that there is nothing to do. A write
     /// never rests on it.
     fn recall(&mut self) -> bool {
-        let (glimpse, entry) = (self.memo.glimpse.take(), &self.journal.entry);
+        let (glimpse, entry) = (self.memo.glimpse.take(), &mut self.journal.entry);
         let Intent::Write(desired) = self.job.intent else {
             return false;
         };
@@ -95,18 +165,13 @@ impl Attempt<'_, '_> {
             && !entry.record.is_unconfirmed()
             && self.job.terms.inherited.is_none();
         let needs_nothing = |observed: &Value| {
+            entry.record.expand(desired, observed);
             let step = converge::next_step(desired, Some(observed), &entry.record);
             is_plain && matches!(step, Step::Keep)
         };
         let recalled = glimpse.and_then(|glimpse| glimpse.answer_for(self.job));
         self.observed = recalled.filter(needs_nothing);
         self.observed.is_some()
-    }
-
-    /// What the job's terms say about the resource as it was read. A missing one is nobody's.
-    fn allows(&self, rule: fn(&Terms, &Value, bool) -> bool) -> bool {
-        let allows = |observed| rule(self.job.terms, observed, self.journal.entry.created);
-        self.observed.as_ref().is_none_or(allows)
     }
 
     /// Follows the operation in flight to its end. Tells whether a write has just succeeded.
@@ -121,7 +186,13 @@ impl Attempt<'_, '_> {
             Intent::Read | Intent::Delete => &Value::Null,
         };
         match self.job.client.poll_write(&operation, body).await {
-            Ok(progress) => self.follow(progress).map(|()| !operation.is_delete()),
+            Ok(progress) => {
+                self.follow(progress)?;
+                if operation.is_delete() {
+                    self.memo.absence = Absence::Confirmed;
+                }
+                Ok(!operation.is_delete())
+            }
             Err(error) if error.is_operation_lost() => {
                 self.journal.entry.operation = None;
                 Ok(false)
@@ -164,6 +235,10 @@ impl Attempt<'_, '_> {
         let Some(observed) = &self.observed else {
             return Ok(());
         };
+        self.memo.absence = Absence::None;
+        if let Intent::Write(desired) = self.job.intent {
+            entry.record.expand(desired, observed);
+        }
         // If we died before noting the operation, the resource is the only sign of our write.
         let created = entry.record.is_creating() && State::of(observed) == State::Succeeded;
         if written || created {
@@ -197,11 +272,19 @@ impl Attempt<'_, '_> {
     }
 
     async fn converge(&mut self, desired: &Desired) -> Result<Outcome, Stop> {
-        if !self.allows(Terms::may_update) {
-            return Ok(match self.observed.as_ref().map(State::of) {
-                Some(State::Busy(state)) => busy(state),
-                _ => Outcome::Settled,
-            });
+        if let (Some(ownership), Some(observed)) = (self.decide(), &self.observed) {
+            let is_kept_up = self.job.terms.is_kept_up(observed);
+            if !(ownership.may_update() && is_kept_up) {
+                let step = converge::next_step(desired, Some(observed), &self.journal.entry.record);
+                let differs = is_kept_up && matches!(step, Step::Write(_));
+                let taken =
+                    self.ask(|it| it.name_taken(&ownership, differs, self.job.rights.owner));
+                return Ok(match (taken, State::of(observed)) {
+                    (Some(message), _) => Outcome::NameTaken(message),
+                    (None, State::Busy(state)) => busy(state),
+                    (None, _) => Outcome::Settled,
+                });
+            }
         }
         let record = &mut self.journal.entry.record;
         if let Some(body) = &self.job.terms.inherited {
@@ -223,8 +306,15 @@ impl Attempt<'_, '_> {
             return Err(self.blocked(self.job.surroundings(), need.to_owned()));
         }
         self.wait_for_turn(&write.body).await?;
+        if (self.job.rights.earlier_claim)().is_some() {
+            return Ok(Outcome::Working("another object has claimed it".to_owned()));
+        }
+        let was_sent_before = self.journal.entry.ownership.basis == Basis::Creating;
         self.journal.entry.record.sending(desired, write.creates);
-        self.journal.entry.created |= write.creates;
+        if write.creates {
+            self.journal.entry.ownership = OwnershipRecord::creating(&write.body);
+            self.memo.absence = Absence::None;
+        }
         self.journal
             .save_intention()
             .await
@@ -245,7 +335,9 @@ impl Attempt<'_, '_> {
             .is_err_and(|error| matches!(error.status(), Some(400..500)))
         {
             self.journal.entry.record.failed();
-            self.journal.entry.created &= !write.creates;
+            if write.creates && !was_sent_before {
+                self.journal.entry.ownership = Basis::Missing.into();
+            }
         }
         let (reason, note) = match write.differences.as_slice() {
             _ if write.creates => ("Creating", format!("Creating {id}")),
@@ -262,6 +354,7 @@ impl Attempt<'_, '_> {
         self.accepted(answer?, reason, &note).await?;
 
         self.read(true).await?;
+        self.decide();
         let next = converge::next_step(desired, self.observed.as_ref(), &self.journal.entry.record);
         Ok(match next {
             Step::Keep => Outcome::Settled,
@@ -269,7 +362,46 @@ impl Attempt<'_, '_> {
         })
     }
 
+    /// Why the resource that was just read must stay, if it must.
+    async fn reason_to_spare(&mut self) -> Result<Option<Spared>, Stop> {
+        let Job {
+            client,
+            id,
+            terms,
+            ref rights,
+            ..
+        } = *self.job;
+        let is_in_use = self.observed.as_ref().is_some_and(|it| terms.is_in_use(it));
+        let reason = self
+            .decide()
+            .as_ref()
+            .and_then(Spared::by)
+            .or(rights.restraint.cloned());
+        let reason = reason.or(is_in_use.then_some(Spared::InUse));
+        if reason.is_some() || !is_container(id) {
+            return Ok(reason);
+        }
+        let mut holdings = rights.holdings.clone();
+        holdings.known.insert(id.clone());
+        let mut inventory = Inventory::new(holdings, [id]);
+        azure::fill(
+            &mut inventory,
+            |_| Some(client),
+            &mut self.memo.list_failures,
+        )
+        .await?;
+        let node = Node {
+            id: id.clone(),
+            spared: None,
+            uses: Vec::new(),
+        };
+        Ok(Deletion::plan(&[node], &inventory).spared(id).cloned())
+    }
+
     async fn delete(&mut self) -> Result<Outcome, Stop> {
+        if let Some(reason) = self.reason_to_spare().await? {
+            return Ok(Outcome::Spared(reason));
+        }
         self.wait_for_turn(&Value::Null).await?;
         let saved = self.journal.save_intention().await;
         saved.map_err(Stop::Kubernetes)?;
@@ -280,7 +412,7 @@ impl Attempt<'_, '_> {
             .await?;
         self.accepted(progress, "Deleting", &format!("Deleting {}", self.job.id))
             .await?;
-        self.observed = None;
+        (self.observed, self.memo.absence) = (None, Absence::Confirmed);
         Ok(Outcome::Absent)
     }
 

@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use capz_api::aso::Policy;
+use capz_api::aso::annotation::RECONCILE_POLICY;
+use capz_api::names::annotation::OWNERSHIP;
 use capz_arm::{ArmId, Operation};
 use capz_plan::converge::Record;
+use capz_plan::ownership::{Basis, OwnershipRecord};
 use capz_runtime::{Error, NOTES, Object, Writer};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// A stored format: later releases must be able to read every earlier one.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -15,11 +19,18 @@ pub(super) struct Entry {
     pub(super) record: Record,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) operation: Option<Operation>,
-    /// Whether the resource was missing until we wrote it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(super) created: bool,
+    /// An ASO object has this in an annotation of its own, which its owner writes too.
+    #[serde(default, skip_serializing_if = "is_unknown")]
+    pub(super) ownership: OwnershipRecord,
+    /// What format version 1 had in place of `ownership`: whether we created the resource.
+    #[serde(default, skip_serializing)]
+    created: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     subject: Option<Subject>,
+}
+
+fn is_unknown(record: &OwnershipRecord) -> bool {
+    record.basis == Basis::Unknown
 }
 
 /// Which resource a journal is about, where an object keeps several.
@@ -40,6 +51,21 @@ impl Subject {
 pub(crate) fn last_body(annotation: &str) -> Option<Value> {
     let entry: Entry = serde_json::from_str(annotation).ok()?;
     entry.record.bodies().last().cloned()
+}
+
+/// What a journal has recorded about the ownership of its resource.
+pub(crate) fn ownership_in(annotation: &str) -> OwnershipRecord {
+    Entry::read(annotation)
+        .map(|entry| entry.ownership)
+        .unwrap_or_default()
+}
+
+/// Whether a journal shows that its resource has been found in Azure, and never been written with
+/// success or seen as desired.
+pub(crate) fn was_only_refused(annotation: &str) -> bool {
+    Entry::read(annotation).is_some_and(|entry| {
+        is_unknown(&entry.ownership) && entry.record.is_unconfirmed() && entry.operation.is_none()
+    })
 }
 
 /// What one journal tells an onlooker.
@@ -66,6 +92,24 @@ pub fn activities(object: &Object) -> Vec<Activity> {
 }
 
 impl Entry {
+    /// A journal of format version 1 shows a resource as ours if we created it or kept it up.
+    fn read(annotation: &str) -> Option<Self> {
+        let mut entry: Self = serde_json::from_str(annotation).ok()?;
+        if is_unknown(&entry.ownership) {
+            entry.ownership = match (
+                std::mem::take(&mut entry.created),
+                entry.record.has_applied(),
+            ) {
+                (true, false) => Basis::Creating,
+                (true, true) => Basis::Created,
+                (false, true) => Basis::Inherited,
+                (false, false) => Basis::Unknown,
+            }
+            .into();
+        }
+        Some(entry)
+    }
+
     pub(super) fn doing(&self, operation: &Operation) -> &'static str {
         match operation.is_delete() {
             true => "deleting",
@@ -81,7 +125,10 @@ pub(crate) struct Journal<'a> {
     pub(super) object: &'a mut Arc<Object>,
     annotation: &'a str,
     pub(super) entry: Entry,
-    saved: Entry,
+    /// The entry's text and its ownership record as they were last saved.
+    saved: Option<(String, OwnershipRecord)>,
+    /// For an ASO object: whether a cluster generated it.
+    is_generated: Option<bool>,
 }
 
 impl<'a> Journal<'a> {
@@ -91,12 +138,11 @@ impl<'a> Journal<'a> {
         object: &'a mut Arc<Object>,
         annotation: &'a str,
     ) -> Self {
-        let stored = object
-            .annotation(annotation)
-            .and_then(|text| serde_json::from_str(text).ok());
-        let entry: Entry = stored.unwrap_or_else(|| Entry {
+        let stored = object.annotation(annotation).and_then(Entry::read);
+        let entry = stored.unwrap_or_else(|| Entry {
             record: Record::new(object.uid()),
             operation: None,
+            ownership: OwnershipRecord::default(),
             created: false,
             subject: None,
         });
@@ -104,16 +150,35 @@ impl<'a> Journal<'a> {
             writer,
             object,
             annotation,
-            saved: entry.clone(),
             entry,
+            saved: None,
+            is_generated: None,
         }
     }
 
     /// Names the resource in whatever is saved. That alone is no reason to save.
     pub(crate) fn about(mut self, subject: Subject) -> Self {
-        self.saved.subject = Some(subject.clone());
         self.entry.subject = Some(subject);
         self
+    }
+
+    /// For an ASO object, whose ownership record has an annotation of its own.
+    pub(crate) fn of_aso_object(mut self, record: OwnershipRecord, is_generated: bool) -> Self {
+        (self.entry.ownership, self.is_generated) = (record, Some(is_generated));
+        self
+    }
+
+    /// From here on, changes to the entry are saved.
+    pub(super) fn begin(&mut self) {
+        self.saved = Some((self.text(), self.entry.ownership.clone()));
+    }
+
+    fn text(&self) -> String {
+        let mut entry = json!(self.entry);
+        if let (Some(_), Value::Object(fields)) = (self.is_generated, &mut entry) {
+            fields.remove("ownership");
+        }
+        entry.to_string()
     }
 
     /// Saves an intention. It fails if the object has changed, so no PUT or DELETE rests on a stale
@@ -123,7 +188,7 @@ impl<'a> Journal<'a> {
             return self.writer.confirm(self.object).await;
         };
         *self.object = self.writer.patch(self.object, &patch).await?;
-        self.saved = self.entry.clone();
+        self.begin();
         Ok(())
     }
 
@@ -131,13 +196,24 @@ impl<'a> Journal<'a> {
     pub(super) async fn save(&mut self) -> Result<(), Error> {
         if let Some(patch) = self.patch() {
             *self.object = self.writer.patch_regardless(self.object, &patch).await?;
-            self.saved = self.entry.clone();
+            self.begin();
         }
         Ok(())
     }
 
     fn patch(&self) -> Option<Value> {
-        let text = (self.entry != self.saved).then(|| json!(self.entry).to_string())?;
-        Some(json!({"metadata": {"annotations": {self.annotation: text}}}))
+        let ((saved_text, saved_record), text) = (self.saved.as_ref()?, self.text());
+        let (record, mut annotations) = (&self.entry.ownership, Map::new());
+        if text != *saved_text {
+            annotations.insert(self.annotation.to_owned(), text.into());
+        }
+        if let Some(is_generated) = self.is_generated.filter(|_| record != saved_record) {
+            annotations.insert(OWNERSHIP.to_owned(), json!(record).to_string().into());
+            // With `manage`, such a record would read as the user's adoption of the resource.
+            if is_generated && record.basis == Basis::Foreign {
+                annotations.insert(RECONCILE_POLICY.to_owned(), Policy::Skip.as_str().into());
+            }
+        }
+        (!annotations.is_empty()).then(|| json!({"metadata": {"annotations": annotations}}))
     }
 }

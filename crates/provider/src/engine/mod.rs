@@ -12,15 +12,19 @@ use capz_arm::{ArmId, Client};
 use capz_plan::aso::Desired;
 use capz_plan::converge;
 use capz_plan::direct::Terms;
+use capz_plan::ownership::contents::Holdings;
+use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::{Claim, OwnershipRecord};
 use capz_runtime::{Backoff, Error, Pass, jitter};
 use serde_json::Value;
 use tokio::time::Instant;
 
 pub use journal::{Activity, activities};
-pub(crate) use journal::{Journal, Subject, last_body};
+pub(crate) use journal::{Journal, Subject, last_body, ownership_in, was_only_refused};
 use locks::{Lock, Locks};
 
 use crate::context::Context;
+use crate::ownership::azure::Absence;
 use crate::stall::retry_delay;
 
 /// For operations without `Retry-After`: polls lie a tenth of the time so far apart, within these.
@@ -44,6 +48,7 @@ pub(crate) struct Job<'a> {
     pub(crate) intent: Intent<'a>,
     /// What may be done to the resource if it exists.
     pub(crate) terms: &'a Terms,
+    pub(crate) rights: Rights<'a>,
     /// Stands for all else that calls for a fresh look when it changes, such as the credential.
     pub(crate) context: u64,
     /// Why the resource cannot be created yet, if something that it needs is not ready.
@@ -52,6 +57,20 @@ pub(crate) struct Job<'a> {
     pub(crate) need_delays_updates: bool,
     /// Changes whenever the resource's parent may have.
     pub(crate) parent_revision: Option<&'a str>,
+}
+
+/// The evidence for the ownership decision that is neither in Azure nor in the journal.
+pub(crate) struct Rights<'a> {
+    pub(crate) claim: &'a Claim,
+    pub(crate) parent: Option<&'a OwnershipRecord>,
+    /// It is asked again just before a write.
+    pub(crate) earlier_claim: &'a (dyn Fn() -> Option<String> + Sync),
+    /// The object that the user wrote, as a message names it.
+    pub(crate) owner: &'a str,
+    /// Why the resource must not be deleted even if it is ours.
+    pub(crate) restraint: Option<&'a Spared>,
+    /// For the deletion of a container: how to recognise what may go with it.
+    pub(crate) holdings: &'a Holdings,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +88,10 @@ pub(crate) enum Outcome {
     Working(String),
     /// A write is due, but must wait. The text says for what.
     Blocked(String),
+    /// The resource is another's, and the object cannot do with that. The text has the remedy.
+    NameTaken(String),
+    /// It was to be deleted, and stays.
+    Spared(Spared),
     Failed(capz_arm::Error),
 }
 
@@ -89,6 +112,9 @@ pub(crate) struct Memo {
     working_since: Option<Instant>,
     lock: Option<Lock>,
     glimpse: Option<Glimpse>,
+    absence: Absence,
+    /// How often the list of a container has failed.
+    list_failures: u8,
 }
 
 /// What a first read showed. An adoption follows at once, and would ask the same again.
@@ -158,7 +184,12 @@ impl Job<'_> {
             self.api_version,
             std::mem::discriminant(&self.intent),
             body,
-            (self.terms.upkeep, &self.terms.ownership),
+            (
+                self.terms.upkeep,
+                self.rights.claim,
+                (self.rights.earlier_claim)(),
+            ),
+            (self.rights.restraint.is_some(), self.rights.holdings),
             self.context,
         ))
     }
@@ -198,6 +229,7 @@ impl Engine {
         }
         (memo.last, memo.obstacle) = (None, None);
 
+        journal.begin();
         let (report, retry_after) = attempt::run(self, ctx, pass, job, &mut journal, memo).await?;
         journal.save().await?;
 
@@ -244,6 +276,7 @@ fn pause(ctx: &Context, job: &Job, report: &Report, memo: &mut Memo) -> Duration
                 sync_period
             })
         }
+        Outcome::Spared(_) => jitter(sync_period),
         Outcome::Working(_) => {
             let so_far = memo
                 .working_since
@@ -251,7 +284,7 @@ fn pause(ctx: &Context, job: &Job, report: &Report, memo: &mut Memo) -> Duration
                 .elapsed();
             (so_far / 10).clamp(QUICKEST_POLL, SLOWEST_POLL)
         }
-        Outcome::Absent | Outcome::Blocked(_) => memo
+        Outcome::Absent | Outcome::Blocked(_) | Outcome::NameTaken(_) => memo
             .backoff
             .next(FIRST_RECHECK, SLOWEST_RECHECK.min(sync_period)),
         Outcome::Failed(error) => retry_delay(error, &mut memo.backoff, sync_period),

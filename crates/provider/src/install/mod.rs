@@ -5,6 +5,7 @@ mod workload;
 
 use capz_api::admission::{self, Stage};
 use capz_api::aso;
+use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::names::label::CLUSTERCTL;
 use serde_json::{Value, json};
 
@@ -88,5 +89,24 @@ fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
             "rules": [{"apiGroups": [webhook.group], "apiVersions": ["*"], "resources": [webhook.plural], "operations": webhook.operations}],
         })
     });
-    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks.collect::<Vec<_>>()})
+    let webhooks =
+        Vec::from_iter(webhooks.chain((stage == Stage::Validate).then(deletion_protection)));
+    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks})
+}
+
+/// Only objects with the annotation reach it, so others can be deleted while the manager is down.
+fn deletion_protection() -> Value {
+    let rule = |(group, resources)| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"]});
+    let expression = format!(
+        "oldObject.metadata.?annotations[?'{DELETION_PROTECTION}'].orValue('false') != 'false'"
+    );
+    json!({
+        "name": "deletion-protection.capz-rs.infrastructure.cluster.x-k8s.io",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "matchConditions": [{"name": "is-protected", "expression": expression}],
+        "failurePolicy": "Fail",
+        "clientConfig": {"service": {"namespace": NAMESPACE, "name": SERVICE, "path": "/validate-deletion"}},
+        "rules": Vec::from_iter(admission::protectable().into_iter().map(rule)),
+    })
 }

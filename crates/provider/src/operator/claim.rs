@@ -3,13 +3,19 @@
 use std::sync::Arc;
 
 use capz_api::aso::{self, Reason, annotation, label};
+use capz_api::names::annotation::OWNERSHIP;
 use capz_arm::ArmId;
 use capz_plan::aso::{ObjectKey, Owner, Resource};
-use capz_runtime::{Cache, Object, Pass, json as tree};
+use capz_plan::ownership::object::{AsoObject, annotating};
+use capz_plan::ownership::{Basis, OwnershipRecord};
+use capz_runtime::{Cache, NOTES, Object, Pass, json as tree};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::context::Context;
+use crate::engine::was_only_refused;
+use crate::ownership::claims::head;
+use crate::ownership::restraints::default_policy;
 use crate::stall::{Problem, Stall};
 
 const LONGEST_LABEL: usize = 63;
@@ -85,6 +91,7 @@ pub(super) fn claimed_id(
 /// Saves the ID, the finalizer and the ties to the owner. The owner must be ready the first time.
 pub(super) async fn claim(
     ctx: &Context,
+    pass: &Pass,
     cache: &Cache,
     object: &mut Arc<Object>,
     resource: &Resource,
@@ -101,10 +108,31 @@ pub(super) async fn claim(
                 .as_ref(),
         )?,
     };
-    *object = cache
-        .patch(object, &ties(ctx, object, resource, owner, &id))
-        .await?;
+    let mut patch = ties(ctx, object, resource, owner, &id);
+    if let Some(record) = first_record(ctx, pass, object) {
+        tree::overlay(&mut patch, annotating(OWNERSHIP, &record));
+    }
+    *object = cache.patch(object, &patch).await?;
     Ok(id)
+}
+
+/// The ownership record for an object that has none. That of an owner's object which is only read is
+/// the owner's to write, since upstream's pause looks like any other `skip`.
+fn first_record(ctx: &Context, pass: &Pass, object: &Object) -> Option<OwnershipRecord> {
+    if object.annotation(OWNERSHIP).is_some() {
+        return None;
+    }
+    let (own, default) = (head(object), default_policy(ctx, pass, object.namespace()));
+    let view = AsoObject(&own);
+    let may_write = view.own_policy().unwrap_or(default.policy).may_write();
+    match view.id() {
+        Some(_) if !may_write && view.owner().is_some() => None,
+        Some(_) if may_write && object.annotation(NOTES).is_some_and(was_only_refused) => {
+            Some(Basis::Missing.into())
+        }
+        Some(_) if may_write => Some(view.record()),
+        _ => Some(OwnershipRecord::default()),
+    }
 }
 
 /// Claims an object that is about to be created, if its owner is ready. That spares a write.

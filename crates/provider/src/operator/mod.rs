@@ -1,6 +1,7 @@
 //! The built-in service operator: one controller for each ASO kind, all running this reconciler.
 
 mod claim;
+mod deletion;
 mod exports;
 mod inputs;
 mod rival;
@@ -8,11 +9,16 @@ mod rival;
 use std::sync::Arc;
 use std::time::Duration;
 
-use capz_api::aso::{self, Policy, Reason, annotation};
+use capz_api::aso::{self, Reason};
+use capz_api::names::annotation::DELETION;
 use capz_api::names::condition::READY;
 use capz_arm::ArmId;
 use capz_plan::aso::Resource;
+use capz_plan::children::{ENDING, GENERATED};
 use capz_plan::direct::Terms;
+use capz_plan::ownership::contents::Holdings;
+use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::object::{AsoObject, DeleteAction, annotating};
 use capz_runtime::conditions::{Condition, Conditions, Severity};
 use capz_runtime::{
     Backoff, Cache, Controller, Error, Metrics, Object, Pass, Reconciler, json as tree,
@@ -25,9 +31,12 @@ use tokio::time::Instant;
 pub(crate) use claim::{claim_ahead, id_of};
 pub(crate) use rival::{LEASE as RIVAL_LEASE, Rival};
 
+use self::deletion::Step;
 use crate::context::Context;
 use crate::credentials::{self, Access};
-use crate::engine::{self, Activity, Intent, Job, Journal, Outcome, Report};
+use crate::engine::{self, Activity, Intent, Job, Journal, Outcome, Report, Rights};
+use crate::ownership::claims::{self, head};
+use crate::ownership::{report, restraints};
 use crate::stall::{Problem, Stall, retry_delay};
 
 /// The annotation with the engine's record and its operation in flight.
@@ -148,14 +157,28 @@ impl Operator {
         memo: &mut Memo,
     ) -> Result<Option<Status>, Stall> {
         let ctx = &*self.ctx;
-        let policy = self.policy(pass, object);
-        if object.is_deleting()
-            && !(policy.may_delete() && object.annotation(annotation::RESOURCE_ID).is_some())
-        {
-            self.cache.remove_finalizer(object, aso::FINALIZER).await?;
-            return Ok(None);
+        let default = restraints::default_policy(ctx, pass, object.namespace());
+        let mut holdings = Holdings::default();
+        if object.is_deleting() {
+            match deletion::next_step(ctx, pass, object, &default).await? {
+                Step::Delete(decided) => holdings = decided,
+                Step::Spare(reason) => return self.spare(object, reason).await,
+                Step::Drop { resource_stays } => {
+                    if resource_stays && object.annotation(GENERATED).is_some() {
+                        deletion::free_children(ctx, pass, object).await?;
+                    }
+                    self.cache.remove_finalizer(object, aso::FINALIZER).await?;
+                    return Ok(None);
+                }
+                Step::Wait => {
+                    return Err(Problem::info(
+                        Reason::Deleting,
+                        "waiting for its owner to decide about the resource",
+                    )
+                    .into());
+                }
+            }
         }
-
         let resource = Resource::read(object.whole()?)?;
         let access = credentials::for_object(ctx, pass, object).await?;
         // Deleting needs nothing but the ID.
@@ -167,6 +190,7 @@ impl Operator {
         };
         let id = claim::claim(
             ctx,
+            pass,
             &self.cache,
             object,
             &resource,
@@ -175,6 +199,9 @@ impl Operator {
         )
         .await?;
 
+        let (own, owners) = (head(object), owner.as_deref().map(head));
+        let (view, parent) = (AsoObject(&own), owners.as_ref().map(AsoObject));
+        let (policy, claim, record) = (view.policy(&default), view.claim(), view.record());
         let wish = match !deleting && policy.may_write() {
             true => Some(
                 inputs::desired(ctx, pass, object, &resource, &id, &access, &mut memo.roles)
@@ -190,8 +217,28 @@ impl Operator {
             memo.exports = exports::Exports::default();
             memo.engine.forget();
         }
-        let ending = object.annotation(capz_plan::children::ENDING);
-        let ending = ending.map(|_| "its cluster is being deleted, so it is not created again");
+        let is_ending = |it: AsoObject| {
+            it.annotation(ENDING).is_some()
+                || it
+                    .delete_action()
+                    .is_some_and(|it| it != DeleteAction::Keep)
+        };
+        let ending =
+            is_ending(view) || view.delete_action().is_some() || parent.is_some_and(is_ending);
+        let ending = ending.then_some("its cluster is being deleted, so it is not written again");
+        let parent = parent
+            .filter(|it| it.cluster() == view.cluster())
+            .map(AsoObject::record);
+        let (this, holder) = (
+            object.clone(),
+            view.owner()
+                .map_or(object.to_string(), |it| format!("{} {}", it.kind, it.name)),
+        );
+        // After a write, the object in the cache has the newest record.
+        let earlier_claim = || {
+            let newest = self.cache.peek(this.namespace(), this.name());
+            claims::earlier_claim(pass, &self.cache, newest.as_ref().unwrap_or(&this), &id)
+        };
         let job = Job {
             client: &access.client,
             id: &id,
@@ -202,9 +249,17 @@ impl Operator {
                 None => Intent::Read,
             },
             terms: &Terms::default(),
+            rights: Rights {
+                claim: &claim,
+                parent: parent.as_ref(),
+                earlier_claim: &earlier_claim,
+                owner: &holder,
+                restraint: None,
+                holdings: &holdings,
+            },
             context: engine::hash(&(access.fingerprint, object.generation())),
             unmet_need: ending.or(wish.as_ref().and_then(|(_, unmet)| unmet.as_deref())),
-            need_delays_updates: false,
+            need_delays_updates: ending.is_some(),
             parent_revision: owner
                 .as_ref()
                 .and_then(|owner| owner.metadata.resource_version.as_deref()),
@@ -215,7 +270,8 @@ impl Operator {
         {
             memo.engine.postpone(&job, due);
         }
-        let journal = Journal::open(&self.cache, object, JOURNAL);
+        let journal = Journal::open(&self.cache, object, JOURNAL)
+            .of_aso_object(record, claim.generated_by.is_some());
         let Some(Report { outcome, observed }) = ctx
             .engine
             .run(ctx, pass, &job, journal, &mut memo.engine)
@@ -248,11 +304,19 @@ impl Operator {
                     memo.engine.postpone(&job, Instant::now() + wait);
                 }
                 fields = Some(json!({}));
-                let message = format!(
-                    "{id} does not exist, and the reconcile policy {policy} forbids creating it"
-                );
+                let message = match earlier_claim() {
+                    Some(other) => format!("{id} does not exist, and is for {other} to create"),
+                    None => format!(
+                        "{id} does not exist, and the reconcile policy {policy} forbids creating it"
+                    ),
+                };
                 Err(Problem::warning(Reason::AzureResourceNotFound, message))
             }
+            Outcome::NameTaken(message) => {
+                fields = Some(json!({}));
+                Err(Problem::error(Reason::NameTaken, message))
+            }
+            Outcome::Spared(reason) => return self.spare(object, reason).await,
             Outcome::Working(text) => Err(Problem::info(
                 if deleting {
                     Reason::Deleting
@@ -267,11 +331,16 @@ impl Operator {
         Ok(Some(Status { ready, fields }))
     }
 
-    fn policy(&self, pass: &Pass, object: &Object) -> Policy {
-        let of = |object: &Object| Policy::parse(object.annotation(annotation::RECONCILE_POLICY)?);
-        of(object)
-            .or_else(|| of(&*pass.get(&self.ctx.namespaces, "", object.namespace())?))
-            .unwrap_or(self.ctx.settings.default_policy)
+    /// An owner decides anew when a deletion is refused. Any other object goes.
+    async fn spare(&self, object: &Arc<Object>, reason: Spared) -> Result<Option<Status>, Stall> {
+        if object.annotation(GENERATED).is_some() {
+            let refusal = annotating(DELETION, &DeleteAction::Refused(reason));
+            self.cache.patch(object, &refusal).await?;
+        } else if let Some(id) = id_of(object) {
+            report::spared(&self.ctx, object, &id, &reason).await;
+            self.cache.remove_finalizer(object, aso::FINALIZER).await?;
+        }
+        Ok(None)
     }
 
     /// Checks that a resource is usable, and writes its exports.

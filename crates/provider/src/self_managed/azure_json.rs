@@ -2,20 +2,21 @@
 
 use capz_api::aso::Store;
 use capz_api::features::Gate;
-use capz_api::infrastructure::{VmIdentity, VmIdentityType};
+use capz_api::infrastructure::{Kind, VmIdentity, VmIdentityType};
 use capz_api::names::{condition, generated, tag};
-use capz_arm::{ArmId, Client};
+use capz_arm::{ArmId, Client, Secret};
 use capz_plan::self_managed::{Network, azure_json};
 use capz_runtime::Error;
 use serde_json::json;
 
 use super::home::Home;
 use crate::credentials::bridge::{self, Request, is_generated};
+use crate::credentials::sharing::SECRET_NOT_ALLOWED;
 use crate::driver::Run;
 use crate::engine::hash;
-use crate::keyed::Kept;
+use crate::keyed::{Kept, data_of};
 use crate::lookup::Lookup;
-use crate::stall::Stall;
+use crate::stall::{Problem, Stall};
 
 const IDENTITY_NONE: &str = "VMIdentityNone";
 const IDENTITY_API: &str = "2024-11-30";
@@ -74,6 +75,15 @@ impl AzureJson {
             }
         };
         let (tenant_id, client_id, client_secret) = granted.principal();
+        if let Some(secret) = client_secret.filter(|_| identity.identity == VmIdentityType::None)
+            && let Some(refusal) = granted.refusal_to_copy()
+            && !has_secret_already(run, cluster, secret).await?
+        {
+            let message = format!(
+                "identity is None, so nodes need the cluster's client secret, but {refusal}, or use UserAssigned"
+            );
+            return Err(Problem::error(SECRET_NOT_ALLOWED, message).into());
+        }
         let data = azure_json::data(&azure_json::Inputs {
             network,
             identity,
@@ -104,6 +114,35 @@ impl AzureJson {
         }
         Ok(())
     }
+}
+
+/// Whether an azure.json of the cluster's holds this very secret, as in one that upstream or an earlier
+/// release built. Another copy then gives nothing away.
+async fn has_secret_already(run: &Run<'_>, cluster: &str, secret: &Secret) -> Result<bool, Error> {
+    let namespace = run.object.namespace();
+    let mut owners = run
+        .ctx
+        .cache(Kind::MachineTemplate)
+        .await?
+        .peek_namespace(namespace);
+    owners.extend(run.unfinished(Kind::Machine).await?);
+    owners.extend(run.unfinished(Kind::MachinePool).await?);
+    for owner in owners.iter().chain([&run.object]) {
+        let found = run
+            .pass
+            .fetch(
+                &run.ctx.secrets,
+                namespace,
+                &generated::azure_json(owner.name()),
+            )
+            .await?;
+        if found.is_some_and(|it| {
+            is_generated(&it, cluster) && azure_json::holds(&data_of(Store::Secret, &it), secret)
+        }) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// For a new machine of the control plane, where the cloud controller signs in to Azure.

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use capz_api::aso::Reason;
 use capz_api::infrastructure::{self, AzureCluster, Kind};
-use capz_api::names::annotation;
-use capz_plan::self_managed::{self, Network};
+use capz_api::names::{annotation, finalizer};
+use capz_plan::ownership::deletion::{MachineDeletion, Spared};
+use capz_plan::self_managed::Network;
 use capz_runtime::Object;
 
-use crate::credentials::bridge;
+use crate::credentials::{Access, bridge};
 use crate::direct::Scope;
 use crate::driver::Run;
-use crate::family::Family;
+use crate::ownership::{claims, restraints};
 use crate::stall::{Problem, Stall};
+use crate::verdicts::DELETING;
 
 pub(super) const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructure";
 
@@ -88,6 +91,10 @@ impl Home {
         // An AzureCluster may outlive its Cluster.
         let mut cluster = run.cluster.clone().unwrap_or_default();
         cluster.metadata.name = Some(run.cluster_name.clone());
+        cluster
+            .metadata
+            .namespace
+            .clone_from(&object.metadata.namespace);
         let subscription = settings.default_subscription.as_deref();
         Ok(Self {
             network: Network::of(&cluster, &azure_cluster, subscription, &settings.gates)?,
@@ -112,8 +119,32 @@ impl Home {
             Ok(granted) => granted.access,
             Err(stall) => bridge::last_copy(run, stall).await?,
         };
-        let group = self.network.group.clone();
-        Ok(Scope { access, group })
+        self.scope_with(run, access).await
+    }
+
+    /// Only an object that is being deleted gets a scope in a cluster that an earlier one has the
+    /// name and the group of.
+    pub(super) async fn scope_with(&self, run: &Run<'_>, access: Access) -> Result<Scope, Stall> {
+        let Network {
+            group, cluster_id, ..
+        } = &self.network;
+        let mut scope = Scope::new(access, group.clone(), cluster_id.clone());
+        let Some(other) =
+            claims::earlier_namesake(run.ctx, run.pass, &self.object, cluster_id, group).await?
+        else {
+            return Ok(scope);
+        };
+        if !(run.object.is_deleting() || run.is_ending()) {
+            let message = format!(
+                "Cluster {other} has the same name and the resource group {}; choose another name or resource group",
+                group.name()
+            );
+            return Err(Problem::error(Reason::NameTaken, message).into());
+        }
+        // A machine's own resources have a name that no other has.
+        scope.namesake =
+            (run.object.kind != Kind::Machine.name()).then(|| format!("Cluster {other}"));
+        Ok(scope)
     }
 
     pub(super) fn request(&self) -> bridge::Request<'_> {
@@ -125,23 +156,41 @@ impl Home {
         }
     }
 
-    /// Whether the cluster's resource group is about to be deleted with all that it holds, so that
-    /// nothing in it needs a request of its own.
-    pub(super) async fn group_is_going(&self, run: &Run<'_>) -> Result<bool, Stall> {
-        let is_deleting = run.cluster.as_ref().is_none_or(|c| c.is_deleting());
-        let is_ours = [annotation::MANAGED_BY, annotation::PAUSED]
-            .iter()
-            .all(|key| self.object.annotation(key).is_none());
-        if !(is_deleting && is_ours) {
-            return Ok(false);
+    /// Why none of the cluster's resources may be deleted with it, if the user has said so.
+    pub(super) fn hold(&self, run: &Run) -> Option<Spared> {
+        let default =
+            || restraints::default_policy(run.ctx, run.pass, self.object.namespace()).restraint();
+        restraints::of_cluster(run, &self.object).or_else(default)
+    }
+
+    /// What becomes of the resources of a machine or a pool that is being deleted. When the whole
+    /// cluster goes, it stalls until the AzureCluster has found that out.
+    pub(super) fn machine_deletion(&self, run: &Run<'_>) -> Result<MachineDeletion, Problem> {
+        let object = &self.object;
+        if let Some(reason) = self
+            .hold(run)
+            .filter(|_| run.is_ending() || object.is_deleting())
+        {
+            return Ok(MachineDeletion::Keep(reason));
         }
-        let family = Family {
-            owner: &self.object,
-            ..run.family()
-        };
-        let members = family
-            .members(&self_managed::cluster::child_types())
-            .await?;
-        Ok(self.network.goes_whole(&family.doomed(&members)))
+        let decides = run.is_ending()
+            && object.kind == Kind::Cluster.name()
+            && object.has_finalizer(finalizer::AZURE_CLUSTER)
+            && run.ctx.watches(object)
+            && [annotation::MANAGED_BY, annotation::PAUSED]
+                .iter()
+                .all(|key| object.annotation(key).is_none());
+        if !decides {
+            return Ok(MachineDeletion::Separately);
+        }
+        let decided = object
+            .annotation(annotation::MACHINE_DELETION)
+            .and_then(|it| serde_json::from_str(it).ok());
+        decided.ok_or_else(|| {
+            Problem::info(
+                DELETING,
+                format!("waiting for {object} to list its resource group"),
+            )
+        })
     }
 }

@@ -27,7 +27,7 @@ impl Arm {
             .map(|stored| Resource {
                 cloud: self.cloud,
                 id: stored.id.to_string(),
-                resource_type: stored.kind.name.to_owned(),
+                resource_type: stored.type_name(),
                 body: self.render(stored, NEWEST_VERSION),
             })
     }
@@ -42,7 +42,9 @@ impl Arm {
 
     /// Writes a resource for another's sake, as AKS writes a scale set.
     pub(crate) fn provision(&mut self, id: &Id, body: &Value, tenant: &str) -> Outcome {
+        let planted = id.group().map(|_| &kinds::PLANTED);
         let kind = kinds::of(id)
+            .or(planted)
             .ok_or_else(|| Failure::not_simulated(format_args!("the type of {id}")))?;
         let members = self.atomically(|arm| {
             arm.find_container(id)?;

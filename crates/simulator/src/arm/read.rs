@@ -118,7 +118,7 @@ impl Arm {
         let mut body = stored.body.clone();
         body.set("id", kind.spell(&stored.id));
         body.set("name", stored.id.name());
-        body.set("type", kind.name);
+        body.set("type", stored.type_name());
         if let Some(etag) = self.etag(stored) {
             body.set(
                 if kind.etag == Etag::CamelCase {

@@ -139,7 +139,15 @@ impl Arm {
         if let Some(endpoint) = kinds::endpoint(method, &name, route.tail.is_some()) {
             return endpoint(self, asked);
         }
-        match (kinds::named(&name), method, &route.tail) {
+        let planted = self
+            .store
+            .get(&route.id)
+            .filter(|_| route.tail.is_none() && [Method::GET, Method::DELETE].contains(method));
+        match (
+            kinds::named(&name).or(planted.map(|stored| stored.kind)),
+            method,
+            &route.tail,
+        ) {
             (Some(kind), &Method::GET, Some(_)) => self.list(kind, &route.subject, asked),
             (Some(_), &Method::GET, None) => self.get(asked),
             (Some(_), &Method::HEAD, None) => self.find(asked.id).map(|_| Reply::empty(204)),

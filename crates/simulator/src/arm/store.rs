@@ -40,6 +40,13 @@ impl Stored {
         std::ptr::eq(self.kind, kind)
     }
 
+    pub(crate) fn type_name(&self) -> String {
+        match self.is(&kinds::PLANTED) {
+            true => self.id.type_name(),
+            false => self.kind.name.to_owned(),
+        }
+    }
+
     pub(crate) fn is_deleting(&self) -> bool {
         self.state == "Deleting"
     }

@@ -99,7 +99,11 @@ impl Arm {
             .map_or(parent, |stored| stored.id.clone());
         self.last_rank += 1;
         Ok(Stored {
-            id: kind.id_in(&parent, id.name()),
+            id: if std::ptr::eq(kind, &crate::kinds::PLANTED) {
+                id.clone()
+            } else {
+                kind.id_in(&parent, id.name())
+            },
             kind,
             body: json!({}),
             state: "Succeeded".to_owned(),

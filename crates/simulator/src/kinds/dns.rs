@@ -1,11 +1,14 @@
 //! Private DNS zones, their links to networks, and their records.
 
+use std::collections::BTreeMap;
+
+use http::Method;
 use serde_json::{Value, json};
 
-use super::{Etag, Kind, Naming, Pace, Place, Provider, Reference};
-use crate::arm::{Arm, Stored};
+use super::{Endpoint, Etag, Kind, Naming, Pace, Place, Provider, Reference};
+use crate::arm::{Arm, Asked, Stored};
 use crate::json::Json;
-use crate::wire::Failure;
+use crate::wire::{Failure, Outcome, Reply};
 
 pub(super) const KINDS: &[&Kind] = &[
     &ZONE,
@@ -18,6 +21,12 @@ pub(super) const KINDS: &[&Kind] = &[
     &RECORDS[5],
     &RECORDS[6],
 ];
+
+pub(super) const ENDPOINTS: &[Endpoint] = &[(
+    Method::GET,
+    "Microsoft.Network/privateDnsZones/ALL/",
+    all_records,
+)];
 
 const DNS: Kind = Kind {
     provider: Provider::Dns,
@@ -94,6 +103,22 @@ const fn record(name: &'static str) -> Kind {
         },
         ..Kind::PLAIN
     }
+}
+
+/// The record sets of every type. Each zone has a start-of-authority record.
+fn all_records(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
+    arm.find(asked.id)?;
+    let authority = asked.id.child("SOA", "@");
+    let records = arm.store.below(asked.id).filter(|child| !child.is(&LINK));
+    let mut records = BTreeMap::from_iter(
+        records.map(|it| (it.id.key(), arm.render(it, &asked.caller.api_version))),
+    );
+    let type_name = authority.type_name();
+    records.insert(
+        authority.key(),
+        json!({"id": authority.as_str(), "name": "@", "type": type_name}),
+    );
+    Ok(arm.page(asked, records.into_iter(), |record| record))
 }
 
 fn render_zone(arm: &Arm, zone: &Stored, body: &mut Value) {

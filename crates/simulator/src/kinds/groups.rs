@@ -10,7 +10,7 @@ use crate::id::GROUP_TYPE;
 use crate::json::{Json, member};
 use crate::wire::{Failure, Outcome, Reply, require};
 
-pub(super) const KINDS: &[&Kind] = &[&GROUP];
+pub(super) const KINDS: &[&Kind] = &[&GROUP, &PLANTED];
 
 pub(super) const ENDPOINTS: &[Endpoint] = &[
     (Method::GET, "/subscriptions", subscription),
@@ -39,6 +39,14 @@ pub(super) static GROUP: Kind = Kind {
     ..Kind::PLAIN
 };
 
+/// A resource of a type that is not modelled, such as a database, which a test has put into a group.
+/// It is listed, read and deleted, and means nothing else.
+pub(crate) static PLANTED: Kind = Kind {
+    name: "(planted)",
+    naming: Naming::Any,
+    ..Kind::PLAIN
+};
+
 fn subscription(_: &mut Arm, asked: &Asked) -> Outcome<Reply> {
     Ok(Reply::json(
         200,
@@ -64,7 +72,8 @@ fn resources(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
         listed.map(|stored| (stored.id.key(), stored)),
         |stored| {
             let mut summary = json!({
-                "id": stored.id.as_str(), "name": stored.id.name(), "type": stored.kind.name,
+                "id": stored.id.as_str(), "name": stored.id.name(), "type": stored.type_name(),
+            "managedBy": arm.show(&stored.id).unwrap_or_default().at("managedBy"),
                 "location": stored.body.at("location"), "tags": stored.body.at("tags"),
             });
             summary.drop_nulls();

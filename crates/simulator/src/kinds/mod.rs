@@ -11,6 +11,7 @@ mod schema;
 
 use http::Method;
 
+pub(crate) use groups::PLANTED;
 pub(crate) use row::{
     Back, Child, Etag, Form, Kind, Manner, Naming, Pace, Place, Provider, Reference, Unlisted,
 };
@@ -36,6 +37,7 @@ type Endpoint = (Method, &'static str, Handler);
 
 static ENDPOINTS: &[&[Endpoint]] = &[
     groups::ENDPOINTS,
+    dns::ENDPOINTS,
     compute::ENDPOINTS,
     aks::ENDPOINTS,
     identity::ENDPOINTS,

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use capz_arm::ArmId;
-use capz_plan::preview::{Live, Offer, Questions, Region};
+use capz_plan::ownership::contents::Inventory;
+use capz_plan::preview::{Draft, Live, Offer, Questions, Region};
 use capz_plan::self_managed::sizes::{Catalogue, Quota};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -18,8 +19,10 @@ const READS_AT_ONCE: usize = 16;
 /// be read is an error, since it would pass for one that does not exist.
 pub(super) async fn ask(
     manifests: &Manifests,
-    questions: Questions,
+    draft: &Draft<'_>,
+    earlier: Option<&Draft<'_>>,
 ) -> anyhow::Result<(Live, Vec<String>)> {
+    let questions = draft.questions(earlier);
     let azure = Reader::new(manifests.variables(), environment(manifests)?)?;
     let mut live = Live {
         resources: resources(&azure, questions.resources).await?,
@@ -36,7 +39,41 @@ pub(super) async fn ask(
         let offer = offer(&azure, &region, &mut unchecked).await;
         live.regions.insert(region, offer);
     }
+    if let Some(earlier) = earlier {
+        let mut inventories = draft.inventories(earlier, &live);
+        for inventory in inventories.values_mut() {
+            fill(&azure, inventory, &mut unchecked).await;
+        }
+        live.inventories = inventories;
+    }
     Ok((live, unchecked))
+}
+
+/// What cannot be listed is spared, as the manager would spare it. But that may have other rights.
+async fn fill(azure: &Reader, inventory: &mut Inventory, unchecked: &mut Vec<String>) {
+    while let Some(query) = inventory.next_query() {
+        let answers = match query.collection {
+            Some(collection) => {
+                azure
+                    .list(&query.id, collection, query.api_version, &[])
+                    .await
+            }
+            None => azure
+                .get(&query.id, query.api_version)
+                .await
+                .map(Vec::from_iter),
+        };
+        match answers {
+            Ok(answers) => inventory.answered(&query, &answers),
+            Err(error) => {
+                unchecked.push(format!(
+                    "{} is shown as spared, but may be deleted: {error:#}",
+                    query.id.short_name()
+                ));
+                inventory.failed(&query);
+            }
+        }
+    }
 }
 
 /// The cloud that the manifests name.

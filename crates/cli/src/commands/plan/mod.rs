@@ -80,7 +80,8 @@ pub(crate) fn has_detailed_exit_code() -> bool {
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (manifests, earlier) = args.read()?;
     let planner = manifests.planner(earlier.as_ref(), args.feature_gates.as_ref())?;
-    let ask = || crate::block_on(live::ask(&manifests, planner.questions()));
+    let (draft, earlier_draft) = planner.drafts();
+    let ask = || crate::block_on(live::ask(&manifests, draft, earlier_draft));
     let (live, unchecked) = args.live.then(ask).transpose()?.unzip();
     let plan = planner.finish(live.as_ref())?;
     let report = Report {

@@ -6,6 +6,7 @@
 use serde_json::{Value, json};
 
 use super::{GENERAL, Rules, aks};
+use crate::azure::{SSH_PURPOSE, SSH_RULE};
 
 pub(super) const RULES: &[Rules] = &[
     Rules {
@@ -52,6 +53,7 @@ pub(super) const RULES: &[Rules] = &[
         // The cloud provider adds a rule for each Service.
         shared_lists: &["properties.securityRules"],
         replaced_whole: &["properties.securityRules.*"],
+        align: keep_open_ssh,
         ..GENERAL
     },
     Rules {
@@ -332,5 +334,31 @@ fn align_address_prefixes(desired: &mut Value, observed: &mut Value) {
                 .filter(|_| wanted)
                 .map(|value| (form.to_owned(), value)),
         );
+    }
+}
+
+/// Upstream and earlier releases admitted SSH from anywhere, and running clusters may rely on that.
+/// So the default rule of today does not replace theirs.
+fn keep_open_ssh(desired: &mut Value, observed: &mut Value) {
+    const RULES: &str = "/properties/securityRules";
+    let is_default = |rule: &Value, purpose: &str| {
+        rule["name"] == SSH_RULE && rule["properties"]["description"] == purpose
+    };
+    let held = observed
+        .pointer(RULES)
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
+    let mut earlier = held.filter(|rule| is_default(rule, "Allow SSH"));
+    if earlier.any(|rule| rule["properties"]["sourceAddressPrefix"] == "*") {
+        let wanted = desired
+            .pointer_mut(RULES)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
+        for rule in wanted.filter(|rule| is_default(rule, SSH_PURPOSE)) {
+            rule["properties"]["description"] = "Allow SSH".into();
+            rule["properties"]["sourceAddressPrefix"] = "*".into();
+        }
     }
 }

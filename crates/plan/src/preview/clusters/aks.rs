@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Expansion;
 use crate::aks::{self, Blocked, Pool};
-use crate::children::{Child, Key};
+use crate::children::Key;
 use crate::embedded::{self, AGENT_POOL, MANAGED_CLUSTER};
 use crate::preview::index::Entry;
 use crate::preview::resources::{Origin, Wanted, unknown_subscription};
@@ -79,37 +79,26 @@ impl<'a> Expansion<'a, '_> {
             inputs.default_subscription = Some(unknown_subscription(entry.at, self.findings));
         }
         let subscription = self.unblocked(entry, inputs.subscription())?;
-        let generated = |entry, child: Child| {
-            let origin = Origin::Generated {
-                subscription: subscription.to_owned(),
-                adoption: child.adoption,
-                needs: child.needs,
-            };
-            Wanted::new(entry, child.object, origin)
-        };
-
         // Pools first, so that a pool's fault is reported there and not on the control plane.
         let planned: Vec<_> = members
             .iter()
             .zip(pool_statuses)
             .map(|(member, status)| {
                 let child = aks::agent_pool(&inputs, &member.pool(), status);
-                Some(generated(
-                    member.entry,
-                    self.unblocked(member.entry, child)?,
-                ))
+                Some((member.entry, self.unblocked(member.entry, child)?))
             })
             .collect();
         let planned: Vec<_> = planned.into_iter().collect::<Option<_>>()?;
         let pools: Vec<_> = members.iter().map(Member::pool).collect();
         let embed = observed.is_null().then_some(&pools[..]);
         let children = self.unblocked(entry, aks::control_plane(&inputs, embed))?;
-        self.wanted.extend(
-            children
-                .into_iter()
-                .map(|child| generated(entry, child))
-                .chain(planned),
-        );
+        for (source, child) in children
+            .into_iter()
+            .map(|child| (entry, child))
+            .chain(planned)
+        {
+            self.generate(source, cluster.name(), subscription, &child);
+        }
         Some(())
     }
 

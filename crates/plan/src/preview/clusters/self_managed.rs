@@ -1,5 +1,7 @@
 //! From an AzureCluster to its resources, as its controller would make them.
 
+use std::collections::HashMap;
+
 use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureCluster, non_empty};
@@ -11,7 +13,7 @@ use crate::aso::UNKNOWN;
 use crate::children::Key;
 use crate::preview::Planned;
 use crate::preview::index::Entry;
-use crate::preview::resources::{Origin, Wanted, unknown_subscription};
+use crate::preview::resources::unknown_subscription;
 use crate::preview::topology::DRAWN;
 use crate::self_managed::Network;
 use crate::self_managed::cluster::{self, Standing};
@@ -94,24 +96,27 @@ impl<'a> Expansion<'a, '_> {
     }
 
     fn infrastructure(&mut self, entry: Entry<'a>, network: &Network) -> Option<()> {
-        let index = self.index;
+        let (index, namespace) = (self.index, entry.namespace());
+        let mut names = HashMap::new();
+        for part in self.sound(entry, cluster::parts(network))? {
+            self.generate(
+                entry,
+                &network.cluster,
+                network.group.subscription(),
+                &part.child,
+            );
+            let name = self.object_name(namespace, &network.cluster, &part.child.key);
+            names.insert(part.child.key, name);
+        }
         // What Azure is not known to have would be created.
         let standings = |key: &Key| {
-            let object = json!({"status": index.status(entry.namespace(), key.kind, &key.name)});
-            match Standing::of(&object, false, &network.cluster) {
+            let name = names.get(key).unwrap_or(&key.name);
+            let object = json!({"status": index.status(namespace, key.kind, name)});
+            match Standing::of(&object, false, &network.cluster_id) {
                 Standing::Unknown => Standing::Own,
                 known => known,
             }
         };
-        for part in self.sound(entry, cluster::parts(network))? {
-            let origin = Origin::Generated {
-                subscription: network.group.subscription().to_owned(),
-                adoption: part.child.adoption,
-                needs: part.child.needs,
-            };
-            self.wanted
-                .push(Wanted::new(entry, part.child.object, origin));
-        }
         for resource in self.sound(entry, cluster::resources(network, &standings))? {
             self.direct.push(Planned::direct(&resource, entry.at));
         }

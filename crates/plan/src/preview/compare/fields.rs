@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::aso::MASK;
+use crate::aso::{MASK, is_login};
 use crate::converge::{Difference, is_hash};
 use crate::preview::Change;
 
@@ -13,9 +13,9 @@ pub(super) fn changes(differences: Vec<Difference>) -> Vec<Change> {
             // Azure never shows a secret, yet there was one before.
             before: match is_hash(&difference.desired) {
                 true => MASK.into(),
-                false => masked(difference.observed),
+                false => masked(&difference.path, difference.observed),
             },
-            after: masked(difference.desired),
+            after: masked(&difference.path, difference.desired),
             field: difference.path,
         };
         // A list that is ours whole is told once, though items are also withdrawn from it.
@@ -31,11 +31,14 @@ pub(super) fn changes(differences: Vec<Difference>) -> Vec<Change> {
     changes
 }
 
-fn masked(value: Value) -> Value {
+fn masked(key: &str, value: Value) -> Value {
     match value {
-        _ if is_hash(&value) => MASK.into(),
-        Value::Object(fields) => fields.into_iter().map(|(k, v)| (k, masked(v))).collect(),
-        Value::Array(items) => items.into_iter().map(masked).collect(),
+        _ if is_hash(&value) || is_login(key, &value) => MASK.into(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, field)| (key.clone(), masked(&key, field)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(|item| masked("", item)).collect(),
         scalar => scalar,
     }
 }

@@ -6,6 +6,7 @@
 mod capacity;
 mod fields;
 mod limits;
+mod owners;
 mod removal;
 mod sets;
 mod unknown;
@@ -13,18 +14,20 @@ mod unknown;
 use std::collections::{BTreeSet, HashMap};
 
 use capz_api::Fault;
-use capz_api::names::tag;
 use capz_arm::ArmId;
 use serde_json::Value;
 
 pub use self::capacity::{Offer, Region};
 pub(super) use self::limits::check_counts;
+use self::owners::Owned;
+pub(super) use self::owners::note_annotations;
 use super::index::Statuses;
 use super::{Action, Draft, Finding, Findings, Planned, Preview};
 use crate::aso::Desired;
 use crate::azure::VIRTUAL_MACHINES;
 use crate::converge::{Record, State, Step, next_step};
-use crate::direct::{Ownership, is_tagged};
+use crate::ownership::contents::Inventory;
+use crate::ownership::{ClusterId, Ownership};
 use crate::self_managed::profile::COMPUTE_VERSION;
 
 /// What to ask Azure for a comparison.
@@ -46,6 +49,8 @@ pub struct Live {
     /// By resource group.
     pub machines: HashMap<ArmId, Vec<Value>>,
     pub regions: HashMap<Region, Offer>,
+    /// The answers to [`Draft::inventories`].
+    pub inventories: HashMap<Option<ClusterId>, Inventory>,
 }
 
 impl Questions {
@@ -67,6 +72,20 @@ impl Draft<'_> {
             machines: self.resources.iter().filter_map(sets::home).collect(),
             regions: capacity::regions(&self.resources),
         }
+    }
+
+    /// For each cluster that loses resources, and for objects of no cluster: what Azure must still be
+    /// asked, once `live` has the answers to the [`Questions`].
+    pub fn inventories(
+        &self,
+        earlier: &Draft,
+        live: &Live,
+    ) -> HashMap<Option<ClusterId>, Inventory> {
+        let azure = Azure {
+            answers: Some(&live.resources),
+            assumed: assumed(&earlier.resources, true),
+        };
+        removal::inventories(&earlier.resources, &self.resources, &azure)
     }
 
     /// With neither `earlier` nor `live`, nothing is taken to exist.
@@ -102,8 +121,7 @@ impl Draft<'_> {
         };
 
         let comparison = Comparison {
-            borrowed: azure.borrowed(&resources),
-            were_borrowed: azure.borrowed(applied),
+            owners: owners::decide(&resources, &azure),
             azure: &azure,
             applied: applied.iter().map(|old| (&old.id, old)).collect(),
         };
@@ -112,7 +130,7 @@ impl Draft<'_> {
             comparison.judge(resource, &mut found);
         }
         sets::apply(&mut resources, &comparison, live);
-        let mut withdrawn = removal::withdrawn(&comparison, applied, &mut resources, &mut found);
+        let mut withdrawn = removal::withdrawn(applied, &resources, &azure, live, &mut found);
         if let Some(live) = live {
             capacity::check(&resources, live, &self.objects, &mut found);
         }
@@ -184,40 +202,13 @@ impl Azure<'_> {
     fn answer(&self, id: &ArmId) -> Option<&Value> {
         self.answers?.get(id)
     }
-
-    /// Those of `resources` that exist without the mark of the cluster that asks for them.
-    fn borrowed(&self, resources: &[Planned]) -> BTreeSet<ArmId> {
-        let prefix = tag::ownership("");
-        let clusters = resources.iter().filter_map(|resource| {
-            let mut tags = resource.body["tags"].as_object()?.keys();
-            Some((
-                &resource.id,
-                tags.find_map(|key| key.strip_prefix(&prefix))?,
-            ))
-        });
-        let clusters: HashMap<_, _> = clusters.collect();
-        let is_borrowed = |resource: &&Planned| {
-            let Some(observed) = self.get(&resource.id) else {
-                return false;
-            };
-            match (&resource.basis.marker, &resource.basis.terms.ownership) {
-                (Some(marker), _) => (self.get(marker).zip(clusters.get(marker)))
-                    .is_some_and(|(marked, cluster)| !is_tagged(marked, cluster)),
-                (None, Ownership::Tagged(cluster)) => !is_tagged(observed, cluster),
-                (None, _) => false,
-            }
-        };
-        let borrowed = resources.iter().filter(is_borrowed);
-        borrowed.map(|resource| resource.id.clone()).collect()
-    }
 }
 
 struct Comparison<'a> {
     azure: &'a Azure<'a>,
     /// What the earlier objects ask for.
     applied: HashMap<&'a ArmId, &'a Planned>,
-    borrowed: BTreeSet<ArmId>,
-    were_borrowed: BTreeSet<ArmId>,
+    owners: HashMap<ArmId, Owned>,
 }
 
 impl Comparison<'_> {
@@ -234,7 +225,16 @@ impl Comparison<'_> {
         if resource.basis.frozen {
             return;
         }
-        if self.borrowed.contains(&resource.id) {
+        let owned = &self.owners[&resource.id];
+        if let Some(message) = &owned.name_taken {
+            let (problem, remedy) = message.split_once("; ").unwrap_or((message, ""));
+            findings.refuse(
+                resource.source,
+                Fault::new("", format!("NameTaken: {problem}"), remedy),
+            );
+            return resource.conclude(Action::None, "its name is taken");
+        }
+        if owned.ownership != Ownership::Ours {
             return resource.conclude(Action::None, "borrowed: it is not tagged as the cluster's");
         }
         let answer = self.azure.answer(&resource.id);
@@ -263,7 +263,7 @@ impl Comparison<'_> {
         };
         // What reaches a machine is decided with its set.
         let is_machine = resource.count.is_some() || resource.id.has_type(VIRTUAL_MACHINES);
-        if !is_machine && !resource.basis.terms.may_update(&observed, true) {
+        if !is_machine && !resource.basis.terms.is_kept_up(&observed) {
             return resource.conclude(Action::None, "differs, but is not changed once it exists");
         }
         resource.action = Action::Update;
@@ -275,7 +275,7 @@ impl Comparison<'_> {
         resource.body = sent.masked_body();
         if resource.changes.is_empty() {
             resource.remark = Some("written again, since its last operation failed".to_owned());
-        } else if is_live && resource.basis.terms.ownership == Ownership::Created {
+        } else if owned.is_assumed && resource.basis.claim.generated_by.is_some() {
             resource.remark = Some("only if the manager created it".to_owned());
         }
         if !is_machine {

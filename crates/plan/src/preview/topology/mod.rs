@@ -110,7 +110,10 @@ impl Expanded {
         for resource in resources {
             let basis = &mut resource.basis;
             let ids = [&mut resource.id, &mut basis.desired.id].into_iter();
-            for id in ids.chain(&mut resource.depends_on).chain(&mut basis.marker) {
+            for id in ids
+                .chain(&mut resource.depends_on)
+                .chain(&mut basis.claim.part_of)
+            {
                 if let Ok(marked) = ArmId::parse(&id.as_str().replace(DRAWN, RANDOM)) {
                     *id = marked;
                 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Network;
 use crate::children::filled;
-use crate::direct::{Ownership, Resource, Upkeep};
+use crate::direct::{Resource, Upkeep};
 use crate::self_managed::NETWORK_API;
 use crate::self_managed::sizes::region_name;
 
@@ -72,7 +72,6 @@ fn address(
     Ok(
         Resource::new(id, NETWORK_API, condition::PUBLIC_IPS_READY, body)
             .kept(Upkeep::CreateOrRepair)
-            .owned(Ownership::Tagged(network.cluster.clone()))
             .after([network.group.clone()]),
     )
 }

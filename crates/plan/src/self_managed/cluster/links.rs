@@ -7,7 +7,7 @@ use capz_arm::ArmId;
 use serde_json::json;
 
 use super::{Network, Standing, other_group};
-use crate::direct::{Ownership, Resource};
+use crate::direct::Resource;
 use crate::self_managed::NETWORK_API;
 use crate::self_managed::network::{in_group, misnamed};
 
@@ -26,7 +26,7 @@ pub(super) fn peerings(network: &Network, standing: Standing) -> Result<Vec<Reso
             condition::VNET_PEERING_READY,
         );
         let resource = Resource::new(id.map_err(misnamed)?, NETWORK_API, condition, body);
-        Ok::<_, Fault>(resource.owned(peering_ownership(standing)))
+        Ok::<_, Fault>(as_peering(resource, network, standing))
     };
     // Azure refuses to peer with a network while a subnet or a peering of it is being written.
     let mut needs = vec![network.vnet.clone()];
@@ -49,10 +49,10 @@ pub(super) fn peerings(network: &Network, standing: Standing) -> Result<Vec<Reso
 }
 
 /// A peering has no tags. One that joins two borrowed networks may be older than the cluster.
-pub(super) fn peering_ownership(network: Standing) -> Ownership {
-    match network {
-        Standing::Own => Ownership::ByName,
-        Standing::Borrowed | Standing::Unknown => Ownership::Created,
+pub(super) fn as_peering(resource: Resource, network: &Network, standing: Standing) -> Resource {
+    match standing {
+        Standing::Own => resource.part_of(&network.vnet),
+        Standing::Borrowed | Standing::Unknown => resource,
     }
 }
 
@@ -88,8 +88,7 @@ pub(super) fn private_dns(network: &Network) -> Result<Vec<Resource>, Fault> {
     let tagged = |id, condition, properties| {
         let tags = network.tags(None, None, &Tags::new());
         let body = json!({"location": "global", "tags": tags, "properties": properties});
-        let resource = Resource::new(id, DNS_API, condition, body);
-        resource.owned(Ownership::Tagged(network.cluster.clone()))
+        Resource::new(id, DNS_API, condition, body)
     };
 
     let condition = condition::PRIVATE_DNS_ZONE_READY;

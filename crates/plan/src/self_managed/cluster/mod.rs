@@ -12,7 +12,7 @@ mod removal;
 mod traffic;
 
 use capz_api::Fault;
-use capz_api::aso::{Policy, Ready, Reason};
+use capz_api::aso::{Ready, Reason};
 use capz_api::infrastructure::SubnetSpec;
 use capz_arm::ArmId;
 use kube::core::GroupVersionKind;
@@ -21,9 +21,12 @@ use serde_json::Value;
 pub use self::parts::{Part, parts};
 pub use self::record::{endpoint, failure_domains, recorded};
 pub use self::removal::Removal;
+pub(crate) use self::removal::is_attached;
 use super::Network;
 use crate::children::{self, ENDPOINT_API, GROUP_API, Key, NETWORK_API};
 use crate::direct::Resource;
+use crate::ownership::object::AsoObject;
+use crate::ownership::{Basis, ClusterId};
 
 /// Every type of ASO object that is generated for an AzureCluster.
 pub fn child_types() -> Vec<GroupVersionKind> {
@@ -52,13 +55,22 @@ pub type Standings<'a> = &'a dyn Fn(&Key) -> Standing;
 
 impl Standing {
     /// `is_controlled` says whether `object` is the AzureCluster's to change.
-    pub fn of(object: &Value, is_controlled: bool, cluster: &str) -> Self {
+    pub fn of(object: &Value, is_controlled: bool, cluster: &ClusterId) -> Self {
+        let (view, status) = (AsoObject(object), &object["status"]);
+        let basis = view.record().basis;
         let is_missing =
             Ready::of(object).is_some_and(|ready| ready.has_reason(Reason::AzureResourceNotFound));
-        let is_written = Policy::of(object).is_some_and(Policy::may_write);
-        if children::is_owned(object, cluster) || is_controlled && (is_missing || is_written) {
+        let is_own = match is_controlled {
+            true => {
+                basis.is_or_will_be_ours()
+                    || view.claim().is_adopted
+                    || basis == Basis::Unknown && is_missing
+            }
+            false => cluster.is_tagged_on(status),
+        };
+        if is_own {
             Self::Own
-        } else if object["status"]["id"].is_string() {
+        } else if basis == Basis::Foreign || !is_controlled && status["id"].is_string() {
             Self::Borrowed
         } else {
             Self::Unknown
@@ -88,7 +100,7 @@ pub fn resources(network: &Network, standings: Standings) -> Result<Vec<Resource
     let subnets = Vec::from_iter(network.spec.network_spec.subnets.iter().filter(is_own));
     // Addresses head the longest chain, by way of NAT gateways to subnets.
     let mut resources = addresses::public(network)?;
-    resources.extend(traffic::security_groups(network, &subnets, standing)?);
+    resources.extend(traffic::security_groups(network, &subnets)?);
     resources.extend(traffic::route_tables(network, &subnets)?);
     resources.extend(balancers::all(network)?);
     resources.extend(links::peerings(network, standing)?);

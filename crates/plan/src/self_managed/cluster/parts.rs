@@ -11,8 +11,8 @@ use super::addresses::PUBLIC_IPS;
 use super::traffic::{ROUTE_TABLES, SECURITY_GROUPS};
 use super::{Network, Standing, Standings, network_group};
 use crate::children::{
-    Adoption, Child, ENDPOINT_API, Key, NETWORK_API, filled, group_key, name_conflict,
-    private_endpoint, reference, resource_group,
+    Child, ENDPOINT_API, Key, NETWORK_API, filled, group_key, name_conflict, private_endpoint,
+    reference, resource_group,
 };
 use crate::self_managed::network::in_group;
 use crate::tags::{COMMON, tags};
@@ -111,11 +111,11 @@ fn virtual_network(network: &Network) -> Part {
         "owner": group.as_owner(),
         "location": network.spec.location,
         "extendedLocation": network.extended_location(),
-        "tags": tags(&network.cluster, Some(&vnet.name), COMMON, &users),
+        "tags": tags(&network.cluster_id, Some(&vnet.name), COMMON, &users),
         "addressSpace": {"addressPrefixes": vnet.cidr_blocks},
     });
     let child = Child::new(NETWORK_API, key.clone(), condition::VNET_READY, spec);
-    let child = child.adopted(Adoption::WhenOwned(key)).after(group);
+    let child = child.after(group);
     Part::new(child, network.vnet.clone())
 }
 
@@ -134,7 +134,7 @@ fn nat_gateway(network: &Network, gateway: &NatGatewaySpec) -> Result<Part, Faul
     let condition = condition::NAT_GATEWAYS_READY;
     let child = Child::new(ENDPOINT_API, key.clone(), condition, spec);
     Ok(Part {
-        child: child.adopted(Adoption::WhenOwned(key)).after(group),
+        child: child.after(group),
         id: network.id("natGateways", &gateway.name)?,
         uses: vec![address],
     })
@@ -163,9 +163,7 @@ fn subnet(network: &Network, subnet: &SubnetSpec, is_listed: bool) -> Result<Par
         "natGateway": gateway.as_ref().map(embedded),
         "serviceEndpoints": filled(&subnet.service_endpoints),
     });
-    let mut child = Child::new(NETWORK_API, key, condition::SUBNETS_READY, spec)
-        .adopted(Adoption::WhenOwned(owner.clone()))
-        .after(owner);
+    let mut child = Child::new(NETWORK_API, key, condition::SUBNETS_READY, spec).after(owner);
     // A subnet that holds no nodes gets no gateway, but may share theirs.
     let built = network.spec.subnets().filter_map(SubnetSpec::gateway);
     let shared = built.filter(|built| built.name.eq_ignore_ascii_case(&subnet.nat_gateway.name));
@@ -187,7 +185,7 @@ fn bastion(network: &Network, host: &AzureBastion) -> Result<Part, Fault> {
         "owner": group.as_owner(),
         "location": network.spec.location,
         // Without the user's tags: Azure takes ten minutes over any update of a bastion.
-        "tags": tags(&network.cluster, Some(&host.name), Some("Bastion"), &[]),
+        "tags": tags(&network.cluster_id, Some(&host.name), Some("Bastion"), &[]),
         "sku": {"name": host.sku},
         "enableTunneling": host.enable_tunneling,
         "dnsName": format!("{}-bastion", host.name.to_lowercase()),

@@ -7,7 +7,7 @@ use capz_api::names::tag;
 use serde_json::Value;
 
 use super::{Network, Standing, Standings, addresses, balancers, links, parts};
-use crate::children::{Key, is_owned};
+use crate::children::Key;
 
 /// The failure domains, given the zones that the region offers. An edge zone has none.
 pub fn failure_domains(
@@ -67,10 +67,10 @@ pub fn recorded<'a>(
     }
     note_id(&mut vnet.id, id);
     let mark = tag::ownership(&network.cluster);
-    if is_owned(object(&key), &network.cluster) {
-        vnet.tags.insert(mark, tag::OWNED.to_owned());
-    } else if standings(&key) == Standing::Borrowed {
-        vnet.tags.remove(&mark);
+    match standings(&key) {
+        Standing::Own => drop(vnet.tags.insert(mark, tag::OWNED.to_owned())),
+        Standing::Borrowed => drop(vnet.tags.remove(&mark)),
+        Standing::Unknown => {}
     }
 
     for subnet in &mut spec.network_spec.subnets {

@@ -8,7 +8,7 @@ use capz_arm::ArmId;
 use serde_json::Value;
 
 use super::{Network, Standing, links, resources};
-use crate::direct::{Ownership, Resource};
+use crate::direct::Resource;
 
 /// Resources to delete, if they prove to be ours. Their bodies are empty.
 #[derive(Debug, Default)]
@@ -46,36 +46,32 @@ impl Removal {
         Ok(removal)
     }
 
-    /// Leaves out what lies in `container`, which is deleted as a whole.
-    pub fn outside(&mut self, container: &ArmId) {
-        for resources in [&mut self.first, &mut self.last] {
-            resources.retain(|resource| !container.contains(resource.id()));
-        }
+    pub fn all(&self) -> impl Iterator<Item = &Resource> {
+        self.first.iter().chain(&self.last)
     }
 
     fn of(network: &Network, listed: Listed) -> Self {
         let mut removal = Self::default();
-        let tagged = || Ownership::Tagged(network.cluster.clone());
         // The order of IDs puts a parent before its children.
         for (id, api_version) in listed {
             let arm_type = id.resource_type().to_lowercase();
-            let (condition, ownership, is_last) = match arm_type.rsplit('/').next() {
-                Some("loadbalancers") => (LOAD_BALANCERS_READY, Ownership::ByName, false),
-                Some("virtualnetworkpeerings") => {
-                    let ownership = links::peering_ownership(recorded_standing(network));
-                    (VNET_PEERING_READY, ownership, false)
-                }
-                Some("privatednszones") => (PRIVATE_DNS_ZONE_READY, tagged(), false),
-                Some("virtualnetworklinks") => (PRIVATE_DNS_LINK_READY, tagged(), false),
-                Some("a" | "aaaa") => (PRIVATE_DNS_RECORD_READY, Ownership::Created, false),
-                Some("publicipaddresses") => (PUBLIC_IPS_READY, tagged(), true),
-                Some("networksecuritygroups") => (SECURITY_GROUPS_READY, tagged(), true),
-                Some("routetables") => (ROUTE_TABLES_READY, tagged(), true),
+            let (condition, is_last) = match arm_type.rsplit('/').next() {
+                Some("loadbalancers") => (LOAD_BALANCERS_READY, false),
+                Some("virtualnetworkpeerings") => (VNET_PEERING_READY, false),
+                Some("privatednszones") => (PRIVATE_DNS_ZONE_READY, false),
+                Some("virtualnetworklinks") => (PRIVATE_DNS_LINK_READY, false),
+                Some("a" | "aaaa") => (PRIVATE_DNS_RECORD_READY, false),
+                Some("publicipaddresses") => (PUBLIC_IPS_READY, true),
+                Some("networksecuritygroups") => (SECURITY_GROUPS_READY, true),
+                Some("routetables") => (ROUTE_TABLES_READY, true),
                 _ => continue,
             };
             let parent = id.parent();
-            let resource = Resource::new(id, &api_version, condition, Value::Null);
-            let mut resource = resource.owned(ownership).after(parent);
+            let mut resource =
+                Resource::new(id, &api_version, condition, Value::Null).after(parent);
+            if condition == VNET_PEERING_READY {
+                resource = links::as_peering(resource, network, recorded_standing(network));
+            }
             if is_last {
                 resource.terms.in_use = Some(is_attached);
                 removal.last.push(resource);
@@ -102,7 +98,7 @@ fn recorded_standing(network: &Network) -> Standing {
     }
 }
 
-fn is_attached(observed: &Value) -> bool {
+pub(crate) fn is_attached(observed: &Value) -> bool {
     let properties = &observed["properties"];
     let holders = [
         &properties["subnets"][0],

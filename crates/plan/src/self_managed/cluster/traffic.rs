@@ -5,9 +5,10 @@ use capz_api::infrastructure::{SecurityDirection, SecurityRule, SubnetSpec, Tags
 use capz_api::names::condition;
 use serde_json::{Value, json};
 
-use super::{Network, Standing, network_group};
+use super::{Network, network_group};
+use crate::azure::{SSH_PURPOSE, SSH_RULE};
 use crate::children::filled;
-use crate::direct::{Ownership, Resource, Upkeep};
+use crate::direct::{Resource, Upkeep};
 use crate::self_managed::NETWORK_API;
 use crate::self_managed::network::in_group;
 
@@ -18,13 +19,8 @@ pub(super) const ROUTE_TABLES: &str = "routeTables";
 pub(super) fn security_groups(
     network: &Network,
     subnets: &[&SubnetSpec],
-    standing: Standing,
 ) -> Result<Vec<Resource>, Fault> {
     let group = network_group(network)?;
-    let ownership = match standing {
-        Standing::Own => Ownership::ByName,
-        _ => Ownership::Tagged(network.cluster.clone()),
-    };
     let names = subnets.iter().map(|subnet| &subnet.security_group.name);
     let resource = |name: &str| {
         let is_in_it = |subnet: &&SubnetSpec| subnet.security_group.name.eq_ignore_ascii_case(name);
@@ -39,9 +35,14 @@ pub(super) fn security_groups(
         }
         let control_plane = network.spec.network_spec.control_plane_subnet();
         if network.spec.has_control_plane() && control_plane.filter(is_in_it).is_some() {
-            admit(&mut rules, "allow_ssh", "Allow SSH", 22, 2200);
-            let (purpose, port) = ("Allow K8s API Server", network.api_server_port);
-            admit(&mut rules, "allow_apiserver", purpose, port, 2201);
+            admit(
+                &mut rules,
+                [SSH_RULE, SSH_PURPOSE, "VirtualNetwork"],
+                22,
+                2200,
+            );
+            let api_server = ["allow_apiserver", "Allow K8s API Server", "*"];
+            admit(&mut rules, api_server, network.api_server_port, 2201);
         }
         let body = json!({
             "location": network.spec.location,
@@ -50,7 +51,7 @@ pub(super) fn security_groups(
         });
         let id = in_group(&group, SECURITY_GROUPS, name)?;
         let resource = Resource::new(id, NETWORK_API, condition::SECURITY_GROUPS_READY, body);
-        Ok(resource.owned(ownership.clone()).after([group.clone()]))
+        Ok(resource.after([group.clone()]))
     };
     names
         .filter_map(|name| non_empty(name))
@@ -64,8 +65,13 @@ fn has_name(rules: &[SecurityRule], name: &str) -> bool {
         .any(|rule| rule.name.eq_ignore_ascii_case(name))
 }
 
-/// Lets a TCP port in from anywhere, unless the user has a rule for that port or of that name.
-fn admit(rules: &mut Vec<SecurityRule>, name: &str, purpose: &str, port: i32, priority: i32) {
+/// Lets a TCP port in from `source`, unless the user has a rule for that port or of that name.
+fn admit(
+    rules: &mut Vec<SecurityRule>,
+    [name, purpose, source]: [&str; 3],
+    port: i32,
+    priority: i32,
+) {
     let port = Some(port.to_string());
     if has_name(rules, name) || rules.iter().any(|rule| rule.destination_ports == port) {
         return;
@@ -81,7 +87,7 @@ fn admit(rules: &mut Vec<SecurityRule>, name: &str, purpose: &str, port: i32, pr
         description: purpose.to_owned(),
         direction,
         priority: (priority..).find(is_free),
-        source: any(),
+        source: Some(source.to_owned()),
         source_ports: any(),
         destination: any(),
         destination_ports: port,
@@ -120,7 +126,6 @@ pub(super) fn route_tables(
         Ok(
             Resource::new(id, NETWORK_API, condition::ROUTE_TABLES_READY, body)
                 .kept(Upkeep::CreateOrRepair)
-                .owned(Ownership::Tagged(network.cluster.clone()))
                 .after([group.clone()]),
         )
     };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Blueprint, Supplies, compute_id};
 use crate::children::filled;
-use crate::direct::{Ownership, Resource, Upkeep};
+use crate::direct::{Resource, Upkeep};
 use crate::self_managed::network::misnamed;
 use crate::self_managed::profile::{self, COMPUTE_VERSION, Shape};
 use crate::self_managed::sizes::{Catalogue, Size};
@@ -67,7 +67,6 @@ impl Blueprint<'_> {
         )
         // One that found no room is left in the state Failed, and may fare better next time.
         .kept(Upkeep::CreateOrRepair)
-        .owned(Ownership::Tagged(network.cluster.clone()))
         .after(interfaces.into_iter().chain(set));
         let secrets = profile.secrets.iter();
         vm.desired.secrets = secrets.map(|at| format!("/properties{at}")).collect();
@@ -133,9 +132,12 @@ impl Blueprint<'_> {
         }))
     }
 
-    pub(super) fn role(&self, principal: &str) -> Result<Option<Resource>, Fault> {
-        let assignment = profile::role_assignment(&self.machine.spec.identity, &self.vm)?;
-        Ok(assignment.map(|assignment| assignment.to(principal)))
+    pub(super) fn roles(&self, principal: &str) -> Result<Vec<Resource>, Fault> {
+        let (identity, scopes) = (&self.machine.spec.identity, self.network.role_scopes());
+        let assignments = profile::role_assignments(identity, &self.vm, &scopes)?;
+        Ok(Vec::from_iter(
+            assignments.iter().map(|each| each.to(principal)),
+        ))
     }
 
     fn allows_extensions(&self) -> bool {
@@ -161,7 +163,9 @@ impl Blueprint<'_> {
             let body: Value =
                 json!({"location": cluster.location, "properties": extension.properties});
             let mut resource =
-                Resource::new(id.map_err(misnamed)?, COMPUTE_VERSION, condition, body).kept(upkeep);
+                Resource::new(id.map_err(misnamed)?, COMPUTE_VERSION, condition, body)
+                    .kept(upkeep)
+                    .part_of(&self.vm);
             resource.desired.secrets.extend(secret);
             Ok(resource)
         });

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Blueprint;
 use crate::children::filled;
-use crate::direct::{Ownership, Resource, Upkeep};
+use crate::direct::{Resource, Upkeep};
 use crate::self_managed::network::misnamed;
 use crate::self_managed::sizes::Size;
 use crate::self_managed::{NETWORK_API, profile};
@@ -80,6 +80,7 @@ impl Blueprint<'_> {
             }});
             Resource::new(id, NETWORK_API, condition::INBOUND_NAT_RULES_READY, body)
                 .kept(Upkeep::CreateOrRepair)
+                .part_of(&balancer)
                 .after([balancer])
         }))
     }
@@ -108,8 +109,7 @@ impl Blueprint<'_> {
             "properties": {"publicIPAddressVersion": "IPv4", "publicIPAllocationMethod": "Static"},
         });
         let address = Resource::new(id, NETWORK_API, condition::PUBLIC_IPS_READY, body)
-            .kept(Upkeep::CreateOrRepair)
-            .owned(Ownership::Tagged(network.cluster.clone()));
+            .kept(Upkeep::CreateOrRepair);
         Ok(Some(address))
     }
 
@@ -139,7 +139,11 @@ impl Blueprint<'_> {
         let planned = size.and_then(|_| self.interfaces(size).ok());
         let planned = planned.unwrap_or_default();
         let interfaces = self.interfaces_of(vm).into_iter().map(|id| {
-            let known = planned.iter().find(|planned| *planned.id() == id).cloned();
+            let known = planned
+                .iter()
+                .find(|planned| *planned.id() == id)
+                .cloned()
+                .map(Resource::presumed_ours);
             known.unwrap_or_else(|| {
                 let condition = condition::NETWORK_INTERFACES_READY;
                 Resource::new(id, NETWORK_API, condition, Value::Null).kept(Upkeep::Observe)

@@ -65,7 +65,7 @@ pub fn preview(
         password: &Secret::new(UNKNOWN),
         nat_port: nat_port(&Value::Null, ""),
     })?;
-    let additions = blueprint.role(UNKNOWN)?.into_iter();
+    let additions = blueprint.roles(UNKNOWN)?.into_iter();
     let extensions = blueprint.extensions(size)?.into_iter();
     resources.extend(additions.chain(extensions.map(|each| each.after([blueprint.vm.clone()]))));
     Ok(resources)
@@ -112,7 +112,13 @@ impl<'a> Blueprint<'a> {
     /// The virtual machine, to be read and never written.
     pub fn probe(&self) -> Resource {
         let id = self.vm.clone();
-        Resource::new(id, COMPUTE_VERSION, condition::VM_RUNNING, Value::Null).kept(Upkeep::Observe)
+        let vm = Resource::new(id, COMPUTE_VERSION, condition::VM_RUNNING, Value::Null)
+            .kept(Upkeep::Observe);
+        if self.is_born() {
+            vm.presumed_ours()
+        } else {
+            vm
+        }
     }
 
     /// The virtual machine and all that it needs.
@@ -137,11 +143,12 @@ impl<'a> Blueprint<'a> {
         let size = self.size(catalogue);
         let mut resources = self.attached(vm, size)?;
         if let Some(principal) = vm["identity"]["principalId"].as_str() {
-            resources.extend(self.role(principal)?);
+            resources.extend(self.roles(principal)?);
         }
         resources.extend(self.extensions(size)?);
         if self.is_ours(vm) {
-            let mut tags = profile::tags(&self.vm, &self.vm_tags(), condition::TAGS_READY)?;
+            let mut tags =
+                profile::tags(&self.vm, &self.vm_tags(), condition::TAGS_READY)?.part_of(&self.vm);
             let upstreams = self.machine.annotation(annotation::LAST_APPLIED_VM_TAGS);
             let earlier = sent.map(|body| body["tags"].clone());
             let earlier = earlier.or_else(|| serde_json::from_str(upstreams?).ok());

@@ -6,7 +6,7 @@ use capz_arm::ArmId;
 use serde_json::Value;
 
 use super::Blueprint;
-use crate::direct::{Resource, is_tagged};
+use crate::direct::Resource;
 use crate::value::{items, list};
 
 fn id_of(reference: &Value) -> Option<ArmId> {
@@ -16,7 +16,7 @@ fn id_of(reference: &Value) -> Option<ArmId> {
 impl Blueprint<'_> {
     /// Whether a virtual machine was made for this cluster.
     pub fn is_ours(&self, vm: &Value) -> bool {
-        is_tagged(vm, &self.network.cluster)
+        self.network.cluster_id.is_tagged_on(vm)
     }
 
     pub(super) fn interfaces_of(&self, vm: &Value) -> Vec<ArmId> {
@@ -60,19 +60,24 @@ impl Blueprint<'_> {
             .find(|id| !held().any(|other| other.eq_ignore_ascii_case(id)))
     }
 
-    /// The role assignment among `resources`, if its name is taken by one for another principal.
+    /// A role assignment among `resources` whose name is taken by one for another principal.
     pub fn foreign_role(
         resources: &[Resource],
         observed: impl Fn(&ArmId) -> Option<Value>,
     ) -> Option<&ArmId> {
-        let mut resources = resources.iter();
-        let role = resources.find(|each| each.condition == condition::ROLE_ASSIGNMENT_READY)?;
+        let mut roles = resources
+            .iter()
+            .filter(|each| each.condition == condition::ROLE_ASSIGNMENT_READY);
         let principal = |body: &Value| {
             body["properties"]["principalId"]
                 .as_str()
                 .map(str::to_lowercase)
         };
-        (principal(&observed(role.id())?) != principal(&role.desired.body)).then(|| role.id())
+        let is_foreign = |role: &&Resource| {
+            observed(role.id())
+                .is_some_and(|found| principal(&found) != principal(&role.desired.body))
+        };
+        roles.find(is_foreign).map(Resource::id)
     }
 
     /// The fields that Kubernetes accepts, but that this virtual machine does not follow.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Blueprint, compute_id};
 use crate::azure::ROLE_ASSIGNMENTS;
-use crate::direct::{Ownership, Resource};
+use crate::direct::Resource;
 use crate::self_managed::NETWORK_API;
 use crate::self_managed::profile::COMPUTE_VERSION;
 use crate::value::list;
@@ -23,16 +23,21 @@ fn bare(id: ArmId, api_version: &str, condition: &'static str) -> Resource {
 
 impl Blueprint<'_> {
     /// All that the machine may have left in its cluster's group. `journalled` is what it has
-    /// written to, with API versions.
-    pub fn remains(&self, journalled: &[(ArmId, String)]) -> Result<Vec<Resource>, Fault> {
+    /// written to, with API versions, and `has_made_vm` whether its records show the machine as ours.
+    pub fn remains(
+        &self,
+        journalled: &[(ArmId, String)],
+        has_made_vm: bool,
+    ) -> Result<Vec<Resource>, Fault> {
         let (network, spec) = (self.network, &self.machine.spec);
-        let tagged = Ownership::Tagged(network.cluster.clone());
         // Until the machine is born, its name may be that of somebody else's.
-        let ownership = match self.is_born() {
-            true => Ownership::ByName,
-            false => tagged.clone(),
+        let if_born = |resource: Resource| {
+            if self.is_born() {
+                resource.presumed_ours()
+            } else {
+                resource
+            }
         };
-
         let mut resources = Vec::new();
         if spec.allocate_public_ip {
             let address = bare(
@@ -40,15 +45,15 @@ impl Blueprint<'_> {
                 NETWORK_API,
                 condition::PUBLIC_IPS_READY,
             );
-            resources.push(address.owned(tagged.clone()));
+            resources.push(address);
         }
         let rule = self.nat_rule_id()?;
-        resources.extend(rule.map(|id| bare(id, NETWORK_API, condition::INBOUND_NAT_RULES_READY)));
+        resources.extend(
+            rule.map(|id| if_born(bare(id, NETWORK_API, condition::INBOUND_NAT_RULES_READY))),
+        );
         let below = Vec::from_iter(resources.iter().map(|each| each.id().clone()));
         resources.extend(self.interface_ids()?.into_iter().map(|id| {
-            bare(id, NETWORK_API, condition::NETWORK_INTERFACES_READY)
-                .owned(ownership.clone())
-                .after(below.clone())
+            if_born(bare(id, NETWORK_API, condition::NETWORK_INTERFACES_READY)).after(below.clone())
         }));
 
         // The labels that name the set may have changed since.
@@ -59,7 +64,7 @@ impl Blueprint<'_> {
         resources.extend(set.or(named).map(|id| {
             let mut set = bare(id, COMPUTE_VERSION, condition::AVAILABILITY_SET_READY);
             set.terms.in_use = Some(|set| !list(&set["properties"]["virtualMachines"]).is_empty());
-            set.owned(tagged)
+            set
         }));
 
         // Disks that the disk driver attached are its volumes, and stay.
@@ -67,15 +72,17 @@ impl Blueprint<'_> {
         for suffix in std::iter::once("OSDisk").chain(suffixes) {
             let id = compute_id(network, "disks", &format!("{}_{suffix}", self.vm.name()))?;
             let mut disk = bare(id, DISK_API, condition::DISKS_READY);
-            if !self.is_born() {
-                disk.terms.in_use = Some(|disk| disk["managedBy"].is_string());
-            }
-            resources.push(disk);
+            disk.terms.in_use = Some(|disk| disk["managedBy"].is_string());
+            resources.push(if self.is_born() || has_made_vm {
+                disk.presumed_ours()
+            } else {
+                disk
+            });
         }
 
         let below = Vec::from_iter(resources.iter().map(|each| each.id().clone()));
         let vm = bare(self.vm.clone(), COMPUTE_VERSION, condition::VM_RUNNING);
-        resources.push(vm.owned(ownership).after(below));
+        resources.push(if_born(vm).after(below));
         Ok(resources)
     }
 
@@ -86,7 +93,6 @@ impl Blueprint<'_> {
             .filter(|(id, _)| id.has_type(ROLE_ASSIGNMENTS));
         let roles = roles.map(|(id, api_version)| {
             bare(id.clone(), api_version, condition::ROLE_ASSIGNMENT_READY)
-                .owned(Ownership::Created)
         });
         roles.collect()
     }
@@ -96,9 +102,8 @@ impl Blueprint<'_> {
         let dropped = journalled.iter().filter(|(id, _)| {
             id.has_type(EXTENSION) && planned.iter().all(|planned| planned.id() != id)
         });
-        let dropped = dropped.map(|(id, api_version)| {
-            bare(id.clone(), api_version, condition::VM_EXTENSIONS_READY).owned(Ownership::Created)
-        });
+        let dropped = dropped
+            .map(|(id, api_version)| bare(id.clone(), api_version, condition::VM_EXTENSIONS_READY));
         dropped.collect()
     }
 }

@@ -62,5 +62,5 @@ pub fn instance_id(scale_set: &ArmId, provider_id: &str) -> Option<ArmId> {
 }
 
 pub fn instance_to_delete(id: ArmId) -> Resource {
-    Resource::new(id, COMPUTE_VERSION, condition::VM_RUNNING, Value::Null)
+    Resource::new(id, COMPUTE_VERSION, condition::VM_RUNNING, Value::Null).presumed_ours()
 }

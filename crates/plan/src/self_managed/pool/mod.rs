@@ -26,7 +26,7 @@ use super::network::misnamed;
 use super::profile::{self, COMPUTE_VERSION, RoleAssignment, Shape};
 use super::sizes::{Catalogue, Demand, Unfit, region_name};
 use crate::azure::SCALE_SETS;
-use crate::direct::{Ownership, Resource};
+use crate::direct::Resource;
 
 const AT: &str = "spec.template";
 const PROFILE: &str = "/properties/virtualMachineProfile";
@@ -48,7 +48,7 @@ pub struct Inputs<'a> {
 /// What a pool's scale set should be, but for its capacity. It holds secrets, and so has no `Debug`.
 pub struct Model {
     scale_set: Resource,
-    role: Option<RoleAssignment>,
+    roles: Vec<RoleAssignment>,
     build: Build,
     zones: Vec<String>,
     is_scaled_elsewhere: bool,
@@ -86,13 +86,18 @@ pub fn resources(inputs: &Inputs) -> Result<Vec<Resource>, Unfit> {
     }
     let model = Model::of(inputs)?;
     let scale_set = model.scale_set(None, Some(replicas(inputs.machine_pool)));
-    let role = model.role(crate::aso::UNKNOWN);
-    Ok([scale_set].into_iter().chain(role).collect())
+    let roles = model.roles(crate::aso::UNKNOWN);
+    Ok([scale_set].into_iter().chain(roles).collect())
 }
 
-/// The scale set as something to delete: ours only if it bears the cluster's tag.
-pub fn scale_set_to_delete(network: &Network, id: &ArmId) -> Resource {
-    bare(network, id, Value::Null)
+/// The scale set as something to delete. `is_built` says whether the pool has found it to be its own.
+pub fn scale_set_to_delete(id: &ArmId, is_built: bool) -> Resource {
+    let resource = bare(id, Value::Null);
+    if is_built {
+        resource.presumed_ours()
+    } else {
+        resource
+    }
 }
 
 /// Whether an assignment that exists is for the principal and the role of the `wanted` one.
@@ -107,14 +112,13 @@ pub fn grants(observed: &Value, wanted: &Resource) -> bool {
         .all(|key| end(observed, key) == end(&wanted.desired.body, key))
 }
 
-fn bare(network: &Network, id: &ArmId, body: Value) -> Resource {
+fn bare(id: &ArmId, body: Value) -> Resource {
     Resource::new(
         id.clone(),
         COMPUTE_VERSION,
         condition::SCALE_SET_RUNNING,
         body,
     )
-    .owned(Ownership::Tagged(network.cluster.clone()))
 }
 
 impl Model {
@@ -193,12 +197,12 @@ impl Model {
                 "virtualMachineProfile": machine,
             },
         });
-        let mut scale_set = bare(network, &id, body);
+        let mut scale_set = bare(&id, body);
         scale_set.desired.secrets = secrets;
         scale_set.desired.depends_on = interfaces::needs(network, &profile.interfaces)?;
         Ok(Self {
             build: Build::of_scale_set(&scale_set.desired.body),
-            role: profile::role_assignment(&spec.identity, &id)?,
+            roles: profile::role_assignments(&spec.identity, &id, &network.role_scopes())?,
             is_scaled_elsewhere: machine_pool.replicas_managed_by().is_some(),
             image: profile.image,
             scale_set,
@@ -239,9 +243,9 @@ impl Model {
         resource
     }
 
-    /// The role of the scale set's own identity, if it has one.
-    pub fn role(&self, principal: &str) -> Option<Resource> {
-        Some(self.role.as_ref()?.to(principal))
+    /// The roles of the scale set's own identity, if it has one.
+    pub fn roles(&self, principal: &str) -> Vec<Resource> {
+        self.roles.iter().map(|role| role.to(principal)).collect()
     }
 
     /// Whether the scale set is to get another size or other zones, which its region must offer.

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use crate::azure::VIRTUAL_MACHINES;
 use crate::converge::State;
-use crate::direct::is_tagged;
 use crate::self_managed::profile::is_bootstrap_extension;
 use crate::value::{items, text};
 
@@ -18,10 +17,10 @@ pub struct ScaleSet {
     pub capacity: usize,
     /// The oldest first.
     pub instances: Vec<Instance>,
-    /// Whether it bears the cluster's tag. If not, nothing may be done to it or its instances.
-    pub is_ours: bool,
     /// The principal of its own identity.
     pub principal: Option<String>,
+    /// The part of Azure's answer that shows whose it is.
+    pub marks: Value,
     is_busy: bool,
     has_failed: bool,
     /// Machines that joined a Flexible set by themselves. They count towards its capacity.
@@ -96,7 +95,7 @@ pub(super) fn is_instance_of(scale_set: &ArmId, id: &ArmId) -> bool {
 
 impl ScaleSet {
     /// `listed` is what its [`Listing`] holds.
-    pub fn read(id: &ArmId, cluster: &str, body: &Value, listed: &[Value]) -> Self {
+    pub fn read(id: &ArmId, body: &Value, listed: &[Value]) -> Self {
         let properties = &body["properties"];
         let mut listed = Vec::from_iter(listed);
         listed.sort_by_key(|vm| {
@@ -121,11 +120,12 @@ impl ScaleSet {
         Self {
             state: text(&properties["provisioningState"]).to_owned(),
             capacity: usize::try_from(capacity).map_or(0, |all| all.saturating_sub(guests)),
-            is_ours: is_tagged(body, cluster),
+
             principal: body["identity"]["principalId"].as_str().map(str::to_owned),
             is_busy: matches!(State::of(body), State::Busy(_)),
             has_failed: matches!(State::of(body), State::Failed(_)),
             build: Build::of_scale_set(body),
+            marks: serde_json::json!({"tags": body["tags"], "uniqueId": body["properties"]["uniqueId"]}),
             has_terminate_notification: events["terminateNotificationProfile"].is_object(),
             instances,
             guests,

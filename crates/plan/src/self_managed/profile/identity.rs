@@ -1,14 +1,14 @@
 //! The managed identity of a virtual machine or a scale set, and the role that it is granted.
 
 use capz_api::Fault;
-use capz_api::infrastructure::{SystemIdentityRole, VmIdentity, VmIdentityType, non_empty};
+use capz_api::infrastructure::{VmIdentity, VmIdentityType, non_empty};
 use capz_api::names::condition;
-use capz_arm::ArmId;
+use capz_arm::{ArmId, InvalidId};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::azure::ROLE_ASSIGNMENTS;
-use crate::direct::{Ownership, Resource, Upkeep};
+use crate::direct::{Resource, Upkeep};
 
 const API_VERSION: &str = "2022-04-01";
 const CONTRIBUTOR: &str = "b24988ac-6180-42a0-ab88-20f7382dd24c";
@@ -30,57 +30,66 @@ pub(crate) fn identity(spec: &VmIdentity) -> Value {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RoleAssignment {
     id: ArmId,
-    /// The spec's block with its defaults.
-    role: SystemIdentityRole,
+    definition: String,
     holder: ArmId,
 }
 
-/// The assignment for the virtual machine or scale set `holder`, if its identity is SystemAssigned.
-pub(crate) fn role_assignment(
+/// The assignments for the virtual machine or scale set `holder`, if its identity is SystemAssigned.
+/// `default_scopes` are for a spec that names none.
+pub(crate) fn role_assignments(
     spec: &VmIdentity,
     holder: &ArmId,
-) -> Result<Option<RoleAssignment>, Fault> {
+    default_scopes: &[ArmId],
+) -> Result<Vec<RoleAssignment>, Fault> {
     if spec.identity != VmIdentityType::SystemAssigned {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let given = spec.system_assigned_identity_role.clone();
-    let given = given.unwrap_or_default();
-    let or = |text: &str, default: String| non_empty(text).map_or(default, str::to_owned);
-    let subscription = format!("/subscriptions/{}/", holder.subscription());
-    // The same on every pass and in every management cluster, so it is never granted twice.
-    let derived = Uuid::new_v5(
-        &Uuid::NAMESPACE_URL,
-        holder.as_str().to_lowercase().as_bytes(),
-    );
-    let role = SystemIdentityRole {
-        name: or(
-            &given.name,
-            or(&spec.role_assignment_name, derived.to_string()),
-        ),
-        definition_id: or(
-            &given.definition_id,
-            format!(
-                "{subscription}providers/Microsoft.Authorization/roleDefinitions/{CONTRIBUTOR}"
-            ),
-        ),
-        scope: or(&given.scope, subscription),
+    let given = spec
+        .system_assigned_identity_role
+        .clone()
+        .unwrap_or_default();
+    let invalid = |error: InvalidId| {
+        let remedy = "correct its scope or its name";
+        Fault::new("spec.systemAssignedIdentityRole", error.to_string(), remedy)
     };
-    let id = ArmId::parse(&format!("/{}", role.scope.trim_matches('/')))
-        .and_then(|scope| scope.provided(ROLE_ASSIGNMENTS, &role.name))
-        .map_err(|error| {
-            let remedy = "correct its scope or its name";
-            Fault::new("spec.systemAssignedIdentityRole", error.to_string(), remedy)
-        })?;
-    let holder = holder.clone();
-    Ok(Some(RoleAssignment { id, role, holder }))
+    let scopes = match non_empty(&given.scope) {
+        Some(scope) => {
+            vec![ArmId::parse(&format!("/{}", scope.trim_matches('/'))).map_err(invalid)?]
+        }
+        None => default_scopes.to_vec(),
+    };
+    let contributor = format!(
+        "/subscriptions/{}/providers/Microsoft.Authorization/roleDefinitions/{CONTRIBUTOR}",
+        holder.subscription()
+    );
+    let definition = non_empty(&given.definition_id).unwrap_or(&contributor);
+    let name = non_empty(&given.name).or(non_empty(&spec.role_assignment_name));
+
+    // The same on every pass and in every management cluster, so it is never granted twice.
+    let derived =
+        |from: &str| Uuid::new_v5(&Uuid::NAMESPACE_URL, from.to_lowercase().as_bytes()).to_string();
+    let assignment = |(index, scope): (usize, ArmId)| {
+        // Azure allows a name once in a tenant, whatever the scope.
+        let name = match name.filter(|_| index == 0) {
+            Some(name) => name.to_owned(),
+            None if !given.scope.is_empty() || scope.resource_group().is_none() => {
+                derived(holder.as_str())
+            }
+            None => derived(&format!("{holder} {scope}")),
+        };
+        Ok(RoleAssignment {
+            id: scope.provided(ROLE_ASSIGNMENTS, &name).map_err(invalid)?,
+            definition: definition.to_owned(),
+            holder: holder.clone(),
+        })
+    };
+    scopes.into_iter().enumerate().map(assignment).collect()
 }
 
 impl RoleAssignment {
     /// An assignment cannot be edited, and is ours only if we made it.
     pub(crate) fn resource(id: ArmId, body: Value) -> Resource {
-        Resource::new(id, API_VERSION, condition::ROLE_ASSIGNMENT_READY, body)
-            .kept(Upkeep::Create)
-            .owned(Ownership::Created)
+        Resource::new(id, API_VERSION, condition::ROLE_ASSIGNMENT_READY, body).kept(Upkeep::Create)
     }
 
     /// `principal` is `identity.principalId` of the holder, which Azure chooses.
@@ -89,7 +98,7 @@ impl RoleAssignment {
         let body = json!({"properties": {
             "principalId": principal,
             "principalType": "ServicePrincipal",
-            "roleDefinitionId": self.role.definition_id,
+            "roleDefinitionId": self.definition,
         }});
         Self::resource(self.id.clone(), body).after([self.holder.clone()])
     }

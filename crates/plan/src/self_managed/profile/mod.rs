@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::extensions::is_bootstrap_extension;
 pub(super) use self::extensions::{Extension, extensions};
-pub(super) use self::identity::{RoleAssignment, identity, role_assignment};
+pub(super) use self::identity::{RoleAssignment, identity, role_assignments};
 use super::network::misnamed;
 use super::sizes::Size;
 use crate::children::drop_nulls;

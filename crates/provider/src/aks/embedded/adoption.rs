@@ -96,15 +96,19 @@ impl Adoption {
         Ok(())
     }
 
-    /// The ResourceGroup of a ManagedCluster, or null if it is not that cluster's alone: the group
-    /// will be deleted with the Cluster that embeds it.
+    /// The ResourceGroup of a ManagedCluster, if the user has marked that for adoption too and it is
+    /// that cluster's alone. Otherwise null.
     fn own_group(&self, pass: &Pass, cluster: &Object) -> Result<Value, Stall> {
         let (namespace, name) = (cluster.namespace(), owner_name(cluster));
         let neighbours = pass.in_namespace(&self.clusters, namespace);
         let is_shared = (neighbours.iter())
             .any(|other| other.uid() != cluster.uid() && owner_name(other) == name);
         match name.and_then(|name| pass.get(&self.groups, namespace, &name)) {
-            Some(group) if !is_shared && group.controller().is_none() => {
+            Some(group)
+                if !is_shared
+                    && group.controller().is_none()
+                    && group.annotation(ADOPT) == Some("true") =>
+            {
                 Ok(aso::to_original(group.value())?)
             }
             _ => Ok(Value::Null),

@@ -7,12 +7,14 @@ use kube::core::GroupVersionKind;
 use serde_json::json;
 
 use crate::driver::{Role, Run};
+use crate::ownership::removal::Remover;
 use crate::stall::{Problem, Stall};
+use crate::verdicts::DELETING;
 
 pub(super) struct ManagedCluster;
 
 impl Role for ManagedCluster {
-    type Memo = ();
+    type Memo = Remover;
     const KIND: Kind = Kind::AsoManagedCluster;
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_CLUSTER);
 
@@ -20,13 +22,17 @@ impl Role for ManagedCluster {
         super::types(run)
     }
 
-    async fn build(run: &mut Run<'_>, _: &Cluster, (): &mut ()) -> Result<(), Stall> {
+    async fn build(run: &mut Run<'_>, _: &Cluster, remover: &mut Remover) -> Result<(), Stall> {
+        if run.is_ending() {
+            let message = "the Cluster is being deleted, and its pools and control plane go first";
+            return Err(Problem::info(DELETING, message).into());
+        }
         let control_plane: AzureAsoManagedControlPlane = run
             .control_plane(Kind::AsoManagedControlPlane)
             .await?
             .parse()?;
         let own: AzureAsoManagedCluster = run.object.parse()?;
-        super::keep(run, &own.spec.resources, None).await?;
+        super::keep(run, &own.spec.resources, None, remover).await?;
 
         let endpoint = &control_plane.status.control_plane_endpoint;
         crate::aks::pools::wait_for(endpoint.is_set(), control_plane.name())?;
@@ -35,18 +41,15 @@ impl Role for ManagedCluster {
             .await?)
     }
 
-    async fn remove(run: &mut Run<'_>, (): &mut ()) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, remover: &mut Remover) -> Result<(), Stall> {
         // When a whole file is deleted, this may come first, and AKS lives in our resources.
-        match run.control_plane(Kind::AsoManagedControlPlane).await {
-            Ok(control_plane) => {
-                let message =
-                    format!("waiting for {control_plane} to be deleted; delete the Cluster");
-                return Err(Problem::info("Deleting", message).into());
-            }
-            Err(Stall::Waiting(_)) => {}
-            Err(error) => return Err(error),
+        if let Some(control_plane) = run.unfinished(Kind::AsoManagedControlPlane).await?.first() {
+            let message = format!("waiting for {control_plane} to be deleted; delete the Cluster");
+            return Err(Problem::info(DELETING, message).into());
         }
-        super::remove_all(run).await
+        crate::aks::wait_for_pools(run, &[Kind::AsoManagedMachinePool]).await?;
+        let members = run.family().members_to_delete(&Self::types(run)).await?;
+        super::remove_all(run, members, remover).await
     }
 
     fn summarise(run: &mut Run, verdict: Result<(), &Problem>) {

@@ -14,13 +14,21 @@ use crate::aks::pools::{Pools, first_pools_problem};
 use crate::credentials;
 use crate::driver::{Role, Run};
 use crate::family::Member;
+use crate::ownership::removal::Remover;
+use crate::ownership::restraints;
 use crate::stall::{Problem, Stall};
 
 pub(super) struct ControlPlane;
 
-impl Role for ControlPlane {
+#[derive(Default)]
+pub(super) struct Memo {
     /// For failures to get the kubeconfig's token.
-    type Memo = Backoff;
+    token: Backoff,
+    remover: Remover,
+}
+
+impl Role for ControlPlane {
+    type Memo = Memo;
     const KIND: Kind = Kind::AsoManagedControlPlane;
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_CONTROL_PLANE);
 
@@ -28,31 +36,40 @@ impl Role for ControlPlane {
         super::types(run)
     }
 
-    async fn build(
-        run: &mut Run<'_>,
-        cluster: &Cluster,
-        backoff: &mut Backoff,
-    ) -> Result<(), Stall> {
+    async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
         let control_plane: AzureAsoManagedControlPlane = run.object.parse()?;
         let seen = super::managed_cluster(run, &control_plane).await?;
         // Another control plane's cluster is not ours to report on, or to hand out.
-        let existing = seen
-            .as_ref()
-            .filter(|found| super::rival(run, found).is_none());
+        let existing = seen.as_ref().filter(|found| {
+            super::rival(run, found).is_none() && run.family().unusable(found).is_none()
+        });
         crate::aks::report_version(run, existing.map_or(&Value::Null, Member::status));
 
         // A cluster that runs must stay reachable, whatever else is stuck.
         let built = match plan(run, cluster, &control_plane, existing).await {
             Ok(resources) => {
-                super::keep(run, &resources, Some((MANAGED_CLUSTER, seen.as_ref()))).await
+                super::keep(
+                    run,
+                    &resources,
+                    Some((MANAGED_CLUSTER, seen.as_ref())),
+                    &mut memo.remover,
+                )
+                .await
             }
             Err(stall) => Err(stall),
         };
-        built.and(connect(run, existing, backoff).await)
+        built.and(connect(run, existing, &mut memo.token).await)
     }
 
-    async fn remove(run: &mut Run<'_>, _: &mut Backoff) -> Result<(), Stall> {
-        super::remove_all(run).await
+    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+        let types = Self::types(run);
+        let members = run.family().members_to_delete(&types).await?;
+        if let Some(heir) = super::heir(run, &types).await? {
+            let protection = restraints::of_cluster(run, &run.object);
+            return Ok(run.family().pass_on(members, &heir, protection).await?);
+        }
+        crate::aks::wait_for_pools(run, &[Kind::AsoManagedMachinePool]).await?;
+        super::remove_all(run, members, &mut memo.remover).await
     }
 
     fn summarise(run: &mut Run, verdict: Result<(), &Problem>) {

@@ -1,5 +1,6 @@
 //! AzureASOManagedMachinePool: one agent pool.
 
+use capz_api::aso;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureAsoManagedControlPlane, AzureAsoManagedMachinePool, Kind};
 use capz_api::names::finalizer;
@@ -7,7 +8,7 @@ use capz_plan::embedded::{self, AGENT_POOL, Pool};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
-use crate::aks::pools::{self, Memo};
+use crate::aks::pools::{self, Memo, Pools};
 use crate::credentials;
 use crate::driver::{Role, Run};
 use crate::family::{Member, type_of};
@@ -44,8 +45,14 @@ impl Role for MachinePool {
         )?;
 
         // The other resources do not wait for the cluster: it may need one of them, such as a subnet.
-        let kept = super::keep(run, &resources, Some((AGENT_POOL, existing.as_ref()))).await;
-        if matches!(&kept, Err(Stall::Waiting(problem)) if problem.reason == capz_api::aso::Reason::WaitingForOwner.as_str())
+        let kept = super::keep(
+            run,
+            &resources,
+            Some((AGENT_POOL, existing.as_ref())),
+            &mut memo.remover,
+        )
+        .await;
+        if matches!(&kept, Err(Stall::Waiting(problem)) if problem.reason == aso::Reason::WaitingForOwner.as_str())
         {
             pools::wait_for(control_plane.status.initialized, control_plane.name())?;
         }
@@ -80,7 +87,23 @@ impl Role for MachinePool {
             pools::claim_unborn(run, &managed_cluster, wanted, &mut memo.claimed_unborn).await?;
             types.push(type_of(wanted));
         }
-        pools::remove(run, &types, Kind::AsoManagedControlPlane).await
+        let name_in_aks = |it: &AzureAsoManagedMachinePool| {
+            aso::azure_name(embedded::find(&it.spec.resources, AGENT_POOL)?)
+        };
+        let others = Pools::of(run, Self::KIND).await?;
+        let living =
+            |it: &AzureAsoManagedMachinePool| name_in_aks(it).filter(|_| !it.is_deleting());
+        let successor =
+            name_in_aks(&pool).and_then(|name| others.namesake(pool.name(), &name, living));
+        let members = run.family().members_to_delete(&types).await?;
+        pools::remove(
+            run,
+            members,
+            super::heir(run, &types).await?,
+            successor,
+            memo,
+        )
+        .await
     }
 
     fn summarise(run: &mut Run, verdict: Result<(), &Problem>) {

@@ -9,13 +9,13 @@ mod takeover;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use capz_api::aso::Reason;
-use capz_api::infrastructure::AzureAsoManagedControlPlane;
+use capz_api::aso::{self, Reason};
+use capz_api::infrastructure::{AzureAsoManagedControlPlane, Kind};
 use capz_api::names::annotation::OWNED_ASO_KINDS;
 use capz_api::names::condition::READY;
 use capz_plan::embedded::{self, MANAGED_CLUSTER};
 use capz_runtime::conditions::Severity;
-use capz_runtime::{Error, Metrics};
+use capz_runtime::{Error, Metrics, Object};
 use futures::future::BoxFuture;
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
@@ -23,8 +23,12 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::driver::{self, Run};
 use crate::family::{Member, name_of, type_of};
+use crate::operator::id_of;
+use crate::ownership::removal::Remover;
+use crate::ownership::survey::Extent;
+use crate::ownership::{claims, restraints};
 use crate::stall::{Problem, Stall};
-use crate::verdicts::Verdicts;
+use crate::verdicts::{DELETING, Verdicts};
 
 pub(crate) async fn tasks(
     ctx: &Arc<Context>,
@@ -41,8 +45,11 @@ pub(crate) async fn tasks(
 
 /// The types that the object has embedded, by its record. Entries read `Kind.version.group`.
 fn types(run: &Run) -> Vec<GroupVersionKind> {
-    let entries = run
-        .object
+    types_of(&run.object)
+}
+
+fn types_of(object: &Object) -> Vec<GroupVersionKind> {
+    let entries = object
         .annotation(OWNED_ASO_KINDS)
         .unwrap_or_default()
         .split(';');
@@ -54,16 +61,13 @@ fn types(run: &Run) -> Vec<GroupVersionKind> {
     parsed.collect()
 }
 
-async fn record_types(
-    run: &mut Run<'_>,
-    types: impl Iterator<Item = GroupVersionKind>,
-) -> Result<(), Error> {
+/// The patch that makes these the types on record.
+fn recording(types: impl Iterator<Item = GroupVersionKind>) -> Value {
     let entries: BTreeSet<_> = types
         .map(|type_| format!("{}.{}.{}", type_.kind, type_.version, type_.group))
         .collect();
     let text = Some(Vec::from_iter(entries).join(";")).filter(|text| !text.is_empty());
-    run.patch(&json!({"metadata": {"annotations": {OWNED_ASO_KINDS: text}}}))
-        .await
+    json!({"metadata": {"annotations": {OWNED_ASO_KINDS: text}}})
 }
 
 /// The live object for the first of `resources` that is of this AKS kind.
@@ -94,10 +98,14 @@ async fn keep(
     run: &mut Run<'_>,
     resources: &[Value],
     basis: Option<Basis<'_>>,
+    remover: &mut Remover,
 ) -> Result<(), Stall> {
     // A type is on record before any object of it exists, so that none can be orphaned.
     let recorded = types(run);
-    record_types(run, resources.iter().map(type_of).chain(recorded.clone())).await?;
+    run.patch(&recording(
+        resources.iter().map(type_of).chain(recorded.clone()),
+    ))
+    .await?;
 
     let (mut statuses, mut verdicts) = (Vec::new(), Verdicts::default());
     for resource in resources {
@@ -131,23 +139,83 @@ async fn keep(
             .map(|member| status_of(&type_of(&member.value), member.object.name(), false)),
     );
     run.set_status(json!({"resources": statuses}));
-    let pruned = super::remove(run, dropped).await;
+    let pruned = prune(run, dropped, resources, remover).await;
     if pruned.is_ok() {
-        record_types(run, resources.iter().map(type_of)).await?;
+        run.patch(&recording(resources.iter().map(type_of))).await?;
     }
     verdicts.add(READY, pruned)?;
     verdicts.into_result()
 }
 
+/// Deletes the objects that have left `resources`. One that may just have been renamed waits until its
+/// successor shows which resource it stands for.
+async fn prune(
+    run: &Run<'_>,
+    dropped: Vec<Member>,
+    resources: &[Value],
+    remover: &mut Remover,
+) -> Result<(), Stall> {
+    let family = run.family();
+    for old in dropped
+        .iter()
+        .filter(|old| old.view().delete_action().is_none())
+    {
+        let name = old.view().id().map(|id| id.name().to_lowercase());
+        let is_alike = |new: &&Value| {
+            new["kind"] == old.object.kind
+                && aso::azure_name(new).map(|it| it.to_lowercase()) == name
+        };
+        for new in resources.iter().filter(is_alike) {
+            let found = family.find(&type_of(new), name_of(new)).await?;
+            if found.is_none_or(|found| found.view().id().is_none()) {
+                let message = format!(
+                    "{}: waiting for {} to take its place",
+                    old.label(),
+                    name_of(new)
+                );
+                return Err(Problem::info(DELETING, message).into());
+            }
+        }
+    }
+    remover.remove(&family, dropped, &Extent::default()).await
+}
+
+/// An object's `spec.owner` cannot change. If it now names another object for the same parent, the
+/// object is made again.
+async fn follow_owner(run: &Run<'_>, member: &mut Member, wanted: &Value) -> Result<(), Stall> {
+    let [was, is] = [&member.value, wanted].map(|object| object["spec"]["owner"]["name"].as_str());
+    let parent = member.view().id().and_then(|id| id.parent());
+    let (Some(name), Some(parent), true) = (
+        is,
+        parent,
+        was.is_some() && was != is && !member.object.is_deleting(),
+    ) else {
+        return Ok(());
+    };
+    for cache in claims::caches(run.ctx).await? {
+        let is_of_its_kind = !cache.tied_to(parent.as_str()).is_empty();
+        let named = run
+            .pass
+            .get(&cache, run.object.namespace(), name)
+            .filter(|_| is_of_its_kind);
+        if named.is_some_and(|named| id_of(&named).as_ref() == Some(&parent)) {
+            run.family().replace(member).await?;
+            return Err(Error::Superseded.into());
+        }
+    }
+    Ok(())
+}
+
 async fn keep_one(run: &Run<'_>, resource: &Value, found: Option<Member>) -> Result<(), Stall> {
     let family = run.family();
     let member = match found {
-        None => family.create(resource, json!({})).await?,
+        None => family.create(resource, None).await?,
         Some(mut member) => {
             if let Some(problem) = rival(run, &member) {
                 return Err(problem.into());
             }
             takeover::note_pause(run, &mut member).await?;
+            follow_owner(run, &mut member, resource).await?;
             family.update(&mut member, resource).await?;
             member
         }
@@ -157,7 +225,9 @@ async fn keep_one(run: &Run<'_>, resource: &Value, found: Option<Member>) -> Res
     };
     // These are the usual course of things, and must not hide the fault of what is waited for.
     let waits = [Reason::WaitingForOwner, Reason::ReconciliationBlocked];
-    if waits.iter().any(|wait| wait.as_str() == problem.reason) {
+    let is_awaited =
+        member.view().is_on_trial() && problem.reason == Reason::AzureResourceNotFound.as_str();
+    if is_awaited || waits.iter().any(|wait| wait.as_str() == problem.reason) {
         problem.severity = Severity::Info;
     }
     Err(problem.into())
@@ -180,6 +250,36 @@ fn status_of(type_: &GroupVersionKind, name: &str, ready: bool) -> Value {
     json!({"resource": {"group": type_.group, "version": version, "kind": type_.kind, "name": name}, "ready": ready})
 }
 
-async fn remove_all(run: &Run<'_>) -> Result<(), Stall> {
-    super::remove(run, run.family().members(&types(run)).await?).await
+/// The AzureASOManagedCluster, if the whole cluster is going. It takes over the objects of the control
+/// plane and of the pools, and is told their types first.
+async fn heir(run: &Run<'_>, types: &[GroupVersionKind]) -> Result<Option<Arc<Object>>, Error> {
+    let Some(heir) = run
+        .unfinished(Kind::AsoManagedCluster)
+        .await?
+        .pop()
+        .filter(|_| run.is_ending())
+    else {
+        return Ok(None);
+    };
+    let patch = recording(types_of(&heir).into_iter().chain(types.iter().cloned()));
+    run.ctx
+        .cache(Kind::AsoManagedCluster)
+        .await?
+        .patch(&heir, &patch)
+        .await
+        .map(Some)
+}
+
+/// Deletes all objects of an infrastructure cluster or a control plane.
+async fn remove_all(
+    run: &Run<'_>,
+    members: Vec<Member>,
+    remover: &mut Remover,
+) -> Result<(), Stall> {
+    let extent = Extent {
+        is_whole_cluster: true,
+        hold: restraints::of_cluster(run, &run.object),
+        ..Extent::default()
+    };
+    remover.remove(&run.family(), members, &extent).await
 }

@@ -4,11 +4,12 @@ use capz_api::cluster_api::Cluster;
 use capz_api::features::Gate;
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, Kind};
 use capz_api::names::{condition, finalizer, generated};
-use capz_arm::Secret;
+use capz_arm::{ArmId, Secret};
 use capz_plan::aks::{self, Inputs};
 use capz_plan::aso::Data;
 use capz_plan::children::{Child, FirstPools};
 use capz_plan::embedded::{KubeconfigSource, MANAGED_CLUSTER};
+use capz_plan::ownership::leftovers::Leftovers;
 use capz_runtime::Backoff;
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
@@ -17,10 +18,14 @@ use super::{health, keeper, request};
 use crate::aks::pools::{Pools, first_pools_problem};
 use crate::aks::{kubeconfig, workload};
 use crate::credentials::bridge::{self, Granted};
-use crate::credentials::{Access, NOT_ALLOWED, holds};
+use crate::credentials::{Access, holds};
+use crate::direct::{Door, Scope};
 use crate::driver::{Role, Run};
 use crate::family::Member;
 use crate::lookup::Lookup;
+use crate::ownership::removal::Remover;
+use crate::ownership::restraints;
+use crate::ownership::survey::Extent;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::Verdicts;
 
@@ -41,6 +46,9 @@ pub(super) struct Memo {
     token: Backoff,
     cluster_info: workload::ClusterInfo,
     health: Lookup<Value>,
+    remover: Remover,
+    /// For what other clusters have handed over.
+    door: Door,
 }
 
 impl Role for ControlPlane {
@@ -52,6 +60,10 @@ impl Role for ControlPlane {
         aks::child_types(&run.object.parse().unwrap_or_default())
     }
 
+    fn door(memo: &mut Memo) -> Option<&mut Door> {
+        Some(&mut memo.door)
+    }
+
     async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
         let control_plane: AzureManagedControlPlane = run.object.parse()?;
         let granted = sign_in(run, &control_plane).await?;
@@ -60,6 +72,10 @@ impl Role for ControlPlane {
         let key = aks::managed_cluster_key(&control_plane);
         let existing = keeper(run, &control_plane).find(&key).await?;
         let default_subscription = run.ctx.settings.default_subscription.as_deref();
+        // Another's cluster is not ours to report on, or to hand out.
+        let usable = existing
+            .as_ref()
+            .filter(|found| run.family().unusable(found).is_none());
         let observed = existing.as_ref().map_or(&Value::Null, Member::status);
         let inputs = Inputs {
             cluster,
@@ -67,25 +83,18 @@ impl Role for ControlPlane {
             default_subscription,
             observed,
         };
-        crate::aks::report_version(run, observed);
+        crate::aks::report_version(run, usable.map_or(&Value::Null, Member::status));
 
         // A cluster that runs must stay reachable, whatever else is stuck.
         let built = build_children(run, &inputs, existing.as_ref()).await;
-        let connected = connect(run, &inputs, existing.as_ref(), &granted.access, memo).await;
+        let connected = connect(run, &inputs, usable, &granted.access, memo).await;
         let healthy = check_health(run, &inputs, &granted.access, memo).await;
         built.and(connected).and(healthy)
     }
 
-    async fn remove(run: &mut Run<'_>, _: &mut Memo) -> Result<(), Stall> {
-        let members = run.family().members(&Self::types(run)).await?;
-        if !members.is_empty() {
-            // If the identity's Secret went first, the last copy of it will do.
-            match sign_in(run, &run.object.parse()?).await {
-                Err(Stall::Waiting(problem)) if problem.reason != NOT_ALLOWED => {}
-                other => drop(other?),
-            }
-            crate::aks::remove(run, members).await?;
-        }
+    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+        crate::aks::wait_for_pools(run, &[Kind::ManagedMachinePool, Kind::MachinePool]).await?;
+        remove_resources(run, memo).await?;
         holds::release(run.ctx, &run.object, FINALIZER).await?;
         // Early releases of upstream put this one here.
         let rest: Vec<_> = run
@@ -106,6 +115,53 @@ impl Role for ControlPlane {
         }
         run.set_status(json!({"ready": run.status("initialized") == true}));
     }
+}
+
+async fn remove_resources(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    let members = run
+        .family()
+        .members_to_delete(&ControlPlane::types(run))
+        .await?;
+    if members.is_empty() && !memo.remover.has_notes_to_see_to(&run.object) {
+        return Ok(());
+    }
+    let access = match sign_in(run, &run.object.parse()?).await {
+        Ok(granted) => Ok(granted.access),
+        Err(stall) => bridge::last_copy(run, stall).await,
+    };
+    let members = memo.remover.undecided(&run.family(), members).await?;
+    let access = access?;
+    let extent = Extent {
+        is_whole_cluster: true,
+        client: Some(&access.client),
+        hold: restraints::of_cluster(run, &run.object),
+        ..Extent::default()
+    };
+    let (mut members, remover) = (members, &mut memo.remover);
+    let survey = remover
+        .surveyor
+        .survey(&run.family(), &members, &extent)
+        .await?;
+    remover
+        .delete_next(&run.family(), &mut members, &survey, |_| true)
+        .await?;
+
+    let mut ids = survey.leftovers(&members);
+    ids.retain(|id| survey.needs_request(id));
+    let subscription = ArmId::of_subscription(&access.subscription).map_err(aks::Blocked::from)?;
+    let mut scope = Scope::new(access, subscription, run.family().cluster_id());
+    scope.holdings = survey.inventory.holdings().clone();
+    let Leftovers {
+        first,
+        last,
+        unknown,
+    } = Leftovers::of(&ids);
+    remover
+        .sweep(run, &scope, &mut memo.door, &[first, last].concat())
+        .await?;
+    remover
+        .finish(&run.family(), members, &survey, &unknown)
+        .await
 }
 
 async fn sign_in(

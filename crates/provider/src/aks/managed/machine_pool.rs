@@ -11,7 +11,7 @@ use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
 use super::{keeper, request};
-use crate::aks::pools::{self, Memo};
+use crate::aks::pools::{self, Memo, Pools};
 use crate::credentials::bridge;
 use crate::driver::{Role, Run};
 use crate::family::Member;
@@ -42,6 +42,12 @@ impl Role for MachinePool {
             .find(&aks::managed_cluster_key(&control_plane))
             .await?;
         let existing = keeper.find(&aks::agent_pool_key(&pool)).await?;
+        if let Some(problem) = managed_cluster
+            .as_ref()
+            .and_then(|found| run.family().unusable(found))
+        {
+            return Err(problem.into());
+        }
         // The control plane may wait for an extension that needs this very pool, so AKS will do.
         let is_usable = control_plane.status.initialized
             || existing.is_some()
@@ -96,7 +102,17 @@ impl Role for MachinePool {
                 pools::claim_unborn(run, &managed_cluster, &bare, &mut memo.claimed_unborn).await?;
             }
         }
-        pools::remove(run, &Self::types(run), Kind::ManagedControlPlane).await
+        let control_planes = run.unfinished(Kind::ManagedControlPlane).await?;
+        let heir = control_planes
+            .into_iter()
+            .find(|it| run.is_ending() || it.is_deleting());
+        let own: AzureManagedMachinePool = run.object.parse()?;
+        let others = Pools::<AzureManagedMachinePool>::of(run, Self::KIND).await?;
+        let successor = others.namesake(own.name(), own.pool_name(), |it| {
+            (!it.is_deleting()).then(|| it.pool_name().to_owned())
+        });
+        let members = run.family().members_to_delete(&Self::types(run)).await?;
+        pools::remove(run, members, heir, successor, memo).await
     }
 
     fn summarise(run: &mut Run, verdict: Result<(), &Problem>) {

@@ -59,8 +59,11 @@ impl Survey {
                 survey.pending.push(id.clone());
             }
             if let Some(member) = member {
-                let standing =
-                    Standing::of(&member.value, family.controls(&member), family.cluster);
+                let standing = Standing::of(
+                    &member.value,
+                    family.controls(&member),
+                    &family.cluster_id(),
+                );
                 survey
                     .objects
                     .insert(child.key.clone(), (member.value, standing));

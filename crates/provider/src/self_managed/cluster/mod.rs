@@ -5,15 +5,16 @@ mod removal;
 
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::Kind;
-use capz_api::names::{condition, finalizer};
+use capz_api::names::{annotation, condition, finalizer};
 use capz_plan::self_managed::cluster;
 use kube::core::GroupVersionKind;
 use serde_json::json;
 
 use super::home::Home;
 use crate::credentials::{bridge, holds};
-use crate::direct::{Door, Scope};
+use crate::direct::Door;
 use crate::driver::{Role, Run};
+use crate::ownership::removal::Remover;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::DELETING;
 
@@ -21,8 +22,14 @@ const FINALIZER: &str = finalizer::AZURE_CLUSTER;
 
 pub(super) struct AzureCluster;
 
+#[derive(Default)]
+pub(super) struct Memo {
+    door: Door,
+    remover: Remover,
+}
+
 impl Role for AzureCluster {
-    type Memo = Door;
+    type Memo = Memo;
     const KIND: Kind = Kind::Cluster;
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
@@ -30,16 +37,16 @@ impl Role for AzureCluster {
         cluster::child_types()
     }
 
-    fn door(door: &mut Door) -> Option<&mut Door> {
-        Some(door)
+    fn door(memo: &mut Memo) -> Option<&mut Door> {
+        Some(&mut memo.door)
     }
 
-    async fn build(run: &mut Run<'_>, cluster: &Cluster, door: &mut Door) -> Result<(), Stall> {
-        advance(run, cluster, door).await
+    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+        advance(run, memo).await
     }
 
-    async fn remove(run: &mut Run<'_>, door: &mut Door) -> Result<(), Stall> {
-        removal::remove(run, door).await?;
+    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+        removal::remove(run, memo).await?;
         Ok(holds::release(run.ctx, &run.object, FINALIZER).await?)
     }
 
@@ -53,21 +60,18 @@ impl Role for AzureCluster {
     }
 }
 
-async fn advance(run: &mut Run<'_>, cluster: &Cluster, door: &mut Door) -> Result<(), Stall> {
-    if cluster.is_deleting() {
-        // Nothing is created again while the machines go, even if it vanishes from Azure.
-        run.family().end(&cluster::child_types()).await?;
-    }
-    let home = Home::at(run, run.object.clone())?;
-    let granted = bridge::sign_in(run, &home.request()).await?;
-    granted.hold(run.ctx, &run.object, FINALIZER).await?;
-    if cluster.is_deleting() {
+async fn advance(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    if run.is_ending() {
+        removal::prepare(run, memo).await?;
         let message = "the Cluster is being deleted, and its machines go first";
         return Err(Problem::info(DELETING, message).into());
     }
-    let scope = Scope {
-        access: granted.access,
-        group: home.network.group.clone(),
-    };
-    building::build(run, home, &scope, door).await
+    // A backup may have been taken during a deletion.
+    run.patch(&json!({"metadata": {"annotations": {annotation::MACHINE_DELETION: null}}}))
+        .await?;
+    let home = Home::at(run, run.object.clone())?;
+    let granted = bridge::sign_in(run, &home.request()).await?;
+    granted.hold(run.ctx, &run.object, FINALIZER).await?;
+    let scope = home.scope_with(run, granted.access).await?;
+    building::build(run, home, &scope, &mut memo.door).await
 }

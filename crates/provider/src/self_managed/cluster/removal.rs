@@ -1,71 +1,180 @@
 //! Deleting an AzureCluster, with as few requests as will do.
 
 use capz_api::infrastructure::Kind;
+use capz_api::names::annotation::MACHINE_DELETION;
+use capz_arm::ArmId;
+use capz_plan::ownership::deletion::MachineDeletion;
+use capz_plan::ownership::leftovers::Leftovers;
+use capz_plan::ownership::object::{annotating, resource_ids};
 use capz_plan::self_managed::cluster::{self, Removal};
 
-use crate::credentials::{NOT_ALLOWED, bridge};
-use crate::direct::{Door, has_journals, journalled};
+use super::Memo;
+use crate::credentials::bridge;
+use crate::direct::{self, Scope};
 use crate::driver::Run;
 use crate::family::Member;
+use crate::ownership::survey::{Extent, Survey};
 use crate::self_managed::home::Home;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::DELETING;
 
 /// The kinds whose objects cannot be deleted without their AzureCluster.
-const TENANTS: [Kind; 2] = [Kind::Machine, Kind::MachinePool];
+const MACHINE_KINDS: [Kind; 2] = [Kind::Machine, Kind::MachinePool];
 
-pub(super) async fn remove(run: &mut Run<'_>, door: &mut Door) -> Result<(), Stall> {
+/// All that the deletion rests on.
+struct Findings {
+    scope: Scope,
+    survey: Survey,
+    /// The resources without an ASO object that the spec names or has named.
+    direct: Removal,
+    machines: MachineDeletion,
+    group: ArmId,
+}
+
+/// Stops all writes, and tells the cluster's machines what becomes of them. Returns one that remains.
+pub(super) async fn prepare(run: &mut Run<'_>, memo: &mut Memo) -> Result<Option<String>, Stall> {
+    let members = run
+        .family()
+        .members_to_delete(&cluster::child_types())
+        .await?;
     run.family().end(&cluster::child_types()).await?;
-    if let Some(tenant) = tenant(run).await? {
-        let message = format!("waiting for {tenant} to be deleted; deleting the Cluster does that");
+    let mut machines = Vec::new();
+    for kind in MACHINE_KINDS {
+        machines.extend(run.unfinished(kind).await?);
+    }
+    if !machines.is_empty() && run.is_ending() && run.object.annotation(MACHINE_DELETION).is_none()
+    {
+        let decided = match has_written(run) {
+            true => findings(run, &members, memo).await?.machines,
+            false => MachineDeletion::Separately,
+        };
+        run.patch(&annotating(MACHINE_DELETION, &decided)).await?;
+    }
+    Ok(machines.first().map(ToString::to_string))
+}
+
+pub(super) async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    if let Some(machine) = prepare(run, memo).await? {
+        let message =
+            format!("waiting for {machine} to be deleted; deleting the Cluster does that");
         return Err(Problem::info(DELETING, message).into());
     }
     let members = run.family().members(&cluster::child_types()).await?;
-    // Upstream has the network's ID on record before it writes anything directly.
-    let has_written = has_journals(&run.object)
-        || run.object.value()["spec"]["networkSpec"]["vnet"]["id"].as_str() > Some("");
-    if members.is_empty() && !has_written {
+    if members.is_empty() && !has_written(run) {
         return Ok(());
     }
+    let mut members = memo.remover.undecided(&run.family(), members).await?;
+    let Findings {
+        scope,
+        survey,
+        mut direct,
+        machines,
+        group,
+    } = findings(run, &members, memo).await?;
+    let Memo { door, remover } = memo;
 
-    let home = Home::at(run, run.object.clone())?;
-    // If the identity's Secret went first, the last copy of it will do.
-    match bridge::sign_in(run, &home.request()).await {
-        Err(Stall::Waiting(problem)) if problem.reason != NOT_ALLOWED => {}
-        other => drop(other?),
-    }
-    if !has_written {
-        return run.family().remove(members).await;
-    }
-    let (network, scope) = (&home.network, &home.scope(run).await?);
-    let mut removal = Removal::of_cluster(network, journalled(&run.object, scope))?;
-    let goes_whole = network.goes_whole(&run.family().doomed(&members));
-    if goes_whole {
-        removal.outside(&network.group);
-    }
+    // Unless the group goes first, what uses the network must go before it, even in that group.
+    let goes_whole = machines == MachineDeletion::WithGroup;
+    let is_first =
+        |id: &ArmId| survey.deletion.keeps(id).is_none() && !(goes_whole && group.contains(id));
+    let mut ids = survey.leftovers(&members);
+    ids.retain(|id| direct.all().all(|it| it.id() != id));
+    let first = Leftovers::of(&Vec::from_iter(
+        ids.iter().filter(|id| is_first(id)).cloned(),
+    ))
+    .first;
+    ids.retain(|id| survey.needs_request(id));
+    let Leftovers { last, unknown, .. } = Leftovers::of(&ids);
+    direct.first.retain(|it| is_first(it.id()));
+    direct.last.retain(|it| survey.needs_request(it.id()));
 
-    door.delete(run, scope, &removal.first)
+    remover.sweep(run, &scope, door, &first).await?;
+    door.delete(run, &scope, &direct.first)
         .await?
         .into_result()?;
     // These tie the cluster's group to the network's, as NAT gateways do the other way round.
-    let is_tie =
-        |it: &Member| ["BastionHost", "PrivateEndpoint"].contains(&it.object.kind.as_str());
-    let (ties, rest): (Vec<_>, _) = members
-        .into_iter()
-        .partition(|it| !goes_whole && is_tie(it));
-    run.family().remove(ties).await?;
-    run.family().remove(rest).await?;
-    door.delete(run, scope, &removal.last).await?.into_result()
+    let is_tie = |it: &Member| {
+        !goes_whole && ["BastionHost", "PrivateEndpoint"].contains(&it.object.kind.as_str())
+    };
+    remover
+        .delete_next(&run.family(), &mut members, &survey, is_tie)
+        .await?;
+    remover
+        .delete_next(&run.family(), &mut members, &survey, |_| true)
+        .await?;
+    // Subnets that were handed over may use our security groups, and ours may use theirs.
+    let (networks, rest) = last.split_at(Leftovers::networks_among(&last));
+    remover.sweep(run, &scope, door, networks).await?;
+    door.delete(run, &scope, &direct.last)
+        .await?
+        .into_result()?;
+    remover.sweep(run, &scope, door, rest).await?;
+    remover
+        .finish(&run.family(), members, &survey, &unknown)
+        .await
 }
 
-/// A machine or a pool of the cluster that may have resources in Azure.
-async fn tenant(run: &Run<'_>) -> Result<Option<String>, Stall> {
-    for kind in TENANTS {
-        let cache = run.ctx.cache(kind).await?;
-        let all = (run.pass).of_cluster(&cache, run.object.namespace(), &run.cluster_name);
-        if let Some(held) = all.iter().find(|it| !it.finalizers().is_empty()) {
-            return Ok(Some(held.to_string()));
+/// Upstream has the network's ID on record before it writes anything directly.
+fn has_written(run: &Run) -> bool {
+    let network = run.object.field("spec")["networkSpec"]["vnet"]["id"].take();
+    direct::has_journals(&run.object) || network.as_str().is_some_and(|id| !id.is_empty())
+}
+
+async fn findings(
+    run: &mut Run<'_>,
+    members: &[Member],
+    memo: &mut Memo,
+) -> Result<Findings, Stall> {
+    let home = Home::at(run, run.object.clone())?;
+    let access = match bridge::sign_in(run, &home.request()).await {
+        Ok(granted) => granted.access,
+        Err(stall) => bridge::last_copy(run, stall).await?,
+    };
+    let (mut scope, network) = (home.scope_with(run, access).await?, &home.network);
+    let (is_written, hold) = (has_written(run), home.hold(run));
+    let mut direct = match is_written {
+        true => Removal::of_cluster(network, direct::journalled(&run.object, &scope))?,
+        false => Removal::default(),
+    };
+    let known = |id: &ArmId| {
+        let uses = direct::last_sent(&run.object, &scope, id).map(|body| resource_ids(&body));
+        (
+            id.clone(),
+            direct::ownership(&run.object, &scope, id),
+            uses.unwrap_or_default(),
+        )
+    };
+    let extent = Extent {
+        is_whole_cluster: true,
+        client: Some(&scope.access.client),
+        direct: direct
+            .all()
+            .filter(|_| scope.namesake.is_none())
+            .map(|it| known(it.id()))
+            .collect(),
+        workload_group: Some(&network.group).filter(|_| is_written && scope.namesake.is_none()),
+        hold: hold.clone(),
+    };
+    let survey = memo
+        .remover
+        .surveyor
+        .survey(&run.family(), members, &extent)
+        .await?;
+    scope.holdings = survey.inventory.holdings().clone();
+    let machines = match hold {
+        Some(reason) => {
+            direct = Removal::default();
+            MachineDeletion::Keep(reason)
         }
-    }
-    Ok(None)
+        None => survey
+            .deletion
+            .of_machines(&survey.declared(), &network.group, &network.vnet),
+    };
+    Ok(Findings {
+        scope,
+        survey,
+        direct,
+        machines,
+        group: network.group.clone(),
+    })
 }

@@ -1,11 +1,13 @@
 //! Deleting a machine.
 
 use capz_api::infrastructure::AzureMachine;
+use capz_plan::ownership::deletion::MachineDeletion;
 use capz_plan::self_managed::machine::Blueprint;
 
 use super::{owner, rival};
 use crate::direct::{self, Door};
 use crate::driver::Run;
+use crate::ownership::report;
 use crate::self_managed::home::Home;
 use crate::stall::Stall;
 
@@ -24,19 +26,27 @@ pub(super) async fn remove(run: &mut Run<'_>, door: &mut Door) -> Result<(), Sta
         return Ok(());
     }
     let blueprint = Blueprint::new(&home.network, &owner, &machine)?;
-    let is_spared =
-        home.group_is_going(run).await? || !blueprint.is_born() && rival(run, &blueprint).is_some();
+    let deletion = home.machine_deletion(run)?;
+    if let MachineDeletion::Keep(reason) = &deletion {
+        report::spared(run.ctx, &run.object, blueprint.vm(), reason).await;
+        return Ok(());
+    }
+    let goes_with_group = deletion == MachineDeletion::WithGroup;
+    let is_spared = goes_with_group || !blueprint.is_born() && rival(run, &blueprint).is_some();
     if is_spared && !has_written {
         return Ok(());
     }
-
     let scope = home.scope(run).await?;
-    let journalled = direct::journalled(&run.object, &scope);
+    let journalled = direct::written(&run.object, &scope);
     let mut resources = Blueprint::granted(&journalled);
+    resources.retain(|role| !(goes_with_group && scope.group.contains(role.id())));
     if !is_spared {
         // The role goes last, since the machine uses it for as long as it runs.
         let roles = Vec::from_iter(resources.iter().map(|role| role.id().clone()));
-        let remains = blueprint.remains(&journalled)?.into_iter();
+        let has_made_vm = direct::ownership(&run.object, &scope, blueprint.vm())
+            .basis
+            .is_ours();
+        let remains = blueprint.remains(&journalled, has_made_vm)?.into_iter();
         resources.extend(remains.map(|each| match each.id() == blueprint.vm() {
             true => each.after(roles.clone()),
             false => each,

@@ -39,6 +39,13 @@ pub(super) async fn tend(
         run.set_status(json!({"vmState": "Deleted", "failureReason": "UpdateError", "failureMessage": message}));
         return as_vm_verdict(run, Err(Problem::error("VMDeleted", message).into()));
     };
+    if let Some(other) = scope.cluster.other_tagged_on(&vm) {
+        let message = format!(
+            "the virtual machine {} now belongs to Cluster {other}; delete the Machine to have it replaced",
+            blueprint.vm().name()
+        );
+        return as_vm_verdict(run, Err(Problem::error("NameTaken", message).into()));
+    }
     let mut verdicts = Verdicts::default();
     verdicts.add(condition::VM_RUNNING, state)?;
     for type_ in built_once(blueprint) {
@@ -104,7 +111,7 @@ async fn keep(
         verdicts.add::<()>(condition::ROLE_ASSIGNMENT_READY, Err(problem.into()))?;
     }
 
-    let dropped = Blueprint::dropped(&direct::journalled(&run.object, scope), resources);
+    let dropped = Blueprint::dropped(&direct::written(&run.object, scope), resources);
     verdicts.extend(door.delete(run, scope, &dropped).await?);
     door.forget_deleted(run, scope, &dropped).await?;
     Ok(verdicts)

@@ -3,9 +3,10 @@
 //! Its pool writes what Azure says into the status, and its Machine knows of its Node. So it calls
 //! Azure only to delete the instance, and the workload cluster never.
 
-use capz_api::cluster_api::Cluster;
+use capz_api::cluster_api::{self, Cluster, MachinePool};
 use capz_api::infrastructure::{AzureMachinePool, AzureMachinePoolMachine, GROUP, Kind};
 use capz_api::names::{condition, finalizer};
+use capz_plan::ownership::deletion::MachineDeletion;
 use capz_plan::self_managed::pool;
 use capz_runtime::Object;
 use capz_runtime::conditions::Conditions;
@@ -14,6 +15,7 @@ use serde_json::json;
 use super::removal::remaining_home;
 use crate::direct::Door;
 use crate::driver::{Role, Run};
+use crate::ownership::restraints;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::{CREATING, Verdicts};
 
@@ -114,6 +116,14 @@ impl Role for PoolMachine {
         let Some(owner) = owner.filter(|owner| !owner.is_deleting()) else {
             return Ok(());
         };
+        let machine_pools = run.ctx.caches.of(&MachinePool::api_resource()).await?;
+        let machine_pool = owner.owner(cluster_api::GROUP, MachinePool::KIND);
+        let machine_pool =
+            machine_pool.and_then(|it| run.pass.get(&machine_pools, owner.namespace(), &it.name));
+        let is_ending = run.is_ending() || machine_pool.as_ref().is_none_or(|it| it.is_deleting());
+        if is_ending && restraints::of_pool(&owner, machine_pool.as_deref()).is_some() {
+            return Ok(());
+        }
         let (owner, own): (AzureMachinePool, AzureMachinePoolMachine) =
             (owner.parse()?, run.object.parse()?);
         // Without an ID, the pool has not found the scale set to be its own.
@@ -123,6 +133,9 @@ impl Role for PoolMachine {
         let Some(home) = remaining_home(run).await? else {
             return Ok(());
         };
+        if home.machine_deletion(run)? != MachineDeletion::Separately {
+            return Ok(());
+        }
         let scale_set = pool::scale_set_id(&home.network, &owner)?;
         let Some(id) = pool::instance_id(&scale_set, &own.spec.provider_id) else {
             return Ok(());

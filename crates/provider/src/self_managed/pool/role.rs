@@ -13,7 +13,7 @@ use crate::verdicts::{CREATING, Verdicts};
 
 /// The assignments that the pool has made.
 pub(super) fn granted(run: &Run, scope: &Scope) -> Vec<Resource> {
-    Blueprint::granted(&direct::journalled(&run.object, scope))
+    Blueprint::granted(&direct::written(&run.object, scope))
 }
 
 pub(super) async fn grant(
@@ -27,23 +27,23 @@ pub(super) async fn grant(
         .scale_set
         .as_ref()
         .and_then(|live| live.principal.as_deref());
-    let wanted = model.role(principal.unwrap_or_default());
+    let wanted = model.roles(principal.unwrap_or_default());
     let mut verdicts = Verdicts::default();
-
     // Azure allows a name once in a tenant, so an assignment at another scope goes first.
     let mut dropped = granted(run, scope);
-    dropped.retain(|role| {
-        wanted
-            .as_ref()
-            .is_none_or(|wanted| wanted.id() != role.id())
-    });
-    let outcome = match (revoke(run, scope, &dropped, door).await, wanted) {
-        (Ok(()), None) => return Ok(verdicts),
-        (Ok(()), Some(_)) if principal.is_none() => {
+    dropped.retain(|role| wanted.iter().all(|wanted| wanted.id() != role.id()));
+    let outcome = match revoke(run, scope, &dropped, door).await {
+        Ok(()) if wanted.is_empty() => return Ok(verdicts),
+        Ok(()) if principal.is_none() => {
             Err(Problem::info(CREATING, "waiting for the scale set's identity").into())
         }
-        (Ok(()), Some(wanted)) => assign(run, scope, wanted, door).await,
-        (stalled, _) => stalled,
+        Ok(()) => {
+            for role in wanted {
+                verdicts.add(ROLE_ASSIGNMENT_READY, assign(run, scope, role, door).await)?;
+            }
+            return Ok(verdicts);
+        }
+        stalled => stalled,
     };
     verdicts.add(ROLE_ASSIGNMENT_READY, outcome)?;
     Ok(verdicts)

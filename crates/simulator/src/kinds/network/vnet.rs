@@ -7,6 +7,7 @@ use super::{CHILD, PART, TOP, add_guid, overlap};
 use crate::arm::{Arm, Stored};
 use crate::id::Id;
 use crate::json::Json;
+use crate::kinds::compute::INSTANCE;
 use crate::kinds::{Back, Child, Kind, Naming, Pace, Reference, Unlisted};
 use crate::wire::{Failure, Outcome, require};
 
@@ -73,6 +74,7 @@ pub(super) static SUBNET: Kind = Kind {
             "a subnet in use cannot give up addresses",
         )
     },
+    render: render_subnet,
     check: |arm, subnet| check_ranges(arm, &*arm.find(&subnet.id.parent())?),
     ..CHILD
 };
@@ -179,6 +181,23 @@ fn check_ranges(arm: &Arm, vnet: &Stored) -> Outcome {
         taken.extend(own);
     }
     Ok(())
+}
+
+/// A subnet lists the interfaces of a scale set's instances too, an agent pool's among them.
+fn render_subnet(arm: &Arm, subnet: &Stored, body: &mut Value) {
+    for (user, _) in arm.store.referrers(&subnet.id) {
+        let scale_set = match user.notes.at("scaleSet").as_str() {
+            Some(of_pool) => Id::from(of_pool),
+            None => user.id.clone(),
+        };
+        for instance in arm.store.of_kind(&scale_set, &INSTANCE) {
+            let id = instance
+                .id
+                .child("networkInterfaces", scale_set.name())
+                .child("ipConfigurations", "ipconfig1");
+            body.push("properties.ipConfigurations", json!({"id": id.as_str()}));
+        }
+    }
 }
 
 fn render_peering(arm: &Arm, peering: &Stored, body: &mut Value) {

@@ -1,0 +1,70 @@
+//! Keeps a record small. Kubernetes allows 256 KiB of annotations, and Azure 1,000 rules in a group.
+//!
+//! A long list of named items is stored as two hashes for each: of its name, and of all of it. An
+//! item that is still desired comes back from there. One that was edited or withdrawn comes back as
+//! Azure holds it, which is what the next write must replace.
+
+use std::collections::HashMap;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+
+use super::tree::{items, members};
+use crate::value::text;
+
+const DIGESTS: &str = "$digests";
+/// In bytes of JSON.
+const LONGEST_LIST: usize = 8 << 10;
+const HASH_BYTES: usize = 6;
+
+fn hash(text: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..HASH_BYTES])
+}
+
+fn name_hash(item: &Value) -> String {
+    hash(&text(&item["name"]).to_lowercase())
+}
+
+pub(super) fn shorten(body: &Value) -> Value {
+    match body {
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, field)| (key.clone(), shorten(field)))
+            .collect(),
+        Value::Array(list) if members(body).is_some() && body.to_string().len() > LONGEST_LIST => {
+            let digests = list
+                .iter()
+                .map(|item| format!("{}:{}", name_hash(item), hash(&item.to_string())));
+            json!({DIGESTS: Vec::from_iter(digests).join(" ")})
+        }
+        other => other.clone(),
+    }
+}
+
+pub(super) fn has_any(body: &Value) -> bool {
+    body.as_object()
+        .is_some_and(|fields| fields.contains_key(DIGESTS) || fields.values().any(has_any))
+}
+
+pub(super) fn expand(stored: &mut Value, desired: &Value, observed: &Value) {
+    let Some(digests) = stored[DIGESTS].as_str() else {
+        for (key, field) in stored.as_object_mut().into_iter().flatten() {
+            expand(field, &desired[key], &observed[key]);
+        }
+        return;
+    };
+    let [desired, observed] = [desired, observed].map(|list| {
+        HashMap::<_, _>::from_iter(items(list).iter().map(|item| (name_hash(item), item)))
+    });
+    let item = |(name, content): (&str, &str)| {
+        let unchanged = desired
+            .get(name)
+            .filter(|item| hash(&item.to_string()) == content);
+        unchanged.or(observed.get(name)).copied().cloned()
+    };
+    *stored = digests
+        .split(' ')
+        .filter_map(|pair| item(pair.split_once(':')?))
+        .collect();
+}

@@ -1,0 +1,428 @@
+//! What an owner's groups, networks and zones hold, who uses its network, and whose all that is.
+//!
+//! The caller puts each [`Query`] to Azure until there is none left.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capz_api::names::tag;
+use capz_arm::ArmId;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::ClusterId;
+use super::cluster::{tag_of, tagged_cluster};
+use super::types::{FLEETS, IDENTITIES, has_tags, is_any, is_container};
+use crate::azure::{
+    DISKS, DNS_ZONES, GROUPS, LOAD_BALANCERS, MANAGED_CLUSTERS, NAT_GATEWAYS, NETWORKS,
+    PRIVATE_LINK_SERVICES, PUBLIC_IPS, ROUTE_TABLES, SCALE_SETS, SECURITY_GROUPS, SNAPSHOTS,
+    STORAGE_ACCOUNTS, SUBNETS, VIRTUAL_MACHINES,
+};
+use crate::self_managed::NETWORK_API;
+use crate::self_managed::profile::COMPUTE_VERSION;
+use crate::value::{items, text};
+
+const RESOURCES: &str = "resources";
+const MACHINES: &str = "providers/Microsoft.Compute/virtualMachines";
+
+/// What to read about each type: its API version, and its collections. `None` is the resource itself.
+const QUERIES: [(&str, &str, &[Option<&str>]); 10] = [
+    (GROUPS, "2021-04-01", &[None, Some(RESOURCES)]),
+    (NETWORKS, NETWORK_API, &[None]),
+    (SUBNETS, NETWORK_API, &[None]),
+    (NAT_GATEWAYS, NETWORK_API, &[None]),
+    (SECURITY_GROUPS, NETWORK_API, &[None]),
+    (ROUTE_TABLES, NETWORK_API, &[None]),
+    (PUBLIC_IPS, NETWORK_API, &[None]),
+    (
+        DNS_ZONES,
+        "2024-06-01",
+        &[None, Some("ALL"), Some("virtualNetworkLinks")],
+    ),
+    (FLEETS, "2025-03-01", &[Some("members")]),
+    (
+        IDENTITIES,
+        "2023-01-31",
+        &[Some("federatedIdentityCredentials")],
+    ),
+];
+
+/// The properties in which a network resource names what is attached to it.
+const USERS: [&str; 9] = [
+    "applicationGatewayIPConfigurations",
+    "ipConfiguration",
+    "ipConfigurations",
+    "natGateway",
+    "networkInterfaces",
+    "privateEndpoints",
+    "resourceNavigationLinks",
+    "serviceAssociationLinks",
+    "subnets",
+];
+
+/// How to recognise the resources of the owner that is being deleted. A stored format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Holdings {
+    /// The cluster whose tags count.
+    pub cluster: Option<ClusterId>,
+    /// What its records say is its own.
+    pub known: BTreeSet<ArmId>,
+    /// What deleted clusters left to it, each with the cluster whose tags it has.
+    pub handed_over: BTreeMap<ArmId, ClusterId>,
+    /// The groups that AKS deletes with the cluster.
+    pub node_groups: Vec<ArmId>,
+    /// For a self-managed cluster: the group in which its cloud provider and CSI drivers work.
+    pub workload_group: Option<ArmId>,
+    /// Whether another cluster of this management cluster uses one of its groups.
+    pub is_shared: bool,
+    /// Whether another cluster there has the same name, and so the same tag on older resources.
+    pub has_namesake: bool,
+}
+
+/// One read of Azure.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Query {
+    pub id: ArmId,
+    /// A collection below the resource. Without one, the resource itself is read.
+    pub collection: Option<&'static str>,
+    pub api_version: &'static str,
+}
+
+/// Azure's answers, as far as they have been collected.
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    holdings: Holdings,
+    asked: BTreeSet<Query>,
+    pending: Vec<Query>,
+    /// Each resource that was seen, with its `tags` and `managedBy`.
+    found: BTreeMap<ArmId, Value>,
+    /// Resources that Azure made for another, and that other.
+    made_for: BTreeMap<ArmId, ArmId>,
+    /// Pairs of a network resource and something that is attached to it.
+    attached: BTreeSet<(ArmId, ArmId)>,
+    unreadable: BTreeSet<ArmId>,
+    /// What the list of each group named.
+    listed: BTreeMap<ArmId, BTreeSet<ArmId>>,
+    has_other_nodes: bool,
+}
+
+impl Inventory {
+    /// `roots` are the resources that might be deleted.
+    pub fn new<'a>(holdings: Holdings, roots: impl IntoIterator<Item = &'a ArmId>) -> Self {
+        let mut inventory = Self {
+            holdings,
+            ..Self::default()
+        };
+        let roots = BTreeSet::from_iter(roots);
+        // A network's answer includes its subnets.
+        let is_included =
+            |id: &ArmId| id.has_type(SUBNETS) && id.parent().is_some_and(|it| roots.contains(&it));
+        for id in roots.iter().filter(|id| !is_included(id)) {
+            inventory.ask_about(id);
+        }
+        inventory
+    }
+
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
+    }
+
+    pub fn next_query(&mut self) -> Option<Query> {
+        self.pending.pop()
+    }
+
+    /// Takes the items of a collection, or the resource alone, or nothing if it is known to be gone.
+    pub fn answered(&mut self, query: &Query, answers: &[Value]) {
+        for answer in answers {
+            let Some(id) = id_of(answer) else { continue };
+            match query.collection {
+                None => self.note_resource(query.id.clone(), answer),
+                Some(MACHINES) => self.note_machine(id, answer),
+                // Azure makes this record with the zone.
+                Some(_) if id.has_type(&format!("{DNS_ZONES}/SOA")) => {}
+                Some(_) => self.note_item(id, answer),
+            }
+        }
+        if query.collection == Some(RESOURCES) {
+            self.listed
+                .insert(query.id.clone(), answers.iter().filter_map(id_of).collect());
+            self.look_inside(&query.id);
+        }
+        let has_nodes = |id: &&ArmId| is_any(id, &[VIRTUAL_MACHINES, SCALE_SETS, MANAGED_CLUSTERS]);
+        let has_other_tags = |(id, item): (&ArmId, &Value)| {
+            tagged_cluster(item).is_some() && !self.is_made_by_us(id)
+        };
+        self.has_other_nodes = self
+            .found
+            .keys()
+            .filter(has_nodes)
+            .any(|id| !self.is_made_by_us(id))
+            || self.found.iter().any(has_other_tags);
+    }
+
+    pub fn failed(&mut self, query: &Query) {
+        self.unreadable.insert(query.id.clone());
+    }
+
+    fn ask(&mut self, id: &ArmId, collection: Option<&'static str>, api_version: &'static str) {
+        let query = Query {
+            id: id.clone(),
+            collection,
+            api_version,
+        };
+        if self.asked.insert(query.clone()) {
+            self.pending.push(query);
+        }
+    }
+
+    fn ask_about(&mut self, id: &ArmId) {
+        for (_, api_version, collections) in QUERIES.iter().filter(|row| id.has_type(row.0)) {
+            for collection in *collections {
+                self.ask(id, *collection, api_version);
+            }
+        }
+    }
+
+    fn look_inside(&mut self, group: &ArmId) {
+        let inside = Vec::from_iter(self.inside(group).cloned());
+        if inside.iter().any(|id| id.has_type(VIRTUAL_MACHINES)) {
+            self.ask(group, Some(MACHINES), COMPUTE_VERSION);
+        }
+        for id in inside.iter().filter(|id| is_container(id)) {
+            if self.is_made_by_us(id) {
+                self.ask_about(id);
+            }
+        }
+    }
+
+    fn note_item(&mut self, id: ArmId, answer: &Value) {
+        // A disk is managed by whichever machine it is attached to.
+        let manager = text(&answer["managedBy"])
+            .parse()
+            .ok()
+            .filter(|_| !id.has_type(DISKS));
+        let made_by_aks = || {
+            let group = ArmId::group(id.subscription(), tag_of(answer, "aks-managed-cluster-rg")?);
+            group
+                .ok()?
+                .provided(
+                    MANAGED_CLUSTERS,
+                    tag_of(answer, "aks-managed-cluster-name")?,
+                )
+                .ok()
+        };
+        if let Some(maker) = manager.or_else(made_by_aks) {
+            self.made_for.insert(id.clone(), maker);
+        }
+        let summary = json!({"tags": answer["tags"], "managedBy": answer["managedBy"]});
+        self.found.insert(id, summary);
+    }
+
+    fn note_resource(&mut self, id: ArmId, answer: &Value) {
+        let properties = &answer["properties"];
+        if id.has_type(NETWORKS) {
+            for child in
+                items(&properties["subnets"]).chain(items(&properties["virtualNetworkPeerings"]))
+            {
+                if let Some(id) = id_of(child) {
+                    self.note_resource(id, child);
+                }
+            }
+        } else {
+            // A subnet names the gateway that it uses, and an address the one that uses it.
+            let keys = USERS
+                .iter()
+                .filter(|key| **key != "natGateway" || id.has_type(PUBLIC_IPS));
+            for listed in keys.map(|key| &properties[key]) {
+                let users = items(listed).chain([listed]).filter_map(id_of);
+                self.attached.extend(users.map(|user| (id.clone(), user)));
+            }
+        }
+        self.note_item(id, answer);
+    }
+
+    /// A machine's own disks and interfaces may have no tags, nor may an instance of a scale set.
+    fn note_machine(&mut self, id: ArmId, vm: &Value) {
+        let (properties, storage) = (&vm["properties"], &vm["properties"]["storageProfile"]);
+        let disks = items(&storage["dataDisks"]).chain([&storage["osDisk"]]);
+        let disks =
+            disks.filter(|disk| !text(&disk["createOption"]).eq_ignore_ascii_case("Attach"));
+        let interfaces = items(&properties["networkProfile"]["networkInterfaces"]);
+        let interfaces = interfaces.filter(|it| it["properties"]["deleteOption"] == "Delete");
+        let parts = disks
+            .map(|disk| &disk["managedDisk"])
+            .chain(interfaces)
+            .filter_map(id_of);
+        self.made_for.extend(parts.map(|part| (part, id.clone())));
+
+        // Anyone can add a machine to a scale set. Azure names those that it makes itself.
+        let has_made_it = |set: &ArmId| id.name().starts_with(&format!("{}_", set.name()));
+        if let Some(set) = id_of(&properties["virtualMachineScaleSet"]).filter(has_made_it) {
+            self.made_for.insert(id.clone(), set);
+        }
+        self.note_item(id, vm);
+    }
+
+    /// The `tags` of a resource as they were just read, if it was seen.
+    pub fn seen(&self, id: &ArmId) -> Option<&Value> {
+        self.found.get(id)
+    }
+
+    /// What was seen below `container`, parents first.
+    pub fn inside<'a>(&'a self, container: &'a ArmId) -> impl Iterator<Item = &'a ArmId> {
+        let ids = self.found.keys();
+        ids.filter(move |id| container.contains(id) && *id != container)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &ArmId> {
+        self.found.keys()
+    }
+
+    pub(super) fn attached(&self) -> impl Iterator<Item = &(ArmId, ArmId)> {
+        self.attached.iter()
+    }
+
+    /// The resources whose contents are not known. Azure answers a group's list from a cache, and one
+    /// that lacks a resource which we have read may lack others.
+    pub(super) fn unlisted(&self) -> impl Iterator<Item = &ArmId> {
+        let is_stale = |(group, listed): &(&ArmId, &BTreeSet<ArmId>)| {
+            let mut inside = self.inside(group);
+            inside.any(|id| id.parent().as_ref() == Some(group) && !listed.contains(id))
+        };
+        let stale = self.listed.iter().filter(is_stale).map(|(group, _)| group);
+        self.unreadable.iter().chain(stale)
+    }
+
+    /// Whether a resource is the owner's, or was made for it or by its cluster.
+    pub fn is_ours(&self, id: &ArmId) -> bool {
+        self.is_made_by_us(id) || with_parents(id).any(|id| self.is_made_by_workload(&id))
+    }
+
+    /// Whether it is a child that Azure deletes with its parent, such as a machine's extension.
+    pub(super) fn is_part(&self, id: &ArmId) -> bool {
+        with_parents(id).nth(1).is_some()
+    }
+
+    /// Whether it outlasts what it was made for, unless it gets a request of its own.
+    pub fn is_separate(&self, id: &ArmId) -> bool {
+        !self.is_part(id)
+            && self
+                .maker(id)
+                .is_none_or(|maker| maker.has_type(VIRTUAL_MACHINES))
+    }
+
+    pub fn maker(&self, id: &ArmId) -> Option<&ArmId> {
+        self.made_for.get(id)
+    }
+
+    fn is_made_by_us(&self, id: &ArmId) -> bool {
+        // A disk, its machine and that one's scale set. The limit also ends a cycle of managers.
+        let makers = |id: ArmId| {
+            std::iter::successors(Some(id), |id| self.made_for.get(id).cloned()).take(3)
+        };
+        let is_own = |id: ArmId| {
+            let Holdings {
+                cluster,
+                known,
+                node_groups,
+                has_namesake,
+                ..
+            } = &self.holdings;
+            let is_tagged = |(cluster, item): (&ClusterId, &Value)| {
+                // A policy or a script may copy a group's tags to all that lies in it.
+                let group = id
+                    .resource_group()
+                    .filter(|group| !group.eq_ignore_ascii_case(id.name()));
+                let is_copy = group.is_some() && tag_of(item, tag::NAME) == group;
+                !is_copy
+                    && if *has_namesake {
+                        cluster.is_named_on(item)
+                    } else {
+                        cluster.is_tagged_on(item)
+                    }
+            };
+            let is_handed_over = |from: &ClusterId| {
+                !has_tags(&id)
+                    || self
+                        .found
+                        .get(&id)
+                        .is_some_and(|item| from.is_tagged_on(item))
+            };
+            known.contains(&id)
+                || self
+                    .holdings
+                    .handed_over
+                    .get(&id)
+                    .is_some_and(is_handed_over)
+                || node_groups.iter().any(|group| group.contains(&id))
+                || cluster
+                    .as_ref()
+                    .zip(self.found.get(&id))
+                    .is_some_and(is_tagged)
+        };
+        with_parents(id).flat_map(makers).any(is_own)
+    }
+
+    /// The cloud provider names its cluster on an address, and in a load balancer's name. The CSI
+    /// drivers name none.
+    fn is_made_by_workload(&self, id: &ArmId) -> bool {
+        let holdings = &self.holdings;
+        let group = holdings
+            .workload_group
+            .as_ref()
+            .filter(|group| group.contains(id));
+        let (Some(group), Some(cluster), Some(item)) =
+            (group, &holdings.cluster, self.found.get(id))
+        else {
+            return false;
+        };
+        if holdings.has_namesake || tagged_cluster(item).is_some() {
+            return false;
+        }
+        let is_own_group = self.is_made_by_us(group);
+        let is_alone = is_own_group && !holdings.is_shared && !self.has_other_nodes;
+        // `kubernetes` is the name of any cluster whose cloud provider was not told another.
+        let is_cluster = |name: &str| {
+            name.eq_ignore_ascii_case(&cluster.name) || is_alone && name == "kubernetes"
+        };
+        if is_any(id, &[PUBLIC_IPS, PRIVATE_LINK_SERVICES]) {
+            let keys = ["k8s-azure-cluster-name", "kubernetes-cluster-name"];
+            keys.iter()
+                .filter_map(|key| tag_of(item, key))
+                .any(is_cluster)
+        } else if id.has_type(LOAD_BALANCERS) {
+            is_own_group && is_cluster(id.name().strip_suffix("-internal").unwrap_or(id.name()))
+        } else {
+            let machine = text(&item["managedBy"]).parse().ok();
+            is_alone
+                && is_any(id, &[DISKS, SNAPSHOTS, STORAGE_ACCOUNTS])
+                && is_volume(item)
+                && machine.is_none_or(|machine| self.is_made_by_us(&machine))
+        }
+    }
+}
+
+/// The group that holds the nodes of an AKS cluster, given Azure's answer or an object's status.
+pub fn node_group(id: &ArmId, observed: &Value) -> Option<ArmId> {
+    let name = observed.get("properties").unwrap_or(observed)["nodeResourceGroup"].as_str()?;
+    ArmId::group(id.subscription(), name).ok()
+}
+
+/// The in-tree volume plugin used the second tag.
+fn is_volume(item: &Value) -> bool {
+    tag_of(item, "k8s-azure-created-by").is_some()
+        || tag_of(item, "created-by") == Some("kubernetes-azure-dd")
+}
+
+fn id_of(resource: &Value) -> Option<ArmId> {
+    resource["id"].as_str()?.parse().ok()
+}
+
+/// A resource, and each parent that it is a part of.
+fn with_parents(id: &ArmId) -> impl Iterator<Item = ArmId> + use<> {
+    let whole = |id: &ArmId| {
+        id.parent()
+            .filter(|parent| parent.resource_group().is_some() && !is_container(parent))
+    };
+    std::iter::successors(Some(id.clone()), whole)
+}

@@ -1,0 +1,24 @@
+//! Which namespaces may use a Secret that lies in another.
+
+use capz_api::names::annotation::ALLOWED_NAMESPACES;
+use capz_runtime::Object;
+
+pub(crate) const SECRET_NOT_ALLOWED: &str = "SecretNotAllowed";
+
+/// Whether namespace `user` may have the content of a Secret of namespace `home`. `holders` are that
+/// Secret and its Namespace, as far as they exist.
+pub(crate) fn allows(home: &str, holders: [Option<&Object>; 2], user: &str) -> bool {
+    let lists = holders
+        .into_iter()
+        .flatten()
+        .filter_map(|it| it.annotation(ALLOWED_NAMESPACES));
+    let mut allowed = lists.flat_map(|list| list.split(',')).map(str::trim);
+    home == user || allowed.any(|name| name == user || name == "*")
+}
+
+/// It reads the same whether or not the Secret exists.
+pub(crate) fn remedy(home: &str, secret: &str, user: &str) -> String {
+    format!(
+        "annotate the Secret {home}/{secret}, or its Namespace, with {ALLOWED_NAMESPACES}={user}"
+    )
+}

@@ -1,0 +1,42 @@
+//! The events that name what a deletion takes with it, and what it spares.
+
+use capz_arm::ArmId;
+use capz_plan::ownership::deletion::Spared;
+use capz_runtime::Object;
+
+use crate::context::Context;
+
+/// Kubernetes cuts an event's note at 1,024 bytes.
+const LONGEST_LIST: usize = 600;
+
+/// It is a warning where the user may have expected the resource to go.
+pub(crate) async fn spared(ctx: &Context, object: &Object, id: &ArmId, reason: &Spared) {
+    let note = format!("{id} stays in Azure: {reason}");
+    match reason.is_users_choice() || *reason == Spared::NotOurs {
+        true => ctx.events.normal(object, "ResourceSpared", &note).await,
+        false => ctx.events.warning(object, "ResourceSpared", &note).await,
+    }
+}
+
+/// Names all that goes with `holder`, in as many events as that takes.
+pub(crate) async fn going_with(
+    ctx: &Context,
+    object: &Object,
+    holder: &ArmId,
+    contents: &[&ArmId],
+) {
+    let mut lists: Vec<String> = Vec::new();
+    for name in contents.iter().map(|id| id.short_name()) {
+        match lists
+            .last_mut()
+            .filter(|list| list.len() + name.len() < LONGEST_LIST)
+        {
+            Some(list) => list.extend([", ", &name]),
+            None => lists.push(name),
+        }
+    }
+    for list in lists {
+        let note = format!("Deleting {} deletes {list}", holder.short_name());
+        ctx.events.normal(object, "DeletingContents", &note).await;
+    }
+}
