@@ -22,6 +22,8 @@ pub struct Terms {
     pub upkeep: Upkeep,
     /// See [`Claim::part_of`](crate::ownership::Claim::part_of).
     pub part_of: Option<ArmId>,
+    /// See [`Claim::principal`](crate::ownership::Claim::principal).
+    pub principal: Option<String>,
     /// Whether a look at its group, or the cluster that handed it over, has shown it to be ours.
     pub is_established: bool,
     /// Given Azure's answer: whether others still use the resource, so that deletion leaves it.

@@ -59,6 +59,7 @@ impl Scope {
             generated_by: Some(self.cluster.clone()),
             is_adopted: terms.is_established || is_adopted(owner.annotation(ADOPT_RESOURCES), id),
             part_of: terms.part_of.clone(),
+            principal: terms.principal.clone(),
         }
     }
 }

@@ -323,11 +323,6 @@ impl Member {
         AsoObject(&self.value)
     }
 
-    /// Whether its resource was there when it was last read.
-    pub(crate) fn exists(&self) -> bool {
-        self.status()["id"].is_string()
-    }
-
     /// The other objects that are tied to its resource.
     pub(crate) fn twins(&self) -> Vec<Self> {
         let tied = self.view().id().map(|id| self.cache.tied_to(id.as_str()));

@@ -7,6 +7,7 @@ use capz_api::names::annotation::ADOPT_RESOURCES;
 use capz_api::names::label::CLUSTER_NAME;
 use capz_plan::children::{self, Child, Key};
 use capz_plan::ownership::Basis;
+use capz_plan::ownership::survey::Extent;
 use capz_runtime::Error;
 use capz_runtime::conditions::Severity;
 use kube::core::GroupVersionKind;
@@ -14,7 +15,6 @@ use kube::core::GroupVersionKind;
 use crate::family::{Family, Member};
 use crate::ownership::removal::Remover;
 use crate::ownership::restraints::default_policy;
-use crate::ownership::survey::Extent;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::{CREATING, Verdicts};
 
@@ -117,7 +117,7 @@ impl<'a> Keeper<'a> {
                 if let Some(settled) = family
                     .settling(&member, &wanted)
                     .await?
-                    .filter(|_| member.exists())
+                    .filter(|_| member.view().exists())
                 {
                     member.patch(&settled).await?;
                 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use capz_api::aso::{self, annotation};
-use capz_api::infrastructure::{AzureClusterIdentity, IdentitySpec, Kind};
+use capz_api::infrastructure::{AzureClusterIdentity, IdentitySpec, Kind, non_empty};
 use capz_api::names::label::CLUSTERCTL;
 use capz_plan::aso::{Credential, Login};
 use capz_runtime::{ApiResource, Error, Object};
@@ -14,7 +14,8 @@ use kube::core::GroupVersionKind;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
-use crate::credentials::lending;
+use crate::credentials::bridge::IDENTITY_KEY;
+use crate::credentials::{lending, sharing};
 use crate::{install, keyed, moving};
 
 const EXTERNAL: &str =
@@ -106,13 +107,16 @@ async fn credentials(
     own_namespace: &str,
     secrets: BTreeSet<(String, Option<String>)>,
 ) -> Result<Vec<Finding>, Error> {
-    let identities = list(client, &Kind::ClusterIdentity.api_resource()).await?;
-    let parsed = identities
+    let objects = list(client, &Kind::ClusterIdentity.api_resource()).await?;
+    let parsed = objects
         .iter()
         .filter_map(|identity| identity.parse::<AzureClusterIdentity>().ok());
     let identities: Vec<IdentitySpec> = parsed.map(|identity| identity.spec).collect();
     let namespaces = list(client, &ApiResource::erase::<Namespace>(&())).await?;
-    let (mut findings, mut federated) = (Vec::new(), BTreeSet::new());
+    let (mut findings, mut federated) = (
+        shared_secrets(client, &objects, &namespaces).await?,
+        BTreeSet::new(),
+    );
     for (namespace, named) in secrets {
         let name = named.as_deref().unwrap_or(Credential::NAMESPACE_SECRET);
         let (secret, read): (_, fn(&_) -> _) = match secret(client, &namespace, name).await? {
@@ -122,6 +126,8 @@ async fn credentials(
             ),
             found => (found, Credential::scoped),
         };
+        // One that names an identity has that one's rights.
+        let secret = secret.filter(|it| it.field("data")[IDENTITY_KEY].is_null());
         // One that is missing or malformed does not work today either.
         let Some((secret, Ok(credential))) = secret.map(|secret| {
             let credential = read(&keyed::data_of(aso::Store::Secret, &secret));
@@ -153,6 +159,66 @@ async fn credentials(
         message: format!("it may trust only the service operator's account; see that it has a federated credential for system:serviceaccount:{own_namespace}:{}", install::ACCOUNT),
         blocks: false,
     }));
+    Ok(findings)
+}
+
+/// The identities whose Secret lies in a namespace that has not allowed its use. Their running clusters
+/// go on with the copies that they have.
+async fn shared_secrets(
+    client: &Client,
+    identities: &[Object],
+    namespaces: &[Object],
+) -> Result<Vec<Finding>, Error> {
+    let azure_clusters = list(client, &Kind::Cluster.api_resource()).await?;
+    let mut findings = Vec::new();
+    for identity in identities {
+        let Some(reference) = identity
+            .parse_field::<IdentitySpec>("spec")
+            .ok()
+            .and_then(|it| it.client_secret)
+        else {
+            continue;
+        };
+        let home = non_empty(&reference.namespace).unwrap_or(identity.namespace());
+        let found = secret(client, home, &reference.name).await?;
+        let holders = [
+            found.as_ref(),
+            namespaces.iter().find(|it| it.name() == home),
+        ];
+        let mut report = |user: &str, problem: &str| {
+            if !sharing::allows(home, holders, user) {
+                let message = format!(
+                    "{problem}; {}",
+                    sharing::remedy(home, &reference.name, user)
+                );
+                findings.push(Finding {
+                    subject: identity.to_string(),
+                    message,
+                    blocks: false,
+                });
+            }
+        };
+        report(
+            identity.namespace(),
+            "it names a Secret of another namespace, which new clusters and new secrets will not be read from",
+        );
+        let uses_it = |cluster: &&Object| {
+            let named = cluster.field("spec")["identityRef"].take();
+            named["name"] == identity.name()
+                && named["namespace"] == identity.namespace()
+                && cluster.namespace() != identity.namespace()
+        };
+        for user in
+            BTreeSet::from_iter(azure_clusters.iter().filter(uses_it).map(Object::namespace))
+        {
+            report(
+                user,
+                &format!(
+                    "machines in namespace {user} that have no identity of their own will not get a new secret"
+                ),
+            );
+        }
+    }
     Ok(findings)
 }
 

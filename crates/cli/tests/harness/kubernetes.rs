@@ -29,6 +29,13 @@ impl<M> World<M> {
             if object["metadata"]["namespace"].is_null() && object["kind"] != "Namespace" {
                 object["metadata"]["namespace"] = json!(self.namespace);
             }
+            if let Some(filter) = self
+                .watch_filter
+                .as_ref()
+                .filter(|_| super::is_ours(object))
+            {
+                object["metadata"]["labels"]["cluster.x-k8s.io/watch-filter"] = json!(filter);
+            }
         }
         self.sandbox
             .apply(&objects)
@@ -38,15 +45,7 @@ impl<M> World<M> {
 
     /// Replaces an object by its manifest, as `kubectl replace` does, and returns what was stored.
     pub(crate) async fn try_replace(&self, manifest: &Value) -> Result<Value, String> {
-        let [kind, name] = kind_and_name(manifest);
-        let (group, version) = manifest["apiVersion"]
-            .as_str()
-            .unwrap()
-            .split_once('/')
-            .unwrap();
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let api =
-            Api::<DynamicObject>::namespaced_with(self.client.clone(), &self.namespace, &resource);
+        let ([_, name], api) = (kind_and_name(manifest), self.api_of(manifest));
         let mut object: DynamicObject = serde_json::from_value(manifest.clone()).unwrap();
         loop {
             object.metadata.resource_version =
@@ -60,6 +59,18 @@ impl<M> World<M> {
                 }
             }
         }
+    }
+
+    /// The API for an object's kind, in its version.
+    pub(super) fn api_of(&self, object: &Value) -> Api<DynamicObject> {
+        let api_version = object["apiVersion"].as_str().unwrap();
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
+            group,
+            version,
+            object["kind"].as_str().unwrap(),
+        ));
+        Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
     }
 
     /// Null if there is no such object.

@@ -10,6 +10,7 @@
 mod aks;
 mod aks_apis;
 mod azure;
+mod backup;
 pub(crate) mod cloud_provider;
 mod commands;
 pub(crate) mod kubeadm;
@@ -18,6 +19,7 @@ mod machines;
 mod network;
 mod objects;
 mod operator;
+mod ownership;
 mod quiet;
 mod scale_sets;
 mod shared;
@@ -53,8 +55,13 @@ pub(crate) struct Setup {
     pub(crate) nodes: bool,
     /// Whether it gets a sandbox to itself, because it changes what all namespaces see. That is slow.
     pub(crate) alone: bool,
+    /// A simulator's stored state for that sandbox to begin with. Its namespace is then `default`.
+    pub(crate) stored: Option<&'static str>,
     /// Whether that sandbox has OpenShift's Machine API.
     pub(crate) openshift: bool,
+    /// Whether its manager watches all namespaces, so that it can have [neighbours](World::neighbour).
+    /// A watch filter keeps it from other worlds.
+    pub(crate) neighbours: bool,
     /// Further flags for its manager, as `--name=value`.
     pub(crate) flags: Vec<String>,
     pub(crate) env: Vec<(&'static str, String)>,
@@ -73,6 +80,8 @@ pub(crate) struct World<M = Manager> {
     pub(crate) tenant: String,
     pub(crate) client_id: String,
     pub(crate) manager: M,
+    /// The value that its objects need in the label for a watch filter.
+    watch_filter: Option<String>,
     log: PathBuf,
     setup: Setup,
 }
@@ -105,14 +114,61 @@ impl World {
     }
 
     pub(crate) async fn with(setup: Setup) -> Self {
-        let namespace = new_namespace();
+        let name = new_namespace();
+        let namespace = setup.stored.map_or(name.clone(), |_| "default".to_owned());
         let sandbox = match setup.alone {
-            true => shared::start(&namespace, setup.openshift).await,
+            true => shared::start(&name, setup.openshift, setup.stored).await,
             false => shared::sandbox().await,
         };
         let manager = start_manager(&sandbox, &namespace, &setup).await;
         let log = manager.log().to_owned();
         Self::around(manager, log, sandbox, namespace, setup).await
+    }
+
+    /// Its manager also serves its neighbours, and looks at Azure every `sync_period`.
+    pub(crate) async fn with_neighbours(sync_period: &str) -> Self {
+        let flags = vec![format!("--sync-period={sync_period}")];
+        Self::with(Setup {
+            neighbours: true,
+            flags,
+            ..Setup::default()
+        })
+        .await
+    }
+
+    /// Another namespace with the same manager and subscription.
+    pub(crate) async fn neighbour(&self) -> World<()> {
+        let setup = Setup {
+            subscription: Some(self.subscription.clone()),
+            ..Setup::default()
+        };
+        let mut other = World::around(
+            (),
+            self.log.clone(),
+            self.sandbox.clone(),
+            new_namespace(),
+            setup,
+        )
+        .await;
+        other.watch_filter.clone_from(&self.watch_filter);
+        other
+    }
+
+    /// The same world without its manager, to be used like a neighbour.
+    pub(crate) fn view(&self) -> World<()> {
+        World {
+            sandbox: self.sandbox.clone(),
+            client: self.client.clone(),
+            azure: self.sandbox.control(),
+            namespace: self.namespace.clone(),
+            subscription: self.subscription.clone(),
+            tenant: self.tenant.clone(),
+            client_id: self.client_id.clone(),
+            manager: (),
+            watch_filter: self.watch_filter.clone(),
+            log: self.log.clone(),
+            setup: self.setup.clone(),
+        }
     }
 
     /// Sends SIGKILL to the manager, and starts it again.
@@ -128,11 +184,21 @@ impl World {
 
     /// A further manager with the same flags, and a log of its own.
     pub(crate) async fn start_replica(&self, name: &str) -> Manager {
-        let (program, name) = (
-            program(&self.namespace, &self.setup),
-            format!("{}-{name}", self.namespace),
-        );
-        self.sandbox.start_manager(&name, program).await.unwrap()
+        let flags = Vec::from_iter(self.setup.flags.iter().map(String::as_str));
+        self.start_beside(name, &flags).await
+    }
+
+    /// A further manager with these flags in place of those of the setup.
+    pub(crate) async fn start_beside(&self, name: &str, flags: &[&str]) -> Manager {
+        let setup = Setup {
+            flags: flags.iter().map(ToString::to_string).collect(),
+            ..self.setup.clone()
+        };
+        let name = format!("{}-{name}", self.namespace);
+        self.sandbox
+            .start_manager(&name, program(&self.namespace, &setup))
+            .await
+            .unwrap()
     }
 
     async fn replace_manager(&mut self, setup: &Setup) {
@@ -167,6 +233,7 @@ impl<M> World<M> {
             subscription: setup.subscription.clone().unwrap_or_else(subscription),
             tenant: uuid::Uuid::new_v4().to_string(),
             client_id: uuid::Uuid::new_v4().to_string(),
+            watch_filter: setup.neighbours.then(|| namespace.clone()),
             manager,
             log,
             sandbox,
@@ -227,8 +294,13 @@ async fn start_manager(sandbox: &Sandbox, namespace: &str, setup: &Setup) -> Man
 }
 
 fn program(namespace: &str, setup: &Setup) -> Program {
+    let scope = if setup.neighbours {
+        "--watch-filter"
+    } else {
+        "--namespace"
+    };
     let mut program = shared::manager()
-        .flag("--namespace", namespace)
+        .flag(scope, namespace)
         .flag("--webhook-port", "0")
         .args(&setup.flags);
     for (name, value) in &setup.env {

@@ -14,12 +14,20 @@ const WITH_NODES: &str = "40de5000";
 
 pub(crate) async fn sandbox() -> Arc<Sandbox> {
     static SANDBOX: OnceCell<Arc<Sandbox>> = OnceCell::const_new();
-    SANDBOX.get_or_init(|| start("shared", false)).await.clone()
+    SANDBOX
+        .get_or_init(|| start("shared", false, None))
+        .await
+        .clone()
 }
 
-pub(super) async fn start(name: &str, openshift: bool) -> Arc<Sandbox> {
+pub(super) async fn start(name: &str, openshift: bool, stored: Option<&str>) -> Arc<Sandbox> {
     let _ = capz_runtime::serve::crypto().install_default();
     let mut options = Options::new(folder(name));
+    if let Some(state) = stored {
+        let simulator = options.dir.join("simulator");
+        std::fs::create_dir_all(&simulator).unwrap();
+        std::fs::write(simulator.join("state.jsonl"), state).unwrap();
+    }
     options.install = capz::install::objects(false);
     options.manager = Some(manager().flag("--controllers", "none"));
     options.workload_api = WorkloadApi::Where(Arc::new(|id| id.contains(WITH_NODES)));

@@ -78,7 +78,6 @@ async fn the_example_is_created_and_its_whole_file_deleted_but_for_the_credentia
         "PUT resourceGroups/fern",
         "PUT managedClusters/fern",
         "PUT maintenanceConfigurations/aksManagedNodeOSUpgradeSchedule",
-        "DELETE managedClusters/fern",
         "DELETE resourceGroups/fern",
     ];
     assert_eq!(world.writes().await, writes);
@@ -319,8 +318,10 @@ async fn f35_a_live_cluster_is_adopted_without_a_write() {
         cluster["properties"]["addonProfiles"]["azurepolicy"]["enabled"],
         true
     );
+    // Its group was not marked for adoption.
     world.delete_cluster(CLUSTER).await;
-    assert_eq!(world.resources().await, [""; 0]);
+    assert_eq!(world.resources().await, [world.group(CLUSTER)]);
+    assert!(world.get("ResourceGroup", CLUSTER).await.is_object());
 }
 
 #[tokio::test]
@@ -336,7 +337,9 @@ async fn a_group_outlives_its_cluster_while_another_lives_in_it() {
 
     world.delete_cluster(CLUSTER).await;
     assert_eq!(world.writes_after(3).await, ["DELETE managedClusters/fern"]);
-    assert_eq!(world.events("ResourceSpared").await.len(), 1);
+    world
+        .assert_spared(&world.group(CLUSTER), "it holds managedClusters/oak")
+        .await;
     world
         .set("MachinePool", "oak-system", json!({"replicas": 1}))
         .await;

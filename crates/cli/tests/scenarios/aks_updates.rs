@@ -165,6 +165,7 @@ async fn f20_a_removed_tag_goes_and_a_policys_stays() {
         "env": "dev",
         "cost": "77",
         "Name": "fern",
+        "capz-rs_cluster": format!("{}/fern", world.namespace),
         "sigs.k8s.io_cluster-api-provider-azure_cluster_fern": "owned",
         "sigs.k8s.io_cluster-api-provider-azure_role": "common",
     });

@@ -184,7 +184,11 @@ async fn control_plane_machines_share_a_set_and_get_a_port_each() {
     assert_eq!(world.resource(&set).await, Value::Null);
 
     // When the whole group goes, only what lies outside it needs a request of its own.
-    let last = world.worker("last", json!({"identity": "SystemAssigned"}));
+    let role = json!({"scope": format!("/subscriptions/{}", world.subscription)});
+    let last = world.worker(
+        "last",
+        json!({"identity": "SystemAssigned", "systemAssignedIdentityRole": role}),
+    );
     world.apply(last).await;
     world.until_ready(MACHINE, "last").await;
     let seen = world.requests(world.filter()).await.pop().unwrap().number;

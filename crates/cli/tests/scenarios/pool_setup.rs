@@ -113,7 +113,7 @@ async fn a_scale_set_of_somebody_elses_is_left_alone() {
         world
             .until_reason(POOL, "web", "NameTaken")
             .await
-            .contains("ownership tag")
+            .contains("exists and is not this cluster's")
     );
     world.delete("MachinePool", "web").await;
     world.until_gone(POOL, "web").await;

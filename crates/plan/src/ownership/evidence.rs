@@ -20,6 +20,8 @@ pub struct Claim {
     /// A resource that is known to be ours. What lies in it or points to it is ours too, as the
     /// extension of a machine or the peering of a network is.
     pub part_of: Option<ArmId>,
+    /// The system-assigned identity of a machine of ours. A role that is assigned to it is ours too.
+    pub principal: Option<String>,
 }
 
 /// All that is known about a resource besides Azure's answer.
@@ -152,7 +154,10 @@ impl Evidence<'_> {
     fn is_part(&self, observed: &Value) -> bool {
         let is_in =
             |whole: &ArmId| whole.contains(self.id) || resource_ids(observed).contains(whole);
-        self.claim.part_of.as_ref().is_some_and(is_in)
+        let assignee = observed["properties"]["principalId"].as_str();
+        let is_its_role = (self.claim.principal.as_deref().zip(assignee))
+            .is_some_and(|(own, found)| own.eq_ignore_ascii_case(found));
+        is_its_role || self.claim.part_of.as_ref().is_some_and(is_in)
     }
 
     fn came_with_parent(&self) -> bool {

@@ -3,7 +3,7 @@
 //!
 //! - [`Evidence`] decides about one resource. The engine asks it on the read before each write.
 //! - [`contents`] finds out what a group, network or zone holds, and whose that is.
-//! - [`deletion`] decides which of an owner's resources go, which stay, and in which order.
+//! - [`survey`] and [`deletion`] decide which of an owner's resources go, which stay, and in which order.
 //! - [`object`] and [`notes`] are what is stored about all this in Kubernetes.
 
 mod cluster;
@@ -14,6 +14,7 @@ pub mod leftovers;
 pub mod notes;
 pub mod object;
 mod record;
+pub mod survey;
 pub mod types;
 
 pub use cluster::ClusterId;

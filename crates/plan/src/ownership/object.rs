@@ -102,6 +102,11 @@ impl<'a> AsoObject<'a> {
         self.0["metadata"]["deletionTimestamp"].is_string()
     }
 
+    /// Whether its resource was there when it was last read. It needs the whole object.
+    pub fn exists(self) -> bool {
+        self.0["status"]["id"].is_string()
+    }
+
     /// The ID that the service operator has tied it to.
     pub fn id(self) -> Option<ArmId> {
         self.annotation(RESOURCE_ID)?.parse().ok()
@@ -256,7 +261,7 @@ impl<'a> AsoObject<'a> {
         Claim {
             generated_by,
             is_adopted,
-            part_of: None,
+            ..Claim::default()
         }
     }
 

@@ -78,8 +78,8 @@ fn deletion_begins_with_the_virtual_machine_and_needs_nothing_but_names() {
     for each in &remains {
         let claim = Claim {
             generated_by: Some(ClusterId::new("default", "fern")),
-            is_adopted: false,
             part_of: each.terms.part_of.clone(),
+            ..Claim::default()
         };
         let evidence = Evidence {
             id: each.id(),

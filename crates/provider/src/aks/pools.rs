@@ -10,6 +10,7 @@ use capz_plan::aks::{Blocked, Pool, Reason, follow_replicas};
 use capz_plan::children;
 use capz_plan::embedded::AGENT_POOL;
 use capz_plan::ownership::object::DeleteAction;
+use capz_plan::ownership::survey::Extent;
 use capz_runtime::{Error, Object, json as tree};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -21,7 +22,6 @@ use crate::family::{Member, claiming, name_of, type_of};
 use crate::operator::id_of;
 use crate::ownership::removal::Remover;
 use crate::ownership::restraints;
-use crate::ownership::survey::Extent;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::DELETING;
 

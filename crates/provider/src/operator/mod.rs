@@ -225,7 +225,8 @@ impl Operator {
         };
         let ending =
             is_ending(view) || view.delete_action().is_some() || parent.is_some_and(is_ending);
-        let ending = ending.then_some("its cluster is being deleted, so it is not written again");
+        let ending = ending
+            .then_some("its cluster is being deleted, so it is not changed, and not created again");
         let parent = parent
             .filter(|it| it.cluster() == view.cluster())
             .map(AsoObject::record);

@@ -1,5 +1,6 @@
 //! Who else in this management cluster has an object for a resource.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use capz_api::aso;
@@ -78,7 +79,7 @@ pub(crate) async fn within(ctx: &Context, id: &ArmId) -> Result<Vec<(Cache, Arc<
 /// The objects other than `own` that keep any of `targets` from being deleted by `deleter`.
 pub(crate) async fn keepers(
     ctx: &Context,
-    targets: &[&ArmId],
+    targets: &BTreeSet<ArmId>,
     own: &[Member],
     deleter: &ClusterId,
 ) -> Result<Vec<Member>, Error> {

@@ -90,7 +90,7 @@ impl Family<'_> {
             .own_evidence(member)
             .filter(|it| if_found(&it.id) == IfFound::Refuse)?;
         let (evidence, owner) = (found.view(), view.owner()?);
-        let ownership = match member.exists() {
+        let ownership = match member.view().exists() {
             _ if found.earlier_claim.is_some() => Ownership::Foreign(None),
             true if found.record.basis == Basis::Foreign => evidence.decide(member.status()).0,
             true => Ownership::Ours,
@@ -232,7 +232,7 @@ impl Family<'_> {
                 let evidence = self
                     .evidence(member)
                     .await?
-                    .filter(|_| view.is_on_trial() && member.exists());
+                    .filter(|_| view.is_on_trial() && member.view().exists());
                 let record = evidence.map(|it| it.view().decide(member.status()).1);
                 let manage =
                     (is_external || record.is_some()).then(|| children::allowing(true, false));

@@ -13,13 +13,14 @@ use capz_arm::ArmId;
 use capz_plan::direct::Resource;
 use capz_plan::ownership::contents::Holdings;
 use capz_plan::ownership::deletion::Spared;
-use capz_plan::ownership::notes::{About, Note};
+use capz_plan::ownership::notes::Note;
 use capz_plan::ownership::object::DeleteAction;
-use capz_plan::ownership::types::{IfFound, if_found, is_container};
+use capz_plan::ownership::survey::{Extent, Survey};
+use capz_plan::ownership::types::is_container;
 use capz_runtime::{Error, Object};
 
 use super::report;
-use super::survey::{Extent, Survey, Surveyor};
+use super::survey::Surveyor;
 use crate::direct::{Door, Scope};
 use crate::driver::Run;
 use crate::family::{Family, Member};
@@ -46,7 +47,7 @@ impl Remover {
         &mut self,
         family: &Family<'_>,
         members: Vec<Member>,
-        extent: &Extent<'_>,
+        extent: &Extent,
     ) -> Result<(), Stall> {
         let mut members = self.undecided(family, members).await?;
         if members.is_empty()
@@ -54,10 +55,10 @@ impl Remover {
         {
             return Ok(());
         }
-        let survey = self.surveyor.survey(family, &members, extent).await?;
+        let survey = self.surveyor.survey(family, &members, extent, None).await?;
         self.delete_next(family, &mut members, &survey, |_| true)
             .await?;
-        let mut rest = survey.leftovers(&members);
+        let mut rest = survey.leftovers();
         rest.retain(|id| extent.is_whole_cluster && survey.needs_request(id));
         self.finish(family, members, &survey, &rest).await
     }
@@ -136,25 +137,13 @@ impl Remover {
             let Some(id) = member.view().id().filter(|id| next.contains(&id)) else {
                 continue;
             };
-            let own = survey.nodes[..survey.own]
-                .iter()
-                .map(|node| &node.id)
-                .filter(|it| id.contains(it) && **it != id);
-            let mut contents = BTreeSet::from_iter(own.chain(survey.inventory.inside(&id)));
-            let has_aks = contents
-                .iter()
-                .copied()
-                .chain([&id])
-                .any(|it| it.has_type(capz_plan::adopt::CLUSTER_TYPE));
-            contents.extend(
-                survey
-                    .inventory
-                    .holdings()
-                    .node_groups
-                    .iter()
-                    .filter(|_| has_aks),
-            );
-            report::going_with(family.ctx, family.owner, &id, &Vec::from_iter(contents)).await;
+            report::going_with(
+                family.ctx,
+                family.owner,
+                &id,
+                &Vec::from_iter(survey.going_with(&id)),
+            )
+            .await;
 
             let holdings = if is_container(&id) {
                 survey.inventory.holdings().clone()
@@ -178,24 +167,9 @@ impl Remover {
         survey: &Survey,
         without_object: &[ArmId],
     ) -> Result<(), Stall> {
-        let own = survey.nodes[..survey.own].iter().map(|node| &node.id);
-        let is_in_own = |id: &ArmId| {
-            survey.nodes[..survey.own]
-                .iter()
-                .any(|node| node.spared.is_none() && node.id.contains(id))
-        };
-        let listed = survey
-            .inventory
-            .all()
-            .filter(|id| survey.inventory.is_ours(id) || is_in_own(id));
-        let ids = BTreeSet::from_iter(own.chain(listed));
-        let spared = Vec::from_iter(
-            ids.into_iter()
-                .filter_map(|id| Some((id, survey.deletion.spared(id)?))),
-        );
-        hand_over(family, survey, &spared).await?;
-        for (id, reason) in spared {
-            self.name(family, id, reason).await;
+        hand_over(family, &survey.to_hand_over(), &self.surveyor.keepers).await?;
+        for (id, reason) in survey.spared() {
+            self.name(family, id, &reason).await;
         }
         for id in without_object {
             self.name(family, id, &Spared::NoObject).await;
@@ -241,40 +215,15 @@ impl Remover {
 }
 
 /// Notes on each cluster that keeps something of ours that it is to delete what we leave.
-async fn hand_over(
-    family: &Family<'_>,
-    survey: &Survey,
-    spared: &[(&ArmId, &Spared)],
-) -> Result<(), Error> {
-    let holdings = survey.inventory.holdings();
-    let Some(cluster) = &holdings.cluster else {
-        return Ok(());
-    };
-    let is_passed_on = |(id, reason): &&(&ArmId, &Spared)| {
-        reason.is_for_others() && survey.inventory.is_ours(id) && if_found(id) != IfFound::Refuse
-    };
-    let note = |(id, _): &(&ArmId, &Spared)| {
-        let from = holdings.handed_over.get(id).unwrap_or(cluster);
-        let mut note = Note::new((*id).clone(), About::HandedOver(from.clone()));
-        note.uses.extend(
-            survey
-                .nodes
-                .iter()
-                .filter(|node| node.id == **id)
-                .take(1)
-                .flat_map(|node| node.uses.clone()),
-        );
-        note
-    };
-    let notes = Vec::from_iter(spared.iter().filter(is_passed_on).map(note));
-    for keeper in survey.keepers.iter().filter(|_| !notes.is_empty()) {
+async fn hand_over(family: &Family<'_>, notes: &[Note], keepers: &[Member]) -> Result<(), Error> {
+    for keeper in keepers.iter().filter(|_| !notes.is_empty()) {
         if let Some(owner) = keeper.view().owner().filter(|owner| owner.generates())
             && let Some(kind @ (Kind::Cluster | Kind::ManagedControlPlane)) =
                 Kind::named(&owner.kind)
         {
             let cache = family.ctx.cache(kind).await?;
             if let Some(heir) = cache.peek(keeper.object.namespace(), &owner.name) {
-                cache.patch_regardless(&heir, &Note::saving(&notes)).await?;
+                cache.patch_regardless(&heir, &Note::saving(notes)).await?;
             }
         }
     }

@@ -1,9 +1,16 @@
 //! The rules of an AzureCluster's security groups.
 
+use std::collections::BTreeSet;
+
 use super::{LONGEST_NAME, OUR_TAGS};
 use crate::admission::azure::resource_name;
 use crate::admission::check::Check;
-use crate::infrastructure::{AzureClusterSpec, SecurityRule};
+use crate::infrastructure::{AzureClusterSpec, SecurityRule, SubnetRole};
+
+/// How many rules Azure allows in one group.
+const MOST_RULES: usize = 1000;
+/// For SSH and the API server, in the control plane's group.
+const DEFAULT_RULES: usize = 2;
 
 pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec) {
     // Subnets may share a group, which then has the rules of all of them.
@@ -35,6 +42,21 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec) {
                 }
             }
             earlier.push((key.clone(), own));
+        }
+        let of_group = earlier
+            .iter()
+            .filter(|(of, _)| *of == key)
+            .map(|(_, rule)| rule.name.to_lowercase());
+        let defaults = if subnet.role == Some(SubnetRole::Node) {
+            0
+        } else {
+            DEFAULT_RULES
+        };
+        if BTreeSet::from_iter(of_group).len() + defaults > MOST_RULES {
+            let remedy = format!(
+                "Azure allows at most {MOST_RULES} in a group, {defaults} of which are added for you; merge some with sources"
+            );
+            check.refuse(&list, "has too many rules", remedy);
         }
     }
 }

@@ -50,6 +50,6 @@ pub struct SystemIdentityRole {
     /// The ARM ID of the role definition; by default Contributor.
     #[serde(rename = "definitionID")]
     pub definition_id: String,
-    /// The ARM ID of what the role applies to; by default the cluster's subscription.
+    /// The ARM ID of what the role applies to; by default the cluster's resource group and its network's.
     pub scope: String,
 }

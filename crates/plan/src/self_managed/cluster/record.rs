@@ -54,7 +54,11 @@ pub fn recorded<'a>(
     object: impl Fn(&Key) -> &'a Value,
 ) -> AzureClusterSpec {
     let mut spec = network.spec.clone();
-    let id_of = |key: &Key| object(key)["status"]["id"].as_str();
+    let id_of = |key: &Key| {
+        object(key)["status"]["id"]
+            .as_str()
+            .filter(|_| standings(key) != Standing::Unknown)
+    };
     let key = parts::network_key(network);
     let Some(id) = id_of(&key) else {
         return spec;

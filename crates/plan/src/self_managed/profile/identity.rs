@@ -87,7 +87,7 @@ pub(crate) fn role_assignments(
 }
 
 impl RoleAssignment {
-    /// An assignment cannot be edited, and is ours only if we made it.
+    /// An assignment cannot be edited.
     pub(crate) fn resource(id: ArmId, body: Value) -> Resource {
         Resource::new(id, API_VERSION, condition::ROLE_ASSIGNMENT_READY, body).kept(Upkeep::Create)
     }
@@ -100,6 +100,8 @@ impl RoleAssignment {
             "principalType": "ServicePrincipal",
             "roleDefinitionId": self.definition,
         }});
-        Self::resource(self.id.clone(), body).after([self.holder.clone()])
+        let mut resource = Self::resource(self.id.clone(), body).after([self.holder.clone()]);
+        resource.terms.principal = Some(principal.to_owned());
+        resource
     }
 }

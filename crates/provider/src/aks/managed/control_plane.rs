@@ -10,6 +10,7 @@ use capz_plan::aso::Data;
 use capz_plan::children::{Child, FirstPools};
 use capz_plan::embedded::{KubeconfigSource, MANAGED_CLUSTER};
 use capz_plan::ownership::leftovers::Leftovers;
+use capz_plan::ownership::survey::Extent;
 use capz_runtime::Backoff;
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
@@ -25,7 +26,6 @@ use crate::family::Member;
 use crate::lookup::Lookup;
 use crate::ownership::removal::Remover;
 use crate::ownership::restraints;
-use crate::ownership::survey::Extent;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::Verdicts;
 
@@ -133,20 +133,20 @@ async fn remove_resources(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stal
     let access = access?;
     let extent = Extent {
         is_whole_cluster: true,
-        client: Some(&access.client),
+
         hold: restraints::of_cluster(run, &run.object),
         ..Extent::default()
     };
     let (mut members, remover) = (members, &mut memo.remover);
     let survey = remover
         .surveyor
-        .survey(&run.family(), &members, &extent)
+        .survey(&run.family(), &members, &extent, Some(&access.client))
         .await?;
     remover
         .delete_next(&run.family(), &mut members, &survey, |_| true)
         .await?;
 
-    let mut ids = survey.leftovers(&members);
+    let mut ids = survey.leftovers();
     ids.retain(|id| survey.needs_request(id));
     let subscription = ArmId::of_subscription(&access.subscription).map_err(aks::Blocked::from)?;
     let mut scope = Scope::new(access, subscription, run.family().cluster_id());

@@ -6,6 +6,7 @@ use capz_arm::ArmId;
 use capz_plan::ownership::deletion::MachineDeletion;
 use capz_plan::ownership::leftovers::Leftovers;
 use capz_plan::ownership::object::{annotating, resource_ids};
+use capz_plan::ownership::survey::{Extent, Survey};
 use capz_plan::self_managed::cluster::{self, Removal};
 
 use super::Memo;
@@ -13,7 +14,6 @@ use crate::credentials::bridge;
 use crate::direct::{self, Scope};
 use crate::driver::Run;
 use crate::family::Member;
-use crate::ownership::survey::{Extent, Survey};
 use crate::self_managed::home::Home;
 use crate::stall::{Problem, Stall};
 use crate::verdicts::DELETING;
@@ -77,7 +77,7 @@ pub(super) async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Sta
     let goes_whole = machines == MachineDeletion::WithGroup;
     let is_first =
         |id: &ArmId| survey.deletion.keeps(id).is_none() && !(goes_whole && group.contains(id));
-    let mut ids = survey.leftovers(&members);
+    let mut ids = survey.leftovers();
     ids.retain(|id| direct.all().all(|it| it.id() != id));
     let first = Leftovers::of(&Vec::from_iter(
         ids.iter().filter(|id| is_first(id)).cloned(),
@@ -146,19 +146,20 @@ async fn findings(
     };
     let extent = Extent {
         is_whole_cluster: true,
-        client: Some(&scope.access.client),
+
         direct: direct
             .all()
             .filter(|_| scope.namesake.is_none())
             .map(|it| known(it.id()))
             .collect(),
-        workload_group: Some(&network.group).filter(|_| is_written && scope.namesake.is_none()),
+        workload_group: Some(network.group.clone())
+            .filter(|_| is_written && scope.namesake.is_none()),
         hold: hold.clone(),
     };
     let survey = memo
         .remover
         .surveyor
-        .survey(&run.family(), members, &extent)
+        .survey(&run.family(), members, &extent, Some(&scope.access.client))
         .await?;
     scope.holdings = survey.inventory.holdings().clone();
     let machines = match hold {

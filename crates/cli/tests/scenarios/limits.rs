@@ -1,0 +1,54 @@
+//! Specs as large as Azure allows.
+
+use serde_json::{Value, json};
+
+use crate::harness::{CLUSTER, Objects, World};
+
+fn with_rules(world: &World, count: usize, first_port: usize) -> Objects {
+    let rule = |number: usize| {
+        let port = if number == 0 {
+            first_port
+        } else {
+            10_000 + number
+        };
+        json!({
+            "name": format!("allow-partner-{number}"), "description": uuid::Uuid::from_u128(number as u128).to_string(),
+            "direction": "Inbound", "priority": 100 + number, "protocol": "Tcp",
+            "source": format!("10.{}.{}.0/24", number / 256, number % 256), "sourcePorts": "*",
+            "destination": "*", "destinationPorts": port.to_string(),
+        })
+    };
+    let group = json!({"name": "rules", "securityRules": Vec::from_iter((0..count).map(rule))});
+    let subnets = json!([{"name": "masters", "role": "control-plane"}, {"name": "workers", "role": "node", "securityGroup": group}]);
+    world.bare_cluster(json!({"networkSpec": {"subnets": subnets}}))
+}
+
+#[tokio::test]
+async fn a_thousand_security_rules_can_be_edited() {
+    let world = World::new().await;
+    let refusal = world
+        .try_apply(with_rules(&world, 1001, 80))
+        .await
+        .unwrap_err();
+    assert!(refusal.contains("at most 1000"), "{refusal}");
+    world.apply(with_rules(&world, 1000, 80)).await;
+    world.until_ready("AzureCluster", CLUSTER).await;
+
+    world.apply(with_rules(&world, 999, 443)).await;
+    let is_edited = |group: &Value| {
+        let rules = group["properties"]["securityRules"].as_array().unwrap();
+        rules.len() == 999
+            && rules
+                .iter()
+                .any(|rule| rule["properties"]["destinationPortRange"] == "443")
+    };
+    world
+        .until_resource(
+            &world.network_id(CLUSTER, "networkSecurityGroups/rules"),
+            is_edited,
+        )
+        .await;
+    let cluster = world.until_ready("AzureCluster", CLUSTER).await;
+    assert!(cluster["metadata"]["annotations"].to_string().len() < 32 << 10);
+    assert_eq!(world.bodies("networkSecurityGroups").await.len(), 3);
+}
