@@ -3,8 +3,6 @@
 # Every variable has a default, so this runs in the sandbox as it is. For real Azure, set at least
 # AZURE_SUBSCRIPTION_ID, AZURE_TENANT_ID and AZURE_CLIENT_ID. The client must be allowed to create
 # resource groups, and must trust the manager's ServiceAccount through a federated credential.
-#
-# To remove it all, delete the Cluster first: that needs the Secret and the identity until it is gone.
 
 # Lets this namespace sign in as the client, through the manager's ServiceAccount.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1

@@ -180,7 +180,10 @@ impl ArmId {
 
     /// Whether [`resource_type`](Self::resource_type) is `arm_type`, in any casing.
     pub fn has_type(&self, arm_type: &str) -> bool {
-        self.resource_type().eq_ignore_ascii_case(arm_type)
+        // The last part of the type rules out most others, without building the whole.
+        let last = self.text.rsplit('/').nth(1).unwrap_or_default();
+        let wanted = arm_type.rsplit('/').next().unwrap_or_default();
+        last.eq_ignore_ascii_case(wanted) && self.resource_type().eq_ignore_ascii_case(arm_type)
     }
 
     /// The resource, group or subscription that holds this one. A subscription has none.

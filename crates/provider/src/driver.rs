@@ -110,12 +110,7 @@ impl Run<'_> {
         let mut all = self
             .pass
             .of_cluster(&cache, self.object.namespace(), &self.cluster_name);
-        let is_held = |it: &Object| {
-            it.finalizers()
-                .iter()
-                .any(|held| held.ends_with("cluster.x-k8s.io"))
-        };
-        all.retain(|it| is_held(it));
+        all.retain(|it| is_unfinished(it));
         Ok(all)
     }
 
@@ -459,4 +454,13 @@ impl<R: Role> Driver<R> {
             outdated: Vec::new(),
         })
     }
+}
+
+/// Whether a controller still has to see to the object's deletion. The garbage collector's finalizers
+/// do not count.
+pub(crate) fn is_unfinished(object: &Object) -> bool {
+    object
+        .finalizers()
+        .iter()
+        .any(|held| held.ends_with("cluster.x-k8s.io"))
 }

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use capz_api::aso::{self, Policy, Ready, Reason};
 use capz_api::names::annotation::{OWNER, OWNERSHIP};
-use capz_api::names::condition::READY;
 use capz_api::names::label::{CLUSTER_NAME, LEGACY_OWNED, WATCH_FILTER};
 use capz_arm::ArmId;
 use capz_plan::children;
 use capz_plan::ownership::object::{AsoObject, Owner, annotating};
 use capz_plan::ownership::{Basis, ClusterId, OwnershipRecord};
-use capz_runtime::conditions::Conditions;
 use capz_runtime::{Cache, Error, Object, Pass, json as tree};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
@@ -93,7 +91,7 @@ impl Family<'_> {
             };
             for object in self.pass.owned_by(&cache, self.owner) {
                 // One kind may be listed in several versions.
-                if object.is_controlled_by(self.owner)
+                if self.is_owner_of(&object)
                     && members.iter().all(|seen| seen.object.uid() != object.uid())
                 {
                     members.push(Member::new(&cache, object));
@@ -103,39 +101,21 @@ impl Family<'_> {
         Ok(members)
     }
 
-    /// The same for an owner that is being deleted. At first it takes back the objects that have lost
-    /// their owner references, as in a restore from a backup.
-    pub(crate) async fn members_to_delete(
-        &self,
-        types: &[GroupVersionKind],
-    ) -> Result<Vec<Member>, Error> {
-        let conditions =
-            Conditions::of_status(&self.owner.field("status"), self.owner.metadata.generation);
-        let own = json!(self.as_owner()).to_string();
-        for type_ in types.iter().filter(|_| conditions.current(READY).is_none()) {
-            let Some(cache) = self.ctx.aso_objects_if_served(type_).await? else {
-                continue;
-            };
-            for object in cache.peek_namespace(self.owner.namespace()) {
-                if object.controller().is_none() && object.annotation(OWNER) == Some(&own) {
-                    let owners = object.owners_with(self.owner.as_owner(true));
-                    cache
-                        .patch(&object, &json!({"metadata": {"ownerReferences": owners}}))
-                        .await?;
-                }
-            }
-        }
-        self.members(types).await
+    /// A restore from a backup drops owner references. So does the garbage collector in a foreground
+    /// deletion, from an object whose ASO parent is still there.
+    fn is_owner_of(&self, object: &Object) -> bool {
+        let is_noted = || object.annotation(OWNER) == Some(&json!(self.as_owner()).to_string());
+        object.is_controlled_by(self.owner) || object.controller().is_none() && is_noted()
     }
 
     /// Whether the owner may change the object. Any other is the user's, or another cluster's.
     pub(crate) fn controls(&self, member: &Member) -> bool {
         let object = &member.object;
-        // A restore from a backup drops owner references, and keeps these marks.
+        // What upstream or an earlier release made has only these marks.
         let is_marked = object.label(LEGACY_OWNED) == Some(self.cluster)
             || object.label(CLUSTER_NAME) == Some(self.cluster)
                 && object.annotation(children::GENERATED).is_some();
-        object.is_controlled_by(self.owner) || object.controller().is_none() && is_marked
+        self.is_owner_of(object) || object.controller().is_none() && is_marked
     }
 
     /// Whether a new object only reads its resource until that has proved to be missing or ours. Our

@@ -72,7 +72,8 @@ impl Pass {
         self.members(cache, namespace, &topic::cluster(namespace, cluster))
     }
 
-    /// The objects with an owner reference to the kind and name of `owner`, sorted by name.
+    /// The objects with an owner reference to the kind and name of `owner`, sorted by name. One that
+    /// has lost its controller is among them if its annotation names `owner`.
     pub fn owned_by(&self, cache: &Cache, owner: &Object) -> Vec<Arc<Object>> {
         let set = topic::owner(owner.namespace(), &owner.kind, owner.name());
         self.members(cache, owner.namespace(), &set)

@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::queue::OTHER_CAUSE;
 use crate::{Key, Object};
 
 /// Annotations whose names begin so are a controller's notes to itself, and wake no other.
 pub const NOTES: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
 const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
+/// It names an object's owner as JSON, and outlasts the owner reference.
+const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The names under which readers follow an object or a set of objects.
@@ -75,12 +79,23 @@ impl Entry {
             .owners()
             .iter()
             .map(|o| topic::owner(namespace, &o.kind, &o.name));
+        let noted = object
+            .annotation(OWNER)
+            .filter(|_| object.controller().is_none());
+        let noted = noted.and_then(|text| {
+            let owner: Value = serde_json::from_str(text).ok()?;
+            Some(topic::owner(
+                namespace,
+                owner["kind"].as_str()?,
+                owner["name"].as_str()?,
+            ))
+        });
         let cluster = object
             .label(CLUSTER_LABEL)
             .map(|name| topic::cluster(namespace, name));
         let node = (object.kind == "Node").then(|| object.field("spec"));
         let id = node.and_then(|spec| spec["providerID"].as_str().map(topic::provider_id));
-        owners.chain(cluster).chain(id).collect()
+        owners.chain(noted).chain(cluster).chain(id).collect()
     }
 }
 

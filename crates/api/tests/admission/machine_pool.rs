@@ -183,13 +183,18 @@ fn other_deletions_pass() {
 }
 
 #[test]
-fn two_pools_cannot_share_their_name_in_aks() {
-    let (new, twin) = (pool("name: a", ""), pool("name: a", "name: b"));
-    assert_eq!(admission::needs(Change::Create(&new)).pools, Some("oak"));
-    assert_eq!(create(new.clone(), &context(None, &[&new])), []);
-    assert_faults(
-        &create(new, &context(None, &[&twin])),
-        "spec.name: already the AKS name of pool b",
-        "twin",
+fn a_cluster_has_at_most_a_hundred_pools_and_each_can_be_renamed() {
+    let pools = Vec::from_iter(
+        (0..100).map(|number| pool(&format!("name: p{number}"), &format!("name: old{number}"))),
     );
+    let pools = Vec::from_iter(&pools);
+    let new = pool("name: another", "");
+    assert_eq!(admission::needs(Change::Create(&new)).pools, Some("oak"));
+    assert_eq!(create(new.clone(), &context(None, &pools[1..])), []);
+    assert_faults(
+        &create(new, &context(None, &pools)),
+        "spec.name: the 100 pools that AKS allows",
+        "full",
+    );
+    assert_eq!(create(pool("name: p7", ""), &context(None, &pools)), []);
 }

@@ -185,3 +185,29 @@ fn every_field_of_every_crd_is_described() {
         );
     }
 }
+
+#[test]
+fn a_protected_object_cannot_be_deleted_but_by_a_move() {
+    let key = capz_api::names::annotation::DELETION_PROTECTION;
+    let refused = format!("metadata.annotations[{key}]: remove the annotation first");
+    let cluster =
+        yaml("{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: c}}");
+    for object in [cluster, yaml(GROUP), object(Kind::MachinePool, "")] {
+        for (annotations, expected) in [
+            (format!("{key}: 'true'"), refused.as_str()),
+            (format!("{key}: ture"), &refused),
+            (format!("{key}: 'false'"), ACCEPTED),
+            (
+                format!("{key}: 'true', clusterctl.cluster.x-k8s.io/delete-for-move: ''"),
+                ACCEPTED,
+            ),
+        ] {
+            let object = patched(
+                object.clone(),
+                &format!("metadata: {{annotations: {{{annotations}}}}}"),
+            );
+            let faults = admission::validate(Change::Delete(&object), &Context::default());
+            assert_faults(&faults, expected, &annotations);
+        }
+    }
+}

@@ -27,9 +27,8 @@ impl<M> World<M> {
     }
 
     /// An AKS cluster without tags.
-    pub(crate) async fn plant_aks(&self, id: &str) {
-        let pool =
-            json!({"name": "theirs", "mode": "System", "count": 1, "vmSize": "Standard_D2s_v3"});
+    pub(crate) async fn plant_aks(&self, id: &str, subnet: Option<&str>) {
+        let pool = json!({"name": "theirs", "mode": "System", "count": 1, "vmSize": "Standard_D2s_v3", "vnetSubnetID": subnet});
         let properties = json!({"dnsPrefix": "theirs", "agentPoolProfiles": [pool]});
         let body = json!({"location": "westeurope", "identity": {"type": "SystemAssigned"}, "properties": properties});
         self.azure.put(id, body).await.unwrap();

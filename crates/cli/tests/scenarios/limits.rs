@@ -52,3 +52,48 @@ async fn a_thousand_security_rules_can_be_edited() {
     assert!(cluster["metadata"]["annotations"].to_string().len() < 32 << 10);
     assert_eq!(world.bodies("networkSecurityGroups").await.len(), 3);
 }
+
+#[tokio::test]
+async fn aks_is_created_with_a_hundred_pools_of_45_tags() {
+    let mut world = World::new().await;
+    let tags = |pool: usize| {
+        (0..45).map(move |tag| {
+            (
+                format!("cost-centre-{tag}"),
+                json!(format!("department-{pool}-{tag}")),
+            )
+        })
+    };
+    let mut objects = world.aks();
+    for number in 2..100 {
+        let spec = json!({"additionalTags": serde_json::Map::from_iter(tags(number))});
+        let pool = world.aks_pool(&format!("p{number}"), 0);
+        objects =
+            objects.and(pool.set("AzureManagedMachinePool", &format!("fern-p{number}"), spec));
+    }
+    let network = world.hold_next_put("virtualNetworks").await;
+    world.apply(objects).await;
+    world
+        .until("each pool to have its owner", async || {
+            let pools = world.list("AzureManagedMachinePool").await;
+            pools
+                .iter()
+                .all(|it| it["metadata"]["ownerReferences"].is_array())
+        })
+        .await;
+    network.reached().await.unwrap();
+    network.finish().await.unwrap();
+    let aks = world
+        .until_property(&world.aks_id(), "provisioningState", json!("Succeeded"))
+        .await;
+    assert_eq!(aks["agentPoolProfiles"].as_array().unwrap().len(), 100);
+    assert_eq!(
+        aks["agentPoolProfiles"][50]["tags"]
+            .as_object()
+            .unwrap()
+            .len(),
+        45
+    );
+    world.manager.kill();
+    world.wipe(&world.backup().await).await;
+}

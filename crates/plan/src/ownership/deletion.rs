@@ -58,6 +58,8 @@ pub struct Node {
 #[derive(Clone, Debug, Default)]
 pub struct Deletion {
     spared: BTreeMap<ArmId, Spared>,
+    /// Each comes after those that it is spared for.
+    order: Vec<ArmId>,
 }
 
 impl Spared {
@@ -220,14 +222,21 @@ impl Deletion {
     fn spare(&mut self, id: &ArmId, reason: Spared) -> bool {
         let replaces = |earlier: &Spared| earlier.is_for_others() && reason.is_users_choice();
         let is_new = self.spared.get(id).is_none_or(replaces);
-        if is_new {
-            self.spared.insert(id.clone(), reason);
+        if is_new && self.spared.insert(id.clone(), reason).is_none() {
+            self.order.push(id.clone());
         }
         is_new
     }
 
     pub fn spared(&self, id: &ArmId) -> Option<&Spared> {
         self.spared.get(id)
+    }
+
+    /// Objects are let go from the highest rank down. Wherever that is interrupted, those that remain
+    /// still show why their resources stay.
+    pub fn rank(&self, id: &ArmId) -> usize {
+        let position = self.order.iter().position(|it| it == id);
+        position.unwrap_or(usize::MAX)
     }
 
     /// Why a resource stays, even if nothing was known about it but where it lies.

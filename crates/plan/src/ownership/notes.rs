@@ -33,7 +33,7 @@ pub enum About {
     },
     /// This cluster is gone, and left it because the owner uses it. The owner deletes it in the end.
     HandedOver(ClusterId),
-    /// A pool of this cluster left it, so what it needs must stay too.
+    /// Its deletion has been decided against, so what it needs must stay too.
     Kept(Spared),
 }
 

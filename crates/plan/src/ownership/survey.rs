@@ -342,6 +342,22 @@ impl Survey {
             .collect()
     }
 
+    /// The notes that keep the owner's spared resources once their objects are gone. By their tags
+    /// alone they would be leftovers.
+    pub fn to_keep(&self) -> Vec<Note> {
+        let note = |node: &Node| {
+            let reason = self.deletion.keeps(&node.id)?;
+            let is_needed = self.with_object.contains(&node.id)
+                && !matches!(reason, Spared::NotOurs | Spared::Found);
+            is_needed.then(|| Note {
+                id: node.id.clone(),
+                about: About::Kept(reason),
+                uses: node.uses.clone(),
+            })
+        };
+        self.own().iter().filter_map(note).collect()
+    }
+
     /// The notes for the clusters that keep something of ours: the last of them deletes it.
     pub fn to_hand_over(&self) -> Vec<Note> {
         let holdings = self.inventory.holdings();

@@ -449,7 +449,22 @@ impl Manager {
                     self.clusters[other].notes.extend(survey.to_hand_over());
                 }
             }
-            self.clusters[at].entries.clear();
+            // One object at a time, as if the manager were restarted after each.
+            let Cluster { entries, notes, .. } = &mut self.clusters[at];
+            if survey.inventory.holdings().cluster.is_some() {
+                let kept = survey.to_keep();
+                notes.retain(|note| kept.iter().all(|it| it.id != note.id));
+                notes.extend(kept);
+            }
+            let objects = entries.iter().filter(|it| !it.is_direct);
+            if let Some(id) = objects
+                .map(|it| it.id.clone())
+                .max_by_key(|id| survey.deletion.rank(id))
+            {
+                entries.retain(|it| it.id != id);
+                return false;
+            }
+            entries.clear();
             self.azure.living.remove(&at);
             return true;
         };

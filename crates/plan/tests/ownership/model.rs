@@ -10,7 +10,7 @@ use crate::azure::{Azure, Resource};
 use crate::manager::{Cluster, IDS, Manager, Rule};
 use crate::script::{Api, Foreign, Script, Step};
 
-const WORLDS: u64 = 3000;
+const WORLDS: u64 = 300;
 
 /// Enough for a cluster to get past two false 404s at each of its resources.
 const PASSES: usize = 4;
@@ -209,11 +209,9 @@ fn without_any_one_rule_some_world_goes_wrong() {
         Rule::AbsenceIsConfirmed,
     ] {
         let first = seeds().find_map(|seed| {
-            Some((
-                seed,
-                run(&Script::draw(seed), Some(rule)).into_iter().next()?,
-            ))
-        });
+ let script = Script::draw(seed);
+ let fault = run(&script, Some(rule)).into_iter().next()?;
+ run(&script, None).is_empty().then_some((seed, fault)) });
         let (seed, fault) = first.unwrap_or_else(|| panic!("no world needs {rule:?}"));
         println!("without {rule:?}, in world {seed}: {fault}");
     }

@@ -20,6 +20,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::context::Context;
+use crate::driver::is_unfinished;
 use crate::ownership::claims::{self, head};
 
 /// How long the deletion of a cluster may take to follow that of its credential.
@@ -125,7 +126,8 @@ impl Release {
             .controller()
             .and_then(|it| Some((Kind::named(&it.kind)?, it)))
         {
-            users.extend(pass.get(&self.ctx.cache(kind).await?, namespace, &owner.name));
+            let owner = pass.get(&self.ctx.cache(kind).await?, namespace, &owner.name);
+            users.extend(owner.filter(|it| is_unfinished(it)));
         }
         Ok(users)
     }

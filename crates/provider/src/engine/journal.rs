@@ -193,7 +193,20 @@ impl<'a> Journal<'a> {
     }
 
     /// Saves what has happened, which stays true whoever edits the object meanwhile.
+    /// A finding that the resource is another's does not: the object may just have been given the
+    /// record of its predecessor.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
+        let record = &self.entry.ownership;
+        let is_new = self
+            .saved
+            .as_ref()
+            .is_some_and(|(_, saved)| saved != record);
+        if is_new
+            && self.is_generated.is_some()
+            && matches!(record.basis, Basis::Found | Basis::Foreign)
+        {
+            return self.save_intention().await;
+        }
         if let Some(patch) = self.patch() {
             *self.object = self.writer.patch_regardless(self.object, &patch).await?;
             self.begin();

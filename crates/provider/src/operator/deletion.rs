@@ -11,6 +11,7 @@ use capz_runtime::{Error, Object, Pass};
 use serde_json::json;
 
 use crate::context::Context;
+use crate::driver::is_unfinished;
 use crate::ownership::claims::{self, head};
 
 pub(super) enum Step {
@@ -117,10 +118,11 @@ async fn has_object(
     object: &Object,
     holder: &ArmId,
 ) -> Result<bool, Error> {
-    let owner = object.controller().map(|owner| &owner.uid);
+    let owner_of = |it: &Object| (it.namespace().to_owned(), AsoObject(&head(it)).owner());
+    let owner = owner_of(object);
     for cache in claims::caches(ctx).await? {
         for other in cache.tied_to(holder.as_str()) {
-            if other.controller().map(|owner| &owner.uid) == owner {
+            if owner_of(&other) == owner {
                 return Ok(pass.get(&cache, other.namespace(), other.name()).is_some());
             }
         }
@@ -130,18 +132,16 @@ async fn has_object(
 
 /// Whether the object that generated or embedded this one is there to decide.
 async fn has_owner(ctx: &Context, pass: &Pass, object: &Object) -> Result<bool, Error> {
-    let Some((kind, name)) = object
-        .controller()
-        .and_then(|owner| Some((Kind::named(&owner.kind)?, &owner.name)))
-    else {
+    let owner = AsoObject(&head(object)).owner();
+    let Some((kind, name)) = owner.and_then(|it| Some((Kind::named(&it.kind)?, it.name))) else {
         return Ok(false);
     };
     let cache = match ctx.cache(kind).await {
         Err(Error::Unlistable { unserved: true, .. }) => return Ok(false),
         other => other?,
     };
-    let owner = pass.get(&cache, object.namespace(), name);
-    Ok(owner.is_some_and(|owner| !owner.finalizers().is_empty()))
+    let owner = pass.get(&cache, object.namespace(), &name);
+    Ok(owner.is_some_and(|owner| is_unfinished(&owner)))
 }
 
 /// Keeps the garbage collector from deleting the user's own objects below one that goes without its

@@ -3,6 +3,7 @@
 //! The service operator deletes an owned object's resource only when the object has the owner's
 //! [`DeleteAction`]. Objects of spared resources go last, since they are the evidence for the rest.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use capz_api::admission::is_protected;
@@ -174,7 +175,18 @@ impl Remover {
         for id in without_object {
             self.name(family, id, &Spared::NoObject).await;
         }
-        self.notes_seen_to = Note::all(family.owner.metadata.annotations.as_ref());
+        let (mut owner, notes) = (family.owner.clone(), survey.to_keep());
+        if survey.inventory.holdings().cluster.is_some() && !notes.is_empty() {
+            owner = family.cache.patch(&owner, &Note::saving(&notes)).await?;
+        }
+        self.notes_seen_to = Note::all(owner.metadata.annotations.as_ref());
+        members.sort_by_cached_key(|it| {
+            Reverse(
+                it.view()
+                    .id()
+                    .map_or(usize::MAX, |id| survey.deletion.rank(&id)),
+            )
+        });
         for member in &mut members {
             family.decide(member, &DeleteAction::Keep).await?;
             family.release(member).await?;

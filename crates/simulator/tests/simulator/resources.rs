@@ -188,6 +188,58 @@ async fn a_list_comes_in_pages_that_lose_nothing() {
 }
 
 #[tokio::test]
+async fn a_group_lists_planted_resources_too_and_takes_them_with_it() {
+    let world = World::new().await;
+    world
+        .set(Setting::PageSize {
+            subscription: SUBSCRIPTION.into(),
+            items: 1,
+        })
+        .await;
+    let database = id("Sql/servers/orders");
+    world
+        .control
+        .put(&database, located(json!({})))
+        .await
+        .unwrap();
+    world
+        .write(&id("Network/routeTables/routes"), located(json!({})))
+        .await;
+
+    let first = world.get(&format!("{GROUP}/resources")).await.body;
+    let second = world.follow(first["nextLink"].as_str().unwrap()).await.body;
+    assert_eq!(
+        [&first, &second].map(|page| page["value"][0]["type"].as_str().unwrap()),
+        ["Microsoft.Network/routeTables", "Microsoft.Sql/servers"]
+    );
+    assert_eq!(second["nextLink"], Value::Null);
+    assert_eq!(world.get(&database).await.body["name"], "orders");
+    assert_eq!(
+        world.put(&database, located(json!({}))).await.refusal(),
+        (501, "NotSimulated")
+    );
+
+    world.delete(GROUP).await;
+    assert_eq!(world.ids().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_zone_lists_its_records_of_every_type() {
+    let world = World::new().await;
+    let zone = id("Network/privateDnsZones/example.internal");
+    world.write(&zone, json!({"location": "global"})).await;
+    let record = json!({"properties": {"ttl": 60, "aRecords": [{"ipv4Address": "192.0.2.1"}]}});
+    world.write(&format!("{zone}/A/www"), record).await;
+    let all = world.get(&format!("{zone}/ALL")).await.body;
+    let names = all["value"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| &it["name"]);
+    assert_eq!(Vec::from_iter(names), ["www", "@"]);
+}
+
+#[tokio::test]
 async fn a_policy_tags_every_write_whichever_way_it_comes() {
     let world = World::new().await;
     world

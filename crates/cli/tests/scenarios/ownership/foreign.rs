@@ -11,7 +11,17 @@ use crate::harness::{CLUSTER, Objects, World};
 async fn an_aks_cluster_of_our_name_is_refused_until_it_is_adopted() {
     let world = World::new().await;
     world.provide(&world.group(CLUSTER), json!({})).await;
-    world.plant_aks(&world.aks_id()).await;
+    let network = world.network_id(CLUSTER, "virtualNetworks/fern");
+    let subnets = json!([{"name": CLUSTER, "properties": {"addressPrefix": "10.240.0.0/16"}}]);
+    world
+        .provide(
+            &network,
+            json!({"addressSpace": {"addressPrefixes": ["10.240.0.0/12"]}, "subnets": subnets}),
+        )
+        .await;
+    world
+        .plant_aks(&world.aks_id(), Some(&format!("{network}/subnets/fern")))
+        .await;
     let before = world.resource(&world.aks_id()).await;
     world.save_objects("new.json", &world.aks());
     assert!(
@@ -39,7 +49,11 @@ async fn an_aks_cluster_of_our_name_is_refused_until_it_is_adopted() {
     assert_eq!(world.resource(&world.aks_id()).await, before);
     assert_eq!(
         world.top_level().await,
-        ["managedClusters/fern", "resourceGroups/fern"]
+        [
+            "managedClusters/fern",
+            "resourceGroups/fern",
+            "virtualNetworks/fern"
+        ]
     );
     world
         .assert_spared(&world.aks_id(), "not this cluster's")
@@ -55,7 +69,10 @@ async fn an_aks_cluster_of_our_name_is_refused_until_it_is_adopted() {
         .create_aks(cluster.edit(CONTROL_PLANE, CLUSTER, adopting))
         .await;
     world.delete_cluster(CLUSTER).await;
-    assert_eq!(world.top_level().await, ["resourceGroups/fern"]);
+    assert_eq!(
+        world.top_level().await,
+        ["resourceGroups/fern", "virtualNetworks/fern"]
+    );
 }
 
 #[tokio::test]
@@ -69,7 +86,8 @@ async fn a_borrowed_group_stays_borrowed_whatever_azure_answers() {
     world.until_aks_ready().await;
 
     // Nor is a pool that someone added to our cluster ours for being there.
-    let pool = json!({"properties": {"mode": "User", "count": 3, "vmSize": "Standard_D2s_v3"}});
+    let subnet = world.network_id(CLUSTER, "virtualNetworks/fern/subnets/fern");
+    let pool = json!({"properties": {"mode": "User", "count": 3, "vmSize": "Standard_D2s_v3", "vnetSubnetID": subnet}});
     world.azure.put(world.pool_id("gpu"), pool).await.unwrap();
     let writes = world.writes().await.len();
     world.apply(world.aks_pool("gpu", 1)).await;

@@ -1,5 +1,6 @@
 //! Objects that are lost, renamed or restored, and answers of Azure that are false.
 
+use capz_api::admission::PLACEHOLDER_SSH_KEY;
 use capz_simulator::Call;
 use serde_json::{Value, json};
 
@@ -156,13 +157,21 @@ async fn false_404s_cost_no_machine() {
 }
 
 #[tokio::test]
-async fn a_deletion_outlasts_false_404s_and_nothing_is_written_after_it() {
+async fn a_deletion_outlasts_false_404s() {
+    let world = World::new().await;
+    world.create_aks(world.aks()).await;
+    world.deny(&world.group(CLUSTER), 6).await;
+    world.delete_cluster(CLUSTER).await;
+    assert_eq!(world.resources().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn nothing_is_written_after_the_deletion_of_the_group() {
     let world = World::with_flags(&["--sync-period=200ms"]).await;
     world.create_aks(world.aks()).await;
     let deletions = world.filter().call(Call::Delete);
     let held = world.azure.hold_next(deletions).await.unwrap();
     world.delete("Cluster", CLUSTER).await;
-    world.deny(&world.group(CLUSTER), 6).await;
     held.reached().await.unwrap();
 
     // What has vanished or drifted by now would be written, if anything were.
@@ -265,9 +274,11 @@ async fn a_cluster_is_taken_back_from_a_backup(api: AksApi) {
 #[tokio::test]
 async fn machines_are_taken_back_from_a_backup_and_a_cluster_from_its_manifests() {
     let mut world = World::new().await;
-    let manifests = world
-        .bare_cluster(json!({}))
-        .and(world.scale_set_pool("pool", 2, json!({})));
+    let manifests = world.bare_cluster(json!({})).and(world.scale_set_pool(
+        "pool",
+        2,
+        json!({"template": {"sshPublicKey": PLACEHOLDER_SSH_KEY}}),
+    ));
     world.apply(manifests.clone()).await;
     let instances = world.until_scale_set_has("pool", 2).await;
     let writes = world.writes().await.len();

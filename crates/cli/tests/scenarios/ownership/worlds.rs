@@ -371,7 +371,7 @@ impl Run {
             }
         };
         match foreign {
-            Foreign::Aks(..) => world.plant_aks(&id).await,
+            Foreign::Aks(..) => world.plant_aks(&id, None).await,
             _ => world.provide(&id, properties).await,
         }
         let since = world

@@ -48,7 +48,7 @@ impl Role for ManagedCluster {
             return Err(Problem::info(DELETING, message).into());
         }
         crate::aks::wait_for_pools(run, &[Kind::AsoManagedMachinePool]).await?;
-        let members = run.family().members_to_delete(&Self::types(run)).await?;
+        let members = run.family().members(&Self::types(run)).await?;
         super::remove_all(run, members, remover).await
     }
 

@@ -63,7 +63,7 @@ impl Role for ControlPlane {
 
     async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
         let types = Self::types(run);
-        let members = run.family().members_to_delete(&types).await?;
+        let members = run.family().members(&types).await?;
         if let Some(heir) = super::heir(run, &types).await? {
             let protection = restraints::of_cluster(run, &run.object);
             return Ok(run.family().pass_on(members, &heir, protection).await?);

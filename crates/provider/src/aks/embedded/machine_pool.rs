@@ -95,7 +95,7 @@ impl Role for MachinePool {
             |it: &AzureAsoManagedMachinePool| name_in_aks(it).filter(|_| !it.is_deleting());
         let successor =
             name_in_aks(&pool).and_then(|name| others.namesake(pool.name(), &name, living));
-        let members = run.family().members_to_delete(&types).await?;
+        let members = run.family().members(&types).await?;
         pools::remove(
             run,
             members,

@@ -118,10 +118,7 @@ impl Role for ControlPlane {
 }
 
 async fn remove_resources(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
-    let members = run
-        .family()
-        .members_to_delete(&ControlPlane::types(run))
-        .await?;
+    let members = run.family().members(&ControlPlane::types(run)).await?;
     if members.is_empty() && !memo.remover.has_notes_to_see_to(&run.object) {
         return Ok(());
     }

@@ -111,7 +111,7 @@ impl Role for MachinePool {
         let successor = others.namesake(own.name(), own.pool_name(), |it| {
             (!it.is_deleting()).then(|| it.pool_name().to_owned())
         });
-        let members = run.family().members_to_delete(&Self::types(run)).await?;
+        let members = run.family().members(&Self::types(run)).await?;
         pools::remove(run, members, heir, successor, memo).await
     }
 

@@ -33,10 +33,7 @@ struct Findings {
 
 /// Stops all writes, and tells the cluster's machines what becomes of them. Returns one that remains.
 pub(super) async fn prepare(run: &mut Run<'_>, memo: &mut Memo) -> Result<Option<String>, Stall> {
-    let members = run
-        .family()
-        .members_to_delete(&cluster::child_types())
-        .await?;
+    let members = run.family().members(&cluster::child_types()).await?;
     run.family().end(&cluster::child_types()).await?;
     let mut machines = Vec::new();
     for kind in MACHINE_KINDS {

@@ -51,6 +51,8 @@ impl Step<'_> {
             }
             let machines = &self.core.machines;
             if let Some(existing) = self.pass.get(machines, namespace, member.name()) {
+                wanted["metadata"]["ownerReferences"] =
+                    json!(existing.owners_with(self.pool.as_owner(true)));
                 machines.patch(&existing, &wanted).await?;
                 continue;
             }
