@@ -188,14 +188,17 @@ impl ArmId {
 
     /// The resource, group or subscription that holds this one. A subscription has none.
     pub fn parent(&self) -> Option<Self> {
-        let mut pairs: Vec<_> = self.pairs().collect();
-        pairs.pop();
-        pairs.pop_if(|(key, _)| is_providers(key));
-        let text: String = pairs
-            .iter()
-            .flat_map(|(key, value)| ["/", key, "/", value])
-            .collect();
-        (!text.is_empty()).then(|| Self::new(&text))
+        let cut = |text: &str| {
+            let (rest, _) = without_last_pair(text)?;
+            let provider = without_last_pair(rest).filter(|(_, key)| is_providers(key));
+            Some(provider.map_or(rest, |(rest, _)| rest))
+                .filter(|rest| !rest.is_empty())
+                .map(Box::from)
+        };
+        Some(Self {
+            text: cut(&self.text)?,
+            folded: cut(&self.folded)?,
+        })
     }
 
     /// Whether `other` is this very resource or lies anywhere beneath it.
@@ -208,7 +211,10 @@ impl ArmId {
 
     fn new(text: &str) -> Self {
         // Character by character: `str::to_lowercase` treats a final sigma by its neighbours.
-        let folded: String = text.chars().flat_map(char::to_lowercase).collect();
+        let folded: String = match text.is_ascii() {
+            true => text.to_ascii_lowercase(),
+            false => text.chars().flat_map(char::to_lowercase).collect(),
+        };
         Self {
             text: text.into(),
             folded: folded.into(),
@@ -219,6 +225,11 @@ impl ArmId {
         let mut segments = self.text.split('/').skip(1);
         std::iter::from_fn(move || segments.next().zip(segments.next()))
     }
+}
+
+/// What comes before the last `/key/value`, and that key.
+fn without_last_pair(text: &str) -> Option<(&str, &str)> {
+    text.rsplit_once('/')?.0.rsplit_once('/')
 }
 
 fn is_providers(key: &str) -> bool {

@@ -183,7 +183,7 @@ fn a_removed_cluster_goes_with_its_group_unless_another_needs_that() {
 }
 
 #[test]
-fn a_policy_keeps_a_resource_but_not_from_its_groups_deletion() {
+fn a_group_stays_for_a_resource_that_is_kept_or_still_wanted() {
     let documents: Vec<_> = OPERATOR.split("---\n").collect();
     let [group, identity, credential] = [2, 1, 5].map(|at| documents[at]);
     let old = [group, identity, credential].join("---\n");
@@ -196,17 +196,20 @@ fn a_policy_keeps_a_resource_but_not_from_its_groups_deletion() {
         "{armId: /subscriptions/88888888-2222-3333-4444-555555555555/resourceGroups/shared}";
     let rest = [&edited(identity, "{name: shared}", by_id), credential].join("---\n");
     let old = format!("{}---\n{rest}", edited(group, "skip", "manage"));
-    assert_refused(&old, &rest, "is still wanted, but would be deleted with");
+    assert_eq!(writes(&old, &rest), [""; 0]);
+    let text = compared(&old, &rest, "").stdout;
+    assert!(
+        text.contains("stays in Azure: it holds userAssignedIdentities/app"),
+        "{text}"
+    );
 }
 
 #[test]
-fn renaming_a_pools_objects_replaces_the_pool() {
+fn renaming_a_pools_objects_changes_nothing() {
     let old = with_pool("apps");
-    let plan = compared(&old, &old.replace("fern-apps", "fern-work"), "-o json").json();
-    let pool = &plan["resources"][5];
     assert_eq!(
-        (&pool["action"], &pool["replacesNodes"]),
-        (&json!("replace"), &Value::Bool(true))
+        writes(&old, &old.replace("fern-apps", "fern-work")),
+        [""; 0]
     );
 }
 

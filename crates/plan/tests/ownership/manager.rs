@@ -42,7 +42,7 @@ pub enum Rule {
 }
 
 /// One resource of a cluster. A direct one has its record in an object too, which no other cluster sees.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Entry {
     pub id: ArmId,
     pub uses: Vec<ArmId>,

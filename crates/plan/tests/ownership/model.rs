@@ -10,7 +10,7 @@ use crate::azure::{Azure, Resource};
 use crate::manager::{Cluster, IDS, Manager, Rule};
 use crate::script::{Api, Foreign, Script, Step};
 
-const WORLDS: u64 = 300;
+const WORLDS: u64 = 2000;
 
 /// Enough for a cluster to get past two false 404s at each of its resources.
 const PASSES: usize = 4;
@@ -58,7 +58,16 @@ fn run(script: &Script, off: Option<Rule>) -> Vec<String> {
             (Step::Deny(_), Some(Step::Delete(_)))
         );
         for at in manager.azure.living.clone().into_iter().filter(|_| is_due) {
-            (0..PASSES).for_each(|_| manager.reconcile(at));
+            for _ in 0..PASSES {
+                let before = (
+                    manager.clusters[at].entries.clone(),
+                    manager.azure.denials.clone(),
+                );
+                manager.reconcile(at);
+                if manager.clusters[at].entries == before.0 && manager.azure.denials == before.1 {
+                    break;
+                }
+            }
         }
         for (at, id) in in_use {
             let is_usable = manager.clusters[at]
@@ -181,9 +190,16 @@ fn seeds() -> impl Iterator<Item = u64> {
 
 #[test]
 fn no_world_harms_another_or_leaves_anything_unnamed() {
-    let scripts = seeds().map(|seed| (seed, Script::draw(seed)));
-    let mut failures =
-        Vec::from_iter(scripts.map(|(seed, script)| (run(&script, None), seed, script)));
+    let half = |rest: u64| {
+        let scripts = seeds()
+            .filter(|seed| seed % 2 == rest)
+            .map(|seed| (seed, Script::draw(seed)));
+        Vec::from_iter(scripts.map(|(seed, script)| (run(&script, None), seed, script)))
+    };
+    let mut failures = std::thread::scope(|scope| {
+        let odd = scope.spawn(|| half(1));
+        Vec::from_iter(half(0).into_iter().chain(odd.join().unwrap()))
+    });
     failures.retain(|(faults, ..)| !faults.is_empty());
     if let Some((faults, seed, script)) = failures
         .iter()
@@ -209,9 +225,10 @@ fn without_any_one_rule_some_world_goes_wrong() {
         Rule::AbsenceIsConfirmed,
     ] {
         let first = seeds().find_map(|seed| {
- let script = Script::draw(seed);
- let fault = run(&script, Some(rule)).into_iter().next()?;
- run(&script, None).is_empty().then_some((seed, fault)) });
+            let script = Script::draw(seed);
+            let fault = run(&script, Some(rule)).into_iter().next()?;
+            run(&script, None).is_empty().then_some((seed, fault))
+        });
         let (seed, fault) = first.unwrap_or_else(|| panic!("no world needs {rule:?}"));
         println!("without {rule:?}, in world {seed}: {fault}");
     }

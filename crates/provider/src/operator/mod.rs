@@ -180,7 +180,9 @@ impl Operator {
             }
         }
         // Its record may be on the way to a successor, which would by now count as the earlier claim.
-        if AsoObject(&head(object)).delete_action() == Some(DeleteAction::Keep) && !object.is_deleting() {
+        if AsoObject(&head(object)).delete_action() == Some(DeleteAction::Keep)
+            && !object.is_deleting()
+        {
             return Ok(None);
         }
         let resource = Resource::read(object.whole()?)?;
