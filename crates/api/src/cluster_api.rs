@@ -80,6 +80,10 @@ impl Cluster {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        Some(self.metadata.annotations.as_ref()?.get(key)?)
+    }
+
     pub fn is_paused(&self) -> bool {
         self.spec.paused == Some(true)
     }
@@ -159,6 +163,10 @@ impl MachinePool {
 
     pub fn infrastructure_ref(&self) -> &Reference {
         &self.spec.template.spec.infrastructure_ref
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 
     /// Who decides the number of machines, if `spec.replicas` does not.

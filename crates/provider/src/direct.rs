@@ -280,7 +280,13 @@ impl Slot {
         if self.deleting { DELETING } else { CREATING }
     }
 
-    fn note(&mut self, resource: &Resource, Report { outcome, observed }: Report) {
+    fn note(
+        &mut self,
+        resource: &Resource,
+        Report {
+            outcome, observed, ..
+        }: Report,
+    ) {
         // Azure's error says more than the state that it left, and stays in sight during a retry.
         let earlier = self.verdict.take().and_then(Result::err);
         let is_outdated =

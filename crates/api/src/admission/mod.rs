@@ -13,6 +13,7 @@ mod embedded;
 mod identity;
 mod machine;
 mod machine_pool;
+mod protection;
 mod replacement;
 mod scale_set;
 mod ssh;
@@ -25,9 +26,10 @@ use serde_json::{Value, json};
 
 use self::check::Check;
 pub use self::defaults::default;
+pub use self::protection::{cluster_parts, is_protected, protectable};
 pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
 pub use self::structure::closest;
-pub use self::webhooks::{Stage, Webhook, protectable, webhooks};
+pub use self::webhooks::{Stage, Webhook, webhooks};
 use crate::cluster_api::{Cluster, MachinePool};
 use crate::features::{Gate, Gates};
 use crate::infrastructure::{AzureManagedMachinePool, GROUP, Kind, non_empty, parse};
@@ -102,6 +104,12 @@ pub fn needs(change: Change) -> Needs {
     let name = change.object()["metadata"]["labels"][label::CLUSTER_NAME].as_str();
     let name = name.and_then(non_empty);
     match (Kind::of(change.object()), change) {
+        (kind, Change::Delete(object)) => Needs {
+            cluster: protection::cluster_of(object),
+            pools: name
+                .filter(|_| kind == Some(Kind::ManagedMachinePool) && change.ends_system_pool()),
+            machine_pools: protection::is_infrastructure_pool(object),
+        },
         (Some(Kind::ManagedControlPlane), Change::Create(_)) => Needs {
             // Cluster API adds the label later, but most manifests give the two objects one name.
             cluster: name.or_else(|| non_empty(change.object()["metadata"]["name"].as_str()?)),
@@ -136,7 +144,7 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
     let object = change.object();
     let kind = Kind::of(object);
     let mut faults = match (kind, change) {
-        (_, Change::Delete(object)) => Vec::from_iter(protection(object)),
+        (_, Change::Delete(object)) => Vec::from_iter(protection::refusal(object, context)),
         (Some(kind), Change::Create(new)) => {
             let mut faults = Vec::from_iter(closed_gate(kind, &context.gates));
             faults.extend(value_faults(kind, new, context));
@@ -152,26 +160,6 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
         faults.extend(machine_pool::last_system_pool(change, context));
     }
     faults
-}
-
-/// Whether the value of the annotation [`DELETION_PROTECTION`](annotation::DELETION_PROTECTION) switches
-/// it on. A misspelt one does.
-pub fn is_protected(value: Option<&str>) -> bool {
-    value.is_some_and(|value| value != "false")
-}
-
-/// `clusterctl move` deletes an object only after it has copied it.
-fn protection(object: &Value) -> Option<Fault> {
-    let annotations = &object["metadata"]["annotations"];
-    let is_moved = annotations.get(annotation::DELETE_FOR_MOVE).is_some();
-    (is_protected(annotations[annotation::DELETION_PROTECTION].as_str()) && !is_moved).then(|| {
-        let field = format!("metadata.annotations[{}]", annotation::DELETION_PROTECTION);
-        Fault::new(
-            field,
-            "protects this object from deletion",
-            "remove the annotation first",
-        )
-    })
 }
 
 fn group_of(object: &Value) -> &str {

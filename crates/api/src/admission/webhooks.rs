@@ -1,9 +1,6 @@
 //! Which requests the API server has to send us.
 
-use std::collections::BTreeSet;
-
 use crate::aso::{self, annotation};
-use crate::cluster_api;
 use crate::infrastructure::{GROUP, Kind, VERSION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,37 +115,4 @@ impl Webhook {
             annotations: &[],
         }
     }
-}
-
-/// The groups and resources whose objects can have deletion protection. With an external service
-/// operator too, since the annotation is ours.
-pub fn protectable() -> Vec<(&'static str, Vec<String>)> {
-    let can_be_protected = |kind: &Kind| {
-        !kind.is_template()
-            && !matches!(
-                kind,
-                Kind::Machine
-                    | Kind::MachinePoolMachine
-                    | Kind::ClusterIdentity
-                    | Kind::ManagedCluster
-            )
-    };
-    let ours = Kind::ALL
-        .into_iter()
-        .filter(can_be_protected)
-        .map(Kind::plural);
-    let mut groups = vec![
-        (
-            cluster_api::GROUP,
-            vec!["clusters".to_owned(), "machinepools".to_owned()],
-        ),
-        (GROUP, ours.collect()),
-    ];
-    let aso_groups = BTreeSet::from_iter(aso::KINDS.iter().map(|kind| kind.group));
-    groups.extend(
-        aso_groups
-            .into_iter()
-            .map(|group| (group, vec!["*".to_owned()])),
-    );
-    groups
 }

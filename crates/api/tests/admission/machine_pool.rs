@@ -177,8 +177,8 @@ fn other_deletions_pass() {
         );
     }
     assert_eq!(
-        admission::needs(Change::Delete(&pool("mode: User", ""))),
-        Needs::default()
+        admission::needs(Change::Delete(&pool("mode: User", ""))).pools,
+        None
     );
 }
 

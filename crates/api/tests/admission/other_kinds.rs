@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use capz_api::admission::Stage;
+use capz_api::infrastructure::parse;
 
 use super::*;
 
@@ -209,5 +210,48 @@ fn a_protected_object_cannot_be_deleted_but_by_a_move() {
             let faults = admission::validate(Change::Delete(&object), &Context::default());
             assert_faults(&faults, expected, &annotations);
         }
+    }
+}
+
+#[test]
+fn a_protected_cluster_protects_its_parts_unless_they_say_otherwise() {
+    let key = capz_api::names::annotation::DELETION_PROTECTION;
+    let refused = format!("metadata.annotations[{key}]: Cluster oak has deletion protection");
+    let parsed = |text: String| yaml(&text);
+    let context = |cluster: &str, pool: &str| Context {
+        cluster: parse(&parsed(format!(
+            "metadata: {{name: oak, annotations: {{{key}: 'true'}}, {cluster}}}"
+        )))
+        .ok(),
+        machine_pools: Vec::from_iter(parse(&parsed(format!(
+            "{{metadata: {{{pool}}}, spec: {{template: {{spec: {{infrastructureRef: {{kind: AzureMachinePool, name: fern}}}}}}}}}}"
+        )))),
+        ..Context::default()
+    };
+    let deleting = "deletionTimestamp: '2026-01-01T00:00:00Z'";
+    let workers = yaml(
+        "{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineDeployment, spec: {clusterName: oak}}",
+    );
+    assert_eq!(
+        admission::needs(Change::Delete(&workers)).cluster,
+        Some("oak")
+    );
+    let released = patched(
+        workers.clone(),
+        &format!("metadata: {{annotations: {{{key}: 'false'}}}}"),
+    );
+    let pool = object(Kind::MachinePool, "");
+    for (object, context, expected) in [
+        (&workers, context("", ""), refused.as_str()),
+        (&workers, context(deleting, ""), ACCEPTED),
+        (&released, context("", ""), ACCEPTED),
+        (&pool, context("", ""), &refused),
+        (&pool, context("", deleting), ACCEPTED),
+    ] {
+        assert_faults(
+            &admission::validate(Change::Delete(object), &context),
+            expected,
+            &object.to_string(),
+        );
     }
 }

@@ -1,7 +1,7 @@
 //! `--from`, and the forms of output for pull requests.
 
 use capz_plan::preview::{Draft, Live, Options};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::output::{actions, only_warning};
 use crate::{Desk, EMBEDDED, MANAGED, OPERATOR, Run, edited};

@@ -25,7 +25,7 @@ const RESOURCES: &str = "resources";
 const MACHINES: &str = "providers/Microsoft.Compute/virtualMachines";
 
 /// What to read about each type: its API version, and its collections. `None` is the resource itself.
-const QUERIES: [(&str, &str, &[Option<&str>]); 10] = [
+const QUERIES: [(&str, &str, &[Option<&str>]); 11] = [
     (GROUPS, "2021-04-01", &[None, Some(RESOURCES)]),
     (NETWORKS, NETWORK_API, &[None]),
     (SUBNETS, NETWORK_API, &[None]),
@@ -38,6 +38,7 @@ const QUERIES: [(&str, &str, &[Option<&str>]); 10] = [
         "2024-06-01",
         &[None, Some("ALL"), Some("virtualNetworkLinks")],
     ),
+    (MANAGED_CLUSTERS, "2025-08-01", &[Some("agentPools")]),
     (FLEETS, "2025-03-01", &[Some("members")]),
     (
         IDENTITIES,

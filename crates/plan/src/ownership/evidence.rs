@@ -1,10 +1,11 @@
 //! The ownership decision for one resource.
 
 use capz_api::names::annotation::ADOPT_RESOURCES;
+use capz_api::names::tag;
 use capz_arm::ArmId;
 use serde_json::Value;
 
-use super::cluster::tagged_cluster;
+use super::cluster::{tag_of, tagged_cluster};
 use super::object::resource_ids;
 use super::types::{IfFound, has_tags, if_found, is_container};
 use super::{Basis, ClusterId, OwnershipRecord};
@@ -124,6 +125,8 @@ impl Evidence<'_> {
             Basis::Unknown | Basis::Missing | Basis::Creating => {
                 if is_tagged {
                     ours(Basis::Tagged)
+                } else if is_container(self.id) && tag_of(observed, tag::CLUSTER).is_some() {
+                    (Ownership::Released, Basis::Tagged)
                 } else if self.is_part(observed) {
                     ours(Basis::Inherited)
                 } else if self.came_with_parent() {

@@ -86,6 +86,8 @@ pub(super) struct Basis {
     pub(super) frozen: bool,
     /// Why the user does not want it deleted, if so.
     pub(super) restraint: Option<Spared>,
+    /// The deletion protection that holds if its source is deleted.
+    pub(super) protection: Option<Spared>,
     /// The cluster that generates or embeds it.
     pub(super) cluster: Option<ClusterId>,
     pub(super) claim: Claim,
@@ -144,6 +146,7 @@ impl Planned {
                 terms: Terms::default(),
                 frozen: false,
                 restraint: None,
+                protection: None,
                 cluster: None,
                 claim: Claim::default(),
                 is_workload_group: false,

@@ -33,6 +33,7 @@ pub(super) async fn run(
         journal,
         memo,
         observed: None,
+        was_missing: false,
         retry_after: Duration::ZERO,
     };
     let outcome = match attempt.advance().await {
@@ -43,6 +44,7 @@ pub(super) async fn run(
         Report {
             outcome,
             observed: attempt.observed,
+            was_missing: attempt.was_missing,
         },
         attempt.retry_after,
     ))
@@ -56,6 +58,7 @@ struct Attempt<'a, 'j> {
     journal: &'a mut Journal<'j>,
     memo: &'a mut Memo,
     observed: Option<Value>,
+    was_missing: bool,
     retry_after: Duration,
 }
 
@@ -117,6 +120,7 @@ impl Attempt<'_, '_> {
                 }
             }
         }
+        self.was_missing = true;
         match self.job.intent {
             Intent::Write(desired) => self.converge(desired).await,
             Intent::Read | Intent::Delete => Ok(Outcome::Absent),

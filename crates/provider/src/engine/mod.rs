@@ -99,6 +99,8 @@ pub(crate) struct Report {
     pub(crate) outcome: Outcome,
     /// Azure's answer, if the resource was read and exists.
     pub(crate) observed: Option<Value>,
+    /// Whether it was found to be missing, whatever came of creating it.
+    pub(crate) was_missing: bool,
 }
 
 /// Spares Azure the calls whose answers we already have.

@@ -89,24 +89,44 @@ fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
             "rules": [{"apiGroups": [webhook.group], "apiVersions": ["*"], "resources": [webhook.plural], "operations": webhook.operations}],
         })
     });
-    let webhooks =
-        Vec::from_iter(webhooks.chain((stage == Stage::Validate).then(deletion_protection)));
+    let webhooks = Vec::from_iter(
+        webhooks.chain(
+            deletion_protection()
+                .into_iter()
+                .filter(|_| stage == Stage::Validate),
+        ),
+    );
     json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks})
 }
 
-/// Only objects with the annotation reach it, so others can be deleted while the manager is down.
-fn deletion_protection() -> Value {
-    let rule = |(group, resources)| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"]});
-    let expression = format!(
-        "oldObject.metadata.?annotations[?'{DELETION_PROTECTION}'].orValue('false') != 'false'"
-    );
-    json!({
-        "name": "deletion-protection.capz-rs.infrastructure.cluster.x-k8s.io",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "matchConditions": [{"name": "is-protected", "expression": expression}],
-        "failurePolicy": "Fail",
-        "clientConfig": {"service": {"namespace": NAMESPACE, "name": SERVICE, "path": "/validate-deletion"}},
-        "rules": Vec::from_iter(admission::protectable().into_iter().map(rule)),
-    })
+/// Neither keeps an object without the annotation from being deleted while the manager is down.
+fn deletion_protection() -> [Value; 2] {
+    let webhook = |name: &str, resources: Vec<_>, test: &str, failure_policy: &str| {
+        let rule = |(group, resources)| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"]});
+        let expression =
+            format!("oldObject.metadata.?annotations[?'{DELETION_PROTECTION}'].{test}");
+        json!({
+            "name": format!("{name}.capz-rs.infrastructure.cluster.x-k8s.io"),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "matchConditions": [{"name": "annotation", "expression": expression}],
+            "failurePolicy": failure_policy,
+            "clientConfig": {"service": {"namespace": NAMESPACE, "name": SERVICE, "path": "/validate-deletion"}},
+            "rules": Vec::from_iter(resources.into_iter().map(rule)),
+        })
+    };
+    [
+        webhook(
+            "deletion-protection",
+            admission::protectable(),
+            "orValue('false') != 'false'",
+            "Fail",
+        ),
+        webhook(
+            "cluster-protection",
+            admission::cluster_parts(),
+            "hasValue() == false",
+            "Ignore",
+        ),
+    ]
 }

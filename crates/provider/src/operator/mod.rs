@@ -279,7 +279,11 @@ impl Operator {
         }
         let journal = Journal::open(&self.cache, object, JOURNAL)
             .of_aso_object(record, claim.generated_by.is_some());
-        let Some(Report { outcome, observed }) = ctx
+        let Some(Report {
+            outcome,
+            observed,
+            was_missing,
+        }) = ctx
             .engine
             .run(ctx, pass, &job, journal, &mut memo.engine)
             .await?
@@ -288,7 +292,8 @@ impl Operator {
         };
 
         let exported = std::mem::take(&mut memo.exports);
-        let mut fields = observed.as_ref().map(|answer| resource.status(answer));
+        let fields = observed.as_ref().map(|answer| resource.status(answer));
+        let mut fields = fields.or(was_missing.then(|| json!({})));
         let ready = match outcome {
             Outcome::Settled => {
                 memo.exports = exported;

@@ -14,7 +14,7 @@ use capz_plan::ownership::object::{AsoObject, DeleteAction, Owner, annotating};
 use capz_plan::ownership::types::{IfFound, if_found};
 use capz_plan::ownership::{Basis, Claim, Evidence, Ownership, OwnershipRecord, is_adopted};
 use capz_runtime::{Error, Key, Object, json as tree};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::claims::{self, head};
 use crate::family::{Family, Member};
@@ -208,6 +208,10 @@ impl Family<'_> {
             let mut owners = member.object.owners_with(heir.as_owner(true));
             owners.retain(|it| it.controller != Some(true) || it.uid == heir.uid());
             let mut patch = annotating(OWNER, &owner);
+            // The deletion of the last system pool would never end, so the heir decides anew.
+            if matches!(member.view().delete_action(), Some(DeleteAction::Delete(_))) {
+                patch["metadata"]["annotations"][DELETION] = Value::Null;
+            }
             let marks = json!({children::ENDING: "true", PROTECTED_BY: protected_by.as_deref().or(member.object.annotation(PROTECTED_BY))});
             tree::overlay(
                 &mut patch,

@@ -34,7 +34,7 @@ const BATCH: usize = 50;
 #[derive(Default)]
 pub(crate) struct Remover {
     pub(crate) surveyor: Surveyor,
-    /// The spared resources that an event has named.
+    /// The resources that an event has been about.
     named: BTreeSet<ArmId>,
     /// The leftovers that have been dealt with. A group's list may go on showing them.
     swept: BTreeSet<ArmId>,
@@ -200,6 +200,7 @@ impl Remover {
         run: &mut Run<'_>,
         scope: &Scope,
         door: &mut Door,
+        survey: &Survey,
         rounds: &[Vec<Resource>],
     ) -> Result<(), Stall> {
         for round in rounds {
@@ -209,6 +210,19 @@ impl Remover {
                     .filter(|it| !self.swept.contains(it.id()))
                     .cloned(),
             );
+            for id in rest
+                .iter()
+                .map(Resource::id)
+                .filter(|id| self.named.insert((*id).clone()))
+            {
+                report::going_with(
+                    run.ctx,
+                    &run.object,
+                    id,
+                    &Vec::from_iter(survey.going_with(id)),
+                )
+                .await;
+            }
             for batch in rest.chunks(BATCH) {
                 door.delete(run, scope, batch).await?.into_result()?;
                 self.swept.extend(batch.iter().map(|it| it.id().clone()));

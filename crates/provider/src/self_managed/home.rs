@@ -156,20 +156,11 @@ impl Home {
         }
     }
 
-    /// Why none of the cluster's resources may be deleted with it, if the user has said so.
-    pub(super) fn hold(&self, run: &Run) -> Option<Spared> {
-        let default =
-            || restraints::default_policy(run.ctx, run.pass, self.object.namespace()).restraint();
-        restraints::of_cluster(run, &self.object).or_else(default)
-    }
-
     /// What becomes of the resources of a machine or a pool that is being deleted. When the whole
     /// cluster goes, it stalls until the AzureCluster has found that out.
     pub(super) fn machine_deletion(&self, run: &Run<'_>) -> Result<MachineDeletion, Problem> {
         let object = &self.object;
-        if let Some(reason) = self
-            .hold(run)
-            .filter(|_| run.is_ending() || object.is_deleting())
+        if let Some(reason) = hold(run, object).filter(|_| run.is_ending() || object.is_deleting())
         {
             return Ok(MachineDeletion::Keep(reason));
         }
@@ -193,4 +184,11 @@ impl Home {
             )
         })
     }
+}
+
+/// Why none of a cluster's resources may be deleted with it, if the user has said so.
+pub(super) fn hold(run: &Run, azure_cluster: &Object) -> Option<Spared> {
+    let default =
+        || restraints::default_policy(run.ctx, run.pass, azure_cluster.namespace()).restraint();
+    restraints::of_cluster(run, azure_cluster).or_else(default)
 }

@@ -306,3 +306,33 @@ async fn machines_are_taken_back_from_a_backup_and_a_cluster_from_its_manifests(
         ["DELETE resourceGroups/fern"]
     );
 }
+
+#[tokio::test]
+async fn the_clusters_deletion_takes_over_from_that_of_its_last_system_pool() {
+    let world = World::new().await;
+    world.create_aks(world.template("aks-aso.yaml")).await;
+    world.delete("MachinePool", "fern-system").await;
+    world
+        .until_reason(
+            "ManagedClustersAgentPool",
+            "fern-system",
+            "MustDefineAtLeastOneSystemPool",
+        )
+        .await;
+    world
+        .azure
+        .put(
+            world.pool_id("extra"),
+            json!({"properties": {"mode": "User", "count": 1, "vmSize": "Standard_D2s_v3"}}),
+        )
+        .await
+        .unwrap();
+    world.delete_cluster(CLUSTER).await;
+    assert_eq!(world.resources().await, [""; 0]);
+    assert!(
+        world
+            .notes("DeletingContents")
+            .await
+            .contains("agentPools/extra")
+    );
+}

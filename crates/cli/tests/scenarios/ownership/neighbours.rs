@@ -256,3 +256,32 @@ async fn two_clusters_of_one_namespace_each_get_a_child_of_the_same_name() {
     world.delete_cluster("oak").await;
     assert_eq!(world.resources().await, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_cluster_that_waited_to_adopt_creates_its_own_once_the_holder_is_gone() {
+    let world = World::with_neighbours("1s").await;
+    let other = world.neighbour().await;
+    world.create_aks(world.aks()).await;
+    let adopting = json!({"metadata": {"annotations": {capz_api::names::annotation::ADOPT_RESOURCES: "managedClusters/fern"}}});
+    other
+        .apply(other.aks().edit(CONTROL_PLANE, CLUSTER, adopting))
+        .await;
+    other
+        .until_reason(CONTROL_PLANE, CLUSTER, "NameTaken")
+        .await;
+    world.delete_cluster(CLUSTER).await;
+    other.until_aks_ready().await;
+
+    // The plan cannot see that the group was left to this cluster, and must not call it safe.
+    world.save_objects("old.json", &other.aks());
+    world.save("new.json", json!(other.aks().0[0]).to_string());
+    let plan = world.plan("--from old.json --live").await;
+    let group = plan["resources"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["id"] == world.group(CLUSTER));
+    assert_eq!(group.unwrap()["action"], "delete", "{plan}");
+    other.delete_cluster(CLUSTER).await;
+    assert_eq!(world.resources().await, [""; 0]);
+}

@@ -119,6 +119,25 @@ async fn a_protected_cluster_keeps_its_resources_when_its_objects_vanish(api: Ak
     let writes = world.writes().await.len();
     world.set_replicas("fern-apps", 1).await;
     world.until_pool_has("fern-apps", 1).await;
+    for (kind, name) in [
+        (api.control_plane(), CLUSTER),
+        ("MachinePool", "fern-old"),
+        (api.pool(), "fern-old"),
+    ] {
+        let refusal = world.try_delete(kind, name).await.unwrap_err();
+        assert!(
+            refusal.contains("Cluster fern has deletion protection"),
+            "{refusal}"
+        );
+    }
+    world
+        .annotate(
+            "MachinePool",
+            "fern-old",
+            DELETION_PROTECTION,
+            Some("false"),
+        )
+        .await;
     world.delete("MachinePool", "fern-old").await;
     world.until_gone("MachinePool", "fern-old").await;
 
@@ -166,7 +185,12 @@ async fn a_protected_cluster_replaces_machines_and_keeps_them_when_its_namespace
 
     let writes = world.writes().await;
     world.delete("Namespace", &world.namespace).await;
-    world.until_gone("AzureCluster", CLUSTER).await;
+    world.until_gone("AzureMachine", "one").await;
+    world
+        .until("the pool's machines to go", async || {
+            world.list("AzureMachinePoolMachine").await.is_empty()
+        })
+        .await;
     assert_eq!(world.writes().await, writes);
     assert_eq!(
         world.get("Cluster", CLUSTER).await["metadata"]["deletionTimestamp"],
@@ -175,6 +199,28 @@ async fn a_protected_cluster_replaces_machines_and_keeps_them_when_its_namespace
     world
         .annotate("Cluster", CLUSTER, DELETION_PROTECTION, None)
         .await;
+    world.delete_cluster(CLUSTER).await;
+    assert_eq!(world.resources().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_protected_cluster_keeps_the_last_machines_of_its_control_plane() {
+    let world = World::with_nodes().await;
+    world
+        .create_self_managed(world.self_managed_without_workers())
+        .await;
+    world
+        .annotate("Cluster", CLUSTER, DELETION_PROTECTION, Some("true"))
+        .await;
+    let (writes, name) = (world.writes().await, "fern-control-plane");
+    assert!(world.try_delete("KubeadmControlPlane", name).await.is_err());
+    make_vanish(&world, "KubeadmControlPlane", name).await;
+    assert_eq!(world.writes().await, writes);
+    world
+        .annotate("Cluster", CLUSTER, DELETION_PROTECTION, None)
+        .await;
+    world.delete_cluster(CLUSTER).await;
+    assert_eq!(world.resources().await, [""; 0]);
 }
 
 #[tokio::test]

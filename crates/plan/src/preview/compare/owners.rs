@@ -58,8 +58,21 @@ pub(in crate::preview) fn note_annotations(
             let namespace = non_empty(&cluster.namespace).unwrap_or("default");
             index.get(cluster_api::GROUP, Cluster::KIND, namespace, &cluster.name)
         });
-        let protected = protection(source).or_else(|| protection(cluster?.object));
-        basis.restraint = basis.restraint.take().or(protected);
+        let machine_pool = cluster
+            .into_iter()
+            .flat_map(|it| index.members(it))
+            .map(|it| it.object)
+            .find(|it| {
+                let reference = &it["spec"]["template"]["spec"]["infrastructureRef"];
+                reference["kind"] == source["kind"]
+                    && reference["name"] == source["metadata"]["name"]
+            });
+        // The nearest annotation counts.
+        let mut chain = [Some(source), machine_pool, cluster.map(|it| it.object)]
+            .into_iter()
+            .flatten();
+        let annotated = chain.find(|it| AsoObject(it).annotation(DELETION_PROTECTION).is_some());
+        basis.protection = annotated.and_then(protection);
         let group = text(&source["spec"]["resourceGroup"]);
         let group = non_empty(group).unwrap_or(text(&source["metadata"]["name"]));
         basis.is_workload_group = Kind::of(source) == Some(Kind::Cluster)

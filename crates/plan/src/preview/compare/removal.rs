@@ -9,11 +9,11 @@ use super::owners::{self, Owned};
 use super::{Azure, Live, about, unknown};
 use crate::aso::{Desired, Owner, Resource};
 use crate::azure::{GROUPS, MANAGED_CLUSTERS};
-use crate::ownership::ClusterId;
 use crate::ownership::contents::{Holdings, Inventory, node_group};
 use crate::ownership::deletion::{Deletion, Node, Spared};
 use crate::ownership::object::resource_ids;
-use crate::ownership::types::is_container;
+use crate::ownership::types::{IfFound, if_found, is_container};
+use crate::ownership::{ClusterId, Ownership};
 use crate::preview::{Action, Findings, Planned};
 
 /// The resources that one cluster loses, or those of objects that belong to no cluster.
@@ -51,7 +51,7 @@ fn losses<'a>(
     losses
 }
 
-fn why_kept(old: &Planned, owned: &Owned) -> Option<Spared> {
+fn why_kept(old: &Planned, owned: &Owned, staying: &[Planned]) -> Option<Spared> {
     let is_only_read = old.basis.frozen && old.basis.object.is_none();
     let restraint = || {
         old.basis
@@ -59,7 +59,15 @@ fn why_kept(old: &Planned, owned: &Owned) -> Option<Spared> {
             .clone()
             .or(is_only_read.then_some(Spared::NotOurs))
     };
-    Spared::by(&owned.ownership).or_else(restraint)
+    let is_source_deleted = || {
+        staying.iter().all(|new| {
+            (&new.basis.owner, &new.basis.cluster) != (&old.basis.owner, &old.basis.cluster)
+        })
+    };
+    let protection = || old.basis.protection.clone().filter(|_| is_source_deleted());
+    Spared::by(&owned.ownership)
+        .or_else(restraint)
+        .or_else(protection)
 }
 
 pub(super) fn inventories(
@@ -75,7 +83,7 @@ pub(super) fn inventories(
             .filter(|old| azure.answer(&old.id).is_some());
         let ours = Vec::from_iter(
             read.clone()
-                .filter(|old| why_kept(old, &owners[&old.id]).is_none()),
+                .filter(|old| why_kept(old, &owners[&old.id], staying).is_none()),
         );
         let workload_group = read
             .clone()
@@ -146,7 +154,7 @@ pub(super) fn withdrawn(
 
         let node = |old: &&Planned| Node {
             id: old.id.clone(),
-            spared: why_kept(old, &owners[&old.id]),
+            spared: why_kept(old, &owners[&old.id], staying),
             uses: if owners[&old.id].ownership.may_update() {
                 uses(old, azure)
             } else {
@@ -175,6 +183,19 @@ pub(super) fn withdrawn(
                 .get(&resource.id)
                 .is_some_and(|owned| owned.is_assumed);
             judge(&mut resource, &deletion, &nodes, azure, is_assumed);
+            // Only the manager's records show whether its maker has been deleted and passed it on.
+            if let Some(Ownership::Foreign(Some(maker))) =
+                owners.get(&resource.id).map(|it| &it.ownership)
+                && resource.basis.claim.generated_by.is_some()
+                && if_found(&resource.id) == IfFound::Borrow
+                && loss.deleted.is_some()
+                && staying.iter().all(|new| new.id != resource.id)
+            {
+                let remark = format!(
+                    "{maker} created it; deleted only if that is gone, and no other cluster uses it"
+                );
+                resource.conclude(Action::Delete, remark);
+            }
             withdrawn.push(resource);
         }
     }

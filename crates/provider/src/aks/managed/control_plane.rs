@@ -154,7 +154,13 @@ async fn remove_resources(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stal
         unknown,
     } = Leftovers::of(&ids);
     remover
-        .sweep(run, &scope, &mut memo.door, &[first, last].concat())
+        .sweep(
+            run,
+            &scope,
+            &mut memo.door,
+            &survey,
+            &[first, last].concat(),
+        )
         .await?;
     remover
         .finish(&run.family(), members, &survey, &unknown)

@@ -14,7 +14,7 @@ use crate::credentials::bridge;
 use crate::direct::{self, Scope};
 use crate::driver::Run;
 use crate::family::Member;
-use crate::self_managed::home::Home;
+use crate::self_managed::home::{Home, hold};
 use crate::stall::{Problem, Stall};
 use crate::verdicts::DELETING;
 
@@ -39,8 +39,9 @@ pub(super) async fn prepare(run: &mut Run<'_>, memo: &mut Memo) -> Result<Option
     for kind in MACHINE_KINDS {
         machines.extend(run.unfinished(kind).await?);
     }
-    if !machines.is_empty() && run.is_ending() && run.object.annotation(MACHINE_DELETION).is_none()
-    {
+    let is_due = run.is_ending() && run.object.annotation(MACHINE_DELETION).is_none();
+    // Each machine sees a restraint for itself, and so sees it being lifted.
+    if !machines.is_empty() && is_due && hold(run, &run.object).is_none() {
         let decided = match has_written(run) {
             true => findings(run, &members, memo).await?.machines,
             false => MachineDeletion::Separately,
@@ -85,7 +86,7 @@ pub(super) async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Sta
     direct.first.retain(|it| is_first(it.id()));
     direct.last.retain(|it| survey.needs_request(it.id()));
 
-    remover.sweep(run, &scope, door, &first).await?;
+    remover.sweep(run, &scope, door, &survey, &first).await?;
     door.delete(run, &scope, &direct.first)
         .await?
         .into_result()?;
@@ -101,11 +102,11 @@ pub(super) async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Sta
         .await?;
     // Subnets that were handed over may use our security groups, and ours may use theirs.
     let (networks, rest) = last.split_at(Leftovers::networks_among(&last));
-    remover.sweep(run, &scope, door, networks).await?;
+    remover.sweep(run, &scope, door, &survey, networks).await?;
     door.delete(run, &scope, &direct.last)
         .await?
         .into_result()?;
-    remover.sweep(run, &scope, door, rest).await?;
+    remover.sweep(run, &scope, door, &survey, rest).await?;
     remover
         .finish(&run.family(), members, &survey, &unknown)
         .await
@@ -128,7 +129,7 @@ async fn findings(
         Err(stall) => bridge::last_copy(run, stall).await?,
     };
     let (mut scope, network) = (home.scope_with(run, access).await?, &home.network);
-    let (is_written, hold) = (has_written(run), home.hold(run));
+    let (is_written, hold) = (has_written(run), hold(run, &home.object));
     let mut direct = match is_written {
         true => Removal::of_cluster(network, direct::journalled(&run.object, &scope))?,
         false => Removal::default(),

@@ -1,13 +1,16 @@
 //! Deleting a machine.
 
+use capz_api::cluster_api::Machine;
 use capz_api::infrastructure::AzureMachine;
+use capz_api::names::label::CONTROL_PLANE;
 use capz_plan::ownership::deletion::MachineDeletion;
 use capz_plan::self_managed::machine::Blueprint;
+use capz_runtime::Error;
 
 use super::{owner, rival};
 use crate::direct::{self, Door};
 use crate::driver::Run;
-use crate::ownership::report;
+use crate::ownership::{report, restraints};
 use crate::self_managed::home::Home;
 use crate::stall::Stall;
 
@@ -26,7 +29,12 @@ pub(super) async fn remove(run: &mut Run<'_>, door: &mut Door) -> Result<(), Sta
         return Ok(());
     }
     let blueprint = Blueprint::new(&home.network, &owner, &machine)?;
-    let deletion = home.machine_deletion(run)?;
+    let deletion = match restraints::of_cluster(run, &home.object) {
+        Some(protection) if ends_control_plane(run, &owner).await? => {
+            MachineDeletion::Keep(protection)
+        }
+        _ => home.machine_deletion(run)?,
+    };
     if let MachineDeletion::Keep(reason) = &deletion {
         report::spared(run.ctx, &run.object, blueprint.vm(), reason).await;
         return Ok(());
@@ -53,4 +61,19 @@ pub(super) async fn remove(run: &mut Run<'_>, door: &mut Door) -> Result<(), Sta
         }));
     }
     door.delete(run, &scope, &resources).await?.report(run)
+}
+
+/// Whether this machine has run a control plane whose machines are all being deleted. That is no
+/// replacement, and would take etcd with it.
+async fn ends_control_plane(run: &Run<'_>, owner: &Machine) -> Result<bool, Error> {
+    let machines = run.ctx.caches.of(&Machine::api_resource()).await?;
+    let all = run
+        .pass
+        .of_cluster(&machines, run.object.namespace(), &run.cluster_name);
+    let has_joined = run
+        .machine
+        .as_ref()
+        .is_some_and(|it| it.field("status")["nodeRef"].is_object());
+    let mut others = all.iter().filter(|it| it.label(CONTROL_PLANE).is_some());
+    Ok(owner.is_control_plane() && has_joined && others.all(|it| it.is_deleting()))
 }

@@ -1,0 +1,111 @@
+//! Deletion protection: an object's own, and that which the parts of a Cluster get from it.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::Context;
+use crate::infrastructure::{GROUP, Kind};
+use crate::names::annotation::{DELETE_FOR_MOVE, DELETION_PROTECTION};
+use crate::names::label::CLUSTER_NAME;
+use crate::{Fault, aso, cluster_api};
+
+/// API groups, each with some of its resources.
+type Resources = Vec<(&'static str, Vec<String>)>;
+
+const POOLS: [Kind; 3] = [
+    Kind::MachinePool,
+    Kind::ManagedMachinePool,
+    Kind::AsoManagedMachinePool,
+];
+
+/// Whether a value of the annotation [`DELETION_PROTECTION`] switches it on. A misspelt one does.
+pub fn is_protected(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value != "false")
+}
+
+/// The parts of a Cluster that its protection covers. Machines and templates come and go as usual.
+pub fn cluster_parts() -> Resources {
+    let others = [
+        Kind::Cluster,
+        Kind::ManagedCluster,
+        Kind::ManagedControlPlane,
+        Kind::AsoManagedCluster,
+        Kind::AsoManagedControlPlane,
+    ];
+    vec![
+        (
+            cluster_api::GROUP,
+            vec!["machinepools".to_owned(), "machinedeployments".to_owned()],
+        ),
+        (
+            cluster_api::CONTROL_PLANE_GROUP,
+            vec!["kubeadmcontrolplanes".to_owned()],
+        ),
+        (
+            GROUP,
+            others.into_iter().chain(POOLS).map(Kind::plural).collect(),
+        ),
+    ]
+}
+
+/// All that can have the annotation. With an external service operator too, since it is ours.
+pub fn protectable() -> Resources {
+    let aso_groups = BTreeSet::from_iter(aso::KINDS.iter().map(|kind| kind.group));
+    let mut all = cluster_parts();
+    all.push((cluster_api::GROUP, vec!["clusters".to_owned()]));
+    all.extend(
+        aso_groups
+            .into_iter()
+            .map(|group| (group, vec!["*".to_owned()])),
+    );
+    all
+}
+
+/// The name of the Cluster that `object` is a part of.
+pub(super) fn cluster_of(object: &Value) -> Option<&str> {
+    let label = object["metadata"]["labels"][CLUSTER_NAME].as_str();
+    let name = label.or(object["spec"]["clusterName"].as_str());
+    name.filter(|name| !name.is_empty() && !super::is_aso(object))
+}
+
+pub(super) fn is_infrastructure_pool(object: &Value) -> bool {
+    Kind::of(object).is_some_and(|kind| POOLS.contains(&kind))
+}
+
+/// Why `object` may not be deleted. `clusterctl move` deletes an object only after it has copied it.
+pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
+    let annotations = &object["metadata"]["annotations"];
+    let own = annotations[DELETION_PROTECTION].as_str();
+    let field = format!("metadata.annotations[{DELETION_PROTECTION}]");
+    if annotations.get(DELETE_FOR_MOVE).is_some() {
+        return None;
+    }
+    if own.is_some() {
+        return is_protected(own).then(|| {
+            Fault::new(
+                field,
+                "protects this object from deletion",
+                "remove the annotation first",
+            )
+        });
+    }
+    let cluster = context
+        .cluster
+        .as_ref()
+        .filter(|it| !it.is_deleting() && is_protected(it.annotation(DELETION_PROTECTION)))?;
+    // Cluster API deletes a pool's infrastructure after its MachinePool has been let go.
+    let is_wanted = context.machine_pools.iter().any(|pool| {
+        let reference = pool.infrastructure_ref();
+        object["kind"] == reference.kind
+            && object["metadata"]["name"] == reference.name
+            && !pool.is_deleting()
+    });
+    (is_wanted || !is_infrastructure_pool(object)).then(|| {
+        let problem = format!(
+            "is not set, and Cluster {} has deletion protection",
+            cluster.name()
+        );
+        Fault::new(field, problem, "set it to false to delete this part alone")
+    })
+}
