@@ -148,7 +148,7 @@ fn the_last_system_pool_stays_while_its_cluster_does() {
                 Needs {
                     cluster: Some("oak"),
                     pools: Some("oak"),
-                    ..Needs::default()
+                    machine_pools: matches!(change, Change::Delete(_)),
                 }
             );
             assert_faults(

@@ -38,7 +38,7 @@ async fn until_nodes(world: &World, count: usize, version: &str) {
         .await;
 }
 
-async fn lifecycle(api: AksApi, creation: &[&str], deletion: &[&str]) {
+async fn lifecycle(api: AksApi, creation: &[&str]) {
     let mut world = World::with_nodes().await;
     let flavour = api.pick("aks", "aks-aso");
     if api == AksApi::Embedded {
@@ -88,7 +88,10 @@ async fn lifecycle(api: AksApi, creation: &[&str], deletion: &[&str]) {
     );
 
     world.delete_cluster(CLUSTER).await;
-    assert_eq!(world.writes_after(edited + 2).await, deletion);
+    assert_eq!(
+        world.writes_after(edited + 2).await,
+        ["DELETE resourceGroups/fern"]
+    );
     assert_eq!(world.resources().await, [""; 0]);
     world
         .until("only the credential to be left", async || {
@@ -105,18 +108,13 @@ async fn aks_is_created_upgraded_scaled_and_deleted() {
         "PUT subnets/fern",
         "PUT managedClusters/fern",
     ];
-    lifecycle(AksApi::Managed, &creation, &["DELETE resourceGroups/fern"]).await;
+    lifecycle(AksApi::Managed, &creation).await;
 }
 
 #[tokio::test]
 async fn aks_aso_is_created_upgraded_scaled_and_deleted() {
     let creation = ["PUT resourceGroups/fern", "PUT managedClusters/fern"];
-    lifecycle(
-        AksApi::Embedded,
-        &creation,
-        &["DELETE managedClusters/fern", "DELETE resourceGroups/fern"],
-    )
-    .await;
+    lifecycle(AksApi::Embedded, &creation).await;
 }
 
 async fn topology(flavour: &str) {

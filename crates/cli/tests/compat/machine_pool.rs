@@ -50,6 +50,7 @@ async fn the_machinepool_template_is_created_scaled_upgraded_and_deleted() {
             body.pointer_mut(generated).unwrap().take();
         }
     }
+    bodies[1]["tags"]["capz-rs_cluster"] = format!("{}/fern", world.namespace).into();
     assert_eq!(bodies[0], bodies[1]);
 
     world.set_replicas(POOL, 4).await;

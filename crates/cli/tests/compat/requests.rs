@@ -24,7 +24,8 @@ const FLAVOURS: [&str; 11] = [
 ];
 const SUBSCRIPTION: &str = "5d1c7a30-4b8e-4f62-9a17-c3e0b6d24f01";
 /// The ends of the paths of values that are new with each cluster. Cluster API picks the zone.
-const DRAWN: [&str; 5] = [
+const DRAWN: [&str; 6] = [
+    "/capz-rs_cluster",
     "-control-plane-*?api-version=2024-03-01 /zones/0",
     "/customData",
     "/adminPassword",
@@ -104,8 +105,32 @@ fn lines(mut puts: Vec<Put>) -> Lines {
     lines
 }
 
+/// Upstream's lines with the two differences that we intend: our tag beside its ownership tag, and
+/// SSH from the cluster's network only.
+fn amended(theirs: Lines) -> Lines {
+    let mut lines = Lines::new();
+    for (mut line, count) in theirs.clone() {
+        if let Some((url, _)) =
+            line.split_once(" /tags/sigs.k8s.io_cluster-api-provider-azure_cluster_")
+        {
+            lines.insert(format!("{url} /tags/capz-rs_cluster"), count);
+        }
+        if let Some(rule) = line.strip_suffix(r#"/sourceAddressPrefix = "*""#)
+            && theirs.contains_key(&format!(r#"{rule}/description = "Allow SSH""#))
+        {
+            line = format!(r#"{rule}/sourceAddressPrefix = "VirtualNetwork""#);
+        }
+        lines.insert(
+            line.replace("Allow SSH", "Allow SSH from the virtual network"),
+            count,
+        );
+    }
+    lines
+}
+
 /// Both sides must have the same resources and the same values: none missing, and none added.
 fn assert_same(flavour: &str, ours: Lines, theirs: Lines) {
+    let theirs = amended(theirs);
     let only = |one: &Lines, other: &Lines| {
         let unmatched = one
             .iter()

@@ -1,4 +1,4 @@
-//! Specs as large as Azure allows.
+//! Specs as large as Azure allows. The planner's own tests check the size of their records.
 
 use serde_json::{Value, json};
 
@@ -24,20 +24,30 @@ fn with_rules(world: &World, count: usize, first_port: usize) -> Objects {
 }
 
 #[tokio::test]
+async fn a_long_list_of_security_rules_can_be_edited() {
+    edit_rules(60).await;
+}
+
+#[tokio::test]
+#[ignore = "the API server takes a minute over it"]
 async fn a_thousand_security_rules_can_be_edited() {
+    edit_rules(1000).await;
+}
+
+async fn edit_rules(count: usize) {
     let world = World::new().await;
     let refusal = world
         .try_apply(with_rules(&world, 1001, 80))
         .await
         .unwrap_err();
     assert!(refusal.contains("at most 1000"), "{refusal}");
-    world.apply(with_rules(&world, 1000, 80)).await;
+    world.apply(with_rules(&world, count, 80)).await;
     world.until_ready("AzureCluster", CLUSTER).await;
 
-    world.apply(with_rules(&world, 999, 443)).await;
+    world.apply(with_rules(&world, count - 1, 443)).await;
     let is_edited = |group: &Value| {
         let rules = group["properties"]["securityRules"].as_array().unwrap();
-        rules.len() == 999
+        rules.len() == count - 1
             && rules
                 .iter()
                 .any(|rule| rule["properties"]["destinationPortRange"] == "443")
@@ -54,6 +64,7 @@ async fn a_thousand_security_rules_can_be_edited() {
 }
 
 #[tokio::test]
+#[ignore = "the API server takes a minute over it"]
 async fn aks_is_created_with_a_hundred_pools_of_45_tags() {
     let mut world = World::new().await;
     let tags = |pool: usize| {

@@ -1,6 +1,7 @@
 //! The planners of both AKS APIs.
 
 mod embedded;
+mod limits;
 mod managed;
 mod observed;
 mod world;

@@ -284,7 +284,7 @@ fn additional_tags_cannot_disown_a_resource() {
     let world = World::plain().with(&format!(
         "controlPlane: {{spec: {{additionalTags: {{name: mine, {owner}: shared}}}}}}"
     ));
-    let expected = json!({"name": "mine", owner: "owned", "sigs.k8s.io_cluster-api-provider-azure_role": "common"});
+    let expected = json!({"name": "mine", owner: "owned", "capz-rs_cluster": "default/fern", "sigs.k8s.io_cluster-api-provider-azure_role": "common"});
     assert_eq!(cluster_spec(&world)["tags"], expected);
 }
 

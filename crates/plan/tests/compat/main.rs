@@ -148,6 +148,9 @@ fn upstreams_template_is_planned_as_upstream_requested_it() {
         if let Some(Value::Array(pools)) = theirs.get_mut("agentPoolProfiles") {
             pools.retain(|pool| pool["name"] == "pool0");
         }
+        if let Some(tags) = theirs.get_mut("tags") {
+            tags["capz-rs_cluster"] = json!("default/c0");
+        }
         let mut ours = child.object["spec"].clone();
         let not_sent = json!({"name": ours["azureName"], "azureName": null, "owner": null, "operatorSpec": null});
         json_patch::merge(&mut ours, &not_sent);

@@ -145,10 +145,9 @@ fn extensions_and_the_role_follow_the_virtual_machine() {
     let plan = World::plain().spec(spec).plan();
     assert_eq!(names(&plan)[3..], ["Script", "CAPZ.Linux.Bootstrapping"]);
     assert!(
-        plan[2]
-            .id()
-            .as_str()
-            .starts_with("/subscriptions/sub/providers/Microsoft.Authorization/")
+        plan[2].id().as_str().starts_with(
+            "/subscriptions/sub/resourceGroups/fern/providers/Microsoft.Authorization/"
+        )
     );
     assert!(
         plan[2..]

@@ -121,6 +121,15 @@ pub(super) async fn build(
     }
     verdicts.extend(direct);
     if verdicts.are_done() {
+        // This very pass may have learnt whose a subnet is, and then its plan was incomplete.
+        let now = Survey::of(run, &parts).await?;
+        if now
+            .objects
+            .keys()
+            .any(|key| now.standing(key) != survey.standing(key))
+        {
+            return Err(capz_runtime::Error::Superseded.into());
+        }
         prune(run, network, scope, door, &parts, &mut verdicts).await?;
     }
 
