@@ -481,7 +481,10 @@ impl Manager {
                 {
                     self.send_delete(at, &id, &survey)
                 }
-                Ok(Some(_)) => self.named.insert(id.clone()) || true,
+                Ok(Some(_)) => {
+                    self.named.insert(id.clone());
+                    true
+                }
             },
         };
         if is_gone {
