@@ -3,6 +3,7 @@
 use capz_api::aso::Store;
 use capz_api::cluster_api::MachineSpec;
 use capz_arm::Secret;
+use capz_runtime::Key;
 use uuid::Uuid;
 
 use crate::driver::Run;
@@ -20,7 +21,16 @@ pub(super) async fn data(run: &Run<'_>, machine: &MachineSpec) -> Result<Secret,
         )
     })?;
     let namespace = run.object.namespace();
-    let secret = keyed::read(run.ctx, run.pass, Store::Secret, namespace, name).await?;
+    let mut secret = keyed::read(run.ctx, run.pass, Store::Secret, namespace, name).await?;
+    // The watch of Secrets may lag behind the one that brought its name.
+    if secret.is_none() {
+        let found = run
+            .ctx
+            .store(Store::Secret)
+            .get_fresh(&Key::new(namespace, name))
+            .await?;
+        secret = found.map(|it| keyed::data_of(Store::Secret, &it));
+    }
     let value = secret.and_then(|mut data| data.remove("value"));
     Ok(value.ok_or_else(|| {
         let message = format!("waiting for the Secret {name} to hold the key value");
