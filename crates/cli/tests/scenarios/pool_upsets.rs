@@ -175,3 +175,27 @@ async fn f24_f30_a_pool_recovers_from_an_eviction_and_from_a_zone_that_is_full()
     assert_eq!(world.deleted_instances().await, [""; 0]);
     world.assert_quiet().await;
 }
+
+#[tokio::test]
+async fn bootstrap_data_that_goes_with_its_machine_pool_is_no_fault() {
+    let world = World::new().await;
+    let pool = world.scale_set_pool("p", 0, json!({}));
+    world
+        .create_self_managed(world.self_managed_without_workers().and(pool))
+        .await;
+    world.until_ready("AzureMachinePool", "p").await;
+
+    // The pause holds Cluster API between deleting the Secret and deleting our object.
+    world
+        .annotate("MachinePool", "p", "cluster.x-k8s.io/paused", Some(""))
+        .await;
+    let is_paused = |pool: &Value| crate::harness::condition(pool, "Paused")["status"] == "True";
+    world.until_object("MachinePool", "p", is_paused).await;
+    world.delete("MachinePool", "p").await;
+    world.delete("Secret", "p").await;
+
+    world
+        .until_message("AzureMachinePool", "p", "its owner is being deleted")
+        .await;
+    assert_eq!(world.notes("WaitingForBootstrapData").await, "");
+}

@@ -1,9 +1,9 @@
 //! The secrets that a new virtual machine is given.
 
 use capz_api::aso::Store;
-use capz_api::cluster_api::MachineSpec;
+use capz_api::cluster_api::{Machine, MachinePool, MachineSpec};
 use capz_arm::Secret;
-use capz_runtime::Key;
+use capz_runtime::{Error, Key};
 use uuid::Uuid;
 
 use crate::driver::Run;
@@ -31,11 +31,28 @@ pub(super) async fn data(run: &Run<'_>, machine: &MachineSpec) -> Result<Secret,
             .await?;
         secret = found.map(|it| keyed::data_of(Store::Secret, &it));
     }
-    let value = secret.and_then(|mut data| data.remove("value"));
-    Ok(value.ok_or_else(|| {
-        let message = format!("waiting for the Secret {name} to hold the key value");
-        Problem::warning(WAITING, message)
-    })?)
+    if let Some(value) = secret.and_then(|mut data| data.remove("value")) {
+        return Ok(value);
+    }
+    if is_owner_deleting(run).await? {
+        let message = "its owner is being deleted, and the bootstrap data is gone already";
+        return Err(Problem::info("Deleting", message).into());
+    }
+    let message = format!("waiting for the Secret {name} to hold the key value");
+    Err(Problem::warning(WAITING, message).into())
+}
+
+/// Cluster API may delete the bootstrap data of a Machine or a MachinePool before our object. The
+/// API server is asked, because the watch of the owner may lag behind that of Secrets.
+async fn is_owner_deleting(run: &Run<'_>) -> Result<bool, Error> {
+    let (resource, owner) = match (&run.machine_pool, &run.machine) {
+        (Some(pool), _) => (MachinePool::api_resource(), pool),
+        (None, Some(machine)) => (Machine::api_resource(), machine),
+        (None, None) => return Ok(true),
+    };
+    let cache = run.ctx.caches.of(&resource).await?;
+    let fresh = cache.get_fresh(&owner.key()).await?;
+    Ok(fresh.is_none_or(|owner| owner.is_deleting()))
 }
 
 /// A Windows administrator's password, which nobody is meant to know. It belongs in a memo, so that
