@@ -3,7 +3,7 @@
 //! They cannot be serialised, since writing one back would erase every other field.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::core::{ApiResource, GroupVersionKind};
+use kube_core::{ApiResource, GroupVersionKind};
 use serde::Deserialize;
 
 use crate::infrastructure::{Endpoint, non_empty};
@@ -32,9 +32,7 @@ pub struct Reference {
 
 impl Reference {
     pub fn group(&self) -> &str {
-        self.api_version
-            .split_once('/')
-            .map_or(&self.api_group, |(group, _)| group)
+        non_empty(capz_json::api_group(&self.api_version)).unwrap_or(&self.api_group)
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::error::Complaint;
+use crate::error::ArmErrorBody;
 use crate::http::Answer;
 use crate::idle::IdleMap;
 use crate::{ArmId, Cloud, Error};
@@ -72,8 +72,8 @@ impl Charge<'_> {
     }
 
     /// How far the limit behind a throttling answer reaches. In doubt, the whole subscription.
-    fn reach(&self, complaint: &Complaint) -> Reach {
-        if !complaint.has(&["Throttled", "OperationNotAllowed", "RetryableError"]) {
+    fn reach(&self, error_body: &ArmErrorBody) -> Reach {
+        if !error_body.has(&["Throttled", "OperationNotAllowed", "RetryableError"]) {
             return Reach::Subscription;
         }
         // AKS counts these for each cluster or pool. Compute names the policy, as in `PutVMResource`.
@@ -85,7 +85,7 @@ impl Charge<'_> {
             _ => false,
         };
         let single = aks_counts_singly
-            || complaint
+            || error_body
                 .targets()
                 .any(|policy| policy.ends_with("Resource"));
         if single && self.id.has_type(self.resource_type) {
@@ -169,7 +169,7 @@ impl Budget {
     pub(crate) fn hold(
         &self,
         charge: Charge<'_>,
-        complaint: &Complaint,
+        error_body: &ArmErrorBody,
         throttled: Error,
         now: Instant,
     ) -> Error {
@@ -177,7 +177,7 @@ impl Budget {
         let mut ledgers = self.0.lock();
         let holds = &mut ledgers.touch(charge.account(), now).holds;
         let (until, _) = holds
-            .entry((charge.kind, charge.reach(complaint)))
+            .entry((charge.kind, charge.reach(error_body)))
             .or_insert_with(|| (now, throttled.clone()));
         *until = (*until).max(now + wait);
         throttled.with_retry_after(Some(*until - now))
@@ -206,9 +206,9 @@ mod tests {
         with_charge(|budget, charge, start| {
             let hold = |headers| {
                 let answer = Answer::of(429, headers, "");
-                let complaint = Complaint::from_answer(&answer);
+                let error_body = ArmErrorBody::from_answer(&answer);
                 budget
-                    .hold(charge, &complaint, complaint.refusal(&answer, &[]), start)
+                    .hold(charge, &error_body, error_body.refusal(&answer, &[]), start)
                     .retry_after()
             };
             assert_eq!(hold(&[]), Some(DEFAULT_HOLD));

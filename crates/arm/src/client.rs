@@ -13,11 +13,11 @@ use url::Url;
 
 use crate::azure::Shared;
 use crate::budget::{Charge, Kind};
-use crate::error::{Complaint, secrets_in};
+use crate::error::{ArmErrorBody, secrets_in};
 use crate::http::Answer;
 use crate::login::{Identity, Tokens};
 use crate::operation::Verb;
-use crate::{ArmId, Class, Cloud, Error, Operation, Progress, Token, id, registration};
+use crate::{ArmId, Class, Cloud, Error, Operation, Progress, Token, registration};
 
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -257,7 +257,7 @@ impl Client {
     fn url(&self, id: &ArmId, below: Option<&str>, api_version: &str) -> Result<Url, Error> {
         let mut path = id.to_string();
         for segment in below.into_iter().flat_map(|below| below.split('/')) {
-            path.extend(["/", id::segment(segment)?]);
+            path.extend(["/", capz_arm_types::segment(segment)?]);
         }
         let path = utf8_percent_encode(&path, ESCAPED_IN_PATH).to_string();
         let mut url = self
@@ -287,9 +287,9 @@ impl Client {
 
     /// Sends `request`, and sees to the registration of its provider if that is what it lacked.
     async fn send(&self, request: &Request<'_>) -> Result<Answer, Error> {
-        let (error, complaint) = match self.exchange(request).await? {
+        let (error, error_body) = match self.exchange(request).await? {
             Outcome::Accepted(answer) => return Ok(answer),
-            Outcome::Refused(error, complaint) => (error, complaint),
+            Outcome::Refused(error, error_body) => (error, error_body),
         };
         let charge = self.charge(request);
         // Without its provider a resource cannot exist, which is all that a read or a delete asks.
@@ -297,7 +297,7 @@ impl Client {
             request.kind == Kind::Write || (request.kind != Kind::Poll && !error.is_not_found());
         match (
             &self.shared.registrations,
-            registration::missing_provider(&complaint, &charge),
+            registration::missing_provider(&error_body, &charge),
         ) {
             (Some(registrations), Some(namespace)) if needed => Err(registrations
                 .ensure(
@@ -361,12 +361,12 @@ impl Client {
         let mut secrets = request.body.map(secrets_in).unwrap_or_default();
         secrets.extend(request.secrets);
         secrets.push(bearer);
-        let complaint = Complaint::from_answer(&answer);
-        let mut error = complaint.refusal(&answer, &secrets);
+        let error_body = ArmErrorBody::from_answer(&answer);
+        let mut error = error_body.refusal(&answer, &secrets);
         if error.class() == Class::Throttled {
-            error = budget.hold(charge, &complaint, error, Instant::now());
+            error = budget.hold(charge, &error_body, error, Instant::now());
         }
-        Ok(Outcome::Refused(error, complaint))
+        Ok(Outcome::Refused(error, error_body))
     }
 
     fn charge<'a>(&'a self, request: &'a Request<'_>) -> Charge<'a> {
@@ -381,7 +381,7 @@ impl Client {
 
 enum Outcome {
     Accepted(Answer),
-    Refused(Error, Complaint),
+    Refused(Error, ArmErrorBody),
 }
 
 impl fmt::Debug for Client {

@@ -1,5 +1,6 @@
 //! Azure's clouds and their endpoints.
 
+use capz_arm_types::CloudName;
 use url::Url;
 
 use crate::Error;
@@ -43,11 +44,11 @@ impl Cloud {
 
     /// The cloud that an `azureEnvironment` field names, in any casing. Empty means public.
     pub fn named(name: &str) -> Result<Self, Error> {
-        match name.to_ascii_lowercase().as_str() {
-            "" | "azurepubliccloud" | "azurecloud" => Ok(Self::public()),
-            "azureusgovernmentcloud" | "azureusgovernment" => Ok(Self::us_government()),
-            "azurechinacloud" => Ok(Self::china()),
-            _ => Err(Error::misconfigured(
+        match CloudName::parse(name) {
+            Some(CloudName::Public) => Ok(Self::public()),
+            Some(CloudName::UsGovernment) => Ok(Self::us_government()),
+            Some(CloudName::China) => Ok(Self::china()),
+            None => Err(Error::misconfigured(
                 "UnknownCloud",
                 &format!("{name:?} is not an Azure cloud"),
                 "set azureEnvironment to AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud",

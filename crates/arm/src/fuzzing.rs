@@ -4,7 +4,7 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use crate::Error;
-use crate::error::{Complaint, secrets_in};
+use crate::error::{ArmErrorBody, secrets_in};
 use crate::http::Answer;
 use crate::login::by_entra;
 
@@ -15,10 +15,10 @@ pub fn errors(request: &Value, status: u16, body: &[u8]) -> Option<[Error; 3]> {
         headers: Default::default(),
         body: body.to_vec(),
     };
-    let (complaint, secrets) = (Complaint::from_answer(&answer), secrets_in(request));
+    let (error_body, secrets) = (ArmErrorBody::from_answer(&answer), secrets_in(request));
     Some([
-        complaint.refusal(&answer, &secrets),
+        error_body.refusal(&answer, &secrets),
         by_entra(&answer, &secrets),
-        complaint.failure("Failed", &secrets),
+        error_body.failure("Failed", &secrets),
     ])
 }

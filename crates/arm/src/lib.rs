@@ -21,22 +21,21 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod http;
-mod id;
+
 mod idle;
 mod login;
 mod operation;
 mod registration;
-mod secret;
 
 pub use azure::{Azure, Options};
 pub use client::Client;
 pub use cloud::Cloud;
 pub use error::{Class, Error};
 pub use http::{Exchange, Observer, Permit, Proxy};
-pub use id::{ArmId, InvalidId};
+
+pub use capz_arm_types::{ArmId, InvalidId, Secret};
 pub use login::{Credential, Login, Token};
 pub use operation::{Operation, Progress};
-pub use secret::Secret;
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

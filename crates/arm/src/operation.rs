@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::error::{Complaint, Proof};
+use crate::error::{ArmErrorBody, Proof};
 use crate::http::Answer;
 use crate::{ArmId, Cloud, Error};
 
@@ -139,7 +139,7 @@ impl Operation {
             accepted || body.is_err() || answer.header("azure-asyncoperation").is_some();
         match state {
             Some(State::Failed(word)) if !unfinished => {
-                Err(Complaint::default().failure(word, &[]))
+                Err(ArmErrorBody::default().failure(word, &[]))
             }
             None if !unfinished => Ok(Progress::Done),
             _ => running(Style::Resource, resource),
@@ -192,7 +192,7 @@ impl Operation {
         };
         match state {
             Some(State::Succeeded) => Ok(Progress::Done),
-            Some(State::Failed(word)) => Err(Complaint::from_body(&body).failure(word, secrets)),
+            Some(State::Failed(word)) => Err(ArmErrorBody::from_body(&body).failure(word, secrets)),
             None if !accepted => Err(Error::operation_lost("its answer has no status")),
             Some(State::Running) | None => self.clone().running(answer),
         }

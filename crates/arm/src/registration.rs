@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::budget::{Account, Charge};
-use crate::error::Complaint;
+use crate::error::ArmErrorBody;
 use crate::idle::IdleMap;
 use crate::login::Identity;
 use crate::{Class, Error};
@@ -23,10 +23,10 @@ pub(crate) const REMEDY: &str =
 const ASK_INTERVAL: Duration = Duration::from_secs(120);
 const RECHECK: Duration = Duration::from_secs(10);
 
-/// The provider that `complaint` finds unregistered. It need not be the one that was called: an
+/// The provider that `error_body` finds unregistered. It need not be the one that was called: an
 /// AKS add-on, for one, depends on others.
 pub(crate) fn missing_provider<'a>(
-    complaint: &'a Complaint,
+    error_body: &'a ArmErrorBody,
     charge: &'a Charge<'_>,
 ) -> Option<&'a str> {
     let is_namespace = |text: &&str| {
@@ -35,8 +35,8 @@ pub(crate) fn missing_provider<'a>(
                 .split('.')
                 .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric()))
     };
-    complaint.has(UNREGISTERED).then(|| {
-        complaint
+    error_body.has(UNREGISTERED).then(|| {
+        error_body
             .targets()
             .chain([charge.namespace()])
             .find(is_namespace)

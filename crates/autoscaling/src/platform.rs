@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use capz_runtime::conditions::{Condition, Conditions};
 use capz_runtime::{
-    ApiResource, Cache, Caches, Controller, Error, Metrics, Object, Pass, Reconciler,
+    ApiResource, Cache, Caches, Controller, Error, Metrics, Object, ReconcileContext, Reconciler,
 };
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -74,11 +74,11 @@ struct Look {
 }
 
 impl Reconciler for Look {
-    type Memo = ();
+    type ObjectState = ();
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         machine_api: Arc<Object>,
         (): &mut (),
     ) -> Result<(), Error> {

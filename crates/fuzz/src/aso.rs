@@ -2,8 +2,8 @@
 
 use capz_api::aso::{self, KINDS, Owner};
 use capz_arm::{ArmId, Secret};
-use capz_plan::aso::{Data, Desired, Failure, Inputs, Resource};
 use capz_plan::converge::{Record, Step, next_step};
+use capz_plan::kinds::aso::{Data, Desired, Failure, Inputs, Resource};
 use serde_json::{Value, json};
 
 use crate::SECRET;

@@ -1,19 +1,18 @@
-//! Pure functions from objects to Azure resources, and from observations to the next step.
+//! The planners: pure functions from Kubernetes objects and Azure's answers to a plan.
 //!
-//! Nothing here does I/O, reads a clock or draws a random number. The controllers and `capz plan`
-//! call the same functions, so a preview cannot differ from the real thing.
+//! Nothing here does I/O, reads a clock or draws a random number. The controllers execute the
+//! plans, and `capz plan` prints them.
+//!
+//! - [`kinds`] has one `plan` function for each Kubernetes kind.
+//! - [`graph`] defines what a plan is made of: resources, their order, and steps.
+//! - [`converge`] compares one resource with Azure's answer, and builds the request.
+//! - [`ownership`] decides what a cluster may change or delete.
+//! - [`children`] builds the patches by which an owner maintains its ASO objects.
 
-pub mod adopt;
-pub mod aks;
-pub mod aso;
-mod azure;
+pub mod azure;
 pub mod children;
-pub mod cloud_provider;
 pub mod converge;
-pub mod direct;
-pub mod embedded;
+pub mod graph;
+pub mod kinds;
 pub mod ownership;
-pub mod preview;
-pub mod self_managed;
 mod tags;
-mod value;

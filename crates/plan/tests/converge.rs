@@ -2,8 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
-use capz_plan::aso::Desired;
 use capz_plan::converge::{Record, Step, next_step};
+use capz_plan::kinds::aso::Desired;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};

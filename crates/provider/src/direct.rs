@@ -10,7 +10,7 @@ use capz_api::aso::Reason;
 use capz_api::names::annotation::ADOPT_RESOURCES;
 use capz_arm::ArmId;
 use capz_plan::converge::State;
-use capz_plan::direct::{Resource, Terms, Upkeep};
+use capz_plan::graph::{Resource, Terms, Upkeep};
 use capz_plan::ownership::contents::Holdings;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::{Basis, Claim, ClusterId, OwnershipRecord, is_adopted};
@@ -72,7 +72,7 @@ pub(crate) struct Door {
 
 #[derive(Default)]
 struct Slot {
-    memo: engine::Memo,
+    memo: engine::ObjectState,
     deleting: bool,
     /// Whether the present pass has come to it.
     visited: bool,

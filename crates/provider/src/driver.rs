@@ -6,9 +6,9 @@ use std::sync::Arc;
 use capz_api::cluster_api::{self, Cluster, Machine, MachinePool};
 use capz_api::infrastructure::{self, Kind};
 use capz_api::names::{annotation, condition, label};
-use capz_plan::self_managed::node_role_scope;
+use capz_plan::kinds::self_managed::node_role_scope;
 use capz_runtime::conditions::{Condition, Conditions, Severity};
-use capz_runtime::{Cache, Controller, Error, Metrics, Object, Pass, Reconciler, json as tree};
+use capz_runtime::{Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::core::GroupVersionKind;
@@ -24,7 +24,7 @@ use crate::stall::{Problem, Stall};
 
 /// The part of a controller that is special to one kind.
 pub(crate) trait Role: Send + Sync + 'static {
-    type Memo: Default + Send + 'static;
+    type ObjectState: Default + Send + 'static;
     const KIND: Kind;
     /// None for a kind that leaves nothing behind.
     const FINALIZER: Option<&'static str>;
@@ -42,17 +42,17 @@ pub(crate) trait Role: Send + Sync + 'static {
     fn build(
         run: &mut Run,
         cluster: &Cluster,
-        memo: &mut Self::Memo,
+        memo: &mut Self::ObjectState,
     ) -> impl Future<Output = Result<(), Stall>> + Send;
 
     /// `Ok` means that the object may go. The Cluster may be gone already.
     fn remove(
         run: &mut Run,
-        memo: &mut Self::Memo,
+        memo: &mut Self::ObjectState,
     ) -> impl Future<Output = Result<(), Stall>> + Send;
 
     /// The resources that it keeps without an ASO object.
-    fn door(_memo: &mut Self::Memo) -> Option<&mut Door> {
+    fn door(_memo: &mut Self::ObjectState) -> Option<&mut Door> {
         None
     }
 
@@ -68,7 +68,7 @@ pub(crate) trait Role: Send + Sync + 'static {
 /// One pass over one provider object.
 pub(crate) struct Run<'a> {
     pub(crate) ctx: &'a Context,
-    pub(crate) pass: &'a Pass,
+    pub(crate) pass: &'a ReconcileContext,
     pub(crate) object: Arc<Object>,
     pub(crate) cluster: Option<Cluster>,
     pub(crate) cluster_name: String,
@@ -121,7 +121,7 @@ impl Run<'_> {
     }
 
     pub(crate) fn set_status(&mut self, fields: Value) {
-        tree::overlay(&mut self.status, fields);
+        capz_json::combine(&mut self.status, fields);
     }
 
     /// A field of the status as it will be after this pass.
@@ -199,7 +199,7 @@ impl Run<'_> {
             .drain(..)
             .for_each(|condition| conditions.set(condition));
         self.set_status(json!({"conditions": conditions}));
-        let Some(changes) = tree::effective(&stored, &self.status) else {
+        let Some(changes) = capz_json::effective(&stored, &self.status) else {
             *unsent = None;
             return Ok(());
         };
@@ -303,13 +303,13 @@ struct Driver<R> {
 }
 
 impl<R: Role> Reconciler for Driver<R> {
-    type Memo = (R::Memo, Option<Unsent>);
+    type ObjectState = (R::ObjectState, Option<Unsent>);
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: Arc<Object>,
-        (memo, unsent): &mut Self::Memo,
+        (memo, unsent): &mut Self::ObjectState,
     ) -> Result<(), Error> {
         let outcome = self.advance(pass, object, memo, unsent).await;
         // However the pass ended, an operation that it did not follow must not keep its lock.
@@ -333,9 +333,9 @@ impl<R: Role> Driver<R> {
 
     async fn advance(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: Arc<Object>,
-        memo: &mut R::Memo,
+        memo: &mut R::ObjectState,
         unsent: &mut Option<Unsent>,
     ) -> Result<(), Error> {
         if !self.is_in_charge(&object) {
@@ -350,7 +350,7 @@ impl<R: Role> Driver<R> {
 
         let is_cluster_paused = run.cluster.as_ref().is_some_and(Cluster::is_paused);
         if is_cluster_paused || run.object.annotation(annotation::PAUSED).is_some() {
-            *memo = R::Memo::default();
+            *memo = R::ObjectState::default();
             run.family().pause(&R::types(&run)).await?;
             run.patch(&json!({"metadata": {"annotations": {annotation::BLOCK_MOVE: null}}}))
                 .await?;
@@ -385,7 +385,11 @@ impl<R: Role> Driver<R> {
         outcome.or_else(Stall::into_result)
     }
 
-    async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut R::Memo) -> Result<(), Stall> {
+    async fn build(
+        run: &mut Run<'_>,
+        cluster: &Cluster,
+        memo: &mut R::ObjectState,
+    ) -> Result<(), Stall> {
         if let Some(finalizer) = R::FINALIZER {
             let finalizers = run.object.finalizers_with(finalizer);
             let mut annotations = json!({annotation::BLOCK_MOVE: "true"});
@@ -404,7 +408,11 @@ impl<R: Role> Driver<R> {
         Box::pin(R::build(run, cluster, memo)).await
     }
 
-    async fn begin<'a>(&'a self, pass: &'a Pass, object: Arc<Object>) -> Result<Run<'a>, Error> {
+    async fn begin<'a>(
+        &'a self,
+        pass: &'a ReconcileContext,
+        object: Arc<Object>,
+    ) -> Result<Run<'a>, Error> {
         let owner = |kind| {
             object
                 .owner(cluster_api::GROUP, kind)

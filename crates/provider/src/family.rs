@@ -9,7 +9,7 @@ use capz_arm::ArmId;
 use capz_plan::children;
 use capz_plan::ownership::object::{AsoObject, Owner, annotating};
 use capz_plan::ownership::{Basis, ClusterId, OwnershipRecord};
-use capz_runtime::{Cache, Error, Object, Pass, json as tree};
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ use crate::stall::{self, Problem, Stall};
 
 pub(crate) struct Family<'a> {
     pub(crate) ctx: &'a Context,
-    pub(crate) pass: &'a Pass,
+    pub(crate) pass: &'a ReconcileContext,
     pub(crate) owner: &'a Arc<Object>,
     /// The cache of the owner's kind.
     pub(crate) cache: &'a Cache,
@@ -145,8 +145,8 @@ impl Family<'_> {
             "kind": wanted["kind"],
             "metadata": {"namespace": self.owner.namespace(), "name": name_of(&wanted), "ownerReferences": [self.owner.as_owner(true)]},
         });
-        tree::overlay(&mut object, identity);
-        tree::overlay(
+        capz_json::combine(&mut object, identity);
+        capz_json::combine(
             &mut object,
             claimed.map_or_else(
                 || annotating(OWNERSHIP, &OwnershipRecord::default()),
@@ -154,7 +154,7 @@ impl Family<'_> {
             ),
         );
         if is_on_trial {
-            tree::overlay(&mut object, children::with_policy(Policy::Skip));
+            capz_json::combine(&mut object, children::with_policy(Policy::Skip));
         }
         self.adapt(&cache, &mut object).await;
         let is_skipped = Policy::of(&object) == Some(Policy::Skip);
@@ -214,7 +214,7 @@ impl Family<'_> {
                 settled,
             ];
             for part in parts.into_iter().flatten() {
-                tree::overlay(&mut patch, part);
+                capz_json::combine(&mut patch, part);
             }
             if begins && member.view().is_on_trial() && self.generates() {
                 // Nobody applies a generated object, and the record of who wrote which field is a
@@ -228,9 +228,9 @@ impl Family<'_> {
 
     /// Names the owner, gives the object to the manager that watches that, and checks that it could move.
     async fn adapt(&self, cache: &Cache, object: &mut Value) {
-        tree::overlay(object, annotating(OWNER, &self.as_owner()));
+        capz_json::combine(object, annotating(OWNER, &self.as_owner()));
         if let Some(filter) = self.owner.label(WATCH_FILTER) {
-            tree::overlay(
+            capz_json::combine(
                 object,
                 json!({"metadata": {"labels": {WATCH_FILTER: filter}}}),
             );
@@ -314,7 +314,7 @@ impl Member {
     }
 
     pub(crate) async fn patch(&mut self, patch: &Value) -> Result<(), Error> {
-        if tree::effective(&self.value, patch).is_some() {
+        if capz_json::effective(&self.value, patch).is_some() {
             self.object = self.cache.patch(&self.object, patch).await?;
             self.value = self.object.value();
         }
@@ -331,7 +331,7 @@ pub(crate) fn claiming(id: &ArmId) -> Value {
     let mut patch = annotating(OWNERSHIP, &OwnershipRecord::from(Basis::Created));
     let tie =
         json!({"finalizers": [aso::FINALIZER], "annotations": {aso::annotation::RESOURCE_ID: id}});
-    tree::overlay(&mut patch, json!({"metadata": tie}));
+    capz_json::combine(&mut patch, json!({"metadata": tie}));
     patch
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capz_api::aso::Store;
 use capz_arm::Secret;
-use capz_plan::aso::Data;
-use capz_runtime::{Error, Object, Pass, json as tree};
+use capz_plan::kinds::aso::Data;
+use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Map, Value, json};
 
 use crate::context::Context;
@@ -14,7 +14,7 @@ use crate::context::Context;
 /// The content of a Secret or a ConfigMap, if there is one of this name.
 pub(crate) async fn read(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     store: Store,
     namespace: &str,
     name: &str,
@@ -54,7 +54,7 @@ impl Kept<'_> {
     pub(crate) async fn write(
         &self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         is_ours: impl FnOnce(&Object) -> bool,
     ) -> Result<Option<Arc<Object>>, Error> {
         let (cache, namespace) = (ctx.store(self.store), self.owner.namespace());
@@ -67,7 +67,7 @@ impl Kept<'_> {
                 "data": self.encoded(),
             });
             if let Some(secret_type) = self.secret_type {
-                tree::overlay(&mut object, json!({"type": secret_type}));
+                capz_json::combine(&mut object, json!({"type": secret_type}));
             }
             return cache.create(&object).await.map(Some);
         };
@@ -76,10 +76,10 @@ impl Kept<'_> {
         }
         let mut patch = json!({
             "metadata": {"ownerReferences": existing.owners_with(owner)},
-            "data": tree::replacing(&existing.field("data"), &self.encoded()),
+            "data": capz_json::replacing(&existing.field("data"), &self.encoded()),
         });
         if !self.labels.is_null() {
-            tree::overlay(&mut patch, json!({"metadata": {"labels": self.labels}}));
+            capz_json::combine(&mut patch, json!({"metadata": {"labels": self.labels}}));
         }
         cache.patch(&existing, &patch).await.map(Some)
     }

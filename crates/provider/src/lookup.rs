@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capz_runtime::{Backoff, Pass, jitter};
+use capz_runtime::{Backoff, ReconcileContext, jitter};
 use tokio::time::Instant;
 
 use crate::context::Context;
@@ -84,7 +84,7 @@ impl<T: Clone> Lookup<T> {
     pub(crate) async fn get(
         &mut self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         question: u64,
         read: impl Future<Output = Result<T, impl Setback>>,
     ) -> Result<T, Problem> {
@@ -95,7 +95,7 @@ impl<T: Clone> Lookup<T> {
     pub(crate) async fn until(
         &mut self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         question: u64,
         read: impl Future<Output = Result<T, impl Setback>>,
         is_final: impl FnOnce(&T) -> bool,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use capz_api::names::label::{CLUSTERCTL, MOVE, MOVE_HIERARCHY};
-use capz_runtime::{ApiResource, Error, Object, Pass, Writer};
+use capz_runtime::{ApiResource, Error, Object, ReconcileContext, Writer};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ pub(crate) async fn mark(writer: &Writer, object: &Arc<Object>) -> Result<(), Er
 /// The same for a Secret, unless it travels with an owner already.
 pub(crate) async fn mark_secret(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     name: &str,
 ) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use capz_api::aso::{self, annotation};
 use capz_api::infrastructure::{AzureClusterIdentity, IdentitySpec, Kind, non_empty};
 use capz_api::names::label::CLUSTERCTL;
-use capz_plan::aso::{Credential, Login};
+use capz_plan::kinds::aso::{Credential, Login};
 use capz_runtime::{ApiResource, Error, Object};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Definition;

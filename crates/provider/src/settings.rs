@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use capz_api::aso::Policy;
 use capz_api::features::Gates;
-use capz_plan::aso::Endpoints;
+use capz_plan::kinds::aso::Endpoints;
 
 /// Settings of the controllers and webhooks.
 #[derive(Clone, Debug)]

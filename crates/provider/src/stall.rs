@@ -114,8 +114,8 @@ impl From<&capz_arm::Error> for Problem {
     }
 }
 
-impl From<capz_plan::aso::Failure> for Problem {
-    fn from(failure: capz_plan::aso::Failure) -> Self {
+impl From<capz_plan::kinds::aso::Failure> for Problem {
+    fn from(failure: capz_plan::kinds::aso::Failure) -> Self {
         Self {
             severity: severity(failure.severity),
             ..Self::info(failure.reason, failure.fault)
@@ -123,8 +123,8 @@ impl From<capz_plan::aso::Failure> for Problem {
     }
 }
 
-impl From<capz_plan::aks::Blocked> for Problem {
-    fn from(blocked: capz_plan::aks::Blocked) -> Self {
+impl From<capz_plan::kinds::aks::Blocked> for Problem {
+    fn from(blocked: capz_plan::kinds::aks::Blocked) -> Self {
         let severity = if blocked.reason.is_wait() {
             Severity::Info
         } else {

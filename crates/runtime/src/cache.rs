@@ -37,7 +37,7 @@ enum Form {
     Lazy,
 }
 
-/// Every object of one kind. Read it through a [`Pass`](crate::Pass); it also writes.
+/// Every object of one kind. Read it through a [`ReconcileContext`](crate::ReconcileContext); it also writes.
 #[derive(Clone)]
 pub struct Cache(pub(crate) Writer);
 

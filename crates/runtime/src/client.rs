@@ -6,7 +6,7 @@ use std::path::Path;
 use kube::config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
-use crate::leader::Mandate;
+use crate::leader::LeaseGuard;
 use crate::{Error, Metrics, chain};
 
 /// Connects through a kubeconfig file; without one, through `KUBECONFIG` or the pod's account.
@@ -84,13 +84,13 @@ pub fn client_for(config: Config) -> Result<Client, Error> {
     })
 }
 
-/// A client whose requests are counted, and which sends none once `mandate` has run out.
-pub fn supervised(client: &Client, metrics: &Metrics, mandate: Option<Mandate>) -> Client {
+/// A client whose requests are counted, and which sends none once `lease_guard` has run out.
+pub fn supervised(client: &Client, metrics: &Metrics, lease_guard: Option<LeaseGuard>) -> Client {
     let (inner, metrics) = (client.clone(), metrics.clone());
     let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
-        let (inner, metrics, mandate) = (inner.clone(), metrics.clone(), mandate.clone());
+        let (inner, metrics, lease_guard) = (inner.clone(), metrics.clone(), lease_guard.clone());
         async move {
-            if mandate.is_some_and(|mandate| !mandate.is_valid()) {
+            if lease_guard.is_some_and(|lease_guard| !lease_guard.is_valid()) {
                 // The process is about to end. An error would only be retried and reported.
                 std::future::pending::<()>().await;
             }

@@ -15,10 +15,10 @@ use tracing::Instrument;
 use crate::change::Change;
 use crate::loops::{self, LoopGuard, PassSummary};
 use crate::metrics::Counted;
-use crate::pass::Sequel;
+use crate::pass::Requeue;
 use crate::queue::{Queue, Waker};
 use crate::topics::Subscription;
-use crate::{Backoff, Cache, Error, Key, Metrics, Object, Pass, chain};
+use crate::{Backoff, Cache, Error, Key, Metrics, Object, ReconcileContext, chain};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -37,15 +37,15 @@ pub async fn drain() {
 pub trait Reconciler: Send + Sync + 'static {
     /// What is remembered between the passes over one object. A restart loses it, so it may only
     /// save work.
-    type Memo: Default + Send + 'static;
+    type ObjectState: Default + Send + 'static;
 
     /// A write to the object itself causes another pass, so a pass that finds nothing new must
     /// write nothing. An error is retried with back-off.
     fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: Arc<Object>,
-        memo: &mut Self::Memo,
+        memo: &mut Self::ObjectState,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Whether it writes this object's conditions, so that a loop may be reported there too.
@@ -59,7 +59,7 @@ pub struct Controller<R: Reconciler> {
     shared: Arc<Shared<R>>,
     concurrency: usize,
     guards_loops: bool,
-    slots: HashMap<Key, Slot<R::Memo>>,
+    slots: HashMap<Key, Slot<R::ObjectState>>,
     timers: DelayQueue<Key>,
 }
 
@@ -87,7 +87,7 @@ struct Slot<M> {
     in_loop: Option<Counted>,
 }
 
-type Finished<M> = (Key, Slot<M>, Sequel);
+type Finished<M> = (Key, Slot<M>, Requeue);
 
 impl<R: Reconciler> Controller<R> {
     /// `name` labels the metrics and the log lines.
@@ -146,12 +146,12 @@ impl<R: Reconciler> Controller<R> {
                     }
                     queue.add(due.get_ref());
                 }
-                Some(Ok((key, slot, sequel))) = passes.join_next() => self.finish(key, slot, &sequel),
+                Some(Ok((key, slot, requeue))) = passes.join_next() => self.finish(key, slot, &requeue),
             }
         }
     }
 
-    fn start(&mut self, key: Key, passes: &mut JoinSet<Finished<R::Memo>>) {
+    fn start(&mut self, key: Key, passes: &mut JoinSet<Finished<R::ObjectState>>) {
         let shared = self.shared.clone();
         let mut slot = self.slots.remove(&key).unwrap_or_default();
         if let Some(timer) = slot.timer.take() {
@@ -175,9 +175,9 @@ impl<R: Reconciler> Controller<R> {
             return self.finish(
                 key,
                 slot,
-                &Sequel {
+                &Requeue {
                     deadline,
-                    ..Sequel::default()
+                    ..Requeue::default()
                 },
             );
         }
@@ -187,28 +187,28 @@ impl<R: Reconciler> Controller<R> {
         passes.spawn(async move {
             let _running = PASSES.read().await;
             let pass = async {
-                let (sequel, summary) = shared.reconcile(object.clone(), &mut slot).await;
+                let (requeue, summary) = shared.reconcile(object.clone(), &mut slot).await;
                 if guards_loops {
                     shared.guard(&object, &mut slot, summary).await;
                 }
-                sequel
+                requeue
             };
-            let sequel = change.during(&object, pass.instrument(span)).await;
+            let requeue = change.during(&object, pass.instrument(span)).await;
             let latest = || shared.cache.peek(&key.namespace, &key.name);
-            slot.change = change.unless_settled(sequel.deadline.is_some(), latest);
-            (key, slot, sequel)
+            slot.change = change.unless_settled(requeue.deadline.is_some(), latest);
+            (key, slot, requeue)
         });
     }
 
-    fn finish(&mut self, key: Key, mut slot: Slot<R::Memo>, sequel: &Sequel) {
+    fn finish(&mut self, key: Key, mut slot: Slot<R::ObjectState>, requeue: &Requeue) {
         let now = Instant::now();
         let (deadline, latest) = (
-            slot.guard.next_pass(now, sequel.deadline),
+            slot.guard.next_pass(now, requeue.deadline),
             now + LONGEST_SLEEP,
         );
         slot.timer = deadline.map(|at| self.timers.insert_at(key.clone(), at.min(latest)));
-        slot.timer_length = sequel.timer;
-        self.shared.queue.finish(&key, sequel.covered);
+        slot.timer_length = requeue.timer;
+        self.shared.queue.finish(&key, requeue.covered);
         self.slots.insert(key, slot);
     }
 }
@@ -217,10 +217,10 @@ impl<R: Reconciler> Shared<R> {
     async fn reconcile(
         &self,
         object: Arc<Object>,
-        slot: &mut Slot<R::Memo>,
-    ) -> (Sequel, PassSummary) {
+        slot: &mut Slot<R::ObjectState>,
+    ) -> (Requeue, PassSummary) {
         let started = Instant::now();
-        let pass = Pass::new(Waker {
+        let pass = ReconcileContext::new(Waker {
             queue: self.queue.clone(),
             key: object.key(),
         });
@@ -245,19 +245,19 @@ impl<R: Reconciler> Shared<R> {
                 pass.wake_in(slot.backoff.next(FIRST_RETRY, LONGEST_RETRY));
             }
         }
-        let sequel;
-        (slot.followed, sequel) = pass.finish();
+        let requeue;
+        (slot.followed, requeue) = pass.finish();
         let summary = PassSummary {
             timer: slot.timer_length,
-            read: sequel.read,
+            read: requeue.read,
             writes,
             lost_race,
         };
-        (sequel, summary)
+        (requeue, summary)
     }
 
     /// Looks for a loop, and tells of one in the log, the metrics and a condition.
-    async fn guard(&self, object: &Object, slot: &mut Slot<R::Memo>, summary: PassSummary) {
+    async fn guard(&self, object: &Object, slot: &mut Slot<R::ObjectState>, summary: PassSummary) {
         slot.guard.record(Instant::now(), summary);
         let finding = slot.guard.finding();
         match (finding, &slot.in_loop) {

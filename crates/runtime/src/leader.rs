@@ -15,9 +15,9 @@ use crate::{Error, chain, jitter};
 /// The right to act. It runs out by this process's own clock, before any other candidate may take
 /// over, so a process that was frozen finds it gone without asking anyone.
 #[derive(Clone, Debug, Default)]
-pub struct Mandate(Arc<Mutex<Option<Instant>>>);
+pub struct LeaseGuard(Arc<Mutex<Option<Instant>>>);
 
-impl Mandate {
+impl LeaseGuard {
     pub fn is_valid(&self) -> bool {
         self.0.lock().is_some_and(|end| Instant::now() < end)
     }
@@ -39,7 +39,7 @@ pub struct Election {
     name: String,
     identity: String,
     timing: Timing,
-    mandate: Mandate,
+    lease_guard: LeaseGuard,
     /// The Lease as last seen, and since when it has been so. Other machines' clocks are not trusted.
     seen: Option<(Lease, Instant)>,
 }
@@ -52,13 +52,13 @@ impl Election {
             name: name.to_owned(),
             identity: format!("{host}_{:016x}", fastrand::u64(..)),
             timing,
-            mandate: Mandate::default(),
+            lease_guard: LeaseGuard::default(),
             seen: None,
         }
     }
 
-    pub fn mandate(&self) -> Mandate {
-        self.mandate.clone()
+    pub fn lease_guard(&self) -> LeaseGuard {
+        self.lease_guard.clone()
     }
 
     /// Returns once this candidate leads.
@@ -75,16 +75,16 @@ impl Election {
     /// Renews the Lease, and returns once it is lost.
     pub async fn keep(&mut self) {
         loop {
-            let end = self.mandate.0.lock().unwrap_or_else(Instant::now);
+            let end = self.lease_guard.0.lock().unwrap_or_else(Instant::now);
             let renewal = async {
                 sleep(self.timing.retry).await;
-                match self.mandate.is_valid() {
+                match self.lease_guard.is_valid() {
                     true => self.claim().await,
                     false => Some(false),
                 }
             };
             if let Err(_) | Ok(Some(false)) = timeout_at(end, renewal).await {
-                *self.mandate.0.lock() = None;
+                *self.lease_guard.0.lock() = None;
                 return;
             }
         }
@@ -92,7 +92,7 @@ impl Election {
 
     /// Lets the next candidate take over without waiting for the Lease to run out.
     pub async fn resign(mut self) {
-        *self.mandate.0.lock() = None;
+        *self.lease_guard.0.lock() = None;
         let release = async {
             let mut lease = self.api.get(&self.name).await?;
             let spec = lease.spec.get_or_insert_default();
@@ -111,7 +111,7 @@ impl Election {
         let started = Instant::now();
         match self.try_claim().await {
             Ok(true) => {
-                *self.mandate.0.lock() = Some(started + self.timing.renew_deadline);
+                *self.lease_guard.0.lock() = Some(started + self.timing.renew_deadline);
                 Some(true)
             }
             Ok(false) => Some(false),

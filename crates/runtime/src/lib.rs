@@ -1,6 +1,6 @@
 //! What every controller needs: caches, work queues, conditions, events, metrics and serving.
 //!
-//! A [`Reconciler`] reads through its [`Pass`], and is woken when anything it read changes. There
+//! A [`Reconciler`] reads through its [`ReconcileContext`], and is woken when anything it read changes. There
 //! are no hand-written maps from one kind to another, so no dependency can be forgotten.
 //!
 //! Invariants:
@@ -19,7 +19,7 @@ pub mod conditions;
 mod controller;
 mod error;
 mod events;
-pub mod json;
+
 pub mod leader;
 mod loops;
 mod metrics;
@@ -41,7 +41,7 @@ pub use events::Events;
 pub use kube::api::ApiResource;
 pub use metrics::Metrics;
 pub use object::{Key, Object};
-pub use pass::Pass;
+pub use pass::ReconcileContext;
 pub use store::NOTES;
 pub use topics::Topics;
 pub use writes::Writer;

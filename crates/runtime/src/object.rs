@@ -120,7 +120,7 @@ impl Object {
     pub fn owner(&self, group: &str, kind: &str) -> Option<&OwnerReference> {
         self.owners()
             .iter()
-            .find(|owner| owner.kind == kind && group_of(&owner.api_version) == group)
+            .find(|owner| owner.kind == kind && capz_json::api_group(&owner.api_version) == group)
     }
 
     /// The owner that controls this object.
@@ -135,7 +135,8 @@ impl Object {
         self.controller().is_some_and(|reference| {
             reference.kind == owner.kind
                 && reference.name == owner.name()
-                && group_of(&reference.api_version) == group_of(&owner.api_version)
+                && capz_json::api_group(&reference.api_version)
+                    == capz_json::api_group(&owner.api_version)
         })
     }
 
@@ -255,10 +256,6 @@ pub(crate) fn revision_of(metadata: &ObjectMeta) -> u64 {
         .as_deref()
         .and_then(|text| text.parse().ok())
         .unwrap_or_default()
-}
-
-fn group_of(api_version: &str) -> &str {
-    api_version.rsplit_once('/').map_or("", |(group, _)| group)
 }
 
 impl fmt::Display for Object {

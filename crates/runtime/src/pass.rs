@@ -13,15 +13,15 @@ use crate::topics::Subscription;
 use crate::{Cache, Error, Key, LazyCache, NOTES, Object, Topics};
 
 /// Whatever is read through a pass, present or absent, wakes the object again when it changes.
-pub struct Pass {
+pub struct ReconcileContext {
     waker: Arc<Waker>,
     followed: Mutex<Vec<Subscription>>,
-    sequel: Mutex<Sequel>,
+    requeue: Mutex<Requeue>,
 }
 
 /// What a pass has said about the next.
 #[derive(Default)]
-pub(crate) struct Sequel {
+pub(crate) struct Requeue {
     pub(crate) deadline: Option<Instant>,
     /// The revision of the object up to which none is needed.
     pub(crate) covered: Option<u64>,
@@ -30,17 +30,17 @@ pub(crate) struct Sequel {
     pub(crate) read: ObjectsRead,
 }
 
-impl Pass {
+impl ReconcileContext {
     pub(crate) fn new(waker: Waker) -> Self {
         Self {
             waker: Arc::new(waker),
             followed: Mutex::default(),
-            sequel: Mutex::default(),
+            requeue: Mutex::default(),
         }
     }
 
-    pub(crate) fn finish(self) -> (Vec<Subscription>, Sequel) {
-        (self.followed.into_inner(), self.sequel.into_inner())
+    pub(crate) fn finish(self) -> (Vec<Subscription>, Requeue) {
+        (self.followed.into_inner(), self.requeue.into_inner())
     }
 
     pub fn get(&self, cache: &Cache, namespace: &str, name: &str) -> Option<Arc<Object>> {
@@ -110,10 +110,10 @@ impl Pass {
 
     /// Runs again at `deadline` at the latest. The earliest request of a pass wins.
     pub fn wake_at(&self, deadline: Instant) {
-        let mut sequel = self.sequel.lock();
-        if sequel.deadline.is_none_or(|other| deadline < other) {
-            sequel.deadline = Some(deadline);
-            sequel.timer = Some(deadline.saturating_duration_since(Instant::now()));
+        let mut requeue = self.requeue.lock();
+        if requeue.deadline.is_none_or(|other| deadline < other) {
+            requeue.deadline = Some(deadline);
+            requeue.timer = Some(deadline.saturating_duration_since(Instant::now()));
         }
     }
 
@@ -126,7 +126,7 @@ impl Pass {
     /// between the two still causes one.
     pub fn ignore_echo(&self, found: &Object, left: &Object) {
         if found.has_metadata_of(left, NOTES) {
-            self.sequel.lock().covered = Some(left.revision());
+            self.requeue.lock().covered = Some(left.revision());
         }
     }
 
@@ -139,7 +139,7 @@ impl Pass {
         let created = objects
             .iter()
             .flat_map(|object| &object.metadata.creation_timestamp);
-        let read = &mut self.sequel.lock().read;
+        let read = &mut self.requeue.lock().read;
         read.newest = read.newest.max(created.map(|time| time.0).max());
         read.count += objects.len();
         objects

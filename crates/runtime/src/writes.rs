@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::cache::Shared;
 use crate::store::Entry;
-use crate::{Error, Key, Object, json as tree, loops};
+use crate::{Error, Key, Object, loops};
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -91,8 +91,11 @@ impl Writer {
         object: &Arc<Object>,
         status: &Value,
     ) -> Result<Arc<Object>, Error> {
-        self.patch_status(object, &tree::replacing(&object.field("status"), status))
-            .await
+        self.patch_status(
+            object,
+            &capz_json::replacing(&object.field("status"), status),
+        )
+        .await
     }
 
     pub async fn add_finalizer(
@@ -178,12 +181,12 @@ impl Writer {
         status: &Value,
         guard: Value,
     ) -> Result<Arc<Object>, Error> {
-        let Some(changes) = tree::effective(&object.field("status"), status) else {
+        let Some(changes) = capz_json::effective(&object.field("status"), status) else {
             return Ok(object.clone());
         };
         let changes = json!({"status": changes});
         let mut patch = changes.clone();
-        tree::overlay(&mut patch, guard);
+        capz_json::combine(&mut patch, guard);
         let request = self.at(object.namespace()).patch_subresource(
             "status",
             object.name(),
@@ -204,7 +207,7 @@ impl Writer {
             return Ok(object.clone());
         };
         let mut patch = changes.clone();
-        tree::overlay(&mut patch, guard);
+        capz_json::combine(&mut patch, guard);
         let request = self.at(object.namespace()).patch(
             object.name(),
             &self.patch_params(),
@@ -287,7 +290,7 @@ impl Writer {
 fn changes(object: &Object, patch: &Value) -> Option<Value> {
     let named = patch.as_object().into_iter().flatten();
     let fields = named.map(|(name, _)| (name.clone(), object.field(name)));
-    tree::effective(&fields.collect(), patch)
+    capz_json::effective(&fields.collect(), patch)
 }
 
 fn collection_of(resource: &ApiResource, namespace: &str) -> Request {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::collections::hash_map::{Entry, HashMap};
 
+use capz_json::text;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
@@ -11,7 +12,7 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use crate::error::{Action, Error, Refusal, Result};
-use crate::install::{self, CRD, FIELD_MANAGER, kind_of, text};
+use crate::install::{self, CRD, FIELD_MANAGER, kind_of};
 use crate::stand_in;
 
 /// Server-side apply, after a dry run of every object. Missing namespaces are created.

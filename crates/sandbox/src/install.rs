@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use capz_json::text;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -83,13 +84,9 @@ pub(crate) fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<
     objects.iter().filter(move |object| object["kind"] == kind)
 }
 
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 pub(crate) fn kind_of(object: &Value) -> GroupVersionKind {
     let api_version = text(&object["apiVersion"]);
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let (group, version) = capz_json::split_api_version(api_version);
     GroupVersionKind::gvk(group, version, text(&object["kind"]))
 }
 
@@ -137,7 +134,7 @@ impl Webhooks<'_> {
         }
         // Kubernetes fills these in, and applying an empty list would take them away again.
         if object.get("aggregationRule").is_some() {
-            json_patch::merge(&mut object, &json!({ "rules": null }));
+            capz_json::merge(&mut object, &json!({ "rules": null }));
         }
         object
     }

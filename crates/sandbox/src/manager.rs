@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use capz_json::text;
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
@@ -15,7 +16,7 @@ use serde_json::Value;
 
 use crate::api_server::ApiServer;
 use crate::error::{Action, Result};
-use crate::install::{self, Webhooks, of_kind, text};
+use crate::install::{self, Webhooks, of_kind};
 use crate::kubeconfig::Endpoint;
 use crate::options::{Event, Program, Reporter};
 use crate::process::{Launcher, Process};

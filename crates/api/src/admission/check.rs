@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use capz_json::without_empty;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -45,33 +46,15 @@ impl Edit<'_> {
     }
 
     pub(super) fn was_set(self) -> bool {
-        essence(self.old).is_some()
+        !without_empty(self.old).is_null()
     }
 
     pub(super) fn is_set(self) -> bool {
-        essence(self.new).is_some()
+        !without_empty(self.new).is_null()
     }
 
     pub(super) fn is_change(self) -> bool {
-        essence(self.old) != essence(self.new)
-    }
-}
-
-/// A value without its empty parts, which clients add and drop at will.
-fn essence(value: &Value) -> Option<Value> {
-    match value {
-        Value::Null => None,
-        Value::String(text) if text.is_empty() => None,
-        Value::Array(items) if items.is_empty() => None,
-        Value::Object(fields) => {
-            let filled = fields
-                .iter()
-                .filter_map(|(key, field)| Some((key.clone(), essence(field)?)));
-            Some(filled.collect::<serde_json::Map<_, _>>())
-                .filter(|fields| !fields.is_empty())
-                .map(Value::from)
-        }
-        other => Some(other.clone()),
+        without_empty(self.old) != without_empty(self.new)
     }
 }
 
@@ -257,13 +240,13 @@ impl Check {
         if !edit.is_change() || field == "spec.location" && region(edit.old) == region(edit.new) {
             return;
         }
-        let restore = match essence(edit.old) {
-            None => "remove it".to_owned(),
+        let restore = match without_empty(edit.old) {
+            Value::Null => "remove it".to_owned(),
             // Objects may hold secrets, such as a proxy's password.
-            Some(old) if old.is_object() || old.to_string().len() > 80 => {
+            old if old.is_object() || old.to_string().len() > 80 => {
                 "restore its earlier value".to_owned()
             }
-            Some(old) => format!("set it back to {old}"),
+            old => format!("set it back to {old}"),
         };
         self.refuse(
             field,

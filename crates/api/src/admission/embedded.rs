@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use capz_json::group_of;
 use serde_json::Value;
 
+use super::Context;
 use super::check::Check;
-use super::{Context, group_of};
 use crate::infrastructure::Kind;
 use crate::{aso, version};
 

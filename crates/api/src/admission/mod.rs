@@ -21,20 +21,22 @@ mod structure;
 mod vm;
 mod webhooks;
 
+use capz_json::group_of;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::check::Check;
-pub use self::defaults::default;
-pub use self::protection::{cluster_parts, is_protected, protectable};
-pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
-pub use self::structure::closest;
-pub use self::webhooks::{Stage, Webhook, webhooks};
 use crate::cluster_api::{Cluster, MachinePool};
 use crate::features::{Gate, Gates};
 use crate::infrastructure::{AzureManagedMachinePool, GROUP, Kind, non_empty, parse};
 use crate::names::{annotation, label};
 use crate::{Fault, aso};
+
+pub use self::defaults::default;
+pub use self::protection::{cluster_parts, is_protected, protectable};
+pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
+pub use self::structure::closest;
+pub use self::webhooks::{Stage, Webhook, webhooks};
 
 /// What a request would do to one object.
 #[derive(Clone, Copy, Debug)]
@@ -160,11 +162,6 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
         faults.extend(machine_pool::last_system_pool(change, context));
     }
     faults
-}
-
-fn group_of(object: &Value) -> &str {
-    let api_version = object["apiVersion"].as_str().unwrap_or_default();
-    api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 fn is_aso(object: &Value) -> bool {

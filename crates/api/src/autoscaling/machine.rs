@@ -47,8 +47,13 @@ pub struct MachineAutoscalerStatus {
 
 impl ScaleTarget {
     pub fn group(&self) -> &str {
-        let version = &self.api_version;
-        version.split_once('/').map_or(version, |(group, _)| group)
+        // A bare group is accepted too.
+        let group = capz_json::api_group(&self.api_version);
+        if group.is_empty() {
+            &self.api_version
+        } else {
+            group
+        }
     }
 }
 

@@ -6,7 +6,7 @@ mod cluster;
 mod machine;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::core::{ApiResource, GroupVersionKind};
+use kube_core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 pub use self::cluster::*;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use kube::core::{ApiResource, GroupVersionKind};
+use kube_core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use super::{GROUP, LIST_VERSION, VERSION};
@@ -85,8 +85,7 @@ impl Kind {
 
     /// The kind of `object`, if its group and kind are ours.
     pub fn of(object: &Value) -> Option<Self> {
-        let (group, _) = object["apiVersion"].as_str()?.split_once('/')?;
-        Self::named(object["kind"].as_str()?).filter(|_| group == GROUP)
+        Self::named(object["kind"].as_str()?).filter(|_| capz_json::group_of(object) == GROUP)
     }
 
     pub fn api_resource(self) -> ApiResource {

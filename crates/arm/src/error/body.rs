@@ -11,7 +11,7 @@ const MAX_PARTS: usize = 16;
 
 /// An error as Azure put it: the outer part first, then its details, depth first.
 #[derive(Debug, Default)]
-pub(crate) struct Complaint {
+pub(crate) struct ArmErrorBody {
     parts: Vec<Part>,
     /// It came without the `error` wrapper, which marks the errors of AKS itself.
     pub(super) bare: bool,
@@ -24,27 +24,27 @@ struct Part {
     target: String,
 }
 
-impl Complaint {
+impl ArmErrorBody {
     /// Reads `{"error": {..}}` or, as AKS sends it, the same without the wrapper.
     pub(crate) fn from_body(body: &Value) -> Self {
         let wrapped = field(body, "error").filter(|error| error.is_object());
-        let mut complaint = Self {
+        let mut error_body = Self {
             parts: Vec::new(),
             bare: wrapped.is_none(),
         };
-        complaint.add(wrapped.unwrap_or(body));
-        complaint
+        error_body.add(wrapped.unwrap_or(body));
+        error_body
     }
 
     pub(crate) fn from_answer(answer: &Answer) -> Self {
-        let mut complaint = Self::from_body(&answer.json().unwrap_or_default());
+        let mut error_body = Self::from_body(&answer.json().unwrap_or_default());
         if let (Some(code), Some(outer)) = (
             answer.header("x-ms-error-code"),
-            complaint.parts.first_mut(),
+            error_body.parts.first_mut(),
         ) {
             code.clone_into(&mut outer.code);
         }
-        complaint
+        error_body
     }
 
     fn add(&mut self, error: &Value) {
@@ -204,7 +204,7 @@ mod tests {
     use crate::Class::{NeedsSpecChange, NeedsUser, RetryLater, RetrySoon, Throttled};
 
     fn refusal(answer: &Answer) -> Error {
-        Complaint::from_answer(answer).refusal(answer, &[])
+        ArmErrorBody::from_answer(answer).refusal(answer, &[])
     }
 
     #[test]
@@ -294,7 +294,7 @@ mod tests {
     #[test]
     fn a_detail_can_hold_the_real_cause() {
         let body = json!({"status": "Failed", "error": {"code": "CreateVMSSAgentPoolFailed", "details": [{"code": "SubnetIsFull"}]}});
-        let error = Complaint::from_body(&body).failure("Failed", &[]);
+        let error = ArmErrorBody::from_body(&body).failure("Failed", &[]);
         assert_eq!(
             (error.code(), error.class()),
             ("CreateVMSSAgentPoolFailed", NeedsUser)

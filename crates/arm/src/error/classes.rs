@@ -2,8 +2,8 @@
 
 use reqwest::StatusCode;
 
+use super::ArmErrorBody;
 use super::Class::{self, NeedsSpecChange, NeedsUser, RetryLater, RetrySoon, Throttled};
-use super::Complaint;
 
 #[derive(Clone, Copy)]
 pub(super) struct Verdict {
@@ -276,24 +276,24 @@ const CODES: &[(&[&str], Verdict)] = &[
 
 /// Judges by the first code that is known, then by the wording, then by the HTTP status.
 /// An operation that failed has no status.
-pub(super) fn judge(complaint: &Complaint, code: &str, status: Option<StatusCode>) -> Verdict {
+pub(super) fn judge(error_body: &ArmErrorBody, code: &str, status: Option<StatusCode>) -> Verdict {
     if status == Some(StatusCode::TOO_MANY_REQUESTS) {
-        return if complaint.has(LOCKS) && !complaint.has(RATE_LIMITS) {
+        return if error_body.has(LOCKS) && !error_body.has(RATE_LIMITS) {
             BUSY
         } else {
             THROTTLED
         };
     }
-    if let Some(verdict) = complaint.codes().chain([code]).find_map(known) {
+    if let Some(verdict) = error_body.codes().chain([code]).find_map(known) {
         return verdict;
     }
     // This one code stands for a used-up quota, a busy AKS cluster and a forbidden change.
-    if complaint.has(&["OperationNotAllowed"]) {
-        if complaint.mentions("quota") {
+    if error_body.has(&["OperationNotAllowed"]) {
+        if error_body.mentions("quota") {
             return QUOTA;
         }
-        let aks_conflict = complaint.bare && status == Some(StatusCode::CONFLICT);
-        if aks_conflict || complaint.mentions("in progress") {
+        let aks_conflict = error_body.bare && status == Some(StatusCode::CONFLICT);
+        if aks_conflict || error_body.mentions("in progress") {
             return BUSY;
         }
     }

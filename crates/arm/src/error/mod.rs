@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 
-pub(crate) use body::Complaint;
+pub(crate) use body::ArmErrorBody;
 pub(crate) use text::{masked, secrets_in};
 
 use crate::InvalidId;

@@ -172,7 +172,7 @@ async fn a_list_is_read_to_its_last_page() {
 async fn a_list_is_whole_or_an_error() {
     let stage = Stage::start().await;
     let client = stage.client();
-    for (second, complaint) in [
+    for (second, error_body) in [
         (
             page(json!([2]), "https://other.test/next?s=signature"),
             "not at https://arm.test",
@@ -184,7 +184,7 @@ async fn a_list_is_whole_or_an_error() {
         stage.arm.push(page(json!([1]), "https://arm.test/next"));
         stage.arm.push(second);
         let error = subnets(&client).await.unwrap_err();
-        assert!(error.message().contains(complaint), "{error}");
+        assert!(error.message().contains(error_body), "{error}");
     }
     assert!(
         stage

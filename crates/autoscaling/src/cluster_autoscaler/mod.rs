@@ -13,7 +13,7 @@ use capz_api::infrastructure::parse;
 use capz_api::names::{annotation, label};
 use capz_runtime::conditions::Condition;
 use capz_runtime::{
-    ApiResource, Cache, Controller, Error, Metrics, Object, Pass, Reconciler, chain,
+    ApiResource, Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -69,13 +69,13 @@ enum Scope {
 }
 
 impl Reconciler for ClusterAutoscalers {
-    type Memo = Option<Condition>;
+    type ObjectState = Option<Condition>;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: Arc<Object>,
-        said: &mut Self::Memo,
+        said: &mut Self::ObjectState,
     ) -> Result<(), Error> {
         if object.is_deleting() || !self.ctx.is_watched(&object) {
             return Ok(());
@@ -95,7 +95,7 @@ impl Reconciler for ClusterAutoscalers {
 }
 
 impl ClusterAutoscalers {
-    async fn deploy(&self, pass: &Pass, object: &Object) -> Result<Condition, Error> {
+    async fn deploy(&self, pass: &ReconcileContext, object: &Object) -> Result<Condition, Error> {
         let Context {
             platform,
             release,
@@ -176,7 +176,7 @@ impl ClusterAutoscalers {
 
     /// With its part for Cluster API switched on, the `openshift` provider of 1.36 removes no Node of
     /// the Machine API. So that part is on only while it has a group to scale.
-    async fn uses_cluster_api(&self, pass: &Pass) -> Result<bool, Error> {
+    async fn uses_cluster_api(&self, pass: &ReconcileContext) -> Result<bool, Error> {
         if self.ctx.release.provider == Provider::ClusterApi {
             return Ok(true);
         } else if self.ctx.platform.lacks_cluster_api {
@@ -192,7 +192,7 @@ impl ClusterAutoscalers {
 
     /// The autoscaler removes machines whose Nodes it cannot find, so it must never see the groups
     /// of another cluster.
-    async fn scope(&self, pass: &Pass) -> Result<Scope, Error> {
+    async fn scope(&self, pass: &ReconcileContext) -> Result<Scope, Error> {
         let Context {
             platform, settings, ..
         } = &*self.ctx;
@@ -227,14 +227,14 @@ impl ClusterAutoscalers {
     /// Applies `wanted` if it differs, and returns what is stored.
     async fn keep(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         owner: &Object,
         name: &'static str,
         mut wanted: Value,
     ) -> Result<Value, Error> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (api_version, kind) = (text(&wanted["apiVersion"]), text(&wanted["kind"]));
-        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        let (group, version) = capz_json::split_api_version(&api_version);
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind));
         let cache = self.ctx.caches.named(&resource, name).await?;
         wanted["metadata"]["ownerReferences"] = json!([owner.as_owner(true)]);

@@ -21,13 +21,6 @@ const SPOT: &str = "spotVMOptions";
 
 /// `value` without the nulls, empty strings, lists and objects that mean "not set".
 pub fn pruned(value: Value) -> Value {
-    let is_empty = |value: &Value| match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        _ => false,
-    };
     match value {
         Value::Array(items) => items.into_iter().map(pruned).collect(),
         Value::Object(fields) => {
@@ -40,7 +33,8 @@ pub fn pruned(value: Value) -> Value {
                     }
                     other => pruned(other),
                 };
-                (!is_empty(&value) || key == SPOT && value.is_object()).then_some((key, value))
+                (!capz_json::is_empty(&value) || key == SPOT && value.is_object())
+                    .then_some((key, value))
             });
             Value::Object(fields.collect())
         }

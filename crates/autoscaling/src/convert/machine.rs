@@ -2,13 +2,14 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{self, Kind, Tags};
+use capz_json::text;
 use serde_json::{Value, json};
 
 use super::annotations::{self, NodeFacts};
 use super::azure_spec::{self, Vm};
 use super::fields::{Fields, pruned};
 use super::metadata::{self, Metadata};
-use super::{Conversion, Site, provider_spec, text};
+use super::{Conversion, Site, provider_spec};
 use crate::names::{Api, CLUSTER_LABEL};
 
 /// Each list of lifecycle hooks, and what begins the annotations that Cluster API has for it.

@@ -2,10 +2,11 @@
 
 use capz_api::infrastructure::Tags;
 use capz_api::names::label;
+use capz_json::text;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{annotations, text};
+use super::annotations;
 use crate::names::{Api, SYNC_STATE};
 
 const NODE_ROLE: &str = "node-role.kubernetes.io/";

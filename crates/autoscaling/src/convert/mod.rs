@@ -98,10 +98,6 @@ impl Site {
     }
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 /// ARM IDs are compared without regard to case.
 fn strip_id<'a>(id: &'a str, prefix: &str) -> Option<&'a str> {
     let (start, rest) = id.split_at_checked(prefix.len())?;

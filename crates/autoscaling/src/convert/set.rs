@@ -2,12 +2,13 @@
 
 use capz_api::infrastructure::Kind;
 use capz_api::names::label;
+use capz_json::text;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, pruned};
 use super::machine::{self, Origin};
 use super::metadata::{self, Metadata};
-use super::{Conversion, Site, annotations, text};
+use super::{Conversion, Site, annotations};
 use crate::names::Api;
 
 const DEFAULT_ORDER: &str = "Random";

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use capz_api::autoscaling::{self, MachineAutoscaler, ScaleTarget};
 use capz_api::infrastructure::Kind;
 use capz_runtime::conditions::Condition;
-use capz_runtime::{Cache, Controller, Error, Metrics, Object, Pass, Reconciler, chain};
+use capz_runtime::{
+    Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
+};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -47,13 +49,13 @@ struct Group {
 }
 
 impl Reconciler for MachineAutoscalers {
-    type Memo = Option<Condition>;
+    type ObjectState = Option<Condition>;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         mut object: Arc<Object>,
-        said: &mut Self::Memo,
+        said: &mut Self::ObjectState,
     ) -> Result<(), Error> {
         if !self.ctx.is_watched(&object) {
             return Ok(());
@@ -77,7 +79,7 @@ impl MachineAutoscalers {
     /// Returns the Ready condition, unless the object has gone.
     async fn steer(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: &mut Arc<Object>,
     ) -> Result<Option<Condition>, Error> {
         if self.ctx.platform.has_own_operator {
@@ -175,7 +177,7 @@ impl MachineAutoscalers {
     /// Takes this object's limits off a group. Returns a condition if that has to wait.
     async fn lift(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: &Object,
         target: &Target,
     ) -> Result<Option<Condition>, Error> {
@@ -209,7 +211,12 @@ impl MachineAutoscalers {
 
     /// The MachineAutoscaler that has `target`, if that is not `object`. Creation times are whole
     /// seconds, so the name breaks ties.
-    fn older_claim(&self, pass: &Pass, object: &Object, target: &Target) -> Option<Arc<Object>> {
+    fn older_claim(
+        &self,
+        pass: &ReconcileContext,
+        object: &Object,
+        target: &Target,
+    ) -> Option<Arc<Object>> {
         let mut namespaces = vec![object.namespace()];
         if self.ctx.platform.has_machine_api {
             namespaces = Api::BOTH.map(Api::namespace).into();
@@ -234,7 +241,11 @@ impl MachineAutoscalers {
         claims.min_by_key(|other| rank(other))
     }
 
-    async fn group(&self, pass: &Pass, target: &Target) -> Result<Option<Group>, Error> {
+    async fn group(
+        &self,
+        pass: &ReconcileContext,
+        target: &Target,
+    ) -> Result<Option<Group>, Error> {
         let platform = self.ctx.platform;
         let (mut machine_api, mut cluster_api) = (None, None);
         if platform.has_machine_api {
@@ -265,7 +276,7 @@ impl MachineAutoscalers {
     }
 
     /// `status.capacity` of the group's infrastructure. Another provider's is taken on trust.
-    async fn capacity(&self, pass: &Pass, group: &Group) -> Result<Value, Error> {
+    async fn capacity(&self, pass: &ReconcileContext, group: &Group) -> Result<Value, Error> {
         let half = if group.ruler == Api::Cluster {
             Some(&group.authoritative)
         } else {

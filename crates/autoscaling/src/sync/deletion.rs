@@ -2,7 +2,7 @@
 //! alone.
 
 use capz_api::names::annotation;
-use capz_runtime::{Error, Pass};
+use capz_runtime::{Error, ReconcileContext};
 use serde_json::json;
 
 use super::Mirrors;
@@ -11,7 +11,11 @@ use crate::authority::Authority;
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
 impl Mirrors {
-    pub(super) async fn delete(&self, pass: &Pass, mut pair: Pair<'_>) -> Result<(), Error> {
+    pub(super) async fn delete(
+        &self,
+        pass: &ReconcileContext,
+        mut pair: Pair<'_>,
+    ) -> Result<(), Error> {
         let (kinds, ruler) = (self.kinds(pair.kind()), pair.authority.ruler);
         let twin = pair.cluster_api.clone();
         // A namesake that we do not hold is somebody else's, or already released.
@@ -53,7 +57,7 @@ impl Mirrors {
     }
 
     /// Whether the Machine API's half is only being taken away from a twin that rules.
-    fn is_detaching(&self, pass: &Pass, pair: &Pair) -> bool {
+    fn is_detaching(&self, pass: &ReconcileContext, pair: &Pair) -> bool {
         if pair.authority.ruler == Api::Machine {
             return false;
         }
@@ -86,7 +90,11 @@ impl Mirrors {
         Ok(())
     }
 
-    async fn discard_infrastructure(&self, pass: &Pass, pair: &Pair<'_>) -> Result<(), Error> {
+    async fn discard_infrastructure(
+        &self,
+        pass: &ReconcileContext,
+        pair: &Pair<'_>,
+    ) -> Result<(), Error> {
         let name = pair.machine_api.name();
         if pair.is_set() {
             return self.delete_templates(pass, name, "").await;

@@ -1,6 +1,6 @@
 //! Moves authority from one API to the other, so that at no time both act.
 
-use capz_runtime::{Error, Pass};
+use capz_runtime::{Error, ReconcileContext};
 
 use super::Mirrors;
 use super::pair::{Pair, pause};
@@ -12,7 +12,7 @@ impl Mirrors {
     /// What keeps a handover from beginning or from ending, given that the halves are in sync.
     pub(super) async fn obstacle(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &Pair<'_>,
     ) -> Result<Option<String>, Error> {
         let Authority {
@@ -50,7 +50,7 @@ impl Mirrors {
     /// Ends a handover in favour of `ruler`, which may be the API that ruled before.
     pub(super) async fn finish_handover(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         ruler: Api,
     ) -> Result<(), Error> {
@@ -71,7 +71,7 @@ impl Mirrors {
     /// Pauses or unpauses Cluster API's half, with its AzureMachineTemplate or AzureMachine.
     pub(super) async fn set_paused(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         is_paused: bool,
     ) -> Result<(), Error> {

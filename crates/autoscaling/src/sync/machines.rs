@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use capz_api::names::{annotation, finalizer, label};
-use capz_runtime::{Error, Object, Pass, json as tree};
+use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
 use super::pair::{Pair, new_object, pause};
@@ -17,7 +17,7 @@ use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 impl Mirrors {
     pub(super) async fn machine_to_cluster_api(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         home: &Home,
     ) -> Result<(), Failure> {
@@ -82,7 +82,7 @@ impl Mirrors {
 
     pub(super) async fn machine_to_machine_api(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         home: &Home,
     ) -> Result<(), Failure> {
@@ -98,7 +98,7 @@ impl Mirrors {
     /// What the Machine API's half of one of Cluster API's Machines should be.
     pub(super) fn convert_machine(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         machine: &Object,
         home: &Home,
         prior: &Value,
@@ -115,7 +115,12 @@ impl Mirrors {
     }
 
     /// Both halves of the set that owns `machine` in `api`, if they are a pair that will stay.
-    pub(super) fn sets_of(&self, pass: &Pass, machine: &Object, api: Api) -> Option<Sets> {
+    pub(super) fn sets_of(
+        &self,
+        pass: &ReconcileContext,
+        machine: &Object,
+        api: Api,
+    ) -> Option<Sets> {
         let owner = machine.owner(api.group(), MACHINE_SET)?;
         let [machine_api, cluster_api] = Api::BOTH.map(|api| {
             let set = self.sets.get(pass, api, &owner.name);
@@ -129,7 +134,7 @@ impl Mirrors {
 
     /// A Machine that a set has on one side belongs to its twin on the other, or that would make
     /// a second machine once it rules.
-    async fn share_owner(&self, pass: &Pass, pair: &mut Pair<'_>) -> Result<(), Error> {
+    async fn share_owner(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Error> {
         for api in Api::BOTH {
             let sets = pair
                 .half(api)
@@ -156,7 +161,7 @@ impl Mirrors {
 
     async fn keep_azure_machine(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &Pair<'_>,
         conversion: &Conversion,
         home: &Home,
@@ -187,7 +192,7 @@ impl Mirrors {
         }
         let metadata = json!({"labels": {label::CLUSTER_NAME: home.site.cluster}});
         let mut azure = new_object(&self.azure_machines, Api::Cluster, name, metadata);
-        tree::overlay(&mut azure, pause(pair.starts_paused()));
+        capz_json::combine(&mut azure, pause(pair.starts_paused()));
         azure["spec"] = conversion.azure.clone();
         self.azure_machines.create(&pruned(azure)).await.map(drop)
     }

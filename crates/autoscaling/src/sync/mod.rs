@@ -19,7 +19,7 @@ use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::Kind;
 use capz_api::names::annotation;
 use capz_runtime::{
-    Cache, Controller, Error, LazyCache, Metrics, Object, Pass, Reconciler, json as tree,
+    Cache, Controller, Error, LazyCache, Metrics, Object, ReconcileContext, Reconciler,
 };
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
@@ -78,9 +78,14 @@ pub(crate) async fn start(ctx: &Arc<Context>, metrics: &Metrics) -> Result<JoinS
 struct Paired(Arc<Mirrors>);
 
 impl Reconciler for Paired {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, object: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        object: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let is_ours = object.has_finalizer(SYNC_FINALIZER)
             || is_azure(&object.value()) && !object.is_deleting();
         if !is_ours || !self.0.ctx.is_watched(&object) {
@@ -105,7 +110,7 @@ impl Mirrors {
         }
     }
 
-    async fn reconcile(&self, pass: &Pass, mut pair: Pair<'_>) -> Result<(), Error> {
+    async fn reconcile(&self, pass: &ReconcileContext, mut pair: Pair<'_>) -> Result<(), Error> {
         let Authority {
             ruler,
             is_migrating,
@@ -136,7 +141,7 @@ impl Mirrors {
     }
 
     /// Makes the mirror what the authoritative half says.
-    async fn mirror(&self, pass: &Pass, pair: &mut Pair<'_>) -> Result<(), Failure> {
+    async fn mirror(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Failure> {
         let Authority {
             ruler,
             wanted,
@@ -185,7 +190,7 @@ impl Mirrors {
     /// Copies the status, says how the sync went, and takes a handover a step further.
     async fn report(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         outcome: Result<(), Failure>,
     ) -> Result<(), Error> {
@@ -233,7 +238,7 @@ impl Mirrors {
             status["synchronizedGeneration"] =
                 json!(generation.max(own["status"]["synchronizedGeneration"].as_i64()));
         }
-        tree::overlay(
+        capz_json::combine(
             &mut status,
             json!({"conditions": report::conditions_with(&own, condition)}),
         );
@@ -241,7 +246,7 @@ impl Mirrors {
         outcome.or_else(|failure| failure.retry.map_or(Ok(()), Err))
     }
 
-    fn home(&self, pass: &Pass, name: &str) -> Result<Home, Failure> {
+    fn home(&self, pass: &ReconcileContext, name: &str) -> Result<Home, Failure> {
         let namespace = Api::Cluster.namespace();
         let missing = |what: String| Failure::new(Reason::Infrastructure, what);
         if name.is_empty() {

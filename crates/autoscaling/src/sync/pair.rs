@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use capz_api::names::{annotation, condition};
 use capz_runtime::conditions::{Condition, Conditions};
-use capz_runtime::{Cache, Error, Object, Pass, json as tree};
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
 use super::carry::{Half, Halves, Move};
@@ -27,7 +27,7 @@ impl Kinds {
         }
     }
 
-    pub(super) fn get(&self, pass: &Pass, api: Api, name: &str) -> Option<Arc<Object>> {
+    pub(super) fn get(&self, pass: &ReconcileContext, api: Api, name: &str) -> Option<Arc<Object>> {
         pass.get(self.of(api), api.namespace(), name)
     }
 }
@@ -121,13 +121,13 @@ impl<'a> Pair<'a> {
         owners: Value,
     ) -> Result<(), Error> {
         let mut metadata = conversion.metadata.patch(&Value::Null);
-        tree::overlay(
+        capz_json::combine(
             &mut metadata,
             json!({"ownerReferences": owners, "finalizers": [SYNC_FINALIZER]}),
         );
         let cache = &self.kinds.cluster_api;
         let mut object = new_object(cache, Api::Cluster, self.machine_api.name(), metadata);
-        tree::overlay(&mut object, pause(self.starts_paused()));
+        capz_json::combine(&mut object, pause(self.starts_paused()));
         object["spec"] = conversion.spec.clone();
         self.cluster_api = Some(cache.create(&pruned(object)).await?);
         Ok(())
@@ -145,7 +145,7 @@ impl<'a> Pair<'a> {
         let mut patch = json!({"metadata": conversion.metadata.patch(&held["metadata"])});
         // Webhooks pad a spec with empty values, which are no reason to write.
         if conversion.faults.is_empty() && pruned(held["spec"].clone()) != conversion.spec {
-            patch["spec"] = tree::replacing(&held["spec"], &conversion.spec);
+            patch["spec"] = capz_json::replacing(&held["spec"], &conversion.spec);
         }
         let written = self.patch(to, &patch).await;
         written.map_err(|error| Failure::refused(Reason::Update(to), error))?;
@@ -272,7 +272,7 @@ pub(super) fn pause(is_paused: bool) -> Value {
 
 /// An object of the cache's kind in the namespace of `api`.
 pub(super) fn new_object(cache: &Cache, api: Api, name: &str, mut metadata: Value) -> Value {
-    tree::overlay(
+    capz_json::combine(
         &mut metadata,
         json!({"namespace": api.namespace(), "name": name}),
     );

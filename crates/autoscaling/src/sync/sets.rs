@@ -5,7 +5,7 @@ use std::sync::Arc;
 use capz_api::Fault;
 use capz_api::infrastructure::Kind;
 use capz_api::names::label;
-use capz_runtime::{Error, Object, Pass, json as tree};
+use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Map, Value, json};
 
 use super::pair::{Pair, new_object, pause};
@@ -17,7 +17,7 @@ use crate::names::{Api, SET_LABEL};
 impl Mirrors {
     pub(super) async fn set_to_cluster_api(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         home: &Home,
     ) -> Result<(), Failure> {
@@ -44,7 +44,7 @@ impl Mirrors {
 
     pub(super) async fn set_to_machine_api(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &mut Pair<'_>,
         home: &Home,
     ) -> Result<(), Failure> {
@@ -73,7 +73,7 @@ impl Mirrors {
     /// The AzureMachineTemplate of a set of Cluster API, or the AzureMachine of a Machine.
     pub(super) fn infrastructure(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: &Value,
     ) -> Result<Arc<Object>, Failure> {
         let kind = &machine_spec(object)["infrastructureRef"]["kind"];
@@ -96,7 +96,7 @@ impl Mirrors {
 
     async fn keep_template(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &Pair<'_>,
         conversion: &Conversion,
         home: &Home,
@@ -115,7 +115,7 @@ impl Mirrors {
             "ownerReferences": home.as_owner(),
         });
         let mut template = new_object(&self.templates, Api::Cluster, name, metadata);
-        tree::overlay(&mut template, pause(pair.starts_paused()));
+        capz_json::combine(&mut template, pause(pair.starts_paused()));
         template["spec"] = json!({"template": {"spec": conversion.azure}});
         self.templates.create(&pruned(template)).await.map(drop)
     }
@@ -123,7 +123,7 @@ impl Mirrors {
     /// Deletes the templates that were made for a set, but for one.
     pub(super) async fn delete_templates(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         set: &str,
         keep: &str,
     ) -> Result<(), Error> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use capz_api::names::annotation;
-use capz_runtime::{Error, Key, Object, Pass, Reconciler};
+use capz_runtime::{Error, Key, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 use super::Mirrors;
@@ -15,11 +15,11 @@ pub(super) struct Unpaired(pub(super) Arc<Mirrors>);
 
 impl Reconciler for Unpaired {
     /// What was last reported.
-    type Memo = String;
+    type ObjectState = String;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: Arc<Object>,
         reported: &mut String,
     ) -> Result<(), Error> {

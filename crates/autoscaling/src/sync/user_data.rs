@@ -1,6 +1,6 @@
 //! The Secret with a machine's Ignition configuration, which each API reads in its own namespace.
 
-use capz_runtime::{Error, Pass};
+use capz_runtime::{Error, ReconcileContext};
 use k8s_openapi::ByteString;
 use serde_json::json;
 
@@ -12,7 +12,7 @@ impl Mirrors {
     /// Copies it to the namespace of `to`. A Secret there that is not such a copy stays as it is.
     pub(super) async fn share_user_data(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         pair: &Pair<'_>,
         home: &Home,
         to: Api,

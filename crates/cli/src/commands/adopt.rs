@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow};
 use capz_api::aso::Policy;
 use capz_arm::ArmId;
-use capz_plan::adopt::{self, API_VERSION, CLUSTER_TYPE, Choices, Found, GROUP_API_VERSION};
-use capz_plan::aso::Credential;
+use capz_plan::kinds::aso::Credential;
+use capz_preview::adopt::{self, API_VERSION, CLUSTER_TYPE, Choices, Found, GROUP_API_VERSION};
 use serde_json::Value;
 
 use crate::azure::Reader;

@@ -1,7 +1,7 @@
 //! Manifests as the webhooks and the controllers would take them.
 
 use capz_api::features::Gates;
-use capz_plan::preview::{Draft, Finding, Live, Options, Planned};
+use capz_preview::{Draft, Finding, Live, Options, Planned};
 
 use super::{Manifests, Problem, Problems};
 

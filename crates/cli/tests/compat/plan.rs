@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use capz::manifests::{Document, Manifests, Variables};
 use capz_api::aso::{self, Field};
 use capz_arm::{ArmId, Secret};
-use capz_plan::aso::{Inputs, ObjectKey, Owner, Resource};
-use capz_plan::preview::Action;
+use capz_plan::kinds::aso::{Inputs, ObjectKey, Owner, Resource};
+use capz_preview::Action;
 use serde_json::Value;
 
 use crate::reference;

@@ -5,8 +5,8 @@ use std::fs;
 use capz::manifests::{Manifests, Variables};
 use capz_api::aso::Policy;
 use capz_arm::ArmId;
-use capz_plan::adopt::{self, Choices, Found};
-use capz_plan::preview::{Action, Draft, Live, Options};
+use capz_preview::adopt::{self, Choices, Found};
+use capz_preview::{Action, Draft, Live, Options};
 use serde_json::{Value, json};
 
 use crate::reference;

@@ -1,6 +1,6 @@
 //! `--from`, and the forms of output for pull requests.
 
-use capz_plan::preview::{Draft, Live, Options};
+use capz_preview::{Draft, Live, Options};
 use serde_json::json;
 
 use crate::output::{actions, only_warning};

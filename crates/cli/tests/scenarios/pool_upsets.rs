@@ -189,7 +189,7 @@ async fn bootstrap_data_that_goes_with_its_machine_pool_is_no_fault() {
     world
         .annotate("MachinePool", "p", "cluster.x-k8s.io/paused", Some(""))
         .await;
-    let is_paused = |pool: &Value| crate::harness::condition(pool, "Paused")["status"] == "True";
+    let is_paused = |pool: &Value| condition(pool, "Paused")["status"] == "True";
     world.until_object("MachinePool", "p", is_paused).await;
     world.delete("MachinePool", "p").await;
     world.delete("Secret", "p").await;

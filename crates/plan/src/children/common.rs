@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use capz_api::infrastructure::{PrivateEndpoint, non_empty};
 use capz_api::names::condition;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
+use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
-use super::{Child, ENDPOINT_API, GROUP_API, Key, filled, reference, references};
+use super::{Child, ENDPOINT_API, GROUP_API, Key, reference, references};
 
 pub(crate) fn group_key(name: &str) -> Key {
     Key::new("ResourceGroup", name)
@@ -61,7 +62,7 @@ fn fixed_addresses(endpoint: &PrivateEndpoint) -> Value {
             "privateIPAddress": address,
         })
     });
-    filled(Vec::from_iter(configurations))
+    null_if_empty(Vec::from_iter(configurations))
 }
 
 fn connections(endpoint: &PrivateEndpoint) -> Vec<Value> {
@@ -72,7 +73,7 @@ fn connections(endpoint: &PrivateEndpoint) -> Vec<Value> {
             json!({
                 "name": non_empty(&connection.name).unwrap_or(&default_name),
                 "privateLinkServiceReference": reference(&connection.private_link_service_id),
-                "groupIds": filled(&connection.group_ids),
+                "groupIds": null_if_empty(&connection.group_ids),
                 "requestMessage": non_empty(&connection.request_message),
             })
         })

@@ -12,11 +12,8 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use common::{group_key, name_conflict, private_endpoint, resource_group};
 pub use first_pools::{FirstPools, lists_pool};
-pub use object::{Child, Key};
-pub(crate) use object::{
-    ENDPOINT_API, GROUP_API, NETWORK_API, drop_nulls, filled, object_name, reference, references,
-    renamed, types,
-};
+pub use object::{Child, GROUP_API, Key, object_name};
+pub(crate) use object::{ENDPOINT_API, NETWORK_API, reference, references, renamed, types};
 pub use policy::{allowing, awaits_status, is_on_trial, pause, resume, settle, with_policy};
 
 /// The annotation that lists the fields which the owner last generated. With it, a field that the
@@ -33,7 +30,7 @@ pub fn of_cluster(planned: &Value, cluster: &str) -> Value {
         "labels": {CLUSTER_NAME: cluster},
         "annotations": {CREDENTIAL_FROM: generated::aso_credential(cluster)},
     }});
-    json_patch::merge(&mut object, planned);
+    capz_json::merge(&mut object, planned);
     object
 }
 
@@ -45,9 +42,9 @@ pub fn recorded(wanted: &Value) -> Value {
         "metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]},
         "spec": wanted["spec"],
     });
-    json_patch::merge(&mut object, &ours);
+    capz_json::merge(&mut object, &ours);
     let record = json!({"metadata": {"annotations": {GENERATED: shape(&object).to_string()}}});
-    json_patch::merge(&mut object, &record);
+    capz_json::merge(&mut object, &record);
     object
 }
 
@@ -119,7 +116,7 @@ mod tests {
 
     fn patched(mut existing: Value, wanted: &Value) -> Value {
         let patch = patch(&existing, wanted);
-        json_patch::merge(&mut existing, &patch);
+        capz_json::merge(&mut existing, &patch);
         existing
     }
 
@@ -128,7 +125,7 @@ mod tests {
         let mut existing = recorded(
             &json!({"spec": {"sku": {"tier": "Free"}, "tags": {"ours": "1"}, "location": "a"}}),
         );
-        json_patch::merge(
+        capz_json::merge(
             &mut existing,
             &json!({"spec": {"supportPlan": "LTS", "tags": {"theirs": "2"}}}),
         );

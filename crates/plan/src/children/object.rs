@@ -1,13 +1,15 @@
 //! A planned ASO object, and the means to write one.
 
-use crate::ownership::notes::short_hash;
 use capz_api::aso;
 use capz_api::infrastructure::non_empty;
-use kube::core::GroupVersionKind;
+use capz_json::{drop_nulls, null_if_empty};
+use kube_core::GroupVersionKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(crate) const GROUP_API: &str = "resources.azure.com/v1api20200601";
+use crate::ownership::notes::short_hash;
+
+pub const GROUP_API: &str = "resources.azure.com/v1api20200601";
 pub(crate) const NETWORK_API: &str = "network.azure.com/v1api20201101";
 pub(crate) const ENDPOINT_API: &str = "network.azure.com/v1api20220701";
 
@@ -60,7 +62,7 @@ impl Key {
 }
 
 /// The name of the object for an Azure resource. It is upstream's, so that a takeover finds it.
-pub(crate) fn object_name(azure_name: &str) -> String {
+pub fn object_name(azure_name: &str) -> String {
     let lower = azure_name.to_lowercase();
     let words = lower.split(|c: char| !(c.is_ascii_alphanumeric() || c == '-'));
     let words: Vec<&str> = words.filter_map(non_empty).collect();
@@ -118,24 +120,6 @@ impl Child {
     }
 }
 
-pub(crate) fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
-/// A list or map, or null if it is empty.
-pub(crate) fn filled(collection: impl Serialize) -> Value {
-    let value = json!(collection);
-    let is_empty = value == json!([]) || value == json!({});
-    if is_empty { Value::Null } else { value }
-}
-
 /// A reference to the resource with this ID, or null if there is none.
 pub(crate) fn reference(id: &str) -> Value {
     non_empty(id).map_or(Value::Null, |id| json!({"armId": id}))
@@ -146,7 +130,7 @@ pub(crate) fn references<'a>(ids: impl IntoIterator<Item = &'a String>) -> Value
     let items = ids
         .into_iter()
         .map(|id| json!({"reference": reference(id)}));
-    filled(items.collect::<Vec<_>>())
+    null_if_empty(items.collect::<Vec<_>>())
 }
 
 /// `value` as JSON, with each key of the object replaced by what `rename` makes of it.

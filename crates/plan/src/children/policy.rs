@@ -120,7 +120,7 @@ mod tests {
         let status =
             json!({"conditions": [condition], "id": tags.as_ref().map(|_| GROUP), "tags": tags});
         for patch in [with_policy(policy), json!({"status": status})] {
-            json_patch::merge(&mut object, &patch);
+            capz_json::merge(&mut object, &patch);
         }
         let claim = Claim {
             generated_by: Some(ClusterId::new("team", "fern")),
@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn only_the_skip_that_an_owner_starts_with_is_a_trial() {
         let with = |mut object: Value, patch: Value| {
-            json_patch::merge(&mut object, &patch);
+            capz_json::merge(&mut object, &patch);
             object
         };
         let skip = || with_policy(Policy::Skip);
@@ -193,11 +193,11 @@ mod tests {
             let mut object = before.clone();
             for _ in 0..2 {
                 let patch = pause(&object);
-                json_patch::merge(&mut object, &patch);
+                capz_json::merge(&mut object, &patch);
                 assert_eq!(Policy::of(&object), Some(Policy::Skip));
             }
             let patch = resume(&object).unwrap();
-            json_patch::merge(&mut object, &patch);
+            capz_json::merge(&mut object, &patch);
             assert_eq!(object, before);
         }
     }

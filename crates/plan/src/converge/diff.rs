@@ -1,10 +1,11 @@
 //! Finds the desired values that Azure does not hold.
 
+use capz_json::{is_empty, list};
 use serde_json::Value;
 
 use super::record::is_hash;
 use super::rules::Rules;
-use super::tree::{Path, is_empty, items, members};
+use super::tree::{Path, members};
 
 /// One value that is not as desired. Secrets appear as hashes.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,12 +79,12 @@ impl Comparison<'_> {
                 let earlier = applied.and_then(|applied| path.member(applied, key));
                 self.visit(&path.join(key), value, path.member(held, key), earlier);
             }
-            let strangers = items(held).len() > members.len();
+            let strangers = list(held).len() > members.len();
             !strangers || path.is_any(self.rules.shared_lists)
         } else if path.is_any(self.rules.shared_lists) {
-            items(desired)
+            list(desired)
                 .iter()
-                .all(|item| items(held).iter().any(|other| holds(path, item, other)))
+                .all(|item| list(held).iter().any(|other| holds(path, item, other)))
         } else {
             // An edit of nothing but case or order would otherwise pass for Azure's doing.
             let subtle = edited && applied.is_some_and(|applied| holds(path, desired, applied));

@@ -7,11 +7,11 @@
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use capz_json::{list, text};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use super::tree::{items, members};
-use crate::value::text;
+use super::tree::members;
 
 const DIGESTS: &str = "$digests";
 /// In bytes of JSON.
@@ -54,8 +54,8 @@ pub(super) fn expand(stored: &mut Value, desired: &Value, observed: &Value) {
         }
         return;
     };
-    let [desired, observed] = [desired, observed].map(|list| {
-        HashMap::<_, _>::from_iter(items(list).iter().map(|item| (name_hash(item), item)))
+    let [desired, observed] = [desired, observed].map(|value| {
+        HashMap::<_, _>::from_iter(list(value).iter().map(|item| (name_hash(item), item)))
     });
     let item = |(name, content): (&str, &str)| {
         let unchanged = desired

@@ -1,11 +1,12 @@
 //! Builds the body of an update from what Azure holds, so that other writers' values survive it.
 
+use capz_json::{is_empty, list};
 use serde_json::Value;
 
 use super::diff::{Difference, holds};
 use super::record::is_hash;
 use super::rules::Rules;
-use super::tree::{Path, is_empty, items, members};
+use super::tree::{Path, members};
 
 /// Takes out of `live` what an `earlier` body of ours set and `desired` no longer does.
 pub(super) fn withdraw(
@@ -71,9 +72,9 @@ impl Withdrawal<'_> {
         desired: &Value,
     ) {
         let Value::Array(held) = live else { return };
-        for was in items(earlier)
+        for was in list(earlier)
             .iter()
-            .filter(|was| !items(desired).contains(was))
+            .filter(|was| !list(desired).contains(was))
         {
             if let Some(index) = held.iter().position(|item| holds(path, was, item)) {
                 held.remove(index);
@@ -104,11 +105,11 @@ fn merged<'v>(rules: &Rules, path: &Path<'v>, mut live: Value, desired: &'v Valu
     }
     let shared = path.is_any(rules.shared_lists);
     let Some(members) = members(desired) else {
-        let others = items(&live)
+        let others = list(&live)
             .iter()
-            .filter(|held| !items(desired).iter().any(|item| holds(path, item, held)));
+            .filter(|held| !list(desired).iter().any(|item| holds(path, item, held)));
         return if shared {
-            items(desired).iter().chain(others).cloned().collect()
+            list(desired).iter().chain(others).cloned().collect()
         } else {
             desired.clone()
         };

@@ -13,15 +13,15 @@ mod rules;
 mod tests;
 mod tree;
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use serde_json::Value;
 
 pub use diff::Difference;
 pub use record::Record;
-pub(crate) use record::is_hash;
+pub use record::is_hash;
 use rules::Rules;
 
-use crate::aso::Desired;
+use crate::kinds::aso::Desired;
 use capz_api::names::tag;
 
 /// What one resource needs next.
@@ -131,7 +131,7 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &Record) -
 }
 
 /// Azure's answer without what only Azure sets.
-pub(crate) fn writable(id: &ArmId, observed: &Value) -> Value {
+pub fn writable(id: &ArmId, observed: &Value) -> Value {
     let mut body = observed.clone();
     Rules::of(id).strip_read_only(&mut body);
     body

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::diff::{self, Difference};
 use super::digests;
 use super::rules::Rules;
-use crate::aso::Desired;
-use crate::aso::replace_logins;
+use crate::kinds::aso::Desired;
+use crate::kinds::aso::replace_logins;
 
 const HASH: &str = "$hash";
 
@@ -168,7 +168,7 @@ fn restatements(id: &ArmId, sent: &Value, observed: &Value) -> Vec<Difference> {
     unmet
 }
 
-pub(crate) fn is_hash(value: &Value) -> bool {
+pub fn is_hash(value: &Value) -> bool {
     value.get(HASH).is_some()
 }
 

@@ -110,19 +110,3 @@ pub(super) fn members(value: &Value) -> Option<Vec<(&str, &Value)>> {
         _ => None,
     }
 }
-
-/// The items of a list; none for anything else.
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Azure leaves out some empty values and fills in others.
-pub(super) fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.is_empty(),
-        Value::Bool(_) | Value::Number(_) => false,
-    }
-}

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capz_api::names::tag;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
+use capz_json::{items, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -17,9 +18,8 @@ use crate::azure::{
     PRIVATE_LINK_SERVICES, PUBLIC_IPS, ROUTE_TABLES, SCALE_SETS, SECURITY_GROUPS, SNAPSHOTS,
     STORAGE_ACCOUNTS, SUBNETS, VIRTUAL_MACHINES,
 };
-use crate::self_managed::NETWORK_API;
-use crate::self_managed::profile::COMPUTE_VERSION;
-use crate::value::{items, text};
+use crate::kinds::self_managed::NETWORK_API;
+use crate::kinds::self_managed::profile::COMPUTE_VERSION;
 
 const RESOURCES: &str = "resources";
 const MACHINES: &str = "providers/Microsoft.Compute/virtualMachines";

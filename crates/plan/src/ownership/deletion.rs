@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use serde::{Deserialize, Serialize};
 
 use super::Ownership;

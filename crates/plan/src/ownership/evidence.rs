@@ -2,7 +2,7 @@
 
 use capz_api::names::annotation::ADOPT_RESOURCES;
 use capz_api::names::tag;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use serde_json::Value;
 
 use super::cluster::{tag_of, tagged_cluster};

@@ -2,14 +2,14 @@
 //! the group, those of its cloud provider and CSI drivers, and those that another cluster handed over.
 
 use capz_api::names::condition::READY;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use serde_json::Value;
 
 use crate::azure::*;
-use crate::direct::Resource;
-use crate::self_managed::NETWORK_API;
-use crate::self_managed::cluster::is_attached;
-use crate::self_managed::profile::COMPUTE_VERSION;
+use crate::graph::Resource;
+use crate::kinds::self_managed::NETWORK_API;
+use crate::kinds::self_managed::cluster::is_attached;
+use crate::kinds::self_managed::profile::COMPUTE_VERSION;
 
 const DISK_API: &str = "2023-10-02";
 const DNS_API: &str = "2024-06-01";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -8,7 +8,8 @@ use capz_api::names::annotation::{
     ADOPT, DELETION, DELETION_PROTECTION, OWNER, OWNERSHIP, PRE_PAUSE_POLICY, PROTECTED_BY,
 };
 use capz_api::names::label::CLUSTER_NAME;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
+use capz_json::{items, text};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -19,7 +20,6 @@ use super::types::{IfFound, if_found, is_container};
 use super::{Basis, Claim, ClusterId, OwnershipRecord};
 use crate::azure::ROLE_ASSIGNMENTS;
 use crate::children::GENERATED;
-use crate::value::{items, text};
 
 /// On an object of an external service operator: its policy `detach-on-delete` is the owner's
 /// precaution, and not the user's choice.

@@ -1,9 +1,8 @@
 //! What has been established about one resource, and is stored with its object.
 
+use capz_json::{items, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::value::{items, text};
 
 /// The properties by which Azure tells a resource from an earlier one of the same name.
 const UNIQUE_IDS: [&str; 4] = ["resourceGuid", "resourceUID", "uniqueId", "vmId"];

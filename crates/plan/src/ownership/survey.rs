@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 
 use super::contents::{Holdings, Inventory, node_group};
 use super::deletion::{Deletion, Node, Spared};

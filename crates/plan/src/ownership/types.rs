@@ -1,6 +1,6 @@
 //! What the ownership rules need to know about each type of Azure resource.
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 
 use crate::azure::{
     DISKS, DNS_LINKS, DNS_ZONES, GROUPS, NAT_GATEWAYS, NETWORKS, PEERINGS, PUBLIC_IPS,

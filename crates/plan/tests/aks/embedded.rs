@@ -1,8 +1,8 @@
 use capz_api::admission::{self, Change, Context};
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::AzureAsoManagedMachinePool;
-use capz_plan::aks::{self, Blocked, Reason};
-use capz_plan::embedded::{self, KubeconfigSource, Pool};
+use capz_plan::kinds::aks::{self, Blocked, Reason};
+use capz_plan::kinds::embedded::{self, KubeconfigSource, Pool};
 use serde_json::{Value, json};
 
 use crate::assert_blocked;

@@ -1,9 +1,9 @@
 //! What is stored in annotations fits at Azure's own limits.
 
-use capz_plan::aks::{self, Pool};
-use capz_plan::aso::{Desired, Inputs, ObjectKey, Resource};
 use capz_plan::children;
 use capz_plan::converge::{Record, Step, next_step};
+use capz_plan::kinds::aks::{self, Pool};
+use capz_plan::kinds::aso::{Desired, Inputs, ObjectKey, Resource};
 use serde_json::{Map, Value, json};
 
 use crate::world::{World, typed};

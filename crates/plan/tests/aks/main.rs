@@ -6,7 +6,7 @@ mod managed;
 mod observed;
 mod world;
 
-use capz_plan::aks::{Blocked, Reason};
+use capz_plan::kinds::aks::{Blocked, Reason};
 
 #[track_caller]
 fn assert_blocked<T: std::fmt::Debug>(result: Result<T, Blocked>, reason: Reason, words: &str) {

@@ -1,6 +1,6 @@
 use capz_api::infrastructure::{AzureManagedMachinePool, Kind};
-use capz_plan::aks::{self, Inputs, Pool, Reason};
 use capz_plan::children::Child;
+use capz_plan::kinds::aks::{self, Inputs, Pool, Reason};
 use serde_json::{Value, json};
 
 use crate::assert_blocked;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use capz_arm::Secret;
-use capz_plan::aks::{self, Health, kubeconfig};
+use capz_arm_types::Secret;
+use capz_plan::kinds::aks::{self, Health, kubeconfig};
 use serde_json::{Value, json};
 
 use crate::world::yaml;

@@ -2,8 +2,8 @@
 
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, parse};
-use capz_plan::aks::{self, Blocked, Inputs, Pool};
 use capz_plan::children::Child;
+use capz_plan::kinds::aks::{self, Blocked, Inputs, Pool};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! The cloud provider's configuration.
 
-use capz_arm::Secret;
-use capz_plan::self_managed::azure_json::{Inputs, data};
+use capz_arm_types::Secret;
+use capz_plan::kinds::self_managed::azure_json::{Inputs, data};
 
 use super::*;
 

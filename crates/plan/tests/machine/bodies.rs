@@ -1,7 +1,7 @@
 //! What each field of the spec puts into Azure's resources.
 
-use capz_plan::self_managed::machine::nat_port;
-use capz_plan::self_managed::sizes::Misfit;
+use capz_plan::kinds::self_managed::machine::nat_port;
+use capz_plan::kinds::self_managed::sizes::Misfit;
 
 use super::*;
 

@@ -1,7 +1,7 @@
 //! A machine that exists, and its deletion.
 
 use capz_plan::converge::{Record, Step, next_step};
-use capz_plan::direct::Upkeep;
+use capz_plan::graph::Upkeep;
 use capz_plan::ownership::{Claim, ClusterId, Evidence};
 
 use super::*;

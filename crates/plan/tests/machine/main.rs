@@ -9,10 +9,10 @@ mod life;
 use capz_api::admission::PLACEHOLDER_SSH_KEY;
 use capz_api::features::Gates;
 use capz_api::infrastructure::parse;
-use capz_plan::direct::Resource;
-use capz_plan::self_managed::Network;
-use capz_plan::self_managed::machine::{self, Blueprint};
-use capz_plan::self_managed::sizes::{Catalogue, Unfit};
+use capz_plan::graph::Resource;
+use capz_plan::kinds::self_managed::Network;
+use capz_plan::kinds::self_managed::machine::{self, Blueprint};
+use capz_plan::kinds::self_managed::sizes::{Catalogue, Unfit};
 use serde_json::Value;
 
 const GROUP: &str = "/subscriptions/sub/resourceGroups/fern/providers";

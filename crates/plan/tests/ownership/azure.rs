@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use capz_plan::ownership::contents::Query;
 use serde_json::{Value, json};
 

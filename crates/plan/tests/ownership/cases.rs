@@ -1,7 +1,7 @@
 //! Single decisions, for what the random worlds do not hold.
 
 use capz_api::names::tag;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use capz_plan::ownership::contents::{Holdings, Inventory};
 use capz_plan::ownership::deletion::{Deletion, MachineDeletion, Node, Spared};
 use capz_plan::ownership::types::parent_list;

@@ -9,7 +9,7 @@ use capz_api::aso::Policy;
 use capz_api::aso::annotation::{RECONCILE_POLICY, RESOURCE_ID};
 use capz_api::names::annotation::{OWNER, OWNERSHIP};
 use capz_api::names::tag;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use capz_plan::children::GENERATED;
 use capz_plan::ownership::contents::{Holdings, Inventory};
 use capz_plan::ownership::deletion::{Deletion, Node};
@@ -429,7 +429,7 @@ impl Manager {
             last,
             unknown,
         } = Leftovers::of(&survey.leftovers());
-        let ids = |rounds: Vec<Vec<capz_plan::direct::Resource>>| {
+        let ids = |rounds: Vec<Vec<capz_plan::graph::Resource>>| {
             Vec::from_iter(rounds.concat().iter().map(|it| it.id().clone()))
         };
         let mut last = ids(last);

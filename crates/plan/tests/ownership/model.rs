@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use capz_api::aso::annotation::RECONCILE_POLICY;
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use serde_json::json;
 
 use crate::azure::{Azure, Resource};

@@ -1,7 +1,7 @@
 //! What a new scale set is sent.
 
-use capz_arm::ArmId;
-use capz_plan::self_managed::pool;
+use capz_arm_types::ArmId;
+use capz_plan::kinds::self_managed::pool;
 use serde_json::json;
 
 use super::*;

@@ -9,10 +9,10 @@ mod updates;
 use capz_api::admission::PLACEHOLDER_SSH_KEY;
 use capz_api::features::Gates;
 use capz_api::infrastructure::parse;
-use capz_arm::Secret;
-use capz_plan::self_managed::Network;
-use capz_plan::self_managed::pool::{Inputs, Model};
-use capz_plan::self_managed::sizes::Catalogue;
+use capz_arm_types::Secret;
+use capz_plan::kinds::self_managed::Network;
+use capz_plan::kinds::self_managed::pool::{Inputs, Model};
+use capz_plan::kinds::self_managed::sizes::Catalogue;
 use serde_json::Value;
 
 const GROUP: &str = "/subscriptions/sub/resourceGroups/fern/providers";

@@ -1,7 +1,7 @@
 //! Which instances go and how many come.
 
 use capz_api::infrastructure::{DeletePolicy, parse};
-use capz_plan::self_managed::pool::rollout::{Member, Pace, decide};
+use capz_plan::kinds::self_managed::pool::rollout::{Member, Pace, decide};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

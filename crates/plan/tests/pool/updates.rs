@@ -1,8 +1,8 @@
 //! When a scale set that exists is written, and with what.
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use capz_plan::converge::{Record, Step, Write, next_step};
-use capz_plan::self_managed::pool::ScaleSet;
+use capz_plan::kinds::self_managed::pool::ScaleSet;
 use serde_json::json;
 
 use super::*;

@@ -3,9 +3,9 @@
 use capz_api::aso::Store;
 use capz_api::names::{generated, label};
 use capz_arm::{Client, Secret};
-use capz_plan::aks::kubeconfig::{self, TOKEN_SCOPE, Unusable};
-use capz_plan::aso::Data;
-use capz_plan::embedded::KubeconfigSource;
+use capz_plan::kinds::aks::kubeconfig::{self, TOKEN_SCOPE, Unusable};
+use capz_plan::kinds::aso::Data;
+use capz_plan::kinds::embedded::KubeconfigSource;
 use capz_runtime::{Error, Object};
 use serde_json::json;
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use capz_api::infrastructure::Kind;
 use capz_api::names::condition::AVAILABLE;
-use capz_plan::aks::running_version;
+use capz_plan::kinds::aks::running_version;
 use capz_runtime::{Cache, Error, Object};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ use crate::verdicts::DELETING;
 
 /// The ASO objects of one of the kinds that an AKS cluster is made of, if that kind is served.
 async fn objects_of(ctx: &Context, kind: &str) -> Result<Option<Cache>, Error> {
-    let types = capz_plan::aks::child_types(&Default::default());
+    let types = capz_plan::kinds::aks::child_types(&Default::default());
     match types.iter().find(|type_| type_.kind == kind) {
         Some(type_) => ctx.aso_objects_if_served(type_).await,
         None => Ok(None),

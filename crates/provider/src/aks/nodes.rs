@@ -1,9 +1,10 @@
 //! The provider IDs of a pool's nodes.
 
 use capz_api::aso::Store;
-use capz_api::names::{condition::READY, generated};
+use capz_api::names::condition::READY;
+use capz_api::names::generated;
 use capz_arm::{ArmId, Client};
-use capz_plan::{aks, embedded};
+use capz_plan::kinds::{aks, embedded};
 use capz_runtime::conditions::Conditions;
 use capz_runtime::{Object, chain};
 use serde::Deserialize;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use capz_api::aso;
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::{self, Kind};
-use capz_plan::aks::{Blocked, Pool, Reason, follow_replicas};
 use capz_plan::children;
-use capz_plan::embedded::AGENT_POOL;
+use capz_plan::kinds::aks::{Blocked, Pool, Reason, follow_replicas};
+use capz_plan::kinds::embedded::AGENT_POOL;
 use capz_plan::ownership::object::DeleteAction;
 use capz_plan::ownership::survey::Extent;
-use capz_runtime::{Error, Object, json as tree};
+use capz_runtime::{Error, Object};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -122,7 +122,7 @@ pub(super) fn first_pools_problem(run: &Run, blocked: Blocked) -> Problem {
 
 /// What is remembered about a pool between passes.
 #[derive(Default)]
-pub(super) struct Memo {
+pub(super) struct ObjectState {
     pub(super) nodes: Nodes,
     pub(super) claimed_unborn: bool,
     pub(super) remover: Remover,
@@ -135,7 +135,7 @@ async fn follow(
     run: &Run<'_>,
     wanted: &Value,
     pool: &Member,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Error> {
     let Some((owner, view)) = run.machine_pool.as_ref().zip(machine_pool(run)?) else {
         return Ok(());
@@ -166,7 +166,7 @@ pub(super) async fn publish(
     pool: &Member,
     ids: &[String],
     mut spec: Value,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Error> {
     follow(run, wanted, pool, memo).await?;
     spec["providerIDList"] = json!((!ids.is_empty()).then_some(ids));
@@ -184,7 +184,7 @@ pub(super) async fn remove(
     mut members: Vec<Member>,
     heir: Option<Arc<Object>>,
     successor: Option<String>,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Stall> {
     let family = run.family();
     let protection = restraints::of_pool(&run.object, run.machine_pool.as_deref());
@@ -239,7 +239,7 @@ pub(super) async fn claim_unborn(
         Some(mut waiting) if family.controls(&waiting) && id_of(&waiting.object).is_none() => {
             let mut patch = claiming(&id);
             if waiting.view().is_on_trial() {
-                tree::overlay(
+                capz_json::combine(
                     &mut patch,
                     children::allowing(true, run.ctx.settings.external_operator),
                 );

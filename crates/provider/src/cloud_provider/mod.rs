@@ -9,15 +9,17 @@ mod survey;
 
 use std::sync::Arc;
 
+use capz_addons::{self, Delivery, Facts, Objects, Reason, Status};
 use capz_api::aso::Store;
 use capz_api::cluster_api::{self, Cluster, Machine};
 use capz_api::infrastructure::Kind;
 use capz_api::names::condition::CLOUD_PROVIDER_READY;
 use capz_api::names::{annotation, generated, label};
 use capz_arm::Secret;
-use capz_plan::cloud_provider::{self, Delivery, Facts, Objects, Reason, Status};
 use capz_runtime::conditions::{Condition, Conditions, Severity};
-use capz_runtime::{Cache, Controller, Error, Metrics, Object, Pass, Reconciler, chain};
+use capz_runtime::{
+    Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
+};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::json;
@@ -62,7 +64,7 @@ struct Addons {
 }
 
 #[derive(Default)]
-struct Memo {
+struct ObjectState {
     question: u64,
     outcome: Lookup<Outcome>,
 }
@@ -86,13 +88,13 @@ struct Visit<'a> {
 }
 
 impl Reconciler for Addons {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: Arc<Object>,
-        memo: &mut Memo,
+        memo: &mut ObjectState,
     ) -> Result<(), Error> {
         let (ctx, namespace) = (&*self.ctx, object.namespace());
         let owner = object.owner(cluster_api::GROUP, Cluster::KIND);
@@ -106,7 +108,7 @@ impl Reconciler for Addons {
         if is_paused || object.is_deleting() || cluster.is_deleting() || !ctx.watches(&object) {
             return Ok(());
         }
-        let is_managed = cloud_provider::is_managed(&cluster.value());
+        let is_managed = capz_addons::is_managed(&cluster.value());
         let set = Set::of(ctx, pass, &cluster).await?;
         if !is_managed {
             set.withdraw(&self.clusters).await?;
@@ -181,7 +183,7 @@ impl Visit<'_> {
 
 impl Addons {
     /// Asked of the specs, so that the node manager is there before the first Windows Node.
-    async fn has_windows(&self, pass: &Pass, cluster: &Object) -> Result<bool, Error> {
+    async fn has_windows(&self, pass: &ReconcileContext, cluster: &Object) -> Result<bool, Error> {
         let templates = pass.owned_by(&self.ctx.cache(Kind::MachineTemplate).await?, cluster);
         let is_windows = |object: &Arc<Object>, disk| {
             object
@@ -237,7 +239,7 @@ impl Addons {
         let cluster = visit.cluster.value();
         let reader = Reader(self.ctx.caches.client(), Some(visit.cluster.namespace()));
         let mut objects = Objects::from_iter(visit.machines.iter().map(|machine| machine.value()));
-        let kubeadm = cloud_provider::kubeadm_references(&cluster, &objects);
+        let kubeadm = capz_addons::kubeadm_references(&cluster, &objects);
         reader.add_named(&mut objects, kubeadm).await?;
         if visit.is_managed {
             reader.add_addons(&mut objects, &cluster).await?;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use capz_addons::{Delivery, LABEL, MANAGED, SERIAL, SET_LABEL};
 use capz_api::aso::Store;
 use capz_api::names::label::{CLUSTER_NAME, WATCH_FILTER};
 use capz_arm::Secret;
-use capz_plan::cloud_provider::{Delivery, LABEL, MANAGED, SERIAL, SET_LABEL};
-use capz_runtime::{Cache, Error, Object, Pass};
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
 use super::{SET, survey};
@@ -16,7 +16,7 @@ use crate::stall::{Problem, Stall};
 
 pub(super) struct Set<'a> {
     ctx: &'a Context,
-    pass: &'a Pass,
+    pass: &'a ReconcileContext,
     cluster: &'a Arc<Object>,
     name: String,
     /// None if Cluster API serves no such kind.
@@ -28,7 +28,7 @@ pub(super) struct Set<'a> {
 impl<'a> Set<'a> {
     pub(super) async fn of(
         ctx: &'a Context,
-        pass: &'a Pass,
+        pass: &'a ReconcileContext,
         cluster: &'a Arc<Object>,
     ) -> Result<Self, Error> {
         let (namespace, name) = (

@@ -4,10 +4,10 @@
 //! and one cluster needs them rarely.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_addons::{self, HELM_KINDS, Objects, Workload};
 use capz_api::cluster_api;
 use capz_api::names::{generated, label};
 use capz_arm::Secret;
-use capz_plan::cloud_provider::{self, HELM_KINDS, Objects, Workload};
 use capz_runtime::{ApiResource, Error, Object};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ListParams;
@@ -115,13 +115,13 @@ impl Reader<'_> {
         objects: &mut Objects,
         cluster: &Value,
     ) -> Result<(), Error> {
-        let not_ours = format!("!{}", cloud_provider::SET_LABEL);
+        let not_ours = format!("!{}", capz_addons::SET_LABEL);
         for kind in HELM_KINDS.into_iter().chain([SET]) {
             let labels = if kind == SET { &not_ours } else { "" };
             self.each(kind, labels, |object| objects.extend([object]))
                 .await?;
         }
-        self.add_named(objects, cloud_provider::sources(cluster, objects))
+        self.add_named(objects, capz_addons::sources(cluster, objects))
             .await
     }
 }

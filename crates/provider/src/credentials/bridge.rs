@@ -8,8 +8,8 @@ use capz_api::aso::Store;
 use capz_api::infrastructure::{IdentityReference, IdentitySpec, IdentityType, non_empty};
 use capz_api::names::{condition, finalizer, generated, tag};
 use capz_arm::{Cloud, Secret};
-use capz_plan::aso::{Credential, Data};
-use capz_runtime::{Error, Object, Pass};
+use capz_plan::kinds::aso::{Credential, Data};
+use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::json;
 
 use super::sharing::{self, SECRET_NOT_ALLOWED};
@@ -126,7 +126,7 @@ pub(crate) async fn grant(run: &Run<'_>, request: &Request<'_>) -> Result<Grante
 /// no more by that than a cluster in it would.
 pub(super) async fn follow(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     secret: &Data,
 ) -> Result<Option<Access>, Stall> {
@@ -157,7 +157,7 @@ pub(super) async fn follow(
 /// `copy` names the Secret that may hold an earlier copy of the login.
 async fn grant_to(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     request: &Request<'_>,
     copy: Option<&str>,
@@ -226,7 +226,7 @@ async fn grant_to(
 /// The secret that upstream or an earlier release copied for this client into the namespace.
 async fn earlier_copy(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     name: Option<&str>,
     spec: &IdentitySpec,
@@ -267,7 +267,7 @@ impl Granted {
     async fn publish(
         &self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         owner: &Object,
         cluster: &str,
     ) -> Result<(), Error> {
@@ -330,7 +330,12 @@ impl Granted {
 }
 
 /// Deletes the copy of a credential that the namespace may no longer use.
-async fn revoke(ctx: &Context, pass: &Pass, namespace: &str, cluster: &str) -> Result<(), Error> {
+async fn revoke(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    namespace: &str,
+    cluster: &str,
+) -> Result<(), Error> {
     match pass
         .fetch(&ctx.secrets, namespace, &generated::aso_credential(cluster))
         .await?
@@ -352,7 +357,7 @@ pub(crate) fn is_generated(secret: &Object, cluster: &str) -> bool {
 /// The login of an identity, for a cluster in namespace `user`.
 async fn login(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     identity: &Object,
     spec: &IdentitySpec,
     user: &str,

@@ -8,10 +8,10 @@ use capz_api::aso::{self, annotation::CREDENTIAL_FROM};
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::Kind;
 use capz_api::names::{finalizer, label};
-use capz_plan::aso::Credential;
+use capz_plan::kinds::aso::Credential;
 use capz_plan::ownership::object::AsoObject;
 use capz_runtime::{
-    ApiResource, Cache, Controller, Error, Metrics, Object, Pass, Reconciler, Writer,
+    ApiResource, Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, Writer,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -63,13 +63,13 @@ struct Release {
 
 impl Reconciler for Release {
     /// Since when the credential has been seen to be deleted.
-    type Memo = Option<Instant>;
+    type ObjectState = Option<Instant>;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         credential: Arc<Object>,
-        since: &mut Self::Memo,
+        since: &mut Self::ObjectState,
     ) -> Result<(), Error> {
         let is_watched = self
             .ctx
@@ -106,7 +106,11 @@ impl Reconciler for Release {
 impl Release {
     /// The objects that would need the credential in order to be deleted. For an identity, that is
     /// taken to be any ASO object of its namespace.
-    async fn users(&self, pass: &Pass, credential: &Object) -> Result<Vec<Arc<Object>>, Error> {
+    async fn users(
+        &self,
+        pass: &ReconcileContext,
+        credential: &Object,
+    ) -> Result<Vec<Arc<Object>>, Error> {
         let (namespace, mut users) = (credential.namespace(), Vec::new());
         let uses_it = |object: &Arc<Object>| {
             let named = object
@@ -134,7 +138,7 @@ impl Release {
 
     async fn is_any_ending(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         namespace: &str,
         users: &[Arc<Object>],
     ) -> Result<bool, Error> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use capz_api::infrastructure::{IdentitySpec, IdentityType};
-use capz_plan::aso::{Credential, Login};
+use capz_plan::kinds::aso::{Credential, Login};
 
 /// The identity that lends `credential` to a namespace with these labels. One that brings its own
 /// secret needs none. The error says why it is refused, with the remedy.

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use capz_api::aso::{Reason, Store, annotation};
 use capz_api::infrastructure::IdentitySpec;
 use capz_arm::{Client, Cloud};
-use capz_plan::aso::{Credential, Data, Endpoints, Login};
-use capz_runtime::{Object, Pass};
+use capz_plan::kinds::aso::{Credential, Data, Endpoints, Login};
+use capz_runtime::{Object, ReconcileContext};
 
 use crate::context::Context;
 use crate::engine::hash;
@@ -35,7 +35,7 @@ pub(crate) struct Access {
 /// global one.
 pub(crate) async fn for_object(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     object: &Object,
 ) -> Result<Access, Stall> {
     let named = object.annotation(annotation::CREDENTIAL_FROM);
@@ -63,7 +63,7 @@ pub(crate) async fn for_object(
 /// Also returns the identity that lends the login, if one has to.
 async fn from_secret(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     named: Option<&str>,
 ) -> Result<(Access, Option<Arc<Object>>), Stall> {
@@ -118,7 +118,7 @@ async fn from_secret(
 /// The identity that lets `namespace` use a login which is really the manager's own.
 fn lender(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     credential: &Credential,
 ) -> Result<Option<Arc<Object>>, Stall> {
@@ -153,7 +153,7 @@ fn lender(
     }
 }
 
-fn labels_of(ctx: &Context, pass: &Pass, namespace: &str) -> BTreeMap<String, String> {
+fn labels_of(ctx: &Context, pass: &ReconcileContext, namespace: &str) -> BTreeMap<String, String> {
     let found = pass.get(&ctx.namespaces, "", namespace);
     found
         .and_then(|found| found.metadata.labels.clone())
@@ -162,7 +162,7 @@ fn labels_of(ctx: &Context, pass: &Pass, namespace: &str) -> BTreeMap<String, St
 
 async fn access(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     credential: Credential,
     identity: Option<&IdentitySpec>,
 ) -> Result<Access, Stall> {
@@ -203,7 +203,11 @@ async fn access(
 }
 
 /// Whoever chooses the endpoints receives the login, so a Secret may not send ours just anywhere.
-async fn cloud_of(ctx: &Context, pass: &Pass, credential: &Credential) -> Result<Cloud, Stall> {
+async fn cloud_of(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    credential: &Credential,
+) -> Result<Cloud, Stall> {
     let global = Endpoints::read(&global_secret(ctx, pass).await?).map_err(|error| {
         failed(format!(
             "in the Secret {}, {error}",
@@ -252,7 +256,7 @@ fn overridden(cloud: &Cloud, endpoints: &Endpoints) -> Result<Cloud, Problem> {
     .map_err(|error| Problem::from(&error))
 }
 
-async fn global_secret(ctx: &Context, pass: &Pass) -> Result<Data, Stall> {
+async fn global_secret(ctx: &Context, pass: &ReconcileContext) -> Result<Data, Stall> {
     let namespace = &ctx.settings.own_namespace;
     Ok(keyed::read(
         ctx,

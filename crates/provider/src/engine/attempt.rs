@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use capz_arm::Progress;
-use capz_plan::aso::Desired;
 use capz_plan::converge::{self, Difference, State, Step, Write};
+use capz_plan::kinds::aso::Desired;
 use capz_plan::ownership::contents::Inventory;
 use capz_plan::ownership::deletion::{Deletion, Node, Spared};
 use capz_plan::ownership::types::is_container;
 use capz_plan::ownership::{Basis, Evidence, IfMissing, Ownership, OwnershipRecord, Purpose};
-use capz_runtime::Pass;
+use capz_runtime::ReconcileContext;
 use serde_json::Value;
 
-use super::{Engine, Intent, Job, Journal, Memo, Obstacle, Outcome, Report};
+use super::{Engine, Intent, Job, Journal, ObjectState, Obstacle, Outcome, Report};
 use crate::context::Context;
 use crate::ownership::azure::{self, Absence};
 
@@ -20,10 +20,10 @@ use crate::ownership::azure::{self, Absence};
 pub(super) async fn run(
     engine: &Engine,
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     job: &Job<'_>,
     journal: &mut Journal<'_>,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(Report, Duration), capz_runtime::Error> {
     let mut attempt = Attempt {
         engine,
@@ -53,10 +53,10 @@ pub(super) async fn run(
 struct Attempt<'a, 'j> {
     engine: &'a Engine,
     ctx: &'a Context,
-    pass: &'a Pass,
+    pass: &'a ReconcileContext,
     job: &'a Job<'a>,
     journal: &'a mut Journal<'j>,
-    memo: &'a mut Memo,
+    memo: &'a mut ObjectState,
     observed: Option<Value>,
     was_missing: bool,
     retry_after: Duration,

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use capz_arm::ArmId;
-use capz_runtime::{Pass, Topics};
+use capz_runtime::{ReconcileContext, Topics};
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
@@ -31,7 +31,7 @@ impl Locks {
     }
 
     /// Whether the lock is held. The pass runs again when it is next released.
-    pub(super) fn is_held(&self, pass: &Pass, id: &ArmId) -> bool {
+    pub(super) fn is_held(&self, pass: &ReconcileContext, id: &ArmId) -> bool {
         pass.follow(&self.released, &topic(id));
         self.held.lock().contains(id)
     }

@@ -9,13 +9,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use capz_arm::{ArmId, Client};
-use capz_plan::aso::Desired;
 use capz_plan::converge;
-use capz_plan::direct::Terms;
+use capz_plan::graph::Terms;
+use capz_plan::kinds::aso::Desired;
 use capz_plan::ownership::contents::Holdings;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::{Claim, OwnershipRecord};
-use capz_runtime::{Backoff, Error, Pass, jitter};
+use capz_runtime::{Backoff, Error, ReconcileContext, jitter};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -105,7 +105,7 @@ pub(crate) struct Report {
 
 /// Spares Azure the calls whose answers we already have.
 #[derive(Default)]
-pub(crate) struct Memo {
+pub(crate) struct ObjectState {
     /// The job last run, and until when its report stands.
     last: Option<(u64, Instant)>,
     /// What a blocked job was blocked by.
@@ -150,7 +150,7 @@ enum Obstacle {
     Surroundings(u64),
 }
 
-impl Memo {
+impl ObjectState {
     /// Makes the next pass ask Azure, for when a report could not be put to use.
     pub(crate) fn forget(&mut self) {
         (self.last, self.glimpse) = (None, None);
@@ -167,7 +167,7 @@ impl Memo {
     }
 
     /// Cuts the life of a good report short, for when what follows from it has failed.
-    pub(crate) fn expire_in(&mut self, pass: &Pass, delay: Duration) {
+    pub(crate) fn expire_in(&mut self, pass: &ReconcileContext, delay: Duration) {
         if let Some((_, due)) = &mut self.last {
             *due = (*due).min(Instant::now() + delay);
             pass.wake_at(*due);
@@ -212,10 +212,10 @@ impl Engine {
     pub(crate) async fn run(
         &self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         job: &Job<'_>,
         mut journal: Journal<'_>,
-        memo: &mut Memo,
+        memo: &mut ObjectState,
     ) -> Result<Option<Report>, Error> {
         let asked = job.fingerprint();
         let same = memo.last.is_some_and(|(last, _)| last == asked);
@@ -252,7 +252,7 @@ impl Engine {
         Ok(Some(report))
     }
 
-    fn obstacle_moved(&self, pass: &Pass, job: &Job, memo: &Memo) -> bool {
+    fn obstacle_moved(&self, pass: &ReconcileContext, job: &Job, memo: &ObjectState) -> bool {
         memo.obstacle.as_ref().is_some_and(|obstacle| {
             !self.locks.is_held(pass, &converge::serialised_by(job.id))
                 && *obstacle != job.surroundings()
@@ -261,7 +261,7 @@ impl Engine {
 }
 
 /// How long a report stands, unless Azure asks for longer.
-fn pause(ctx: &Context, job: &Job, report: &Report, memo: &mut Memo) -> Duration {
+fn pause(ctx: &Context, job: &Job, report: &Report, memo: &mut ObjectState) -> Duration {
     let sync_period = ctx.settings.sync_period;
     match &report.outcome {
         Outcome::Settled => {

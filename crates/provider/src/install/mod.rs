@@ -54,7 +54,7 @@ fn label(object: &mut Value) {
         metadata["annotations"] =
             json!({"cert-manager.io/inject-ca-from": format!("{NAMESPACE}/{CERTIFICATE}")});
     }
-    json_patch::merge(&mut object["metadata"], &metadata);
+    capz_json::merge(&mut object["metadata"], &metadata);
 }
 
 fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {

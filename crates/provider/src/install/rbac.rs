@@ -18,7 +18,7 @@ const KEEP: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 pub(super) fn objects() -> [Value; 8] {
     let object = |kind: &str, metadata: Value, mut fields: Value| {
-        json_patch::merge(
+        capz_json::merge(
             &mut fields,
             &json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata}),
         );

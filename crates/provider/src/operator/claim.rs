@@ -5,10 +5,10 @@ use std::sync::Arc;
 use capz_api::aso::{self, Reason, annotation, label};
 use capz_api::names::annotation::OWNERSHIP;
 use capz_arm::ArmId;
-use capz_plan::aso::{ObjectKey, Owner, Resource};
+use capz_plan::kinds::aso::{ObjectKey, Owner, Resource};
 use capz_plan::ownership::object::{AsoObject, annotating};
 use capz_plan::ownership::{Basis, OwnershipRecord};
-use capz_runtime::{Cache, NOTES, Object, Pass, json as tree};
+use capz_runtime::{Cache, NOTES, Object, ReconcileContext};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ const LONGEST_LABEL: usize = 63;
 /// The object that an owner or a reference names.
 pub(super) async fn find(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     namespace: &str,
     key: &ObjectKey,
 ) -> Result<Option<Arc<Object>>, Stall> {
@@ -40,7 +40,7 @@ pub(super) async fn find(
 
 pub(super) async fn owner_of(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     object: &Object,
     resource: &Resource,
 ) -> Result<Option<Arc<Object>>, Stall> {
@@ -91,7 +91,7 @@ pub(super) fn claimed_id(
 /// Saves the ID, the finalizer and the ties to the owner. The owner must be ready the first time.
 pub(super) async fn claim(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     cache: &Cache,
     object: &mut Arc<Object>,
     resource: &Resource,
@@ -110,7 +110,7 @@ pub(super) async fn claim(
     };
     let mut patch = ties(ctx, object, resource, owner, &id);
     if let Some(record) = first_record(ctx, pass, object) {
-        tree::overlay(&mut patch, annotating(OWNERSHIP, &record));
+        capz_json::combine(&mut patch, annotating(OWNERSHIP, &record));
     }
     *object = cache.patch(object, &patch).await?;
     Ok(id)
@@ -118,7 +118,11 @@ pub(super) async fn claim(
 
 /// The ownership record for an object that has none. That of an owner's object which is only read is
 /// the owner's to write, since upstream's pause looks like any other `skip`.
-fn first_record(ctx: &Context, pass: &Pass, object: &Object) -> Option<OwnershipRecord> {
+fn first_record(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    object: &Object,
+) -> Option<OwnershipRecord> {
     if object.annotation(OWNERSHIP).is_some() {
         return None;
     }
@@ -136,7 +140,7 @@ fn first_record(ctx: &Context, pass: &Pass, object: &Object) -> Option<Ownership
 }
 
 /// Claims an object that is about to be created, if its owner is ready. That spares a write.
-pub(crate) async fn claim_ahead(ctx: &Context, pass: &Pass, wanted: &mut Value) {
+pub(crate) async fn claim_ahead(ctx: &Context, pass: &ReconcileContext, wanted: &mut Value) {
     let claimed = async {
         let object = Object::deserialize(&*wanted).ok()?;
         let resource = Resource::read(wanted.clone()).ok()?;
@@ -146,7 +150,7 @@ pub(crate) async fn claim_ahead(ctx: &Context, pass: &Pass, wanted: &mut Value) 
         Some(ties(ctx, &object, &resource, Some(&owner), &id))
     };
     if let Some(patch) = claimed.await {
-        json_patch::merge(wanted, &patch);
+        capz_json::merge(wanted, &patch);
     }
 }
 
@@ -178,7 +182,7 @@ fn ties(
                 label::OWNER_UID: owner.uid(),
             },
         });
-        tree::overlay(&mut metadata, ties);
+        capz_json::combine(&mut metadata, ties);
     }
     json!({"metadata": metadata})
 }

@@ -7,7 +7,7 @@ use capz_arm::ArmId;
 use capz_plan::ownership::contents::{Holdings, node_group};
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
-use capz_runtime::{Error, Object, Pass};
+use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::json;
 
 use crate::context::Context;
@@ -28,7 +28,7 @@ pub(super) enum Step {
 
 pub(super) async fn next_step(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     object: &Object,
     default: &DefaultPolicy,
 ) -> Result<Step, Error> {
@@ -114,7 +114,7 @@ pub(super) async fn next_step(
 /// Whether the object's namespace still has an object of the same owner for `holder`.
 async fn has_object(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     object: &Object,
     holder: &ArmId,
 ) -> Result<bool, Error> {
@@ -131,7 +131,7 @@ async fn has_object(
 }
 
 /// Whether the object that generated or embedded this one is there to decide.
-async fn has_owner(ctx: &Context, pass: &Pass, object: &Object) -> Result<bool, Error> {
+async fn has_owner(ctx: &Context, pass: &ReconcileContext, object: &Object) -> Result<bool, Error> {
     let owner = AsoObject(&head(object)).owner();
     let Some((kind, name)) = owner.and_then(|it| Some((Kind::named(&it.kind)?, it.name))) else {
         return Ok(false);
@@ -148,7 +148,7 @@ async fn has_owner(ctx: &Context, pass: &Pass, object: &Object) -> Result<bool, 
 /// resource. Their resources would be deleted with them.
 pub(super) async fn free_children(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     object: &Object,
 ) -> Result<(), Error> {
     for cache in claims::caches(ctx).await? {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use capz_api::aso::{Reason, Store};
 use capz_arm::{ArmId, Client};
-use capz_plan::aso::{Read, Resource};
-use capz_runtime::{Error, Object, Pass, jitter};
+use capz_plan::kinds::aso::{Read, Resource};
+use capz_runtime::{Error, Object, ReconcileContext, jitter};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -39,7 +39,7 @@ impl Exports {
     pub(super) async fn are_untouched(
         &self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         namespace: &str,
     ) -> Result<bool, Error> {
         for (store, name, seen) in &self.destinations {
@@ -53,9 +53,9 @@ impl Exports {
     pub(super) async fn write(
         &mut self,
         ctx: &Context,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: &Object,
-        exports: Vec<capz_plan::aso::Exported>,
+        exports: Vec<capz_plan::kinds::aso::Exported>,
     ) -> Result<(), Stall> {
         for export in exports {
             let (store, name) = (export.store, export.name);
@@ -116,7 +116,7 @@ pub(super) async fn read(
 
 async fn content(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     store: Store,
     namespace: &str,
     name: &str,

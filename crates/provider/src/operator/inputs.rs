@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use capz_api::aso::{Reason, Store};
 use capz_arm::ArmId;
-use capz_plan::aso::{Desired, Inputs, Resource, built_in_roles};
-use capz_runtime::{Object, Pass};
+use capz_plan::kinds::aso::{Desired, Inputs, Resource, built_in_roles};
+use capz_runtime::{Object, ReconcileContext};
 
 use super::claim;
 use crate::context::Context;
@@ -22,7 +22,7 @@ pub(super) type Roles = Lookup<BTreeMap<String, String>>;
 /// The PUT that a claimed object asks for, and the first thing it names that is not ready.
 pub(super) async fn desired(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     object: &Object,
     resource: &Resource,
     id: &ArmId,

@@ -13,23 +13,20 @@ use capz_api::aso::{self, Reason};
 use capz_api::names::annotation::DELETION;
 use capz_api::names::condition::READY;
 use capz_arm::ArmId;
-use capz_plan::aso::Resource;
 use capz_plan::children::{ENDING, GENERATED};
-use capz_plan::direct::Terms;
+use capz_plan::graph::Terms;
+use capz_plan::kinds::aso::Resource;
 use capz_plan::ownership::contents::Holdings;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::object::{AsoObject, DeleteAction, annotating};
 use capz_runtime::conditions::{Condition, Conditions, Severity};
 use capz_runtime::{
-    Backoff, Cache, Controller, Error, Metrics, Object, Pass, Reconciler, json as tree,
+    Backoff, Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler,
 };
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use serde_json::{Value, json};
 use tokio::time::Instant;
-
-pub(crate) use claim::{claim_ahead, id_of};
-pub(crate) use rival::{LEASE as RIVAL_LEASE, Rival};
 
 use self::deletion::Step;
 use crate::context::Context;
@@ -38,6 +35,9 @@ use crate::engine::{self, Activity, Intent, Job, Journal, Outcome, Report, Right
 use crate::ownership::claims::{self, head};
 use crate::ownership::{report, restraints};
 use crate::stall::{Problem, Stall, retry_delay};
+
+pub(crate) use claim::{claim_ahead, id_of};
+pub(crate) use rival::{LEASE as RIVAL_LEASE, Rival};
 
 /// The annotation with the engine's record and its operation in flight.
 const JOURNAL: &str = capz_runtime::NOTES;
@@ -80,8 +80,8 @@ struct Operator {
 }
 
 #[derive(Default)]
-struct Memo {
-    engine: engine::Memo,
+struct ObjectState {
+    engine: engine::ObjectState,
     exports: exports::Exports,
     roles: inputs::Roles,
     /// For failures after Azure has the resource as desired.
@@ -97,19 +97,19 @@ struct Status {
 }
 
 impl Reconciler for Operator {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         mut object: Arc<Object>,
-        memo: &mut Memo,
+        memo: &mut ObjectState,
     ) -> Result<(), Error> {
         if self.ctx.rival.notice(pass).is_some()
             || !self.ctx.watches(&object)
             || object.is_deleting() && !object.has_finalizer(aso::FINALIZER)
         {
-            *memo = Memo::default();
+            *memo = ObjectState::default();
             return Ok(());
         }
         // Saving the journal may bring a newer spec, of which this pass says nothing.
@@ -126,7 +126,7 @@ impl Reconciler for Operator {
             }
             Err(stall) => {
                 // The engine's last report is about to be overwritten, and its lock would go stale.
-                memo.engine = engine::Memo::default();
+                memo.engine = engine::ObjectState::default();
                 if let Some(problem) = stall.problem() {
                     self.report(
                         &object,
@@ -152,9 +152,9 @@ impl Reconciler for Operator {
 impl Operator {
     async fn advance(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         object: &mut Arc<Object>,
-        memo: &mut Memo,
+        memo: &mut ObjectState,
     ) -> Result<Option<Status>, Stall> {
         let ctx = &*self.ctx;
         let default = restraints::default_policy(ctx, pass, object.namespace());
@@ -358,10 +358,10 @@ impl Operator {
     /// Checks that a resource is usable, and writes its exports.
     async fn put_to_use(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         settled: Settled<'_>,
         observed: &Value,
-        memo: &mut Memo,
+        memo: &mut ObjectState,
     ) -> Result<Result<(), Problem>, Error> {
         let Settled {
             object,
@@ -436,7 +436,7 @@ impl Operator {
         match status.fields {
             None => self.cache.patch_status(object, &conditions).await,
             Some(mut fields) => {
-                tree::overlay(&mut fields, conditions);
+                capz_json::combine(&mut fields, conditions);
                 self.cache.set_status(object, &fields).await
             }
         }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capz_runtime::{ApiResource, Cache, Error, Pass, Topics};
+use capz_runtime::{ApiResource, Cache, Error, ReconcileContext, Topics};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ pub(crate) struct Rival {
 
 impl Rival {
     /// Why the built-in operator is standing down, if it is.
-    pub(crate) fn notice(&self, pass: &Pass) -> Option<String> {
+    pub(crate) fn notice(&self, pass: &ReconcileContext) -> Option<String> {
         pass.follow(&self.changed, "");
         self.notice.lock().clone()
     }

@@ -8,7 +8,7 @@ use capz_api::infrastructure::Kind;
 use capz_arm::ArmId;
 use capz_plan::ownership::ClusterId;
 use capz_plan::ownership::object::AsoObject;
-use capz_runtime::{Cache, Error, Object, Pass};
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -22,7 +22,7 @@ pub(crate) fn head(object: &Object) -> Value {
 
 /// Whoever claims the resource of `object` before it. The pass runs again when that one changes.
 pub(crate) fn earlier_claim(
-    pass: &Pass,
+    pass: &ReconcileContext,
     cache: &Cache,
     object: &Object,
     id: &ArmId,
@@ -47,8 +47,8 @@ pub(crate) fn earlier_claim(
 pub(crate) async fn caches(ctx: &Context) -> Result<Vec<Cache>, Error> {
     let mut caches = Vec::new();
     if ctx.settings.external_operator {
-        let self_managed = capz_plan::self_managed::cluster::child_types();
-        let mut types = capz_plan::aks::child_types(&Default::default());
+        let self_managed = capz_plan::kinds::self_managed::cluster::child_types();
+        let mut types = capz_plan::kinds::aks::child_types(&Default::default());
         types.extend(
             self_managed
                 .into_iter()
@@ -106,12 +106,12 @@ pub(crate) async fn keepers(
 /// first. The two would give their resources the same names and the same upstream tag.
 pub(crate) async fn earlier_namesake(
     ctx: &Context,
-    pass: &Pass,
+    pass: &ReconcileContext,
     own: &Object,
     cluster: &ClusterId,
     group: &ArmId,
 ) -> Result<Option<ClusterId>, Error> {
-    let types = capz_plan::self_managed::cluster::child_types();
+    let types = capz_plan::kinds::self_managed::cluster::child_types();
     let Some(groups) = ctx.aso_objects_if_served(&types[0]).await? else {
         return Ok(None);
     };

@@ -13,7 +13,7 @@ use capz_plan::ownership::notes::{About, Note};
 use capz_plan::ownership::object::{AsoObject, DeleteAction, Owner, annotating};
 use capz_plan::ownership::types::{IfFound, if_found};
 use capz_plan::ownership::{Basis, Claim, Evidence, Ownership, OwnershipRecord, is_adopted};
-use capz_runtime::{Error, Key, Object, json as tree};
+use capz_runtime::{Error, Key, Object};
 use serde_json::{Value, json};
 
 use super::claims::{self, head};
@@ -113,7 +113,7 @@ impl Family<'_> {
     ) -> Result<(), Error> {
         let mut patch = annotating(OWNERSHIP, record);
         if member.view().is_on_trial() && record.basis.is_or_will_be_ours() {
-            tree::overlay(
+            capz_json::combine(
                 &mut patch,
                 children::allowing(true, self.ctx.settings.external_operator),
             );
@@ -213,7 +213,7 @@ impl Family<'_> {
                 patch["metadata"]["annotations"][DELETION] = Value::Null;
             }
             let marks = json!({children::ENDING: "true", PROTECTED_BY: protected_by.as_deref().or(member.object.annotation(PROTECTED_BY))});
-            tree::overlay(
+            capz_json::combine(
                 &mut patch,
                 json!({"metadata": {"ownerReferences": owners, "annotations": marks}}),
             );
@@ -249,11 +249,11 @@ impl Family<'_> {
             _ => vec![is_external.then(|| children::pause(&member.value))],
         };
         for part in parts.into_iter().flatten() {
-            tree::overlay(&mut patch, part);
+            capz_json::combine(&mut patch, part);
         }
         // An object that upstream made is marked as ours only by its first update.
         if !view.is_owned() {
-            tree::overlay(
+            capz_json::combine(
                 &mut patch,
                 json!({"metadata": {"annotations": {children::GENERATED: "{}"}}}),
             );

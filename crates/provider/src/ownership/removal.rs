@@ -11,7 +11,7 @@ use capz_api::aso::{Ready, Reason};
 use capz_api::infrastructure::Kind;
 use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_arm::ArmId;
-use capz_plan::direct::Resource;
+use capz_plan::graph::Resource;
 use capz_plan::ownership::contents::Holdings;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::notes::Note;

@@ -6,14 +6,18 @@ use capz_api::aso::annotation::RECONCILE_POLICY;
 use capz_api::names::annotation::{DELETION_PROTECTION, PROTECTED_BY};
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::object::DefaultPolicy;
-use capz_runtime::{Object, Pass};
+use capz_runtime::{Object, ReconcileContext};
 use kube::api::ObjectMeta;
 
 use crate::context::Context;
 use crate::driver::Run;
 
 /// The policy of a Namespace, else the manager's.
-pub(crate) fn default_policy(ctx: &Context, pass: &Pass, namespace: &str) -> DefaultPolicy {
+pub(crate) fn default_policy(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    namespace: &str,
+) -> DefaultPolicy {
     let found = pass.get(&ctx.namespaces, "", namespace);
     match found.and_then(|found| Policy::parse(found.annotation(RECONCILE_POLICY)?)) {
         Some(policy) => DefaultPolicy {

@@ -5,7 +5,7 @@ use capz_api::features::Gate;
 use capz_api::infrastructure::{Kind, VmIdentity, VmIdentityType};
 use capz_api::names::{condition, generated, tag};
 use capz_arm::{ArmId, Client, Secret};
-use capz_plan::self_managed::{Network, azure_json};
+use capz_plan::kinds::self_managed::{Network, azure_json};
 use capz_runtime::Error;
 use serde_json::json;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use capz_api::aso::Reason;
 use capz_api::infrastructure::{self, AzureCluster, Kind};
 use capz_api::names::{annotation, finalizer};
+use capz_plan::kinds::self_managed::Network;
 use capz_plan::ownership::deletion::{MachineDeletion, Spared};
-use capz_plan::self_managed::Network;
 use capz_runtime::Object;
 
 use crate::credentials::{Access, bridge};

@@ -3,7 +3,7 @@
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureMachineTemplate, Kind};
 use capz_api::names::condition::{CAPACITY_KNOWN, CLOUD_PROVIDER_CONFIG_READY};
-use capz_plan::self_managed::sizes::Demand;
+use capz_plan::kinds::self_managed::sizes::Demand;
 
 use super::azure_json::AzureJson;
 use super::home::Home;
@@ -15,7 +15,7 @@ use crate::verdicts::Verdicts;
 pub(super) struct MachineTemplate;
 
 impl Role for MachineTemplate {
-    type Memo = AzureJson;
+    type ObjectState = AzureJson;
     const KIND: Kind = Kind::MachineTemplate;
     const FINALIZER: Option<&'static str> = None;
 

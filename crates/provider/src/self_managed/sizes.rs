@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use capz_api::infrastructure::VmSpec;
 use capz_arm::{ArmId, Cloud};
-use capz_plan::self_managed::sizes::{Catalogue, Demand, Quota, Unfit, region_name};
+use capz_plan::kinds::self_managed::sizes::{Catalogue, Demand, Quota, Unfit, region_name};
 use capz_runtime::Backoff;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capz_runtime::{Error, Object, Pass, Reconciler, chain};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler, chain};
 use serde_json::json;
 
 use super::vm::Vm;
@@ -13,9 +13,14 @@ const FINALIZER: &str = "machine.machine.openshift.io";
 pub(super) struct Machines(pub(super) Arc<MachineApi>);
 
 impl Reconciler for Machines {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, machine: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        machine: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let (api, machines) = (&*self.0, &self.0.machines);
         let Some(mut machine) = unless_paused(machines, &machine).await? else {
             return Ok(());

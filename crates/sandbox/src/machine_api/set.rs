@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capz_runtime::{Error, Object, Pass, Reconciler};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use capz_simulator::Size;
 use serde_json::{Value, json};
 
@@ -15,9 +15,14 @@ const NODE_LABELS: &str = "capacity.cluster-autoscaler.kubernetes.io/labels";
 pub(super) struct Sets(pub(super) Arc<MachineApi>);
 
 impl Reconciler for Sets {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, set: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        set: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let MachineApi { sets, machines, .. } = &*self.0;
         if set.is_deleting() {
             return Ok(());

@@ -2,11 +2,11 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use capz_runtime::{Error, Object, Pass, chain};
+use capz_json::text;
+use capz_runtime::{Error, Object, ReconcileContext, chain};
 use serde_json::{Value, json};
 
 use super::{MachineApi, NAMESPACE, key, provider_spec};
-use crate::install::text;
 
 pub(super) struct Vm<'a> {
     api: &'a MachineApi,
@@ -20,7 +20,7 @@ pub(super) struct Vm<'a> {
 impl<'a> Vm<'a> {
     pub(super) async fn of(
         api: &'a MachineApi,
-        pass: &Pass,
+        pass: &ReconcileContext,
         machine: &Object,
     ) -> Result<Self, Error> {
         let spec = provider_spec(&machine.value()["spec"]).clone();
@@ -50,7 +50,7 @@ impl<'a> Vm<'a> {
         )
     }
 
-    pub(super) async fn create(&self, pass: &Pass) -> Result<(), Error> {
+    pub(super) async fn create(&self, pass: &ReconcileContext) -> Result<(), Error> {
         let Some(subscription) = &self.subscription else {
             return Ok(());
         };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use capz_runtime::conditions::{Condition, Conditions};
-use capz_runtime::{ApiResource, Cache, Caches, Error, Object, Pass};
+use capz_runtime::{ApiResource, Cache, Caches, Error, Object, ReconcileContext};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::GroupVersionKind;
 use serde::de::DeserializeOwned;
@@ -85,7 +85,7 @@ impl Providers {
     /// Follows a reference of `owner`. An object whose kind is not installed does not exist.
     pub(super) async fn find(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         owner: &Object,
         reference: &Reference,
     ) -> Result<Option<External>, Error> {
@@ -104,7 +104,7 @@ impl Providers {
     /// Like [`Providers::find`], for a field that may hold no reference.
     pub(super) async fn follow(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         owner: &Object,
         field: &Value,
     ) -> Result<Option<External>, Error> {
@@ -117,7 +117,7 @@ impl Providers {
     /// The contract and the objects of a reference's kind, if that is installed.
     pub(super) async fn cache_of(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         reference: &Reference,
     ) -> Result<Option<(Version, Cache)>, Error> {
         let Reference {

@@ -197,7 +197,7 @@ pub(crate) trait Schema: Sized {
 
 impl Schema for Value {
     fn with(mut self, keywords: Value) -> Value {
-        json_patch::merge(&mut self, &keywords);
+        capz_json::merge(&mut self, &keywords);
         self
     }
 }

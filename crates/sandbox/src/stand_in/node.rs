@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capz_runtime::conditions::Conditions;
-use capz_runtime::{Cache, Object, Pass};
+use capz_runtime::{Cache, Object, ReconcileContext};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ pub(super) fn provider_id(node: &Object) -> Option<String> {
 }
 
 /// The single Node with exactly this provider ID.
-pub(super) fn find(pass: &Pass, nodes: &Cache, id: &str) -> Option<Arc<Object>> {
+pub(super) fn find(pass: &ReconcileContext, nodes: &Cache, id: &str) -> Option<Arc<Object>> {
     let mut all = pass.nodes_with_id(nodes, id);
     all.pop().filter(|_| all.is_empty())
 }

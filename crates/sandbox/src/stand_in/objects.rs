@@ -33,7 +33,7 @@ pub(crate) async fn create(
 }
 
 pub(super) fn merged(mut value: Value, patch: &Value) -> Value {
-    json_patch::merge(&mut value, patch);
+    capz_json::merge(&mut value, patch);
     value
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use capz_runtime::{Cache, Caches, Error, Key, LazyCache, Object, Pass, chain};
+use capz_runtime::{Cache, Caches, Error, Key, LazyCache, Object, ReconcileContext, chain};
 use k8s_openapi::api::core::v1::{Node, Secret};
 use parking_lot::Mutex;
 
@@ -40,7 +40,11 @@ impl Remotes {
         })
     }
 
-    pub(super) async fn connect(&self, pass: &Pass, cluster: &Object) -> Result<Remote, Error> {
+    pub(super) async fn connect(
+        &self,
+        pass: &ReconcileContext,
+        cluster: &Object,
+    ) -> Result<Remote, Error> {
         let name = kubeconfig::secret_name(cluster.name());
         let secret = pass
             .fetch(&self.secrets, cluster.namespace(), &name)

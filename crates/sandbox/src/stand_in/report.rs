@@ -37,7 +37,7 @@ impl Report {
         let nested = path
             .rsplit('.')
             .fold(json!(value), |value, key| json!({ key: value }));
-        json_patch::merge(&mut self.status, &nested);
+        capz_json::merge(&mut self.status, &nested);
     }
 
     pub(super) fn set_paused(&mut self, is_paused: bool) {

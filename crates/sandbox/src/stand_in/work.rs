@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capz_runtime::{Cache, Error, Object, Pass};
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
 use super::report::Report;
@@ -11,7 +11,7 @@ use super::{CLUSTER_LABEL, Core, is_paused};
 /// A pass over an object that is not paused.
 pub(super) struct Work<'a> {
     pub(super) core: &'a Core,
-    pub(super) pass: &'a Pass,
+    pub(super) pass: &'a ReconcileContext,
     pub(super) object: Arc<Object>,
     pub(super) spec: Value,
     pub(super) cluster: Arc<Object>,
@@ -24,7 +24,7 @@ impl<'a> Work<'a> {
     /// Ties the object to its Cluster. `None`: there is no such Cluster, or work is paused.
     pub(super) async fn begin(
         core: &'a Core,
-        pass: &'a Pass,
+        pass: &'a ReconcileContext,
         (cache, finalizer): (&'a Cache, &'static str),
         mut object: Arc<Object>,
     ) -> Result<Option<Self>, Error> {

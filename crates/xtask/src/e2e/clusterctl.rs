@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use capz_json::text;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::confinement::Confinement;
-use super::management::text;
 use super::program;
 
 const METADATA: &str = "metadata.yaml";

@@ -1,13 +1,14 @@
 //! One cluster from each of the two main templates: their creation, and their deletion.
 
 use anyhow::{Context, ensure};
+use capz_json::list;
 use kube::api::{DeleteParams, DynamicObject};
 use kube::discovery::{Discovery, Scope, verbs};
 use kube::{Api, ResourceExt};
 
 use super::azure::Azure;
 use super::clusterctl::Clusterctl;
-use super::management::{Kind, Management, condition, items, require};
+use super::management::{Kind, Management, condition, require};
 
 pub(super) const NAMESPACE: &str = "capz-e2e";
 pub(super) const AKS: &str = "aks";
@@ -52,7 +53,7 @@ pub(super) async fn until_available(management: &Management, workers: usize) -> 
             require(&cluster, "Available")?;
             let (own, mut nodes) = (format!("cluster.x-k8s.io/cluster-name={name}"), 0);
             for pool in management.list(MACHINE_POOL, NAMESPACE, &own).await? {
-                nodes += items(&pool["status"]["nodeRefs"]).len();
+                nodes += list(&pool["status"]["nodeRefs"]).len();
             }
             for machine in management.list(MACHINE, NAMESPACE, &own).await? {
                 require(&machine, "NodeReady")?;

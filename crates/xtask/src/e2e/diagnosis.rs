@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
+use capz_json::{list, text};
 use kube::api::LogParams;
 use kube::core::Request;
 use serde_json::Value;
 use tokio::process::Command;
 
 use super::clusters::{self, AKS, SELF_MANAGED};
-use super::management::{Management, POD, items, name_of, require, text};
+use super::management::{Management, POD, name_of, require};
 use super::{manager, simulator};
 
 const LOG_LINES: i64 = 30;
@@ -44,7 +45,7 @@ async fn print_pod(management: &Management, pod: &Value) {
     let readiness = require(pod, "PodScheduled").and_then(|()| require(pod, "Ready"));
     if let Err(problem) = &readiness {
         eprintln!("{problem}");
-        for container in items(&pod["status"]["containerStatuses"]) {
+        for container in list(&pod["status"]["containerStatuses"]) {
             eprintln!("{}: {}", text(&container["name"]), container["state"]);
         }
     }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use capz_json::text;
 use capz_sandbox::{Binaries, Reporter};
 use flate2::Compression;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::management::text;
 use super::{E2e, program};
 use crate::dist;
 

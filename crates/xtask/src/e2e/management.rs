@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use capz_json::{list, text};
 use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};
 use kube::config::Kubeconfig;
 use kube::core::{GroupVersion, TypeMeta};
@@ -160,21 +161,13 @@ impl Management {
     }
 }
 
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 pub(super) fn name_of(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
 /// Null if the object lacks it.
 pub(super) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
-    let mut all = items(&object["status"]["conditions"]).iter();
+    let mut all = list(&object["status"]["conditions"]).iter();
     all.find(|one| one["type"] == type_).unwrap_or(&Value::Null)
 }
 

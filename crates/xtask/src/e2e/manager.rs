@@ -1,10 +1,11 @@
 //! The manager's pods, and its Lease.
 
 use anyhow::{Context, ensure};
+use capz_json::{list, text};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::management::{DEPLOYMENT, Management, POD, items, name_of, require, text};
+use super::management::{DEPLOYMENT, Management, POD, name_of, require};
 
 pub(super) const NAMESPACE: &str = "capz-system";
 const NAME: &str = "capz-controller-manager";
@@ -61,7 +62,7 @@ pub(super) async fn scale(management: &Management, replicas: usize) -> anyhow::R
 pub(super) async fn never_restarted(management: &Management) -> anyhow::Result<()> {
     for pod in management.list(POD, NAMESPACE, "").await? {
         require(&pod, "Ready")?;
-        for container in items(&pod["status"]["containerStatuses"]) {
+        for container in list(&pod["status"]["containerStatuses"]) {
             let (name, last) = (name_of(&pod), &container["lastState"]);
             let count = container["restartCount"].as_u64().unwrap_or_default();
             ensure!(count == 0, "{name} has restarted: {last}");

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use capz_json::text;
 use capz_sandbox::POD_PORT;
 use serde_json::{Value, json};
 
 use super::azure::Azure;
 use super::confinement::Confinement;
-use super::management::{Management, POD, require, text};
+use super::management::{Management, POD, require};
 
 pub(super) const NAMESPACE: &str = "capz-e2e-simulator";
 pub(super) const NAME: &str = "capz-e2e-simulator";

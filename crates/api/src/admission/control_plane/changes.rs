@@ -1,5 +1,6 @@
 //! What an update may do to an AzureManagedControlPlane or its template.
 
+use capz_json::items;
 use serde_json::Value;
 
 use crate::admission::check::{Check, Edit};
@@ -100,10 +101,6 @@ pub(in crate::admission) fn changes(check: &mut Check, edit: Edit) {
             );
         }
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn kept(check: &mut Check, edit: Edit, field: &str, remedy: &str) {

@@ -110,24 +110,8 @@ fn restate(stored: &mut Value, before: &Value, after: &Value) {
             }
         }
         _ if stored.is_null() || stored == before || before.is_object() && after.is_null() => {
-            *stored = without_blanks(after);
+            *stored = capz_json::without_empty(after);
         }
         _ => {}
     }
-}
-
-/// Rust's empty values stand for "not set", and are not written into objects.
-fn without_blanks(value: &Value) -> Value {
-    let kept = match value {
-        Value::Object(fields) => {
-            let fields = fields
-                .iter()
-                .map(|(key, it)| (key.clone(), without_blanks(it)));
-            fields.filter(|(_, field)| !field.is_null()).collect()
-        }
-        Value::Array(items) => items.iter().map(without_blanks).collect(),
-        other => other.clone(),
-    };
-    let is_blank = kept == json!("") || kept == json!([]) || kept == json!({});
-    if is_blank { Value::Null } else { kept }
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
-use capz_plan::cloud_provider::check::{self, Question, Report, Verdict};
-use capz_plan::cloud_provider::{Component, Delivery, Facts, Minor, Objects, Workload};
+use capz_addons::check::{self, Question, Report, Verdict};
+use capz_addons::{Component, Delivery, Facts, Minor, Objects, Workload};
 use capz_provider::cloud_provider::{read_cluster, read_workload};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! Reports for people.
 
-use capz_plan::cloud_provider::check::{Edit, Report, Step, Verdict};
+use capz_addons::check::{Edit, Report, Step, Verdict};
 
 use crate::terminal::{Brush, Style, joined};
 

@@ -41,16 +41,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (readiness, probed) = watch::channel(Err("starting".to_owned()));
     let mut servers = (args.servers.start(&client, &settings, &metrics, probed)).await?;
 
-    let mandate = election.as_ref().map(Election::mandate);
+    let lease_guard = election.as_ref().map(Election::lease_guard);
     let azure = Azure::new(capz_arm::Options {
         managed_identity_host: variable("AZURE_POD_IDENTITY_AUTHORITY_HOST"),
         user_agent_suffix: variable("AZURE_USER_AGENT_SUFFIX").unwrap_or_default(),
         observer: Some(capz_provider::azure_observer(&metrics)),
-        permit: (mandate.clone()).map(|mandate| Arc::new(move || mandate.is_valid()) as Permit),
+        permit: (lease_guard.clone())
+            .map(|lease_guard| Arc::new(move || lease_guard.is_valid()) as Permit),
         parent_span: capz_runtime::pass_span,
         ..Default::default()
     })?;
-    let client = capz_runtime::supervised(&connection, &metrics, mandate);
+    let client = capz_runtime::supervised(&connection, &metrics, lease_guard);
     let controllers = async {
         let mut running = start_controllers(&client, &azure, &settings, &metrics).await;
         if let Some(settings) = args.autoscaling(&settings) {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use capz_arm::ArmId;
+use capz_plan::kinds::self_managed::sizes::{Catalogue, Quota};
 use capz_plan::ownership::contents::Inventory;
-use capz_plan::preview::{Draft, Live, Offer, Questions, Region};
-use capz_plan::self_managed::sizes::{Catalogue, Quota};
+use capz_preview::{Draft, Live, Offer, Questions, Region};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 

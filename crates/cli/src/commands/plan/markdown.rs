@@ -1,6 +1,6 @@
 //! A plan as the comment of a pull request: the summary first, and the fields folded away.
 
-use capz_plan::preview::Planned;
+use capz_preview::Planned;
 
 use super::report::{Report, content, notes, sign};
 use crate::manifests::printable;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use capz_plan::preview::Planned;
+use capz_preview::Planned;
 
 use super::report::{Report, notes, sign};
 use crate::terminal::joined;

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use capz_api::features::Gates;
-use capz_plan::preview::Planned;
+use capz_preview::Planned;
 use serde::Serialize;
 
 use self::report::Report;

@@ -1,7 +1,7 @@
 //! What every form of a plan says, in the same words.
 
-use capz_plan::aso::{MASK, UNKNOWN};
-use capz_plan::preview::{Action, Change, Planned};
+use capz_plan::kinds::aso::{MASK, UNKNOWN};
+use capz_preview::{Action, Change, Planned};
 use serde_json::Value;
 
 use crate::manifests::{Manifests, Plan};

@@ -1,6 +1,6 @@
 //! A plan for people to read.
 
-use capz_plan::preview::{Action, Planned};
+use capz_preview::{Action, Planned};
 
 use super::report::{Report, content, notes, sign};
 use crate::terminal::{Brush, Style, joined};

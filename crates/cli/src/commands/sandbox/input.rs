@@ -7,7 +7,7 @@ use anyhow::Context;
 use capz_api::cluster_api::Cluster;
 use capz_api::names::generated;
 use capz_api::{Fault, aso};
-use capz_plan::aso::Credential;
+use capz_plan::kinds::aso::Credential;
 use capz_sandbox::{ClusterApi, Refusal, Sandbox};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;

@@ -5,7 +5,7 @@ mod aks;
 mod scale_set;
 mod table;
 
-use capz_arm::ArmId;
+use capz_arm_types::ArmId;
 use serde_json::Value;
 
 use super::ParentCheck;

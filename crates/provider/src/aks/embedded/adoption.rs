@@ -8,8 +8,8 @@ use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::Kind;
 use capz_api::names::annotation::ADOPT;
 use capz_api::names::label::CLUSTER_NAME;
-use capz_plan::embedded::{self, AGENT_POOL, MANAGED_CLUSTER};
-use capz_runtime::{Cache, Controller, Error, Metrics, Object, Pass, Reconciler};
+use capz_plan::kinds::embedded::{self, AGENT_POOL, MANAGED_CLUSTER};
+use capz_runtime::{Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -56,9 +56,14 @@ struct Adoption {
 }
 
 impl Reconciler for Adoption {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, object: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        object: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let free = object.controller().is_none() && !object.is_deleting();
         if object.annotation(ADOPT).is_none() || !free || !self.ctx.watches(&object) {
             return Ok(());
@@ -77,7 +82,7 @@ impl Reconciler for Adoption {
 }
 
 impl Adoption {
-    async fn adopt(&self, pass: &Pass, object: &Object) -> Result<(), Stall> {
+    async fn adopt(&self, pass: &ReconcileContext, object: &Object) -> Result<(), Stall> {
         let value = aso::to_original(object.value())?;
         // Until Azure has been read, neither the cluster's pools nor their sizes are known.
         if !embedded::asks_for_adoption(&value) || !aso::is_ready(&value) {
@@ -98,7 +103,7 @@ impl Adoption {
 
     /// The ResourceGroup of a ManagedCluster, if the user has marked that for adoption too and it is
     /// that cluster's alone. Otherwise null.
-    fn own_group(&self, pass: &Pass, cluster: &Object) -> Result<Value, Stall> {
+    fn own_group(&self, pass: &ReconcileContext, cluster: &Object) -> Result<Value, Stall> {
         let (namespace, name) = (cluster.namespace(), owner_name(cluster));
         let neighbours = pass.in_namespace(&self.clusters, namespace);
         let is_shared = (neighbours.iter())
@@ -116,7 +121,11 @@ impl Adoption {
     }
 
     /// The name of the Cluster that a pool joins. `None` while that is being adopted itself.
-    async fn cluster_of(&self, pass: &Pass, pool: &Object) -> Result<Option<String>, Stall> {
+    async fn cluster_of(
+        &self,
+        pass: &ReconcileContext,
+        pool: &Object,
+    ) -> Result<Option<String>, Stall> {
         let refused = |message: &str| Problem::error("AdoptionFailed", message);
         let cluster = owner_name(pool)
             .and_then(|name| pass.get(&self.clusters, pool.namespace(), &name))

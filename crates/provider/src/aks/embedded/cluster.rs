@@ -14,7 +14,7 @@ use crate::verdicts::DELETING;
 pub(super) struct ManagedCluster;
 
 impl Role for ManagedCluster {
-    type Memo = Remover;
+    type ObjectState = Remover;
     const KIND: Kind = Kind::AsoManagedCluster;
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_CLUSTER);
 

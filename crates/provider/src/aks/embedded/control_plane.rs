@@ -4,7 +4,7 @@ use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureAsoManagedControlPlane, AzureAsoManagedMachinePool, Kind};
 use capz_api::names::finalizer;
 use capz_plan::children::FirstPools;
-use capz_plan::embedded::{self, KubeconfigSource, MANAGED_CLUSTER};
+use capz_plan::kinds::embedded::{self, KubeconfigSource, MANAGED_CLUSTER};
 use capz_runtime::Backoff;
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
@@ -21,14 +21,14 @@ use crate::stall::{Problem, Stall};
 pub(super) struct ControlPlane;
 
 #[derive(Default)]
-pub(super) struct Memo {
+pub(super) struct ObjectState {
     /// For failures to get the kubeconfig's token.
     token: Backoff,
     remover: Remover,
 }
 
 impl Role for ControlPlane {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::AsoManagedControlPlane;
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_CONTROL_PLANE);
 
@@ -36,7 +36,11 @@ impl Role for ControlPlane {
         super::types(run)
     }
 
-    async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(
+        run: &mut Run<'_>,
+        cluster: &Cluster,
+        memo: &mut ObjectState,
+    ) -> Result<(), Stall> {
         let control_plane: AzureAsoManagedControlPlane = run.object.parse()?;
         let seen = super::managed_cluster(run, &control_plane).await?;
         // Another control plane's cluster is not ours to report on, or to hand out.
@@ -61,7 +65,7 @@ impl Role for ControlPlane {
         built.and(connect(run, existing, &mut memo.token).await)
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         let types = Self::types(run);
         let members = run.family().members(&types).await?;
         if let Some(heir) = super::heir(run, &types).await? {

@@ -4,11 +4,11 @@ use capz_api::aso;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureAsoManagedControlPlane, AzureAsoManagedMachinePool, Kind};
 use capz_api::names::finalizer;
-use capz_plan::embedded::{self, AGENT_POOL, Pool};
+use capz_plan::kinds::embedded::{self, AGENT_POOL, Pool};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
-use crate::aks::pools::{self, Memo, Pools};
+use crate::aks::pools::{self, ObjectState, Pools};
 use crate::credentials;
 use crate::driver::{Role, Run};
 use crate::family::{Member, type_of};
@@ -17,7 +17,7 @@ use crate::stall::{Problem, Stall};
 pub(super) struct MachinePool;
 
 impl Role for MachinePool {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::AsoManagedMachinePool;
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_MACHINE_POOL);
     const IS_POOL: bool = true;
@@ -26,7 +26,7 @@ impl Role for MachinePool {
         super::types(run)
     }
 
-    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut ObjectState) -> Result<(), Stall> {
         let pool: AzureAsoManagedMachinePool = run.object.parse()?;
         let control_plane: AzureAsoManagedControlPlane = run
             .control_plane(Kind::AsoManagedControlPlane)
@@ -77,7 +77,7 @@ impl Role for MachinePool {
         Ok(pools::publish(run, wanted, &member, &ids, json!({}), memo).await?)
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         let pool: AzureAsoManagedMachinePool = run.object.parse()?;
         let mut types = Self::types(run);
         if let Ok(found) = run.control_plane(Kind::AsoManagedControlPlane).await

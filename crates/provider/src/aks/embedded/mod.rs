@@ -13,7 +13,7 @@ use capz_api::aso::{self, Reason};
 use capz_api::infrastructure::{AzureAsoManagedControlPlane, Kind};
 use capz_api::names::annotation::OWNED_ASO_KINDS;
 use capz_api::names::condition::READY;
-use capz_plan::embedded::{self, MANAGED_CLUSTER};
+use capz_plan::kinds::embedded::{self, MANAGED_CLUSTER};
 use capz_plan::ownership::survey::Extent;
 use capz_runtime::conditions::Severity;
 use capz_runtime::{Error, Metrics, Object};

@@ -10,7 +10,7 @@ use crate::stall::{Problem, Stall};
 pub(super) struct ManagedCluster;
 
 impl Role for ManagedCluster {
-    type Memo = ();
+    type ObjectState = ();
     const KIND: Kind = Kind::ManagedCluster;
     const FINALIZER: Option<&'static str> = None;
 

@@ -5,10 +5,10 @@ use capz_api::features::Gate;
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, Kind};
 use capz_api::names::{condition, finalizer, generated};
 use capz_arm::{ArmId, Secret};
-use capz_plan::aks::{self, Inputs};
-use capz_plan::aso::Data;
 use capz_plan::children::{Child, FirstPools};
-use capz_plan::embedded::{KubeconfigSource, MANAGED_CLUSTER};
+use capz_plan::kinds::aks::{self, Inputs};
+use capz_plan::kinds::aso::Data;
+use capz_plan::kinds::embedded::{KubeconfigSource, MANAGED_CLUSTER};
 use capz_plan::ownership::leftovers::Leftovers;
 use capz_plan::ownership::survey::Extent;
 use capz_runtime::Backoff;
@@ -42,7 +42,7 @@ const PLACEHOLDER_KEY: &str = "foo";
 pub(super) struct ControlPlane;
 
 #[derive(Default)]
-pub(super) struct Memo {
+pub(super) struct ObjectState {
     token: Backoff,
     cluster_info: workload::ClusterInfo,
     health: Lookup<Value>,
@@ -52,7 +52,7 @@ pub(super) struct Memo {
 }
 
 impl Role for ControlPlane {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::ManagedControlPlane;
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
@@ -60,11 +60,15 @@ impl Role for ControlPlane {
         aks::child_types(&run.object.parse().unwrap_or_default())
     }
 
-    fn door(memo: &mut Memo) -> Option<&mut Door> {
+    fn door(memo: &mut ObjectState) -> Option<&mut Door> {
         Some(&mut memo.door)
     }
 
-    async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(
+        run: &mut Run<'_>,
+        cluster: &Cluster,
+        memo: &mut ObjectState,
+    ) -> Result<(), Stall> {
         let control_plane: AzureManagedControlPlane = run.object.parse()?;
         let granted = sign_in(run, &control_plane).await?;
         granted.hold(run.ctx, &run.object, FINALIZER).await?;
@@ -92,7 +96,7 @@ impl Role for ControlPlane {
         built.and(connected).and(healthy)
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         crate::aks::wait_for_pools(run, &[Kind::ManagedMachinePool, Kind::MachinePool]).await?;
         remove_resources(run, memo).await?;
         holds::release(run.ctx, &run.object, FINALIZER).await?;
@@ -117,7 +121,7 @@ impl Role for ControlPlane {
     }
 }
 
-async fn remove_resources(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+async fn remove_resources(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
     let members = run.family().members(&ControlPlane::types(run)).await?;
     if members.is_empty() && !memo.remover.has_notes_to_see_to(&run.object) {
         return Ok(());
@@ -227,7 +231,7 @@ async fn connect(
     inputs: &Inputs<'_>,
     existing: Option<&Member>,
     access: &Access,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Stall> {
     let (spec, observed) = (&inputs.control_plane.spec, inputs.observed);
     let (Some(endpoint), Some(existing)) = (aks::endpoint(observed), existing) else {
@@ -289,7 +293,7 @@ async fn check_health(
     run: &mut Run<'_>,
     inputs: &Inputs<'_>,
     access: &Access,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Stall> {
     if !run.ctx.settings.gates.enabled(Gate::AksResourceHealth) || inputs.observed["id"].is_null() {
         run.drop_condition(condition::AZURE_RESOURCE_AVAILABLE);

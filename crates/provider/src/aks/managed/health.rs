@@ -2,7 +2,7 @@
 
 use capz_api::names::condition::AZURE_RESOURCE_AVAILABLE;
 use capz_arm::ArmId;
-use capz_plan::aks::Health;
+use capz_plan::kinds::aks::Health;
 use capz_runtime::conditions::Severity;
 use serde_json::Value;
 

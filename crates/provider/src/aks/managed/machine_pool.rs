@@ -4,14 +4,14 @@ use capz_api::aso;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, Kind};
 use capz_api::names::{condition, finalizer};
-use capz_plan::aks::{self, Inputs, Pool};
 use capz_plan::children;
-use capz_plan::embedded::AGENT_POOL;
+use capz_plan::kinds::aks::{self, Inputs, Pool};
+use capz_plan::kinds::embedded::AGENT_POOL;
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
 use super::{keeper, request};
-use crate::aks::pools::{self, Memo, Pools};
+use crate::aks::pools::{self, ObjectState, Pools};
 use crate::credentials::bridge;
 use crate::driver::{Role, Run};
 use crate::family::Member;
@@ -20,7 +20,7 @@ use crate::stall::{Problem, Stall};
 pub(super) struct MachinePool;
 
 impl Role for MachinePool {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::ManagedMachinePool;
     const FINALIZER: Option<&'static str> = Some(finalizer::MANAGED_MACHINE_POOL);
     const IS_POOL: bool = true;
@@ -31,7 +31,11 @@ impl Role for MachinePool {
         types
     }
 
-    async fn build(run: &mut Run<'_>, cluster: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(
+        run: &mut Run<'_>,
+        cluster: &Cluster,
+        memo: &mut ObjectState,
+    ) -> Result<(), Stall> {
         let pool: AzureManagedMachinePool = run.object.parse()?;
         let control_plane: AzureManagedControlPlane = run
             .control_plane(Kind::ManagedControlPlane)
@@ -88,7 +92,7 @@ impl Role for MachinePool {
         Ok(pools::publish(run, &child.object, &member, &ids, spec, memo).await?)
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         if let Ok(found) = run.control_plane(Kind::ManagedControlPlane).await {
             let (control_plane, pool): (AzureManagedControlPlane, AzureManagedMachinePool) =
                 (found.parse()?, run.object.parse()?);

@@ -8,7 +8,7 @@ mod machine_pool;
 use std::sync::Arc;
 
 use capz_api::infrastructure::{AzureManagedControlPlane, ControlPlaneSpec, non_empty};
-use capz_plan::aks;
+use capz_plan::kinds::aks;
 use capz_runtime::{Error, Metrics};
 use futures::future::BoxFuture;
 

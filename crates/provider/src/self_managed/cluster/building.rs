@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use capz_api::names::condition::*;
 use capz_arm::ArmId;
 use capz_plan::children::Key;
-use capz_plan::self_managed::Network;
-use capz_plan::self_managed::cluster::{self, Part, Removal, Standing};
-use capz_runtime::json as tree;
+use capz_plan::kinds::self_managed::Network;
+use capz_plan::kinds::self_managed::cluster::{self, Part, Removal, Standing};
 use serde_json::{Value, json};
 
 use crate::direct::{Door, Scope, journalled, waiting_for};
@@ -141,7 +140,7 @@ pub(super) async fn build(
     let stored = home.object.value()["spec"].take();
     let mut edited = stored.clone();
     home.azure_cluster.spec.restate(&spec, &mut edited);
-    run.patch(&json!({"spec": tree::replacing(&stored, &edited)}))
+    run.patch(&json!({"spec": capz_json::replacing(&stored, &edited)}))
         .await?;
 
     verdicts.drop_unused(run, OPTIONAL_CONDITIONS);
@@ -164,7 +163,7 @@ async fn find_zones(
     // A region does not lose all its zones, and new machines would go into availability sets.
     if !domains.is_empty() {
         let known = run.object.value()["status"]["failureDomains"].take();
-        let patch = tree::replacing(&known, &json!(domains));
+        let patch = capz_json::replacing(&known, &json!(domains));
         run.set_status(json!({"failureDomains": patch}));
         network.zones = domains.into_keys().collect();
     }

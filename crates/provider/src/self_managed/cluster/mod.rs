@@ -6,7 +6,7 @@ mod removal;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::Kind;
 use capz_api::names::{annotation, condition, finalizer};
-use capz_plan::self_managed::cluster;
+use capz_plan::kinds::self_managed::cluster;
 use kube::core::GroupVersionKind;
 use serde_json::json;
 
@@ -23,13 +23,13 @@ const FINALIZER: &str = finalizer::AZURE_CLUSTER;
 pub(super) struct AzureCluster;
 
 #[derive(Default)]
-pub(super) struct Memo {
+pub(super) struct ObjectState {
     door: Door,
     remover: Remover,
 }
 
 impl Role for AzureCluster {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::Cluster;
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
@@ -37,15 +37,15 @@ impl Role for AzureCluster {
         cluster::child_types()
     }
 
-    fn door(memo: &mut Memo) -> Option<&mut Door> {
+    fn door(memo: &mut ObjectState) -> Option<&mut Door> {
         Some(&mut memo.door)
     }
 
-    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut ObjectState) -> Result<(), Stall> {
         advance(run, memo).await
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         removal::remove(run, memo).await?;
         Ok(holds::release(run.ctx, &run.object, FINALIZER).await?)
     }
@@ -60,7 +60,7 @@ impl Role for AzureCluster {
     }
 }
 
-async fn advance(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+async fn advance(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
     if run.is_ending() {
         removal::prepare(run, memo).await?;
         let message = "the Cluster is being deleted, and its machines go first";

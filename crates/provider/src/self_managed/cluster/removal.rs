@@ -3,13 +3,13 @@
 use capz_api::infrastructure::Kind;
 use capz_api::names::annotation::MACHINE_DELETION;
 use capz_arm::ArmId;
+use capz_plan::kinds::self_managed::cluster::{self, Removal};
 use capz_plan::ownership::deletion::MachineDeletion;
 use capz_plan::ownership::leftovers::Leftovers;
 use capz_plan::ownership::object::{annotating, resource_ids};
 use capz_plan::ownership::survey::{Extent, Survey};
-use capz_plan::self_managed::cluster::{self, Removal};
 
-use super::Memo;
+use super::ObjectState;
 use crate::credentials::bridge;
 use crate::direct::{self, Scope};
 use crate::driver::Run;
@@ -32,7 +32,10 @@ struct Findings {
 }
 
 /// Stops all writes, and tells the cluster's machines what becomes of them. Returns one that remains.
-pub(super) async fn prepare(run: &mut Run<'_>, memo: &mut Memo) -> Result<Option<String>, Stall> {
+pub(super) async fn prepare(
+    run: &mut Run<'_>,
+    memo: &mut ObjectState,
+) -> Result<Option<String>, Stall> {
     let members = run.family().members(&cluster::child_types()).await?;
     run.family().end(&cluster::child_types()).await?;
     let mut machines = Vec::new();
@@ -51,7 +54,7 @@ pub(super) async fn prepare(run: &mut Run<'_>, memo: &mut Memo) -> Result<Option
     Ok(machines.first().map(ToString::to_string))
 }
 
-pub(super) async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+pub(super) async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
     if let Some(machine) = prepare(run, memo).await? {
         let message =
             format!("waiting for {machine} to be deleted; deleting the Cluster does that");
@@ -69,7 +72,7 @@ pub(super) async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Sta
         machines,
         group,
     } = findings(run, &members, memo).await?;
-    let Memo { door, remover } = memo;
+    let ObjectState { door, remover } = memo;
 
     // Unless the group goes first, what uses the network must go before it, even in that group.
     let goes_whole = machines == MachineDeletion::WithGroup;
@@ -121,7 +124,7 @@ fn has_written(run: &Run) -> bool {
 async fn findings(
     run: &mut Run<'_>,
     members: &[Member],
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<Findings, Stall> {
     let home = Home::at(run, run.object.clone())?;
     let access = match bridge::sign_in(run, &home.request()).await {

@@ -3,13 +3,13 @@
 use capz_api::cluster_api::Machine;
 use capz_api::infrastructure::non_empty;
 use capz_arm::Secret;
-use capz_plan::self_managed::NETWORK_API;
-use capz_plan::self_managed::machine::{Blueprint, Supplies, nat_port};
-use capz_plan::self_managed::sizes::Demand;
+use capz_plan::kinds::self_managed::NETWORK_API;
+use capz_plan::kinds::self_managed::machine::{Blueprint, Supplies, nat_port};
+use capz_plan::kinds::self_managed::sizes::Demand;
 use capz_runtime::conditions::Severity;
 use serde_json::{Value, json};
 
-use super::{Memo, Sighting, as_vm_verdict, look, rival};
+use super::{ObjectState, Sighting, as_vm_verdict, look, rival};
 use crate::direct::{self, Door, Scope};
 use crate::driver::Run;
 use crate::engine::hash;
@@ -23,7 +23,7 @@ pub(super) async fn create(
     home: &Home,
     blueprint: &Blueprint<'_>,
     owner: &Machine,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Stall> {
     let prepared = prepare(run, home, blueprint, owner, &mut memo.door).await;
     let (scope, bootstrap_data) = as_vm_verdict(run, prepared)?;
@@ -97,7 +97,7 @@ async fn free_port(
     run: &Run<'_>,
     scope: &Scope,
     blueprint: &Blueprint<'_>,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<i64, Stall> {
     let rule = blueprint.nat_rule_id()?;
     let Some((balancer, rule)) = rule.and_then(|rule| Some((rule.parent()?, rule))) else {

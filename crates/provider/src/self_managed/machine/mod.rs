@@ -7,8 +7,8 @@ mod upkeep;
 use capz_api::cluster_api::{self, Cluster};
 use capz_api::infrastructure::{AzureMachine, GROUP, Kind};
 use capz_api::names::{annotation, condition, finalizer};
-use capz_plan::self_managed::machine::Blueprint;
-use capz_plan::self_managed::profile::provider_id;
+use capz_plan::kinds::self_managed::machine::Blueprint;
+use capz_plan::kinds::self_managed::profile::provider_id;
 use capz_runtime::Error;
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ use crate::stall::{Problem, Stall};
 pub(super) struct Machine;
 
 #[derive(Default)]
-pub(super) struct Memo {
+pub(super) struct ObjectState {
     door: Door,
     azure_json: AzureJson,
     password: Password,
@@ -31,20 +31,20 @@ pub(super) struct Memo {
 }
 
 impl Role for Machine {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::Machine;
     const FINALIZER: Option<&'static str> = Some(finalizer::AZURE_MACHINE);
     const IS_MACHINE: bool = true;
 
-    fn door(memo: &mut Memo) -> Option<&mut Door> {
+    fn door(memo: &mut ObjectState) -> Option<&mut Door> {
         Some(&mut memo.door)
     }
 
-    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut ObjectState) -> Result<(), Stall> {
         advance(run, memo).await
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         removal::remove(run, &mut memo.door).await
     }
 
@@ -53,7 +53,7 @@ impl Role for Machine {
     }
 }
 
-async fn advance(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+async fn advance(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
     let (machine, owner): (AzureMachine, _) = (run.object.parse()?, owner(run)?);
     let home = Home::of(run).await?;
     configure_nodes(run, &home, &machine, memo).await?;
@@ -81,7 +81,7 @@ async fn configure_nodes(
     run: &mut Run<'_>,
     home: &Home,
     machine: &AzureMachine,
-    memo: &mut Memo,
+    memo: &mut ObjectState,
 ) -> Result<(), Error> {
     let template = format!("{}.{GROUP}", Kind::MachineTemplate);
     if machine.annotation(annotation::CLONED_FROM_KIND) == Some(&template)

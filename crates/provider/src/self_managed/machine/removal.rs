@@ -3,8 +3,8 @@
 use capz_api::cluster_api::Machine;
 use capz_api::infrastructure::AzureMachine;
 use capz_api::names::label::CONTROL_PLANE;
+use capz_plan::kinds::self_managed::machine::Blueprint;
 use capz_plan::ownership::deletion::MachineDeletion;
-use capz_plan::self_managed::machine::Blueprint;
 use capz_runtime::Error;
 
 use super::{owner, rival};

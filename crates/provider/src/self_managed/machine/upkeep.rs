@@ -1,9 +1,9 @@
 //! A machine's second life: its role, extensions and tags, and what Azure says about it.
 
 use capz_api::names::condition;
-use capz_plan::direct::Resource;
-use capz_plan::self_managed::machine::Blueprint;
-use capz_plan::self_managed::profile::is_bootstrap_extension;
+use capz_plan::graph::Resource;
+use capz_plan::kinds::self_managed::machine::Blueprint;
+use capz_plan::kinds::self_managed::profile::is_bootstrap_extension;
 use capz_runtime::conditions::Severity;
 use serde_json::{Value, json};
 

@@ -6,8 +6,8 @@
 use capz_api::cluster_api::{self, Cluster, MachinePool};
 use capz_api::infrastructure::{AzureMachinePool, AzureMachinePoolMachine, GROUP, Kind};
 use capz_api::names::{condition, finalizer};
+use capz_plan::kinds::self_managed::pool;
 use capz_plan::ownership::deletion::MachineDeletion;
-use capz_plan::self_managed::pool;
 use capz_runtime::Object;
 use capz_runtime::conditions::Conditions;
 use serde_json::json;
@@ -38,7 +38,7 @@ pub(super) fn has_lost_its_node(machine: &Object) -> bool {
 }
 
 impl Role for PoolMachine {
-    type Memo = Door;
+    type ObjectState = Door;
     const KIND: Kind = Kind::MachinePoolMachine;
     const FINALIZER: Option<&'static str> = Some(finalizer::AZURE_MACHINE_POOL_MACHINE);
     const IS_MACHINE: bool = true;

@@ -15,10 +15,10 @@ use capz_api::features::Gate;
 use capz_api::infrastructure::{AzureMachinePool, Kind};
 use capz_api::names::{condition, finalizer};
 use capz_arm::ArmId;
-use capz_plan::self_managed::Network;
-use capz_plan::self_managed::pool::rollout::{self, Moves, Pace};
-use capz_plan::self_managed::pool::{self, Inputs, Model};
-use capz_plan::self_managed::sizes::Demand;
+use capz_plan::kinds::self_managed::Network;
+use capz_plan::kinds::self_managed::pool::rollout::{self, Moves, Pace};
+use capz_plan::kinds::self_managed::pool::{self, Inputs, Model};
+use capz_plan::kinds::self_managed::sizes::Demand;
 use capz_runtime::conditions::Severity;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ use crate::verdicts::Verdicts;
 pub(super) struct Pool;
 
 #[derive(Default)]
-pub(super) struct Memo {
+pub(super) struct ObjectState {
     door: Door,
     survey: Survey,
     azure_json: AzureJson,
@@ -55,16 +55,16 @@ struct Site {
 }
 
 impl Role for Pool {
-    type Memo = Memo;
+    type ObjectState = ObjectState;
     const KIND: Kind = Kind::MachinePool;
     const FINALIZER: Option<&'static str> = Some(finalizer::AZURE_MACHINE_POOL);
     const IS_POOL: bool = true;
 
-    fn door(memo: &mut Memo) -> Option<&mut Door> {
+    fn door(memo: &mut ObjectState) -> Option<&mut Door> {
         Some(&mut memo.door)
     }
 
-    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut Memo) -> Result<(), Stall> {
+    async fn build(run: &mut Run<'_>, _: &Cluster, memo: &mut ObjectState) -> Result<(), Stall> {
         report::begin(run);
         let site = Site::of(run, &mut memo.azure_json).await?;
         let roster = memo.survey.roster(run, &site).await?;
@@ -101,7 +101,7 @@ impl Role for Pool {
         verdicts.report(run)
     }
 
-    async fn remove(run: &mut Run<'_>, memo: &mut Memo) -> Result<(), Stall> {
+    async fn remove(run: &mut Run<'_>, memo: &mut ObjectState) -> Result<(), Stall> {
         removal::remove(run, &mut memo.door).await
     }
 }

@@ -2,11 +2,11 @@
 
 use capz_api::infrastructure::{AzureMachinePool, AzureManagedControlPlane, Kind};
 use capz_arm::ArmId;
-use capz_plan::adopt::CLUSTER_TYPE;
+use capz_plan::azure::MANAGED_CLUSTERS;
+use capz_plan::kinds::self_managed::pool;
 use capz_plan::ownership::deletion::{MachineDeletion, Spared};
 use capz_plan::ownership::notes::{About, Note};
 use capz_plan::ownership::object::resource_ids;
-use capz_plan::self_managed::pool;
 use serde_json::json;
 
 use super::roster::Objects;
@@ -66,7 +66,7 @@ async fn keep(run: &Run<'_>, home: &Home, id: ArmId, reason: Spared) -> Result<(
         // It lies in the group that AKS would delete.
         let control_plane: AzureManagedControlPlane = home.object.parse()?;
         let group = ArmId::group(id.subscription(), control_plane.resource_group());
-        uses.extend(group.and_then(|it| it.provided(CLUSTER_TYPE, control_plane.name())));
+        uses.extend(group.and_then(|it| it.provided(MANAGED_CLUSTERS, control_plane.name())));
         kind = Kind::ManagedControlPlane;
     }
     let note = Note {

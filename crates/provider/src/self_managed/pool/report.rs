@@ -3,11 +3,11 @@
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::Kind;
 use capz_api::names::condition;
-use capz_plan::self_managed::pool::Model;
-use capz_plan::self_managed::pool::rollout::Member;
-use capz_plan::self_managed::profile::provider_id;
+use capz_plan::kinds::self_managed::pool::Model;
+use capz_plan::kinds::self_managed::pool::rollout::Member;
+use capz_plan::kinds::self_managed::profile::provider_id;
+use capz_runtime::Error;
 use capz_runtime::conditions::Severity;
-use capz_runtime::{Error, json as tree};
 use serde_json::{Value, json};
 
 use super::Site;
@@ -31,7 +31,7 @@ pub(super) fn begin(run: &mut Run) {
 
 /// As a patch of `status.image`, whose sources exclude each other.
 pub(super) fn image(run: &Run, model: &Model) -> Value {
-    tree::replacing(&run.status("image"), &json!(model.image))
+    capz_json::replacing(&run.status("image"), &json!(model.image))
 }
 
 /// Publishes the instances that exist, whatever else is wrong. Cluster API deletes the Node of an ID

@@ -1,9 +1,9 @@
 //! The role of a scale set's own identity.
 
 use capz_api::names::condition::ROLE_ASSIGNMENT_READY;
-use capz_plan::direct::Resource;
-use capz_plan::self_managed::machine::Blueprint;
-use capz_plan::self_managed::pool::{self, Model};
+use capz_plan::graph::Resource;
+use capz_plan::kinds::self_managed::machine::Blueprint;
+use capz_plan::kinds::self_managed::pool::{self, Model};
 
 use super::roster::Roster;
 use crate::direct::{self, Door, Scope};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capz_arm::ArmId;
-use capz_plan::direct::Terms;
+use capz_plan::graph::Terms;
+use capz_plan::kinds::self_managed::pool::{self, Listing, ScaleSet};
+use capz_plan::kinds::self_managed::profile::COMPUTE_VERSION;
 use capz_plan::ownership::Evidence;
-use capz_plan::self_managed::pool::{self, Listing, ScaleSet};
-use capz_plan::self_managed::profile::COMPUTE_VERSION;
 use capz_runtime::Backoff;
 
 use super::Site;

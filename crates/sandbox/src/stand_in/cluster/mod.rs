@@ -7,7 +7,7 @@ mod summary;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use capz_runtime::{Error, Object, Pass, Reconciler};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -73,9 +73,14 @@ struct Parts<'a> {
 pub(super) struct Clusters(pub(super) Arc<Core>);
 
 impl Reconciler for Clusters {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, cluster: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        cluster: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let core = &*self.0;
         let mut cluster = cluster;
         if !cluster.is_deleting() {
@@ -186,7 +191,7 @@ fn failure_domains(infrastructure: &External) -> Result<Vec<FailureDomain>, Erro
 /// Deletes the outermost layer that is left, and gives the reason to wait. `None`: all are gone.
 async fn delete_next(
     core: &Core,
-    pass: &Pass,
+    pass: &ReconcileContext,
     cluster: &Object,
     parts: &Parts<'_>,
 ) -> Result<Option<&'static str>, Error> {

@@ -131,12 +131,12 @@ fn convert(mut object: Value, api_version: &str, versions: Versions) -> Result<V
         let nested = path
             .rsplit('.')
             .fold(value, |value, key| json!({ key: value }));
-        json_patch::merge(&mut object, &nested);
+        capz_json::merge(&mut object, &nested);
     }
     for part in ["spec", "status"] {
         object.get_mut(part).into_iter().for_each(drop_empty);
     }
-    json_patch::merge(&mut object, &json!({ "apiVersion": api_version }));
+    capz_json::merge(&mut object, &json!({ "apiVersion": api_version }));
     Ok(object)
 }
 
@@ -146,7 +146,7 @@ impl Form {
             Self::Same => value,
             Self::Reference => {
                 let api_version = value["apiVersion"].as_str().unwrap_or_default();
-                let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+                let group = capz_json::api_group(api_version);
                 json!({ "apiGroup": group, "kind": value["kind"], "name": value["name"] })
             }
             Self::Duration => json!(seconds(value.as_str().unwrap_or_default())?),
@@ -155,7 +155,7 @@ impl Form {
                 entries.sort_by_key(|(name, _)| *name);
                 let named = entries.into_iter().map(|(name, entry)| {
                     let mut entry = entry.clone();
-                    json_patch::merge(&mut entry, &json!({ "name": name }));
+                    capz_json::merge(&mut entry, &json!({ "name": name }));
                     entry
                 });
                 named.collect()

@@ -78,7 +78,7 @@ fn empty_values_are_dropped_unless_they_mean_something() {
     });
     let mut template = kept.clone();
     let empty = json!({ "metadata": { "annotations": {} }, "spec": { "version": "" } });
-    json_patch::merge(&mut template, &empty);
+    capz_json::merge(&mut template, &empty);
     let spec = json!({ "failureDomains": [], "template": template });
 
     let newer = to(NEWER, &object(OLDER, "MachinePool", &spec, &json!({}))).unwrap();

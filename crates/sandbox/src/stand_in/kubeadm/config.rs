@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use capz_runtime::conditions::Condition;
-use capz_runtime::{Cache, Error, Object, Pass, Reconciler};
+use capz_runtime::{Cache, Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 use crate::stand_in::objects::{create, holds, is_control_plane};
@@ -13,9 +13,14 @@ use crate::stand_in::{CLUSTER_LABEL, Core, GROUP, SECRET_TYPE, is_paused};
 pub(in crate::stand_in) struct Configs(pub Arc<Core>, pub Cache);
 
 impl Reconciler for Configs {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, config: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        config: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let Self(core, configs) = self;
         let has_owner = ["Machine", "MachinePool"]
             .iter()
@@ -57,7 +62,7 @@ impl Reconciler for Configs {
 /// Returns what it has to wait for, if anything.
 async fn write_secret(
     core: &Core,
-    pass: &Pass,
+    pass: &ReconcileContext,
     config: &Object,
     cluster: &Object,
 ) -> Result<Option<String>, Error> {

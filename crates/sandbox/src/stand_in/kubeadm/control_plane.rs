@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use capz_runtime::{Cache, Error, Object, Pass, Reconciler};
+use capz_runtime::{Cache, Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 use super::CONFIG;
@@ -23,9 +23,14 @@ const INITIALIZED: &str = "initialization.controlPlaneInitialized";
 pub(in crate::stand_in) struct ControlPlanes(pub Arc<Core>, pub Cache);
 
 impl Reconciler for ControlPlanes {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, plane: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        plane: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let Self(core, planes) = self;
         let Some(mut work) = Work::begin(core, pass, (planes, FINALIZER), plane).await? else {
             return Ok(());

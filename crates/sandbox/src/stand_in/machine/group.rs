@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use capz_json::effective;
 use capz_runtime::conditions::Condition;
-use capz_runtime::json::effective;
 use capz_runtime::{Cache, Error, Object, chain};
 use serde_json::{Value, json};
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capz_runtime::conditions::Condition;
-use capz_runtime::{Error, Object, Pass, Reconciler};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 pub(super) use self::schema::KIND;
@@ -27,9 +27,14 @@ const IS_PROVISIONED: &str = "initialization.infrastructureProvisioned";
 pub(super) struct Machines(pub(super) Arc<Core>);
 
 impl Reconciler for Machines {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, machine: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        machine: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let core = &*self.0;
         let Some(work) = Work::begin(core, pass, (&core.machines, FINALIZER), machine).await?
         else {

@@ -5,7 +5,7 @@ mod rollout;
 use std::sync::Arc;
 
 use capz_runtime::conditions::Conditions;
-use capz_runtime::{Error, Object, Pass, Reconciler};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 use self::rollout::{Limits, Set};
@@ -25,9 +25,14 @@ const HASH_LABEL: &str = "machine-template-hash";
 pub(super) struct Deployments(pub(super) Arc<Core>);
 
 impl Reconciler for Deployments {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, object: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        object: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let core = &*self.0;
         let begun = Work::begin(core, pass, (&core.deployments, FINALIZER), object);
         let Some(mut work) = begun.await? else {

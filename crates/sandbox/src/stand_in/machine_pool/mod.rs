@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use capz_runtime::conditions::{Condition, Severity};
-use capz_runtime::{Error, Object, Pass, Reconciler};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -65,9 +65,14 @@ struct Bootstrap {
 pub(super) struct MachinePools(pub(super) Arc<Core>);
 
 impl Reconciler for MachinePools {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, pool: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        pool: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let core = &*self.0;
         let MachinePool { spec } = pool.parse()?;
         let Some(cluster) = pass.get_spec(&core.clusters, pool.namespace(), &spec.cluster_name)
@@ -109,7 +114,7 @@ impl Reconciler for MachinePools {
 /// One pass over a pool that is not paused.
 struct Step<'a> {
     core: &'a Core,
-    pass: &'a Pass,
+    pass: &'a ReconcileContext,
     pool: Arc<Object>,
     cluster: Arc<Object>,
     spec: Spec,

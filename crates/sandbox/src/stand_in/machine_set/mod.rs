@@ -4,7 +4,7 @@ mod kind;
 
 use std::sync::Arc;
 
-use capz_runtime::{Error, Object, Pass, Reconciler};
+use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 pub(super) use self::kind::{DEPLOYMENT, KIND, selector};
@@ -22,9 +22,14 @@ const FEWEST: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-siz
 pub(super) struct MachineSets(pub(super) Arc<Core>);
 
 impl Reconciler for MachineSets {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, set: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        set: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let core = &*self.0;
         let Some(mut work) = Work::begin(core, pass, (&core.sets, FINALIZER), set).await? else {
             return Ok(());

@@ -1,12 +1,13 @@
 //! Puts manifests into a workload cluster.
 
+use capz_json::text;
 use capz_runtime::Error;
 use kube::api::{DynamicObject, PostParams};
 use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use crate::install::{kind_of, text};
+use crate::install::kind_of;
 
 /// Others may need these, so they go first.
 const FIRST: [&str; 3] = ["Namespace", "CustomResourceDefinition", "ServiceAccount"];

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use capz_runtime::conditions::Condition;
-use capz_runtime::{Cache, Error, LazyCache, Object, Pass, Reconciler, chain};
+use capz_runtime::{Cache, Error, LazyCache, Object, ReconcileContext, Reconciler, chain};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -50,9 +50,14 @@ struct Source {
 }
 
 impl Reconciler for ResourceSets {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, set: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        set: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let mut report = Report::of(&set);
         let paused = set.annotation(PAUSED_ANNOTATION).is_some();
         report.set_paused(paused);
@@ -94,7 +99,7 @@ impl Reconciler for ResourceSets {
 impl ResourceSets {
     async fn deliver(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         set: &Object,
         spec: &Spec,
         cluster: &Object,
@@ -166,7 +171,7 @@ impl ResourceSets {
     /// The manifests by key. A source that does not exist is waited for.
     async fn read(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         set: &Object,
         source: &Source,
     ) -> Result<Option<BTreeMap<String, String>>, Error> {
@@ -243,9 +248,14 @@ fn split(binding: &Object, set: &Object) -> (Vec<Value>, Vec<Value>) {
 pub(super) struct Bindings(pub(super) Arc<Core>, pub(super) Cache);
 
 impl Reconciler for Bindings {
-    type Memo = ();
+    type ObjectState = ();
 
-    async fn reconcile(&self, pass: &Pass, binding: Arc<Object>, (): &mut ()) -> Result<(), Error> {
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        binding: Arc<Object>,
+        (): &mut (),
+    ) -> Result<(), Error> {
         let Self(core, bindings) = self;
         match pass.get(&core.clusters, binding.namespace(), binding.name()) {
             Some(cluster) if !cluster.is_deleting() => Ok(()),

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use capz_runtime::{Error, Object, Pass};
+use capz_json::text;
+use capz_runtime::{Error, Object, ReconcileContext};
 use capz_simulator::{Guest, Instance, Taint};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Hosting;
-use crate::install::text;
 use crate::stand_in::CONTROL_PLANE_LABEL;
 
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
@@ -56,7 +56,7 @@ impl Hosting {
     /// Notes the role that goes with each piece of bootstrap data in the Cluster.
     pub(super) async fn learn_roles(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         cluster: &Object,
         roles: &mut Roles,
     ) -> Result<(), Error> {

@@ -12,8 +12,8 @@ mod server;
 use std::sync::Arc;
 
 use capz_runtime::{
-    ApiResource, Cache, Controller, Error, LazyCache, Metrics, Object, Pass, Reconciler, Topics,
-    chain,
+    ApiResource, Cache, Controller, Error, LazyCache, Metrics, Object, ReconcileContext,
+    Reconciler, Topics, chain,
 };
 use capz_simulator::Guest;
 use k8s_openapi::api::core::v1::Secret;
@@ -127,11 +127,11 @@ pub(crate) async fn follow(host: Host, management: &Client, manners: Manners) ->
 }
 
 impl Reconciler for Hosting {
-    type Memo = Hosted;
+    type ObjectState = Hosted;
 
     async fn reconcile(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         cluster: Arc<Object>,
         hosted: &mut Hosted,
     ) -> Result<(), Error> {

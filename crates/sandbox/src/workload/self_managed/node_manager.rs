@@ -1,9 +1,8 @@
 //! Whether Azure's cloud-node-manager would run on a Node.
 
+use capz_json::{items, text};
 use capz_simulator::{Instance, Taint};
 use serde_json::Value;
-
-use crate::install::text;
 
 pub(super) fn would_run(daemon_set: &Value, node: &Instance) -> bool {
     let pod = &daemon_set["spec"]["template"]["spec"];
@@ -45,10 +44,6 @@ fn tolerates(toleration: &Value, taint: &Taint) -> bool {
         && (toleration["operator"] == "Exists" || text(&toleration["value"]) == taint.value)
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -69,7 +64,7 @@ mod tests {
                 "nodeSelector": { "kubernetes.io/os": "linux" },
                 "tolerations": [{ "operator": "Exists" }],
             });
-            json_patch::merge(&mut pod, &change);
+            capz_json::merge(&mut pod, &change);
             would_run(&json!({ "spec": { "template": { "spec": pod } } }), &node)
         };
         let requiring = |operator: &str| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use capz_runtime::{Caches, Error, Pass};
+use capz_runtime::{Caches, Error, ReconcileContext};
 use capz_simulator::Guest;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Node;
@@ -81,7 +81,7 @@ impl Roster {
     /// Registers new members as Nodes, and removes those whose machine is gone.
     pub(super) async fn register(
         &mut self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         workload: &Caches,
         guests: &[Guest],
         is_strict: bool,
@@ -136,7 +136,7 @@ impl Member {
 
     async fn advance(
         &mut self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         workload: &Caches,
         guest: &Guest,
         is_strict: bool,

@@ -1,6 +1,6 @@
 //! A self-managed cluster's API server, and the kubeconfig Secret that leads to it.
 
-use capz_runtime::{Caches, Error, Object, Pass};
+use capz_runtime::{Caches, Error, Object, ReconcileContext};
 use serde_json::json;
 
 use super::roster::Roster;
@@ -25,7 +25,7 @@ impl Hosting {
     /// The way into the cluster, once it has one.
     pub(super) async fn server<'a>(
         &self,
-        pass: &Pass,
+        pass: &ReconcileContext,
         cluster: &Object,
         roster: &Roster,
         server: &'a mut Option<Server>,

@@ -1,0 +1,177 @@
+//! Changes to objects, in words and as JSON patches.
+
+use capz_json::{items, pointer_to, text};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::setup::{Place, Setup};
+use crate::kubeadm::FEATURE_GATES;
+use crate::objects::{at, name};
+
+/// All that one step changes in one object. Made at once, it causes one rollout.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Edit {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub changes: Vec<Change>,
+    /// RFC 6902, for the object in `api_version`. It quotes no flag but those that it changes.
+    pub patch: Vec<Value>,
+}
+
+/// One entry of a map, or of a list of names and values.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub field: String,
+    pub name: String,
+    /// None removes the entry.
+    pub value: Option<String>,
+}
+
+/// A setup, and the edits made to it since the last step.
+pub(super) struct Draft<'a> {
+    pub(super) setup: Setup<'a>,
+    pub(super) edits: Vec<Edit>,
+}
+
+impl Draft<'_> {
+    pub(super) fn set_flag(&mut self, place: &Place, flag: &str, value: Option<&str>) {
+        if self.setup.flags(place).get(flag) == value {
+            return;
+        }
+        let object = &self.setup.objects.0[place.object];
+        let flags = at(object, &place.pointer);
+        let is_list = flags.is_array() || (flags.is_null() && !is_older_than_v1beta2(object));
+        let patch = match is_list {
+            true => list_patch(object, &place.pointer, flag, value),
+            false => vec![map_patch(object, &place.pointer, flag, value)],
+        };
+        self.make(place.object, &place.pointer, flag, value, patch);
+    }
+
+    /// The other gates stay as they are.
+    pub(super) fn set_gate(&mut self, place: &Place, gate: &str, value: Option<bool>) {
+        let others = self
+            .setup
+            .flags(place)
+            .gates()
+            .filter(|(name, _)| *name != gate);
+        let others = others.map(|(name, value)| format!("{name}={value}"));
+        let gates =
+            Vec::from_iter(others.chain(value.map(|value| format!("{gate}={value}")))).join(",");
+        self.set_flag(
+            place,
+            FEATURE_GATES,
+            Some(&*gates).filter(|gates| !gates.is_empty()),
+        );
+    }
+
+    /// `map` is `labels` or `annotations`.
+    pub(super) fn set_on_cluster(&mut self, map: &str, key: &str, value: Option<&str>) {
+        let (cluster, pointer) = (self.setup.cluster(), format!("/metadata/{map}"));
+        if at(cluster, &pointer)[key].as_str() != value {
+            let patch = vec![map_patch(cluster, &pointer, key, value)];
+            self.make(self.setup.cluster, &pointer, key, value, patch);
+        }
+    }
+
+    fn make(
+        &mut self,
+        object: usize,
+        pointer: &str,
+        key: &str,
+        value: Option<&str>,
+        patch: Vec<Value>,
+    ) {
+        let object = &mut self.setup.objects.0[object];
+        // Only an object of the wrong shape refuses; the edit is still worth telling.
+        if let Ok(operations) = serde_json::from_value::<json_patch::Patch>(json!(patch)) {
+            let _ = json_patch::patch(object, &operations);
+        }
+        let is_its = |edit: &Edit| object["kind"] == edit.kind && name(object) == edit.name;
+        let position = self.edits.iter().position(is_its).unwrap_or_else(|| {
+            self.edits.push(Edit {
+                api_version: text(&object["apiVersion"]).to_owned(),
+                kind: text(&object["kind"]).to_owned(),
+                name: name(object).to_owned(),
+                changes: Vec::new(),
+                patch: Vec::new(),
+            });
+            self.edits.len() - 1
+        });
+        let (edit, field) = (&mut self.edits[position], pointer[1..].replace('/', "."));
+        edit.changes
+            .retain(|earlier| earlier.field != field || earlier.name != key);
+        edit.changes.push(Change {
+            field,
+            name: key.to_owned(),
+            value: value.map(str::to_owned),
+        });
+        edit.patch.extend(patch);
+    }
+}
+
+fn is_older_than_v1beta2(object: &Value) -> bool {
+    let version = text(&object["apiVersion"]);
+    version.ends_with("/v1beta1") || version.contains("/v1alpha")
+}
+
+fn map_patch(object: &Value, pointer: &str, key: &str, value: Option<&str>) -> Value {
+    let path = pointer_to(pointer, key);
+    match value {
+        Some(value) => addition(object, &path, json!(value)),
+        None => json!({"op": "remove", "path": path}),
+    }
+}
+
+fn list_patch(object: &Value, pointer: &str, flag: &str, value: Option<&str>) -> Vec<Value> {
+    let flags = Vec::from_iter(items(at(object, pointer)));
+    let found = Vec::from_iter(
+        (0..flags.len())
+            .rev()
+            .filter(|index| flags[*index]["name"] == flag),
+    );
+    let entry = value.map(|value| json!({"name": flag, "value": value}));
+    let mut patch = Vec::new();
+    for index in &found {
+        patch.push(json!({"op": "test", "path": format!("{pointer}/{index}/name"), "value": flag}));
+        patch.push(json!({"op": "remove", "path": format!("{pointer}/{index}")}));
+    }
+    match entry {
+        Some(entry) if flags.is_empty() => patch.push(addition(object, pointer, json!([entry]))),
+        Some(entry) => {
+            patch.push(json!({"op": "add", "path": format!("{pointer}/-"), "value": entry}))
+        }
+        // v1beta2 allows neither an empty list nor an empty section.
+        None if found.len() == flags.len() => {
+            patch.push(json!({"op": "remove", "path": emptied(object, pointer)}))
+        }
+        None => {}
+    }
+    patch
+}
+
+/// The outermost field that holds nothing but `pointer`.
+fn emptied<'a>(object: &Value, mut pointer: &'a str) -> &'a str {
+    while let Some((parent, _)) = pointer.rsplit_once('/')
+        && !parent.ends_with("/spec")
+        && at(object, parent)
+            .as_object()
+            .is_some_and(|fields| fields.len() == 1)
+    {
+        pointer = parent;
+    }
+    pointer
+}
+
+/// Adds a value together with the sections around it that are missing.
+fn addition(object: &Value, mut path: &str, mut value: Value) -> Value {
+    while let Some((parent, key)) = path.rsplit_once('/')
+        && at(object, parent).is_null()
+    {
+        value = json!({key.replace("~1", "/").replace("~0", "~"): value});
+        path = parent;
+    }
+    json!({"op": "add", "path": path, "value": value})
+}

@@ -1,0 +1,104 @@
+//! When Kubernetes migrated and removed each part of its Azure support.
+
+use crate::kubeadm::{CLOUD_CONFIG, CLOUD_PROVIDER, Flags, Process, VOLUME_PLUGIN};
+use crate::{Component, Minor};
+
+/// The provider is off unless [`KEEP_PROVIDER`] is false, and so is the kubelet's login to ACR.
+pub(super) const PROVIDER_OFF: Minor = Minor(29);
+pub(super) const PROVIDER_GONE: Minor = Minor(30);
+pub(super) const ONLY_EXTERNAL: Minor = Minor(31);
+pub(super) const KEEP_PROVIDER: &str = "DisableCloudProviders";
+pub(super) const KEEP_LOGIN: &str = "DisableKubeletCloudCredentialProviders";
+const ANY_MIGRATION: &str = "CSIMigration";
+const ANY_MIGRATION_LOCKED: Minor = Minor(25);
+
+/// An in-tree volume type.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Volumes {
+    pub(super) name: &'static str,
+    pub(super) driver: Component,
+    pub(super) gate: &'static str,
+    on_by_default: Minor,
+    locked: Minor,
+}
+
+const DISKS: Volumes = Volumes {
+    name: "azureDisk",
+    driver: Component::DiskDriver,
+    gate: "CSIMigrationAzureDisk",
+    on_by_default: Minor(23),
+    locked: Minor(24),
+};
+const FILES: Volumes = Volumes {
+    name: "azureFile",
+    driver: Component::FileDriver,
+    gate: "CSIMigrationAzureFile",
+    on_by_default: Minor(24),
+    locked: Minor(26),
+};
+pub(super) const VOLUMES: [&Volumes; 2] = [&DISKS, &FILES];
+
+impl Volumes {
+    /// Whether a process hands these volumes to the driver.
+    pub(super) fn are_migrated(&self, flags: Flags, version: Minor) -> bool {
+        let is_allowed =
+            version >= ANY_MIGRATION_LOCKED || flags.gate(ANY_MIGRATION) != Some(false);
+        let is_chosen = flags
+            .gate(self.gate)
+            .unwrap_or(version >= self.on_by_default);
+        version >= self.locked || (is_allowed && is_chosen)
+    }
+}
+
+/// Something that a process refuses to start with, from some version on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Setting {
+    Flag(Process, &'static str),
+    /// With either value, on any process.
+    Gate(&'static str),
+    GateOff(&'static str),
+}
+
+/// Oldest first.
+pub(super) const REMOVALS: [(Minor, Setting); 18] = [
+    (DISKS.locked, Setting::GateOff(DISKS.gate)),
+    (ANY_MIGRATION_LOCKED, Setting::GateOff(ANY_MIGRATION)),
+    (FILES.locked, Setting::GateOff(FILES.gate)),
+    (Minor(27), Setting::Gate(DISKS.gate)),
+    (Minor(27), Setting::Gate(ANY_MIGRATION)),
+    (Minor(28), Setting::Gate("KubeletCredentialProviders")),
+    (PROVIDER_GONE, Setting::Gate(FILES.gate)),
+    (
+        PROVIDER_GONE,
+        Setting::Flag(Process::ControllerManager, VOLUME_PLUGIN),
+    ),
+    (
+        PROVIDER_GONE,
+        Setting::Flag(Process::Kubelet, "azure-container-registry-config"),
+    ),
+    (
+        ONLY_EXTERNAL,
+        Setting::Gate("InTreePluginAzureDiskUnregister"),
+    ),
+    (
+        ONLY_EXTERNAL,
+        Setting::Gate("InTreePluginAzureFileUnregister"),
+    ),
+    (ONLY_EXTERNAL, Setting::GateOff(KEEP_PROVIDER)),
+    (ONLY_EXTERNAL, Setting::GateOff(KEEP_LOGIN)),
+    (Minor(33), Setting::Gate(KEEP_PROVIDER)),
+    (Minor(33), Setting::Gate(KEEP_LOGIN)),
+    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_PROVIDER)),
+    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_CONFIG)),
+    (Minor(34), Setting::Flag(Process::Kubelet, CLOUD_CONFIG)),
+];
+
+impl Setting {
+    pub(super) fn is_on(self, process: Process, flags: Flags) -> bool {
+        match self {
+            Self::Flag(of, name) => of == process && flags.get(name).is_some(),
+            Self::Gate(name) => flags.gates().any(|(gate, _)| gate == name),
+            Self::GateOff(name) => flags.gate(name) == Some(false),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The three shapes of workload: a controller, an agent on Linux, and an agent on Windows.
+//!
+//! All use the host's network: they must run before any CNI does, and reach instance metadata.
+
+use serde_json::{Value, json};
+
+use super::access::account_of;
+use super::{NAMESPACE, Target, with};
+use crate::workload::{CONTROL_PLANE_ROLE, LINUX, OS, UNINITIALIZED, WINDOWS};
+
+/// A volume, and where containers see it.
+pub(super) struct Volume {
+    name: &'static str,
+    source: Value,
+    mount: Value,
+}
+
+impl Volume {
+    pub(super) fn new(name: &'static str, path: &str, source: Value) -> Self {
+        let mount = json!({"name": name, "mountPath": path});
+        Self {
+            name,
+            source,
+            mount,
+        }
+    }
+
+    /// A folder of the host, at the same path.
+    pub(super) fn host(name: &'static str, path: &str) -> Self {
+        Self::host_at(name, path, path)
+    }
+
+    pub(super) fn host_at(name: &'static str, path: &str, on_host: &str) -> Self {
+        let source = json!({"hostPath": {"path": on_host, "type": "DirectoryOrCreate"}});
+        Self::new(name, path, source)
+    }
+
+    pub(super) fn scratch(name: &'static str, path: &str) -> Self {
+        Self::new(name, path, json!({"emptyDir": {}}))
+    }
+
+    /// The folder with `azure.json`.
+    pub(super) fn cloud_config() -> Self {
+        Self::host("cloud-config", "/etc/kubernetes").read_only()
+    }
+
+    pub(super) fn read_only(mut self) -> Self {
+        self.mount["readOnly"] = json!(true);
+        self
+    }
+
+    /// What the container mounts below it reaches the host.
+    pub(super) fn shared(mut self) -> Self {
+        self.mount["mountPropagation"] = json!("Bidirectional");
+        self
+    }
+}
+
+pub(super) fn mounts<'a>(volumes: impl IntoIterator<Item = &'a Volume>) -> Value {
+    volumes
+        .into_iter()
+        .map(|volume| volume.mount.clone())
+        .collect()
+}
+
+pub(super) fn sources<'a>(volumes: impl IntoIterator<Item = &'a Volume>) -> Value {
+    let source = |volume: &Volume| with(json!({"name": volume.name}), volume.source.clone());
+    volumes.into_iter().map(source).collect()
+}
+
+/// `NODE_NAME`, for `$(NODE_NAME)` in arguments.
+pub(super) fn node_name() -> Value {
+    json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}})
+}
+
+/// CPU has no limit, since throttling would only lose leases and probes.
+pub(super) fn resources(cpu: &str, memory: &str, most_memory: &str) -> Value {
+    json!({"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": most_memory}})
+}
+
+pub(super) fn liveness(scheme: &str, port: u16) -> Value {
+    json!({
+        "httpGet": {"scheme": scheme, "host": "localhost", "port": port, "path": "/healthz"},
+        "initialDelaySeconds": 30,
+        "periodSeconds": 30,
+        "timeoutSeconds": 15,
+        "failureThreshold": 5,
+    })
+}
+
+/// A controller signs in to Azure as its Node does, and often only the control plane can.
+pub(super) fn controller(name: &str, replicas: u8, target: &Target, pod: Value) -> Value {
+    let taints = [
+        CONTROL_PLANE_ROLE,
+        "node-role.kubernetes.io/master",
+        "node-role.kubernetes.io/etcd",
+        "CriticalAddonsOnly",
+        UNINITIALIZED,
+    ];
+    let mut tolerations = Vec::from(taints.map(|key| json!({"key": key, "operator": "Exists"})));
+    // A CNI may wait for the pod range that the cloud controller hands out.
+    tolerations.push(json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoSchedule"}));
+    let mut base = json!({
+        "priorityClassName": "system-cluster-critical",
+        "nodeSelector": {OS: LINUX},
+        "tolerations": tolerations,
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+    });
+    if target.on_control_plane {
+        base["affinity"] = only_on(json!({"key": CONTROL_PLANE_ROLE, "operator": "Exists"}));
+    }
+    // The old pod goes first: two cannot share a host's ports.
+    let strategy =
+        json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    let spec = json!({"spec": {"replicas": replicas, "strategy": strategy}});
+    with(workload("Deployment", name, name, with(base, pod)), spec)
+}
+
+pub(super) fn linux_agent(name: &str, pod: Value) -> Value {
+    workload("DaemonSet", name, name, with(agent(LINUX), pod))
+}
+
+/// It shares the account of the agent `linux`.
+pub(super) fn windows_agent(name: &str, linux: &str, pod: Value) -> Value {
+    let host_process = json!({"hostProcess": true, "runAsUserName": "NT AUTHORITY\\SYSTEM"});
+    let base = with(
+        agent(WINDOWS),
+        json!({"securityContext": {"windowsOptions": host_process}}),
+    );
+    workload("DaemonSet", name, linux, with(base, pod))
+}
+
+fn agent(os: &str) -> Value {
+    json!({
+        "priorityClassName": "system-node-critical",
+        "nodeSelector": {OS: os},
+        "affinity": only_on(json!({"key": "type", "operator": "NotIn", "values": ["virtual-kubelet"]})),
+        "tolerations": [{"operator": "Exists"}],
+    })
+}
+
+fn only_on(nodes: Value) -> Value {
+    let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [nodes]}]});
+    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}})
+}
+
+fn workload(kind: &str, name: &str, account: &str, pod: Value) -> Value {
+    let labels = json!({"app.kubernetes.io/name": name});
+    let base = json!({"hostNetwork": true, "dnsPolicy": "Default", "serviceAccountName": account_of(account)});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"namespace": NAMESPACE, "name": name, "labels": labels},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": with(base, pod)},
+        },
+    })
+}

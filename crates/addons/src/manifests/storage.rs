@@ -1,0 +1,328 @@
+//! The Azure Disk and Azure File CSI drivers, and a StorageClass for each.
+
+use serde_json::{Value, json};
+
+use super::access::{self, EVENTS, LEADER_ELECTION, READ, Rule};
+use super::pods::{self, Volume};
+use super::{NAMESPACE, Target, with};
+use crate::Component;
+use crate::versions::{self, CSI_FOLDER};
+use crate::workload::DEFAULT_CLASS;
+
+const STORAGE: &str = "storage.k8s.io";
+const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+const SOCKET: &str = "/csi/csi.sock";
+const KUBELET: &str = "/var/lib/kubelet";
+
+/// What the two drivers differ in.
+struct Driver {
+    component: Component,
+    /// Begins the names of its workloads and its program.
+    short: &'static str,
+    /// Each controller sidecar's image, and its flags beyond the common ones.
+    sidecars: &'static [(&'static str, &'static [&'static str])],
+    controller_flags: &'static [&'static str],
+    node_flags: &'static [&'static str],
+    controller_rules: &'static [Rule],
+    node_rules: &'static [Rule],
+    /// On the host: the controller's health port. The node's is the next one.
+    port: u16,
+}
+
+const DISK: Driver = Driver {
+    component: Component::DiskDriver,
+    short: "azuredisk",
+    sidecars: &[
+        (
+            versions::PROVISIONER,
+            &[
+                "--timeout=30s",
+                "--extra-create-metadata=true",
+                "--strict-topology=true",
+            ],
+        ),
+        (
+            versions::ATTACHER,
+            &["--timeout=1200s", "--worker-threads=500"],
+        ),
+        (
+            versions::DISK_SNAPSHOTTER,
+            &["--timeout=1200s", "--extra-create-metadata=true"],
+        ),
+        (
+            versions::RESIZER,
+            &["--timeout=240s", "--handle-volume-inuse-error=false"],
+        ),
+    ],
+    controller_flags: &[
+        "--disable-avset-nodes=false",
+        "--allow-empty-cloud-config=false",
+    ],
+    node_flags: &[
+        "--allow-empty-cloud-config=true",
+        "--enable-perf-optimization=true",
+    ],
+    controller_rules: &[
+        (STORAGE, "volumeattachments", "update patch"),
+        (STORAGE, "volumeattachments/status", "patch"),
+    ],
+    node_rules: &[
+        ("", "nodes", "get patch"),
+        (STORAGE, "csinodes", "get"),
+        (STORAGE, "volumeattachments", READ),
+    ],
+    port: 29602,
+};
+
+const FILE: Driver = Driver {
+    component: Component::FileDriver,
+    short: "azurefile",
+    sidecars: &[
+        (
+            versions::PROVISIONER,
+            &["--timeout=1200s", "--extra-create-metadata=true"],
+        ),
+        (versions::FILE_SNAPSHOTTER, &[]),
+        (
+            versions::RESIZER,
+            &["--timeout=120s", "--handle-volume-inuse-error=false"],
+        ),
+    ],
+    controller_flags: &[],
+    node_flags: &[],
+    // It keeps the key of each storage account that it creates.
+    controller_rules: &[("", "secrets", "create")],
+    node_rules: &[
+        ("", "nodes pods", "get"),
+        ("node.k8s.io", "runtimeclasses", "get list"),
+    ],
+    port: 29612,
+};
+
+const CONTROLLER_RULES: &[Rule] = &[
+    (
+        "",
+        "persistentvolumes",
+        "get list watch create update patch delete",
+    ),
+    ("", "persistentvolumeclaims", "get list watch update"),
+    ("", "persistentvolumeclaims/status", "update patch"),
+    ("", "nodes pods", READ),
+    ("", "secrets", "get list"),
+    (
+        STORAGE,
+        "storageclasses csinodes volumeattachments volumeattributesclasses",
+        READ,
+    ),
+    (SNAPSHOTS, "volumesnapshotclasses", READ),
+    (
+        SNAPSHOTS,
+        "volumesnapshots volumesnapshotcontents",
+        "get list watch update patch",
+    ),
+    (SNAPSHOTS, "volumesnapshotcontents/status", "update patch"),
+    LEADER_ELECTION,
+];
+
+pub(super) fn driver(component: Component, target: &Target) -> Vec<Value> {
+    let driver = if component == DISK.component {
+        DISK
+    } else {
+        FILE
+    };
+    let [controller, node] =
+        ["controller", "node"].map(|part| format!("csi-{}-{part}", driver.short));
+    let mut objects = access::account(
+        &controller,
+        &[CONTROLLER_RULES, driver.controller_rules, &EVENTS],
+    );
+    objects.extend(access::account(
+        &node,
+        &[&[("", "secrets", "get")], driver.node_rules],
+    ));
+    objects.push(driver.registration());
+    objects.push(pods::controller(
+        &controller,
+        1,
+        target,
+        driver.controller(target),
+    ));
+    objects.push(pods::linux_agent(&node, driver.linux_node(target)));
+    if target.windows {
+        let pod = driver.windows_node(target);
+        objects.push(pods::windows_agent(&format!("{node}-win"), &node, pod));
+    }
+    objects
+}
+
+impl Driver {
+    fn name(&self) -> &'static str {
+        self.component.driver().unwrap_or_default()
+    }
+
+    fn is_disk(&self) -> bool {
+        self.component == Component::DiskDriver
+    }
+
+    fn registration(&self) -> Value {
+        let spec = match self.is_disk() {
+            true => {
+                json!({"attachRequired": true, "podInfoOnMount": false, "fsGroupPolicy": "File"})
+            }
+            false => json!({
+                "attachRequired": false,
+                "podInfoOnMount": true,
+                "fsGroupPolicy": "ReadWriteOnceWithFSType",
+                "volumeLifecycleModes": ["Persistent", "Ephemeral"],
+                "requiresRepublish": true,
+                "tokenRequests": [{"audience": "api://AzureADTokenExchange", "expirationSeconds": 3600}],
+            }),
+        };
+        json!({"apiVersion": format!("{STORAGE}/v1"), "kind": "CSIDriver", "metadata": {"name": self.name()}, "spec": spec})
+    }
+
+    fn controller(&self, target: &Target) -> Value {
+        let mut volumes = vec![Volume::scratch("socket", "/csi"), Volume::cloud_config()];
+        if !self.is_disk() {
+            volumes.push(Volume::scratch("azcopy", "/root/.azcopy"));
+        }
+        let socket = &volumes[..1];
+        let elected = format!("--leader-election-namespace={NAMESPACE}");
+        let own = json!({"livenessProbe": pods::liveness("HTTP", self.port), "volumeMounts": pods::mounts(&volumes)});
+        let plugin = self.plugin(target, &format!("unix://{SOCKET}"), self.controller_flags);
+        let mut containers = vec![with(plugin, own), health(target, self.port, socket)];
+        containers.extend(self.sidecars.iter().map(|(image, flags)| {
+            let flags = [&["--leader-election", &elected], *flags].concat();
+            sidecar(target, image, &flags, socket)
+        }));
+        json!({"containers": containers, "volumes": pods::sources(&volumes)})
+    }
+
+    fn linux_node(&self, target: &Target) -> Value {
+        let folder = format!("{KUBELET}/plugins/{}", self.name());
+        let mut volumes = vec![
+            Volume::host_at(
+                "registration",
+                "/registration",
+                &format!("{KUBELET}/plugins_registry"),
+            ),
+            Volume::host_at("socket", "/csi", &folder),
+            Volume::host("kubelet", KUBELET).shared(),
+            Volume::cloud_config(),
+            Volume::host("devices", "/dev"),
+        ];
+        if self.is_disk() {
+            volumes.push(Volume::host("scsi", "/sys/bus/scsi/devices"));
+            volumes.push(Volume::host("classes", "/sys/class"));
+        }
+        let flags = [&["--nodeid=$(NODE_NAME)"], self.node_flags].concat();
+        let own = json!({
+            "securityContext": {"privileged": true},
+            "livenessProbe": pods::liveness("HTTP", self.port + 1),
+            "volumeMounts": pods::mounts(&volumes[1..]),
+        });
+        let registered = format!("--kubelet-registration-path={folder}/csi.sock");
+        let containers = [
+            with(
+                self.plugin(target, &format!("unix://{SOCKET}"), &flags),
+                own,
+            ),
+            health(target, self.port + 1, &volumes[1..2]),
+            sidecar(target, versions::REGISTRAR, &[&registered], &volumes[..2]),
+        ];
+        json!({"containers": containers, "volumes": pods::sources(&volumes)})
+    }
+
+    /// A host process sees the host's files, so nothing is mounted.
+    fn windows_node(&self, target: &Target) -> Value {
+        let folder = format!(r"C:\var\lib\kubelet\plugins\{}", self.name());
+        let endpoint = format!(r"unix://{folder}\csi.sock");
+        let image = format!(
+            "{}-windows-hp",
+            target.own_image(CSI_FOLDER, self.component)
+        );
+        let mut flags = vec![
+            "--nodeid=$(NODE_NAME)",
+            "--enable-windows-host-process=true",
+        ];
+        flags.extend(self.is_disk().then_some("--allow-empty-cloud-config=true"));
+        let plugin = json!({"image": image, "command": [format!("{}plugin.exe", self.short)]});
+        let registrar = json!({
+            "command": ["csi-node-driver-registrar.exe"],
+            "args": [
+                format!("--csi-address={endpoint}"),
+                format!(r"--kubelet-registration-path={folder}\csi.sock"),
+                r"--plugin-registration-path=C:\var\lib\kubelet\plugins_registry\",
+            ],
+            "volumeMounts": null,
+        });
+        let make_folder = format!("New-Item -Force -ItemType Directory -Path '{folder}'");
+        json!({
+            "initContainers": [{"name": "socket-folder", "image": image, "command": ["powershell.exe", "-Command", make_folder]}],
+            "containers": [
+                with(self.plugin(target, &endpoint, &flags), plugin),
+                with(sidecar(target, versions::REGISTRAR, &[], &[]), registrar),
+            ],
+        })
+    }
+
+    fn plugin(&self, target: &Target, endpoint: &str, flags: &[&str]) -> Value {
+        let endpoint = format!("--endpoint={endpoint}");
+        let args = [&[&endpoint, "--v=2"], flags].concat();
+        json!({
+            "name": self.short,
+            "image": target.own_image(CSI_FOLDER, self.component),
+            "args": args,
+            "env": [pods::node_name()],
+            "resources": pods::resources("10m", "20Mi", "1Gi"),
+        })
+    }
+}
+
+fn health(target: &Target, port: u16, socket: &[Volume]) -> Value {
+    let address = format!("--http-endpoint=localhost:{port}");
+    sidecar(
+        target,
+        versions::LIVENESS_PROBE,
+        &[&address, "--probe-timeout=10s"],
+        socket,
+    )
+}
+
+fn sidecar(target: &Target, image: &str, flags: &[&str], volumes: &[Volume]) -> Value {
+    let address = format!("--csi-address={SOCKET}");
+    let args = [&[&address, "--v=2"], flags].concat();
+    json!({
+        "name": image.split(':').next(),
+        "image": target.image(CSI_FOLDER, image),
+        "args": args,
+        "resources": pods::resources("10m", "20Mi", "500Mi"),
+        "securityContext": {"capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": pods::mounts(volumes),
+    })
+}
+
+/// Kubernetes lets no class change its parameters, so other ones would need another name.
+pub(crate) fn storage_class(driver: Component, may_be_default: bool) -> Value {
+    let own = match driver == DISK.component {
+        true => json!({
+            "metadata": {"name": "managed-csi", "annotations": {DEFAULT_CLASS: may_be_default.to_string()}},
+            "parameters": {"skuName": "StandardSSD_LRS"},
+            "volumeBindingMode": "WaitForFirstConsumer",
+        }),
+        false => json!({
+            "metadata": {"name": "azurefile-csi"},
+            "parameters": {"skuName": "Premium_LRS"},
+            "volumeBindingMode": "Immediate",
+            "mountOptions": ["dir_mode=0777", "file_mode=0777", "mfsymlinks", "cache=strict", "nosharesock", "actimeo=30", "nobrl"],
+        }),
+    };
+    let common = json!({
+        "apiVersion": format!("{STORAGE}/v1"),
+        "kind": "StorageClass",
+        "provisioner": driver.driver(),
+        "reclaimPolicy": "Delete",
+        "allowVolumeExpansion": true,
+    });
+    with(common, own)
+}

@@ -1,0 +1,117 @@
+//! What the user says on the Cluster: one label, and annotations for the details.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capz_api::Fault;
+use capz_json::text;
+use serde_json::Value;
+
+use super::Component;
+use super::objects::label;
+use super::versions::{self, Minor};
+
+/// On a Cluster, with the value [`MANAGED`], it asks for the components.
+pub const LABEL: &str = "infrastructure.cluster.x-k8s.io/azure-addons";
+pub const MANAGED: &str = "managed";
+/// Holds the Cluster's own name, since a ClusterResourceSet selects by labels alone.
+pub const SET_LABEL: &str = "infrastructure.cluster.x-k8s.io/azure-addons-for";
+pub(super) const PREFIX: &str = "azure-addons.infrastructure.cluster.x-k8s.io/";
+
+const DISABLED: &str = "disabled";
+const SWITCHES: [&str; 3] = ["registry", "cloud-routes", "beta-topology-labels"];
+
+pub fn is_managed(cluster: &Value) -> bool {
+    label(cluster, LABEL) == Some(MANAGED)
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Options {
+    pub(super) disabled: BTreeSet<Component>,
+    pins: BTreeMap<Component, String>,
+    registry: Option<String>,
+    pub(super) cloud_routes: Option<bool>,
+    pub(super) beta_topology_labels: bool,
+}
+
+impl Options {
+    pub(super) fn of(cluster: &Value) -> Result<Self, Fault> {
+        let mut options = Self::default();
+        let annotations = cluster["metadata"]["annotations"].as_object();
+        for (key, value) in annotations.into_iter().flatten() {
+            if let Some(name) = key.strip_prefix(PREFIX) {
+                options
+                    .read(name, text(value))
+                    .map_err(|(problem, remedy)| {
+                        Fault::new(format!("metadata.annotations.{key}"), problem, remedy)
+                    })?;
+            }
+        }
+        Ok(options)
+    }
+
+    fn read(&mut self, name: &str, value: &str) -> Result<(), (&'static str, String)> {
+        let wrong = |remedy: &str| ("has a value that is not understood", remedy.to_owned());
+        let switch = || {
+            value
+                .parse()
+                .map_err(|_| wrong("set it to \"true\" or \"false\""))
+        };
+        match (name, name.parse()) {
+            (_, Ok(component)) if value == DISABLED => {
+                self.disabled.insert(component);
+            }
+            (_, Ok(Component::StorageClasses)) => return Err(wrong("set it to disabled")),
+            (_, Ok(component)) if is_tag(value) => {
+                self.pins.insert(component, value.to_owned());
+            }
+            (_, Ok(_)) => return Err(wrong("set it to disabled, or to a tag such as v1.33.12")),
+            ("registry", _) if is_registry(value) => self.registry = Some(value.to_owned()),
+            ("registry", _) => {
+                return Err(wrong(
+                    "give a host and perhaps a path, such as example.azurecr.io/mirror",
+                ));
+            }
+            ("cloud-routes", _) => self.cloud_routes = Some(switch()?),
+            ("beta-topology-labels", _) => self.beta_topology_labels = switch()?,
+            _ => {
+                let known = [&Component::ALL.map(Component::name)[..], &SWITCHES].concat();
+                return Err((
+                    "is not a setting",
+                    format!("end it in one of {}", known.join(", ")),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn registry(&self) -> &str {
+        self.registry.as_deref().unwrap_or(versions::REGISTRY)
+    }
+
+    pub(super) fn tag(&self, component: Component, kubernetes: Option<Minor>) -> Option<&str> {
+        let pinned = self.pins.get(&component).map(String::as_str);
+        pinned.or_else(|| versions::tag(component, kubernetes?))
+    }
+}
+
+/// Stricter than a registry, so that `off` or `false` is not taken for a tag.
+fn is_tag(value: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-');
+    value.starts_with('v')
+        && value.len() <= 100
+        && value.chars().all(is_plain)
+        && value.parse::<Minor>().is_ok()
+}
+
+fn is_registry(value: &str) -> bool {
+    let is_word = |word: &str| {
+        let is_plain = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-' | '_');
+        word.starts_with(|c: char| c.is_ascii_alphanumeric()) && word.chars().all(is_plain)
+    };
+    let mut segments = value.split('/');
+    let is_host = |host: &str| match host.split_once(':') {
+        Some((host, port)) => is_word(host) && port.parse::<u16>().is_ok(),
+        None => is_word(host),
+    };
+    segments.next().is_some_and(is_host) && segments.all(is_word)
+}

@@ -1,0 +1,170 @@
+//! Whether a cluster has its cloud provider and drivers, in the words of a condition.
+
+use capz_json::text;
+
+use super::delivery::{self, Fate};
+use super::manifests::REVISION;
+use super::objects::{name, some_of, title};
+use super::{Component, Delivery, Facts, LABEL, MANAGED, Minor, Workload};
+
+/// The reason of the condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// All that is asked for is in the workload cluster.
+    Installed,
+    /// The Cluster has no label, and has a provider of its own.
+    NotManaged,
+    Delivering,
+    /// The control plane is leaving the in-tree provider, and the cloud controller starts after that.
+    WaitingForInTreeProvider,
+    NotInstalled,
+    NotRunning,
+    NodesWaiting,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Installed | Self::NotManaged)
+    }
+
+    /// Whether the user should look.
+    pub fn is_warning(self) -> bool {
+        matches!(self, Self::NotRunning | Self::NodesWaiting)
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    fn because(self, message: String) -> Status {
+        Status {
+            reason: self,
+            message,
+        }
+    }
+}
+
+impl Status {
+    /// For a Cluster without the label.
+    pub fn of_unmanaged(facts: &Facts, workload: &Workload) -> Self {
+        let remedy = format!("label the Cluster {LABEL}={MANAGED}, or install it yourself");
+        if let Some(waiting) = nodes_waiting(facts, workload, &remedy) {
+            return waiting;
+        }
+        let is_in_tree = delivery::in_tree(facts, workload).is_some();
+        let found = (Component::ALL.into_iter())
+            .filter(|component| component.image().is_some() && workload.has(*component));
+        let found = found
+            .map(Component::name)
+            .chain(is_in_tree.then_some("the in-tree provider"));
+        let found = match Vec::from_iter(found).join(", ") {
+            none if none.is_empty() => "no component".to_owned(),
+            some => some,
+        };
+        match is_in_tree || workload.has(Component::ControllerManager) {
+            true => Reason::NotManaged.because(format!("the cluster has {found}")),
+            false => Reason::NotInstalled.because(format!(
+                "the cluster has {found}; for a cloud controller, {remedy}"
+            )),
+        }
+    }
+}
+
+pub(super) fn of_managed(delivery: &Delivery, facts: &Facts, workload: &Workload) -> Status {
+    let missing = missing(delivery, workload);
+    if !missing.is_empty() {
+        let message = format!(
+            "waiting for the ClusterResourceSet to apply {}",
+            some_of(&missing)
+        );
+        return Reason::Delivering.because(message);
+    }
+    let remedy = "have the node manager delivered, or install it yourself";
+    if let Some(waiting) = nodes_waiting(facts, workload, remedy) {
+        return waiting;
+    }
+    let down = workload.parts.iter().filter(|part| part.is_down);
+    let down = Vec::from_iter(down.map(|part| &part.title));
+    if !down.is_empty() {
+        let message = format!(
+            "no pod of {} is available; look at its pods",
+            some_of(&down)
+        );
+        return Reason::NotRunning.because(message);
+    }
+    for (component, fate) in &delivery.fates {
+        match fate {
+            Fate::Held(holder) if !facts.wants_in_tree => {
+                let message = format!("{component} starts once {holder} is gone");
+                return Reason::WaitingForInTreeProvider.because(message);
+            }
+            Fate::Foreign(owner) if !workload.has(*component) => {
+                let message = format!("{component} is left to {owner}, and is not there");
+                return Reason::NotInstalled.because(message);
+            }
+            _ => {}
+        }
+    }
+    Reason::Installed.because(summary(delivery, facts))
+}
+
+/// The delivered objects that are absent or out of date. Accounts and roles are not looked at.
+fn missing(delivery: &Delivery, workload: &Workload) -> Vec<String> {
+    const SEEN: [&str; 4] = ["Deployment", "DaemonSet", "CSIDriver", "StorageClass"];
+    let wanted = delivery
+        .objects()
+        .filter(|object| SEEN.contains(&text(&object["kind"])));
+    let absent = wanted.filter(|object| {
+        !workload.parts.iter().any(|part| {
+            object["kind"] == part.kind
+                && name(object) == part.name
+                && object["metadata"]["annotations"][REVISION] == part.revision
+        })
+    });
+    absent.map(title).collect()
+}
+
+fn nodes_waiting(facts: &Facts, workload: &Workload, remedy: &str) -> Option<Status> {
+    let waiting = workload
+        .nodes_without(Component::NodeManager)
+        .filter(|node| node.is_waiting);
+    let waiting = Vec::from_iter(waiting.map(|node| &node.name));
+    let remedy = match facts.claims.components.get(&Component::NodeManager) {
+        Some(owner) => &format!("see why {owner} has not installed it"),
+        None => remedy,
+    };
+    let message = format!(
+        "Nodes wait for a cloud provider, and no cloud-node-manager is installed for them ({}); {remedy}",
+        some_of(&waiting)
+    );
+    (!waiting.is_empty()).then(|| Reason::NodesWaiting.because(message))
+}
+
+fn summary(delivery: &Delivery, facts: &Facts) -> String {
+    let describe = |(component, fate): (&Component, &Fate)| match fate {
+        Fate::Delivered { tag } if tag.is_empty() => {
+            let classes = Vec::from_iter(delivery.objects.get(component)?.iter().map(name));
+            Some(format!("{component} {}", classes.join(", ")))
+        }
+        Fate::Delivered { tag } => Some(format!("{component} {tag}")),
+        Fate::Disabled => Some(format!("{component} is disabled")),
+        Fate::Foreign(owner) => Some(format!("{component} is left to {owner}")),
+        Fate::Held(_) => Some(format!("{component} is held back by the in-tree provider")),
+    };
+    let unknown = facts
+        .kubernetes
+        .filter(|minor| *minor > Minor::NEWEST)
+        .map(|minor| {
+            format!(
+                "Kubernetes {minor} is unknown, so what is not pinned is as for {}",
+                Minor::NEWEST
+            )
+        });
+    Vec::from_iter(delivery.fates.iter().filter_map(describe).chain(unknown)).join("; ")
+}

@@ -1,0 +1,10 @@
+//! Reading JSON values of any shape, and building merge patches.
+
+mod empty;
+mod patch;
+mod read;
+
+pub use empty::{drop_nulls, is_empty, null_if_empty, without_empty};
+pub use json_patch::merge;
+pub use patch::{combine, effective, replacing};
+pub use read::{api_group, group_of, items, list, pointer_to, split_api_version, text};

@@ -1,0 +1,67 @@
+//! The kubeconfigs that AKS hands out, and what is made from them.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_api::infrastructure::Endpoint;
+use capz_arm_types::Secret;
+use serde_json::{Value, json};
+
+/// The scope of an Entra token that the API servers of AKS accept, in every cloud.
+pub const TOKEN_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
+
+/// Says what a kubeconfig lacks, and quotes none of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the kubeconfig from AKS {0}")]
+pub struct Unusable(&'static str);
+
+fn parse(kubeconfig: &Secret) -> Result<Value, Unusable> {
+    let parsed = kubeconfig
+        .expose_str()
+        .and_then(|text| serde_saphyr::from_str(text).ok());
+    parsed.ok_or(Unusable("is not YAML"))
+}
+
+fn print(kubeconfig: &Value) -> Result<String, Unusable> {
+    serde_saphyr::to_string(kubeconfig).map_err(|_| Unusable("cannot be written as YAML"))
+}
+
+/// The kubeconfig with every user signing in by `token`, since controllers can run no login plugin.
+pub fn with_token(kubeconfig: &Secret, token: &Secret) -> Result<Secret, Unusable> {
+    let token = token
+        .expose_str()
+        .ok_or(Unusable("cannot hold a token that is not text"))?;
+    let mut kubeconfig = parse(kubeconfig)?;
+    let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut);
+    let users = users
+        .filter(|users| !users.is_empty())
+        .ok_or(Unusable("has no user"))?;
+    for user in users.iter_mut().filter_map(Value::as_object_mut) {
+        user.insert("user".into(), json!({"token": token}));
+    }
+    print(&kubeconfig).map(Secret::new)
+}
+
+/// The PEM certificate of the authority that the current context trusts.
+pub fn certificate_authority(kubeconfig: &Secret) -> Result<Vec<u8>, Unusable> {
+    let kubeconfig = parse(kubeconfig)?;
+    let entry = |list: &str, name: &Value| {
+        let entries = kubeconfig[list].as_array()?;
+        entries.iter().find(|entry| entry["name"] == *name)
+    };
+    let current = entry("contexts", &kubeconfig["current-context"])
+        .and_then(|context| entry("clusters", &context["context"]["cluster"]));
+    let cluster = current.unwrap_or(&kubeconfig["clusters"][0]);
+    let encoded = cluster["cluster"]["certificate-authority-data"].as_str();
+    let authority = encoded.and_then(|data| BASE64_STANDARD.decode(data).ok());
+    authority.ok_or(Unusable("has no certificate authority"))
+}
+
+/// The key `kubeconfig` of the ConfigMap `kube-public/cluster-info`, which kubeadm joins by.
+pub fn cluster_info(authority: &[u8], endpoint: &Endpoint) -> Result<String, Unusable> {
+    let cluster = json!({
+        "certificate-authority-data": BASE64_STANDARD.encode(authority),
+        "server": format!("{}:{}", endpoint.host, endpoint.port),
+    });
+    print(
+        &json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]}),
+    )
+}

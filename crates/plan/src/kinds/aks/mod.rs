@@ -1,0 +1,117 @@
+//! From the AzureManaged kinds to the ASO objects that they stand for, and from what Azure reports
+//! back to what Cluster API needs to know.
+//!
+//! Objects come out with `apiVersion`, `kind`, `metadata.name` and `spec`, plus whatever a user's
+//! patch adds. Ownership, labels, credentials and policy are added by [`crate::children`].
+
+mod addons;
+mod blocked;
+mod cluster;
+pub mod kubeconfig;
+mod network;
+mod observed;
+mod patches;
+mod pool;
+mod replicas;
+mod types;
+pub(crate) mod versions;
+
+use capz_api::cluster_api::{Cluster, MachinePool};
+use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, non_empty};
+use capz_arm_types::ArmId;
+use serde_json::{Value, json};
+
+use crate::azure::MANAGED_CLUSTERS;
+use crate::children::{Child, Key};
+use crate::ownership::ClusterId;
+use crate::tags::{COMMON, tags};
+
+pub use blocked::{Blocked, Reason};
+pub use observed::{Health, endpoint, oidc_issuer_url, provider_ids, running_version, scale_sets};
+pub(crate) use observed::{first_endpoint, is_entra_only};
+pub(crate) use pool::profiles;
+pub use pool::{agent_pool, agent_pool_key};
+pub use replicas::follow_replicas;
+pub(crate) use replicas::{EMBEDDED_MARK, Scaler};
+pub use types::{bare_agent_pool, child_types};
+
+/// What every part of one AKS cluster is planned from.
+#[derive(Clone, Copy, Debug)]
+pub struct Inputs<'a> {
+    pub cluster: &'a Cluster,
+    pub control_plane: &'a AzureManagedControlPlane,
+    /// For a control plane that names no subscription.
+    pub default_subscription: Option<&'a str>,
+    /// The status of the ManagedCluster object; null while there is none.
+    pub observed: &'a Value,
+}
+
+/// An agent pool, with the MachinePool that refers to it once that is known.
+#[derive(Debug)]
+pub struct Pool<'a, Infrastructure = AzureManagedMachinePool> {
+    pub infrastructure: &'a Infrastructure,
+    pub machine_pool: Option<&'a MachinePool>,
+}
+
+/// The ASO objects of a control plane, each after those that it needs.
+///
+/// AKS takes its first pools inside the request that creates it. Pass all pools of the Cluster as
+/// `embed` until it exists, and `None` from then on.
+pub fn control_plane(inputs: &Inputs, embed: Option<&[Pool]>) -> Result<Vec<Child>, Blocked> {
+    let mut children = network::groups(inputs);
+    children.extend([network::virtual_network(inputs), network::subnet(inputs)]);
+    children.push(cluster::managed_cluster(inputs, embed)?);
+    children.extend(network::private_endpoints(inputs)?);
+    children.extend(addons::fleet_member(inputs)?);
+    children.extend(addons::extensions(inputs)?);
+
+    match crate::children::name_conflict(&children) {
+        Some((problem, remedy)) => Err(Blocked::new(Reason::NameConflict, problem, remedy)),
+        None => Ok(children),
+    }
+}
+
+/// The ManagedCluster object whose status is [`Inputs::observed`].
+pub fn managed_cluster_key(control_plane: &AzureManagedControlPlane) -> Key {
+    Key::new("ManagedCluster", control_plane.name())
+}
+
+impl Inputs<'_> {
+    pub fn subscription(&self) -> Result<&str, Blocked> {
+        let named = non_empty(&self.control_plane.spec.subscription_id);
+        named
+            .or(self.default_subscription.and_then(non_empty))
+            .ok_or_else(|| {
+                Blocked::new(
+                    Reason::NoSubscription,
+                    "spec.subscriptionID is not set, and there is no default",
+                    "set it, or set AZURE_SUBSCRIPTION_ID",
+                )
+            })
+    }
+
+    pub fn managed_cluster_id(&self) -> Result<ArmId, Blocked> {
+        let group = self.group_id(self.control_plane.resource_group())?;
+        Ok(group.provided(MANAGED_CLUSTERS, self.control_plane.name())?)
+    }
+
+    fn group_id(&self, name: &str) -> Result<ArmId, Blocked> {
+        Ok(ArmId::group(self.subscription()?, name)?)
+    }
+
+    /// The tags that mark resource `name` as this cluster's, and the user's.
+    fn tags(&self, name: &str, role: Option<&str>) -> Value {
+        let users = &self.control_plane.spec.additional_tags;
+        json!(tags(
+            &ClusterId::of(self.cluster),
+            Some(name),
+            role,
+            &[users]
+        ))
+    }
+
+    /// The version of the AKS API that the cluster and its pools are written in.
+    fn aks_api_version(&self) -> &'static str {
+        types::aks_api(self.control_plane)
+    }
+}

@@ -1,0 +1,319 @@
+//! From an object of the service operator to its Azure resource, and back.
+//!
+//! One pass of a controller goes through a [`Resource`] like this: fetch what it
+//! [`needs`](Resource::needs), converge on what is [`desired`](Resource::desired), turn Azure's
+//! answer into a [`status`](Resource::status), run the [`post_check`](Resource::post_check), make
+//! the [`export_reads`](Resource::export_reads) and write the [`exports`](Resource::exports).
+
+mod body;
+mod credential;
+mod exports;
+mod inputs;
+mod logins;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use capz_api::Fault;
+use capz_api::aso::{self, Kind, Reason, Reference, Severity};
+use capz_arm_types::ArmId;
+use serde_json::Value;
+
+pub use credential::{Credential, CredentialError, Endpoints, Login};
+pub use exports::{Exported, Read};
+use inputs::Lookup;
+pub use inputs::{Data, Inputs, Needs, ObjectKey, built_in_roles};
+pub use logins::is_login;
+pub(crate) use logins::{mask_logins, replace_logins};
+
+pub const AGENT_POOL: &str = "ManagedClustersAgentPool";
+
+/// What stands in the place of a secret wherever a body is shown.
+pub const MASK: &str = "(secret)";
+/// What stands in the place of a value that a preview cannot know.
+pub const UNKNOWN: &str = "(known after apply)";
+
+/// An object of one of the service operator's kinds, in the version it was last written in.
+#[derive(Clone)]
+pub struct Resource {
+    kind: &'static Kind,
+    api_version: String,
+    owner: Owner,
+    object: Value,
+}
+
+/// What a resource lives in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Subscription,
+    /// A resource that has no object: nothing to wait for, and no owner reference.
+    Id(ArmId),
+    Object(ObjectKey),
+}
+
+/// The PUT that an object asks for.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Desired {
+    pub id: ArmId,
+    pub api_version: String,
+    pub body: Value,
+    /// JSON pointers to the secret values in `body`.
+    pub secrets: Vec<String>,
+    /// The resources that must exist first: the owner, then those that the body refers to.
+    pub depends_on: Vec<ArmId>,
+}
+
+/// Why an object cannot go on, in the terms of its Ready condition.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{fault}")]
+pub struct Failure {
+    pub reason: Reason,
+    /// `Warning` if time may mend it, `Error` if only the user can.
+    pub severity: Severity,
+    pub fault: Fault,
+}
+
+impl Resource {
+    /// Takes an object in any version, storage twins included.
+    pub fn read(object: Value) -> Result<Self, Failure> {
+        let object = aso::to_original(object)?;
+        let (kind, version) = aso::kind_of(&object)?;
+        Ok(Self {
+            kind,
+            api_version: aso::arm_api_version(version).unwrap_or_default(),
+            owner: Owner::of(kind, &object["spec"]["owner"]).map_err(|f| f.under("spec.owner"))?,
+            object,
+        })
+    }
+
+    pub fn kind(&self) -> &'static Kind {
+        self.kind
+    }
+
+    /// The `api-version` of every call to Azure about this resource.
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    pub fn object(&self) -> &Value {
+        &self.object
+    }
+
+    /// The resource's ID. `owner` is the ID of the [`Owner::Object`], and is otherwise ignored.
+    pub fn id(&self, subscription: &str, owner: Option<&ArmId>) -> Result<ArmId, Failure> {
+        let name = aso::azure_name(&self.object).ok_or_else(|| {
+            Fault::new("spec.azureName", "is empty", "set it to the name in Azure")
+        })?;
+        let id = match (self.scope(subscription, owner)?, self.kind.owner) {
+            (None, _) => ArmId::group(subscription, &name),
+            (Some(parent), aso::Owner::Parent(_)) => parent.child(
+                self.kind.arm_type.rsplit('/').next().unwrap_or_default(),
+                &name,
+            ),
+            (Some(scope), _) => scope.provided(self.kind.arm_type, &name),
+        };
+        id.map_err(|error| {
+            let remedy = "check the name, and the subscription ID of the credential";
+            Fault::new(
+                "spec.azureName",
+                format!("gives no resource ID: {error}"),
+                remedy,
+            )
+            .into()
+        })
+    }
+
+    /// The owner's ID, once it is known to lie in the credential's subscription.
+    fn scope<'a>(
+        &'a self,
+        subscription: &str,
+        owner: Option<&'a ArmId>,
+    ) -> Result<Option<&'a ArmId>, Failure> {
+        let (id, mismatch) = match (&self.owner, owner) {
+            (Owner::Subscription, _) => return Ok(None),
+            (Owner::Id(id), _) => (id, Reason::SubscriptionMismatch),
+            (Owner::Object(_), Some(id)) => (id, Reason::Failed),
+            (Owner::Object(key), None) => {
+                let problem = format!("{key} is missing or not ready");
+                let fault = Fault::new(
+                    "spec.owner",
+                    problem,
+                    "create it, or name the owner by armId",
+                );
+                return Err(Failure::waiting(Reason::WaitingForOwner, fault));
+            }
+        };
+        if id.subscription().eq_ignore_ascii_case(subscription) {
+            return Ok(Some(id));
+        }
+        let fault = Fault::new(
+            "spec.owner",
+            format!(
+                "is in subscription {}, but the credential is for {subscription}",
+                id.subscription()
+            ),
+            format!(
+                "set the annotation {} to a Secret for the owner's subscription",
+                aso::annotation::CREDENTIAL_FROM
+            ),
+        );
+        Err(Failure::fatal(mismatch, fault))
+    }
+
+    /// What [`desired`](Self::desired) must be given.
+    pub fn needs(&self) -> Result<Needs, Failure> {
+        let mut needs = Needs::default();
+        if let Owner::Object(key) = &self.owner {
+            needs.owner = Some(key.clone());
+        }
+        body::build(self.kind, &self.object["spec"], &mut needs)?;
+        Ok(needs)
+    }
+
+    /// The PUT that makes Azure match the object.
+    pub fn desired(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, Failure> {
+        self.build(Lookup {
+            subscription,
+            inputs,
+            foresee: false,
+        })
+    }
+
+    /// The same for a preview, with [`UNKNOWN`] for the values of objects that `inputs` lacks.
+    pub fn foreseen(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, Failure> {
+        self.build(Lookup {
+            subscription,
+            inputs,
+            foresee: true,
+        })
+    }
+
+    fn build(&self, mut lookup: Lookup) -> Result<Desired, Failure> {
+        let Lookup {
+            subscription,
+            inputs,
+            ..
+        } = lookup;
+        let owner = match &self.owner {
+            Owner::Object(key) => inputs.ids.get(key),
+            Owner::Subscription | Owner::Id(_) => None,
+        };
+        let id = self.id(subscription, owner)?;
+
+        let mut built = body::build(self.kind, &self.object["spec"], &mut lookup)?;
+        built.fields.insert("name".to_owned(), id.name().into());
+
+        let mut depends_on: Vec<_> = self
+            .scope(subscription, owner)?
+            .into_iter()
+            .cloned()
+            .collect();
+        for target in built.references {
+            if !depends_on.contains(&target) {
+                depends_on.push(target);
+            }
+        }
+        Ok(Desired {
+            id,
+            api_version: self.api_version.clone(),
+            body: built.fields.into(),
+            secrets: built.secrets,
+            depends_on,
+        })
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name, self.object["metadata"]["name"])
+    }
+}
+
+impl Owner {
+    fn of(kind: &Kind, owner: &Value) -> Result<Self, Fault> {
+        if kind.owner == aso::Owner::Subscription {
+            return Ok(Self::Subscription);
+        }
+        let expected = kind.owner_kind();
+        let id = match Reference::parse_owner(owner, expected)? {
+            Reference::Object { group, kind, name } => {
+                return Ok(Self::Object(ObjectKey::new(group, kind, name)));
+            }
+            Reference::ArmId(text) | Reference::WellKnown(text) => {
+                ArmId::parse(text).map_err(|error| {
+                    Fault::new("armId", error.to_string(), "give the owner's full ID")
+                })?
+            }
+        };
+        match expected {
+            Some(expected) if !id.has_type(expected.arm_type) => Err(Fault::new(
+                "armId",
+                format!("is the ID of a {}", id.resource_type()),
+                format!("give the ID of a {}", expected.arm_type),
+            )),
+            _ => Ok(Self::Id(id)),
+        }
+    }
+}
+
+impl Desired {
+    /// The body with [`MASK`] in the place of each secret.
+    pub fn masked_body(&self) -> Value {
+        let mut body = self.body.clone();
+        for pointer in &self.secrets {
+            if let Some(secret) = body.pointer_mut(pointer) {
+                *secret = MASK.into();
+            }
+        }
+        mask_logins(&mut body);
+        body
+    }
+}
+
+impl fmt::Debug for Desired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "PUT {}?api-version={} {}",
+            self.id,
+            self.api_version,
+            self.masked_body()
+        )
+    }
+}
+
+impl Failure {
+    fn waiting(reason: Reason, fault: Fault) -> Self {
+        Self {
+            reason,
+            severity: Severity::Warning,
+            fault,
+        }
+    }
+
+    fn fatal(reason: Reason, fault: Fault) -> Self {
+        Self {
+            reason,
+            severity: Severity::Error,
+            fault,
+        }
+    }
+
+    fn under(self, path: &str) -> Self {
+        let mut fault = self.fault.under(path);
+        fault.field = fault.field.replace(".[", "[");
+        Self { fault, ..self }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::fatal(Reason::Failed, fault)
+    }
+}

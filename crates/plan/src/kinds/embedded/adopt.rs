@@ -1,0 +1,143 @@
+//! Cluster API objects for an AKS cluster that so far exists only as ASO objects.
+//!
+//! The ASO objects are passed in the version that they were written in, and are embedded in it.
+
+use capz_api::aso::annotation::CREDENTIAL_FROM;
+use capz_api::cluster_api::{self, Cluster, MachinePool};
+use capz_api::infrastructure::{self, Kind};
+use capz_api::names::{annotation, label};
+use serde_json::{Value, json};
+
+use crate::kinds::aks::EMBEDDED_MARK;
+
+/// Whether the user marked this ASO object for adoption.
+pub fn asks_for_adoption(object: &Value) -> bool {
+    object["metadata"]["annotations"][annotation::ADOPT] == "true"
+}
+
+/// A Cluster, an AzureASOManagedCluster and an AzureASOManagedControlPlane, all named like the
+/// ManagedCluster. `group` is the ResourceGroup that is to live and die with it, or null.
+///
+/// The control plane leaves out `agentPoolProfiles`; the caller removes them from the live object.
+pub fn adopt_cluster(managed_cluster: &Value, group: &Value) -> Vec<Value> {
+    let name = &managed_cluster["metadata"]["name"];
+    let scaffold = Scaffold {
+        like: managed_cluster,
+        cluster: name,
+    };
+    let cluster = json!({
+        "infrastructureRef": scaffold.reference(Kind::AsoManagedCluster),
+        "controlPlaneRef": scaffold.reference(Kind::AsoManagedControlPlane),
+    });
+    vec![
+        scaffold.core(Cluster::KIND, cluster),
+        scaffold.embedding(Kind::AsoManagedCluster, group, &[]),
+        scaffold.embedding(
+            Kind::AsoManagedControlPlane,
+            managed_cluster,
+            &["agentPoolProfiles"],
+        ),
+    ]
+}
+
+/// A MachinePool and an AzureASOManagedMachinePool of `cluster`, named like the agent pool.
+pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
+    let scaffold = Scaffold {
+        like: pool,
+        cluster: &cluster.into(),
+    };
+    // An autoscaler that runs but was not declared would otherwise be at odds with the replicas.
+    let mut declared = pool.clone();
+    if pool["status"]["enableAutoScaling"] == true
+        && let Some(Value::Object(spec)) = declared.get_mut("spec")
+        && !spec.contains_key("enableAutoScaling")
+    {
+        let range = ["enableAutoScaling", "minCount", "maxCount"];
+        spec.extend(range.map(|key| (key.to_owned(), pool["status"][key].clone())));
+    }
+    let is_autoscaled = declared["spec"]["enableAutoScaling"] == true;
+    // The present size, so that adoption adds or removes no node.
+    let count = ["status", "spec"]
+        .iter()
+        .find_map(|part| pool[part]["count"].as_i64());
+    let machine = json!({
+        "clusterName": cluster,
+        "bootstrap": {"dataSecretName": ""},
+        "infrastructureRef": scaffold.reference(Kind::AsoManagedMachinePool),
+    });
+    let spec = json!({"clusterName": cluster, "replicas": count.unwrap_or(1), "template": {"spec": machine}});
+    let mut machine_pool = scaffold.core(MachinePool::KIND, spec);
+    if is_autoscaled {
+        machine_pool["metadata"]["annotations"] =
+            json!({annotation::REPLICAS_MANAGED_BY: EMBEDDED_MARK});
+    }
+    vec![
+        machine_pool,
+        scaffold.embedding(Kind::AsoManagedMachinePool, &declared, &["count"]),
+    ]
+}
+
+/// Whether an object that exists under the name of a `scaffolded` one can stand in for it.
+pub fn fits_adoption(existing: &Value, scaffolded: &Value) -> bool {
+    let ties = [
+        "/spec/clusterName",
+        "/spec/controlPlaneRef/kind",
+        "/spec/controlPlaneRef/name",
+        "/spec/template/spec/infrastructureRef/kind",
+        "/spec/template/spec/infrastructureRef/name",
+    ];
+    (ties.iter()).all(|tie| existing.pointer(tie) == scaffolded.pointer(tie))
+}
+
+/// Makes objects with the name and namespace of `like`, labelled as parts of `cluster`.
+struct Scaffold<'a> {
+    like: &'a Value,
+    cluster: &'a Value,
+}
+
+impl Scaffold<'_> {
+    fn object(&self, api_version: &str, kind: &str, spec: Value) -> Value {
+        let like = &self.like["metadata"];
+        let mut labels = json!({label::CLUSTER_NAME: self.cluster});
+        // The manager that adopts the cluster must go on seeing it.
+        if let Some(filter) = like["labels"].get(label::WATCH_FILTER) {
+            labels[label::WATCH_FILTER] = filter.clone();
+        }
+        let metadata =
+            json!({"name": like["name"], "namespace": like["namespace"], "labels": labels});
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
+    }
+
+    fn core(&self, kind: &str, spec: Value) -> Value {
+        self.object(
+            &format!("{}/{}", cluster_api::GROUP, cluster_api::VERSION),
+            kind,
+            spec,
+        )
+    }
+
+    fn reference(&self, kind: Kind) -> Value {
+        json!({"apiGroup": infrastructure::GROUP, "kind": kind.name(), "name": self.like["metadata"]["name"]})
+    }
+
+    /// An object of `kind` that embeds `resource`, but for the fields that Cluster API will decide.
+    fn embedding(&self, kind: Kind, resource: &Value, without: &[&str]) -> Value {
+        let mut spec = resource["spec"].as_object().cloned().unwrap_or_default();
+        spec.retain(|key, _| !without.contains(&key.as_str()));
+        let mut metadata = json!({"name": resource["metadata"]["name"]});
+        if let Some(secret) = resource["metadata"]["annotations"].get(CREDENTIAL_FROM) {
+            metadata["annotations"] = json!({CREDENTIAL_FROM: secret});
+        }
+        let embedded = json!({
+            "apiVersion": resource["apiVersion"],
+            "kind": resource["kind"],
+            "metadata": metadata,
+            "spec": spec,
+        });
+        self.object(
+            infrastructure::API_VERSION,
+            kind.name(),
+            json!({"resources": Vec::from_iter((!resource.is_null()).then_some(embedded))}),
+        )
+    }
+}

@@ -1,0 +1,119 @@
+//! What ties the network to others: peerings, and the private DNS zone of a private API server.
+
+use capz_api::Fault;
+use capz_api::infrastructure::{PeeringProperties, PrivateDnsMode, Tags, non_empty};
+use capz_api::names::condition;
+use capz_arm_types::ArmId;
+use serde_json::json;
+
+use super::{Network, Standing, other_group};
+use crate::graph::Resource;
+use crate::kinds::self_managed::NETWORK_API;
+use crate::kinds::self_managed::network::{in_group, misnamed};
+
+const DNS_API: &str = "2024-06-01";
+const RECORD: &str = "apiserver";
+
+/// Both halves of each peering.
+pub(super) fn peerings(network: &Network, standing: Standing) -> Result<Vec<Resource>, Fault> {
+    let half = |from: &ArmId, to: &ArmId, settings: &PeeringProperties| {
+        let name = format!("{}-To-{}", from.name(), to.name());
+        let id = from.child("virtualNetworkPeerings", &name);
+        let mut properties = json!(settings);
+        properties["remoteVirtualNetwork"] = json!({"id": to});
+        let (body, condition) = (
+            json!({"properties": properties}),
+            condition::VNET_PEERING_READY,
+        );
+        let resource = Resource::new(id.map_err(misnamed)?, NETWORK_API, condition, body);
+        Ok::<_, Fault>(as_peering(resource, network, standing))
+    };
+    // Azure refuses to peer with a network while a subnet or a peering of it is being written.
+    let mut needs = vec![network.vnet.clone()];
+    for subnet in network.spec.subnets() {
+        needs.push(network.subnet_id(&subnet.name)?);
+    }
+    let peers = peers(network)?;
+    let listed = || network.spec.network_spec.vnet.peerings.iter().zip(&peers);
+    let mut halves = Vec::new();
+    for (peering, peer) in listed() {
+        let forward = half(&network.vnet, peer, &peering.forward_peering_properties)?;
+        halves.push(forward.after(needs.clone()));
+    }
+    needs.extend(halves.iter().map(|forward| forward.id().clone()));
+    for (peering, peer) in listed() {
+        let reverse = half(peer, &network.vnet, &peering.reverse_peering_properties)?;
+        halves.push(reverse.after(needs.clone()));
+    }
+    Ok(halves)
+}
+
+/// A peering has no tags. One that joins two borrowed networks may be older than the cluster.
+pub(super) fn as_peering(resource: Resource, network: &Network, standing: Standing) -> Resource {
+    match standing {
+        Standing::Own => resource.part_of(&network.vnet),
+        Standing::Borrowed | Standing::Unknown => resource,
+    }
+}
+
+fn peers(network: &Network) -> Result<Vec<ArmId>, Fault> {
+    let peerings = network.spec.network_spec.vnet.peerings.iter();
+    let peers = peerings.map(|peering| {
+        let group = other_group(network, &peering.resource_group)?;
+        in_group(&group, "virtualNetworks", &peering.remote_vnet_name)
+    });
+    peers.collect()
+}
+
+/// The host name of a private API server.
+pub(super) fn private_host(network: &Network) -> String {
+    format!("{RECORD}.{}", zone_name(network))
+}
+
+fn zone_name(network: &Network) -> String {
+    let chosen = non_empty(&network.spec.network_spec.private_dns_zone_name);
+    chosen.map_or_else(|| format!("{}.capz.io", network.cluster), str::to_owned)
+}
+
+/// The zone, its links to the network and to each peer, and the API server's record.
+pub(super) fn private_dns(network: &Network) -> Result<Vec<Resource>, Fault> {
+    let spec = &network.spec.network_spec;
+    let is_wanted = spec.is_private() && spec.private_dns_zone != Some(PrivateDnsMode::None);
+    let Some(balancer) = spec.api_server_lb.as_ref().filter(|_| is_wanted) else {
+        return Ok(Vec::new());
+    };
+    let group = non_empty(&spec.private_dns_zone_resource_group);
+    let group = other_group(network, group.unwrap_or(network.group.name()))?;
+    let zone = in_group(&group, "privateDnsZones", &zone_name(network))?;
+    let tagged = |id, condition, properties| {
+        let tags = network.tags(None, None, &Tags::new());
+        let body = json!({"location": "global", "tags": tags, "properties": properties});
+        Resource::new(id, DNS_API, condition, body)
+    };
+
+    let condition = condition::PRIVATE_DNS_ZONE_READY;
+    let mut resources = vec![tagged(zone.clone(), condition, None).after([group])];
+    for vnet in [network.vnet.clone()].into_iter().chain(peers(network)?) {
+        let id = zone.child("virtualNetworkLinks", &format!("{}-link", vnet.name()));
+        let properties = json!({"registrationEnabled": false, "virtualNetwork": {"id": vnet}});
+        let condition = condition::PRIVATE_DNS_LINK_READY;
+        let link = tagged(id.map_err(misnamed)?, condition, Some(properties));
+        resources.push(link.after([zone.clone(), vnet]));
+    }
+    let address = balancer.private_ip();
+    let (type_, properties) = match address.contains(':') {
+        true => (
+            "AAAA",
+            json!({"ttl": 300, "aaaaRecords": [{"ipv6Address": address}]}),
+        ),
+        false => (
+            "A",
+            json!({"ttl": 300, "aRecords": [{"ipv4Address": address}]}),
+        ),
+    };
+    let id = zone.child(type_, RECORD).map_err(misnamed)?;
+    let body = json!({"properties": properties});
+    let record = Resource::new(id, DNS_API, condition::PRIVATE_DNS_RECORD_READY, body);
+    resources.push(record.after([zone]));
+    Ok(resources)
+}

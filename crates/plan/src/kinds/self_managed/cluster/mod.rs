@@ -1,0 +1,122 @@
+//! From an AzureCluster to its ASO objects and its other Azure resources.
+//!
+//! The two halves depend on each other: a subnet needs its security group, and an internal load
+//! balancer its subnet. Both name what they need by ARM ID.
+
+mod addresses;
+mod balancers;
+mod links;
+mod parts;
+mod record;
+mod removal;
+mod traffic;
+
+use capz_api::Fault;
+use capz_api::aso::{Ready, Reason};
+use capz_api::infrastructure::SubnetSpec;
+use capz_arm_types::ArmId;
+use kube_core::GroupVersionKind;
+use serde_json::Value;
+
+pub use self::parts::{Part, parts};
+pub use self::record::{endpoint, failure_domains, recorded};
+pub use self::removal::Removal;
+pub(crate) use self::removal::is_attached;
+use super::Network;
+use crate::children::{self, ENDPOINT_API, GROUP_API, Key, NETWORK_API};
+use crate::graph::Resource;
+use crate::ownership::object::AsoObject;
+use crate::ownership::{Basis, ClusterId};
+
+/// Every type of ASO object that is generated for an AzureCluster.
+pub fn child_types() -> Vec<GroupVersionKind> {
+    children::types(&[
+        (GROUP_API, "ResourceGroup"),
+        (NETWORK_API, "VirtualNetwork"),
+        (NETWORK_API, "VirtualNetworksSubnet"),
+        (ENDPOINT_API, "NatGateway"),
+        (ENDPOINT_API, "PrivateEndpoint"),
+        (ENDPOINT_API, "BastionHost"),
+    ])
+}
+
+/// Whose a network or a subnet is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// The cluster's, or missing and so about to be.
+    Own,
+    Borrowed,
+    /// Azure has not been asked yet.
+    Unknown,
+}
+
+/// Gives the standing of the resource behind an ASO object.
+pub type Standings<'a> = &'a dyn Fn(&Key) -> Standing;
+
+impl Standing {
+    /// `is_controlled` says whether `object` is the AzureCluster's to change.
+    pub fn of(object: &Value, is_controlled: bool, cluster: &ClusterId) -> Self {
+        let (view, status) = (AsoObject(object), &object["status"]);
+        let basis = view.record().basis;
+        let is_missing =
+            Ready::of(object).is_some_and(|ready| ready.has_reason(Reason::AzureResourceNotFound));
+        let is_own = match is_controlled {
+            true => {
+                basis.is_or_will_be_ours()
+                    || view.claim().is_adopted
+                    || basis == Basis::Unknown && is_missing
+            }
+            false => cluster.is_tagged_on(status),
+        };
+        if is_own {
+            Self::Own
+        } else if basis == Basis::Foreign || !is_controlled && status["id"].is_string() {
+            Self::Borrowed
+        } else {
+            Self::Unknown
+        }
+    }
+
+    fn of_network(network: &Network, standings: Standings) -> Self {
+        standings(&parts::network_key(network))
+    }
+
+    /// A subnet has no tags. It is ours if its network is, or if we add it to a borrowed one.
+    fn of_subnet(network: &Network, subnet: &Key, standings: Standings) -> Self {
+        match Self::of_network(network, standings) {
+            Self::Borrowed => standings(subnet),
+            other => other,
+        }
+    }
+}
+
+/// The resources that have no ASO object, each after those that it needs.
+pub fn resources(network: &Network, standings: Standings) -> Result<Vec<Resource>, Fault> {
+    let standing = Standing::of_network(network, standings);
+    let is_own = |subnet: &&SubnetSpec| {
+        let key = parts::subnet_key(network, subnet);
+        Standing::of_subnet(network, &key, standings) == Standing::Own
+    };
+    let subnets = Vec::from_iter(network.spec.network_spec.subnets.iter().filter(is_own));
+    // Addresses head the longest chain, by way of NAT gateways to subnets.
+    let mut resources = addresses::public(network)?;
+    resources.extend(traffic::security_groups(network, &subnets)?);
+    resources.extend(traffic::route_tables(network, &subnets)?);
+    resources.extend(balancers::all(network)?);
+    resources.extend(links::peerings(network, standing)?);
+    resources.extend(links::private_dns(network)?);
+
+    // Subnets may share a route table or a gateway, and with it its address.
+    let mut seen = std::collections::HashSet::new();
+    resources.retain(|resource| seen.insert(resource.id().clone()));
+    Ok(resources)
+}
+
+/// The group that holds the network, its security groups and its route tables.
+fn network_group(network: &Network) -> Result<ArmId, Fault> {
+    other_group(network, &network.spec.network_spec.vnet.resource_group)
+}
+
+fn other_group(network: &Network, name: &str) -> Result<ArmId, Fault> {
+    ArmId::group(network.group.subscription(), name).map_err(super::network::misnamed)
+}

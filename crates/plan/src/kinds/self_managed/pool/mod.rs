@@ -1,0 +1,274 @@
+//! From an AzureMachinePool to its scale set, and from the instances that exist to the next move.
+
+mod host;
+mod interfaces;
+mod members;
+mod observed;
+pub mod rollout;
+
+use capz_api::Fault;
+use capz_api::cluster_api::MachinePool;
+use capz_api::infrastructure::{AzureMachinePool, Image, OrchestrationMode};
+use capz_api::names::{condition, tag};
+use capz_arm_types::{ArmId, Secret};
+use capz_json::null_if_empty;
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+
+use self::observed::Build;
+use super::Network;
+use super::network::misnamed;
+use super::profile::{self, COMPUTE_VERSION, RoleAssignment, Shape};
+use super::sizes::{Catalogue, Demand, Unfit, region_name};
+use crate::azure::SCALE_SETS;
+use crate::graph::Resource;
+
+pub use self::host::aks_host;
+pub use self::interfaces::with_subnet;
+pub use self::members::{
+    instance_id, instance_to_delete, pool_machine, pool_machine_name, pool_name_label,
+};
+pub use self::observed::{Instance, Listing, ScaleSet};
+
+const AT: &str = "spec.template";
+const PROFILE: &str = "/properties/virtualMachineProfile";
+
+/// What a scale set is made from.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub network: &'a Network,
+    pub pool: &'a AzureMachinePool,
+    pub machine_pool: &'a MachinePool,
+    /// `None` when planning offline for a region that the bundled catalogue lacks.
+    pub catalogue: Option<&'a Catalogue>,
+    /// As the bootstrap provider wrote it.
+    pub bootstrap_data: &'a Secret,
+    /// For Windows.
+    pub password: &'a Secret,
+}
+
+/// What a pool's scale set should be, but for its capacity. It holds secrets, and so has no `Debug`.
+pub struct Model {
+    scale_set: Resource,
+    roles: Vec<RoleAssignment>,
+    build: Build,
+    zones: Vec<String>,
+    is_scaled_elsewhere: bool,
+    /// The spec's image, or the default one.
+    pub image: Image,
+}
+
+pub fn scale_set_id(network: &Network, pool: &AzureMachinePool) -> Result<ArmId, Fault> {
+    let name = pool.scale_set_name();
+    let id = (network.group).provided(SCALE_SETS, &name);
+    id.map_err(misnamed)
+}
+
+/// The MachinePool's count. Cluster API lets a negative one through.
+pub fn replicas(machine_pool: &MachinePool) -> usize {
+    usize::try_from(machine_pool.replicas()).unwrap_or_default()
+}
+
+/// What a new pool asks of its region.
+pub fn demand<'a>(pool: &'a AzureMachinePool, machine_pool: &'a MachinePool) -> Demand<'a> {
+    Demand {
+        spec: &pool.spec.template.vm,
+        at: AT,
+        zones: &machine_pool.spec.failure_domains,
+        count: replicas(machine_pool) as u64,
+    }
+}
+
+/// All that a new pool gets, for a preview. A size that the catalogue lacks is not refused.
+pub fn resources(inputs: &Inputs) -> Result<Vec<Resource>, Unfit> {
+    let demand = demand(inputs.pool, inputs.machine_pool);
+    let knows_size = |catalogue: &&Catalogue| catalogue.size(&demand.spec.vm_size).is_some();
+    if let Some(catalogue) = inputs.catalogue.filter(knows_size) {
+        catalogue.fit(&demand)?;
+    }
+    let model = Model::of(inputs)?;
+    let scale_set = model.scale_set(None, Some(replicas(inputs.machine_pool)));
+    let roles = model.roles(crate::kinds::aso::UNKNOWN);
+    Ok([scale_set].into_iter().chain(roles).collect())
+}
+
+/// The scale set as something to delete. `is_built` says whether the pool has found it to be its own.
+pub fn scale_set_to_delete(id: &ArmId, is_built: bool) -> Resource {
+    let resource = bare(id, Value::Null);
+    if is_built {
+        resource.presumed_ours()
+    } else {
+        resource
+    }
+}
+
+/// Whether an assignment that exists is for the principal and the role of the `wanted` one.
+pub fn grants(observed: &Value, wanted: &Resource) -> bool {
+    // A role's ID may be given at any scope.
+    let end = |body: &Value, key: &str| {
+        let text = body["properties"][key].as_str().unwrap_or_default();
+        text.rsplit('/').next().map(str::to_lowercase)
+    };
+    let keys = ["principalId", "roleDefinitionId"];
+    keys.iter()
+        .all(|key| end(observed, key) == end(&wanted.desired.body, key))
+}
+
+fn bare(id: &ArmId, body: Value) -> Resource {
+    Resource::new(
+        id.clone(),
+        COMPUTE_VERSION,
+        condition::SCALE_SET_RUNNING,
+        body,
+    )
+}
+
+impl Model {
+    pub fn of(inputs: &Inputs) -> Result<Self, Fault> {
+        let Inputs {
+            network,
+            pool,
+            machine_pool,
+            ..
+        } = *inputs;
+        let (spec, template) = (&pool.spec, &pool.spec.template);
+        if region_name(&spec.location) != region_name(&network.spec.location) {
+            return Err(Fault::new(
+                "spec.location",
+                format!(
+                    "{:?} is not the region of the cluster's network",
+                    spec.location
+                ),
+                format!("set it to {}", network.spec.location),
+            ));
+        }
+        let id = scale_set_id(network, pool)?;
+        let profile = profile::profile(&profile::Inputs {
+            spec: &template.vm,
+            at: AT,
+            annotations: pool.metadata.annotations.as_ref(),
+            shape: Shape::ScaleSet(id.name()),
+            version: machine_pool.version(),
+            size: (inputs.catalogue).and_then(|catalogue| catalogue.size(&template.vm.vm_size)),
+            environment: &network.spec.azure_environment,
+            bootstrap_data: inputs.bootstrap_data,
+            password: inputs.password,
+        })?;
+        let is_flexible = spec.orchestration_mode == OrchestrationMode::Flexible;
+
+        let mut secrets = Vec::from_iter(profile.secrets.iter().map(|at| format!("{PROFILE}{at}")));
+        let mut extensions = Vec::new();
+        for (index, extension) in profile.extensions.iter().enumerate() {
+            let at = format!("{PROFILE}/extensionProfile/extensions/{index}/properties");
+            secrets.extend(extension.secret().map(|secret| format!("{at}{secret}")));
+            extensions.push(json!({"name": extension.name, "properties": extension.properties}));
+        }
+        let mut machine = profile.properties;
+        machine["extensionProfile"] = json!({"extensions": null_if_empty(extensions)});
+        machine["networkProfile"] = json!({
+            "networkApiVersion": is_flexible.then_some("2020-11-01"),
+            "networkInterfaceConfigurations": interfaces::all(network, id.name(), &profile.interfaces)?,
+        });
+        machine["scheduledEventsProfile"] = json!(template.terminate_notification_timeout.map(|minutes| {
+            json!({"terminateNotificationProfile": {"enable": true, "notBeforeTimeout": format!("PT{minutes}M")}})
+        }));
+
+        let mut own = spec.additional_tags.clone();
+
+        own.insert(tag::CUSTOM_DATA_HASH.into(), data_hash(&machine));
+        let mut zones = machine_pool.spec.failure_domains.clone();
+        zones.sort();
+        zones.dedup();
+        let body = json!({
+            "location": spec.location,
+            "zones": null_if_empty(&zones),
+            "tags": network.node_tags(id.name(), Some("node"), own),
+            "sku": {"name": template.vm.vm_size, "tier": "Standard"},
+            "plan": profile.plan,
+            "identity": profile::identity(&spec.identity),
+            "properties": {
+                "orchestrationMode": spec.orchestration_mode,
+                "singlePlacementGroup": false,
+                // Azure's spare instances would join the cluster and vanish again.
+                "overprovision": (!is_flexible).then_some(false),
+                // Azure would update instances without draining them.
+                "upgradePolicy": (!is_flexible).then(|| json!({"mode": "Manual"})),
+                "platformFaultDomainCount": spec.platform_fault_domain_count.or(is_flexible.then_some(1)),
+                "zoneBalance": spec.zone_balance.filter(|_| zones.len() > 1),
+                "additionalCapabilities": profile.additional_capabilities,
+                "virtualMachineProfile": machine,
+            },
+        });
+        let mut scale_set = bare(&id, body);
+        scale_set.desired.secrets = secrets;
+        scale_set.desired.depends_on = interfaces::needs(network, &profile.interfaces)?;
+        Ok(Self {
+            build: Build::of_scale_set(&scale_set.desired.body),
+            roles: profile::role_assignments(&spec.identity, &id, &network.role_scopes())?,
+            is_scaled_elsewhere: machine_pool.replicas_managed_by().is_some(),
+            image: profile.image,
+            scale_set,
+            zones,
+        })
+    }
+
+    /// What to ask of Azure. Without a `capacity` the request names none, so that it cannot undo a
+    /// deletion or an autoscaler's move.
+    ///
+    /// Bootstrap data changes whenever its token is renewed, and matters only to new instances. So
+    /// it is sent with each capacity, and otherwise only if others may add an instance at any time.
+    pub fn scale_set(&self, live: Option<&ScaleSet>, capacity: Option<usize>) -> Resource {
+        let mut resource = self.scale_set.clone();
+        let body = &mut resource.desired.body;
+        if let Some(capacity) = capacity {
+            body["sku"]["capacity"] = capacity.into();
+        } else if !self.is_scaled_elsewhere {
+            let os = format!("{PROFILE}/osProfile");
+            let stale = [
+                ("/tags", tag::CUSTOM_DATA_HASH),
+                (&os, "customData"),
+                (&os, "adminPassword"),
+            ];
+            for (parent, key) in stale {
+                if let Some(Value::Object(fields)) = body.pointer_mut(parent) {
+                    fields.remove(key);
+                }
+            }
+        }
+        // Azure keeps what a request leaves out.
+        if live.is_some_and(|live| live.has_terminate_notification)
+            && let Some(Value::Object(machine)) = body.pointer_mut(PROFILE)
+        {
+            let off = json!({"terminateNotificationProfile": {"enable": false}});
+            machine.entry("scheduledEventsProfile").or_insert(off);
+        }
+        resource
+    }
+
+    /// The roles of the scale set's own identity, if it has one.
+    pub fn roles(&self, principal: &str) -> Vec<Resource> {
+        self.roles.iter().map(|role| role.to(principal)).collect()
+    }
+
+    /// Whether the scale set is to get another size or other zones, which its region must offer.
+    pub fn moves(&self, live: &ScaleSet) -> bool {
+        self.build.size != live.build.size || self.zones != live.zones
+    }
+
+    /// Whether an instance is to be replaced. None is until the scale set would make another kind.
+    pub fn replaces(&self, live: &ScaleSet, instance: &Instance) -> bool {
+        !live.is_current(instance) && self.build.differs_from(&instance.build)
+    }
+}
+
+/// Of the data in base64, as upstream takes it, so that a takeover finds it unchanged.
+fn data_hash(machine: &Value) -> String {
+    let data = machine["osProfile"]["customData"]
+        .as_str()
+        .unwrap_or_default();
+    let hash = digest(&SHA256, data.as_bytes());
+    hash.as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}

@@ -1,0 +1,132 @@
+//! Which of a pool's instances go, and how many are added.
+//!
+//! The decision rests on nothing but what exists now, so a rollout survives a restart, and an edit in
+//! the middle of one simply starts another.
+
+use capz_api::infrastructure::{DeletePolicy, RollingUpdate, Share};
+
+use crate::kinds::self_managed::fnv1a;
+
+/// One instance.
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub name: String,
+    /// It is to be replaced.
+    pub outdated: bool,
+    /// Its Node is ready.
+    pub ready: bool,
+    /// Azure says that its last operation failed.
+    pub failed: bool,
+    /// Its Machine asks to go first.
+    pub marked: bool,
+    /// It is being drained or deleted.
+    pub leaving: bool,
+}
+
+/// A strategy in whole instances.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    pub replicas: usize,
+    pub surge: usize,
+    pub unavailable: usize,
+    pub policy: DeletePolicy,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Moves {
+    /// The names of the members to drain and delete.
+    pub remove: Vec<String>,
+    pub add: usize,
+}
+
+impl Member {
+    /// A failed update, such as of a disk, can leave a node that works.
+    pub fn is_broken(&self) -> bool {
+        self.failed && !self.ready
+    }
+}
+
+impl Pace {
+    pub fn of(strategy: &RollingUpdate, replicas: usize) -> Self {
+        let hundredths = |share: &Share| {
+            let hundredths = share.hundredths_of(replicas as u64).unwrap_or_default();
+            usize::try_from(hundredths).unwrap_or(usize::MAX)
+        };
+        let surge = hundredths(&strategy.max_surge).div_ceil(100);
+        let unavailable = hundredths(&strategy.max_unavailable) / 100;
+        Self {
+            replicas,
+            surge,
+            // Percentages of a small pool can both come to nothing.
+            unavailable: unavailable.max(usize::from(surge == 0)),
+            policy: strategy.delete_policy,
+        }
+    }
+}
+
+/// `members` come oldest first.
+pub fn decide(pace: &Pace, members: &[Member]) -> Moves {
+    let Pace {
+        replicas, surge, ..
+    } = *pace;
+    let (broken, mut staying): (Vec<_>, Vec<_>) = members
+        .iter()
+        .filter(|member| !member.leaving)
+        .partition(|member| member.is_broken());
+    match pace.policy {
+        DeletePolicy::Oldest => {}
+        DeletePolicy::Newest => staying.reverse(),
+        DeletePolicy::Random => staying.sort_by_key(|member| fnv1a(&member.name).reverse_bits()),
+    }
+    staying.sort_by_key(|member| (!member.marked, member.ready, !member.outdated));
+
+    let mut going = trim(pace, &mut staying);
+    if is_rolling(&staying) {
+        going.extend(retire(pace, &mut staying));
+    }
+    going.extend(trim(pace, &mut staying));
+
+    let current = staying.iter().filter(|member| !member.outdated).count();
+    // A broken member keeps its place until it has gone, or failures would pile up.
+    let held = members.iter().filter(|member| member.is_broken()).count();
+    let mut add = replicas.saturating_sub(current + held);
+    // Outside a rollout, a slow drain must not hold up the node that its pods are waiting for.
+    if members.iter().any(|member| member.outdated) {
+        add = add.min((replicas + surge).saturating_sub(members.len()));
+    }
+    let going = broken.into_iter().chain(going);
+    Moves {
+        remove: going.map(|member| member.name.clone()).collect(),
+        add,
+    }
+}
+
+fn is_rolling(staying: &[&Member]) -> bool {
+    staying.iter().any(|member| member.outdated)
+}
+
+/// Takes the first members out of `staying`, as far as there are too many.
+fn trim<'a>(pace: &Pace, staying: &mut Vec<&'a Member>) -> Vec<&'a Member> {
+    let room = pace.replicas + if is_rolling(staying) { pace.surge } else { 0 };
+    staying
+        .drain(..staying.len().saturating_sub(room))
+        .collect()
+}
+
+/// Takes as many outdated members out of `staying` as the pool can spare.
+fn retire<'a>(pace: &Pace, staying: &mut Vec<&'a Member>) -> Vec<&'a Member> {
+    let least = pace.replicas.saturating_sub(pace.unavailable);
+    let count = |is: fn(&Member) -> bool| staying.iter().filter(|member| is(member)).count();
+    let mut spare_ready = count(|member| member.ready).saturating_sub(least);
+    // Unready old members count as if they worked. When the workload cluster is out of reach all
+    // look unready, and a bad image must not cost the pool the nodes that could still recover.
+    let mut spare = count(|member| member.ready || member.outdated).saturating_sub(least);
+    let is_retired = |member: &mut &Member| {
+        let goes =
+            (member.outdated || member.marked) && spare > 0 && (!member.ready || spare_ready > 0);
+        spare -= usize::from(goes);
+        spare_ready -= usize::from(goes && member.ready);
+        goes
+    };
+    staying.extract_if(.., is_retired).collect()
+}

@@ -1,0 +1,288 @@
+//! Manifests for an AKS cluster that exists, which ask for nothing but what Azure already holds.
+
+use capz_api::aso::annotation::{CREDENTIAL_FROM, RECONCILE_POLICY};
+use capz_api::aso::{Field, Policy};
+use capz_api::names::tag;
+use capz_api::version::prefixed;
+use capz_arm_types::ArmId;
+use capz_json::drop_nulls;
+use capz_plan::azure::{AKS_PREFIX, MANAGED_CLUSTERS};
+use capz_plan::children::{GROUP_API, object_name};
+use capz_plan::converge::{State, writable};
+use capz_plan::kinds::embedded::{AGENT_POOL, MANAGED_CLUSTER, adopt_cluster, adopt_pool};
+use serde_json::{Map, Value, json};
+
+type Fields = Map<String, Value>;
+
+pub const CLUSTER_TYPE: &str = MANAGED_CLUSTERS;
+/// The version to read a cluster and its pools in, and that of the manifests.
+pub const API_VERSION: &str = "2025-08-01";
+const AKS_API: &str = "containerservice.azure.com/v1api20250801";
+pub const GROUP_API_VERSION: &str = "2020-06-01";
+
+/// Fields that can be written, but that AKS, an operator or Cluster API's own objects decide.
+const NOT_THE_USERS: [&str; 6] = [
+    "agentPoolProfiles",
+    "kubernetesVersion",
+    "orchestratorVersion",
+    "powerState",
+    "privateLinkResources",
+    "virtualMachineNodesStatus",
+];
+
+/// What Azure says of a cluster.
+pub struct Found<'a> {
+    pub id: &'a ArmId,
+    pub cluster: &'a Value,
+    pub pools: &'a [Value],
+    pub group: &'a Value,
+}
+
+/// What the user decides about the manifests.
+pub struct Choices<'a> {
+    /// By default, one like the name in Azure.
+    pub name: Option<&'a str>,
+    pub namespace: Option<&'a str>,
+    /// The credential Secret; by default, the namespace's.
+    pub credential: Option<&'a str>,
+    /// For the cluster and its pools.
+    pub policy: Policy,
+}
+
+pub struct Adopted {
+    pub objects: Vec<Value>,
+    pub warnings: Vec<String>,
+}
+
+pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
+    let name = (choices.name).map_or_else(|| object_name(found.id.name()), str::to_owned);
+    let mut warnings = concerns(found.id.name(), found.cluster);
+    let object = |api_version: &str, kind: &str, name: &str, spec: Value| {
+        let annotations = json!({CREDENTIAL_FROM: choices.credential});
+        let metadata =
+            json!({"name": name, "namespace": choices.namespace, "annotations": annotations});
+        let mut object =
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        drop_nulls(&mut object);
+        object
+    };
+
+    // Others may use the group too, so its tags are left to them.
+    let group =
+        json!({"azureName": found.id.resource_group(), "location": found.group["location"]});
+    let group = object(GROUP_API, "ResourceGroup", &name, group);
+    let mut spec = spec_of(found.id, found.cluster, &name, &mut warnings);
+    drop_own_identity(&mut spec);
+    let mut objects = adopt_cluster(&object(AKS_API, MANAGED_CLUSTER, &name, spec), &group);
+    let version = version_of(
+        found.cluster,
+        ["currentKubernetesVersion", "kubernetesVersion"],
+    );
+    for object in &mut objects {
+        if object["spec"]["resources"][0]["kind"] == MANAGED_CLUSTER {
+            object["spec"]["version"] = json!(version);
+        }
+    }
+
+    for pool in found.pools {
+        let pool_name = pool["name"].as_str().unwrap_or_default();
+        let id = found.id.child("agentPools", pool_name).ok();
+        let Some(id) = id.filter(|_| pool["properties"]["type"] != "VirtualMachines") else {
+            warnings.push(format!(
+                "pool {pool_name} is left out, and stays as it is: a MachinePool needs a scale set"
+            ));
+            continue;
+        };
+        warnings.extend(concerns(&format!("pool {pool_name}"), pool));
+        let mut spec = spec_of(&id, pool, &name, &mut warnings);
+        drop_own_marks(&mut spec);
+        let embedded = object(AKS_API, AGENT_POOL, &format!("{name}-{pool_name}"), spec);
+        let version = version_of(pool, ["currentOrchestratorVersion", "orchestratorVersion"]);
+        for mut object in adopt_pool(&embedded, &name) {
+            if let Some(machine) = object.pointer_mut("/spec/template/spec") {
+                machine["version"] = json!(version);
+            }
+            objects.push(object);
+        }
+    }
+
+    for object in &mut objects {
+        if let Some(resource) = object.pointer_mut("/spec/resources/0") {
+            // Deleting a group would take along whatever else is in it.
+            let policy = match choices.policy {
+                Policy::Manage if resource["kind"] == "ResourceGroup" => Policy::DetachOnDelete,
+                policy => policy,
+            };
+            resource["metadata"]["annotations"][RECONCILE_POLICY] = policy.as_str().into();
+        }
+        drop_nulls(object);
+    }
+    Adopted { objects, warnings }
+}
+
+/// Why applying the manifests now would be unwise.
+fn concerns(what: &str, answer: &Value) -> Vec<String> {
+    let state = match State::of(answer) {
+        State::Succeeded => None,
+        State::Failed(state) => Some(format!(
+            "{what} is in state {state}, so the manager will write it again"
+        )),
+        State::Busy(state) => Some(format!(
+            "{what} is in state {state}; run this again once that has ended"
+        )),
+    };
+    let is_stopped = answer["properties"]["powerState"]["code"] == "Stopped";
+    let stopped = is_stopped.then(|| {
+        format!("{what} is stopped, so its nodes are not counted; start it, and run this again")
+    });
+    let mut tags = answer["tags"].as_object().into_iter().flat_map(Map::keys);
+    let owner = tags.find_map(|key| key.strip_prefix(&tag::ownership("")));
+    let owned = owner.map(|owner| {
+        format!(
+            "{what} is tagged as Cluster {owner}'s; make sure that no other manager still has it"
+        )
+    });
+    [state, stopped, owned].into_iter().flatten().collect()
+}
+
+fn version_of(answer: &Value, keys: [&str; 2]) -> Option<String> {
+    let version = keys
+        .iter()
+        .find_map(|key| answer["properties"][key].as_str());
+    version.map(prefixed)
+}
+
+/// The spec whose request says what `answer` does.
+fn spec_of(id: &ArmId, answer: &Value, owner: &str, warnings: &mut Vec<String>) -> Value {
+    let mut fields = writable(id, answer)
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    if let Some(Value::Object(properties)) = fields.remove("properties") {
+        fields.extend(properties);
+    }
+    fields.retain(|key, _| key != "name" && !NOT_THE_USERS.contains(&key.as_str()));
+    let mut secrets = Vec::new();
+    let mut spec = respelt("spec", fields, &mut secrets);
+    warnings.extend(secrets.iter().map(|field| {
+        format!("{field} is left out, since it may hold a secret; Azure keeps its value")
+    }));
+    spec.insert("azureName".to_owned(), id.name().into());
+    spec.insert("owner".to_owned(), json!({"name": owner}));
+    spec.into()
+}
+
+/// The members of the object under `parent` as the service operator spells them, without secrets
+/// and without what says nothing.
+fn respelt(parent: &str, fields: Fields, secrets: &mut Vec<String>) -> Fields {
+    let mut respelt = Fields::new();
+    for (key, value) in fields {
+        let field = Field::of(parent, &key);
+        if matches!(field, Field::Secret | Field::SecretMap) || is_secret(&key, &value) {
+            secrets.push(format!("{parent}.{key}"));
+            continue;
+        }
+        let (key, value) = match (field, value) {
+            (_, value) if let Some(reference) = as_reference(parent, &key, &value) => reference,
+            (Field::Identities, Value::Object(ids)) => {
+                let references = ids.keys().map(|id| json!({"reference": {"armId": id}}));
+                (key, references.collect())
+            }
+            (Field::StringMap, Value::Object(mut entries)) => {
+                let hidden = entries
+                    .iter()
+                    .filter(|(name, value)| key == "config" && is_secret(name, value));
+                for name in Vec::from_iter(hidden.map(|(name, _)| name.clone())) {
+                    entries.remove(&name);
+                    secrets.push(format!("{key}.{name}"));
+                }
+                (key, entries.into())
+            }
+            (_, value) => {
+                let value = nested(&key, value, secrets);
+                (key, value)
+            }
+        };
+        if value != json!({}) && value != json!([]) {
+            respelt.insert(key, value);
+        }
+    }
+    respelt
+}
+
+fn nested(key: &str, value: Value, secrets: &mut Vec<String>) -> Value {
+    match value {
+        Value::Object(fields) => respelt(key, fields, secrets).into(),
+        Value::Array(items) => items
+            .into_iter()
+            .map(|item| nested(key, item, secrets))
+            .collect(),
+        scalar => scalar,
+    }
+}
+
+/// By the name of a text, or by the password in a proxy's URL.
+fn is_secret(key: &str, value: &Value) -> bool {
+    if !value.is_string() {
+        return false;
+    }
+    let key = key.to_lowercase();
+    let endings = ["secret", "password", "token", "key", "connectionstring"];
+    endings.iter().any(|ending| key.ends_with(ending))
+        || capz_plan::kinds::aso::is_login(&key, value)
+}
+
+/// A resource ID, or a list of them, under the key that is sent as `key`.
+fn as_reference(parent: &str, key: &str, value: &Value) -> Option<(String, Value)> {
+    let reference = |id: &Value| Some(json!({"armId": ArmId::parse(id.as_str()?).ok()?}));
+    let stem = ["Ids", "Id", "ID"]
+        .iter()
+        .find_map(|end| key.strip_suffix(end));
+    let (spelling, expected, references) = match value {
+        Value::Array(ids) => (
+            format!("{}References", stem.unwrap_or(key)),
+            Field::References(key.to_owned()),
+            ids.iter().map(reference).collect::<Option<_>>()?,
+        ),
+        id => (
+            stem.map_or("reference".to_owned(), |stem| format!("{stem}Reference")),
+            Field::Reference(key.to_owned()),
+            reference(id)?,
+        ),
+    };
+    (Field::of(parent, &spelling) == expected).then_some((spelling, references))
+}
+
+/// AKS makes the kubelet's identity, in the nodes' group, unless it was given one.
+fn drop_own_identity(spec: &mut Value) {
+    let nodes = spec["nodeResourceGroup"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned();
+    let id = spec["identityProfile"]["kubeletidentity"]["resourceReference"]["armId"].as_str();
+    let id = id.and_then(|id| ArmId::parse(id).ok());
+    let group = id.as_ref().and_then(ArmId::resource_group);
+    if group.is_some_and(|group| group.eq_ignore_ascii_case(&nodes)) {
+        spec["identityProfile"] = Value::Null;
+    }
+}
+
+fn drop_own_marks(spec: &mut Value) {
+    if let Some(Value::Object(labels)) = spec.get_mut("nodeLabels") {
+        labels.retain(|key, _| !key.starts_with(AKS_PREFIX));
+    }
+    if let Some(Value::Array(taints)) = spec.get_mut("nodeTaints") {
+        taints.retain(|taint| {
+            !taint
+                .as_str()
+                .is_some_and(|text| text.starts_with(AKS_PREFIX))
+        });
+    }
+    // Azure answers with it, but this API version does not take it.
+    if let Some(Value::Object(security)) = spec.get_mut("securityProfile") {
+        security.remove("sshAccess");
+    }
+    if let Value::Object(fields) = spec {
+        fields.retain(|_, value| *value != json!({}) && *value != json!([]));
+    }
+}

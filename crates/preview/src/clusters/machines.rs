@@ -1,0 +1,252 @@
+//! The machines of a self-managed cluster. Those of one control plane or MachineDeployment are alike,
+//! and appear once, under the set's name with a random end.
+
+use capz_api::Fault;
+use capz_api::admission::{self, PLACEHOLDER_SSH_KEY};
+use capz_api::cluster_api::{Cluster, Machine, MachinePool, Reference};
+use capz_api::infrastructure::{API_VERSION, AzureMachine, AzureMachinePool, Kind, parse};
+use capz_api::names::{label, tag};
+use capz_arm_types::Secret;
+use serde_json::{Value, json};
+
+use super::Expansion;
+use super::self_managed::Site;
+use crate::index::Entry;
+use crate::topology::DRAWN;
+use crate::{Machines, Planned};
+use capz_plan::azure::VIRTUAL_MACHINES;
+use capz_plan::kinds::aso::UNKNOWN;
+use capz_plan::kinds::self_managed::sizes::Unfit;
+use capz_plan::kinds::self_managed::{machine, pool};
+
+const WORKERS_REFERENCE: &str = "spec.template.spec.infrastructureRef";
+/// Where control plane providers name their machines' template, the present contract first.
+const CONTROL_PLANE_REFERENCES: [&str; 3] = [
+    "spec.machineTemplate.spec.infrastructureRef",
+    "spec.machineTemplate.infrastructureRef",
+    "spec.infrastructureRef",
+];
+
+fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
+    path.split('.').fold(object, |parent, key| &parent[key])
+}
+
+/// What Cluster API replaces the machines of a set for. A bare MachineSet replaces none.
+fn rollout(set: Entry, template: Entry) -> Vec<(&'static str, Value)> {
+    let spec = &set.object["spec"];
+    let (machine, bootstrap) = match set.kind() {
+        "MachineSet" => return Vec::new(),
+        "MachineDeployment" => {
+            let machine = &spec["template"]["spec"];
+            let bootstrap = &machine["bootstrap"];
+            (
+                machine,
+                json!([bootstrap["configRef"]["name"], bootstrap["dataSecretName"]]),
+            )
+        }
+        _ => (spec, spec["kubeadmConfigSpec"].clone()),
+    };
+    vec![
+        ("version", machine["version"].clone()),
+        ("machine template", json!(template.name())),
+        ("bootstrap configuration", bootstrap),
+        ("failure domain", machine["failureDomain"].clone()),
+    ]
+}
+
+impl<'a> Expansion<'a, '_> {
+    pub(super) fn machines(&mut self, owner: Entry<'a>, cluster: &Cluster, site: Option<&Site>) {
+        let index = self.index;
+        let reference = cluster.spec.control_plane_ref.as_ref();
+        let control_plane =
+            reference.and_then(|it| index.get(it.group(), &it.kind, owner.namespace(), &it.name));
+        if let (Some(Reference { kind, name, .. }), None) = (reference, control_plane) {
+            (self.findings).absent(owner.at, "spec.controlPlaneRef", &format!("{kind} {name}"));
+        }
+        if let Some(entry) = control_plane
+            && let Some(field) = (CONTROL_PLANE_REFERENCES.into_iter())
+                .find(|field| at(entry.object, field).is_object())
+        {
+            let spec = json!({"version": entry.object["spec"]["version"]});
+            self.set(entry, field, label::CONTROL_PLANE, spec, site);
+        }
+
+        for &entry in index.members(owner) {
+            let spec = entry.object["spec"]["template"]["spec"].clone();
+            match entry.kind() {
+                "MachineDeployment" => {
+                    self.set(entry, WORKERS_REFERENCE, label::DEPLOYMENT_NAME, spec, site)
+                }
+                "MachineSet" => self.set(entry, WORKERS_REFERENCE, label::SET_NAME, spec, site),
+                Machine::KIND => self.single(entry, site),
+                _ => None,
+            };
+        }
+    }
+
+    /// `mark` is the label that its Machines would have, and `spec` their spec.
+    fn set(
+        &mut self,
+        entry: Entry<'a>,
+        field: &'static str,
+        mark: &str,
+        spec: Value,
+        site: Option<&Site>,
+    ) -> Option<()> {
+        let template = self.infrastructure_of(entry, field, Kind::MachineTemplate)?;
+        let (site, name) = (site?, format!("{}-{DRAWN}", entry.name()));
+        let mut object = json!({
+            "apiVersion": API_VERSION,
+            "kind": Kind::Machine.name(),
+            "metadata": {"name": name},
+            "spec": template.object["spec"]["template"]["spec"],
+        });
+        admission::default(&mut object, None, || PLACEHOLDER_SSH_KEY.to_owned());
+        if object["spec"]["identity"] == "SystemAssigned" {
+            object["spec"]["systemAssignedIdentityRole"]["name"] = json!(name);
+        }
+        let mut infrastructure: AzureMachine = self.sound(template, parse(&object))?;
+        // Windows keeps only the start of a name, in which two sets may agree.
+        let is_taken = |it: &Planned| it.id.name() == infrastructure.vm_name();
+        if self.direct.iter().any(is_taken) {
+            infrastructure.spec.provider_id = format!("/{name}");
+        }
+
+        let mut owner =
+            json!({"metadata": {"name": name, "labels": {mark: entry.name()}}, "spec": spec});
+        let spread = match mark {
+            label::CONTROL_PLANE => &site.control_plane_zones[..],
+            _ => &[],
+        };
+        if let Some(first) = spread.first() {
+            owner["spec"]["failureDomain"] = json!(first);
+        }
+        let owner: Machine = self.sound(entry, parse(&owner))?;
+        let count = entry.object["spec"]["replicas"].as_u64().unwrap_or(1);
+        let mut planned = self.machine(entry, (template, field), site, &owner, &infrastructure)?;
+        for resource in planned.iter_mut().filter(|it| {
+            it.id.name().contains(DRAWN)
+                || it.id.parent().is_some_and(|vm| vm.name().contains(DRAWN))
+        }) {
+            resource.count = Some(count);
+            let Some(machines) = &mut resource.basis.machines else {
+                continue;
+            };
+            machines.count = count;
+            resource.basis.scaled_elsewhere = entry.object["spec"]["replicas"].is_null();
+            resource.basis.rollout = rollout(entry, template);
+            if spread.len() > 1 && count > 1 {
+                machines.zones = spread.to_vec();
+                resource.remark = Some(format!("spread over zones {}", spread.join(", ")));
+            }
+        }
+        self.add(planned);
+        Some(())
+    }
+
+    fn single(&mut self, entry: Entry<'a>, site: Option<&Site>) -> Option<()> {
+        const FIELD: &str = "spec.infrastructureRef";
+        let owner: Machine = self.parse(entry)?;
+        let found = self.follow(entry, FIELD, Some(&owner.spec.infrastructure_ref))?;
+        let site = site.filter(|_| Kind::of(found.object) == Some(Kind::Machine))?;
+        let infrastructure = self.parse(found)?;
+        let planned = self.machine(entry, (found, FIELD), site, &owner, &infrastructure)?;
+        self.add(planned);
+        Some(())
+    }
+
+    /// `origin` holds the AzureMachine's spec, and `field` of `entry` refers to it.
+    fn machine(
+        &mut self,
+        entry: Entry,
+        (origin, field): (Entry, &str),
+        site: &Site,
+        owner: &Machine,
+        infrastructure: &AzureMachine,
+    ) -> Option<Vec<Planned>> {
+        let resources = machine::preview(
+            &site.network,
+            owner,
+            infrastructure,
+            site.catalogue.as_ref(),
+        );
+        let is_template = Kind::of(origin.object).is_some_and(Kind::is_template);
+        let located = |Unfit { fault, .. }| match is_template && fault.field.starts_with("spec.") {
+            true => fault.under("spec.template"),
+            false => fault,
+        };
+        let resources = self.sound(origin, resources.map_err(located))?;
+        let planned = resources.iter().map(|resource| {
+            let planned = Planned::direct(resource, entry.at);
+            if !planned.id.has_type(VIRTUAL_MACHINES) {
+                return planned;
+            }
+            let zones = parse(&planned.body["zones"]).unwrap_or_default();
+            planned.with_machines(Machines {
+                spec: infrastructure.spec.vm.clone(),
+                at: field.to_owned(),
+                zones,
+                count: 1,
+            })
+        });
+        Some(planned.collect())
+    }
+
+    /// Machines may share an availability set.
+    fn add(&mut self, mut planned: Vec<Planned>) {
+        planned.retain(|new| new.count.is_some() || self.direct.iter().all(|old| old.id != new.id));
+        self.direct.append(&mut planned);
+    }
+
+    pub(super) fn scale_sets(&mut self, pools: &[Entry<'a>], site: Option<&Site>) {
+        for pool in pools {
+            self.scale_set(*pool, site);
+        }
+    }
+
+    fn scale_set(&mut self, owner: Entry<'a>, site: Option<&Site>) -> Option<()> {
+        let entry = self.infrastructure_of(owner, WORKERS_REFERENCE, Kind::MachinePool)?;
+        let (machine_pool, site): (MachinePool, _) = (self.parse(owner)?, site?);
+        let pool: AzureMachinePool = self.parse(entry)?;
+        let resources = pool::resources(&pool::Inputs {
+            network: &site.network,
+            pool: &pool,
+            machine_pool: &machine_pool,
+            catalogue: site.catalogue.as_ref(),
+            bootstrap_data: &Secret::new(UNKNOWN),
+            password: &Secret::new(UNKNOWN),
+        });
+        let mut resources = self.sound(entry, resources.map_err(|unfit| unfit.fault))?;
+        resources.first_mut()?.desired.body["tags"][tag::CUSTOM_DATA_HASH] = UNKNOWN.into();
+        let mut planned = resources.iter().map(|it| Planned::direct(it, entry.at));
+        let demand = pool::demand(&pool, &machine_pool);
+        let mut scale_set = planned.next()?;
+        scale_set.basis.scaled_elsewhere = machine_pool.replicas_managed_by().is_some();
+        scale_set.basis.never_rolls = !pool.spec.strategy.rolling_update.allows_rollout();
+        self.direct.push(scale_set.with_machines(Machines {
+            spec: demand.spec.clone(),
+            at: demand.at.to_owned(),
+            zones: demand.zones.to_vec(),
+            count: demand.count,
+        }));
+        self.direct.extend(planned);
+        Some(())
+    }
+
+    /// The sound object of `kind` that `field` refers to.
+    fn infrastructure_of(
+        &mut self,
+        from: Entry<'a>,
+        field: &'static str,
+        kind: Kind,
+    ) -> Option<Entry<'a>> {
+        let reference: Reference = parse(at(from.object, field)).ok()?;
+        let found = self.follow(from, field, Some(&reference))?;
+        if Kind::of(found.object)? != kind {
+            let problem = format!("{} cannot serve here", found.kind());
+            let fault = Fault::new(format!("{field}.kind"), problem, format!("use an {kind}"));
+            return self.sound(from, Err(fault));
+        }
+        (!self.index.is_refused(found)).then_some(found)
+    }
+}

@@ -1,0 +1,125 @@
+//! From an AzureCluster to its resources, as its controller would make them.
+
+use std::collections::HashMap;
+
+use capz_api::Fault;
+use capz_api::cluster_api::Cluster;
+use capz_api::infrastructure::{AzureCluster, non_empty};
+use capz_api::names::annotation;
+use serde_json::json;
+
+use super::Expansion;
+use crate::Planned;
+use crate::index::Entry;
+use crate::resources::unknown_subscription;
+use crate::topology::DRAWN;
+use capz_plan::children::Key;
+use capz_plan::kinds::aso::UNKNOWN;
+use capz_plan::kinds::self_managed::Network;
+use capz_plan::kinds::self_managed::cluster::{self, Standing};
+use capz_plan::kinds::self_managed::sizes::Catalogue;
+
+/// Where a cluster's machines go.
+pub(super) struct Site {
+    pub(super) network: Network,
+    /// `None` for a region that the bundled catalogue lacks.
+    pub(super) catalogue: Option<Catalogue>,
+    pub(super) control_plane_zones: Vec<String>,
+}
+
+impl<'a> Expansion<'a, '_> {
+    /// `owner` is the Cluster's entry, and `entry` the AzureCluster's.
+    pub(super) fn self_managed(
+        &mut self,
+        owner: Entry<'a>,
+        cluster: &Cluster,
+        entry: Entry<'a>,
+        pools: &[Entry<'a>],
+    ) -> Option<()> {
+        let site = self.parse::<AzureCluster>(entry).and_then(|parsed| {
+            if let Some(identity) = &parsed.spec.identity_ref {
+                let namespace = non_empty(&identity.namespace).unwrap_or(entry.namespace());
+                self.identity(entry, (namespace, &identity.name));
+            }
+            let site = self.site(entry, cluster, &parsed)?;
+            if parsed.annotation(annotation::MANAGED_BY).is_none() {
+                self.infrastructure(entry, &site.network)?;
+            }
+            Some(site)
+        });
+        // Without a site they are still followed, so that none is taken for a stray.
+        self.machines(owner, cluster, site.as_ref());
+        self.scale_sets(pools, site.as_ref());
+        Some(())
+    }
+
+    pub(super) fn site(
+        &mut self,
+        entry: Entry,
+        cluster: &Cluster,
+        azure_cluster: &AzureCluster,
+    ) -> Option<Site> {
+        let spec = &azure_cluster.spec;
+        let known = non_empty(&spec.subscription_id).or(self.subscription);
+        let subscription = known.unwrap_or_else(|| unknown_subscription(entry.at, self.findings));
+        let network = Network::of(cluster, azure_cluster, Some(subscription), self.gates);
+        let mut network = self.sound(entry, network)?;
+
+        let catalogue = Catalogue::bundled(&spec.location);
+        let problem = match catalogue {
+            Some(_) => "its zones and sizes are taken from a bundled catalogue",
+            None => "is not in the bundled catalogue, so it is planned without zones",
+        };
+        let remedy = "the manager asks Azure, and so does --live for the sizes";
+        (self.findings).warn(entry.at, Fault::new("spec.location", problem, remedy));
+        let mut domains = azure_cluster.status.failure_domains.clone();
+        if let Some(catalogue) = catalogue.as_ref().filter(|_| domains.is_empty()) {
+            domains = cluster::failure_domains(spec, catalogue.zones());
+        }
+        network.zones = domains.keys().cloned().collect();
+        domains.retain(|_, domain| domain.control_plane == Some(true));
+
+        // The API server's name holds a hash of these.
+        if known.is_none() || azure_cluster.name().contains(DRAWN) {
+            let balancer = network.spec.network_spec.api_server_lb.iter_mut();
+            let frontends = balancer.flat_map(|balancer| &mut balancer.frontend_ips);
+            let addresses = frontends.filter_map(|frontend| frontend.public_ip.as_mut());
+            for address in addresses.filter(|address| address.dns_name.is_empty()) {
+                address.dns_name = UNKNOWN.to_owned();
+            }
+        }
+        Some(Site {
+            network,
+            catalogue,
+            control_plane_zones: domains.into_keys().collect(),
+        })
+    }
+
+    fn infrastructure(&mut self, entry: Entry<'a>, network: &Network) -> Option<()> {
+        let (index, namespace) = (self.index, entry.namespace());
+        let mut names = HashMap::new();
+        for part in self.sound(entry, cluster::parts(network))? {
+            self.generate(
+                entry,
+                &network.cluster,
+                network.group.subscription(),
+                &part.child,
+            );
+            let name = self.object_name(namespace, &network.cluster, &part.child.key);
+            names.insert(part.child.key, name);
+        }
+        // What Azure is not known to have would be created.
+        let standings = |key: &Key| {
+            let name = names.get(key).unwrap_or(&key.name);
+            let object = json!({"status": index.status(namespace, key.kind, name)});
+            match Standing::of(&object, false, &network.cluster_id) {
+                Standing::Unknown => Standing::Own,
+                known => known,
+            }
+        };
+        for resource in self.sound(entry, cluster::resources(network, &standings))? {
+            self.direct.push(Planned::direct(&resource, entry.at));
+        }
+        Some(())
+    }
+}

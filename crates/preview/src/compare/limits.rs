@@ -1,0 +1,182 @@
+//! The changes that Azure refuses or ignores, and those for which it rebuilds nodes.
+
+use capz_api::version;
+use serde_json::Value;
+
+use super::about;
+use crate::{Change, Findings, Planned};
+use capz_plan::azure::{AGENT_POOLS, MANAGED_CLUSTERS, ROLE_ASSIGNMENTS};
+
+/// Fields are named from below `properties`.
+struct Limits {
+    arm_type: &'static str,
+    fixed: &'static [&'static str],
+    replacing_nodes: &'static [&'static str],
+}
+
+const LIMITS: &[Limits] = &[
+    Limits {
+        arm_type: MANAGED_CLUSTERS,
+        fixed: &[
+            "dnsPrefix",
+            "enableRBAC",
+            "linuxProfile.adminUsername",
+            "networkProfile.dnsServiceIP",
+            "networkProfile.serviceCidr",
+            "nodeResourceGroup",
+        ],
+        replacing_nodes: &[
+            "httpProxyConfig",
+            "networkProfile.networkDataplane",
+            "networkProfile.networkPluginMode",
+            "networkProfile.networkPolicy",
+        ],
+    },
+    Limits {
+        arm_type: AGENT_POOLS,
+        fixed: &[
+            "availabilityZones",
+            "maxPods",
+            "osDiskSizeGB",
+            "osDiskType",
+            "osType",
+            "scaleSetPriority",
+            "type",
+            "vmSize",
+            "vnetSubnetID",
+        ],
+        replacing_nodes: &["enableFIPS", "orchestratorVersion", "osSKU"],
+    },
+    Limits {
+        arm_type: ROLE_ASSIGNMENTS,
+        fixed: &["principalId", "roleDefinitionId"],
+        replacing_nodes: &[],
+    },
+];
+
+/// For each type that has a Kubernetes version: the field that asks for one, and the one that says
+/// which runs.
+pub(super) const VERSIONS: [(&str, &str, &str); 2] = [
+    (
+        MANAGED_CLUSTERS,
+        "kubernetesVersion",
+        "currentKubernetesVersion",
+    ),
+    (
+        AGENT_POOLS,
+        "orchestratorVersion",
+        "currentOrchestratorVersion",
+    ),
+];
+
+/// Warns of a version that is below the running one. It leads to no write, and so shows nowhere else.
+/// `resource` is as planned for an empty Azure, where nothing has raised its version.
+pub(super) fn check_version(resource: &Planned, observed: &Value, findings: &mut Findings) {
+    for (arm_type, asked, running) in VERSIONS {
+        if resource.id.has_type(arm_type)
+            && let Some(asked) = resource.body["properties"][asked].as_str()
+            && let Some(running) = observed["properties"][running].as_str()
+            && version::is_newer(running, asked)
+        {
+            let problem =
+                format!("{asked} is ignored, because AKS runs {running} and never downgrades");
+            let remedy = format!("ask for {running}, unless the older version is meant as a floor");
+            findings.warn(resource.source, about(resource, &problem, &remedy));
+        }
+    }
+}
+
+/// Notes what follows from the changes of an update.
+pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findings) {
+    let limits = LIMITS.iter().find(|row| resource.id.has_type(row.arm_type));
+    let (fixed, replacing) = limits.map_or((&[][..], &[][..]), |l| (l.fixed, l.replacing_nodes));
+    resource.replaces_nodes = resource.changes.iter().any(|c| is_among(c, replacing));
+
+    // Azure keeps a fixed value that a request leaves out.
+    for change in resource.changes.iter().filter(|c| !c.after.is_null()) {
+        if change.field != "location" && !is_among(change, fixed) {
+            continue;
+        }
+        let Change {
+            field,
+            before,
+            after,
+        } = change;
+        if before.is_null() && !is_live {
+            let problem = format!(
+                "{field} is immutable, so Azure refuses {after} unless it chose that itself"
+            );
+            let fault = about(resource, &problem, "check with --live");
+            findings.warn(resource.source, fault);
+        } else {
+            let problem = format!(
+                "{field} is immutable, so Azure would refuse the change from {before} to {after}"
+            );
+            let remedy = "restore it, and make a resource of another name for the new value";
+            findings.refuse(resource.source, about(resource, &problem, remedy));
+        }
+    }
+
+    let minor = |value: &Value| Some(version::parse(value.as_str()?)?.minor);
+    let upgrade = resource
+        .changes
+        .iter()
+        .find(|c| c.field == "properties.kubernetesVersion");
+    if let Some((from, to)) = upgrade.and_then(|c| minor(&c.before).zip(minor(&c.after)))
+        && to.saturating_sub(from) > 1
+    {
+        let problem = "AKS refuses to skip a minor version, unless the cluster has long-term support or has fallen out of support";
+        let remedy = format!("upgrade to 1.{} first", from + 1);
+        findings.warn(resource.source, about(resource, problem, &remedy));
+    }
+
+    let count = resource
+        .changes
+        .iter()
+        .find(|c| c.field == "properties.count");
+    let counts = count.and_then(|count| count.before.as_u64().zip(count.after.as_u64()));
+    if let (Some((before, after)), None) = (counts, &resource.remark) {
+        resource.remark = resized(before, after);
+    }
+}
+
+/// Refuses the sizes that AKS allows no pool to have.
+pub(crate) fn check_counts(resources: &[Planned], findings: &mut Findings) {
+    for pool in resources
+        .iter()
+        .filter(|each| each.id.has_type(AGENT_POOLS))
+    {
+        let properties = &pool.body["properties"];
+        let fewest = u64::from(properties["mode"] == "System");
+        if let Some(count) = properties["count"]
+            .as_u64()
+            .filter(|n| !(fewest..=1000).contains(n))
+        {
+            let problem = format!("AKS would refuse {count} nodes in this pool");
+            let remedy = format!("give its MachinePool from {fewest} to 1000 replicas");
+            findings.refuse(pool.source, about(pool, &problem, &remedy));
+        }
+    }
+}
+
+/// What a new number of nodes means.
+pub(super) fn resized(before: u64, after: u64) -> Option<String> {
+    let verb = if after > before { "adds" } else { "removes" };
+    match before.abs_diff(after) {
+        0 => None,
+        1 => Some(format!("{verb} 1 node")),
+        many => Some(format!("{verb} {many} nodes")),
+    }
+}
+
+fn is_among(change: &Change, fields: &[&str]) -> bool {
+    let Some(changed) = change.field.strip_prefix("properties.") else {
+        return false;
+    };
+    let rests = fields
+        .iter()
+        .filter_map(|field| changed.strip_prefix(field));
+    rests
+        .into_iter()
+        .any(|rest| rest.is_empty() || rest.starts_with('.'))
+}

@@ -1,0 +1,113 @@
+//! Values that a preview cannot know are never taken for a difference, nor silently for none.
+
+use serde_json::Value;
+
+use super::about;
+use crate::topology::RANDOM;
+use crate::{Action, Findings, Planned};
+use capz_plan::kinds::aso::{Desired, UNKNOWN};
+
+/// What admission puts in the place of a key that it would generate, once decoded.
+const GENERATED: &str = "(generated when applied)";
+
+/// Whether `text` is free of markers.
+pub(super) fn is_known(text: &str) -> bool {
+    !["(unknown", UNKNOWN, RANDOM, GENERATED]
+        .iter()
+        .any(|marker| text.contains(marker))
+}
+
+/// Notes that Azure could not be asked about a resource.
+pub(super) fn unread(resource: &mut Planned, findings: &mut Findings) {
+    if resource.action == Action::Create {
+        resource.remark = Some("unless it exists: its ID is not known".to_owned());
+    }
+    let remedy = "add the objects that decide their names, as `kubectl get -o yaml` shows them";
+    let problem = "has resources that were not looked up in Azure, because their IDs are not known";
+    findings.warn(resource.source, capz_api::Fault::new("", problem, remedy));
+}
+
+/// What a resource asks for, with Azure's own value wherever it is not known. Without an `answer`,
+/// markers are compared with markers.
+pub(super) fn filled(resource: &Planned, answer: Option<&Value>) -> Desired {
+    let mut desired = resource.basis.desired.clone();
+    if let Some(answer) = answer {
+        fill("", &mut desired.body, answer, &mut Vec::new());
+    }
+    desired
+}
+
+/// Warns of the fields in which a change could hide.
+pub(super) fn warn(
+    resource: &Planned,
+    applied: Option<&Planned>,
+    answer: Option<&Value>,
+    findings: &mut Findings,
+) {
+    let [old, new] = [applied, Some(resource)]
+        .map(|planned| Some(&planned?.basis.object.as_ref()?.object()["spec"]));
+    // What is unknown of the other resources, such as bootstrap data, is not the user's to edit.
+    if new.is_none() || (answer.is_none() && old == new) {
+        return;
+    }
+    let (desired, mut fields) = (&resource.basis.desired, Vec::new());
+    fill("", &mut desired.body.clone(), &Value::Null, &mut fields);
+    // Between two sets of manifests, a marker in a name stands for the same name.
+    fields.retain(|(_, text)| answer.is_some() || text == UNKNOWN);
+    let mut fields: Vec<_> = fields.into_iter().map(|(field, _)| field).collect();
+    if applied.is_none() {
+        // Azure never returns a secret, so only the earlier one could tell of a change.
+        let secrets = desired.secrets.iter();
+        fields.extend(secrets.map(|pointer| pointer.replace('/', ".")));
+    }
+    if !fields.is_empty() {
+        let fields: Vec<_> = fields.iter().map(|f| f.trim_start_matches('.')).collect();
+        let problem = format!("could not compare {}", fields.join(", "));
+        let remedy = "if that has changed, expect a write";
+        findings.warn(resource.source, about(resource, &problem, remedy));
+    }
+}
+
+/// Notes the path and the text of each marker in `fields`.
+fn fill(path: &str, desired: &mut Value, observed: &Value, fields: &mut Vec<(String, String)>) {
+    match desired {
+        Value::String(text) if !is_known(text) => {
+            // A key is generated once, and then never changes.
+            if !text.contains(GENERATED) {
+                fields.push((path.to_owned(), text.clone()));
+            }
+            // Where Azure has nothing, any value is a difference.
+            if !observed.is_null() || text.contains(GENERATED) {
+                desired.clone_from(observed);
+            }
+        }
+        Value::Object(members) if members.keys().any(|key| !is_known(key)) => {
+            fields.push((path.to_owned(), UNKNOWN.to_owned()));
+            if observed
+                .as_object()
+                .is_some_and(|o| o.len() == members.len())
+            {
+                desired.clone_from(observed);
+            }
+        }
+        Value::Object(members) => {
+            for (key, member) in members {
+                fill(&format!("{path}.{key}"), member, &observed[key], fields);
+            }
+        }
+        Value::Array(items) => {
+            for (at, item) in items.iter_mut().enumerate() {
+                let mut held = observed.as_array().into_iter().flatten();
+                let named =
+                    held.find(|held| item["name"].is_string() && held["name"] == item["name"]);
+                fill(
+                    &format!("{path}.{at}"),
+                    item,
+                    named.unwrap_or(&observed[at]),
+                    fields,
+                );
+            }
+        }
+        _ => {}
+    }
+}

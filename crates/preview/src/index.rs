@@ -1,0 +1,174 @@
+//! The objects of the input by name, as a controller's cache would hold them.
+
+use std::collections::{HashMap, HashSet};
+
+use capz_api::aso::Store;
+use capz_api::{Fault, cluster_api};
+use capz_arm_types::Secret;
+use capz_plan::azure::decode_base64;
+use capz_plan::kinds::aso::Data;
+use serde_json::Value;
+
+use super::Findings;
+
+/// An object of the input, and its position there.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub(super) at: usize,
+    pub(super) object: &'a Value,
+}
+
+/// The status of each service operator object whose resource exists, by namespace, kind and name.
+pub(super) type Statuses = HashMap<[String; 3], Value>;
+
+pub(super) struct Index<'a> {
+    statuses: &'a Statuses,
+    entries: Vec<Entry<'a>>,
+    /// By group, kind, namespace and name.
+    named: HashMap<[&'a str; 4], Entry<'a>>,
+    /// Cluster API's objects, by their namespace and the name of their Cluster.
+    members: HashMap<[&'a str; 2], Vec<Entry<'a>>>,
+    data: HashMap<usize, Data>,
+    refused: HashSet<usize>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn all(objects: &'a [Value]) -> impl Iterator<Item = Self> {
+        let numbered = objects.iter().enumerate();
+        numbered.map(|(at, object)| Self { at, object })
+    }
+
+    pub(super) fn group(self) -> &'a str {
+        capz_json::group_of(self.object)
+    }
+
+    pub(super) fn kind(self) -> &'a str {
+        self.text("/kind")
+    }
+
+    pub(super) fn name(self) -> &'a str {
+        self.text("/metadata/name")
+    }
+
+    pub(super) fn namespace(self) -> &'a str {
+        Some(self.text("/metadata/namespace"))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default")
+    }
+
+    /// The group, kind, namespace and name, which no two objects share.
+    pub(super) fn key(self) -> [&'a str; 4] {
+        [self.group(), self.kind(), self.namespace(), self.name()]
+    }
+
+    fn text(self, pointer: &str) -> &'a str {
+        self.object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    }
+}
+
+impl<'a> Index<'a> {
+    pub(super) fn new(
+        objects: &'a [Value],
+        statuses: &'a Statuses,
+        findings: &mut Findings,
+    ) -> Self {
+        let entries = Vec::from_iter(Entry::all(objects));
+        let stores = entries
+            .iter()
+            .filter(|e| matches!((e.group(), e.kind()), ("", "Secret" | "ConfigMap")));
+        let mut members: HashMap<_, Vec<_>> = HashMap::new();
+        for entry in entries.iter().filter(|e| e.group() == cluster_api::GROUP) {
+            let cluster = [entry.namespace(), entry.text("/spec/clusterName")];
+            members.entry(cluster).or_default().push(*entry);
+        }
+        Self {
+            members,
+            statuses,
+            named: entries.iter().map(|e| (e.key(), *e)).collect(),
+            data: stores
+                .map(|entry| (entry.at, decode(*entry, findings)))
+                .collect(),
+            refused: findings
+                .faults
+                .iter()
+                .map(|finding| finding.object)
+                .collect(),
+            entries,
+        }
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
+        self.entries.iter().copied()
+    }
+
+    /// Cluster API's objects that name this Cluster as theirs.
+    pub(super) fn members(&self, cluster: Entry<'a>) -> &[Entry<'a>] {
+        let members = self.members.get(&[cluster.namespace(), cluster.name()]);
+        members.map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether admission refused the object. Planning it would only repeat the faults.
+    pub(super) fn is_refused(&self, entry: Entry) -> bool {
+        self.refused.contains(&entry.at)
+    }
+
+    pub(super) fn get(
+        &self,
+        group: &str,
+        kind: &str,
+        namespace: &str,
+        name: &str,
+    ) -> Option<Entry<'a>> {
+        let named: &HashMap<[&str; 4], Entry<'a>> = &self.named;
+        named.get(&[group, kind, namespace, name]).copied()
+    }
+
+    /// The status of a service operator object, or null while its resource does not exist.
+    pub(super) fn status(&self, namespace: &str, kind: &str, name: &str) -> &'a Value {
+        let key = [namespace, kind, name].map(str::to_owned);
+        self.statuses.get(&key).unwrap_or(&Value::Null)
+    }
+
+    pub(super) fn namespace(&self, name: &str) -> Option<&'a Value> {
+        Some(self.get("", "Namespace", "default", name)?.object)
+    }
+
+    /// The position and the content of a Secret or a ConfigMap.
+    pub(super) fn data(&self, store: Store, namespace: &str, name: &str) -> Option<(usize, &Data)> {
+        let at = self.get("", &store.to_string(), namespace, name)?.at;
+        Some((at, self.data.get(&at)?))
+    }
+}
+
+fn decode(entry: Entry, findings: &mut Findings) -> Data {
+    let (encoded, plain) = match entry.kind() {
+        "Secret" => ("data", "stringData"),
+        _ => ("binaryData", "data"),
+    };
+    let mut data = Data::new();
+    for section in [encoded, plain] {
+        for (key, value) in entry.object[section].as_object().into_iter().flatten() {
+            let value = match value {
+                Value::Null => Ok(Secret::new("")),
+                Value::String(text) if section == plain => Ok(Secret::new(text)),
+                Value::String(text) => decode_base64(text)
+                    .map(Secret::from)
+                    .ok_or_else(|| ("is not base64", format!("encode it, or move it to {plain}"))),
+                _ => Err(("must be a string", "put the value in quotes".to_owned())),
+            };
+            match value {
+                Ok(value) => drop(data.insert(key.clone(), value)),
+                Err((problem, remedy)) => {
+                    findings.refuse(
+                        entry.at,
+                        Fault::new(format!("{section}.{key}"), problem, remedy),
+                    );
+                }
+            }
+        }
+    }
+    data
+}

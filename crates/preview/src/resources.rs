@@ -1,0 +1,448 @@
+//! From the service operator's objects to requests.
+
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{HashMap, HashSet};
+
+use capz_api::Fault;
+use capz_api::aso::{self, KINDS, Policy, Store, annotation};
+use capz_arm_types::ArmId;
+use serde_json::Value;
+
+use super::index::{Entry, Index};
+use super::{Action, Findings, Planned, absence};
+use capz_plan::azure::AGENT_POOLS;
+use capz_plan::children::Key;
+use capz_plan::kinds::aso::{Credential, Failure, Inputs, ObjectKey, Owner, Resource, UNKNOWN};
+use capz_plan::ownership::ClusterId;
+use capz_plan::ownership::object::{AsoObject, DefaultPolicy};
+use capz_plan::ownership::types::{IfFound, if_found};
+
+/// Owners nest three deep in the table. Only a cycle gets this far.
+const MAX_OWNERS: usize = 16;
+const UNKNOWN_NAME: &str = "(unknown)";
+
+/// An object that the service operator would be given.
+pub(super) struct Wanted<'a> {
+    source: Entry<'a>,
+    object: Value,
+    origin: Origin,
+    pub(super) paused: bool,
+    pub(super) cluster: Option<ClusterId>,
+}
+
+pub(super) enum Origin {
+    /// At this position of its source's `spec.resources`.
+    Embedded(usize),
+    /// The source itself.
+    Written,
+    Generated {
+        subscription: String,
+        needs: Vec<Key>,
+    },
+}
+
+impl<'a> Wanted<'a> {
+    pub(super) fn new(source: Entry<'a>, mut object: Value, origin: Origin) -> Self {
+        admit_offline(&mut object, source.namespace());
+        Self {
+            source,
+            object,
+            origin,
+            paused: false,
+            cluster: None,
+        }
+    }
+
+    fn key(&self) -> (&'a str, ObjectKey) {
+        let own = Entry {
+            object: &self.object,
+            ..self.source
+        };
+        (
+            self.source.namespace(),
+            ObjectKey::new(own.group(), own.kind(), own.name()),
+        )
+    }
+
+    /// A fault of this object, as one of its source.
+    fn locate(&self, fault: Fault) -> Fault {
+        match self.origin {
+            Origin::Embedded(at) => fault.under(&format!("spec.resources[{at}]")),
+            Origin::Written => fault,
+            Origin::Generated { .. } => {
+                let problem = format!("its {}: {} {}", self.key().1, fault.field, fault.problem);
+                Fault::new("", problem, fault.remedy)
+            }
+        }
+    }
+
+    /// Of several objects with one name, an embedded one is forced on the others, and a generated
+    /// one gives way.
+    fn precedence(&self) -> u8 {
+        match self.origin {
+            Origin::Embedded(_) => 0,
+            Origin::Written => 1,
+            Origin::Generated { .. } => 2,
+        }
+    }
+
+    fn is_generated(&self) -> bool {
+        matches!(self.origin, Origin::Generated { .. })
+    }
+}
+
+/// Gives an object its namespace and, where admission would draw it at random, an unknown name.
+pub(super) fn admit_offline(object: &mut Value, namespace: &str) {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.insert("namespace".to_owned(), namespace.into());
+    }
+    if aso::kind_of(object).is_ok() && aso::azure_name(object).is_none() {
+        let name = unknown_name(object["metadata"]["name"].as_str().unwrap_or_default());
+        if let Some(Value::Object(spec)) = object.get_mut("spec") {
+            spec.insert("azureName".to_owned(), name.into());
+        }
+    }
+}
+
+/// Stands in an ID for the Azure name of an object, and keeps the IDs of two such objects apart.
+fn unknown_name(object: &str) -> String {
+    format!("(unknown: {object})")
+}
+
+pub(super) fn unknown_subscription(object: usize, findings: &mut Findings) -> &'static str {
+    let remedy = "set AZURE_SUBSCRIPTION_ID in the environment or in an --env-file";
+    findings.warn(
+        object,
+        Fault::new(
+            "",
+            "the manifests do not say which subscription it is in",
+            remedy,
+        ),
+    );
+    UNKNOWN_NAME
+}
+
+pub(super) fn plan(
+    index: &Index,
+    mut wanted: Vec<Wanted>,
+    subscription: Option<&str>,
+    findings: &mut Findings,
+) -> Vec<Planned> {
+    wanted.sort_by_key(Wanted::precedence);
+    let mut graph = Graph {
+        index,
+        subscription,
+        nodes: Vec::new(),
+        named: HashMap::new(),
+        exported: HashSet::new(),
+    };
+    for wanted in wanted {
+        graph.add(wanted, findings);
+    }
+
+    let mut planned: Vec<(&Node, Planned)> = Vec::new();
+    let mut by_id = HashMap::new();
+    for node in &graph.nodes {
+        let resource = match graph.plan(node, findings) {
+            Ok(resource) => resource,
+            Err(failure) => {
+                findings.refuse(node.wanted.source.at, node.wanted.locate(failure.fault));
+                continue;
+            }
+        };
+        let first = *by_id.entry(resource.id.clone()).or_insert(planned.len());
+        match planned.get_mut(first) {
+            None => planned.push((node, resource)),
+            Some(first) if first.1.action == Action::None => *first = (node, resource),
+            Some(_)
+                if resource.action == Action::None
+                    || node.wanted.is_generated() && if_found(&resource.id) == IfFound::Borrow => {}
+            Some((first, _)) => {
+                findings.warn(resource.source, rivalry(&node.wanted, &first.wanted))
+            }
+        }
+    }
+
+    let mut planned: Vec<_> = planned.into_iter().map(|(_, resource)| resource).collect();
+    for at in 0..planned.len() {
+        let parent = planned[at].id.parent().and_then(|id| by_id.get(&id));
+        if let Some(outcome) =
+            parent.and_then(|parent| made_with_cluster(&planned[at], &planned[*parent]))
+        {
+            planned[at].conclude(outcome.0, outcome.1);
+        }
+    }
+    planned
+}
+
+fn rivalry(second: &Wanted, first: &Wanted) -> Fault {
+    let source = first.source;
+    second.locate(Fault::new(
+        "metadata.name",
+        format!(
+            "stands for a resource that {} {}/{} writes too",
+            source.kind(),
+            source.namespace(),
+            source.name()
+        ),
+        "rename one, or the later one is refused with NameTaken",
+    ))
+}
+
+/// What is left to do for a pool that the request to create its cluster already holds.
+fn made_with_cluster(pool: &Planned, cluster: &Planned) -> Option<(Action, &'static str)> {
+    if !pool.id.has_type(AGENT_POOLS)
+        || (pool.action, cluster.action) != (Action::Create, Action::Create)
+    {
+        return None;
+    }
+    let profiles = cluster.body["properties"]["agentPoolProfiles"].as_array()?;
+    let profile = profiles
+        .iter()
+        .find(|profile| profile["name"] == pool.id.name())?;
+    let mut wanted = pool.body["properties"].as_object().into_iter().flatten();
+    Some(if wanted.all(|(key, value)| profile[key] == *value) {
+        (Action::None, "created with its cluster")
+    } else {
+        (Action::Update, "created with its cluster, then changed")
+    })
+}
+
+struct Node<'a> {
+    wanted: Wanted<'a>,
+    resource: Resource,
+}
+
+struct Graph<'a, 'b> {
+    index: &'b Index<'a>,
+    subscription: Option<&'b str>,
+    nodes: Vec<Node<'a>>,
+    /// Positions in `nodes`, by namespace and key.
+    named: HashMap<(&'a str, ObjectKey), usize>,
+    /// The Secrets and ConfigMaps that the operator will write, by namespace and name.
+    exported: HashSet<(Store, &'a str, String)>,
+}
+
+impl<'a> Graph<'a, '_> {
+    fn add(&mut self, wanted: Wanted<'a>, findings: &mut Findings) {
+        let at = wanted.source.at;
+        let faults = aso::validate(&wanted.object, None);
+        let resource = match Resource::read(wanted.object.clone()) {
+            Ok(resource) if faults.is_empty() => resource,
+            Err(failure) if faults.is_empty() => {
+                return findings.refuse(at, wanted.locate(failure.fault));
+            }
+            _ => {
+                return faults
+                    .into_iter()
+                    .for_each(|fault| findings.refuse(at, wanted.locate(fault)));
+            }
+        };
+        match self.named.entry(wanted.key()) {
+            Slot::Occupied(first) => {
+                let first = &self.nodes[*first.get()].wanted;
+                if !wanted.is_generated() && first.object["spec"] != wanted.object["spec"] {
+                    findings.warn(at, rivalry(&wanted, first));
+                }
+            }
+            Slot::Vacant(slot) => {
+                slot.insert(self.nodes.len());
+                let names = resource
+                    .export_names()
+                    .map(|(store, name)| (store, wanted.source.namespace(), name.to_owned()));
+                self.exported.extend(names);
+                self.nodes.push(Node { wanted, resource });
+            }
+        }
+    }
+
+    fn neighbour(&self, node: &Node<'a>, key: &ObjectKey) -> Option<&Node<'a>> {
+        Some(
+            &self.nodes[*self
+                .named
+                .get(&(node.wanted.source.namespace(), key.clone()))?],
+        )
+    }
+
+    fn plan(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Planned, Failure> {
+        let Node { wanted, resource } = node;
+        let (id, owner) = self.ids(node, 0, findings)?;
+        let mut inputs = self.inputs(node, findings)?;
+        if let (Owner::Object(key), Some(owner)) = (resource.owner(), owner) {
+            inputs.ids.insert(key.clone(), owner);
+        }
+        let desired = resource.foreseen(id.subscription(), &inputs)?;
+
+        let mut planned = Planned::new(desired, wanted.source.at);
+        planned.arm_type = resource.kind().arm_type.to_owned();
+        planned.basis.object = Some(resource.clone());
+        planned.basis.cluster.clone_from(&wanted.cluster);
+        if let Origin::Generated { needs, .. } = &wanted.origin {
+            let mut id_of = |key: &Key| {
+                let kind = KINDS.iter().find(|kind| kind.name == key.kind)?;
+                let key = ObjectKey::new(kind.group, kind.name, &key.name);
+                Some(self.ids(self.neighbour(node, &key)?, 0, findings).ok()?.0)
+            };
+            for needed in needs.iter().filter_map(&mut id_of) {
+                if !planned.depends_on.contains(&needed) {
+                    planned.depends_on.push(needed);
+                }
+            }
+        }
+        let namespace = self.index.namespace(wanted.source.namespace());
+        let default = DefaultPolicy {
+            policy: namespace.and_then(Policy::of).unwrap_or_default(),
+            source: format!("Namespace {}", wanted.source.namespace()),
+        };
+        let object = AsoObject(&wanted.object);
+        let (mut policy, mut claim) = (object.policy(&default), object.claim());
+        planned.basis.restraint = object.restraint(&default);
+        if wanted.is_generated() {
+            // A policy that a patch gives it is the user's word, but does not lift the default.
+            claim.generated_by.clone_from(&wanted.cluster);
+            claim.is_adopted = object.own_policy() == Some(Policy::Manage);
+            planned.basis.restraint = planned.basis.restraint.take().or(default.restraint());
+            policy = if default.policy.may_write() {
+                policy
+            } else {
+                default.policy
+            };
+        }
+        planned.basis.claim = claim;
+        if wanted.paused {
+            planned.freeze("its Cluster is paused");
+        } else if !policy.may_write() {
+            planned.freeze("only read: its reconcile policy is skip");
+        }
+        Ok(planned)
+    }
+
+    fn inputs(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Inputs, Failure> {
+        let (at, namespace) = (node.wanted.source.at, node.wanted.source.namespace());
+        let needs = node.resource.needs()?;
+        let mut inputs = Inputs::default();
+        let mut absent = Vec::new();
+        for key in needs.references {
+            match self.neighbour(node, &key) {
+                // A target without an ID has a fault of its own.
+                Some(target) => inputs
+                    .ids
+                    .extend(self.ids(target, 0, findings).map(|(id, _)| (key, id))),
+                None => absent.push(key.to_string()),
+            }
+        }
+        for (store, names, found) in [
+            (Store::Secret, needs.secrets, &mut inputs.secrets),
+            (Store::ConfigMap, needs.config_maps, &mut inputs.config_maps),
+        ] {
+            for name in names {
+                match self.index.data(store, namespace, &name) {
+                    Some((_, data)) => drop(found.insert(name, data.clone())),
+                    None if self.exported.contains(&(store, namespace, name.clone())) => {}
+                    None => absent.push(format!("{store} {name}")),
+                }
+            }
+        }
+        for what in absent {
+            let what = format!("has values that are {UNKNOWN}, because {what}");
+            findings.warn(at, node.wanted.locate(absence("spec", &what)));
+        }
+        Ok(inputs)
+    }
+
+    /// The IDs of a resource and of its owner.
+    fn ids(
+        &self,
+        node: &Node<'a>,
+        depth: usize,
+        findings: &mut Findings,
+    ) -> Result<(ArmId, Option<ArmId>), Failure> {
+        let at = node.wanted.source.at;
+        if depth > MAX_OWNERS {
+            return Err(Fault::new(
+                "spec.owner",
+                "leads round in a circle",
+                "name the resource that it belongs to",
+            )
+            .into());
+        }
+        let mut owner = match node.resource.owner() {
+            Owner::Subscription => None,
+            Owner::Id(id) => Some(id.clone()),
+            Owner::Object(key) => match self.neighbour(node, key) {
+                Some(owner) => Some(self.ids(owner, depth + 1, findings)?.0),
+                None => None,
+            },
+        };
+        let subscription = self
+            .credential_subscription(node, findings)
+            .or_else(|| Some(owner.as_ref()?.subscription().to_owned()))
+            .unwrap_or_else(|| {
+                self.subscription
+                    .unwrap_or_else(|| unknown_subscription(at, findings))
+                    .to_owned()
+            });
+        if let Owner::Object(key) = node.resource.owner() {
+            if owner.is_none() {
+                findings.warn(
+                    at,
+                    node.wanted.locate(absence("spec.owner", &key.to_string())),
+                );
+                owner = unknown_id(&subscription, key);
+            }
+            // An owner whose subscription is not known can only be meant to be in the same one.
+            owner = owner.and_then(|id| {
+                let place = format!("/subscriptions/{UNKNOWN_NAME}");
+                ArmId::parse(&id.as_str().replacen(
+                    &place,
+                    &format!("/subscriptions/{subscription}"),
+                    1,
+                ))
+                .ok()
+            });
+        }
+        Ok((node.resource.id(&subscription, owner.as_ref())?, owner))
+    }
+
+    /// The subscription of the credential that the object would use, if that is in the input.
+    fn credential_subscription(&self, node: &Node, findings: &mut Findings) -> Option<String> {
+        if let Origin::Generated { subscription, .. } = &node.wanted.origin {
+            return Some(subscription.clone());
+        }
+        let named =
+            node.wanted.object["metadata"]["annotations"][annotation::CREDENTIAL_FROM].as_str();
+        let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
+        let (at, data) = self
+            .index
+            .data(Store::Secret, node.wanted.source.namespace(), name)?;
+        let credential = Credential::scoped(data).map_err(|error| {
+            findings.refuse(
+                at,
+                Fault::new(
+                    "",
+                    format!("is used as a credential, but its {error}"),
+                    "correct that key",
+                ),
+            );
+        });
+        Some(credential.ok()?.subscription_id)
+    }
+}
+
+/// The ID of an object that is not in the input: of its type, where we know that, but without names.
+fn unknown_id(subscription: &str, key: &ObjectKey) -> Option<ArmId> {
+    let name = unknown_name(&key.name);
+    let group = ArmId::group(subscription, UNKNOWN_NAME).ok()?;
+    let id = match aso::kind(&key.group, &key.kind) {
+        Some(kind) if kind.owner == aso::Owner::Subscription => ArmId::group(subscription, &name),
+        Some(kind) => match (kind.owner, kind.arm_type.rsplit_once('/')?) {
+            (aso::Owner::Parent(_), (parent, segment)) => group
+                .provided(parent, UNKNOWN_NAME)
+                .ok()?
+                .child(segment, &name),
+            _ => group.provided(kind.arm_type, &name),
+        },
+        None => group.provided(&format!("{UNKNOWN_NAME}/{UNKNOWN_NAME}"), &name),
+    };
+    id.ok()
+}

@@ -1,0 +1,196 @@
+//! A ClusterClass: its templates, its variables and its inline patches.
+
+use capz_api::admission::{self, PLACEHOLDER_SSH_KEY};
+use capz_api::infrastructure::Kind;
+use capz_api::{Fault, cluster_api};
+use capz_json::{group_of, items, text};
+use serde_json::{Value, json};
+
+use super::{Objects, either, template};
+use crate::index::Entry;
+
+const ONCE_APPLIED: &str = "plan the objects that `kubectl get -o yaml` shows once it is applied";
+
+pub(super) struct Class<'a> {
+    pub(super) name: &'a str,
+    pub(super) namespace: &'a str,
+    pub(super) spec: &'a Value,
+    objects: &'a Objects<'a>,
+}
+
+/// Which part of a cluster a template is for.
+#[derive(Clone, Copy)]
+pub(super) enum Part<'a> {
+    Infrastructure,
+    ControlPlane,
+    /// With the key under `matchResources`, and the name of the workers' class.
+    Workers(&'static str, &'a Value),
+}
+
+impl<'a> Class<'a> {
+    pub(super) fn of(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Self, Fault> {
+        let topology = &cluster.object["spec"]["topology"];
+        let name = text(either(topology, &["/classRef/name", "/class"]));
+        let namespace = either(topology, &["/classRef/namespace", "/classNamespace"]).as_str();
+        let namespace = namespace.unwrap_or(cluster.namespace());
+        let class = objects.get(&[cluster_api::GROUP, "ClusterClass", namespace, name]);
+        let spec = &class.ok_or_else(|| absent("ClusterClass", name))?["spec"];
+        if let Some(patch) = items(&spec["patches"]).find(|patch| patch["external"].is_object()) {
+            let problem = format!("the patch {} calls a runtime extension", patch["name"]);
+            return Err(Fault::new("", problem, ONCE_APPLIED));
+        }
+        Ok(Self {
+            name,
+            namespace,
+            spec,
+            objects,
+        })
+    }
+
+    /// The values that a topology gives, with the class's defaults for the rest.
+    pub(super) fn variables(&self, given: &Value) -> Result<Value, Fault> {
+        let mut variables = json!({});
+        self.override_with(&mut variables, given);
+        for variable in items(&self.spec["variables"]) {
+            let value = &mut variables[text(&variable["name"])];
+            default(&variable["schema"]["openAPIV3Schema"], value);
+            if value.is_null() && variable["required"] == true {
+                let problem = format!("the variable {} is required", variable["name"]);
+                return Err(Fault::new("", problem, "set it in spec.topology.variables"));
+            }
+        }
+        Ok(variables)
+    }
+
+    pub(super) fn override_with(&self, variables: &mut Value, given: &Value) {
+        for variable in items(given) {
+            let mut value = variable["value"].clone();
+            let mut defined = items(&self.spec["variables"]);
+            if let Some(found) = defined.find(|found| found["name"] == variable["name"]) {
+                default(&found["schema"]["openAPIV3Schema"], &mut value);
+            }
+            variables[text(&variable["name"])] = value;
+        }
+    }
+
+    /// The template that `holder` refers to, after the patches. One that cannot be evaluated for
+    /// another project's template is only a warning: no Azure resource depends on it.
+    pub(super) fn template(
+        &self,
+        holder: &Value,
+        part: Part,
+        variables: &Value,
+        warnings: &mut Vec<Fault>,
+    ) -> Result<Value, Fault> {
+        let reference = either(holder, &["/templateRef", "/ref"]);
+        let (kind, name) = (text(&reference["kind"]), text(&reference["name"]));
+        let key = [group_of(reference), kind, self.namespace, name];
+        let found = self.objects.get(&key).ok_or_else(|| absent(kind, name))?;
+        let mut template = (*found).clone();
+        admission::default(&mut template, None, || PLACEHOLDER_SSH_KEY.to_owned());
+
+        for patch in items(&self.spec["patches"]) {
+            let Err(cause) = apply(patch, part, variables, &mut template) else {
+                continue;
+            };
+            let problem = format!(
+                "the patch {} fails on {kind} {name}: {cause}",
+                patch["name"]
+            );
+            if Kind::of(&template).is_some() {
+                return Err(Fault::new(
+                    "",
+                    problem,
+                    format!("correct it, or {ONCE_APPLIED}"),
+                ));
+            }
+            let remedy = "expect new nodes if what it gives has changed";
+            warnings.push(Fault::new("spec.topology", problem, remedy));
+        }
+        Ok(template)
+    }
+}
+
+fn absent(kind: &str, name: &str) -> Fault {
+    let problem = format!("{kind} {name} is not among the manifests");
+    Fault::new("", problem, "add it, to see this cluster's resources")
+}
+
+fn default(schema: &Value, value: &mut Value) {
+    if value.is_null() {
+        value.clone_from(&schema["default"]);
+    }
+    match value {
+        Value::Array(members) => members
+            .iter_mut()
+            .for_each(|m| default(&schema["items"], m)),
+        Value::Object(fields) => {
+            for (key, schema) in schema["properties"].as_object().into_iter().flatten() {
+                if fields.contains_key(key) || schema.get("default").is_some() {
+                    default(schema, fields.entry(key).or_insert(Value::Null));
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn apply(patch: &Value, part: Part, variables: &Value, target: &mut Value) -> Result<(), String> {
+    let selected = |definition: &&Value| selects(&definition["selector"], part, target);
+    let definitions: Vec<_> = items(&patch["definitions"]).filter(selected).collect();
+    if let Some(condition) = patch["enabledIf"]
+        .as_str()
+        .filter(|_| !definitions.is_empty())
+        && template::render(condition, variables)?.trim() != "true"
+    {
+        return Ok(());
+    }
+    for step in definitions
+        .iter()
+        .flat_map(|found| items(&found["jsonPatches"]))
+    {
+        let value = value_of(step, variables)?;
+        let steps = json!([{"op": step["op"], "path": step["path"], "value": value}]);
+        let steps: json_patch::Patch = serde_json::from_value(steps).map_err(|e| e.to_string())?;
+        json_patch::patch(target, &steps)
+            .map_err(|_| format!("there is no place for {} at {}", step["op"], step["path"]))?;
+    }
+    Ok(())
+}
+
+fn selects(selector: &Value, part: Part, template: &Value) -> bool {
+    let matches = &selector["matchResources"];
+    let is_part =
+        match part {
+            Part::Infrastructure => matches["infrastructureCluster"] == true,
+            Part::ControlPlane => matches["controlPlane"] == true,
+            Part::Workers(key, class) => items(&matches[key]["names"]).map(text).any(|pattern| {
+                match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+                    (Some(end), _) => text(class).ends_with(end),
+                    (_, Some(start)) => text(class).starts_with(start),
+                    _ => class == pattern,
+                }
+            }),
+        };
+    is_part
+        && ["apiVersion", "kind"]
+            .iter()
+            .all(|key| selector[key] == template[key])
+}
+
+fn value_of(step: &Value, variables: &Value) -> Result<Value, String> {
+    let from = &step["valueFrom"];
+    if let Some(source) = from["template"].as_str() {
+        // The parser's message would quote the text, which may hold a secret.
+        let yaml = template::render(source, variables)?;
+        serde_saphyr::from_str(&yaml).map_err(|_| "its template does not give YAML".to_owned())
+    } else if let Some(path) = from["variable"].as_str() {
+        let pointer = format!("/{}", path.replace(['.', '['], "/").replace(']', ""));
+        let value = variables.pointer(&pointer).filter(|value| !value.is_null());
+        value
+            .cloned()
+            .ok_or(format!("the variable {path} has no value"))
+    } else {
+        Ok(step["value"].clone())
+    }
+}

@@ -1,0 +1,140 @@
+//! From a Cluster with a topology to the objects that Cluster API would make of its ClusterClass.
+//!
+//! Both API versions are read, and the objects come out as v1beta2. A Cluster is expanded whole or
+//! not at all, since half of its patches would give resources that are never built.
+
+mod class;
+mod functions;
+mod objects;
+mod template;
+
+use std::collections::HashMap;
+
+use capz_api::Fault;
+use capz_api::cluster_api::{self, Cluster};
+use capz_arm_types::ArmId;
+use serde_json::Value;
+
+use super::index::Entry;
+use super::{Finding, Findings, Planned};
+
+/// Stands for the letters that Cluster API draws for a name.
+pub(super) const RANDOM: &str = "(random)";
+/// The same while names must pass admission. Cluster API's own letters include no 0.
+pub(super) const DRAWN: &str = "q0x0q";
+
+/// The objects of the input, by group, kind, namespace and name.
+type Objects<'a> = HashMap<[&'a str; 4], &'a Value>;
+
+/// Where the objects after the given ones come from.
+pub(super) struct Expanded {
+    given: usize,
+    /// The position of each one's Cluster.
+    clusters: Vec<usize>,
+}
+
+/// Appends the objects of each topology, and makes its Cluster refer to them.
+pub(super) fn expand(objects: &mut Vec<Value>, findings: &mut Findings) -> Expanded {
+    let entries = || Entry::all(objects);
+    let named: Objects = entries().map(|entry| (entry.key(), entry.object)).collect();
+    let clusters = entries().filter(|entry| {
+        (entry.group(), entry.kind()) == (cluster_api::GROUP, Cluster::KIND)
+            && entry.object["spec"]["topology"].is_object()
+    });
+    let outcomes: Vec<_> = clusters
+        .map(|cluster| (cluster.at, objects::of(cluster, &named)))
+        .collect();
+
+    let mut expanded = Expanded {
+        given: objects.len(),
+        clusters: Vec::new(),
+    };
+    for (at, outcome) in outcomes {
+        match outcome {
+            Ok(made) => {
+                capz_json::merge(&mut objects[at]["spec"], &made.references);
+                expanded.clusters.extend(made.objects.iter().map(|_| at));
+                objects.extend(made.objects);
+                made.warnings
+                    .into_iter()
+                    .for_each(|fault| findings.warn(at, fault));
+            }
+            Err(fault) => {
+                let problem = format!("was not expanded, because {}", fault.problem);
+                findings.warn(at, Fault::new("spec.topology", problem, fault.remedy));
+            }
+        }
+    }
+    expanded
+}
+
+impl Expanded {
+    fn cluster_of(&self, object: usize) -> Option<usize> {
+        self.clusters.get(object.checked_sub(self.given)?).copied()
+    }
+
+    pub(super) fn locate(&self, finding: Finding, objects: &[Value]) -> Finding {
+        let Some(cluster) = self.cluster_of(finding.object) else {
+            return finding;
+        };
+        let entry = Entry {
+            at: finding.object,
+            object: &objects[finding.object],
+        };
+        let Fault {
+            field,
+            problem,
+            remedy,
+        } = finding.fault;
+        let mut parts = vec![
+            format!("its {} {}", entry.kind(), entry.name()),
+            field,
+            problem,
+        ];
+        parts.retain(|part| !part.is_empty());
+        let [problem, remedy] = [parts.join(": "), remedy].map(|text| text.replace(DRAWN, RANDOM));
+        Finding {
+            object: cluster,
+            fault: Fault::new("spec.topology", problem, remedy),
+        }
+    }
+
+    /// Makes the Cluster the source of its topology's resources.
+    pub(super) fn attribute(&self, resources: &mut [Planned]) {
+        for resource in resources {
+            resource.source = self.cluster_of(resource.source).unwrap_or(resource.source);
+        }
+    }
+
+    pub(super) fn mark_random_names(resources: &mut [Planned]) {
+        for resource in resources {
+            let basis = &mut resource.basis;
+            let ids = [&mut resource.id, &mut basis.desired.id].into_iter();
+            for id in ids
+                .chain(&mut resource.depends_on)
+                .chain(&mut basis.claim.part_of)
+            {
+                if let Ok(marked) = ArmId::parse(&id.as_str().replace(DRAWN, RANDOM)) {
+                    *id = marked;
+                }
+            }
+            mark(&mut resource.body);
+            mark(&mut basis.desired.body);
+        }
+    }
+}
+
+fn mark(value: &mut Value) {
+    match value {
+        Value::String(text) if text.contains(DRAWN) => *text = text.replace(DRAWN, RANDOM),
+        Value::Array(items) => items.iter_mut().for_each(mark),
+        Value::Object(fields) => fields.values_mut().for_each(mark),
+        _ => {}
+    }
+}
+
+/// The first of these JSON pointers that leads to something, or null.
+fn either<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
+    let mut found = pointers.iter().filter_map(|pointer| value.pointer(pointer));
+    found.find(|found| !found.is_null()).unwrap_or(&Value::Null)
+}

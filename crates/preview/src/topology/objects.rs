@@ -1,0 +1,301 @@
+//! The objects of one topology, named and tied together as Cluster API does it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use capz_api::names::label;
+use capz_api::{Fault, cluster_api};
+use capz_json::{drop_nulls, group_of, items, text};
+use serde_json::{Value, json};
+
+use super::class::{Class, Part};
+use super::{DRAWN, Objects, either, template};
+use crate::index::Entry;
+
+pub(super) struct Made {
+    /// A merge patch for the Cluster's spec.
+    pub(super) references: Value,
+    pub(super) objects: Vec<Value>,
+    pub(super) warnings: Vec<Fault>,
+}
+
+/// How Cluster API spells things for one kind of workers.
+struct Workers {
+    kind: &'static str,
+    list: &'static str,
+    builtin: &'static str,
+    selector: &'static str,
+}
+
+const DEPLOYMENTS: Workers = Workers {
+    kind: "MachineDeployment",
+    list: "machineDeployments",
+    builtin: "machineDeployment",
+    selector: "machineDeploymentClass",
+};
+const POOLS: Workers = Workers {
+    kind: "MachinePool",
+    list: "machinePools",
+    builtin: "machinePool",
+    selector: "machinePoolClass",
+};
+
+pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Made, Fault> {
+    let spec = &cluster.object["spec"];
+    let existing = &spec["controlPlaneRef"];
+    let home = existing["apiGroup"].as_str().unwrap_or(group_of(existing));
+    let (kind, name) = (text(&existing["kind"]), text(&existing["name"]));
+    if objects.contains_key(&[home, kind, cluster.namespace(), name]) {
+        let problem = "the objects that were made from it are among the manifests";
+        return Err(Fault::new(
+            "",
+            problem,
+            "leave them out to see what a change of the topology does",
+        ));
+    }
+
+    let (class, topology) = (Class::of(cluster, objects)?, &spec["topology"]);
+    let mut variables = class.variables(&topology["variables"])?;
+    let network = &spec["clusterNetwork"];
+    variables["builtin"] = json!({"cluster": {
+        "name": cluster.name(),
+        "namespace": cluster.namespace(),
+        "metadata": metadata([&cluster.object["metadata"]]),
+        "network": network.is_object().then(|| json!({
+            "serviceDomain": network["serviceDomain"],
+            "services": network["services"]["cidrBlocks"],
+            "pods": network["pods"]["cidrBlocks"],
+        })),
+        "topology": {
+            "version": topology["version"],
+            "class": class.name,
+            "classNamespace": class.namespace,
+            "classRef": {"name": class.name, "namespace": class.namespace},
+        },
+    }});
+    let mut maker = Maker {
+        cluster,
+        topology,
+        class: &class,
+        variables,
+        objects: Vec::new(),
+        warnings: Vec::new(),
+    };
+    let references = json!({
+        "infrastructureRef": maker.infrastructure()?,
+        "controlPlaneRef": maker.control_plane()?,
+    });
+    for kind in [DEPLOYMENTS, POOLS] {
+        for workers in items(&topology["workers"][kind.list]) {
+            maker.workers(&kind, workers)?;
+        }
+    }
+    Ok(Made {
+        references,
+        objects: maker.objects,
+        warnings: maker.warnings,
+    })
+}
+
+struct Maker<'a> {
+    cluster: Entry<'a>,
+    topology: &'a Value,
+    class: &'a Class<'a>,
+    variables: Value,
+    objects: Vec<Value>,
+    warnings: Vec<Fault>,
+}
+
+/// The methods that make an object return a reference to it.
+impl Maker<'_> {
+    fn infrastructure(&mut self) -> Result<Value, Fault> {
+        let class = self.class.spec;
+        let naming = either(
+            class,
+            &["/infrastructure/naming", "/infrastructureNamingStrategy"],
+        );
+        let name = self.name(naming, "infrastructureRef", None)?;
+        let template = self.class.template(
+            &class["infrastructure"],
+            Part::Infrastructure,
+            &self.variables,
+            &mut self.warnings,
+        )?;
+        Ok(self.instance(&template, &name, &json!({})))
+    }
+
+    fn control_plane(&mut self) -> Result<Value, Fault> {
+        let (class, given) = (
+            &self.class.spec["controlPlane"],
+            &self.topology["controlPlane"],
+        );
+        let name = self.name(
+            either(class, &["/naming", "/namingStrategy"]),
+            "controlPlaneRef",
+            None,
+        )?;
+        let (machines, stem) = (&class["machineInfrastructure"], self.cluster.name());
+        let builtin = json!({
+            "name": name,
+            "version": self.topology["version"],
+            "replicas": given["replicas"],
+            "metadata": metadata([&class["metadata"], &given["metadata"]]),
+            "machineTemplate": {"infrastructureRef": {"name": format!("{stem}-{DRAWN}")}},
+        });
+        let variables = self.variables_for(given, "controlPlane", builtin);
+        let (part, warnings) = (Part::ControlPlane, &mut self.warnings);
+        let template = self.class.template(class, part, &variables, warnings)?;
+
+        let mut spec = json!({"version": self.topology["version"], "replicas": given["replicas"]});
+        if machines.is_object() {
+            let machines = self.class.template(machines, part, &variables, warnings)?;
+            let reference = json!({"infrastructureRef": self.rotating(machines, stem)});
+            spec["machineTemplate"] = match text(&template["apiVersion"]).ends_with("/v1beta1") {
+                true => reference,
+                false => json!({"spec": reference}),
+            };
+        }
+        Ok(self.instance(&template, &name, &spec))
+    }
+
+    fn workers(&mut self, kind: &Workers, given: &Value) -> Result<Value, Fault> {
+        let mut classes = items(&self.class.spec["workers"][kind.list]);
+        let class = classes
+            .find(|class| class["class"] == given["class"])
+            .ok_or_else(|| {
+                let problem = format!(
+                    "its ClusterClass has no {} class {}",
+                    kind.kind, given["class"]
+                );
+                Fault::new("", problem, "correct the name")
+            })?;
+        let naming = either(class, &["/naming", "/namingStrategy"]);
+        let name = self.name(naming, "", Some((kind.builtin, text(&given["name"]))))?;
+        // Version v1beta1 nests these in `template`.
+        let parts = class.get("template").unwrap_or(class);
+        let stem = format!("{}-{}", self.cluster.name(), text(&given["name"]));
+        let drawn = format!("{stem}-{DRAWN}");
+        let mut metadata = metadata([&parts["metadata"], &given["metadata"]]);
+        let builtin = json!({
+            "name": name,
+            "class": given["class"],
+            "topologyName": given["name"],
+            "version": self.topology["version"],
+            "replicas": given["replicas"],
+            "metadata": metadata,
+            "bootstrap": {"configRef": {"name": drawn}},
+            "infrastructureRef": {"name": drawn},
+        });
+        let variables = self.variables_for(given, kind.builtin, builtin);
+        let part = Part::Workers(kind.selector, &given["class"]);
+        let mut make = |key: &str| {
+            let template =
+                self.class
+                    .template(&parts[key], part, &variables, &mut self.warnings)?;
+            Ok::<_, Fault>(match kind.kind == POOLS.kind {
+                true => self.instance(&template, &drawn, &json!({})),
+                false => self.rotating(template, &stem),
+            })
+        };
+        let (bootstrap, infrastructure) = (make("bootstrap")?, make("infrastructure")?);
+
+        let chosen = |key: &str| given.get(key).unwrap_or(&class[key]).clone();
+        metadata["name"] = name.into();
+        let mut object = json!({
+            "apiVersion": format!("{}/{}", cluster_api::GROUP, cluster_api::VERSION),
+            "kind": kind.kind,
+            "metadata": metadata,
+            "spec": {
+                "clusterName": self.cluster.name(),
+                "replicas": given["replicas"],
+                "failureDomains": chosen("failureDomains"),
+                "template": {"spec": {
+                    "clusterName": self.cluster.name(),
+                    "version": self.topology["version"],
+                    "failureDomain": chosen("failureDomain"),
+                    "bootstrap": {"configRef": bootstrap},
+                    "infrastructureRef": infrastructure,
+                }},
+            },
+        });
+        drop_nulls(&mut object);
+        Ok(self.add(object))
+    }
+
+    /// The name that the Cluster's own `reference` already gives, or else a new one.
+    fn name(
+        &self,
+        naming: &Value,
+        reference: &str,
+        workers: Option<(&str, &str)>,
+    ) -> Result<String, Fault> {
+        if let Some(name) = self.cluster.object["spec"][reference]["name"].as_str() {
+            return Ok(name.to_owned());
+        }
+        let cluster = self.cluster.name();
+        let mut values = json!({"cluster": {"name": cluster}, "random": DRAWN});
+        if let Some((key, name)) = workers {
+            values[key] = json!({"topologyName": name});
+        }
+        match (naming["template"].as_str(), workers) {
+            (Some(source), _) => template::render(source, &values).map_err(|cause| {
+                Fault::new(
+                    "",
+                    format!("a naming template fails: {cause}"),
+                    "correct it",
+                )
+            }),
+            (None, Some((_, name))) => Ok(format!("{cluster}-{name}-{DRAWN}")),
+            (None, None) => Ok(format!("{cluster}-{DRAWN}")),
+        }
+    }
+
+    fn variables_for(&self, given: &Value, key: &str, builtin: Value) -> Value {
+        let mut variables = self.variables.clone();
+        variables["builtin"][key] = builtin;
+        (self.class).override_with(&mut variables, &given["variables"]["overrides"]);
+        variables
+    }
+
+    /// The object that a template stands for, with `fields` on top of its spec.
+    fn instance(&mut self, template: &Value, name: &str, fields: &Value) -> Value {
+        let inner = &template["spec"]["template"];
+        let mut object = json!({
+            "apiVersion": template["apiVersion"],
+            "kind": text(&template["kind"]).trim_end_matches("Template"),
+            "metadata": metadata([&inner["metadata"]]),
+            "spec": inner["spec"],
+        });
+        object["metadata"]["name"] = name.into();
+        let mut fields = fields.clone();
+        drop_nulls(&mut fields);
+        capz_json::merge(&mut object["spec"], &fields);
+        self.add(object)
+    }
+
+    /// A copy of a template. Cluster API makes another, by a new name, whenever its content changes.
+    fn rotating(&mut self, mut template: Value, stem: &str) -> Value {
+        let mut hasher = DefaultHasher::new();
+        template["spec"].hash(&mut hasher);
+        template["metadata"] = json!({"name": format!("{stem}-{:08x}", hasher.finish() >> 32)});
+        self.add(template)
+    }
+
+    fn add(&mut self, mut object: Value) -> Value {
+        let place = json!({"namespace": self.cluster.namespace(), "labels": {label::CLUSTER_NAME: self.cluster.name()}});
+        capz_json::merge(&mut object["metadata"], &place);
+        let reference = json!({"apiGroup": group_of(&object), "kind": object["kind"], "name": object["metadata"]["name"]});
+        self.objects.push(object);
+        reference
+    }
+}
+
+/// The labels and annotations of several sources, of which the last wins.
+fn metadata<const N: usize>(sources: [&Value; N]) -> Value {
+    let mut merged = json!({});
+    for source in sources {
+        let mut maps = json!({"labels": source["labels"], "annotations": source["annotations"]});
+        drop_nulls(&mut maps);
+        capz_json::merge(&mut merged, &maps);
+    }
+    merged
+}
