@@ -8,6 +8,7 @@ pub mod admission;
 pub mod aso;
 pub mod autoscaling;
 pub mod cluster_api;
+pub mod conditions;
 mod crd;
 mod duration;
 mod fault;

@@ -1,6 +1,13 @@
 //! Names that Azure and its cloud provider have chosen, and that several planners need.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+pub const RESOURCES_API: &str = "2021-04-01";
+/// The API version for the network types that have no ASO object.
+pub const NETWORK_API: &str = "2023-05-01";
+pub const DNS_API: &str = "2024-06-01";
+pub const COMPUTE_API: &str = "2024-03-01";
+pub const DISK_API: &str = "2023-10-02";
+
 pub const GROUPS: &str = "Microsoft.Resources/resourceGroups";
 pub const NETWORKS: &str = "Microsoft.Network/virtualNetworks";
 pub const SUBNETS: &str = "Microsoft.Network/virtualNetworks/subnets";
@@ -32,8 +39,9 @@ pub const AKS_PREFIX: &str = "kubernetes.azure.com/";
 
 /// The provider ID of the compute resource `id`. The cloud provider writes the group, and nothing
 /// else, in lower case, and Nodes are matched byte for byte.
-pub fn provider_id(id: &str) -> String {
+pub fn provider_id(id: impl ToString) -> String {
     const GROUP_SEGMENT: usize = 4;
+    let id = id.to_string();
     let segments = id.split('/').enumerate();
     let segments = segments.map(|(index, segment)| match index {
         GROUP_SEGMENT => segment.to_lowercase(),

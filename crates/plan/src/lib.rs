@@ -8,11 +8,15 @@
 //! - [`converge`] compares one resource with Azure's answer, and builds the request.
 //! - [`ownership`] decides what a cluster may change or delete.
 //! - [`children`] builds the patches by which an owner maintains its ASO objects.
+//! - [`rehearsal`] runs a planner to its end without Azure, for `capz plan` and for tests.
 
 pub mod azure;
 pub mod children;
+pub mod conditions;
 pub mod converge;
 pub mod graph;
 pub mod kinds;
 pub mod ownership;
+pub mod rehearsal;
 mod tags;
+pub mod takeover;

@@ -2,8 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
-use capz_plan::converge::{Record, Step, next_step};
-use capz_plan::kinds::aso::Desired;
+use capz_plan::converge::{LastApplied, Step, next_step};
+use capz_plan::graph::Desired;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -224,7 +224,8 @@ fn check_history(
     fields: &[Field],
     edits: Vec<(Vec<usize>, Fate, bool)>,
 ) -> Result<(), TestCaseError> {
-    let (mut written, mut record, mut has_stranger) = (None::<Value>, Record::new("salt"), false);
+    let (mut written, mut record, mut has_stranger) =
+        (None::<Value>, LastApplied::new("salt"), false);
     for (choices, fate, stranger_comes) in edits {
         let desired = desired(path, fields, &choices);
         let mut is_settled = false;

@@ -228,8 +228,7 @@ fn is_secret(key: &str, value: &Value) -> bool {
     }
     let key = key.to_lowercase();
     let endings = ["secret", "password", "token", "key", "connectionstring"];
-    endings.iter().any(|ending| key.ends_with(ending))
-        || capz_plan::kinds::aso::is_login(&key, value)
+    endings.iter().any(|ending| key.ends_with(ending)) || capz_plan::graph::is_login(&key, value)
 }
 
 /// A resource ID, or a list of them, under the key that is sent as `key`.

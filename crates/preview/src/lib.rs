@@ -13,7 +13,7 @@ pub mod adopt;
 mod clusters;
 mod compare;
 mod index;
-mod order;
+
 mod planned;
 mod resources;
 mod spelling;

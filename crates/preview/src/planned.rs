@@ -2,8 +2,7 @@
 
 use capz_api::infrastructure::VmSpec;
 use capz_arm_types::ArmId;
-use capz_plan::graph::{Terms, Upkeep};
-use capz_plan::kinds::aso::{Desired, Resource};
+use capz_plan::graph::{Desired, ManagementPolicy, Resource, UpdatePolicy};
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::{Claim, ClusterId};
 use serde::Serialize;
@@ -80,7 +79,7 @@ pub(super) struct Machines {
 #[derive(Clone, Debug)]
 pub(super) struct Basis {
     pub(super) desired: Desired,
-    pub(super) terms: Terms,
+    pub(super) policy: ManagementPolicy,
     /// Whether it is left as it is, because of a pause or a policy.
     pub(super) frozen: bool,
     /// Why the user does not want it deleted, if so.
@@ -111,9 +110,9 @@ impl Planned {
     /// A resource that goes to the engine directly.
     pub(super) fn direct(resource: &capz_plan::graph::Resource, source: usize) -> Self {
         let mut planned = Self::new(resource.desired.clone(), source);
-        planned.basis.terms = resource.terms.clone();
-        planned.basis.claim.part_of = resource.terms.part_of.clone();
-        if resource.terms.upkeep == Upkeep::Observe {
+        planned.basis.policy = resource.policy.clone();
+        planned.basis.claim.part_of = resource.policy.part_of.clone();
+        if resource.policy.update == UpdatePolicy::Observe {
             planned.freeze("only read");
         }
         planned
@@ -142,7 +141,7 @@ impl Planned {
             withdrawn: false,
             basis: Basis {
                 desired,
-                terms: Terms::default(),
+                policy: ManagementPolicy::default(),
                 frozen: false,
                 restraint: None,
                 protection: None,

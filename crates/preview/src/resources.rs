@@ -6,16 +6,18 @@ use std::collections::{HashMap, HashSet};
 use capz_api::Fault;
 use capz_api::aso::{self, KINDS, Policy, Store, annotation};
 use capz_arm_types::ArmId;
+use capz_plan::azure::AGENT_POOLS;
+use capz_plan::children::Key;
+use capz_plan::conditions::NotReady;
+use capz_plan::graph::{Resource, UNKNOWN};
+use capz_plan::kinds::aso::{Credential, Inputs, ObjectKey, Owner};
+use capz_plan::ownership::ClusterId;
+use capz_plan::ownership::object::{AsoObject, DefaultPolicy};
+use capz_plan::ownership::types::{IfFound, if_found};
 use serde_json::Value;
 
 use super::index::{Entry, Index};
 use super::{Action, Findings, Planned, absence};
-use capz_plan::azure::AGENT_POOLS;
-use capz_plan::children::Key;
-use capz_plan::kinds::aso::{Credential, Failure, Inputs, ObjectKey, Owner, Resource, UNKNOWN};
-use capz_plan::ownership::ClusterId;
-use capz_plan::ownership::object::{AsoObject, DefaultPolicy};
-use capz_plan::ownership::types::{IfFound, if_found};
 
 /// Owners nest three deep in the table. Only a cycle gets this far.
 const MAX_OWNERS: usize = 16;
@@ -264,7 +266,7 @@ impl<'a> Graph<'a, '_> {
         )
     }
 
-    fn plan(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Planned, Failure> {
+    fn plan(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Planned, NotReady> {
         let Node { wanted, resource } = node;
         let (id, owner) = self.ids(node, 0, findings)?;
         let mut inputs = self.inputs(node, findings)?;
@@ -317,7 +319,7 @@ impl<'a> Graph<'a, '_> {
         Ok(planned)
     }
 
-    fn inputs(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Inputs, Failure> {
+    fn inputs(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Inputs, NotReady> {
         let (at, namespace) = (node.wanted.source.at, node.wanted.source.namespace());
         let needs = node.resource.needs()?;
         let mut inputs = Inputs::default();
@@ -356,7 +358,7 @@ impl<'a> Graph<'a, '_> {
         node: &Node<'a>,
         depth: usize,
         findings: &mut Findings,
-    ) -> Result<(ArmId, Option<ArmId>), Failure> {
+    ) -> Result<(ArmId, Option<ArmId>), NotReady> {
         let at = node.wanted.source.at;
         if depth > MAX_OWNERS {
             return Err(Fault::new(

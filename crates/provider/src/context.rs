@@ -1,25 +1,28 @@
 //! What all controllers of one manager share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use capz_api::aso::{self, Store};
+use capz_api::aso::annotation::RECONCILE_POLICY;
+use capz_api::aso::{self, Policy, Store};
 use capz_api::infrastructure::Kind;
 use capz_api::names::label::WATCH_FILTER;
 use capz_arm::Azure;
-use capz_runtime::{ApiResource, Cache, Caches, Error, Events, LazyCache, Metrics, Object};
+use capz_plan::ownership::object::DefaultPolicy;
+use capz_runtime::{
+    ApiResource, Cache, Caches, Error, Events, LazyCache, Metrics, Object, ReconcileContext,
+};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::GroupVersionKind;
 use parking_lot::Mutex;
 
 use crate::Settings;
-use crate::credentials::holds::Holds;
-use crate::engine::Engine;
-use crate::moving::Definitions;
-use crate::operator::Rival;
-use crate::self_managed::sizes::Regions;
-use crate::spread::Spread;
-use crate::telemetry::Measures;
+use crate::shared::external_aso::ExternalAso;
+use crate::shared::identity_finalizers::IdentityFinalizers;
+use crate::shared::locks::Locks;
+use crate::shared::regions::Regions;
+use crate::shared::startup_stagger::StartupStagger;
+use crate::telemetry::ProviderMetrics;
 
 /// Upstream's name, so that fields it applied stay ours after a takeover.
 pub(crate) const FIELD_MANAGER: &str = "capz-manager";
@@ -27,18 +30,19 @@ pub(crate) const FIELD_MANAGER: &str = "capz-manager";
 pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) azure: Azure,
-    pub(crate) engine: Engine,
+    pub(crate) locks: Locks,
     pub(crate) caches: Caches,
     pub(crate) events: Events,
     pub(crate) secrets: LazyCache,
     pub(crate) config_maps: LazyCache,
     pub(crate) namespaces: Cache,
     pub(crate) identities: Cache,
-    pub(crate) holds: Holds,
-    pub(crate) spread: Spread,
-    pub(crate) rival: Rival,
-    pub(crate) measures: Measures,
-    pub(crate) definitions: Definitions,
+    pub(crate) identity_finalizers: IdentityFinalizers,
+    pub(crate) startup_stagger: StartupStagger,
+    pub(crate) external_aso: Arc<ExternalAso>,
+    pub(crate) metrics: ProviderMetrics,
+    /// The CRDs of an external service operator whose clusterctl label has been checked.
+    pub(crate) checked_crds: Mutex<HashSet<String>>,
     pub(crate) regions: Regions,
     /// The ASO kinds outside our table that the user's operator has been found to serve.
     discovered: Mutex<HashMap<GroupVersionKind, ApiResource>>,
@@ -52,23 +56,24 @@ impl Context {
         metrics: &Metrics,
     ) -> Result<Arc<Self>, Error> {
         let caches = Caches::new(client.clone(), settings.namespace.clone(), FIELD_MANAGER);
+        // A cluster may use an identity of another namespace.
+        let identities = caches
+            .of_cluster_scoped(&Kind::ClusterIdentity.api_resource())
+            .await?;
         Ok(Arc::new(Self {
             secrets: caches.lazy(&ApiResource::erase::<Secret>(&())).await?,
             config_maps: caches.lazy(&ApiResource::erase::<ConfigMap>(&())).await?,
             namespaces: caches
                 .of_cluster_scoped(&ApiResource::erase::<Namespace>(&()))
                 .await?,
-            // A cluster may use an identity of another namespace.
-            identities: caches
-                .of_cluster_scoped(&Kind::ClusterIdentity.api_resource())
-                .await?,
+            identity_finalizers: IdentityFinalizers::new(identities.clone()),
+            identities,
             events: Events::new(client, "capz-controller-manager"),
-            engine: Engine::default(),
-            holds: Holds::default(),
-            spread: Spread::new(settings.sync_period),
-            rival: Rival::default(),
-            measures: Measures::new(metrics),
-            definitions: Definitions::default(),
+            locks: Locks::default(),
+            startup_stagger: StartupStagger::new(settings.sync_period),
+            external_aso: Arc::default(),
+            metrics: ProviderMetrics::new(metrics),
+            checked_crds: Mutex::default(),
             regions: Regions::default(),
             discovered: Mutex::default(),
             settings,
@@ -142,6 +147,44 @@ impl Context {
             .lock()
             .insert(type_.clone(), resource.clone());
         Ok(resource)
+    }
+
+    /// The caches in which any object for an Azure resource would be. Of an external operator's kinds,
+    /// only those that clusters are built from are watched.
+    pub(crate) async fn aso_caches(&self) -> Result<Vec<Cache>, Error> {
+        let mut caches = Vec::new();
+        if self.settings.external_operator {
+            let self_managed = capz_plan::kinds::self_managed::cluster::child_types();
+            let mut types = capz_plan::kinds::aks::child_types(&Default::default());
+            types.extend(
+                self_managed
+                    .into_iter()
+                    .filter(|type_| ["NatGateway", "BastionHost"].contains(&type_.kind.as_str())),
+            );
+            for type_ in &types {
+                caches.extend(self.aso_objects_if_served(type_).await?);
+            }
+        } else {
+            for kind in aso::KINDS.iter() {
+                caches.push(self.stored(kind).await?);
+            }
+        }
+        Ok(caches)
+    }
+
+    /// The reconcile policy of a Namespace, else the manager's.
+    pub(crate) fn default_policy(&self, pass: &ReconcileContext, namespace: &str) -> DefaultPolicy {
+        let found = pass.get(&self.namespaces, "", namespace);
+        match found.and_then(|found| Policy::parse(found.annotation(RECONCILE_POLICY)?)) {
+            Some(policy) => DefaultPolicy {
+                policy,
+                source: format!("Namespace {namespace}"),
+            },
+            None => DefaultPolicy {
+                policy: self.settings.default_policy,
+                source: "the manager".to_owned(),
+            },
+        }
     }
 
     /// Whether `--watch-filter` leaves this object to us.

@@ -14,9 +14,9 @@ use kube::core::GroupVersionKind;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
-use crate::credentials::bridge::IDENTITY_KEY;
+use crate::credentials::identity::IDENTITY_KEY;
 use crate::credentials::{lending, sharing};
-use crate::{install, keyed, moving};
+use crate::{clusterctl_move, install, secrets};
 
 const EXTERNAL: &str =
     "keep your Azure Service Operator, and install with --service-operator external";
@@ -49,7 +49,7 @@ pub async fn check(
             .find(|object| object["metadata"]["name"] == name);
         let mut report = |message| findings.push(Finding::blocking(format!("CRD {name}"), message));
         if is_aso && external_operator && !listed.labels().contains_key(CLUSTERCTL) {
-            report(moving::unlabelled(&name));
+            report(clusterctl_move::unlabelled(&name));
         }
         if successor.is_none() && (external_operator || !is_aso) {
             continue;
@@ -130,7 +130,7 @@ async fn credentials(
         let secret = secret.filter(|it| it.field("data")[IDENTITY_KEY].is_null());
         // One that is missing or malformed does not work today either.
         let Some((secret, Ok(credential))) = secret.map(|secret| {
-            let credential = read(&keyed::data_of(aso::Store::Secret, &secret));
+            let credential = read(&secrets::data_of(aso::Store::Secret, &secret));
             (secret, credential)
         }) else {
             continue;

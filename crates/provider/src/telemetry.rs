@@ -67,12 +67,12 @@ pub fn azure_observer(metrics: &Metrics) -> Observer {
 }
 
 /// What the controllers measure.
-pub(crate) struct Measures {
+pub(crate) struct ProviderMetrics {
     waits: Family<Labels, Histogram>,
     corrections: Family<Labels, Counter>,
 }
 
-impl Measures {
+impl ProviderMetrics {
     pub(crate) fn new(metrics: &Metrics) -> Self {
         // From a second to two hours.
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(1.0, 2.0, 14));

@@ -22,5 +22,5 @@ pub use kinds::{
     Export, KINDS, Kind, Owner, Source, Store, arm_api_version, is_aso_group, kind, kind_of,
 };
 pub use metadata::{FINALIZER, Policy, annotation, label};
-pub use ready::{Ready, Reason, Severity, is_ready};
+pub use ready::{Ready, is_ready};
 pub use validate::validate;

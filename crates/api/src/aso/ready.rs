@@ -1,7 +1,9 @@
 //! `Ready`, the only condition of an ASO object.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
+
+use crate::conditions::{Reason, Severity};
 
 /// An object's Ready condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,85 +14,9 @@ pub struct Ready {
     pub current: bool,
     /// Absent when ready.
     pub severity: Option<Severity>,
-    /// A [`Reason`], or an error code of Azure's.
-    pub reason: String,
+
+    pub reason: Reason,
     pub message: String,
-}
-
-/// How bad it is that an object is not ready.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Severity {
-    /// Work is in progress.
-    Info,
-    /// The operator will try again.
-    Warning,
-    /// Nothing happens until the object changes.
-    Error,
-}
-
-/// The reasons that the operator gives of its own accord.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    Succeeded,
-    Reconciling,
-    Deleting,
-    WaitingForOwner,
-    ReferenceNotFound,
-    SecretNotFound,
-    ConfigMapNotFound,
-    AzureResourceNotFound,
-    ReconciliationBlocked,
-    PostReconciliationFailure,
-    Failed,
-    SubscriptionMismatch,
-    FailedWritingAdditionalKubernetesObjects,
-    NameTaken,
-}
-
-impl Reason {
-    pub const ALL: [Self; 14] = [
-        Self::Succeeded,
-        Self::Reconciling,
-        Self::Deleting,
-        Self::WaitingForOwner,
-        Self::ReferenceNotFound,
-        Self::SecretNotFound,
-        Self::ConfigMapNotFound,
-        Self::AzureResourceNotFound,
-        Self::ReconciliationBlocked,
-        Self::PostReconciliationFailure,
-        Self::Failed,
-        Self::SubscriptionMismatch,
-        Self::FailedWritingAdditionalKubernetesObjects,
-        Self::NameTaken,
-    ];
-
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Succeeded => "Succeeded",
-            Self::Reconciling => "Reconciling",
-            Self::Deleting => "Deleting",
-            Self::WaitingForOwner => "WaitingForOwner",
-            Self::ReferenceNotFound => "ReferenceNotFound",
-            Self::SecretNotFound => "SecretNotFound",
-            Self::ConfigMapNotFound => "ConfigMapNotFound",
-            Self::AzureResourceNotFound => "AzureResourceNotFound",
-            Self::ReconciliationBlocked => "ReconciliationBlocked",
-            Self::PostReconciliationFailure => "PostReconciliationFailure",
-            Self::Failed => "Failed",
-            Self::NameTaken => "NameTaken",
-            Self::SubscriptionMismatch => "SubscriptionMismatch",
-            Self::FailedWritingAdditionalKubernetesObjects => {
-                "FailedWritingAdditionalKubernetesObjects"
-            }
-        }
-    }
-}
-
-impl std::fmt::Display for Reason {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.as_str())
-    }
 }
 
 impl Ready {
@@ -107,13 +33,13 @@ impl Ready {
             current: number(&condition["observedGeneration"])
                 >= number(&object["metadata"]["generation"]),
             severity: Severity::deserialize(&condition["severity"]).ok(),
-            reason: text("reason"),
+            reason: Reason::of_operator(&text("reason")),
             message: text("message"),
         })
     }
 
     pub fn has_reason(&self, reason: Reason) -> bool {
-        self.reason == reason.as_str()
+        self.reason == reason
     }
 }
 

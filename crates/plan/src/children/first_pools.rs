@@ -1,6 +1,8 @@
 //! AKS takes its first pools inside the request that creates the cluster, and only there.
 
-use capz_api::aso::{Ready, Reason};
+use capz_api::aso::Ready;
+use capz_api::conditions::Reason;
+use capz_json::items;
 use serde_json::Value;
 
 use crate::converge::State;
@@ -58,6 +60,15 @@ impl FirstPools {
             spec.insert(PROFILES.to_owned(), profiles);
         }
     }
+}
+
+/// Compares the bodies that would create a cluster and a pool. `None` if the cluster's does not
+/// include the pool. Otherwise, whether the pool then needs an update.
+pub fn pool_in_creation(cluster: &Value, name: &str, pool: &Value) -> Option<bool> {
+    let profile =
+        items(&cluster["properties"][PROFILES]).find(|profile| profile["name"] == name)?;
+    let mut wanted = pool["properties"].as_object().into_iter().flatten();
+    Some(wanted.any(|(key, value)| profile[key] != *value))
 }
 
 /// Whether the request that creates the cluster creates this pool too.

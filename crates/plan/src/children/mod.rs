@@ -5,16 +5,22 @@ mod common;
 mod first_pools;
 mod object;
 mod policy;
+mod readiness;
 
 use capz_api::aso::annotation::CREDENTIAL_FROM;
-use capz_api::names::{annotation::LAST_APPLIED_TAGS, generated, label::CLUSTER_NAME, tag};
+use capz_api::names::annotation::OWNER;
+use capz_api::names::label::CLUSTER_NAME;
+use capz_api::names::{generated, tag};
 use serde_json::{Map, Value, json};
 
+use crate::ownership::object::{Owner, annotating};
+
 pub(crate) use common::{group_key, name_conflict, private_endpoint, resource_group};
-pub use first_pools::{FirstPools, lists_pool};
+pub use first_pools::{FirstPools, lists_pool, pool_in_creation};
 pub use object::{Child, GROUP_API, Key, object_name};
 pub(crate) use object::{ENDPOINT_API, NETWORK_API, reference, references, renamed, types};
 pub use policy::{allowing, awaits_status, is_on_trial, pause, resume, settle, with_policy};
+pub use readiness::{for_embedded_object, for_generated_object, readiness, usable};
 
 /// The annotation that lists the fields which the owner last generated. With it, a field that the
 /// owner withdraws can be told from one that a user set on the object.
@@ -48,16 +54,24 @@ pub fn recorded(wanted: &Value) -> Value {
     object
 }
 
+/// `wanted` with the annotations that it has once `owner` has created it.
+pub fn as_owned_by(wanted: &Value, owner: &Owner) -> Value {
+    let mut object = wanted.clone();
+    capz_json::merge(
+        &mut object,
+        &json!({"metadata": recorded(wanted)["metadata"]}),
+    );
+    capz_json::merge(&mut object, &annotating(OWNER, owner));
+    object
+}
+
 /// The patch that makes `existing` say what `wanted` does. Both are in the same version.
 pub fn patch(existing: &Value, wanted: &Value) -> Value {
-    let annotation = |key: &str| {
-        let text = existing["metadata"]["annotations"][key].as_str()?;
-        serde_json::from_str::<Value>(text).ok()
-    };
+    let recorded_fields = existing["metadata"]["annotations"][GENERATED]
+        .as_str()
+        .and_then(|text| serde_json::from_str(text).ok());
     // An object that upstream generated, or that is being adopted, has no record of ours.
-    let earlier = annotation(GENERATED).unwrap_or_else(|| {
-        json!({"spec": {"agentPoolProfiles": 0, "count": 0, "tags": annotation(LAST_APPLIED_TAGS).unwrap_or(json!({}))}})
-    });
+    let earlier = recorded_fields.unwrap_or_else(|| crate::takeover::generated_fields(existing));
     let mut patch = recorded(wanted);
     withdraw(&mut patch, &earlier);
     patch

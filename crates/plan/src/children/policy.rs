@@ -2,7 +2,8 @@
 //! until the resource has proved to be missing or ours.
 
 use capz_api::aso::annotation::{RECONCILE_POLICY, RESOURCE_ID};
-use capz_api::aso::{Policy, Ready, Reason};
+use capz_api::aso::{Policy, Ready};
+use capz_api::conditions::Reason;
 use capz_api::names::annotation::{OWNERSHIP, PRE_PAUSE_POLICY};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! Decides whether an Azure resource needs a write, and with what body.
 //!
-//! A difference is found three ways: from what is desired, what Azure returns, and the [`Record`]
+//! A difference is found three ways: from what is desired, what Azure returns, and the [`LastApplied`]
 //! of what we last applied. The record is what tells a value that we withdrew from one that another
 //! writer added, and a value that Azure never returns from drift.
 
@@ -17,11 +17,11 @@ use capz_arm_types::ArmId;
 use serde_json::Value;
 
 pub use diff::Difference;
-pub use record::Record;
+pub use record::LastApplied;
 pub use record::is_hash;
 use rules::Rules;
 
-use crate::kinds::aso::Desired;
+use crate::graph::Desired;
 use capz_api::names::tag;
 
 /// What one resource needs next.
@@ -43,6 +43,17 @@ pub struct Write {
     pub if_match: Option<String>,
     /// Empty for a creation, and for a second try after a failure.
     pub differences: Vec<Difference>,
+}
+
+impl Write {
+    pub fn creation(desired: &Desired) -> Self {
+        Self {
+            body: desired.body.clone(),
+            creates: true,
+            if_match: None,
+            differences: Vec::new(),
+        }
+    }
 }
 
 // The body holds secrets.
@@ -77,15 +88,9 @@ impl<'a> State<'a> {
 }
 
 /// `observed` is `None` only when Azure has said that the resource does not exist.
-pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &Record) -> Step {
+pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastApplied) -> Step {
     let Some(observed) = observed else {
-        let body = desired.body.clone();
-        return Step::Write(Write {
-            body,
-            creates: true,
-            if_match: None,
-            differences: Vec::new(),
-        });
+        return Step::Write(Write::creation(desired));
     };
     let state = State::of(observed);
     if let State::Busy(state) = state {

@@ -12,15 +12,15 @@ use serde_json::{Value, json};
 use super::diff::{self, Difference};
 use super::digests;
 use super::rules::Rules;
-use crate::kinds::aso::Desired;
-use crate::kinds::aso::replace_logins;
+use crate::graph::Desired;
+use crate::graph::logins::replace_logins;
 
 const HASH: &str = "$hash";
 
 /// A stored format: later releases must be able to read every earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct LastApplied {
     /// Makes the hashes of secrets useless for guessing across objects.
     salt: String,
     /// The last body known to hold.
@@ -37,7 +37,7 @@ pub struct Record {
     restated: BTreeMap<String, String>,
 }
 
-impl Record {
+impl LastApplied {
     /// A record that knows nothing yet, as after a takeover.
     pub fn new(salt: &str) -> Self {
         Self {

@@ -28,15 +28,15 @@ fn with(path: &str, properties: Value) -> Desired {
 }
 
 /// The record after a successful write, stored and read back.
-fn applied(desired: &Desired, observed: &Value) -> Record {
-    let mut record = Record::new("salt");
+fn applied(desired: &Desired, observed: &Value) -> LastApplied {
+    let mut record = LastApplied::new("salt");
     record.sending(desired, true);
     record.succeeded(&desired.id, observed);
     serde_json::from_value(json!(record)).unwrap()
 }
 
 #[track_caller]
-fn body(desired: &Desired, observed: &Value, record: &Record) -> Value {
+fn body(desired: &Desired, observed: &Value, record: &LastApplied) -> Value {
     match next_step(desired, Some(observed), record) {
         Step::Write(write) => write.body,
         other => panic!("expected a write, not {other:?}"),
@@ -44,7 +44,7 @@ fn body(desired: &Desired, observed: &Value, record: &Record) -> Value {
 }
 
 #[track_caller]
-fn assert_kept(desired: &Desired, observed: &Value, record: &Record) {
+fn assert_kept(desired: &Desired, observed: &Value, record: &LastApplied) {
     assert_eq!(next_step(desired, Some(observed), record), Step::Keep);
 }
 
@@ -72,7 +72,7 @@ fn what_azure_adds_or_restates_is_no_difference() {
             "agentPoolProfiles": [{"name": "a"}, {"name": "b", "osDiskSizeGB": 128}],
         },
     });
-    assert_kept(&wanted, &observed, &Record::default());
+    assert_kept(&wanted, &observed, &LastApplied::default());
 }
 
 #[test]
@@ -80,7 +80,10 @@ fn a_strangers_item_in_a_list_of_ours_is_drift() {
     let ranges = |list: Value| json!({"apiServerAccessProfile": {"authorizedIPRanges": list}});
     let wanted = with(CLUSTER, ranges(json!(["1.0.0.0/8"])));
     let observed = json!({"properties": ranges(json!(["1.0.0.0/8", "0.0.0.0/0"]))});
-    assert_eq!(body(&wanted, &observed, &Record::default()), wanted.body);
+    assert_eq!(
+        body(&wanted, &observed, &LastApplied::default()),
+        wanted.body
+    );
 }
 
 #[test]
@@ -95,7 +98,7 @@ fn a_withdrawn_tag_goes_and_a_strangers_stays() {
         json!({"tags": {"env": "dev", "cost": "77"}})
     );
     // With no record, nothing counts as withdrawn.
-    assert_kept(&after, &observed, &Record::default());
+    assert_kept(&after, &observed, &LastApplied::default());
 }
 
 #[test]
@@ -143,7 +146,7 @@ fn a_network_is_written_with_its_subnets_under_its_etag() {
         "name": "a", "etag": "W/1", "type": "subnets",
         "properties": {"addressPrefix": "10.0.0.0/24", "provisioningState": "Succeeded", "ipConfigurations": [{"id": "x"}]},
     }]}});
-    let Step::Write(write) = next_step(&wanted, Some(&observed), &Record::default()) else {
+    let Step::Write(write) = next_step(&wanted, Some(&observed), &LastApplied::default()) else {
         panic!()
     };
     assert_eq!(write.if_match.as_deref(), Some("W/1"));
@@ -163,17 +166,21 @@ fn either_form_of_a_subnets_range_will_do() {
         json!({"addressPrefix": "10.0.0.0/24"}),
         json!({"addressPrefixes": ["10.0.0.0/24"]}),
     ] {
-        assert_kept(&wanted, &json!({"properties": form}), &Record::default());
+        assert_kept(
+            &wanted,
+            &json!({"properties": form}),
+            &LastApplied::default(),
+        );
     }
     let other = json!({"properties": {"addressPrefix": "10.1.0.0/24"}});
-    assert_eq!(body(&wanted, &other, &Record::default()), wanted.body);
+    assert_eq!(body(&wanted, &other, &LastApplied::default()), wanted.body);
 }
 
 #[test]
 fn a_field_that_azure_drops_is_named_once_and_is_no_drift() {
     let wanted = with(CLUSTER, json!({"dnsPrefx": "a"}));
     let observed = json!({"properties": {}});
-    let mut record = Record::new("salt");
+    let mut record = LastApplied::new("salt");
     for expected in [vec!["properties.dnsPrefx"], vec![]] {
         record.sending(&wanted, false);
         let named = record.succeeded(&wanted.id, &observed);
@@ -195,7 +202,11 @@ fn a_rotated_secret_is_a_difference_and_is_never_stored() {
 
     assert!(!json!(record).to_string().contains("first-secret"));
     assert_kept(&password("first-secret"), &observed, &record);
-    assert_kept(&password("second-secret"), &observed, &Record::default());
+    assert_kept(
+        &password("second-secret"),
+        &observed,
+        &LastApplied::default(),
+    );
     assert_eq!(
         body(&password("second-secret"), &observed, &record),
         password("second-secret").body
@@ -232,11 +243,11 @@ fn a_version_is_never_lowered() {
     };
     let observed = json!({"properties": {"kubernetesVersion": "1.31.4", "currentKubernetesVersion": "1.31.7"}});
     let sent = |wanted| {
-        body(&wanted, &observed, &Record::default())["properties"]["kubernetesVersion"].clone()
+        body(&wanted, &observed, &LastApplied::default())["properties"]["kubernetesVersion"].clone()
     };
 
-    assert_kept(&at("1.31.4", json!({})), &observed, &Record::default());
-    assert_kept(&at("1.31", json!({})), &observed, &Record::default());
+    assert_kept(&at("1.31.4", json!({})), &observed, &LastApplied::default());
+    assert_kept(&at("1.31", json!({})), &observed, &LastApplied::default());
     assert_eq!(sent(at("1.31.4", json!({"a": "b"}))), "1.31.7");
     assert_eq!(sent(at("1.32.2", json!({}))), "1.32.2");
 }
@@ -252,16 +263,16 @@ fn the_autoscaler_owns_the_count_until_it_is_turned_off() {
     let observed = json!({"properties": {"count": 5, "enableAutoScaling": true, "minCount": 1, "maxCount": 6}});
     let fixed = with(POOL, json!({"count": 4, "enableAutoScaling": false}));
 
-    assert_kept(&scaled(6), &observed, &Record::default());
+    assert_kept(&scaled(6), &observed, &LastApplied::default());
     assert_eq!(
-        body(&scaled(9), &observed, &Record::default())["properties"]["count"],
+        body(&scaled(9), &observed, &LastApplied::default())["properties"]["count"],
         5
     );
     assert_eq!(
-        body(&scaled(3), &observed, &Record::default())["properties"]["count"],
+        body(&scaled(3), &observed, &LastApplied::default())["properties"]["count"],
         3
     );
-    assert_eq!(body(&fixed, &observed, &Record::default()), fixed.body);
+    assert_eq!(body(&fixed, &observed, &LastApplied::default()), fixed.body);
 }
 
 #[test]
@@ -285,10 +296,10 @@ fn pools_that_leave_the_clusters_body_are_left_alone() {
 fn a_busy_resource_is_awaited_and_a_failed_one_is_written_again() {
     let wanted = with(POOL, json!({"count": 1}));
     let in_state = |state: &str| json!({"properties": {"count": 1, "provisioningState": state}});
-    let step = next_step(&wanted, Some(&in_state("Scaling")), &Record::default());
+    let step = next_step(&wanted, Some(&in_state("Scaling")), &LastApplied::default());
     assert_eq!(step, Step::Wait("Scaling".into()));
     assert_eq!(
-        body(&wanted, &in_state("Failed"), &Record::default()),
+        body(&wanted, &in_state("Failed"), &LastApplied::default()),
         wanted.body
     );
 }
@@ -302,7 +313,7 @@ fn a_record_of_the_first_format_opens() {
         "creating": true,
         "restated": {"properties.typo": "AAAA"},
     });
-    let record: Record = serde_json::from_value(stored.clone()).unwrap();
+    let record: LastApplied = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(json!(record), stored);
     let observed = json!({"tags": {"old": "x", "tried": "y"}});
     assert_eq!(

@@ -1,66 +1,75 @@
-//! Resources that go to the engine directly, with no ASO object to stand for them.
+//! A resource that is sent to Azure directly, without an ASO object.
 
 use capz_arm_types::ArmId;
 use capz_json::drop_nulls;
 use serde_json::Value;
 
 use crate::converge::State;
-use crate::kinds::aso::Desired;
+use crate::graph::{Desired, ResourceType};
+use crate::ownership::{Claim, ClusterId, Purpose, is_adopted};
 
 /// One Azure resource of an owner. In a list, each comes after those that it depends on.
 #[derive(Clone, Debug)]
 pub struct Resource {
+    pub type_: ResourceType,
     pub desired: Desired,
-    /// The type of the owner's condition that reports on it.
+    /// The owner's condition that reports on it.
     pub condition: &'static str,
-    pub terms: Terms,
+    pub policy: ManagementPolicy,
 }
 
-/// What may be done to a resource.
+/// What may be done to a resource, and what shows that it is ours besides tags and records.
 #[derive(Clone, Debug, Default)]
-pub struct Terms {
-    pub upkeep: Upkeep,
+pub struct ManagementPolicy {
+    pub update: UpdatePolicy,
     /// See [`Claim::part_of`](crate::ownership::Claim::part_of).
     pub part_of: Option<ArmId>,
     /// See [`Claim::principal`](crate::ownership::Claim::principal).
     pub principal: Option<String>,
-    /// Whether a look at its group, or the cluster that handed it over, has shown it to be ours.
+    /// Whether the list of its group, or the cluster that handed it over, has shown it to be ours.
     pub is_established: bool,
-    /// Given Azure's answer: whether others still use the resource, so that deletion leaves it.
+    /// Tells from Azure's answer whether others still use the resource. It is then not deleted.
     pub in_use: Option<fn(&Value) -> bool>,
-    /// What was written before the resource had a journal, so that it too can be withdrawn.
+    /// A body that was written before the resource had a journal, so that its values can be removed.
     pub inherited: Option<Value>,
 }
 
-/// Which writes a resource gets.
+/// When a resource is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Upkeep {
-    /// Whenever it differs.
+pub enum UpdatePolicy {
+    /// Whenever it differs from what is desired.
     #[default]
     Converge,
     /// When it is missing, or its last operation failed.
     CreateOrRepair,
     /// When it is missing.
     Create,
-    /// None. It is read, and its absence is reported.
+    /// Never. It is only read.
     Observe,
 }
 
 impl Resource {
-    /// A resource that is kept as desired. Nulls in `body` mean "not set".
-    pub fn new(id: ArmId, api_version: &str, condition: &'static str, mut body: Value) -> Self {
+    /// Nulls in `body` mean "not set".
+    pub fn new(type_: ResourceType, id: ArmId, mut body: Value) -> Self {
         drop_nulls(&mut body);
+        let api_version = type_.api_version().to_owned();
         Self {
+            type_,
             desired: Desired {
                 id,
-                api_version: api_version.to_owned(),
+                api_version,
                 body,
                 secrets: Vec::new(),
                 depends_on: Vec::new(),
             },
-            condition,
-            terms: Terms::default(),
+            condition: type_.condition(),
+            policy: ManagementPolicy::default(),
         }
+    }
+
+    /// A resource without a body, to be read or deleted.
+    pub fn bare(type_: ResourceType, id: ArmId) -> Self {
+        Self::new(type_, id, Value::Null)
     }
 
     pub fn id(&self) -> &ArmId {
@@ -75,37 +84,62 @@ impl Resource {
     }
 
     #[must_use]
-    pub fn kept(mut self, upkeep: Upkeep) -> Self {
-        self.terms.upkeep = upkeep;
+    pub fn with_update_policy(mut self, update: UpdatePolicy) -> Self {
+        self.policy.update = update;
+        self
+    }
+
+    /// It is not deleted while `in_use` holds for Azure's answer.
+    #[must_use]
+    pub fn kept_while(mut self, in_use: fn(&Value) -> bool) -> Self {
+        self.policy.in_use = Some(in_use);
         self
     }
 
     /// It is ours without tags or a record if it lies in `whole`, or points to it.
     #[must_use]
     pub fn part_of(mut self, whole: &ArmId) -> Self {
-        self.terms.part_of = Some(whole.clone());
+        self.policy.part_of = Some(whole.clone());
         self
     }
 
-    /// It is ours without tags or a record, since its owner's object shows that it was built.
+    /// It is ours without tags or a record if the owner's object shows that it `was_created`.
     #[must_use]
-    pub fn presumed_ours(self) -> Self {
-        let id = self.id().clone();
-        self.part_of(&id)
+    pub fn ours_if(mut self, was_created: bool) -> Self {
+        self.policy.part_of = was_created.then(|| self.id().clone());
+        self
+    }
+
+    /// Whether applying it may write, or only reads.
+    pub fn purpose(&self) -> Purpose {
+        match self.policy.update {
+            UpdatePolicy::Observe => Purpose::Read,
+            _ => Purpose::Write,
+        }
     }
 }
 
-impl Terms {
+impl ManagementPolicy {
     /// Whether a resource of ours that exists is written when it differs.
-    pub fn is_kept_up(&self, observed: &Value) -> bool {
-        match self.upkeep {
-            Upkeep::Converge => true,
-            Upkeep::CreateOrRepair => matches!(State::of(observed), State::Failed(_)),
-            Upkeep::Create | Upkeep::Observe => false,
+    pub fn allows_update(&self, observed: &Value) -> bool {
+        match self.update {
+            UpdatePolicy::Converge => true,
+            UpdatePolicy::CreateOrRepair => matches!(State::of(observed), State::Failed(_)),
+            UpdatePolicy::Create | UpdatePolicy::Observe => false,
         }
     }
 
     pub fn is_in_use(&self, observed: &Value) -> bool {
         self.in_use.is_some_and(|in_use| in_use(observed))
+    }
+
+    /// The claim of `cluster` to the resource `id`. `adopted` is the owner's adoption annotation.
+    pub fn claim(&self, cluster: &ClusterId, id: &ArmId, adopted: Option<&str>) -> Claim {
+        Claim {
+            generated_by: Some(cluster.clone()),
+            is_adopted: self.is_established || is_adopted(adopted, id),
+            part_of: self.part_of.clone(),
+            principal: self.principal.clone(),
+        }
     }
 }

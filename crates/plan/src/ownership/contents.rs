@@ -14,19 +14,17 @@ use super::ClusterId;
 use super::cluster::{tag_of, tagged_cluster};
 use super::types::{FLEETS, IDENTITIES, has_tags, is_any, is_container};
 use crate::azure::{
-    DISKS, DNS_ZONES, GROUPS, LOAD_BALANCERS, MANAGED_CLUSTERS, NAT_GATEWAYS, NETWORKS,
-    PRIVATE_LINK_SERVICES, PUBLIC_IPS, ROUTE_TABLES, SCALE_SETS, SECURITY_GROUPS, SNAPSHOTS,
-    STORAGE_ACCOUNTS, SUBNETS, VIRTUAL_MACHINES,
+    COMPUTE_API, DISKS, DNS_API, DNS_ZONES, GROUPS, LOAD_BALANCERS, MANAGED_CLUSTERS, NAT_GATEWAYS,
+    NETWORK_API, NETWORKS, PRIVATE_LINK_SERVICES, PUBLIC_IPS, RESOURCES_API, ROUTE_TABLES,
+    SCALE_SETS, SECURITY_GROUPS, SNAPSHOTS, STORAGE_ACCOUNTS, SUBNETS, VIRTUAL_MACHINES,
 };
-use crate::kinds::self_managed::NETWORK_API;
-use crate::kinds::self_managed::profile::COMPUTE_VERSION;
 
 const RESOURCES: &str = "resources";
 const MACHINES: &str = "providers/Microsoft.Compute/virtualMachines";
 
 /// What to read about each type: its API version, and its collections. `None` is the resource itself.
 const QUERIES: [(&str, &str, &[Option<&str>]); 11] = [
-    (GROUPS, "2021-04-01", &[None, Some(RESOURCES)]),
+    (GROUPS, RESOURCES_API, &[None, Some(RESOURCES)]),
     (NETWORKS, NETWORK_API, &[None]),
     (SUBNETS, NETWORK_API, &[None]),
     (NAT_GATEWAYS, NETWORK_API, &[None]),
@@ -35,7 +33,7 @@ const QUERIES: [(&str, &str, &[Option<&str>]); 11] = [
     (PUBLIC_IPS, NETWORK_API, &[None]),
     (
         DNS_ZONES,
-        "2024-06-01",
+        DNS_API,
         &[None, Some("ALL"), Some("virtualNetworkLinks")],
     ),
     (MANAGED_CLUSTERS, "2025-08-01", &[Some("agentPools")]),
@@ -63,7 +61,7 @@ const USERS: [&str; 9] = [
 /// How to recognise the resources of the owner that is being deleted. A stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Holdings {
+pub struct OwnedResources {
     /// The cluster whose tags count.
     pub cluster: Option<ClusterId>,
     /// What its records say is its own.
@@ -92,7 +90,7 @@ pub struct Query {
 /// Azure's answers, as far as they have been collected.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
-    holdings: Holdings,
+    holdings: OwnedResources,
     asked: BTreeSet<Query>,
     pending: Vec<Query>,
     /// Each resource that was seen, with its `tags` and `managedBy`.
@@ -109,7 +107,7 @@ pub struct Inventory {
 
 impl Inventory {
     /// `roots` are the resources that might be deleted.
-    pub fn new<'a>(holdings: Holdings, roots: impl IntoIterator<Item = &'a ArmId>) -> Self {
+    pub fn new<'a>(holdings: OwnedResources, roots: impl IntoIterator<Item = &'a ArmId>) -> Self {
         let mut inventory = Self {
             holdings,
             ..Self::default()
@@ -124,7 +122,7 @@ impl Inventory {
         inventory
     }
 
-    pub fn holdings(&self) -> &Holdings {
+    pub fn holdings(&self) -> &OwnedResources {
         &self.holdings
     }
 
@@ -187,7 +185,7 @@ impl Inventory {
     fn look_inside(&mut self, group: &ArmId) {
         let inside = Vec::from_iter(self.inside(group).cloned());
         if inside.iter().any(|id| id.has_type(VIRTUAL_MACHINES)) {
-            self.ask(group, Some(MACHINES), COMPUTE_VERSION);
+            self.ask(group, Some(MACHINES), COMPUTE_API);
         }
         for id in inside.iter().filter(|id| is_container(id)) {
             if self.is_made_by_us(id) {
@@ -322,7 +320,7 @@ impl Inventory {
             std::iter::successors(Some(id), |id| self.made_for.get(id).cloned()).take(3)
         };
         let is_own = |id: ArmId| {
-            let Holdings {
+            let OwnedResources {
                 cluster,
                 known,
                 node_groups,

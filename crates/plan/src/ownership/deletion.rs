@@ -62,6 +62,13 @@ pub struct Deletion {
     order: Vec<ArmId>,
 }
 
+impl MachineDeletion {
+    /// The cluster's `group`, if that is deleted with all that it holds.
+    pub fn deleted_group<'a>(&self, group: &'a ArmId) -> Option<&'a ArmId> {
+        (*self == Self::WithGroup).then_some(group)
+    }
+}
+
 impl Spared {
     /// Why a resource of this ownership stays, if it does.
     pub fn by(ownership: &Ownership) -> Option<Self> {

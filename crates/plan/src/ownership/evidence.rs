@@ -51,7 +51,7 @@ pub enum Ownership {
 }
 
 /// What a resource is read for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
     Read,
     Write,

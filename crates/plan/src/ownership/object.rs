@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::contents::Holdings;
+use super::contents::OwnedResources;
 use super::deletion::Spared;
 use super::types::{IfFound, if_found, is_container};
 use super::{Basis, Claim, ClusterId, OwnershipRecord};
@@ -46,7 +46,7 @@ pub struct Owner {
 #[serde(rename_all = "camelCase")]
 pub enum DeleteAction {
     /// The engine deletes it, once it has checked that all in it is among these holdings.
-    Delete(Holdings),
+    Delete(OwnedResources),
     /// It is deleted with the resource that holds it.
     GoesWith(ArmId),
     /// The engine has refused the deletion, and the owner decides anew.

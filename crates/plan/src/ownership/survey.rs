@@ -1,27 +1,28 @@
 //! From all that is known about an owner's resources to the plan for their deletion.
 //!
-//! [`Assets::scopes`] says where to look for others' objects, [`Assets::holdings`] what to ask Azure,
-//! and [`Assets::survey`] decides.
+//! [`OwnerResources::scopes`] says where to look for others' objects, [`OwnerResources::holdings`] what to ask Azure,
+//! and [`OwnerResources::survey`] decides.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use capz_arm_types::ArmId;
 
-use super::contents::{Holdings, Inventory, node_group};
+use super::contents::{Inventory, OwnedResources, node_group};
 use super::deletion::{Deletion, Node, Spared};
 use super::notes::{About, Note};
 use super::object::{AsoObject, DefaultPolicy, DeleteAction};
 use super::types::{IfFound, if_found, is_container};
-use super::{Basis, Claim, ClusterId, Evidence, OwnershipRecord};
+use super::{Basis, Claim, ClusterId, Evidence};
 use crate::azure::MANAGED_CLUSTERS;
+use crate::graph::ResourceRecord;
 
 /// What is being deleted besides ASO objects. The default is for a part of a cluster that lives on.
 #[derive(Clone, Debug, Default)]
-pub struct Extent {
+pub struct DeletionScope {
     pub is_whole_cluster: bool,
-    /// The resources without an ASO object, with their records and what they refer to.
-    pub direct: Vec<(ArmId, OwnershipRecord, Vec<ArmId>)>,
+    /// The resources without an ASO object, with their records.
+    pub direct: Vec<ResourceRecord>,
     /// For a self-managed cluster: the group of its machines.
     pub workload_group: Option<ArmId>,
     /// Why nothing at all may be deleted.
@@ -29,7 +30,7 @@ pub struct Extent {
 }
 
 /// An ASO object that is to go.
-pub struct Leaving<'a> {
+pub struct OwnedObject<'a> {
     pub object: AsoObject<'a>,
     pub evidence: Evidence<'a>,
     /// The IDs in the last body that was sent, where its spec may have the names of objects.
@@ -37,27 +38,39 @@ pub struct Leaving<'a> {
 }
 
 /// All that an owner knows about the resources that it is to delete.
-pub struct Assets<'a> {
+pub struct OwnerResources<'a> {
     pub cluster: ClusterId,
     /// Whether the owner generates its resources, which then have the cluster's tags.
     pub generates: bool,
     pub default_policy: DefaultPolicy,
-    pub objects: Vec<Leaving<'a>>,
+    pub objects: Vec<OwnedObject<'a>>,
     pub notes: Vec<Note>,
-    pub extent: &'a Extent,
+    pub extent: &'a DeletionScope,
 }
 
-pub struct Survey {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Disposal {
+    /// By a request of its own.
+    Deleted,
+    /// Azure deletes it with this resource.
+    GoesWith(ArmId),
+    Spared(Spared),
+}
+
+/// What becomes of each resource of an owner that is being deleted.
+pub struct DeletionPlan {
     /// The owner's resources, and then those of others that matter to them.
     nodes: Vec<Node>,
     own: usize,
     /// The resources that the owner has an ASO object for, and deletes through that.
     with_object: BTreeSet<ArmId>,
+    /// The node group of each AKS cluster, and that cluster.
+    node_groups: BTreeMap<ArmId, ArmId>,
     pub inventory: Arc<Inventory>,
     pub deletion: Deletion,
 }
 
-impl Assets<'_> {
+impl OwnerResources<'_> {
     fn notes(&self) -> impl Iterator<Item = &Note> {
         self.notes.iter().filter(|_| self.extent.is_whole_cluster)
     }
@@ -95,11 +108,11 @@ impl Assets<'_> {
 
     /// How to recognise the owner's resources, and the resources to ask Azure about. `keepers` are the
     /// others' objects that [keep](AsoObject::keeps) any of the scopes.
-    pub fn holdings(&self, keepers: &[AsoObject]) -> (Holdings, BTreeSet<ArmId>) {
+    pub fn holdings(&self, keepers: &[AsoObject]) -> (OwnedResources, BTreeSet<ArmId>) {
         let targets = BTreeSet::from_iter(self.targets());
         let mut known = targets.clone();
         let mut node_groups = Vec::new();
-        for Leaving {
+        for OwnedObject {
             object, evidence, ..
         } in self
             .objects
@@ -118,7 +131,7 @@ impl Assets<'_> {
                 .filter_map(|it| it.cluster())
                 .filter(|it| *it != self.cluster),
         );
-        let holdings = Holdings {
+        let holdings = OwnedResources {
             cluster: (self.extent.is_whole_cluster && self.generates).then(|| self.cluster.clone()),
             known,
             handed_over: self.handed_over().collect(),
@@ -133,7 +146,7 @@ impl Assets<'_> {
         (holdings, roots)
     }
 
-    pub fn survey(&self, keepers: &[AsoObject], inventory: Arc<Inventory>) -> Survey {
+    pub fn survey(&self, keepers: &[AsoObject], inventory: Arc<Inventory>) -> DeletionPlan {
         let mut nodes = self.nodes(&inventory);
         let own = nodes.len();
         for keeper in keepers {
@@ -148,7 +161,18 @@ impl Assets<'_> {
         let with_object = ids
             .filter(|id| !inventory.holdings().handed_over.contains_key(id))
             .collect();
-        Survey {
+        let clusters = self
+            .objects
+            .iter()
+            .filter(|it| it.evidence.id.has_type(MANAGED_CLUSTERS));
+        let node_groups = clusters.filter_map(|it| {
+            Some((
+                node_group(it.evidence.id, &it.object.0["status"])?,
+                it.evidence.id.clone(),
+            ))
+        });
+        DeletionPlan {
+            node_groups: node_groups.collect(),
             deletion: Deletion::plan(&nodes, &inventory),
             nodes,
             own,
@@ -182,11 +206,11 @@ impl Assets<'_> {
     /// `None` if nothing shows that its resource exists, and it has not been allowed to create one.
     fn of_object(
         &self,
-        Leaving {
+        OwnedObject {
             object,
             evidence,
             sent,
-        }: &Leaving,
+        }: &OwnedObject,
         inventory: &Inventory,
     ) -> Option<Node> {
         let observed = inventory
@@ -216,11 +240,8 @@ impl Assets<'_> {
         })
     }
 
-    fn of_direct(
-        &self,
-        (id, record, uses): &(ArmId, OwnershipRecord, Vec<ArmId>),
-        inventory: &Inventory,
-    ) -> Option<Node> {
+    fn of_direct(&self, direct: &ResourceRecord, inventory: &Inventory) -> Option<Node> {
+        let (id, record) = (&direct.id, &direct.ownership);
         let claim = Claim {
             generated_by: Some(self.cluster.clone()),
             ..Claim::default()
@@ -245,7 +266,7 @@ impl Assets<'_> {
         (spared.is_none() || !is_gone).then(|| Node {
             id: id.clone(),
             spared,
-            uses: uses.clone(),
+            uses: direct.uses(),
         })
     }
 }
@@ -271,7 +292,7 @@ fn of_note(note: &Note, inventory: &Inventory) -> Option<Node> {
     })
 }
 
-impl Survey {
+impl DeletionPlan {
     fn own(&self) -> &[Node] {
         &self.nodes[..self.own]
     }
@@ -302,6 +323,41 @@ impl Survey {
             .collect()
     }
 
+    /// What becomes of one resource. An AKS cluster's node group shares the fate of that cluster.
+    pub fn disposal(&self, id: &ArmId) -> Disposal {
+        let aks = self.node_groups.get(id);
+        match (
+            self.deletion.keeps(aks.unwrap_or(id)),
+            aks.or(self.deletion.goes_with(&self.nodes, id)),
+        ) {
+            (Some(reason), _) => Disposal::Spared(reason),
+            (None, Some(holder)) => Disposal::GoesWith(holder.clone()),
+            (None, None) => Disposal::Deleted,
+        }
+    }
+
+    /// The resources that were found in Azure and are affected, but that the owner does not declare.
+    pub fn undeclared(&self) -> Vec<&ArmId> {
+        let found = self
+            .found()
+            .filter(|id| self.nodes.iter().all(|node| node.id != **id));
+        found
+            .chain(&self.inventory.holdings().node_groups)
+            .collect()
+    }
+
+    /// What Azure has listed that is the owner's, or lies in something that it would delete.
+    fn found(&self) -> impl Iterator<Item = &ArmId> {
+        let is_in_own = |id: &ArmId| {
+            self.own()
+                .iter()
+                .any(|node| node.spared.is_none() && node.id.contains(id))
+        };
+        self.inventory
+            .all()
+            .filter(move |id| self.inventory.is_ours(id) || is_in_own(id))
+    }
+
     /// All that Azure deletes along with `holder`.
     pub fn going_with<'a>(&'a self, holder: &'a ArmId) -> BTreeSet<&'a ArmId> {
         let own = self
@@ -327,16 +383,7 @@ impl Survey {
 
     /// What stays of the owner's resources and of all that they hold, and why.
     pub fn spared(&self) -> Vec<(&ArmId, Spared)> {
-        let is_in_own = |id: &ArmId| {
-            self.own()
-                .iter()
-                .any(|node| node.spared.is_none() && node.id.contains(id))
-        };
-        let listed = self
-            .inventory
-            .all()
-            .filter(|id| self.inventory.is_ours(id) || is_in_own(id));
-        let ids = BTreeSet::from_iter(self.own().iter().map(|node| &node.id).chain(listed));
+        let ids = BTreeSet::from_iter(self.own().iter().map(|node| &node.id).chain(self.found()));
         ids.into_iter()
             .filter_map(|id| Some((id, self.deletion.keeps(id)?)))
             .collect()

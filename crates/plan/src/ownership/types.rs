@@ -4,12 +4,11 @@ use capz_arm_types::ArmId;
 
 use crate::azure::{
     DISKS, DNS_LINKS, DNS_ZONES, GROUPS, NAT_GATEWAYS, NETWORKS, PEERINGS, PUBLIC_IPS,
-    ROLE_ASSIGNMENTS, ROUTE_TABLES, SECURITY_GROUPS, SUBNETS,
+    RESOURCES_API, ROLE_ASSIGNMENTS, ROUTE_TABLES, SECURITY_GROUPS, SUBNETS,
 };
 
 pub(super) const FLEETS: &str = "Microsoft.ContainerService/fleets";
 pub(super) const IDENTITIES: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
-const GROUPS_API: &str = "2021-04-01";
 
 /// What a cluster does with a resource that it would generate, but that exists and is not its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +82,7 @@ pub fn parent_list(id: &ArmId) -> Option<ParentList> {
     let below = Vec::from_iter(below);
     Some(ParentList {
         collection: below.split_last()?.1.join("/"),
-        api_version: id.has_type(GROUPS).then_some(GROUPS_API),
+        api_version: id.has_type(GROUPS).then_some(RESOURCES_API),
         parent,
     })
 }

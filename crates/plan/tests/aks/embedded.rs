@@ -1,7 +1,7 @@
 use capz_api::admission::{self, Change, Context};
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::AzureAsoManagedMachinePool;
-use capz_plan::kinds::aks::{self, Blocked, Reason};
+use capz_plan::kinds::aks::{self, NotReady, Reason};
 use capz_plan::kinds::embedded::{self, KubeconfigSource, Pool};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ fn world(patch: &str) -> World {
 }
 
 /// The specs of the planned ManagedCluster and ManagedClustersAgentPool.
-fn plan(World(world): &World, embed: bool) -> Result<(Value, Value), Blocked> {
+fn plan(World(world): &World, embed: bool) -> Result<(Value, Value), NotReady> {
     let mut control_plane = world["controlPlane"].clone();
     control_plane["spec"]["resources"] = json!([world["aks"]]);
     let control_plane = typed(&control_plane);

@@ -1,7 +1,7 @@
 //! What is stored in annotations fits at Azure's own limits.
 
 use capz_plan::children;
-use capz_plan::converge::{Record, Step, next_step};
+use capz_plan::converge::{LastApplied, Step, next_step};
 use capz_plan::kinds::aks::{self, Pool};
 use capz_plan::kinds::aso::{Desired, Inputs, ObjectKey, Resource};
 use serde_json::{Map, Value, json};
@@ -13,7 +13,7 @@ const ROOM: usize = 64 << 10;
 const GROUP: &str = "/subscriptions/default-sub/resourceGroups/rg";
 
 /// The record as it is stored and read again.
-fn stored(record: &Record) -> Record {
+fn stored(record: &LastApplied) -> LastApplied {
     let text = json!(record).to_string();
     assert!(text.len() < ROOM, "{} bytes", text.len());
     serde_json::from_str(&text).expect("a record")
@@ -52,7 +52,7 @@ fn a_hundred_pools_of_45_tags_fit() {
         .desired("default-sub", &inputs)
         .unwrap();
     assert!(desired.body.to_string().len() > 2 * ROOM);
-    let mut record = Record::new("salt");
+    let mut record = LastApplied::new("salt");
     record.sending(&desired, true);
     stored(&record).succeeded(&desired.id, &desired.body);
 }
@@ -73,7 +73,7 @@ fn one_of_a_thousand_security_rules_can_be_edited_or_withdrawn() {
     };
     let mut ports = Vec::from_iter(10_000..11_000);
     let before = group(&ports);
-    let mut record = Record::new("salt");
+    let mut record = LastApplied::new("salt");
     record.kept(&before, &before.body);
     let step = |desired: &Desired| -> Option<Value> {
         let mut record = stored(&record);

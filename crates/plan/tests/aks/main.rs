@@ -6,10 +6,10 @@ mod managed;
 mod observed;
 mod world;
 
-use capz_plan::kinds::aks::{Blocked, Reason};
+use capz_plan::kinds::aks::{NotReady, Reason};
 
 #[track_caller]
-fn assert_blocked<T: std::fmt::Debug>(result: Result<T, Blocked>, reason: Reason, words: &str) {
+fn assert_blocked<T: std::fmt::Debug>(result: Result<T, NotReady>, reason: Reason, words: &str) {
     let blocked = result.expect_err(words);
     assert!(
         blocked.reason == reason && blocked.to_string().contains(words),

@@ -3,7 +3,7 @@
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, parse};
 use capz_plan::children::Child;
-use capz_plan::kinds::aks::{self, Blocked, Inputs, Pool};
+use capz_plan::kinds::aks::{self, Inputs, NotReady, Pool};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -67,11 +67,11 @@ impl World {
     }
 
     /// The control plane's objects at creation.
-    pub(crate) fn creation(&self) -> Result<Vec<Child>, Blocked> {
+    pub(crate) fn creation(&self) -> Result<Vec<Child>, NotReady> {
         self.plan(|inputs, pool| aks::control_plane(inputs, Some(&[pool])))
     }
 
-    pub(crate) fn pool(&self) -> Result<Child, Blocked> {
+    pub(crate) fn pool(&self) -> Result<Child, NotReady> {
         self.plan(|inputs, pool| aks::agent_pool(inputs, &pool, &self.0["observedPool"]))
     }
 }

@@ -1,7 +1,7 @@
 //! What each field of the spec puts into Azure's resources.
 
 use capz_plan::kinds::self_managed::machine::nat_port;
-use capz_plan::kinds::self_managed::sizes::Misfit;
+use capz_plan::kinds::self_managed::sizes::Reason;
 
 use super::*;
 
@@ -184,42 +184,42 @@ fn what_cannot_be_built_is_refused_with_its_field() {
     for (world, reason, words) in [
         (
             spec("vmSize: Standard_B1s"),
-            Misfit::SizeNotCapable,
+            Reason::SizeNotCapable,
             "spec.vmSize: Standard_B1s has less than",
         ),
         (
             spec("failureDomain: '4'"),
-            Misfit::ZoneNotAvailable,
+            Reason::ZoneNotAvailable,
             "zone 4 of westeurope",
         ),
         (
             spec("vmSize: Standard_D2s_v5, osDisk: {diffDiskSettings: {option: Local}}"),
-            Misfit::SizeNotCapable,
+            Reason::SizeNotCapable,
             "ephemeral",
         ),
         (
             spec(confidential),
-            Misfit::SizeNotCapable,
+            Reason::SizeNotCapable,
             "not a confidential size",
         ),
         (
             spec("vmSize: Standard_D2ps_v5, securityProfile: {uefiSettings: {vTpmEnabled: true}}"),
-            Misfit::SizeNotCapable,
+            Reason::SizeNotCapable,
             "trusted launch",
         ),
         (
             World::plain().with("owner: {spec: null}"),
-            Misfit::InvalidSpec,
+            Reason::InvalidSpec,
             "spec.image: is not set",
         ),
         (
             World::plain().with(two_subnets),
-            Misfit::InvalidSpec,
+            Reason::InvalidSpec,
             "set subnetName to one of a, b",
         ),
         (
             World::plain().with(&long_name),
-            Misfit::InvalidSpec,
+            Reason::InvalidSpec,
             "by 3 characters",
         ),
     ] {

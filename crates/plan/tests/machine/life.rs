@@ -1,7 +1,7 @@
 //! A machine that exists, and its deletion.
 
-use capz_plan::converge::{Record, Step, next_step};
-use capz_plan::graph::Upkeep;
+use capz_plan::converge::{LastApplied, Step, next_step};
+use capz_plan::graph::UpdatePolicy;
 use capz_plan::ownership::{Claim, ClusterId, Evidence};
 
 use super::*;
@@ -24,7 +24,7 @@ fn a_machine_that_another_tool_made_is_only_read() {
     let world = World::plain().spec(BORN).spec("additionalTags: {env: dev}");
     let resources = upkeep(&world, &vm("theirs", ""));
     assert_eq!(names(&resources), ["theirs"]);
-    assert_eq!(resources[0].terms.upkeep, Upkeep::Observe);
+    assert_eq!(resources[0].policy.update, UpdatePolicy::Observe);
 
     let owned = "tags: {sigs.k8s.io_cluster-api-provider-azure_cluster_fern: owned}";
     assert_eq!(
@@ -45,7 +45,7 @@ fn repairing_an_interface_keeps_the_cloud_providers_pools() {
         "id: '@/Microsoft.Network/loadBalancers/fern/backendAddressPools/fern'",
     ));
 
-    let Step::Write(write) = next_step(desired, Some(&failed), &Record::new("salt")) else {
+    let Step::Write(write) = next_step(desired, Some(&failed), &LastApplied::new("salt")) else {
         panic!("a failed interface is written again");
     };
     assert_eq!(write.body.pointer(pools), failed.pointer(pools));
@@ -78,7 +78,7 @@ fn deletion_begins_with_the_virtual_machine_and_needs_nothing_but_names() {
     for each in &remains {
         let claim = Claim {
             generated_by: Some(ClusterId::new("default", "fern")),
-            part_of: each.terms.part_of.clone(),
+            part_of: each.policy.part_of.clone(),
             ..Claim::default()
         };
         let evidence = Evidence {

@@ -11,8 +11,8 @@ use capz_api::features::Gates;
 use capz_api::infrastructure::parse;
 use capz_plan::graph::Resource;
 use capz_plan::kinds::self_managed::Network;
-use capz_plan::kinds::self_managed::machine::{self, Blueprint};
-use capz_plan::kinds::self_managed::sizes::{Catalogue, Unfit};
+use capz_plan::kinds::self_managed::machine::{self, MachineResources};
+use capz_plan::kinds::self_managed::sizes::{Catalogue, NotReady};
 use serde_json::Value;
 
 const GROUP: &str = "/subscriptions/sub/resourceGroups/fern/providers";
@@ -59,7 +59,7 @@ impl World {
         Network::of(&cluster, &azure_cluster, None, &Gates::default()).unwrap()
     }
 
-    fn try_plan(&self) -> Result<Vec<Resource>, Unfit> {
+    fn try_plan(&self) -> Result<Vec<Resource>, NotReady> {
         let (owner, machine) = (parse(&self.0["owner"])?, parse(&self.0["machine"])?);
         let catalogue = Catalogue::bundled("westeurope");
         machine::preview(&self.network(), &owner, &machine, catalogue.as_ref())
@@ -69,9 +69,9 @@ impl World {
         self.try_plan().unwrap()
     }
 
-    fn blueprint<T>(&self, ask: impl FnOnce(&Blueprint) -> T) -> T {
+    fn blueprint<T>(&self, ask: impl FnOnce(&MachineResources) -> T) -> T {
         let (owner, machine) = (parse(&self.0["owner"]), parse(&self.0["machine"]));
-        ask(&Blueprint::new(&self.network(), &owner.unwrap(), &machine.unwrap()).unwrap())
+        ask(&MachineResources::new(&self.network(), &owner.unwrap(), &machine.unwrap()).unwrap())
     }
 
     /// Expects the body of the resource `name` to hold `expected`, in which null means absent.

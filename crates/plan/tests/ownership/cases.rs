@@ -2,7 +2,7 @@
 
 use capz_api::names::tag;
 use capz_arm_types::ArmId;
-use capz_plan::ownership::contents::{Holdings, Inventory};
+use capz_plan::ownership::contents::{Inventory, OwnedResources};
 use capz_plan::ownership::deletion::{Deletion, MachineDeletion, Node, Spared};
 use capz_plan::ownership::types::parent_list;
 use capz_plan::ownership::{
@@ -139,11 +139,11 @@ fn each_resource_has_a_list_that_confirms_its_absence() {
 /// The inventory of a self-managed cluster's group that holds these resources.
 fn listed(is_own_group: bool, items: &[(&str, Value)]) -> Inventory {
     let known = is_own_group.then(|| id("")).into_iter().collect();
-    let holdings = Holdings {
+    let holdings = OwnedResources {
         cluster: Some(fern()),
         known,
         workload_group: Some(id("")),
-        ..Holdings::default()
+        ..OwnedResources::default()
     };
     let all = Vec::from_iter(items.iter().map(|(rest, fields)| {
         let mut item = fields.clone();
@@ -245,7 +245,7 @@ fn node(id: ArmId, uses: &[&ArmId]) -> Node {
 fn a_group_is_spared_if_its_list_fails_or_lacks_what_we_have_just_read() {
     let (group, network) = (id(""), id("Network/virtualNetworks/n"));
     for fails in [true, false] {
-        let mut inventory = Inventory::new(Holdings::default(), [&group, &network]);
+        let mut inventory = Inventory::new(OwnedResources::default(), [&group, &network]);
         while let Some(query) = inventory.next_query() {
             match query.collection {
                 Some(_) if fails => inventory.failed(&query),

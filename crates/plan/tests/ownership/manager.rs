@@ -11,12 +11,12 @@ use capz_api::names::annotation::{OWNER, OWNERSHIP};
 use capz_api::names::tag;
 use capz_arm_types::ArmId;
 use capz_plan::children::GENERATED;
-use capz_plan::ownership::contents::{Holdings, Inventory};
+use capz_plan::ownership::contents::{Inventory, OwnedResources};
 use capz_plan::ownership::deletion::{Deletion, Node};
 use capz_plan::ownership::leftovers::Leftovers;
 use capz_plan::ownership::notes::Note;
 use capz_plan::ownership::object::{AsoObject, DefaultPolicy, Owner};
-use capz_plan::ownership::survey::{Assets, Extent, Leaving, Survey};
+use capz_plan::ownership::survey::{DeletionPlan, DeletionScope, OwnedObject, OwnerResources};
 use capz_plan::ownership::types::is_container;
 use capz_plan::ownership::{
     Basis, Claim, ClusterId, Evidence, IfMissing, Ownership, OwnershipRecord, Purpose,
@@ -319,7 +319,7 @@ impl Manager {
 
     fn inventory<'a>(
         &self,
-        holdings: Holdings,
+        holdings: OwnedResources,
         roots: impl IntoIterator<Item = &'a ArmId>,
     ) -> Inventory {
         let mut inventory = Inventory::new(holdings, roots);
@@ -333,14 +333,14 @@ impl Manager {
     }
 
     /// Also returns the clusters that keep something.
-    fn survey(&self, at: usize) -> (Survey, BTreeSet<usize>) {
+    fn survey(&self, at: usize) -> (DeletionPlan, BTreeSet<usize>) {
         let Cluster {
             spec,
             entries,
             notes,
         } = &self.clusters[at];
         let (direct, objects): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.is_direct);
-        let extent = Extent {
+        let extent = DeletionScope {
             is_whole_cluster: true,
             direct: direct
                 .iter()
@@ -362,7 +362,7 @@ impl Manager {
         let leaving = objects
             .iter()
             .zip(&facts)
-            .map(|(it, (claim, record, earlier))| Leaving {
+            .map(|(it, (claim, record, earlier))| OwnedObject {
                 object: it.view(),
                 evidence: Evidence {
                     id: &it.id,
@@ -373,7 +373,7 @@ impl Manager {
                 },
                 sent: Vec::new(),
             });
-        let assets = Assets {
+        let resources = OwnerResources {
             cluster: self.cluster_id(at),
             generates: spec.api != Api::Embedded,
             default_policy: DefaultPolicy::default(),
@@ -381,26 +381,26 @@ impl Manager {
             notes: notes.clone(),
             extent: &extent,
         };
-        let scopes = assets.scopes();
+        let scopes = resources.scopes();
         let keeps = |it: &Entry| {
             scopes
                 .iter()
-                .any(|id| it.view().keeps(id, Some(&assets.cluster)).is_some())
+                .any(|id| it.view().keeps(id, Some(&resources.cluster)).is_some())
         };
         let (others, keepers): (BTreeSet<_>, Vec<_>) = self
             .objects()
             .filter(|(other, it)| *other != at && keeps(it))
             .map(|(other, it)| (other, it.view()))
             .unzip();
-        let (holdings, roots) = assets.holdings(&keepers);
+        let (holdings, roots) = resources.holdings(&keepers);
         (
-            assets.survey(&keepers, Arc::new(self.inventory(holdings, &roots))),
+            resources.survey(&keepers, Arc::new(self.inventory(holdings, &roots))),
             others,
         )
     }
 
     /// The engine's check of a container, and the request. Tells whether the resource is gone.
-    fn send_delete(&mut self, at: usize, id: &ArmId, survey: &Survey) -> bool {
+    fn send_delete(&mut self, at: usize, id: &ArmId, survey: &DeletionPlan) -> bool {
         let inventory = self.inventory(
             survey.inventory.holdings().clone(),
             Some(id).filter(|id| is_container(id)),

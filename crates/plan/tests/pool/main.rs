@@ -11,7 +11,7 @@ use capz_api::features::Gates;
 use capz_api::infrastructure::parse;
 use capz_arm_types::Secret;
 use capz_plan::kinds::self_managed::Network;
-use capz_plan::kinds::self_managed::pool::{Inputs, Model};
+use capz_plan::kinds::self_managed::pool::{ModelInputs, ScaleSetModel};
 use capz_plan::kinds::self_managed::sizes::Catalogue;
 use serde_json::Value;
 
@@ -65,8 +65,8 @@ impl World {
         Network::of(&cluster, &azure_cluster, None, &Gates::default()).unwrap()
     }
 
-    fn planned<T>(&self, plan: impl FnOnce(&Inputs) -> T) -> T {
-        plan(&Inputs {
+    fn planned<T>(&self, plan: impl FnOnce(&ModelInputs) -> T) -> T {
+        plan(&ModelInputs {
             network: &self.network(),
             pool: &parse(&self.0["pool"]).unwrap(),
             machine_pool: &parse(&self.0["owner"]).unwrap(),
@@ -76,8 +76,8 @@ impl World {
         })
     }
 
-    fn model(&self) -> Model {
-        self.planned(Model::of).unwrap()
+    fn model(&self) -> ScaleSetModel {
+        self.planned(ScaleSetModel::of).unwrap()
     }
 
     /// The body that creates the scale set with three instances.

@@ -1,7 +1,7 @@
 //! Which instances go and how many come.
 
 use capz_api::infrastructure::{DeletePolicy, parse};
-use capz_plan::kinds::self_managed::pool::rollout::{Member, Pace, decide};
+use capz_plan::kinds::self_managed::pool::rollout::{PoolMember, RolloutLimits, decide};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -10,7 +10,7 @@ use super::yaml;
 /// Members are words, named by their position: `o`utdated or `n`ew, then any of `-` (unready),
 /// `!` (failed), `*` (marked) and `>` (leaving).
 fn moves(replicas: usize, strategy: &str, members: &str) -> (String, usize) {
-    let member = |(position, word): (usize, &str)| Member {
+    let member = |(position, word): (usize, &str)| PoolMember {
         name: position.to_string(),
         outdated: word.starts_with('o'),
         ready: !word.contains('-'),
@@ -19,8 +19,8 @@ fn moves(replicas: usize, strategy: &str, members: &str) -> (String, usize) {
         leaving: word.contains('>'),
     };
     let members = Vec::from_iter(members.split_whitespace().enumerate().map(member));
-    let pace = Pace::of(&parse(&yaml(&format!("{{{strategy}}}"))).unwrap(), replicas);
-    let moves = decide(&pace, &members);
+    let limits = RolloutLimits::of(&parse(&yaml(&format!("{{{strategy}}}"))).unwrap(), replicas);
+    let moves = decide(&limits, &members);
     (moves.remove.join(" "), moves.add)
 }
 
@@ -115,7 +115,7 @@ fn each_situation_has_its_move() {
     }
 }
 
-fn pace() -> impl Strategy<Value = Pace> {
+fn limits() -> impl Strategy<Value = RolloutLimits> {
     let policies = [
         DeletePolicy::Oldest,
         DeletePolicy::Newest,
@@ -127,7 +127,7 @@ fn pace() -> impl Strategy<Value = Pace> {
         0..4usize,
         proptest::sample::select(policies.to_vec()),
     );
-    parts.prop_map(|(replicas, surge, unavailable, policy)| Pace {
+    parts.prop_map(|(replicas, surge, unavailable, policy)| RolloutLimits {
         replicas,
         surge,
         unavailable: unavailable.max(usize::from(surge == 0)),
@@ -135,14 +135,14 @@ fn pace() -> impl Strategy<Value = Pace> {
     })
 }
 
-fn members() -> impl Strategy<Value = Vec<Member>> {
+fn members() -> impl Strategy<Value = Vec<PoolMember>> {
     let rarely = || proptest::bool::weighted(0.15);
     let flags = (any::<bool>(), rarely(), rarely(), rarely(), rarely());
     proptest::collection::vec(flags, 0..10).prop_map(|all| {
         let member = |(number, (outdated, unready, failed, marked, leaving)): (
             usize,
             (_, bool, _, _, _),
-        )| Member {
+        )| PoolMember {
             name: format!("first-{number}"),
             ready: !unready,
             outdated,
@@ -154,7 +154,7 @@ fn members() -> impl Strategy<Value = Vec<Member>> {
     })
 }
 
-fn serving(members: &[Member]) -> usize {
+fn serving(members: &[PoolMember]) -> usize {
     members
         .iter()
         .filter(|member| member.ready && !member.leaving)
@@ -172,18 +172,18 @@ proptest! {
     /// `luck` says, round by round, whose node joins or whose drain ends. After it, all do.
     #[test]
     fn from_any_state_a_pool_settles_within_its_limits(
-        pace in pace(),
+        limits in limits(),
         mut members in members(),
         luck in proptest::collection::vec(any::<u32>(), 0..12),
     ) {
-        let least = pace.replicas.saturating_sub(pace.unavailable);
-        let is_keeper = |m: &&Member| !(m.outdated || m.leaving || m.failed && !m.ready);
-        let missing = pace.replicas.saturating_sub(members.iter().filter(is_keeper).count());
+        let least = limits.replicas.saturating_sub(limits.unavailable);
+        let is_keeper = |m: &&PoolMember| !(m.outdated || m.leaving || m.failed && !m.ready);
+        let missing = limits.replicas.saturating_sub(members.iter().filter(is_keeper).count());
         let has_marks = members.iter().any(|member| member.marked);
-        let is_shrinking = members.iter().filter(|member| !member.leaving).count() > pace.replicas;
+        let is_shrinking = members.iter().filter(|member| !member.leaving).count() > limits.replicas;
         let mut made = 0;
         for luck in luck.into_iter().chain([u32::MAX; 40]) {
-            let moves = decide(&pace, &members);
+            let moves = decide(&limits, &members);
             let (before, is_rolling) = (serving(&members), members.iter().any(|member| member.outdated));
             for name in &moves.remove {
                 let member = members.iter_mut().find(|member| member.name == *name).unwrap();
@@ -193,9 +193,9 @@ proptest! {
             prop_assert!(has_marks && is_shrinking || serving(&members) >= before.min(least));
             for _ in 0..moves.add {
                 made += 1;
-                members.push(Member { name: format!("made-{made}"), ..Member::default() });
+                members.push(PoolMember { name: format!("made-{made}"), ..PoolMember::default() });
             }
-            prop_assert!(moves.add == 0 || !is_rolling || members.len() <= pace.replicas + pace.surge);
+            prop_assert!(moves.add == 0 || !is_rolling || members.len() <= limits.replicas + limits.surge);
 
             let mut bits = (0..).map(|bit| luck.rotate_right(bit) & 1 == 1);
             members.retain_mut(|member| {
@@ -204,7 +204,7 @@ proptest! {
                 !(member.leaving && is_lucky)
             });
         }
-        prop_assert_eq!((members.len(), serving(&members)), (pace.replicas, pace.replicas));
+        prop_assert_eq!((members.len(), serving(&members)), (limits.replicas, limits.replicas));
         prop_assert!(members.iter().all(|member| !member.outdated));
         // No instance is made only to be thrown away.
         prop_assert!(has_marks || is_shrinking || made == missing);

@@ -1,7 +1,7 @@
 //! When a scale set that exists is written, and with what.
 
 use capz_arm_types::ArmId;
-use capz_plan::converge::{Record, Step, Write, next_step};
+use capz_plan::converge::{LastApplied, Step, Write, next_step};
 use capz_plan::kinds::self_managed::pool::ScaleSet;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ const ADDRESS: &str = "/properties/virtualMachineProfile/networkProfile/networkI
 struct Built {
     id: ArmId,
     live: Value,
-    record: Record,
+    record: LastApplied,
 }
 
 impl Built {
@@ -24,7 +24,7 @@ impl Built {
             live.pointer_mut(pointer).unwrap().take();
         }
         live["properties"]["provisioningState"] = "Succeeded".into();
-        let mut record = Record::new("salt");
+        let mut record = LastApplied::new("salt");
         record.sending(&desired, true);
         assert_eq!(record.succeeded(&desired.id, &live), []);
         Self {
@@ -189,7 +189,7 @@ fn an_instance_is_replaced_for_its_image_or_size_once_the_scale_set_has_the_new_
 #[test]
 fn a_scale_set_that_is_taken_over_needs_no_write() {
     let mut built = Built::from(&World::plain());
-    built.record = Record::new("another salt");
+    built.record = LastApplied::new("another salt");
     assert_eq!(
         built.write(&World::plain().with("data: rejoin"), None),
         None

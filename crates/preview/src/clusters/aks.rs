@@ -7,16 +7,17 @@ use capz_api::infrastructure::{
     AzureManagedControlPlane, AzureManagedMachinePool, Kind,
 };
 use capz_api::version::{bare, is_newer};
+use capz_plan::children::Key;
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aks::{self, Pool};
+use capz_plan::kinds::embedded::{self, AGENT_POOL, MANAGED_CLUSTER};
+use capz_plan::kinds::self_managed::pool;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Expansion;
 use crate::index::Entry;
 use crate::resources::{Origin, Wanted, unknown_subscription};
-use capz_plan::children::Key;
-use capz_plan::kinds::aks::{self, Blocked, Pool};
-use capz_plan::kinds::embedded::{self, AGENT_POOL, MANAGED_CLUSTER};
-use capz_plan::kinds::self_managed::pool;
 
 /// A pool's infrastructure object, with the MachinePool that refers to it.
 struct Member<'a, Infrastructure> {
@@ -180,7 +181,7 @@ impl<'a> Expansion<'a, '_> {
         members.into_iter().collect()
     }
 
-    fn unblocked<T>(&mut self, entry: Entry, result: Result<T, Blocked>) -> Option<T> {
+    fn unblocked<T>(&mut self, entry: Entry, result: Result<T, NotReady>) -> Option<T> {
         self.sound(entry, result.map_err(|blocked| as_fault(entry, blocked)))
     }
 }
@@ -188,9 +189,9 @@ impl<'a> Expansion<'a, '_> {
 /// A block is worded for a condition. If it opens with the object's field, that leads to the line.
 fn as_fault(
     entry: Entry,
-    Blocked {
+    NotReady {
         problem, remedy, ..
-    }: Blocked,
+    }: NotReady,
 ) -> Fault {
     let problem = problem
         .strip_prefix(&format!("{}: ", entry.name()))

@@ -7,6 +7,10 @@ use capz_api::cluster_api::{Cluster, Machine, MachinePool, Reference};
 use capz_api::infrastructure::{API_VERSION, AzureMachine, AzureMachinePool, Kind, parse};
 use capz_api::names::{label, tag};
 use capz_arm_types::Secret;
+use capz_plan::azure::VIRTUAL_MACHINES;
+use capz_plan::conditions::NotReady;
+use capz_plan::graph::UNKNOWN;
+use capz_plan::kinds::self_managed::{machine, pool};
 use serde_json::{Value, json};
 
 use super::Expansion;
@@ -14,10 +18,6 @@ use super::self_managed::Site;
 use crate::index::Entry;
 use crate::topology::DRAWN;
 use crate::{Machines, Planned};
-use capz_plan::azure::VIRTUAL_MACHINES;
-use capz_plan::kinds::aso::UNKNOWN;
-use capz_plan::kinds::self_managed::sizes::Unfit;
-use capz_plan::kinds::self_managed::{machine, pool};
 
 const WORKERS_REFERENCE: &str = "spec.template.spec.infrastructureRef";
 /// Where control plane providers name their machines' template, the present contract first.
@@ -171,7 +171,8 @@ impl<'a> Expansion<'a, '_> {
             site.catalogue.as_ref(),
         );
         let is_template = Kind::of(origin.object).is_some_and(Kind::is_template);
-        let located = |Unfit { fault, .. }| match is_template && fault.field.starts_with("spec.") {
+        let located = |NotReady { fault, .. }| match is_template && fault.field.starts_with("spec.")
+        {
             true => fault.under("spec.template"),
             false => fault,
         };

@@ -14,9 +14,9 @@ use crate::index::Entry;
 use crate::resources::unknown_subscription;
 use crate::topology::DRAWN;
 use capz_plan::children::Key;
-use capz_plan::kinds::aso::UNKNOWN;
+use capz_plan::graph::UNKNOWN;
 use capz_plan::kinds::self_managed::Network;
-use capz_plan::kinds::self_managed::cluster::{self, Standing};
+use capz_plan::kinds::self_managed::cluster::{self, NetworkOwnership};
 use capz_plan::kinds::self_managed::sizes::Catalogue;
 
 /// Where a cluster's machines go.
@@ -109,15 +109,15 @@ impl<'a> Expansion<'a, '_> {
             names.insert(part.child.key, name);
         }
         // What Azure is not known to have would be created.
-        let standings = |key: &Key| {
+        let ownership_of = |key: &Key| {
             let name = names.get(key).unwrap_or(&key.name);
             let object = json!({"status": index.status(namespace, key.kind, name)});
-            match Standing::of(&object, false, &network.cluster_id) {
-                Standing::Unknown => Standing::Own,
+            match NetworkOwnership::of(&object, false, &network.cluster_id) {
+                NetworkOwnership::Unknown => NetworkOwnership::Own,
                 known => known,
             }
         };
-        for resource in self.sound(entry, cluster::resources(network, &standings))? {
+        for resource in self.sound(entry, cluster::resources(network, &ownership_of))? {
             self.direct.push(Planned::direct(&resource, entry.at));
         }
         Some(())

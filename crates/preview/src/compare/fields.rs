@@ -1,10 +1,10 @@
 //! The engine's differences as people read them.
 
+use capz_plan::converge::{Difference, is_hash};
+use capz_plan::graph::MASK;
 use serde_json::Value;
 
 use crate::Change;
-use capz_plan::converge::{Difference, is_hash};
-use capz_plan::kinds::aso::{MASK, is_login};
 
 pub(super) fn changes(differences: Vec<Difference>) -> Vec<Change> {
     let mut changes: Vec<Change> = Vec::new();

@@ -15,20 +15,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use capz_api::Fault;
 use capz_arm_types::ArmId;
+use capz_plan::azure::{COMPUTE_API, VIRTUAL_MACHINES};
+use capz_plan::converge::{LastApplied, State, Step, next_step};
+use capz_plan::graph::Desired;
+use capz_plan::ownership::contents::Inventory;
+use capz_plan::ownership::{ClusterId, Ownership};
 use serde_json::Value;
+
+use self::owners::Owned;
+use super::index::Statuses;
+use super::{Action, Draft, Finding, Findings, Planned, Preview};
 
 pub use self::capacity::{Offer, Region};
 pub(super) use self::limits::check_counts;
-use self::owners::Owned;
 pub(super) use self::owners::note_annotations;
-use super::index::Statuses;
-use super::{Action, Draft, Finding, Findings, Planned, Preview};
-use capz_plan::azure::VIRTUAL_MACHINES;
-use capz_plan::converge::{Record, State, Step, next_step};
-use capz_plan::kinds::aso::Desired;
-use capz_plan::kinds::self_managed::profile::COMPUTE_VERSION;
-use capz_plan::ownership::contents::Inventory;
-use capz_plan::ownership::{ClusterId, Ownership};
 
 /// What to ask Azure for a comparison.
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ pub struct Live {
 impl Questions {
     /// The collection below a resource group that holds its machines.
     pub const MACHINES: &'static str = "providers/Microsoft.Compute/virtualMachines";
-    pub const MACHINES_API_VERSION: &'static str = COMPUTE_VERSION;
+    pub const MACHINES_API_VERSION: &'static str = COMPUTE_API;
 }
 
 impl Draft<'_> {
@@ -254,7 +254,7 @@ impl Comparison<'_> {
             resource.remark = Some(format!("Azure is at work on it, in state {state}"));
             observed["properties"]["provisioningState"] = "Succeeded".into();
         }
-        let mut record = Record::new("");
+        let mut record = LastApplied::new("");
         if let Some(applied) = applied {
             record.kept(&unknown::filled(applied, answer), &observed);
         }
@@ -263,7 +263,7 @@ impl Comparison<'_> {
         };
         // What reaches a machine is decided with its set.
         let is_machine = resource.count.is_some() || resource.id.has_type(VIRTUAL_MACHINES);
-        if !is_machine && !resource.basis.terms.is_kept_up(&observed) {
+        if !is_machine && !resource.basis.policy.allows_update(&observed) {
             return resource.conclude(Action::None, "differs, but is not changed once it exists");
         }
         resource.action = Action::Update;

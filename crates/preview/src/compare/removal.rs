@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use capz_arm_types::ArmId;
+use capz_plan::azure::{GROUPS, MANAGED_CLUSTERS};
+use capz_plan::graph::{Desired, Resource};
+use capz_plan::kinds::aso::Owner;
+use capz_plan::ownership::contents::{Inventory, OwnedResources, node_group};
+use capz_plan::ownership::deletion::{Deletion, Node, Spared};
+use capz_plan::ownership::object::resource_ids;
+use capz_plan::ownership::types::{IfFound, if_found, is_container};
+use capz_plan::ownership::{ClusterId, Ownership};
 use serde_json::Value;
 
 use super::owners::{self, Owned};
 use super::{Azure, Live, about, unknown};
 use crate::{Action, Findings, Planned};
-use capz_plan::azure::{GROUPS, MANAGED_CLUSTERS};
-use capz_plan::kinds::aso::{Desired, Owner, Resource};
-use capz_plan::ownership::contents::{Holdings, Inventory, node_group};
-use capz_plan::ownership::deletion::{Deletion, Node, Spared};
-use capz_plan::ownership::object::resource_ids;
-use capz_plan::ownership::types::{IfFound, if_found, is_container};
-use capz_plan::ownership::{ClusterId, Ownership};
 
 /// The resources that one cluster loses, or those of objects that belong to no cluster.
 struct Loss<'a> {
@@ -96,7 +97,7 @@ pub(super) fn inventories(
             let names = new.basis.cluster.as_ref().zip(loss.deleted);
             names.is_some_and(|(other, own)| other.name == own.name)
         };
-        let holdings = Holdings {
+        let holdings = OwnedResources {
             cluster: loss.deleted.filter(|_| is_generated).cloned(),
             known: ours.iter().map(|old| old.id.clone()).collect(),
             node_groups: ours

@@ -1,11 +1,11 @@
 //! Values that a preview cannot know are never taken for a difference, nor silently for none.
 
+use capz_plan::graph::{Desired, UNKNOWN};
 use serde_json::Value;
 
 use super::about;
 use crate::topology::RANDOM;
 use crate::{Action, Findings, Planned};
-use capz_plan::kinds::aso::{Desired, UNKNOWN};
 
 /// What admission puts in the place of a key that it would generate, once decoded.
 const GENERATED: &str = "(generated when applied)";

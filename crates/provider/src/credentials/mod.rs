@@ -1,8 +1,6 @@
 //! From a credential Secret to an Azure client, and who may have one.
 
-pub(crate) mod bridge;
-pub(crate) mod holds;
-pub(crate) mod in_use;
+pub(crate) mod identity;
 pub(crate) mod lending;
 pub(crate) mod sharing;
 
@@ -10,26 +8,21 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use capz_api::aso::{Reason, Store, annotation};
+use capz_api::aso::{Store, annotation};
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::IdentitySpec;
-use capz_arm::{Client, Cloud};
+use capz_api::names::{finalizer, label};
+use capz_arm::Cloud;
+use capz_plan::conditions::NotReady;
 use capz_plan::kinds::aso::{Credential, Data, Endpoints, Login};
-use capz_runtime::{Object, ReconcileContext};
+use capz_runtime::{Error, Object, ReconcileContext, Writer};
+use serde_json::json;
 
 use crate::context::Context;
-use crate::engine::hash;
-use crate::stall::{Problem, Stall};
-use crate::{keyed, moving};
-
-pub(crate) const NOT_ALLOWED: &str = "NamespaceNotAllowedByIdentity";
-
-/// A way into one subscription.
-pub(crate) struct Access {
-    pub(crate) client: Client,
-    pub(crate) subscription: String,
-    /// Changes when the credential does.
-    pub(crate) fingerprint: u64,
-}
+use crate::error::{ReconcileError, azure_error};
+use crate::shared::Access;
+use crate::shared::cached_read::hash;
+use crate::{clusterctl_move, secrets};
 
 /// The access of an ASO object: through the Secret that it names, else its namespace's, else the
 /// global one.
@@ -37,25 +30,25 @@ pub(crate) async fn for_object(
     ctx: &Context,
     pass: &ReconcileContext,
     object: &Object,
-) -> Result<Access, Stall> {
+) -> Result<Access, ReconcileError> {
     let named = object.annotation(annotation::CREDENTIAL_FROM);
     // What a cluster controls moves with it.
     if object.controller().is_some() && !object.is_deleting() {
         let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
-        moving::mark_secret(ctx, pass, object.namespace(), name).await?;
+        clusterctl_move::mark_secret(ctx, pass, object.namespace(), name).await?;
     }
     let (access, lender) = from_secret(ctx, pass, object.namespace(), named).await?;
     let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
     let secret = pass.fetch(&ctx.secrets, object.namespace(), name).await?;
     if let Some(secret) = &secret {
-        in_use::hold(&ctx.secrets, secret).await?;
+        add_finalizer(&ctx.secrets, secret).await?;
     }
     // A cluster that has a Secret made from its identity holds that one itself.
     let is_generated = secret.is_some_and(|secret| secret.controller().is_some());
     if let Some(identity) =
         lender.filter(|it| it.namespace() == object.namespace() && !is_generated)
     {
-        in_use::hold(&ctx.identities, &identity).await?;
+        add_finalizer(&ctx.identities, &identity).await?;
     }
     Ok(access)
 }
@@ -66,11 +59,14 @@ async fn from_secret(
     pass: &ReconcileContext,
     namespace: &str,
     named: Option<&str>,
-) -> Result<(Access, Option<Arc<Object>>), Stall> {
+) -> Result<(Access, Option<Arc<Object>>), ReconcileError> {
     let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
-    let (source, credential) = match keyed::read(ctx, pass, Store::Secret, namespace, name).await? {
+    let (source, credential) = match secrets::read(ctx, pass, Store::Secret, namespace, name)
+        .await?
+    {
         Some(data)
-            if let Some(access) = Box::pin(bridge::follow(ctx, pass, namespace, &data)).await? =>
+            if let Some(access) =
+                Box::pin(identity::follow(ctx, pass, namespace, &data)).await? =>
         {
             return Ok((access, None));
         }
@@ -121,7 +117,7 @@ fn lender(
     pass: &ReconcileContext,
     namespace: &str,
     credential: &Credential,
-) -> Result<Option<Arc<Object>>, Stall> {
+) -> Result<Option<Arc<Object>>, ReconcileError> {
     let labels = labels_of(ctx, pass, namespace);
     let among = |identities: &[Arc<Object>]| {
         let specs = || {
@@ -147,7 +143,7 @@ fn lender(
         .or_else(|| pass.all(&ctx.identities).into_iter().find(lends))
     {
         None if !ctx.settings.unrestricted_manager_identity => {
-            Err(Problem::warning(NOT_ALLOWED, refusal).into())
+            Err(NotReady::warning(Reason::NamespaceNotAllowedByIdentity, refusal).into())
         }
         found => Ok(found),
     }
@@ -165,7 +161,7 @@ async fn access(
     pass: &ReconcileContext,
     credential: Credential,
     identity: Option<&IdentitySpec>,
-) -> Result<Access, Stall> {
+) -> Result<Access, ReconcileError> {
     if !credential.additional_tenants.is_empty() {
         return Err(failed(
             "AZURE_ADDITIONAL_TENANTS is not supported; remove it, or use --service-operator external",
@@ -196,7 +192,7 @@ async fn access(
         client: ctx
             .azure
             .client(&cloud, &credential)
-            .map_err(|error| Problem::from(&error))?,
+            .map_err(|error| azure_error(&error))?,
         fingerprint: hash(&(&cloud, &credential, &subscription)),
         subscription,
     })
@@ -207,7 +203,7 @@ async fn cloud_of(
     ctx: &Context,
     pass: &ReconcileContext,
     credential: &Credential,
-) -> Result<Cloud, Stall> {
+) -> Result<Cloud, ReconcileError> {
     let global = Endpoints::read(&global_secret(ctx, pass).await?).map_err(|error| {
         failed(format!(
             "in the Secret {}, {error}",
@@ -244,7 +240,7 @@ async fn cloud_of(
     ))
 }
 
-fn overridden(cloud: &Cloud, endpoints: &Endpoints) -> Result<Cloud, Problem> {
+fn overridden(cloud: &Cloud, endpoints: &Endpoints) -> Result<Cloud, NotReady> {
     Cloud::custom(
         endpoints.authority.as_deref().unwrap_or(cloud.authority()),
         endpoints
@@ -253,12 +249,12 @@ fn overridden(cloud: &Cloud, endpoints: &Endpoints) -> Result<Cloud, Problem> {
             .unwrap_or(cloud.resource_manager()),
         endpoints.audience.as_deref().unwrap_or(cloud.audience()),
     )
-    .map_err(|error| Problem::from(&error))
+    .map_err(|error| azure_error(&error))
 }
 
-async fn global_secret(ctx: &Context, pass: &ReconcileContext) -> Result<Data, Stall> {
+async fn global_secret(ctx: &Context, pass: &ReconcileContext) -> Result<Data, ReconcileError> {
     let namespace = &ctx.settings.own_namespace;
-    Ok(keyed::read(
+    Ok(secrets::read(
         ctx,
         pass,
         Store::Secret,
@@ -269,6 +265,15 @@ async fn global_secret(ctx: &Context, pass: &ReconcileContext) -> Result<Data, S
     .unwrap_or_default())
 }
 
-fn failed(message: impl ToString) -> Stall {
-    Problem::warning(Reason::Failed, message).into()
+fn failed(message: impl ToString) -> ReconcileError {
+    NotReady::warning(Reason::Failed, message).into()
+}
+
+/// Keeps a Secret or an identity from going before the deletions that need it.
+pub(crate) async fn add_finalizer(writer: &Writer, object: &Arc<Object>) -> Result<(), Error> {
+    if !object.is_deleting() && !object.has_finalizer(finalizer::CREDENTIAL) {
+        let metadata = json!({"finalizers": object.finalizers_with(finalizer::CREDENTIAL), "labels": {label::CREDENTIAL: ""}});
+        writer.patch(object, &json!({"metadata": metadata})).await?;
+    }
+    Ok(())
 }

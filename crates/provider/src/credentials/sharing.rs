@@ -3,8 +3,6 @@
 use capz_api::names::annotation::ALLOWED_NAMESPACES;
 use capz_runtime::Object;
 
-pub(crate) const SECRET_NOT_ALLOWED: &str = "SecretNotAllowed";
-
 /// Whether namespace `user` may have the content of a Secret of namespace `home`. `holders` are that
 /// Secret and its Namespace, as far as they exist.
 pub(crate) fn allows(home: &str, holders: [Option<&Object>; 2], user: &str) -> bool {

@@ -7,7 +7,6 @@ use capz_api::{aso, cluster_api};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, NAMESPACE};
-use crate::operator::RIVAL_LEASE;
 
 const AKS_READER: &str = "capz-kubeadm-bootstrap-managed-control-plane-reader-role";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -130,7 +129,7 @@ fn rules() -> Vec<Value> {
         ),
         // To notice another service operator.
         rule("apps", &["deployments"], &["list", "watch"]),
-        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [RIVAL_LEASE], "verbs": ["list", "watch"]}),
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [crate::shared::external_aso::LEASE], "verbs": ["list", "watch"]}),
     ];
 
     let ours = Kind::ALL.into_iter().filter(|kind| kind.has_status());

@@ -148,3 +148,10 @@ impl AzureClusterSpec {
         (self.network_spec.subnets.iter()).chain(bastion.map(|host| &host.subnet))
     }
 }
+
+impl AzureClusterStatus {
+    /// Whether the infrastructure has been complete at least once.
+    pub fn is_provisioned(&self) -> bool {
+        self.ready || self.initialization.provisioned == Some(true)
+    }
+}

@@ -5,10 +5,11 @@ use capz_api::names::condition;
 use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
-use super::{Blocked, Child, Inputs, Key, managed_cluster_key};
+use super::{Child, Inputs, Key, managed_cluster_key};
 use crate::children::reference;
+use crate::conditions::NotReady;
 
-pub(super) fn fleet_member(inputs: &Inputs) -> Result<Option<Child>, Blocked> {
+pub(super) fn fleet_member(inputs: &Inputs) -> Result<Option<Child>, NotReady> {
     let Some(member) = &inputs.control_plane.spec.fleets_member else {
         return Ok(None);
     };
@@ -26,7 +27,7 @@ pub(super) fn fleet_member(inputs: &Inputs) -> Result<Option<Child>, Blocked> {
     Ok(Some(child.after(managed_cluster_key(inputs.control_plane))))
 }
 
-pub(super) fn extensions(inputs: &Inputs) -> Result<Vec<Child>, Blocked> {
+pub(super) fn extensions(inputs: &Inputs) -> Result<Vec<Child>, NotReady> {
     let control_plane = inputs.control_plane;
     let cluster = inputs.managed_cluster_id()?;
     let child = |extension: &Extension| {

@@ -1,5 +1,6 @@
 //! The ManagedCluster object.
 
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::{
     ClusterRanges, ControlPlaneSpec, LoadBalancerProfile, LoadBalancerSku, ManagedIdentityType,
     SecurityProfile, non_empty,
@@ -9,14 +10,13 @@ use capz_json::null_if_empty;
 use serde_json::{Map, Value, json};
 
 use super::network::{group_key, subnet_key};
-use super::{
-    Blocked, COMMON, Child, Inputs, Pool, Reason, is_entra_only, managed_cluster_key, pool,
-    versions,
-};
+use super::{COMMON, Child, Inputs, Pool, is_entra_only, managed_cluster_key, pool, versions};
 use crate::azure::decode_base64;
 use crate::children::{reference, references, renamed};
+use crate::conditions::NotReady;
+use crate::kinds::aks::{field_refusal, refusal};
 
-pub(super) fn managed_cluster(inputs: &Inputs, embed: Option<&[Pool]>) -> Result<Child, Blocked> {
+pub(super) fn managed_cluster(inputs: &Inputs, embed: Option<&[Pool]>) -> Result<Child, NotReady> {
     let control_plane = inputs.control_plane;
     let spec = &control_plane.spec;
     let kubelet = non_empty(&spec.kubelet_user_assigned_identity);
@@ -73,14 +73,14 @@ fn identity(spec: &ControlPlaneSpec) -> Value {
     }
 }
 
-fn linux_profile(spec: &ControlPlaneSpec) -> Result<Option<Value>, Blocked> {
+fn linux_profile(spec: &ControlPlaneSpec) -> Result<Option<Value>, NotReady> {
     let Some(encoded) = spec.ssh_public_key.as_deref().and_then(non_empty) else {
         return Ok(None);
     };
     let key = decode_base64(encoded)
         .and_then(|bytes| String::from_utf8(bytes).ok())
         .ok_or_else(|| {
-            Blocked::new(
+            refusal(
                 Reason::InvalidSpec,
                 "spec.sshPublicKey is not text in base64",
                 "set it to the output of `base64 < key.pub`",
@@ -91,10 +91,10 @@ fn linux_profile(spec: &ControlPlaneSpec) -> Result<Option<Value>, Blocked> {
     ))
 }
 
-fn network_profile(inputs: &Inputs) -> Result<Value, Blocked> {
+fn network_profile(inputs: &Inputs) -> Result<Value, NotReady> {
     let spec = &inputs.control_plane.spec;
     let ranges = ClusterRanges::of(inputs.cluster, spec)
-        .map_err(|mut faults| Blocked::by_fault(Reason::InvalidSpec, faults.remove(0)))?;
+        .map_err(|mut faults| field_refusal(Reason::InvalidSpec, faults.remove(0)))?;
     Ok(json!({
         "networkPlugin": spec.network_plugin,
         "networkPluginMode": spec.network_plugin_mode,

@@ -1,39 +1,45 @@
 //! The kubeconfigs that AKS hands out, and what is made from them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::Endpoint;
 use capz_arm_types::Secret;
 use serde_json::{Value, json};
 
+use crate::conditions::NotReady;
+
 /// The scope of an Entra token that the API servers of AKS accept, in every cloud.
 pub const TOKEN_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
 
-/// Says what a kubeconfig lacks, and quotes none of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the kubeconfig from AKS {0}")]
-pub struct Unusable(&'static str);
+/// The message says what a kubeconfig lacks, and quotes none of it.
+fn unusable(problem: &str) -> NotReady {
+    NotReady::warning(
+        Reason::UnusableKubeconfig,
+        format!("the kubeconfig from AKS {problem}"),
+    )
+}
 
-fn parse(kubeconfig: &Secret) -> Result<Value, Unusable> {
+fn parse(kubeconfig: &Secret) -> Result<Value, NotReady> {
     let parsed = kubeconfig
         .expose_str()
         .and_then(|text| serde_saphyr::from_str(text).ok());
-    parsed.ok_or(Unusable("is not YAML"))
+    parsed.ok_or_else(|| unusable("is not YAML"))
 }
 
-fn print(kubeconfig: &Value) -> Result<String, Unusable> {
-    serde_saphyr::to_string(kubeconfig).map_err(|_| Unusable("cannot be written as YAML"))
+fn print(kubeconfig: &Value) -> Result<String, NotReady> {
+    serde_saphyr::to_string(kubeconfig).map_err(|_| unusable("cannot be written as YAML"))
 }
 
 /// The kubeconfig with every user signing in by `token`, since controllers can run no login plugin.
-pub fn with_token(kubeconfig: &Secret, token: &Secret) -> Result<Secret, Unusable> {
+pub fn with_token(kubeconfig: &Secret, token: &Secret) -> Result<Secret, NotReady> {
     let token = token
         .expose_str()
-        .ok_or(Unusable("cannot hold a token that is not text"))?;
+        .ok_or_else(|| unusable("cannot hold a token that is not text"))?;
     let mut kubeconfig = parse(kubeconfig)?;
     let users = kubeconfig.get_mut("users").and_then(Value::as_array_mut);
     let users = users
         .filter(|users| !users.is_empty())
-        .ok_or(Unusable("has no user"))?;
+        .ok_or_else(|| unusable("has no user"))?;
     for user in users.iter_mut().filter_map(Value::as_object_mut) {
         user.insert("user".into(), json!({"token": token}));
     }
@@ -41,7 +47,7 @@ pub fn with_token(kubeconfig: &Secret, token: &Secret) -> Result<Secret, Unusabl
 }
 
 /// The PEM certificate of the authority that the current context trusts.
-pub fn certificate_authority(kubeconfig: &Secret) -> Result<Vec<u8>, Unusable> {
+pub fn certificate_authority(kubeconfig: &Secret) -> Result<Vec<u8>, NotReady> {
     let kubeconfig = parse(kubeconfig)?;
     let entry = |list: &str, name: &Value| {
         let entries = kubeconfig[list].as_array()?;
@@ -52,11 +58,11 @@ pub fn certificate_authority(kubeconfig: &Secret) -> Result<Vec<u8>, Unusable> {
     let cluster = current.unwrap_or(&kubeconfig["clusters"][0]);
     let encoded = cluster["cluster"]["certificate-authority-data"].as_str();
     let authority = encoded.and_then(|data| BASE64_STANDARD.decode(data).ok());
-    authority.ok_or(Unusable("has no certificate authority"))
+    authority.ok_or_else(|| unusable("has no certificate authority"))
 }
 
 /// The key `kubeconfig` of the ConfigMap `kube-public/cluster-info`, which kubeadm joins by.
-pub fn cluster_info(authority: &[u8], endpoint: &Endpoint) -> Result<String, Unusable> {
+pub fn cluster_info(authority: &[u8], endpoint: &Endpoint) -> Result<String, NotReady> {
     let cluster = json!({
         "certificate-authority-data": BASE64_STANDARD.encode(authority),
         "server": format!("{}:{}", endpoint.host, endpoint.port),

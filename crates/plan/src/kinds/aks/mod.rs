@@ -5,28 +5,33 @@
 //! patch adds. Ownership, labels, credentials and policy are added by [`crate::children`].
 
 mod addons;
-mod blocked;
+
 mod cluster;
 pub mod kubeconfig;
 mod network;
+pub(crate) mod nodes;
 mod observed;
 mod patches;
+pub mod plan;
 mod pool;
 mod replicas;
 mod types;
 pub(crate) mod versions;
 
+use capz_api::Fault;
 use capz_api::cluster_api::{Cluster, MachinePool};
+use capz_api::conditions::{Reason, Severity};
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, non_empty};
 use capz_arm_types::ArmId;
 use serde_json::{Value, json};
 
 use crate::azure::MANAGED_CLUSTERS;
 use crate::children::{Child, Key};
+use crate::conditions::NotReady;
 use crate::ownership::ClusterId;
 use crate::tags::{COMMON, tags};
 
-pub use blocked::{Blocked, Reason};
+pub use nodes::{PoolAction, PoolNodes, PoolProgress};
 pub use observed::{Health, endpoint, oidc_issuer_url, provider_ids, running_version, scale_sets};
 pub(crate) use observed::{first_endpoint, is_entra_only};
 pub(crate) use pool::profiles;
@@ -57,7 +62,7 @@ pub struct Pool<'a, Infrastructure = AzureManagedMachinePool> {
 ///
 /// AKS takes its first pools inside the request that creates it. Pass all pools of the Cluster as
 /// `embed` until it exists, and `None` from then on.
-pub fn control_plane(inputs: &Inputs, embed: Option<&[Pool]>) -> Result<Vec<Child>, Blocked> {
+pub fn control_plane(inputs: &Inputs, embed: Option<&[Pool]>) -> Result<Vec<Child>, NotReady> {
     let mut children = network::groups(inputs);
     children.extend([network::virtual_network(inputs), network::subnet(inputs)]);
     children.push(cluster::managed_cluster(inputs, embed)?);
@@ -66,7 +71,7 @@ pub fn control_plane(inputs: &Inputs, embed: Option<&[Pool]>) -> Result<Vec<Chil
     children.extend(addons::extensions(inputs)?);
 
     match crate::children::name_conflict(&children) {
-        Some((problem, remedy)) => Err(Blocked::new(Reason::NameConflict, problem, remedy)),
+        Some((problem, remedy)) => Err(refusal(Reason::NameConflict, problem, remedy)),
         None => Ok(children),
     }
 }
@@ -77,12 +82,12 @@ pub fn managed_cluster_key(control_plane: &AzureManagedControlPlane) -> Key {
 }
 
 impl Inputs<'_> {
-    pub fn subscription(&self) -> Result<&str, Blocked> {
+    pub fn subscription(&self) -> Result<&str, NotReady> {
         let named = non_empty(&self.control_plane.spec.subscription_id);
         named
             .or(self.default_subscription.and_then(non_empty))
             .ok_or_else(|| {
-                Blocked::new(
+                refusal(
                     Reason::NoSubscription,
                     "spec.subscriptionID is not set, and there is no default",
                     "set it, or set AZURE_SUBSCRIPTION_ID",
@@ -90,12 +95,12 @@ impl Inputs<'_> {
             })
     }
 
-    pub fn managed_cluster_id(&self) -> Result<ArmId, Blocked> {
+    pub fn managed_cluster_id(&self) -> Result<ArmId, NotReady> {
         let group = self.group_id(self.control_plane.resource_group())?;
         Ok(group.provided(MANAGED_CLUSTERS, self.control_plane.name())?)
     }
 
-    fn group_id(&self, name: &str) -> Result<ArmId, Blocked> {
+    fn group_id(&self, name: &str) -> Result<ArmId, NotReady> {
         Ok(ArmId::group(self.subscription()?, name)?)
     }
 
@@ -114,4 +119,28 @@ impl Inputs<'_> {
     fn aks_api_version(&self) -> &'static str {
         types::aks_api(self.control_plane)
     }
+}
+
+/// The user must correct something.
+pub(crate) fn refusal(
+    reason: Reason,
+    problem: impl Into<String>,
+    remedy: impl Into<String>,
+) -> NotReady {
+    NotReady::invalid(reason, Fault::new("", problem, remedy))
+}
+
+/// The same for a fault in one field, which the message then starts with.
+pub(crate) fn field_refusal(reason: Reason, fault: Fault) -> NotReady {
+    refusal(
+        reason,
+        format!("{} {}", fault.field, fault.problem).trim_start(),
+        fault.remedy,
+    )
+}
+
+pub(crate) fn without_machine_pool(pool: &str) -> NotReady {
+    let remedy = "if this lasts, create a MachinePool whose infrastructureRef names it";
+    let fault = Fault::new("", format!("pool {pool} has no MachinePool yet"), remedy);
+    NotReady::new(Severity::Info, Reason::WaitingForMachinePool, fault)
 }

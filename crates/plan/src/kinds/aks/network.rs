@@ -5,8 +5,9 @@ use capz_arm_types::ArmId;
 use capz_json::null_if_empty;
 use serde_json::json;
 
-use super::{Blocked, COMMON, Child, Inputs, Key};
+use super::{COMMON, Child, Inputs, Key};
 use crate::children::{NETWORK_API, private_endpoint, resource_group};
+use crate::conditions::NotReady;
 
 pub(super) use crate::children::group_key;
 
@@ -26,7 +27,7 @@ pub(super) fn subnet_key(inputs: &Inputs) -> Key {
 }
 
 /// The ID of a subnet in the cluster's network; without a name, of the cluster's own.
-pub(super) fn subnet_id(inputs: &Inputs, name: Option<&str>) -> Result<ArmId, Blocked> {
+pub(super) fn subnet_id(inputs: &Inputs, name: Option<&str>) -> Result<ArmId, NotReady> {
     let network = inputs.control_plane.virtual_network();
     let group = inputs.group_id(&network.resource_group)?;
     let parent = group.provided("Microsoft.Network/virtualNetworks", &network.name)?;
@@ -84,7 +85,7 @@ pub(super) fn subnet(inputs: &Inputs) -> Child {
     .after(network)
 }
 
-pub(super) fn private_endpoints(inputs: &Inputs) -> Result<Vec<Child>, Blocked> {
+pub(super) fn private_endpoints(inputs: &Inputs) -> Result<Vec<Child>, NotReady> {
     let network = inputs.control_plane.virtual_network();
     let subnet = subnet_id(inputs, None)?;
     let (group, location) = (&network.resource_group, &inputs.control_plane.spec.location);

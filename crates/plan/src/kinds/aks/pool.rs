@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use capz_api::Fault;
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::{AzureManagedMachinePool, MachinePoolSpec, Tags, non_empty};
 use capz_api::names::{MOST_POOLS, condition};
 use capz_json::null_if_empty;
@@ -10,9 +11,11 @@ use serde_json::{Value, json};
 
 use super::network::subnet_id;
 use super::versions::{self, Ceiling};
-use super::{Blocked, Child, Inputs, Key, Pool, Reason, Scaler, managed_cluster_key};
+use super::{Child, Inputs, Key, Pool, Scaler, managed_cluster_key};
 use crate::azure::AKS_PREFIX;
 use crate::children::{reference, renamed};
+use crate::conditions::NotReady;
+use crate::kinds::aks::{field_refusal, refusal, without_machine_pool};
 
 /// The object whose status [`agent_pool`] takes.
 pub fn agent_pool_key(pool: &AzureManagedMachinePool) -> Key {
@@ -20,12 +23,12 @@ pub fn agent_pool_key(pool: &AzureManagedMachinePool) -> Key {
 }
 
 /// The ASO object of one pool. `observed` is its status, or null while it has none.
-pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Child, Blocked> {
+pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Child, NotReady> {
     let (infrastructure, spec) = (pool.infrastructure, &pool.infrastructure.spec);
     let name = infrastructure.name();
     let machine_pool = pool
         .machine_pool
-        .ok_or_else(|| Blocked::without_machine_pool(name))?;
+        .ok_or_else(|| without_machine_pool(name))?;
     if let Some(wanted) = machine_pool.version() {
         let ceiling = Ceiling {
             desired: Some(versions::of_control_plane(inputs)),
@@ -104,13 +107,13 @@ fn taints(spec: &MachinePoolSpec, observed: &Value) -> Vec<String> {
     taints
 }
 
-fn spot_price(pool: &AzureManagedMachinePool) -> Result<Option<Value>, Blocked> {
+fn spot_price(pool: &AzureManagedMachinePool) -> Result<Option<Value>, NotReady> {
     let Some(price) = &pool.spec.spot_max_price else {
         return Ok(None);
     };
     price.number().map(Some).ok_or_else(|| {
         let field = format!("pool {}: spec.spotMaxPrice", pool.name());
-        Blocked::by_fault(
+        field_refusal(
             Reason::InvalidSpec,
             Fault::new(field, "is not a price", r#"write it like "0.05""#),
         )
@@ -129,17 +132,17 @@ fn linux_config(spec: &MachinePoolSpec) -> Option<Value> {
 }
 
 /// The `agentPoolProfiles` of a cluster that has yet to be created.
-pub(super) fn embedded(inputs: &Inputs, pools: &[Pool]) -> Result<Vec<Value>, Blocked> {
+pub(super) fn embedded(inputs: &Inputs, pools: &[Pool]) -> Result<Vec<Value>, NotReady> {
     let wanted = pools
         .iter()
         .filter(|pool| !pool.infrastructure.is_deleting());
     let objects = wanted.map(|pool| Ok(agent_pool(inputs, pool, &Value::Null)?.object));
-    profiles(&objects.collect::<Result<Vec<_>, Blocked>>()?)
+    profiles(&objects.collect::<Result<Vec<_>, NotReady>>()?)
 }
 
 /// Pool objects as `agentPoolProfiles`, sorted by name. They are cut from the very objects that
 /// follow, so that those find nothing to write.
-pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, Blocked> {
+pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, NotReady> {
     let mut profiles = BTreeMap::new();
     for pool in pools {
         let name = capz_api::aso::azure_name(pool).unwrap_or_default();
@@ -151,7 +154,7 @@ pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, Blocked> {
             .is_some()
         {
             let problem = format!("two pools of this cluster are named {name} in AKS");
-            return Err(Blocked::new(
+            return Err(refusal(
                 Reason::NameConflict,
                 problem,
                 "delete one, and create it with another name",
@@ -163,14 +166,14 @@ pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, Blocked> {
             "AKS allows {MOST_POOLS} pools, and this cluster has {}",
             profiles.len()
         );
-        return Err(Blocked::new(
+        return Err(refusal(
             Reason::InvalidSpec,
             problem,
             "remove some, or split the cluster",
         ));
     }
     if !profiles.values().any(|profile| profile["mode"] == "System") {
-        return Err(Blocked::new(
+        return Err(refusal(
             Reason::NoSystemPool,
             "AKS cannot be created without a system pool",
             "add a pool with mode System, and its MachinePool",

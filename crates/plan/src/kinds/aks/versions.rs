@@ -1,10 +1,13 @@
 //! Which Kubernetes version to ask for. AKS upgrades by itself and never downgrades, so the version
 //! in a manifest is a floor.
 
+use capz_api::conditions::Reason;
 use capz_api::version::{bare, is_newer};
 use serde_json::Value;
 
-use super::{Blocked, Inputs, Reason};
+use super::Inputs;
+use crate::conditions::NotReady;
+use crate::kinds::aks::refusal;
 
 /// `wanted` in Azure's spelling, or the newest of `floors` that is above it.
 fn at_least<'a>(wanted: &'a str, floors: impl IntoIterator<Item = Option<&'a str>>) -> &'a str {
@@ -54,7 +57,7 @@ pub(crate) struct Ceiling<'a> {
 
 impl Ceiling<'_> {
     /// Holds a pool back from a version that its control plane has not reached.
-    pub(crate) fn admit(self, pool: &str, wanted: &str, observed: &Value) -> Result<(), Blocked> {
+    pub(crate) fn admit(self, pool: &str, wanted: &str, observed: &Value) -> Result<(), NotReady> {
         let is_above = |version: Option<&str>| {
             version
                 .filter(|v| is_newer(wanted, v))
@@ -67,19 +70,18 @@ impl Ceiling<'_> {
         let wanted = bare(wanted);
         match (is_above(self.desired), is_above(self.running)) {
             (_, None) if self.running.is_some() => Ok(()),
-            (Some(desired), _) => Err(Blocked::new(
+            (Some(desired), _) => Err(refusal(
                 Reason::PoolVersionTooNew,
                 format!(
                     "pool {pool} asks for Kubernetes {wanted}, which is newer than the control plane's {desired}"
                 ),
                 "raise the control plane's version, or lower the MachinePool's",
             )),
-            (None, Some(running)) => Err(Blocked::new(
+            (None, Some(running)) => Err(NotReady::info(
                 Reason::WaitingForControlPlaneUpgrade,
                 format!(
-                    "pool {pool} asks for Kubernetes {wanted}, and the control plane still runs {running}"
+                    "pool {pool} asks for Kubernetes {wanted}, and the control plane still runs {running}; the pool follows once the control plane is upgraded"
                 ),
-                "the pool follows once the control plane is upgraded",
             )),
             (None, None) => Ok(()),
         }

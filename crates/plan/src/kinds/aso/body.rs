@@ -6,8 +6,9 @@ use capz_arm_types::ArmId;
 use capz_json::pointer_to;
 use serde_json::{Map, Value, json};
 
+use super::AGENT_POOL;
 use super::inputs::{ObjectKey, Resolver};
-use super::{AGENT_POOL, Failure};
+use crate::conditions::NotReady;
 
 type Fields = Map<String, Value>;
 
@@ -51,7 +52,7 @@ pub(super) fn build(
     kind: &Kind,
     spec: &Value,
     resolver: &mut dyn Resolver,
-) -> Result<Built, Failure> {
+) -> Result<Built, NotReady> {
     let mut walk = Walk {
         kind,
         resolver,
@@ -157,7 +158,7 @@ impl Walk<'_> {
         parent: &str,
         key: &str,
         value: &Value,
-    ) -> Result<Option<(String, Value)>, Failure> {
+    ) -> Result<Option<(String, Value)>, NotReady> {
         let field = Field::of(parent, key);
         let is_unset = match value {
             Value::Null => true,
@@ -177,7 +178,7 @@ impl Walk<'_> {
         let member = match field {
             Field::Plain
                 if (parent, key) == ("aadProfile", "serverAppSecret")
-                    || super::is_login(key, value) =>
+                    || crate::graph::logins::is_login(key, value) =>
             {
                 self.secrets.push(pointer);
                 Ok(own_key(value.clone()))
@@ -205,7 +206,7 @@ impl Walk<'_> {
         member.map(Some).map_err(|failure| failure.under(key))
     }
 
-    fn value(&mut self, pointer: &str, parent: &str, value: &Value) -> Result<Value, Failure> {
+    fn value(&mut self, pointer: &str, parent: &str, value: &Value) -> Result<Value, NotReady> {
         match value {
             Value::Object(members) => members
                 .iter()
@@ -218,7 +219,7 @@ impl Walk<'_> {
         }
     }
 
-    fn entries(&mut self, pointer: &str, parent: &str, map: &Value) -> Result<Value, Failure> {
+    fn entries(&mut self, pointer: &str, parent: &str, map: &Value) -> Result<Value, NotReady> {
         let entries = map.as_object().ok_or_else(|| misshapen("an object"))?;
         entries
             .iter()
@@ -231,7 +232,7 @@ impl Walk<'_> {
     }
 
     /// A list of references in the spec is a map keyed by ID in ARM.
-    fn identities(&mut self, pointer: &str, list: &Value) -> Result<Value, Failure> {
+    fn identities(&mut self, pointer: &str, list: &Value) -> Result<Value, NotReady> {
         let identities = each(list, |_, item| {
             match self.field(pointer, "", "reference", &item["reference"])? {
                 Some((_, id)) => Ok(id),
@@ -248,7 +249,7 @@ impl Walk<'_> {
         Ok(ids.map(|id| (id, json!({}))).collect())
     }
 
-    fn reference(&mut self, key: &str, value: &Value) -> Result<Value, Failure> {
+    fn reference(&mut self, key: &str, value: &Value) -> Result<Value, NotReady> {
         let id = match Reference::parse(value)? {
             Reference::ArmId(id) => id.to_owned(),
             Reference::Object { group, kind, name } => {
@@ -263,14 +264,14 @@ impl Walk<'_> {
         Ok(id.into())
     }
 
-    fn selected(&mut self, store: Store, selector: &Value) -> Result<Value, Failure> {
+    fn selected(&mut self, store: Store, selector: &Value) -> Result<Value, NotReady> {
         Ok(self
             .resolver
             .value(store, KeySelector::parse(selector)?)?
             .into())
     }
 
-    fn whole_secret(&mut self, pointer: &str, selector: &Value) -> Result<Value, Failure> {
+    fn whole_secret(&mut self, pointer: &str, selector: &Value) -> Result<Value, NotReady> {
         let values = self
             .resolver
             .whole_secret(KeySelector::parse_name(selector)?)?;
@@ -283,8 +284,8 @@ impl Walk<'_> {
 
 fn each(
     list: &Value,
-    mut convert: impl FnMut(usize, &Value) -> Result<Value, Failure>,
-) -> Result<Value, Failure> {
+    mut convert: impl FnMut(usize, &Value) -> Result<Value, NotReady>,
+) -> Result<Value, NotReady> {
     let items = list.as_array().ok_or_else(|| misshapen("a list"))?;
     items
         .iter()

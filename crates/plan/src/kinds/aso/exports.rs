@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capz_api::Fault;
-use capz_api::aso::{Export, Expression, KeySelector, Output, Reason, Source, Store};
+use capz_api::aso::{Export, Expression, KeySelector, Output, Source, Store};
+use capz_api::conditions::Reason;
 use capz_arm_types::{ArmId, Secret};
 use serde_json::Value;
 
-use super::{Data, Failure, Resource};
+use super::{AsoResource, Data};
+use crate::conditions::NotReady;
 
 /// A further call to Azure that an export needs, at the resource's own `api-version`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +39,7 @@ struct Computed<'a> {
     expression: Result<Expression, Fault>,
 }
 
-impl Resource {
+impl AsoResource {
     /// The calls whose answers [`exports`](Self::exports) must be given.
     pub fn export_reads(&self, status: &Value) -> BTreeSet<Read> {
         let compiled = self
@@ -63,7 +65,7 @@ impl Resource {
         &self,
         status: &Value,
         answers: &BTreeMap<Read, Value>,
-    ) -> Result<Vec<Exported>, Failure> {
+    ) -> Result<Vec<Exported>, NotReady> {
         let mut objects = Objects::default();
         for export in self.kind.exports {
             let destination = self.destination(export);
@@ -159,7 +161,7 @@ impl Resource {
         expression: &Expression,
         status: &Value,
         answers: &BTreeMap<Read, Value>,
-    ) -> Result<Output, Failure> {
+    ) -> Result<Output, NotReady> {
         let mut secrets = BTreeMap::new();
         for export in self.read_by(expression) {
             if let Some(value) = value_of(export.source, status, answers)? {
@@ -189,7 +191,7 @@ fn value_of(
     source: Source,
     status: &Value,
     answers: &BTreeMap<Read, Value>,
-) -> Result<Option<Secret>, Failure> {
+) -> Result<Option<Secret>, NotReady> {
     let answer = read_for(source, status)
         .and_then(|read| answers.get(&read))
         .unwrap_or(&Value::Null);
@@ -215,7 +217,7 @@ fn value_of(
                 .and_then(|encoded| BASE64_STANDARD.decode(encoded.expose()).ok())
                 .ok_or_else(|| {
                     let problem = format!("Azure's answer to {action} holds no kubeconfig");
-                    Failure::waiting(
+                    NotReady::waiting(
                         Reason::Failed,
                         Fault::new("", problem, "wait for the next attempt"),
                     )
@@ -225,8 +227,8 @@ fn value_of(
     })
 }
 
-fn unwritable(fault: Fault) -> Failure {
-    Failure::fatal(Reason::FailedWritingAdditionalKubernetesObjects, fault)
+fn unwritable(fault: Fault) -> NotReady {
+    NotReady::invalid(Reason::FailedWritingAdditionalKubernetesObjects, fault)
 }
 
 #[derive(Default)]

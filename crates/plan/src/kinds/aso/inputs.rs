@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use capz_api::Fault;
-use capz_api::aso::{KeySelector, Reason, Store};
+use capz_api::aso::{KeySelector, Store};
+use capz_api::conditions::Reason;
 use capz_arm_types::{ArmId, Secret};
 use serde_json::Value;
 
-use super::{Failure, UNKNOWN};
+use crate::conditions::NotReady;
+use crate::graph::UNKNOWN;
 
 /// The content of a Secret or a ConfigMap.
 pub type Data = BTreeMap<String, Secret>;
@@ -76,24 +78,24 @@ impl fmt::Display for ObjectKey {
 /// Supplies values while a body is built. [`Needs`] takes notes and [`Lookup`] answers, so the two
 /// cannot disagree about what a spec names.
 pub(super) trait Resolver {
-    fn id(&mut self, key: ObjectKey) -> Result<String, Failure>;
-    fn role(&mut self, name: &str) -> Result<String, Failure>;
-    fn value(&mut self, store: Store, selector: KeySelector) -> Result<String, Failure>;
-    fn whole_secret(&mut self, name: &str) -> Result<Value, Failure>;
+    fn id(&mut self, key: ObjectKey) -> Result<String, NotReady>;
+    fn role(&mut self, name: &str) -> Result<String, NotReady>;
+    fn value(&mut self, store: Store, selector: KeySelector) -> Result<String, NotReady>;
+    fn whole_secret(&mut self, name: &str) -> Result<Value, NotReady>;
 }
 
 impl Resolver for Needs {
-    fn id(&mut self, key: ObjectKey) -> Result<String, Failure> {
+    fn id(&mut self, key: ObjectKey) -> Result<String, NotReady> {
         self.references.insert(key);
         Ok(String::new())
     }
 
-    fn role(&mut self, name: &str) -> Result<String, Failure> {
+    fn role(&mut self, name: &str) -> Result<String, NotReady> {
         self.roles.insert(name.to_lowercase());
         Ok(String::new())
     }
 
-    fn value(&mut self, store: Store, selector: KeySelector) -> Result<String, Failure> {
+    fn value(&mut self, store: Store, selector: KeySelector) -> Result<String, NotReady> {
         let names = match store {
             Store::Secret => &mut self.secrets,
             Store::ConfigMap => &mut self.config_maps,
@@ -102,7 +104,7 @@ impl Resolver for Needs {
         Ok(String::new())
     }
 
-    fn whole_secret(&mut self, name: &str) -> Result<Value, Failure> {
+    fn whole_secret(&mut self, name: &str) -> Result<Value, NotReady> {
         self.secrets.insert(name.to_owned());
         Ok(Value::Null)
     }
@@ -116,16 +118,16 @@ pub(super) struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    fn absent(&self, reason: Reason, fault: Fault) -> Result<String, Failure> {
+    fn absent(&self, reason: Reason, fault: Fault) -> Result<String, NotReady> {
         if self.foresee {
             Ok(UNKNOWN.to_owned())
         } else {
-            Err(Failure::waiting(reason, fault))
+            Err(NotReady::waiting(reason, fault))
         }
     }
 
-    fn absent_store(&self, store: Store, name: &str) -> Result<String, Failure> {
-        let Failure { reason, fault, .. } = missing(
+    fn absent_store(&self, store: Store, name: &str) -> Result<String, NotReady> {
+        let NotReady { reason, fault, .. } = missing(
             store,
             format!("{store} {name} does not exist"),
             "create it in this namespace",
@@ -135,7 +137,7 @@ impl Lookup<'_> {
 }
 
 impl Resolver for Lookup<'_> {
-    fn id(&mut self, key: ObjectKey) -> Result<String, Failure> {
+    fn id(&mut self, key: ObjectKey) -> Result<String, NotReady> {
         let Some(id) = self.inputs.ids.get(&key) else {
             let problem = format!("{key} is missing or has no resource ID yet");
             let fault = Fault::new("", problem, "create it, or refer to the resource by armId");
@@ -144,7 +146,7 @@ impl Resolver for Lookup<'_> {
         Ok(id.to_string())
     }
 
-    fn role(&mut self, name: &str) -> Result<String, Failure> {
+    fn role(&mut self, name: &str) -> Result<String, NotReady> {
         let Some(guid) = self.inputs.roles.get(&name.to_lowercase()) else {
             let problem = format!("Azure has no built-in role {name:?}");
             let fault = Fault::new(
@@ -164,7 +166,7 @@ impl Resolver for Lookup<'_> {
         &mut self,
         store: Store,
         KeySelector { name, key }: KeySelector,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, NotReady> {
         let objects = match store {
             Store::Secret => &self.inputs.secrets,
             Store::ConfigMap => &self.inputs.config_maps,
@@ -182,7 +184,7 @@ impl Resolver for Lookup<'_> {
         text(store, name, key, value)
     }
 
-    fn whole_secret(&mut self, name: &str) -> Result<Value, Failure> {
+    fn whole_secret(&mut self, name: &str) -> Result<Value, NotReady> {
         let Some(data) = self.inputs.secrets.get(name) else {
             return self.absent_store(Store::Secret, name).map(Value::from);
         };
@@ -192,7 +194,7 @@ impl Resolver for Lookup<'_> {
     }
 }
 
-fn text(store: Store, name: &str, key: &str, value: &Secret) -> Result<String, Failure> {
+fn text(store: Store, name: &str, key: &str, value: &Secret) -> Result<String, NotReady> {
     value.expose_str().map(str::to_owned).ok_or_else(|| {
         missing(
             store,
@@ -202,10 +204,10 @@ fn text(store: Store, name: &str, key: &str, value: &Secret) -> Result<String, F
     })
 }
 
-fn missing(store: Store, problem: String, remedy: &str) -> Failure {
+fn missing(store: Store, problem: String, remedy: &str) -> NotReady {
     let reason = match store {
         Store::Secret => Reason::SecretNotFound,
         Store::ConfigMap => Reason::ConfigMapNotFound,
     };
-    Failure::waiting(reason, Fault::new("", problem, remedy))
+    NotReady::waiting(reason, Fault::new("", problem, remedy))
 }

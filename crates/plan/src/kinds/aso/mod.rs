@@ -1,15 +1,16 @@
 //! From an object of the service operator to its Azure resource, and back.
 //!
-//! One pass of a controller goes through a [`Resource`] like this: fetch what it
-//! [`needs`](Resource::needs), converge on what is [`desired`](Resource::desired), turn Azure's
-//! answer into a [`status`](Resource::status), run the [`post_check`](Resource::post_check), make
-//! the [`export_reads`](Resource::export_reads) and write the [`exports`](Resource::exports).
+//! One pass of a controller goes through a [`AsoResource`] like this: fetch what it
+//! [`needs`](AsoResource::needs), converge on what is [`desired`](AsoResource::desired), turn Azure's
+//! answer into a [`status`](AsoResource::status), run the [`post_check`](AsoResource::post_check), make
+//! the [`export_reads`](AsoResource::export_reads) and write the [`exports`](AsoResource::exports).
 
 mod body;
 mod credential;
+pub mod deletion;
 mod exports;
 mod inputs;
-mod logins;
+mod plan;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -17,27 +18,26 @@ mod tests;
 use std::fmt;
 
 use capz_api::Fault;
-use capz_api::aso::{self, Kind, Reason, Reference, Severity};
+use capz_api::aso::{self, Kind, Reference};
+use capz_api::conditions::{Reason, Severity};
 use capz_arm_types::ArmId;
+use inputs::Lookup;
 use serde_json::Value;
+
+use crate::conditions::NotReady;
+use crate::graph::Desired;
 
 pub use credential::{Credential, CredentialError, Endpoints, Login};
 pub use exports::{Exported, Read};
-use inputs::Lookup;
 pub use inputs::{Data, Inputs, Needs, ObjectKey, built_in_roles};
-pub use logins::is_login;
-pub(crate) use logins::{mask_logins, replace_logins};
+
+pub use plan::{Input, Next, Plan, plan};
 
 pub const AGENT_POOL: &str = "ManagedClustersAgentPool";
 
-/// What stands in the place of a secret wherever a body is shown.
-pub const MASK: &str = "(secret)";
-/// What stands in the place of a value that a preview cannot know.
-pub const UNKNOWN: &str = "(known after apply)";
-
 /// An object of one of the service operator's kinds, in the version it was last written in.
 #[derive(Clone)]
-pub struct Resource {
+pub struct AsoResource {
     kind: &'static Kind,
     api_version: String,
     owner: Owner,
@@ -53,31 +53,9 @@ pub enum Owner {
     Object(ObjectKey),
 }
 
-/// The PUT that an object asks for.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Desired {
-    pub id: ArmId,
-    pub api_version: String,
-    pub body: Value,
-    /// JSON pointers to the secret values in `body`.
-    pub secrets: Vec<String>,
-    /// The resources that must exist first: the owner, then those that the body refers to.
-    pub depends_on: Vec<ArmId>,
-}
-
-/// Why an object cannot go on, in the terms of its Ready condition.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{fault}")]
-pub struct Failure {
-    pub reason: Reason,
-    /// `Warning` if time may mend it, `Error` if only the user can.
-    pub severity: Severity,
-    pub fault: Fault,
-}
-
-impl Resource {
+impl AsoResource {
     /// Takes an object in any version, storage twins included.
-    pub fn read(object: Value) -> Result<Self, Failure> {
+    pub fn read(object: Value) -> Result<Self, NotReady> {
         let object = aso::to_original(object)?;
         let (kind, version) = aso::kind_of(&object)?;
         Ok(Self {
@@ -106,7 +84,7 @@ impl Resource {
     }
 
     /// The resource's ID. `owner` is the ID of the [`Owner::Object`], and is otherwise ignored.
-    pub fn id(&self, subscription: &str, owner: Option<&ArmId>) -> Result<ArmId, Failure> {
+    pub fn id(&self, subscription: &str, owner: Option<&ArmId>) -> Result<ArmId, NotReady> {
         let name = aso::azure_name(&self.object).ok_or_else(|| {
             Fault::new("spec.azureName", "is empty", "set it to the name in Azure")
         })?;
@@ -134,7 +112,7 @@ impl Resource {
         &'a self,
         subscription: &str,
         owner: Option<&'a ArmId>,
-    ) -> Result<Option<&'a ArmId>, Failure> {
+    ) -> Result<Option<&'a ArmId>, NotReady> {
         let (id, mismatch) = match (&self.owner, owner) {
             (Owner::Subscription, _) => return Ok(None),
             (Owner::Id(id), _) => (id, Reason::SubscriptionMismatch),
@@ -146,7 +124,7 @@ impl Resource {
                     problem,
                     "create it, or name the owner by armId",
                 );
-                return Err(Failure::waiting(Reason::WaitingForOwner, fault));
+                return Err(NotReady::waiting(Reason::WaitingForOwner, fault));
             }
         };
         if id.subscription().eq_ignore_ascii_case(subscription) {
@@ -163,11 +141,11 @@ impl Resource {
                 aso::annotation::CREDENTIAL_FROM
             ),
         );
-        Err(Failure::fatal(mismatch, fault))
+        Err(NotReady::invalid(mismatch, fault))
     }
 
     /// What [`desired`](Self::desired) must be given.
-    pub fn needs(&self) -> Result<Needs, Failure> {
+    pub fn needs(&self) -> Result<Needs, NotReady> {
         let mut needs = Needs::default();
         if let Owner::Object(key) = &self.owner {
             needs.owner = Some(key.clone());
@@ -177,7 +155,7 @@ impl Resource {
     }
 
     /// The PUT that makes Azure match the object.
-    pub fn desired(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, Failure> {
+    pub fn desired(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, NotReady> {
         self.build(Lookup {
             subscription,
             inputs,
@@ -186,7 +164,7 @@ impl Resource {
     }
 
     /// The same for a preview, with [`UNKNOWN`] for the values of objects that `inputs` lacks.
-    pub fn foreseen(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, Failure> {
+    pub fn foreseen(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, NotReady> {
         self.build(Lookup {
             subscription,
             inputs,
@@ -194,7 +172,7 @@ impl Resource {
         })
     }
 
-    fn build(&self, mut lookup: Lookup) -> Result<Desired, Failure> {
+    fn build(&self, mut lookup: Lookup) -> Result<Desired, NotReady> {
         let Lookup {
             subscription,
             inputs,
@@ -229,7 +207,7 @@ impl Resource {
     }
 }
 
-impl fmt::Debug for Resource {
+impl fmt::Debug for AsoResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind.name, self.object["metadata"]["name"])
     }
@@ -262,58 +240,15 @@ impl Owner {
     }
 }
 
-impl Desired {
-    /// The body with [`MASK`] in the place of each secret.
-    pub fn masked_body(&self) -> Value {
-        let mut body = self.body.clone();
-        for pointer in &self.secrets {
-            if let Some(secret) = body.pointer_mut(pointer) {
-                *secret = MASK.into();
-            }
-        }
-        mask_logins(&mut body);
-        body
-    }
-}
-
-impl fmt::Debug for Desired {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "PUT {}?api-version={} {}",
-            self.id,
-            self.api_version,
-            self.masked_body()
-        )
-    }
-}
-
-impl Failure {
+impl NotReady {
+    /// Something that the object refers to is missing, and may still arrive.
     fn waiting(reason: Reason, fault: Fault) -> Self {
-        Self {
-            reason,
-            severity: Severity::Warning,
-            fault,
-        }
-    }
-
-    fn fatal(reason: Reason, fault: Fault) -> Self {
-        Self {
-            reason,
-            severity: Severity::Error,
-            fault,
-        }
+        Self::new(Severity::Warning, reason, fault)
     }
 
     fn under(self, path: &str) -> Self {
         let mut fault = self.fault.under(path);
         fault.field = fault.field.replace(".[", "[");
         Self { fault, ..self }
-    }
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self::fatal(Reason::Failed, fault)
     }
 }

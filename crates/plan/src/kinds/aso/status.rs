@@ -1,11 +1,13 @@
 //! Azure's answer as an object's status.
 
 use capz_api::Fault;
-use capz_api::aso::{Field, Reason};
+use capz_api::aso::Field;
+use capz_api::conditions::Reason;
 use serde_json::{Map, Value, json};
 
+use super::AsoResource;
 use super::body::{is_list_of_resources, objects_in};
-use super::{Failure, Resource};
+use crate::conditions::NotReady;
 
 type Fields = Map<String, Value>;
 
@@ -29,7 +31,7 @@ const SPELLINGS: [(&str, &[&str]); 2] = [
     ("loadBalancerSku", &["basic", "standard"]),
 ];
 
-impl Resource {
+impl AsoResource {
     /// The status for the answer to a GET, without `conditions`. It holds no secret.
     pub fn status(&self, answer: &Value) -> Value {
         let mut status = answer.as_object().cloned().unwrap_or_default();
@@ -48,12 +50,12 @@ impl Resource {
         tidy("status", &mut status);
         bound(&mut status);
         let mut status = status.into();
-        super::mask_logins(&mut status);
+        crate::graph::logins::mask_logins(&mut status);
         status
     }
 
     /// Whether a resource that Azure reports as provisioned is also fit for use.
-    pub fn post_check(&self, answer: &Value) -> Result<(), Failure> {
+    pub fn post_check(&self, answer: &Value) -> Result<(), NotReady> {
         const MANUAL: &str = "manualPrivateLinkServiceConnections";
         if self.kind.name != "PrivateEndpoint" {
             return Ok(());
@@ -72,7 +74,7 @@ impl Resource {
                     format!("connection {name} is {state}"),
                     "ask the owner of the linked resource to approve it",
                 );
-                return Err(Failure::waiting(Reason::PostReconciliationFailure, fault));
+                return Err(NotReady::waiting(Reason::PostReconciliationFailure, fault));
             }
         }
         Ok(())

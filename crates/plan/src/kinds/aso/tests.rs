@@ -14,18 +14,18 @@ const NETWORK: &str =
     "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/n";
 
 /// An object named `fern`, as a controller gets it: in the storage version.
-fn try_read(kind: &str, owner: Value, mut spec: Value) -> Result<Resource, Failure> {
+fn try_read(kind: &str, owner: Value, mut spec: Value) -> Result<AsoResource, NotReady> {
     let kind = KINDS.iter().find(|row| row.name == kind).unwrap();
     spec["owner"] = owner;
     spec["originalVersion"] = kind.versions[0].into();
     let metadata = json!({"name": "fern", "namespace": "red"});
     let api_version = kind.storage_api_version();
-    Resource::read(
+    AsoResource::read(
         json!({"apiVersion": api_version, "kind": kind.name, "metadata": metadata, "spec": spec}),
     )
 }
 
-fn resource(kind: &str, owner: &str, spec: Value) -> Resource {
+fn resource(kind: &str, owner: &str, spec: Value) -> AsoResource {
     try_read(kind, json!({"armId": owner}), spec).unwrap()
 }
 
@@ -40,14 +40,14 @@ fn id(text: &str) -> ArmId {
     ArmId::parse(text).unwrap()
 }
 
-fn body(resource: &Resource) -> Value {
+fn body(resource: &AsoResource) -> Value {
     resource
         .desired(SUBSCRIPTION, &Inputs::default())
         .unwrap()
         .body
 }
 
-fn cluster_with_inputs() -> (Resource, Inputs) {
+fn cluster_with_inputs() -> (AsoResource, Inputs) {
     let subnet =
         json!({"group": "network.azure.com", "kind": "VirtualNetworksSubnet", "name": "nodes"});
     let spec = json!({

@@ -5,9 +5,11 @@
 
 mod adopt;
 mod observed;
+pub mod plan;
 
 use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::{
     AzureAsoManagedControlPlane, AzureAsoManagedMachinePool, non_empty,
 };
@@ -15,12 +17,15 @@ use capz_api::names::generated;
 use capz_api::version::bare;
 use serde_json::{Value, json};
 
+use crate::conditions::NotReady;
+use crate::kinds::aks::versions::{self, Ceiling};
+use crate::kinds::aks::{
+    self, EMBEDDED_MARK, Scaler, field_refusal, refusal, without_machine_pool,
+};
+
 pub use crate::kinds::aso::AGENT_POOL;
 pub use adopt::{adopt_cluster, adopt_pool, asks_for_adoption, fits_adoption};
 pub use observed::{KubeconfigSource, endpoint, node_provider_ids};
-
-use crate::kinds::aks::versions::{self, Ceiling};
-use crate::kinds::aks::{self, Blocked, EMBEDDED_MARK, Reason, Scaler};
 
 pub const MANAGED_CLUSTER: &str = "ManagedCluster";
 
@@ -44,7 +49,7 @@ pub fn control_plane(
     control_plane: &AzureAsoManagedControlPlane,
     observed: &Value,
     embed: Option<&[Pool]>,
-) -> Result<Vec<Value>, Blocked> {
+) -> Result<Vec<Value>, NotReady> {
     let mut resources = control_plane.spec.resources.clone();
     let mut target = Target::first(control_plane.name(), &mut resources, MANAGED_CLUSTER)?;
 
@@ -89,7 +94,7 @@ pub fn control_plane(
 }
 
 /// Makes sure that the service operator exports a kubeconfig that ours can be made from.
-fn export_kubeconfig(target: &mut Target, cluster: &str, observed: &Value) -> Result<(), Blocked> {
+fn export_kubeconfig(target: &mut Target, cluster: &str, observed: &Value) -> Result<(), NotReady> {
     let ours = generated::kubeconfig(cluster);
     if KubeconfigSource::of(target.object, observed).is_none() {
         let (credentials, name) = match aks::is_entra_only(&target.object["spec"], observed) {
@@ -127,11 +132,11 @@ pub fn machine_pool(
     control_plane: &AzureAsoManagedControlPlane,
     pool: &Pool,
     observed: &Value,
-) -> Result<Vec<Value>, Blocked> {
+) -> Result<Vec<Value>, NotReady> {
     let name = pool.infrastructure.name();
     let machine_pool = pool
         .machine_pool
-        .ok_or_else(|| Blocked::without_machine_pool(name))?;
+        .ok_or_else(|| without_machine_pool(name))?;
     let mut resources = pool.infrastructure.spec.resources.clone();
     let mut target = Target::first(name, &mut resources, AGENT_POOL)?;
 
@@ -180,13 +185,13 @@ struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    fn first(owner: &str, resources: &'a mut [Value], kind: &str) -> Result<Self, Blocked> {
+    fn first(owner: &str, resources: &'a mut [Value], kind: &str) -> Result<Self, NotReady> {
         let found = resources
             .iter_mut()
             .enumerate()
             .find(|(_, resource)| is_kind(resource, kind));
         let (index, object) = found.ok_or_else(|| {
-            Blocked::new(
+            refusal(
                 Reason::MissingResource,
                 format!("{owner}: spec.resources has no {kind}"),
                 "add one, of group containerservice.azure.com",
@@ -198,15 +203,15 @@ impl<'a> Target<'a> {
         })
     }
 
-    fn refuse(&self, reason: Reason, path: &[&str], problem: String, remedy: String) -> Blocked {
-        Blocked::by_fault(
+    fn refuse(&self, reason: Reason, path: &[&str], problem: String, remedy: String) -> NotReady {
+        field_refusal(
             reason,
             Fault::new(path.join("."), problem, remedy).under(&self.place),
         )
     }
 
     /// Refuses a value of the user's that differs from `ours`, which comes from `source`.
-    fn agree(&self, path: &[&str], ours: Value, source: &str) -> Result<(), Blocked> {
+    fn agree(&self, path: &[&str], ours: Value, source: &str) -> Result<(), NotReady> {
         let theirs = path
             .iter()
             .fold(&self.object["spec"], |value, key| &value[key]);
@@ -225,7 +230,7 @@ impl<'a> Target<'a> {
         ))
     }
 
-    fn set(&mut self, path: &[&str], value: Value) -> Result<(), Blocked> {
+    fn set(&mut self, path: &[&str], value: Value) -> Result<(), NotReady> {
         let slot = ["spec"]
             .iter()
             .chain(path)

@@ -14,9 +14,6 @@ use capz_arm_types::{ArmId, InvalidId};
 use kube_core::ObjectMeta;
 use serde_json::{Value, json};
 
-/// The API version for the network types that have no ASO object.
-pub const NETWORK_API: &str = "2023-05-01";
-
 const SUBSCRIPTION: &str = "subscription";
 
 /// Where a cluster's resources lie, and what they are called.

@@ -2,14 +2,12 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{PublicIpSpec, SubnetSpec, Tags, non_empty};
-use capz_api::names::condition;
 use capz_arm_types::CloudName;
 use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
 use super::Network;
-use crate::graph::{Resource, Upkeep};
-use crate::kinds::self_managed::NETWORK_API;
+use crate::graph::{Resource, ResourceType, UpdatePolicy};
 use crate::kinds::self_managed::sizes::region_name;
 
 pub(super) const PUBLIC_IPS: &str = "publicIPAddresses";
@@ -70,11 +68,9 @@ fn address(
         },
     });
     let id = network.id(PUBLIC_IPS, &ip.name)?;
-    Ok(
-        Resource::new(id, NETWORK_API, condition::PUBLIC_IPS_READY, body)
-            .kept(Upkeep::CreateOrRepair)
-            .after([network.group.clone()]),
-    )
+    Ok(Resource::new(ResourceType::PublicIp, id, body)
+        .with_update_policy(UpdatePolicy::CreateOrRepair)
+        .after([network.group.clone()]))
 }
 
 /// The public address of the API server, with its host name filled in.

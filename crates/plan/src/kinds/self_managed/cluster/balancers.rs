@@ -3,15 +3,13 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{FrontendIp, LoadBalancerPort, LoadBalancerSpec, Tags};
-use capz_api::names::condition;
 use capz_arm_types::ArmId;
 use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
 use super::Network;
 use super::addresses::PUBLIC_IPS;
-use crate::graph::Resource;
-use crate::kinds::self_managed::NETWORK_API;
+use crate::graph::{Resource, ResourceType};
 use crate::kinds::self_managed::network::misnamed;
 
 const PROBE: &str = "HTTPSProbe";
@@ -96,7 +94,7 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
             "outboundRules": Vec::from_iter(outbound),
         },
     });
-    Ok(Resource::new(id, NETWORK_API, condition::LOAD_BALANCERS_READY, body).after(needs))
+    Ok(Resource::new(ResourceType::LoadBalancer, id, body).after(needs))
 }
 
 /// The ports that need a rule beside the API server's. Azure takes one rule for each port.

@@ -2,31 +2,28 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{PeeringProperties, PrivateDnsMode, Tags, non_empty};
-use capz_api::names::condition;
 use capz_arm_types::ArmId;
 use serde_json::json;
 
-use super::{Network, Standing, other_group};
-use crate::graph::Resource;
-use crate::kinds::self_managed::NETWORK_API;
+use super::{Network, NetworkOwnership, other_group};
+use crate::graph::{Resource, ResourceType};
 use crate::kinds::self_managed::network::{in_group, misnamed};
 
-const DNS_API: &str = "2024-06-01";
 const RECORD: &str = "apiserver";
 
 /// Both halves of each peering.
-pub(super) fn peerings(network: &Network, standing: Standing) -> Result<Vec<Resource>, Fault> {
+pub(super) fn peerings(
+    network: &Network,
+    ownership: NetworkOwnership,
+) -> Result<Vec<Resource>, Fault> {
     let half = |from: &ArmId, to: &ArmId, settings: &PeeringProperties| {
         let name = format!("{}-To-{}", from.name(), to.name());
         let id = from.child("virtualNetworkPeerings", &name);
         let mut properties = json!(settings);
         properties["remoteVirtualNetwork"] = json!({"id": to});
-        let (body, condition) = (
-            json!({"properties": properties}),
-            condition::VNET_PEERING_READY,
-        );
-        let resource = Resource::new(id.map_err(misnamed)?, NETWORK_API, condition, body);
-        Ok::<_, Fault>(as_peering(resource, network, standing))
+        let body = json!({"properties": properties});
+        let resource = Resource::new(ResourceType::Peering, id.map_err(misnamed)?, body);
+        Ok::<_, Fault>(as_peering(resource, network, ownership))
     };
     // Azure refuses to peer with a network while a subnet or a peering of it is being written.
     let mut needs = vec![network.vnet.clone()];
@@ -49,10 +46,14 @@ pub(super) fn peerings(network: &Network, standing: Standing) -> Result<Vec<Reso
 }
 
 /// A peering has no tags. One that joins two borrowed networks may be older than the cluster.
-pub(super) fn as_peering(resource: Resource, network: &Network, standing: Standing) -> Resource {
-    match standing {
-        Standing::Own => resource.part_of(&network.vnet),
-        Standing::Borrowed | Standing::Unknown => resource,
+pub(super) fn as_peering(
+    resource: Resource,
+    network: &Network,
+    ownership: NetworkOwnership,
+) -> Resource {
+    match ownership {
+        NetworkOwnership::Own => resource.part_of(&network.vnet),
+        NetworkOwnership::Borrowed | NetworkOwnership::Unknown => resource,
     }
 }
 
@@ -85,35 +86,40 @@ pub(super) fn private_dns(network: &Network) -> Result<Vec<Resource>, Fault> {
     let group = non_empty(&spec.private_dns_zone_resource_group);
     let group = other_group(network, group.unwrap_or(network.group.name()))?;
     let zone = in_group(&group, "privateDnsZones", &zone_name(network))?;
-    let tagged = |id, condition, properties| {
+    let tagged = |type_, id, properties| {
         let tags = network.tags(None, None, &Tags::new());
         let body = json!({"location": "global", "tags": tags, "properties": properties});
-        Resource::new(id, DNS_API, condition, body)
+        Resource::new(type_, id, body)
     };
 
-    let condition = condition::PRIVATE_DNS_ZONE_READY;
-    let mut resources = vec![tagged(zone.clone(), condition, None).after([group])];
+    let mut resources = vec![tagged(ResourceType::DnsZone, zone.clone(), None).after([group])];
     for vnet in [network.vnet.clone()].into_iter().chain(peers(network)?) {
         let id = zone.child("virtualNetworkLinks", &format!("{}-link", vnet.name()));
         let properties = json!({"registrationEnabled": false, "virtualNetwork": {"id": vnet}});
-        let condition = condition::PRIVATE_DNS_LINK_READY;
-        let link = tagged(id.map_err(misnamed)?, condition, Some(properties));
+
+        let link = tagged(
+            ResourceType::DnsLink,
+            id.map_err(misnamed)?,
+            Some(properties),
+        );
         resources.push(link.after([zone.clone(), vnet]));
     }
     let address = balancer.private_ip();
-    let (type_, properties) = match address.contains(':') {
+    let (type_, segment, properties) = match address.contains(':') {
         true => (
+            ResourceType::DnsRecordV6,
             "AAAA",
             json!({"ttl": 300, "aaaaRecords": [{"ipv6Address": address}]}),
         ),
         false => (
+            ResourceType::DnsRecordV4,
             "A",
             json!({"ttl": 300, "aRecords": [{"ipv4Address": address}]}),
         ),
     };
-    let id = zone.child(type_, RECORD).map_err(misnamed)?;
+    let id = zone.child(segment, RECORD).map_err(misnamed)?;
     let body = json!({"properties": properties});
-    let record = Resource::new(id, DNS_API, condition::PRIVATE_DNS_RECORD_READY, body);
+    let record = Resource::new(type_, id, body);
     resources.push(record.after([zone]));
     Ok(resources)
 }

@@ -7,26 +7,28 @@ mod addresses;
 mod balancers;
 mod links;
 mod parts;
+mod plan;
 mod record;
 mod removal;
 mod traffic;
 
 use capz_api::Fault;
-use capz_api::aso::{Ready, Reason};
+use capz_api::aso::Ready;
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::SubnetSpec;
 use capz_arm_types::ArmId;
 use kube_core::GroupVersionKind;
-use serde_json::Value;
 
-pub use self::parts::{Part, parts};
-pub use self::record::{endpoint, failure_domains, recorded};
-pub use self::removal::Removal;
-pub(crate) use self::removal::is_attached;
 use super::Network;
 use crate::children::{self, ENDPOINT_API, GROUP_API, Key, NETWORK_API};
-use crate::graph::Resource;
+use crate::graph::{ChildObject, Resource};
 use crate::ownership::object::AsoObject;
 use crate::ownership::{Basis, ClusterId};
+
+pub use self::parts::{Part, parts};
+pub use self::plan::{Input, OPTIONAL_KINDS, plan};
+pub use self::record::failure_domains;
+pub use self::removal::resources_to_delete;
 
 /// Every type of ASO object that is generated for an AzureCluster.
 pub fn child_types() -> Vec<GroupVersionKind> {
@@ -42,7 +44,7 @@ pub fn child_types() -> Vec<GroupVersionKind> {
 
 /// Whose a network or a subnet is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum NetworkOwnership {
     /// The cluster's, or missing and so about to be.
     Own,
     Borrowed,
@@ -50,12 +52,12 @@ pub enum Standing {
     Unknown,
 }
 
-/// Gives the standing of the resource behind an ASO object.
-pub type Standings<'a> = &'a dyn Fn(&Key) -> Standing;
+/// Tells whose the resource of an ASO object is.
+pub type OwnershipLookup<'a> = &'a dyn Fn(&Key) -> NetworkOwnership;
 
-impl Standing {
-    /// `is_controlled` says whether `object` is the AzureCluster's to change.
-    pub fn of(object: &Value, is_controlled: bool, cluster: &ClusterId) -> Self {
+impl NetworkOwnership {
+    fn of(child: &ChildObject, cluster: &ClusterId) -> Self {
+        let (object, is_controlled) = (child.value, child.is_controlled);
         let (view, status) = (AsoObject(object), &object["status"]);
         let basis = view.record().basis;
         let is_missing =
@@ -77,25 +79,25 @@ impl Standing {
         }
     }
 
-    fn of_network(network: &Network, standings: Standings) -> Self {
-        standings(&parts::network_key(network))
+    fn of_network(network: &Network, ownership_of: OwnershipLookup) -> Self {
+        ownership_of(&parts::network_key(network))
     }
 
     /// A subnet has no tags. It is ours if its network is, or if we add it to a borrowed one.
-    fn of_subnet(network: &Network, subnet: &Key, standings: Standings) -> Self {
-        match Self::of_network(network, standings) {
-            Self::Borrowed => standings(subnet),
+    fn of_subnet(network: &Network, subnet: &Key, ownership_of: OwnershipLookup) -> Self {
+        match Self::of_network(network, ownership_of) {
+            Self::Borrowed => ownership_of(subnet),
             other => other,
         }
     }
 }
 
 /// The resources that have no ASO object, each after those that it needs.
-pub fn resources(network: &Network, standings: Standings) -> Result<Vec<Resource>, Fault> {
-    let standing = Standing::of_network(network, standings);
+pub fn resources(network: &Network, ownership_of: OwnershipLookup) -> Result<Vec<Resource>, Fault> {
+    let ownership = NetworkOwnership::of_network(network, ownership_of);
     let is_own = |subnet: &&SubnetSpec| {
         let key = parts::subnet_key(network, subnet);
-        Standing::of_subnet(network, &key, standings) == Standing::Own
+        NetworkOwnership::of_subnet(network, &key, ownership_of) == NetworkOwnership::Own
     };
     let subnets = Vec::from_iter(network.spec.network_spec.subnets.iter().filter(is_own));
     // Addresses head the longest chain, by way of NAT gateways to subnets.
@@ -103,7 +105,7 @@ pub fn resources(network: &Network, standings: Standings) -> Result<Vec<Resource
     resources.extend(traffic::security_groups(network, &subnets)?);
     resources.extend(traffic::route_tables(network, &subnets)?);
     resources.extend(balancers::all(network)?);
-    resources.extend(links::peerings(network, standing)?);
+    resources.extend(links::peerings(network, ownership)?);
     resources.extend(links::private_dns(network)?);
 
     // Subnets may share a route table or a gateway, and with it its address.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::addresses::PUBLIC_IPS;
 use super::traffic::{ROUTE_TABLES, SECURITY_GROUPS};
-use super::{Network, Standing, Standings, network_group};
+use super::{Network, NetworkOwnership, OwnershipLookup, network_group};
 use crate::children::{
     Child, ENDPOINT_API, Key, NETWORK_API, group_key, name_conflict, private_endpoint, reference,
     resource_group,
@@ -36,10 +36,11 @@ impl Part {
     }
 
     /// The resources without an ASO object that must be ready before it is written.
-    pub fn needs(&self, network: &Network, standings: Standings) -> &[ArmId] {
+    pub(super) fn needs(&self, network: &Network, ownership_of: OwnershipLookup) -> &[ArmId] {
         let key = &self.child.key;
         let is_borrowed = key.kind == SUBNET
-            && Standing::of_subnet(network, key, standings) == Standing::Borrowed;
+            && NetworkOwnership::of_subnet(network, key, ownership_of)
+                == NetworkOwnership::Borrowed;
         if is_borrowed { &[] } else { &self.uses }
     }
 }

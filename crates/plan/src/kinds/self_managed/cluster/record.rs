@@ -6,7 +6,7 @@ use capz_api::infrastructure::{AzureClusterSpec, Endpoint, FailureDomain, non_em
 use capz_api::names::tag;
 use serde_json::Value;
 
-use super::{Network, Standing, Standings, addresses, balancers, links, parts};
+use super::{Network, NetworkOwnership, OwnershipLookup, addresses, balancers, links, parts};
 use crate::children::Key;
 
 /// The failure domains, given the zones that the region offers. An edge zone has none.
@@ -29,7 +29,7 @@ pub fn failure_domains(
 }
 
 /// Where the API server answers. It is not set while a control plane that runs elsewhere has not said.
-pub fn endpoint(network: &Network) -> Endpoint {
+pub(super) fn endpoint(network: &Network) -> Endpoint {
     let given = &network.spec.control_plane_endpoint;
     if !network.spec.has_control_plane() {
         return given.clone();
@@ -48,16 +48,16 @@ pub fn endpoint(network: &Network) -> Endpoint {
 ///
 /// The real ranges of a borrowed network or subnet are noted once, with its ID. Doing it again would
 /// start a quarrel with a ClusterClass or a GitOps tool that states other ones.
-pub fn recorded<'a>(
+pub(super) fn recorded<'a>(
     network: &Network,
-    standings: Standings,
+    ownership_of: OwnershipLookup,
     object: impl Fn(&Key) -> &'a Value,
 ) -> AzureClusterSpec {
     let mut spec = network.spec.clone();
     let id_of = |key: &Key| {
         object(key)["status"]["id"]
             .as_str()
-            .filter(|_| standings(key) != Standing::Unknown)
+            .filter(|_| ownership_of(key) != NetworkOwnership::Unknown)
     };
     let key = parts::network_key(network);
     let Some(id) = id_of(&key) else {
@@ -65,22 +65,23 @@ pub fn recorded<'a>(
     };
 
     let vnet = &mut spec.network_spec.vnet;
-    if vnet.id.is_empty() && standings(&key) == Standing::Borrowed {
+    if vnet.id.is_empty() && ownership_of(&key) == NetworkOwnership::Borrowed {
         let space = &object(&key)["status"]["addressSpace"];
         note_ranges(&mut vnet.cidr_blocks, space);
     }
     note_id(&mut vnet.id, id);
     let mark = tag::ownership(&network.cluster);
-    match standings(&key) {
-        Standing::Own => drop(vnet.tags.insert(mark, tag::OWNED.to_owned())),
-        Standing::Borrowed => drop(vnet.tags.remove(&mark)),
-        Standing::Unknown => {}
+    match ownership_of(&key) {
+        NetworkOwnership::Own => drop(vnet.tags.insert(mark, tag::OWNED.to_owned())),
+        NetworkOwnership::Borrowed => drop(vnet.tags.remove(&mark)),
+        NetworkOwnership::Unknown => {}
     }
 
     for subnet in &mut spec.network_spec.subnets {
         let key = parts::subnet_key(network, subnet);
         let Some(id) = id_of(&key) else { continue };
-        let is_borrowed = Standing::of_subnet(network, &key, standings) == Standing::Borrowed;
+        let is_borrowed =
+            NetworkOwnership::of_subnet(network, &key, ownership_of) == NetworkOwnership::Borrowed;
         if subnet.id.is_empty() && is_borrowed {
             note_ranges(&mut subnet.cidr_blocks, &object(&key)["status"]);
         }

@@ -2,14 +2,12 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{SecurityDirection, SecurityRule, SubnetSpec, Tags, non_empty};
-use capz_api::names::condition;
 use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
 use super::{Network, network_group};
 use crate::azure::{SSH_PURPOSE, SSH_RULE};
-use crate::graph::{Resource, Upkeep};
-use crate::kinds::self_managed::NETWORK_API;
+use crate::graph::{Resource, ResourceType, UpdatePolicy};
 use crate::kinds::self_managed::network::in_group;
 
 pub(super) const SECURITY_GROUPS: &str = "networkSecurityGroups";
@@ -50,7 +48,7 @@ pub(super) fn security_groups(
             "properties": {"securityRules": Vec::from_iter(rules.iter().map(rule))},
         });
         let id = in_group(&group, SECURITY_GROUPS, name)?;
-        let resource = Resource::new(id, NETWORK_API, condition::SECURITY_GROUPS_READY, body);
+        let resource = Resource::new(ResourceType::SecurityGroup, id, body);
         Ok(resource.after([group.clone()]))
     };
     names
@@ -123,11 +121,9 @@ pub(super) fn route_tables(
             "properties": {},
         });
         let id = in_group(&group, ROUTE_TABLES, name)?;
-        Ok(
-            Resource::new(id, NETWORK_API, condition::ROUTE_TABLES_READY, body)
-                .kept(Upkeep::CreateOrRepair)
-                .after([group.clone()]),
-        )
+        Ok(Resource::new(ResourceType::RouteTable, id, body)
+            .with_update_policy(UpdatePolicy::CreateOrRepair)
+            .after([group.clone()]))
     };
     let names = subnets.iter().map(|subnet| &subnet.route_table.name);
     names

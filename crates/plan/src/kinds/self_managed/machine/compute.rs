@@ -7,10 +7,10 @@ use capz_arm_types::ArmId;
 use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
-use super::{Blueprint, Supplies, compute_id};
-use crate::graph::{Resource, Upkeep};
+use super::{CreationInputs, MachineResources, compute_id};
+use crate::graph::{Resource, ResourceType, UpdatePolicy};
 use crate::kinds::self_managed::network::misnamed;
-use crate::kinds::self_managed::profile::{self, COMPUTE_VERSION, Shape};
+use crate::kinds::self_managed::profile::{self, Shape};
 use crate::kinds::self_managed::sizes::{Catalogue, Size};
 use crate::tags::COMMON;
 
@@ -18,8 +18,12 @@ const LONGEST_SET_NAME: usize = 80;
 /// What every region has.
 const FAULT_DOMAINS: u32 = 2;
 
-impl Blueprint<'_> {
-    pub(super) fn virtual_machine(&self, supplies: &Supplies) -> Result<Resource, Fault> {
+impl MachineResources<'_> {
+    pub(super) fn virtual_machine(
+        &self,
+        inputs: &CreationInputs,
+        size: Option<&Size>,
+    ) -> Result<Resource, Fault> {
         let (network, spec) = (self.network, &self.machine.spec);
         let profile = profile::profile(&profile::Inputs {
             spec: &spec.vm,
@@ -27,10 +31,10 @@ impl Blueprint<'_> {
             annotations: self.machine.metadata.annotations.as_ref(),
             shape: Shape::Machine(self.vm.name()),
             version: self.owner.spec.version(),
-            size: self.size(supplies.catalogue),
+            size,
             environment: &network.spec.azure_environment,
-            bootstrap_data: supplies.bootstrap_data,
-            password: supplies.password,
+            bootstrap_data: inputs.bootstrap_data,
+            password: inputs.password,
         })?;
         let (interfaces, set) = (self.interface_ids()?, self.availability_set_id()?);
         let references = interfaces.iter().enumerate();
@@ -59,15 +63,10 @@ impl Blueprint<'_> {
             "tags": self.vm_tags(),
             "properties": properties,
         });
-        let mut vm = Resource::new(
-            self.vm.clone(),
-            COMPUTE_VERSION,
-            condition::VM_RUNNING,
-            body,
-        )
-        // One that found no room is left in the state Failed, and may fare better next time.
-        .kept(Upkeep::CreateOrRepair)
-        .after(interfaces.into_iter().chain(set));
+        let mut vm = Resource::new(ResourceType::VirtualMachine, self.vm.clone(), body)
+            // One that found no room is left in the state Failed, and may fare better next time.
+            .with_update_policy(UpdatePolicy::CreateOrRepair)
+            .after(interfaces.into_iter().chain(set));
         let secrets = profile.secrets.iter();
         vm.desired.secrets = secrets.map(|at| format!("/properties{at}")).collect();
         Ok(vm)
@@ -127,8 +126,8 @@ impl Blueprint<'_> {
                 "tags": self.tags(id.name(), COMMON),
                 "properties": {"platformFaultDomainCount": fault_domains.unwrap_or(FAULT_DOMAINS)},
             });
-            Resource::new(id, COMPUTE_VERSION, condition::AVAILABILITY_SET_READY, body)
-                .kept(Upkeep::Create)
+            Resource::new(ResourceType::AvailabilitySet, id, body)
+                .with_update_policy(UpdatePolicy::Create)
         }))
     }
 
@@ -153,19 +152,21 @@ impl Blueprint<'_> {
         let all = profile::extensions(&self.machine.spec.vm, size, &cluster.azure_environment);
         let resources = all.into_iter().map(|extension| {
             let id = self.vm.child("extensions", &extension.name);
-            let (condition, upkeep) = match profile::is_bootstrap_extension(&extension.name) {
-                false => (condition::VM_EXTENSIONS_READY, Upkeep::Converge),
+            let (condition, update) = match profile::is_bootstrap_extension(&extension.name) {
+                false => (condition::VM_EXTENSIONS_READY, UpdatePolicy::Converge),
                 // A slow boot passes a later check. But the file that it awaits is lost at a restart.
-                true if was_ready => (condition::BOOTSTRAP_SUCCEEDED, Upkeep::Create),
-                true => (condition::BOOTSTRAP_SUCCEEDED, Upkeep::CreateOrRepair),
+                true if was_ready => (condition::BOOTSTRAP_SUCCEEDED, UpdatePolicy::Create),
+                true => (condition::BOOTSTRAP_SUCCEEDED, UpdatePolicy::CreateOrRepair),
             };
             let secret = extension.secret().map(|at| format!("/properties{at}"));
             let body: Value =
                 json!({"location": cluster.location, "properties": extension.properties});
             let mut resource =
-                Resource::new(id.map_err(misnamed)?, COMPUTE_VERSION, condition, body)
-                    .kept(upkeep)
+                Resource::new(ResourceType::VmExtension, id.map_err(misnamed)?, body)
+                    .after([self.vm.clone()])
+                    .with_update_policy(update)
                     .part_of(&self.vm);
+            resource.condition = condition;
             resource.desired.secrets.extend(secret);
             Ok(resource)
         });

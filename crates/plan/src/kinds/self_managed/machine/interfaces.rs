@@ -2,16 +2,15 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{NetworkInterface, SubnetRole, non_empty};
-use capz_api::names::condition;
 use capz_arm_types::ArmId;
 use capz_json::{list, null_if_empty};
 use serde_json::{Value, json};
 
-use super::Blueprint;
-use crate::graph::{Resource, Upkeep};
+use super::MachineResources;
+use crate::graph::{Resource, ResourceType, UpdatePolicy};
 use crate::kinds::self_managed::network::misnamed;
+use crate::kinds::self_managed::profile;
 use crate::kinds::self_managed::sizes::Size;
-use crate::kinds::self_managed::{NETWORK_API, profile};
 
 const SSH: i64 = 22;
 const FIRST_FURTHER_PORT: i64 = 2201;
@@ -33,7 +32,7 @@ pub fn nat_port(balancer: &Value, rule: &str) -> i64 {
         .unwrap_or(SSH)
 }
 
-impl Blueprint<'_> {
+impl MachineResources<'_> {
     /// The subnet of an interface that names none.
     pub fn default_subnet(&self) -> Result<&str, Fault> {
         let role = match self.is_control_plane() {
@@ -77,8 +76,8 @@ impl Blueprint<'_> {
                 "enableFloatingIP": false,
                 "idleTimeoutInMinutes": 4,
             }});
-            Resource::new(id, NETWORK_API, condition::INBOUND_NAT_RULES_READY, body)
-                .kept(Upkeep::CreateOrRepair)
+            Resource::new(ResourceType::InboundNatRule, id, body)
+                .with_update_policy(UpdatePolicy::CreateOrRepair)
                 .part_of(&balancer)
                 .after([balancer])
         }))
@@ -107,8 +106,8 @@ impl Blueprint<'_> {
             "tags": network.tags(Some(id.name()), None, &self.machine.spec.additional_tags),
             "properties": {"publicIPAddressVersion": "IPv4", "publicIPAllocationMethod": "Static"},
         });
-        let address = Resource::new(id, NETWORK_API, condition::PUBLIC_IPS_READY, body)
-            .kept(Upkeep::CreateOrRepair);
+        let address = Resource::new(ResourceType::PublicIp, id, body)
+            .with_update_policy(UpdatePolicy::CreateOrRepair);
         Ok(Some(address))
     }
 
@@ -133,7 +132,9 @@ impl Blueprint<'_> {
 
     /// The address and the interfaces that a virtual machine has. None of them is created any more.
     pub(super) fn attached(&self, vm: &Value, size: Option<&Size>) -> Result<Vec<Resource>, Fault> {
-        let address = self.public_ip()?.map(|ip| ip.kept(Upkeep::Observe));
+        let address = self
+            .public_ip()?
+            .map(|ip| ip.with_update_policy(UpdatePolicy::Observe));
         // A repair must not change what the size decided.
         let planned = size.and_then(|_| self.interfaces(size).ok());
         let planned = planned.unwrap_or_default();
@@ -142,10 +143,10 @@ impl Blueprint<'_> {
                 .iter()
                 .find(|planned| *planned.id() == id)
                 .cloned()
-                .map(Resource::presumed_ours);
+                .map(|it| it.ours_if(true));
             known.unwrap_or_else(|| {
-                let condition = condition::NETWORK_INTERFACES_READY;
-                Resource::new(id, NETWORK_API, condition, Value::Null).kept(Upkeep::Observe)
+                Resource::bare(ResourceType::NetworkInterface, id)
+                    .with_update_policy(UpdatePolicy::Observe)
             })
         });
         Ok(address.into_iter().chain(interfaces).collect())
@@ -204,11 +205,9 @@ impl Blueprint<'_> {
         });
         let balancers = pools.iter().filter_map(ArmId::parent);
         let needs = balancers.chain([subnet]).chain(rule).chain(address);
-        Ok(
-            Resource::new(id, NETWORK_API, condition::NETWORK_INTERFACES_READY, body)
-                .kept(Upkeep::CreateOrRepair)
-                .after(needs),
-        )
+        Ok(Resource::new(ResourceType::NetworkInterface, id, body)
+            .with_update_policy(UpdatePolicy::CreateOrRepair)
+            .after(needs))
     }
 
     /// A worker leaves through its own address, else its subnet's NAT gateway, else a load balancer.

@@ -1,31 +1,33 @@
 //! From an AzureMachine to its Azure resources.
 //!
-//! A machine has two lives. Until its provider ID is written, [`Blueprint::creation`] builds it.
-//! After that, [`Blueprint::upkeep`] looks after it and never sends the virtual machine again: the
-//! disk driver and the cloud provider change it too, and a second one would join with stale data.
+//! [`MachineResources::creation`] lists what is built until the provider ID is written. After that,
+//! [`MachineResources::maintenance`] applies. It never sends the virtual machine again: the disk
+//! driver and the cloud provider change it too, and a recreated one would join with stale data.
 
 mod compute;
 mod interfaces;
 mod observed;
+mod plan;
 mod removal;
+pub mod sets;
 
 use capz_api::Fault;
 use capz_api::cluster_api::Machine;
 use capz_api::infrastructure::{AzureMachine, Tags, non_empty};
-use capz_api::names::{annotation, condition, label};
+use capz_api::names::label;
 use capz_arm_types::{ArmId, Secret};
 use serde_json::{Value, json};
 
-pub use self::interfaces::nat_port;
-use super::Network;
 use super::network::misnamed;
-use super::profile::{self, COMPUTE_VERSION};
-use super::sizes::{Catalogue, Demand, Size, Unfit};
-use crate::graph::{Resource, Upkeep};
-use crate::kinds::aso::UNKNOWN;
+use super::sizes::{Catalogue, Demand, Size};
+use super::{Network, profile};
+use crate::graph::{Resource, ResourceType, UpdatePolicy};
+
+pub use self::interfaces::nat_port;
+pub use self::plan::{CheckSize, Input, plan};
 
 /// One machine in its cluster.
-pub struct Blueprint<'a> {
+pub struct MachineResources<'a> {
     network: &'a Network,
     owner: &'a Machine,
     machine: &'a AzureMachine,
@@ -36,9 +38,7 @@ pub struct Blueprint<'a> {
 
 /// What creating a machine takes besides its spec.
 #[derive(Clone, Copy)]
-pub struct Supplies<'a> {
-    /// `None` only offline, for a region that the bundled catalogue lacks.
-    pub catalogue: Option<&'a Catalogue>,
+pub struct CreationInputs<'a> {
     pub bootstrap_data: &'a Secret,
     /// For Windows.
     pub password: &'a Secret,
@@ -46,32 +46,7 @@ pub struct Supplies<'a> {
     pub nat_port: i64,
 }
 
-/// All that a new machine gets, with stand-ins for what is only known once it is applied. A size
-/// that the catalogue lacks is taken on trust.
-pub fn preview(
-    network: &Network,
-    owner: &Machine,
-    machine: &AzureMachine,
-    catalogue: Option<&Catalogue>,
-) -> Result<Vec<Resource>, Unfit> {
-    let blueprint = Blueprint::new(network, owner, machine)?;
-    let size = blueprint.size(catalogue);
-    if let Some(catalogue) = catalogue.filter(|_| size.is_some()) {
-        catalogue.fit(&blueprint.demand())?;
-    }
-    let mut resources = blueprint.creation(&Supplies {
-        catalogue,
-        bootstrap_data: &Secret::new(UNKNOWN),
-        password: &Secret::new(UNKNOWN),
-        nat_port: nat_port(&Value::Null, ""),
-    })?;
-    let additions = blueprint.roles(UNKNOWN)?.into_iter();
-    let extensions = blueprint.extensions(size)?.into_iter();
-    resources.extend(additions.chain(extensions.map(|each| each.after([blueprint.vm.clone()]))));
-    Ok(resources)
-}
-
-impl<'a> Blueprint<'a> {
+impl<'a> MachineResources<'a> {
     pub fn new(
         network: &'a Network,
         owner: &'a Machine,
@@ -93,7 +68,7 @@ impl<'a> Blueprint<'a> {
     }
 
     /// Whether the virtual machine has been seen complete.
-    pub fn is_born(&self) -> bool {
+    pub fn is_created(&self) -> bool {
         !self.machine.spec.provider_id.is_empty()
     }
 
@@ -111,30 +86,29 @@ impl<'a> Blueprint<'a> {
 
     /// The virtual machine, to be read and never written.
     pub fn probe(&self) -> Resource {
-        let id = self.vm.clone();
-        let vm = Resource::new(id, COMPUTE_VERSION, condition::VM_RUNNING, Value::Null)
-            .kept(Upkeep::Observe);
-        if self.is_born() {
-            vm.presumed_ours()
-        } else {
-            vm
-        }
+        Resource::bare(ResourceType::VirtualMachine, self.vm.clone())
+            .with_update_policy(UpdatePolicy::Observe)
+            .ours_if(self.is_created())
     }
 
     /// The virtual machine and all that it needs.
-    pub fn creation(&self, supplies: &Supplies) -> Result<Vec<Resource>, Fault> {
-        let size = self.size(supplies.catalogue);
+    pub fn creation(
+        &self,
+        inputs: &CreationInputs,
+        catalogue: Option<&Catalogue>,
+    ) -> Result<Vec<Resource>, Fault> {
+        let size = self.size(catalogue);
         let mut resources = Vec::from_iter(self.public_ip()?);
-        resources.extend(self.nat_rule(supplies.nat_port)?);
+        resources.extend(self.nat_rule(inputs.nat_port)?);
         resources.extend(self.interfaces(size)?);
-        resources.extend(self.availability_set(supplies.catalogue)?);
-        resources.push(self.virtual_machine(supplies)?);
+        resources.extend(self.availability_set(catalogue)?);
+        resources.push(self.virtual_machine(inputs, size)?);
         Ok(resources)
     }
 
     /// What belongs to a virtual machine that exists, given Azure's answer about it and the body that
     /// we created it with, if we did.
-    pub fn upkeep(
+    pub fn maintenance(
         &self,
         vm: &Value,
         sent: Option<&Value>,
@@ -147,12 +121,11 @@ impl<'a> Blueprint<'a> {
         }
         resources.extend(self.extensions(size)?);
         if self.is_ours(vm) {
-            let mut tags =
-                profile::tags(&self.vm, &self.vm_tags(), condition::TAGS_READY)?.part_of(&self.vm);
-            let upstreams = self.machine.annotation(annotation::LAST_APPLIED_VM_TAGS);
+            let mut tags = profile::tags(&self.vm, &self.vm_tags())?.part_of(&self.vm);
+
             let earlier = sent.map(|body| body["tags"].clone());
-            let earlier = earlier.or_else(|| serde_json::from_str(upstreams?).ok());
-            tags.terms.inherited = earlier.map(|tags| json!({"properties": {"tags": tags}}));
+            let earlier = earlier.or_else(|| crate::takeover::vm_tags(self.machine));
+            tags.policy.inherited = earlier.map(|tags| json!({"properties": {"tags": tags}}));
             resources.push(tags);
         }
         Ok(resources)

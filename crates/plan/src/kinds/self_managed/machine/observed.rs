@@ -1,19 +1,17 @@
 //! What Azure's answers say about a machine.
 
 use capz_api::infrastructure::MachineAddress;
-use capz_api::names::condition;
 use capz_arm_types::ArmId;
 use capz_json::{items, list};
 use serde_json::Value;
 
-use super::Blueprint;
-use crate::graph::Resource;
+use super::MachineResources;
 
 fn id_of(reference: &Value) -> Option<ArmId> {
     reference["id"].as_str()?.parse().ok()
 }
 
-impl Blueprint<'_> {
+impl MachineResources<'_> {
     /// Whether a virtual machine was made for this cluster.
     pub fn is_ours(&self, vm: &Value) -> bool {
         self.network.cluster_id.is_tagged_on(vm)
@@ -58,26 +56,6 @@ impl Blueprint<'_> {
         wanted
             .map(|identity| identity.id())
             .find(|id| !held().any(|other| other.eq_ignore_ascii_case(id)))
-    }
-
-    /// A role assignment among `resources` whose name is taken by one for another principal.
-    pub fn foreign_role(
-        resources: &[Resource],
-        observed: impl Fn(&ArmId) -> Option<Value>,
-    ) -> Option<&ArmId> {
-        let mut roles = resources
-            .iter()
-            .filter(|each| each.condition == condition::ROLE_ASSIGNMENT_READY);
-        let principal = |body: &Value| {
-            body["properties"]["principalId"]
-                .as_str()
-                .map(str::to_lowercase)
-        };
-        let is_foreign = |role: &&Resource| {
-            observed(role.id())
-                .is_some_and(|found| principal(&found) != principal(&role.desired.body))
-        };
-        roles.find(is_foreign).map(Resource::id)
     }
 
     /// The fields that Kubernetes accepts, but that this virtual machine does not follow.

@@ -58,7 +58,7 @@ pub(super) fn needs(
 }
 
 /// The `interfaces` of a spec with the cluster's default subnet written in, if they rely on it.
-pub fn with_subnet(network: &Network, interfaces: &Value) -> Option<Value> {
+pub(super) fn with_subnet(network: &Network, interfaces: &Value) -> Option<Value> {
     let name = &network.default_subnet(SubnetRole::Node)?.name;
     let mut named = interfaces.clone();
     for interface in named

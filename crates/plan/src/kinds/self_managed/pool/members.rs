@@ -1,28 +1,87 @@
-//! The AzureMachinePoolMachine of an instance.
+//! The Kubernetes objects of a pool's instances.
+
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::{API_VERSION, AzureMachinePool, Kind};
-use capz_api::names::{condition, finalizer, label, tag};
+use capz_api::names::{finalizer, label, tag};
 use capz_arm_types::ArmId;
 use capz_json::drop_nulls;
 use serde_json::{Value, json};
 
+use super::Instance;
 use super::observed::is_instance_of;
-use crate::graph::Resource;
+use crate::azure::provider_id;
 use crate::kinds::self_managed::fnv1a;
-use crate::kinds::self_managed::profile::{COMPUTE_VERSION, provider_id};
+use crate::kinds::self_managed::pool::ScaleSet;
+
+/// Both maps are keyed by the name of the AzureMachinePoolMachine.
+#[derive(Clone, Debug, Default)]
+pub struct PoolMachines {
+    /// For each AzureMachinePoolMachine, whether it is being deleted.
+    pub pool_machines: BTreeMap<String, bool>,
+    pub machines: BTreeMap<String, MachineView>,
+}
+
+/// What a pool needs to know about a Machine.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MachineView {
+    pub is_deleting: bool,
+    pub has_node: bool,
+    pub has_ready_node: bool,
+    /// Whether it has the annotation that asks for it to be deleted first.
+    pub is_marked: bool,
+}
+
+impl PoolMachines {
+    /// Whether the instance is being deleted in Azure, or has been.
+    pub fn is_released(&self, name: &str) -> bool {
+        self.pool_machines.get(name) != Some(&false)
+    }
+
+    /// Changes when instances are likely to have gone: one of ours was deleted, or a Node is no longer ready.
+    /// Many deletions at once count as one.
+    pub fn change_marker(&self) -> impl std::hash::Hash {
+        let names = self
+            .pool_machines
+            .values()
+            .all(|is_deleting| !is_deleting)
+            .then(|| Vec::from_iter(self.pool_machines.keys()));
+        (
+            names,
+            self.machines
+                .values()
+                .filter(|it| !it.is_deleting && it.has_node && !it.has_ready_node)
+                .count(),
+        )
+    }
+
+    /// Whether nothing suggests that the pool is about to change. An instance may fail while its Node is
+    /// awaited, or vanish before its Node is missed.
+    pub fn are_at_rest(&self, scale_set: Option<&ScaleSet>) -> bool {
+        let is_ready = |name| self.machines.get(name).is_some_and(|it| it.has_ready_node);
+        self.pool_machines.keys().all(is_ready) && scale_set.is_none_or(ScaleSet::is_at_rest)
+    }
+
+    /// Whether the instance is being drained or deleted, or has been.
+    pub fn is_leaving(&self, name: &str) -> bool {
+        self.is_released(name) || self.machines.get(name).is_some_and(|it| it.is_deleting)
+    }
+}
 
 pub fn pool_machine_name(pool: &str, instance: &ArmId) -> String {
     format!("{pool}-{}", instance.name().replace('_', "-")).to_lowercase()
 }
 
-/// The object to create for an instance, less its owner.
+/// The object to create for an instance that has none. One that is being deleted gets none.
 pub fn pool_machine(
     pool: &AzureMachinePool,
     machine_pool: &MachinePool,
-    instance: &ArmId,
-) -> Value {
+    instance: &Instance,
+    owner: Value,
+) -> Option<Value> {
+    let instance = (!instance.is_deleting()).then_some(&instance.id)?;
     let cluster = &machine_pool.spec.cluster_name;
     let filter = pool.metadata.labels.as_ref();
     let mut object = json!({
@@ -31,6 +90,7 @@ pub fn pool_machine(
         "metadata": {
             "namespace": pool.namespace(),
             "name": pool_machine_name(pool.name(), instance),
+            "ownerReferences": [owner],
             "finalizers": [finalizer::AZURE_MACHINE_POOL_MACHINE],
             "labels": {
                 label::CLUSTER_NAME: cluster,
@@ -44,7 +104,7 @@ pub fn pool_machine(
         "spec": {"providerID": provider_id(instance), "instanceID": instance.name()},
     });
     drop_nulls(&mut object);
-    object
+    Some(object)
 }
 
 /// A name as Cluster API puts it in a label, where it must be hashed if it is too long.
@@ -60,8 +120,4 @@ pub fn pool_name_label(name: &str) -> String {
 pub fn instance_id(scale_set: &ArmId, provider_id: &str) -> Option<ArmId> {
     let id = ArmId::parse(provider_id.strip_prefix("azure://")?).ok();
     id.filter(|id| is_instance_of(scale_set, id))
-}
-
-pub fn instance_to_delete(id: ArmId) -> Resource {
-    Resource::new(id, COMPUTE_VERSION, condition::VM_RUNNING, Value::Null).presumed_ours()
 }

@@ -1,41 +1,48 @@
-//! From an AzureMachinePool to its scale set, and from the instances that exist to the next move.
+//! An AzureMachinePool: one scale set, and an AzureMachinePoolMachine for each of its instances.
+//!
+//! The pool only ever adds instances in Azure. To remove one it deletes that instance's Machine. Cluster
+//! API then drains the Node and deletes the AzureMachinePoolMachine, whose controller deletes the instance.
 
 mod host;
+pub mod instance;
 mod interfaces;
 mod members;
 mod observed;
+mod plan;
 pub mod rollout;
+mod status;
 
 use capz_api::Fault;
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::{AzureMachinePool, Image, OrchestrationMode};
-use capz_api::names::{condition, tag};
+use capz_api::names::tag;
 use capz_arm_types::{ArmId, Secret};
 use capz_json::null_if_empty;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use self::observed::Build;
+use self::observed::InstanceModel;
 use super::Network;
 use super::network::misnamed;
-use super::profile::{self, COMPUTE_VERSION, RoleAssignment, Shape};
-use super::sizes::{Catalogue, Demand, Unfit, region_name};
+use super::profile::{self, RoleAssignment, Shape};
+use super::sizes::{Catalogue, Demand, region_name};
 use crate::azure::SCALE_SETS;
-use crate::graph::Resource;
+use crate::graph::{Resource, ResourceType};
 
 pub use self::host::aks_host;
-pub use self::interfaces::with_subnet;
+
 pub use self::members::{
-    instance_id, instance_to_delete, pool_machine, pool_machine_name, pool_name_label,
+    MachineView, PoolMachines, instance_id, pool_machine, pool_machine_name, pool_name_label,
 };
 pub use self::observed::{Instance, Listing, ScaleSet};
+pub use self::plan::{Action, Input, plan};
 
 const AT: &str = "spec.template";
 const PROFILE: &str = "/properties/virtualMachineProfile";
 
 /// What a scale set is made from.
 #[derive(Clone, Copy)]
-pub struct Inputs<'a> {
+pub struct ModelInputs<'a> {
     pub network: &'a Network,
     pub pool: &'a AzureMachinePool,
     pub machine_pool: &'a MachinePool,
@@ -48,10 +55,10 @@ pub struct Inputs<'a> {
 }
 
 /// What a pool's scale set should be, but for its capacity. It holds secrets, and so has no `Debug`.
-pub struct Model {
+pub struct ScaleSetModel {
     scale_set: Resource,
     roles: Vec<RoleAssignment>,
-    build: Build,
+    build: InstanceModel,
     zones: Vec<String>,
     is_scaled_elsewhere: bool,
     /// The spec's image, or the default one.
@@ -79,53 +86,9 @@ pub fn demand<'a>(pool: &'a AzureMachinePool, machine_pool: &'a MachinePool) -> 
     }
 }
 
-/// All that a new pool gets, for a preview. A size that the catalogue lacks is not refused.
-pub fn resources(inputs: &Inputs) -> Result<Vec<Resource>, Unfit> {
-    let demand = demand(inputs.pool, inputs.machine_pool);
-    let knows_size = |catalogue: &&Catalogue| catalogue.size(&demand.spec.vm_size).is_some();
-    if let Some(catalogue) = inputs.catalogue.filter(knows_size) {
-        catalogue.fit(&demand)?;
-    }
-    let model = Model::of(inputs)?;
-    let scale_set = model.scale_set(None, Some(replicas(inputs.machine_pool)));
-    let roles = model.roles(crate::kinds::aso::UNKNOWN);
-    Ok([scale_set].into_iter().chain(roles).collect())
-}
-
-/// The scale set as something to delete. `is_built` says whether the pool has found it to be its own.
-pub fn scale_set_to_delete(id: &ArmId, is_built: bool) -> Resource {
-    let resource = bare(id, Value::Null);
-    if is_built {
-        resource.presumed_ours()
-    } else {
-        resource
-    }
-}
-
-/// Whether an assignment that exists is for the principal and the role of the `wanted` one.
-pub fn grants(observed: &Value, wanted: &Resource) -> bool {
-    // A role's ID may be given at any scope.
-    let end = |body: &Value, key: &str| {
-        let text = body["properties"][key].as_str().unwrap_or_default();
-        text.rsplit('/').next().map(str::to_lowercase)
-    };
-    let keys = ["principalId", "roleDefinitionId"];
-    keys.iter()
-        .all(|key| end(observed, key) == end(&wanted.desired.body, key))
-}
-
-fn bare(id: &ArmId, body: Value) -> Resource {
-    Resource::new(
-        id.clone(),
-        COMPUTE_VERSION,
-        condition::SCALE_SET_RUNNING,
-        body,
-    )
-}
-
-impl Model {
-    pub fn of(inputs: &Inputs) -> Result<Self, Fault> {
-        let Inputs {
+impl ScaleSetModel {
+    pub fn of(inputs: &ModelInputs) -> Result<Self, Fault> {
+        let ModelInputs {
             network,
             pool,
             machine_pool,
@@ -199,11 +162,11 @@ impl Model {
                 "virtualMachineProfile": machine,
             },
         });
-        let mut scale_set = bare(&id, body);
+        let mut scale_set = Resource::new(ResourceType::ScaleSet, id.clone(), body);
         scale_set.desired.secrets = secrets;
         scale_set.desired.depends_on = interfaces::needs(network, &profile.interfaces)?;
         Ok(Self {
-            build: Build::of_scale_set(&scale_set.desired.body),
+            build: InstanceModel::of_scale_set(&scale_set.desired.body),
             roles: profile::role_assignments(&spec.identity, &id, &network.role_scopes())?,
             is_scaled_elsewhere: machine_pool.replicas_managed_by().is_some(),
             image: profile.image,
@@ -251,7 +214,7 @@ impl Model {
     }
 
     /// Whether the scale set is to get another size or other zones, which its region must offer.
-    pub fn moves(&self, live: &ScaleSet) -> bool {
+    pub fn changes_placement(&self, live: &ScaleSet) -> bool {
         self.build.size != live.build.size || self.zones != live.zones
     }
 

@@ -25,7 +25,7 @@ pub struct ScaleSet {
     has_failed: bool,
     /// Machines that joined a Flexible set by themselves. They count towards its capacity.
     guests: usize,
-    pub(super) build: Build,
+    pub(super) build: InstanceModel,
     pub(super) zones: Vec<String>,
     pub(super) has_terminate_notification: bool,
 }
@@ -42,12 +42,12 @@ pub struct Instance {
     is_busy: bool,
     has_failed: bool,
     has_latest_model: bool,
-    pub(super) build: Build,
+    pub(super) build: InstanceModel,
 }
 
 /// What an instance is replaced for. Each is in lower case, and empty if Azure does not say.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Build {
+pub(super) struct InstanceModel {
     image: String,
     pub(super) size: String,
 }
@@ -124,7 +124,7 @@ impl ScaleSet {
             principal: body["identity"]["principalId"].as_str().map(str::to_owned),
             is_busy: matches!(State::of(body), State::Busy(_)),
             has_failed: matches!(State::of(body), State::Failed(_)),
-            build: Build::of_scale_set(body),
+            build: InstanceModel::of_scale_set(body),
             marks: serde_json::json!({"tags": body["tags"], "uniqueId": body["properties"]["uniqueId"]}),
             has_terminate_notification: events["terminateNotificationProfile"].is_object(),
             instances,
@@ -190,7 +190,7 @@ impl Instance {
             is_busy: matches!(State::of(vm), State::Busy(_)),
             has_failed: matches!(State::of(vm), State::Failed(_)),
             has_latest_model: properties["latestModelApplied"] == true,
-            build: Build::new(properties, size.unwrap_or(text(&vm["sku"]["name"]))),
+            build: InstanceModel::new(properties, size.unwrap_or(text(&vm["sku"]["name"]))),
         })
     }
 
@@ -209,7 +209,7 @@ impl Instance {
     }
 }
 
-impl Build {
+impl InstanceModel {
     pub(super) fn of_scale_set(body: &Value) -> Self {
         let profile = &body["properties"]["virtualMachineProfile"];
         Self::new(profile, text(&body["sku"]["name"]))

@@ -9,7 +9,7 @@ use crate::kinds::self_managed::fnv1a;
 
 /// One instance.
 #[derive(Clone, Debug, Default)]
-pub struct Member {
+pub struct PoolMember {
     pub name: String,
     /// It is to be replaced.
     pub outdated: bool,
@@ -25,7 +25,7 @@ pub struct Member {
 
 /// A strategy in whole instances.
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct RolloutLimits {
     pub replicas: usize,
     pub surge: usize,
     pub unavailable: usize,
@@ -33,20 +33,20 @@ pub struct Pace {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Moves {
+pub struct ScaleActions {
     /// The names of the members to drain and delete.
     pub remove: Vec<String>,
     pub add: usize,
 }
 
-impl Member {
+impl PoolMember {
     /// A failed update, such as of a disk, can leave a node that works.
     pub fn is_broken(&self) -> bool {
         self.failed && !self.ready
     }
 }
 
-impl Pace {
+impl RolloutLimits {
     pub fn of(strategy: &RollingUpdate, replicas: usize) -> Self {
         let hundredths = |share: &Share| {
             let hundredths = share.hundredths_of(replicas as u64).unwrap_or_default();
@@ -65,26 +65,26 @@ impl Pace {
 }
 
 /// `members` come oldest first.
-pub fn decide(pace: &Pace, members: &[Member]) -> Moves {
-    let Pace {
+pub fn decide(limits: &RolloutLimits, members: &[PoolMember]) -> ScaleActions {
+    let RolloutLimits {
         replicas, surge, ..
-    } = *pace;
+    } = *limits;
     let (broken, mut staying): (Vec<_>, Vec<_>) = members
         .iter()
         .filter(|member| !member.leaving)
         .partition(|member| member.is_broken());
-    match pace.policy {
+    match limits.policy {
         DeletePolicy::Oldest => {}
         DeletePolicy::Newest => staying.reverse(),
         DeletePolicy::Random => staying.sort_by_key(|member| fnv1a(&member.name).reverse_bits()),
     }
     staying.sort_by_key(|member| (!member.marked, member.ready, !member.outdated));
 
-    let mut going = trim(pace, &mut staying);
+    let mut going = trim(limits, &mut staying);
     if is_rolling(&staying) {
-        going.extend(retire(pace, &mut staying));
+        going.extend(retire(limits, &mut staying));
     }
-    going.extend(trim(pace, &mut staying));
+    going.extend(trim(limits, &mut staying));
 
     let current = staying.iter().filter(|member| !member.outdated).count();
     // A broken member keeps its place until it has gone, or failures would pile up.
@@ -95,33 +95,33 @@ pub fn decide(pace: &Pace, members: &[Member]) -> Moves {
         add = add.min((replicas + surge).saturating_sub(members.len()));
     }
     let going = broken.into_iter().chain(going);
-    Moves {
+    ScaleActions {
         remove: going.map(|member| member.name.clone()).collect(),
         add,
     }
 }
 
-fn is_rolling(staying: &[&Member]) -> bool {
+fn is_rolling(staying: &[&PoolMember]) -> bool {
     staying.iter().any(|member| member.outdated)
 }
 
 /// Takes the first members out of `staying`, as far as there are too many.
-fn trim<'a>(pace: &Pace, staying: &mut Vec<&'a Member>) -> Vec<&'a Member> {
-    let room = pace.replicas + if is_rolling(staying) { pace.surge } else { 0 };
+fn trim<'a>(limits: &RolloutLimits, staying: &mut Vec<&'a PoolMember>) -> Vec<&'a PoolMember> {
+    let room = limits.replicas + if is_rolling(staying) { limits.surge } else { 0 };
     staying
         .drain(..staying.len().saturating_sub(room))
         .collect()
 }
 
 /// Takes as many outdated members out of `staying` as the pool can spare.
-fn retire<'a>(pace: &Pace, staying: &mut Vec<&'a Member>) -> Vec<&'a Member> {
-    let least = pace.replicas.saturating_sub(pace.unavailable);
-    let count = |is: fn(&Member) -> bool| staying.iter().filter(|member| is(member)).count();
+fn retire<'a>(limits: &RolloutLimits, staying: &mut Vec<&'a PoolMember>) -> Vec<&'a PoolMember> {
+    let least = limits.replicas.saturating_sub(limits.unavailable);
+    let count = |is: fn(&PoolMember) -> bool| staying.iter().filter(|member| is(member)).count();
     let mut spare_ready = count(|member| member.ready).saturating_sub(least);
     // Unready old members count as if they worked. When the workload cluster is out of reach all
     // look unready, and a bad image must not cost the pool the nodes that could still recover.
     let mut spare = count(|member| member.ready || member.outdated).saturating_sub(least);
-    let is_retired = |member: &mut &Member| {
+    let is_retired = |member: &mut &PoolMember| {
         let goes =
             (member.outdated || member.marked) && spare > 0 && (!member.ready || spare_ready > 0);
         spare -= usize::from(goes);

@@ -2,15 +2,13 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{VmIdentity, VmIdentityType, non_empty};
-use capz_api::names::condition;
 use capz_arm_types::{ArmId, InvalidId};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use crate::azure::ROLE_ASSIGNMENTS;
-use crate::graph::{Resource, Upkeep};
+use crate::graph::{Resource, ResourceType, UpdatePolicy};
 
-const API_VERSION: &str = "2022-04-01";
 const CONTRIBUTOR: &str = "b24988ac-6180-42a0-ab88-20f7382dd24c";
 
 /// The resource's `identity`, or null.
@@ -87,21 +85,18 @@ pub(crate) fn role_assignments(
 }
 
 impl RoleAssignment {
-    /// An assignment cannot be edited.
-    pub(crate) fn resource(id: ArmId, body: Value) -> Resource {
-        Resource::new(id, API_VERSION, condition::ROLE_ASSIGNMENT_READY, body).kept(Upkeep::Create)
-    }
-
     /// `principal` is `identity.principalId` of the holder, which Azure chooses.
     pub(crate) fn to(&self, principal: &str) -> Resource {
-        // With the type given, Azure does not wait for the new principal to replicate.
+        // An assignment cannot be edited. With the type given, Azure does not wait for the new principal to replicate.
         let body = json!({"properties": {
             "principalId": principal,
             "principalType": "ServicePrincipal",
             "roleDefinitionId": self.definition,
         }});
-        let mut resource = Self::resource(self.id.clone(), body).after([self.holder.clone()]);
-        resource.terms.principal = Some(principal.to_owned());
+        let mut resource = Resource::new(ResourceType::RoleAssignment, self.id.clone(), body)
+            .with_update_policy(UpdatePolicy::Create)
+            .after([self.holder.clone()]);
+        resource.policy.principal = Some(principal.to_owned());
         resource
     }
 }

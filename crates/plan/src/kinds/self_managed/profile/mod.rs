@@ -18,15 +18,12 @@ use serde_json::{Value, json};
 use super::network::misnamed;
 use super::sizes::Size;
 use crate::azure::decode_base64;
-use crate::graph::Resource;
+use crate::graph::{Resource, ResourceType};
 
 pub use self::extensions::is_bootstrap_extension;
 pub(super) use self::extensions::{Extension, extensions};
 pub(super) use self::identity::{RoleAssignment, identity, role_assignments};
 
-/// The API version for virtual machines, scale sets and their parts.
-pub const COMPUTE_VERSION: &str = "2024-03-01";
-const TAGS_VERSION: &str = "2021-04-01";
 const ADMIN: &str = "capi";
 
 /// What a profile is made from.
@@ -122,24 +119,14 @@ pub(super) fn interfaces(spec: &VmSpec, size: Option<&Size>) -> Vec<NetworkInter
 
 /// The tags of a compute resource as a resource of their own, so that a change of tags sends nothing
 /// else.
-pub(crate) fn tags(
-    holder: &ArmId,
-    tags: &Tags,
-    condition: &'static str,
-) -> Result<Resource, Fault> {
+pub(crate) fn tags(holder: &ArmId, tags: &Tags) -> Result<Resource, Fault> {
     let id = holder.provided("Microsoft.Resources/tags", "default");
     let body = json!({"properties": {"tags": tags}});
     Ok(Resource::new(
+        ResourceType::Tags,
         id.map_err(misnamed)?,
-        TAGS_VERSION,
-        condition,
         body,
     ))
-}
-
-/// The provider ID of a compute resource, byte for byte as its Node has it.
-pub fn provider_id(id: &ArmId) -> String {
-    crate::azure::provider_id(id.as_str())
 }
 
 fn operating_system(inputs: &Inputs) -> Result<Value, Fault> {

@@ -1,9 +1,11 @@
 //! What would make Azure refuse a machine, found before anything is created for it.
 
 use capz_api::Fault;
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::VmSpec;
 
 use super::{Catalogue, Size};
+use crate::conditions::NotReady;
 
 /// Machines that are about to be created.
 #[derive(Clone, Copy)]
@@ -16,66 +18,33 @@ pub struct Demand<'a> {
     pub count: u64,
 }
 
-/// Why machines cannot be built as their spec says.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{fault}")]
-pub struct Unfit {
-    pub reason: Misfit,
-    pub fault: Fault,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
-    SizeNotAvailable,
-    ZoneNotAvailable,
-    /// The size lacks something that Kubernetes or the spec needs.
-    SizeNotCapable,
-    QuotaExceeded,
-    InvalidSpec,
-}
-
-impl Misfit {
-    /// The reason of a condition.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::SizeNotAvailable => "SizeNotAvailable",
-            Self::ZoneNotAvailable => "ZoneNotAvailable",
-            Self::SizeNotCapable => "SizeNotCapable",
-            Self::QuotaExceeded => "QuotaExceeded",
-            Self::InvalidSpec => "InvalidSpec",
-        }
-    }
-}
-
-impl From<Fault> for Unfit {
-    fn from(fault: Fault) -> Self {
-        let reason = Misfit::InvalidSpec;
-        Self { reason, fault }
-    }
-}
-
 impl Demand<'_> {
-    pub(super) fn unfit(&self, reason: Misfit, problem: &str, remedy: impl Into<String>) -> Unfit {
+    pub(super) fn unfit(
+        &self,
+        reason: Reason,
+        problem: &str,
+        remedy: impl Into<String>,
+    ) -> NotReady {
         let problem = format!("{} {problem}", self.spec.vm_size);
         let fault = Fault::new(format!("{}.vmSize", self.at), problem, remedy);
-        Unfit { reason, fault }
+        NotReady::invalid(reason, fault)
     }
 }
 
 impl Catalogue {
     /// The size, if the subscription may use it in those zones and it can do what the spec asks.
-    pub fn fit(&self, demand: &Demand) -> Result<&Size, Unfit> {
+    pub fn fit(&self, demand: &Demand) -> Result<&Size, NotReady> {
         let region = &self.region;
         let Some(size) = self.size(&demand.spec.vm_size) else {
             return Err(demand.unfit(
-                Misfit::SizeNotAvailable,
+                Reason::SizeNotAvailable,
                 &format!("is not offered in {region}"),
                 format!("choose one that `az vm list-skus --location {region}` lists"),
             ));
         };
         if size.restricted {
             return Err(demand.unfit(
-                Misfit::SizeNotAvailable,
+                Reason::SizeNotAvailable,
                 &format!("is restricted for this subscription in {region}"),
                 "choose another size, or ask Azure support for access",
             ));
@@ -83,7 +52,7 @@ impl Catalogue {
         if let Some(zone) = demand.zones.iter().find(|zone| !size.zones.contains(*zone)) {
             let open = Vec::from_iter(size.zones.iter().map(String::as_str)).join(", ");
             return Err(demand.unfit(
-                Misfit::ZoneNotAvailable,
+                Reason::ZoneNotAvailable,
                 &format!("is not available in zone {zone} of {region}"),
                 match open.as_str() {
                     "" => "choose another size, or use no failure domain".to_owned(),
@@ -95,7 +64,7 @@ impl Catalogue {
             None => Ok(size),
             Some((problem, other)) => {
                 let remedy = format!("choose another size{other}");
-                Err(demand.unfit(Misfit::SizeNotCapable, &problem, remedy))
+                Err(demand.unfit(Reason::SizeNotCapable, &problem, remedy))
             }
         }
     }

@@ -7,13 +7,15 @@ mod quota;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capz_api::infrastructure::{Architecture, NodeInfo, NodeOs, VmSpec};
+use capz_api::infrastructure::{
+    Architecture, MachineTemplateStatus, NodeInfo, NodeOs, Price, VmSpec,
+};
 use capz_json::items;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use capz_api::names::region_name;
 
-pub use self::fit::{Demand, Misfit, Unfit};
+pub use self::fit::Demand;
 pub use self::quota::Quota;
 
 /// What we need of one region's SKU list, which is megabytes long as Azure sends it.
@@ -78,6 +80,15 @@ impl Catalogue {
 
     pub fn size(&self, name: &str) -> Option<&Size> {
         self.sizes.get(&name.to_lowercase())
+    }
+
+    /// Sets `status.capacity` and `status.nodeInfo`, from which the autoscaler grows a group from zero.
+    /// For a size that is not known, it clears them and returns false.
+    pub fn report_capacity(&self, spec: &VmSpec, status: &mut MachineTemplateStatus) -> bool {
+        (status.capacity, status.node_info) = Default::default();
+        self.size(&spec.vm_size)
+            .map(|size| size.report_capacity(spec, status))
+            .is_some()
     }
 
     /// The zones in which the subscription may use any size at all, sorted.
@@ -147,8 +158,7 @@ impl Size {
         self.accelerated_networking
     }
 
-    /// `status.capacity` and `status.nodeInfo`, by which the autoscaler grows a group from zero.
-    pub fn node_status(&self, spec: &VmSpec) -> Value {
+    fn report_capacity(&self, spec: &VmSpec, status: &mut MachineTemplateStatus) {
         let memory = if self.memory_gib.fract() == 0.0 {
             format!("{}Gi", self.memory_gib)
         } else {
@@ -160,19 +170,26 @@ impl Size {
             .iter()
             .any(|card| name.contains(card))
             || name.starts_with("standard_nv") && name.ends_with("as_v4");
-        let gpus = |wanted: bool| (wanted && self.gpus > 0).then(|| self.gpus.to_string());
-        json!({
-            "capacity": {
-                "cpu": self.cpus.to_string(),
-                "memory": memory,
-                "nvidia.com/gpu": gpus(!is_amd),
-                "amd.com/gpu": gpus(is_amd),
-            },
-            "nodeInfo": NodeInfo {
-                architecture: Some(self.architecture),
-                operating_system: Some(if spec.is_windows() { NodeOs::Windows } else { NodeOs::Linux }),
-            },
-        })
+        let gpu = if is_amd {
+            "amd.com/gpu"
+        } else {
+            "nvidia.com/gpu"
+        };
+        let gpus = (self.gpus > 0).then(|| (gpu, self.gpus.to_string()));
+        let capacity = [("cpu", self.cpus.to_string()), ("memory", memory)]
+            .into_iter()
+            .chain(gpus);
+        status.capacity = capacity
+            .map(|(name, amount)| (name.to_owned(), Price::Text(amount)))
+            .collect();
+        status.node_info = Some(NodeInfo {
+            architecture: Some(self.architecture),
+            operating_system: Some(if spec.is_windows() {
+                NodeOs::Windows
+            } else {
+                NodeOs::Linux
+            }),
+        });
     }
 }
 

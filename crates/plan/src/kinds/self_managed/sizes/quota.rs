@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use capz_api::conditions::Reason;
 use serde_json::Value;
 
-use super::{Demand, Misfit, Size, Unfit, region_name};
+use super::{Demand, Size, region_name};
+use crate::conditions::NotReady;
 
 /// A region's compute usage at one moment. Azure has the last word, since others create machines too.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,7 +37,7 @@ impl Quota {
     }
 
     /// A quota that Azure does not list is no obstacle.
-    pub fn check(&self, size: &Size, demand: &Demand) -> Result<(), Unfit> {
+    pub fn check(&self, size: &Size, demand: &Demand) -> Result<(), NotReady> {
         let needed = size.cpus.saturating_mul(demand.count);
         for name in names(size, demand) {
             if let Some((used, limit)) = self.usages.get(&name.to_lowercase())
@@ -46,7 +48,11 @@ impl Quota {
                     self.region
                 );
                 let remedy = "raise the quota, or remove other machines";
-                return Err(demand.unfit(Misfit::QuotaExceeded, &problem, remedy));
+                return Err(demand.unfit(
+                    Reason::Azure("QuotaExceeded".to_owned()),
+                    &problem,
+                    remedy,
+                ));
             }
         }
         Ok(())

@@ -1,0 +1,52 @@
+//! The request that a resource should be created or updated with.
+
+use std::fmt;
+
+use capz_arm_types::ArmId;
+use serde_json::Value;
+
+use crate::graph::logins::mask_logins;
+
+/// What stands in the place of a secret wherever a body is shown.
+pub const MASK: &str = "(secret)";
+
+/// What stands in the place of a value that a preview cannot know.
+pub const UNKNOWN: &str = "(known after apply)";
+
+/// The PUT that would create the resource.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Desired {
+    pub id: ArmId,
+    pub api_version: String,
+    pub body: Value,
+    /// JSON pointers to the secret values in `body`.
+    pub secrets: Vec<String>,
+    /// The resources that must exist first: the owner, then those that the body refers to.
+    pub depends_on: Vec<ArmId>,
+}
+
+impl Desired {
+    /// The body with [`MASK`] in the place of each secret.
+    pub fn masked_body(&self) -> Value {
+        let mut body = self.body.clone();
+        for pointer in &self.secrets {
+            if let Some(secret) = body.pointer_mut(pointer) {
+                *secret = MASK.into();
+            }
+        }
+        mask_logins(&mut body);
+        body
+    }
+}
+
+impl fmt::Debug for Desired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "PUT {}?api-version={} {}",
+            self.id,
+            self.api_version,
+            self.masked_body()
+        )
+    }
+}

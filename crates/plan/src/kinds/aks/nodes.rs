@@ -1,0 +1,161 @@
+//! What the pools of both AKS APIs report to Cluster API: their nodes, and their count.
+
+use std::time::Duration;
+
+use capz_api::cluster_api::MachinePool;
+use capz_api::conditions::Reason;
+use capz_arm_types::ArmId;
+use capz_json::{null_if_empty, text};
+use serde_json::{Value, json};
+
+use super::follow_replicas;
+use crate::conditions::NotReady;
+use crate::graph::{Plan, Stop};
+use crate::ownership::object::AsoObject;
+
+/// How long an edit of an autoscaled pool's replicas stands before it is undone. The commit that ends
+/// autoscaling sets the replicas too, and its objects arrive one by one.
+const EDIT_GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub enum PoolAction {
+    /// Sign in with the control plane's identity.
+    SignIn,
+    /// Make these the pool's embedded ASO objects.
+    Embed(Vec<Value>),
+    /// Find the provider IDs of the pool's nodes.
+    ListNodes(PoolNodes),
+    /// Patch the MachinePool if need be. It then agrees with this count of Azure's.
+    SyncReplicas {
+        patch: Option<Value>,
+        count: Option<u64>,
+    },
+    /// Start the timer for an edit of the MachinePool's replicas, unless it runs already.
+    TimeReplicasEdit,
+}
+
+/// The results of earlier [`PoolAction`]s.
+#[derive(Debug, Default)]
+pub struct PoolProgress {
+    pub is_signed_in: bool,
+    pub provider_ids: Option<Result<Vec<String>, NotReady>>,
+    /// The count that the MachinePool last agreed with, and for how long it has said another.
+    pub agreed_count: Option<u64>,
+    pub edit_age: Duration,
+}
+
+/// Where the nodes of an agent pool are, and how many there should be.
+#[derive(Debug, Hash)]
+pub struct PoolNodes {
+    pub pool: ArmId,
+    pub node_group: String,
+    count: Option<usize>,
+    /// Deallocated instances stay in the scale set, and are not counted.
+    keeps_spares: bool,
+    /// These change whenever nodes may have been replaced.
+    versions: [Value; 3],
+    waiting: String,
+}
+
+impl PoolNodes {
+    fn of(pool: &Value, managed_cluster: &Value) -> Result<Self, NotReady> {
+        let waiting = format!(
+            "{} {}: waiting for its nodes to appear",
+            text(&pool["kind"]),
+            text(&pool["metadata"]["name"])
+        );
+        let (Some(id), Some(node_group)) = (
+            AsoObject(pool).id(),
+            managed_cluster["nodeResourceGroup"].as_str(),
+        ) else {
+            return Err(NotReady::info(Reason::WaitingForNodes, waiting));
+        };
+        let status = &pool["status"];
+        Ok(Self {
+            pool: id,
+            node_group: node_group.to_owned(),
+            count: status["count"]
+                .as_u64()
+                .and_then(|count| count.try_into().ok()),
+            keeps_spares: status["scaleDownMode"] == "Deallocate",
+            versions: [
+                &status["nodeImageVersion"],
+                &status["currentOrchestratorVersion"],
+                &status["conditions"][0]["lastTransitionTime"],
+            ]
+            .map(Value::clone),
+            waiting,
+        })
+    }
+
+    /// Whether a search has found as many nodes as AKS reports.
+    pub fn are_all_among(&self, ids: Option<&Vec<String>>) -> bool {
+        ids.is_some_and(|ids| {
+            self.count
+                .is_none_or(|count| ids.len() == count || self.keeps_spares && ids.len() > count)
+        })
+    }
+
+    /// Cluster API deletes the Node of an ID that leaves the list. So a search that `found_any` of the
+    /// pool counts, and one that found nothing counts only if AKS reports no node.
+    pub fn accept(&self, found_any: bool, ids: Vec<String>) -> Option<Vec<String>> {
+        (found_any || self.count == Some(0)).then_some(ids)
+    }
+
+    pub fn waiting(&self) -> NotReady {
+        NotReady::info(Reason::WaitingForNodes, &self.waiting)
+    }
+}
+
+/// A pool does nothing until its cluster is usable.
+pub(crate) fn waiting_for_control_plane(name: &str) -> NotReady {
+    NotReady::info(
+        Reason::WaitingForControlPlane,
+        format!("waiting for the control plane {name} to be initialized"),
+    )
+}
+
+/// A pool whose ASO object is ready.
+pub(crate) struct ReadyPool<'a> {
+    pub(crate) wanted: &'a Value,
+    pub(crate) object: &'a Value,
+    /// The status of the ManagedCluster.
+    pub(crate) managed_cluster: &'a Value,
+    pub(crate) machine_pool: Option<&'a MachinePool>,
+}
+
+impl ReadyPool<'_> {
+    /// Publishes the provider IDs, and the count if something else decides that. Gives `status.replicas`.
+    pub(crate) fn publish<S>(
+        &self,
+        progress: &PoolProgress,
+        plan: &mut Plan<S, PoolAction>,
+    ) -> Result<Option<i32>, Stop> {
+        let nodes = PoolNodes::of(self.object, self.managed_cluster)?;
+        let ids = plan
+            .require(progress.provider_ids.as_ref(), || {
+                PoolAction::ListNodes(nodes)
+            })?
+            .clone()?;
+        if let Some(machine_pool) = self.machine_pool {
+            let status = &self.object["status"];
+            let (patch, count) = (
+                follow_replicas(self.wanted, machine_pool, status),
+                status["count"].as_u64(),
+            );
+            let is_users_edit = count == progress.agreed_count
+                && patch
+                    .as_ref()
+                    .is_some_and(|it| it.get("metadata").is_none());
+            plan.requeue_after = EDIT_GRACE
+                .checked_sub(progress.edit_age)
+                .filter(|_| is_users_edit);
+            plan.actions.push(match plan.requeue_after {
+                Some(_) => PoolAction::TimeReplicasEdit,
+                None => PoolAction::SyncReplicas { patch, count },
+            });
+        }
+        plan.patch_spec(json!({"providerIDList": null_if_empty(&ids)}));
+        Ok(ids.len().try_into().ok())
+    }
+}

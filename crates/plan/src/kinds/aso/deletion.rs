@@ -1,0 +1,128 @@
+//! What becomes of the resource of an ASO object that is being deleted.
+
+use capz_arm_types::ArmId;
+use capz_json::items;
+use serde_json::Value;
+
+use crate::ownership::contents::{OwnedResources, node_group};
+use crate::ownership::deletion::Spared;
+use crate::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
+
+pub struct Input<'a> {
+    pub object: AsoObject<'a>,
+    pub default_policy: &'a DefaultPolicy,
+    /// Whether the object that generated or embedded it still exists, and so will decide.
+    pub has_owner: bool,
+    /// For a resource that is to go with another: whether that one's object still exists.
+    pub has_holder: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    /// Delete it, unless [`check_contents`] objects. An owner that has decided so says what it owns.
+    Delete(ArmId, Option<OwnedResources>),
+    Spare(Spared),
+    /// The object goes without a request to Azure.
+    Release {
+        resource_stays: bool,
+    },
+    /// The owner has yet to decide.
+    Wait,
+}
+
+pub fn plan(input: &Input) -> Step {
+    let Input {
+        object,
+        default_policy,
+        ..
+    } = *input;
+    let Some(id) = object.id() else {
+        return Step::Release {
+            resource_stays: true,
+        };
+    };
+    let decided = match object.delete_action().filter(|_| object.is_owned()) {
+        Some(DeleteAction::Delete(owned)) => Some(owned),
+        Some(DeleteAction::Keep) => {
+            return Step::Release {
+                resource_stays: true,
+            };
+        }
+        Some(DeleteAction::GoesWith(_)) if !input.has_holder => {
+            return Step::Release {
+                resource_stays: false,
+            };
+        }
+        _ if !object.is_owned() => None,
+        _ if input.has_owner => return Step::Wait,
+        _ => {
+            return Step::Release {
+                resource_stays: true,
+            };
+        }
+    };
+    if !object.policy(default_policy).may_write() && decided.is_none() {
+        return Step::Release {
+            resource_stays: false,
+        };
+    }
+    object
+        .restraint(default_policy)
+        .map_or(Step::Delete(id, decided), Step::Spare)
+}
+
+/// Gives what may be deleted with the resource `id`, or why that must stay. `others` are the other
+/// objects for it and for all below it, parents first.
+pub fn check_contents(
+    input: &Input,
+    id: &ArmId,
+    decided: Option<OwnedResources>,
+    others: &[Value],
+) -> Result<OwnedResources, Spared> {
+    let Input {
+        object,
+        default_policy,
+        ..
+    } = *input;
+    let cluster = object.cluster();
+    let mut owned = OwnedResources {
+        cluster: object.generated_by(),
+        workload_group: object.generated_by().map(|_| id.clone()),
+        ..OwnedResources::default()
+    };
+    // The garbage collector will delete the objects that name one of these as their owner.
+    let mut going = vec![&object.0["metadata"]["uid"]];
+    for (other, other_id) in others
+        .iter()
+        .map(AsoObject)
+        .filter_map(|it| Some((it, it.id()?)))
+    {
+        let metadata = &other.0["metadata"];
+        let follows = other.is_deleting() && other.namespace() == object.namespace()
+            || items(&metadata["ownerReferences"]).any(|owner| going.contains(&&owner["uid"]));
+        let is_sibling = cluster.is_some() && other.cluster() == cluster;
+        let goes = is_sibling || decided.is_none() && follows && !other.is_owned();
+        let is_ours = other.record().basis.is_or_will_be_ours() || other.claim().is_adopted;
+        let reason = match goes {
+            true => other
+                .restraint(default_policy)
+                .filter(|_| is_ours && decided.is_none()),
+            false => other.keeps(id, cluster.as_ref()),
+        };
+        if let Some(reason) = reason {
+            return Err(if other_id == *id {
+                reason
+            } else {
+                Spared::Holds(other_id)
+            });
+        }
+        going.extend(goes.then_some(&metadata["uid"]));
+        if goes && is_ours {
+            owned
+                .node_groups
+                .extend(node_group(&other_id, &other.0["status"]));
+            owned.known.insert(other_id);
+        }
+    }
+    Ok(decided.unwrap_or(owned))
+}

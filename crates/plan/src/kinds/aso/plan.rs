@@ -1,0 +1,125 @@
+//! The planner for an object of any of the service operator's kinds.
+
+use capz_api::aso::Policy;
+use capz_api::conditions::Reason;
+use capz_arm_types::ArmId;
+
+use crate::children::{self, ENDING};
+use crate::conditions::NotReady;
+use crate::graph::Outcome;
+use crate::ownership::deletion::Spared;
+use crate::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
+use crate::ownership::{Claim, OwnershipRecord, Purpose};
+
+/// Only the kinds and the metadata of the objects are read.
+pub struct Input<'a> {
+    pub object: AsoObject<'a>,
+    /// The object that `spec.owner` names.
+    pub parent: Option<AsoObject<'a>>,
+    pub default_policy: &'a DefaultPolicy,
+}
+
+/// What the engine may do to the object's resource, and the evidence for who owns that.
+pub struct Plan {
+    pub purpose: Purpose,
+    pub policy: Policy,
+    pub claim: Claim,
+    pub record: OwnershipRecord,
+    /// The record of the parent, if that belongs to the same cluster.
+    pub parent: Option<OwnershipRecord>,
+    /// Why a write must not be sent although the policy allows it.
+    pub hold: Option<&'static str>,
+    is_on_trial: bool,
+}
+
+/// What follows from the engine's outcome.
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    /// The resource is as desired. Its Secrets and ConfigMaps are written.
+    Export,
+    RemoveFinalizer,
+    Spare(Spared),
+    NotReady(NotReady),
+    /// The object has no resource, so its status is cleared. If it `awaits_owner`, that one is about to
+    /// allow the creation, and Azure need not be asked until then.
+    NoResource {
+        why: NotReady,
+        awaits_owner: bool,
+    },
+}
+
+pub fn plan(
+    &Input {
+        object,
+        parent,
+        default_policy,
+    }: &Input,
+) -> Plan {
+    let policy = object.policy(default_policy);
+    let is_ending = |it: AsoObject| {
+        it.annotation(ENDING).is_some()
+            || it
+                .delete_action()
+                .is_some_and(|it| it != DeleteAction::Keep)
+    };
+    let is_held =
+        is_ending(object) || object.delete_action().is_some() || parent.is_some_and(is_ending);
+    Plan {
+        purpose: match object.is_deleting() {
+            true => Purpose::Delete,
+            false if policy.may_write() => Purpose::Write,
+            false => Purpose::Read,
+        },
+        policy,
+        claim: object.claim(),
+        record: object.record(),
+        parent: parent
+            .filter(|it| it.cluster() == object.cluster())
+            .map(AsoObject::record),
+        hold: is_held
+            .then_some("its cluster is being deleted, so it is not changed, and not created again"),
+        is_on_trial: children::is_on_trial(object.0),
+    }
+}
+
+impl Plan {
+    /// `earlier_claim` names another object that has the right to create the resource.
+    pub fn after(
+        &self,
+        id: &ArmId,
+        outcome: Outcome,
+        earlier_claim: impl FnOnce() -> Option<String>,
+    ) -> Next {
+        let is_deleting = self.purpose == Purpose::Delete;
+        match outcome {
+            Outcome::Settled => Next::Export,
+            Outcome::Absent if is_deleting => Next::RemoveFinalizer,
+            Outcome::Absent => {
+                let message = match earlier_claim() {
+                    Some(other) => format!("{id} does not exist, and is for {other} to create"),
+                    None => format!(
+                        "{id} does not exist, and the reconcile policy {} forbids creating it",
+                        self.policy
+                    ),
+                };
+                Next::NoResource {
+                    why: NotReady::warning(Reason::AzureResourceNotFound, message),
+                    awaits_owner: self.is_on_trial,
+                }
+            }
+            Outcome::NameTaken(message) => Next::NoResource {
+                why: NotReady::error(Reason::NameTaken, message),
+                awaits_owner: false,
+            },
+            Outcome::Spared(reason) => Next::Spare(reason),
+            Outcome::Working(text) if is_deleting => {
+                Next::NotReady(NotReady::info(Reason::Deleting, text))
+            }
+            Outcome::Working(text) => Next::NotReady(NotReady::info(Reason::Reconciling, text)),
+            Outcome::Blocked(text) => {
+                Next::NotReady(NotReady::warning(Reason::ReconciliationBlocked, text))
+            }
+            Outcome::Failed(why) => Next::NotReady(why),
+        }
+    }
+}

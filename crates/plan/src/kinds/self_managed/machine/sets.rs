@@ -1,0 +1,142 @@
+//! What Cluster API does to the machines of a control plane, a MachineDeployment or a MachineSet.
+//!
+//! It never changes a machine. It creates new ones when the set's own spec changes, and it does not
+//! notice what happens to a virtual machine in Azure. Only `capz plan` needs this model.
+
+use capz_json::text;
+use serde_json::{Value, json};
+
+/// Azure cannot change the image of a virtual machine, so another image means another spec.
+const IMAGE_FIELDS: [&str; 3] = [
+    "/properties/storageProfile/imageReference/communityGalleryImageId",
+    "/properties/storageProfile/imageReference/id",
+    "/properties/storageProfile/imageReference/version",
+];
+const SIZE_FIELD: &str = "/properties/hardwareProfile/vmSize";
+
+/// The fields of a set's object that decide about its machines.
+#[derive(Clone, Debug)]
+pub struct SetSpec {
+    /// `None` if an autoscaler decides.
+    pub replicas: Option<u64>,
+    /// The values whose change starts a rollout, each with its name in a message.
+    rollout: Vec<(&'static str, Value)>,
+}
+
+pub struct Input<'a> {
+    pub spec: &'a SetSpec,
+    pub earlier: Option<&'a SetSpec>,
+    /// The body that a new virtual machine would get.
+    pub body: &'a Value,
+    /// Azure's answer for each of the set's machines, if Azure was asked. It is `None` for a machine whose
+    /// virtual machine is missing.
+    pub machines: Option<&'a [Option<&'a Value>]>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct SetPlan {
+    pub before: u64,
+    pub after: u64,
+    pub rollout: Rollout,
+    /// A JSON pointer at which a running machine differs from a new one, and the value that it has.
+    pub difference: Option<(&'static str, Value)>,
+    /// How many machines have lost their virtual machine. None is created again.
+    pub lost: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Rollout {
+    None,
+    /// All machines are replaced. The text says why.
+    Replace(String),
+    /// A machine has another size. Only the earlier spec could tell whether the template is new, or the
+    /// virtual machine was resized in Azure.
+    Unknown,
+}
+
+impl SetSpec {
+    /// `template` is the name of the set's AzureMachineTemplate.
+    pub fn of(set: &Value, template: &str) -> Self {
+        let spec = &set["spec"];
+        let machine_and_bootstrap = match text(&set["kind"]) {
+            // A MachineSet never replaces its machines.
+            "MachineSet" => None,
+            "MachineDeployment" => {
+                let machine = &spec["template"]["spec"];
+                let bootstrap = &machine["bootstrap"];
+                Some((
+                    machine,
+                    json!([bootstrap["configRef"]["name"], bootstrap["dataSecretName"]]),
+                ))
+            }
+            _ => Some((spec, spec["kubeadmConfigSpec"].clone())),
+        };
+        let rollout = machine_and_bootstrap
+            .into_iter()
+            .flat_map(|(machine, bootstrap)| {
+                [
+                    ("version", machine["version"].clone()),
+                    ("machine template", json!(template)),
+                    ("bootstrap configuration", bootstrap),
+                    ("failure domain", machine["failureDomain"].clone()),
+                ]
+            });
+        Self {
+            replicas: spec["replicas"].as_u64(),
+            rollout: rollout.collect(),
+        }
+    }
+
+    /// The number of machines that a new set starts with.
+    pub fn initial_replicas(&self) -> u64 {
+        self.replicas.unwrap_or(1)
+    }
+}
+
+pub fn plan(
+    &Input {
+        spec,
+        earlier,
+        body,
+        machines,
+    }: &Input,
+) -> SetPlan {
+    let before = machines.map_or(earlier.map_or(0, SetSpec::initial_replicas), |all| {
+        all.len() as u64
+    });
+    let machines = machines.unwrap_or_default();
+    let differs_at = |pointer: &'static str| {
+        let wanted = body.pointer(pointer)?.as_str()?;
+        let mut held = machines
+            .iter()
+            .flatten()
+            .filter_map(|vm| vm.pointer(pointer));
+        Some((
+            pointer,
+            held.find(|held| !text(held).eq_ignore_ascii_case(wanted))?
+                .clone(),
+        ))
+    };
+    let edited = earlier
+        .into_iter()
+        .flat_map(|old| old.rollout.iter().zip(&spec.rollout));
+    let edited = Vec::from_iter(edited.filter(|(old, new)| old != new).map(|(_, new)| new.0));
+    let (image, size) = (
+        IMAGE_FIELDS.into_iter().find_map(differs_at),
+        differs_at(SIZE_FIELD),
+    );
+    let rollout = match () {
+        _ if before == 0 || spec.rollout.is_empty() => Rollout::None,
+        _ if !edited.is_empty() => Rollout::Replace(format!("for a new {}", edited.join(" and "))),
+        _ if image.is_some() => Rollout::Replace("since they run another image".to_owned()),
+        _ if size.is_some() && earlier.is_none() => Rollout::Unknown,
+        _ => Rollout::None,
+    };
+    SetPlan {
+        before,
+        after: spec.replicas.unwrap_or(before.max(1)),
+        rollout,
+        difference: image.or(size),
+        lost: machines.iter().filter(|vm| vm.is_none()).count(),
+    }
+}

@@ -1,0 +1,47 @@
+//! The life of one AzureMachine up to the point where it is ready.
+
+use capz_arm_types::Secret;
+use serde_json::Value;
+
+use super::{Rehearsal, accepted, check_size};
+use crate::conditions::NotReady;
+use crate::graph::{Resource, UNKNOWN};
+use crate::kinds::self_managed::machine::{
+    CreationInputs, Input, MachineResources, nat_port, plan,
+};
+use crate::kinds::self_managed::sizes::Catalogue;
+use crate::ownership::Purpose;
+
+/// The resources that the machine writes, with markers for what is only known once it is applied.
+/// With `is_lost`, it was created earlier and Azure no longer has its virtual machine.
+pub fn machine(
+    machine: &MachineResources,
+    catalogue: Option<&Catalogue>,
+    is_lost: bool,
+) -> Result<Vec<Resource>, NotReady> {
+    let unknown = Secret::new(UNKNOWN);
+    let creation = CreationInputs {
+        bootstrap_data: &unknown,
+        password: &unknown,
+        nat_port: nat_port(&Value::Null, ""),
+    };
+    let size_check = check_size(catalogue, &machine.demand());
+    let mut rehearsal = Rehearsal::default();
+    loop {
+        let plan = plan(&Input {
+            machine,
+            creation: (!is_lost).then_some(creation),
+            stored_interfaces: &Value::Null,
+            catalogue,
+            size_check: Some(&size_check),
+            other_owner: &|| None,
+            observed: &rehearsal.observed,
+        });
+        // The virtual machine is only read before it is created. Its address is read afterwards.
+        let is_probe = |it: &Resource| it.purpose() == Purpose::Read && it.id() == machine.vm();
+        rehearsal.execute(&plan, |it| (!is_probe(it)).then(|| accepted(it)));
+        if let Some(result) = plan.result {
+            return result.map(|()| rehearsal.resources);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs planners to their end without Azure, as if every step succeeded.
+//!
+//! This stands where the controllers stand: it executes steps and feeds their results back. It decides
+//! nothing, so what it collects is what the manager would ask for.
+
+mod machine;
+mod scale_set;
+
+use serde_json::Value;
+
+use crate::children::Child;
+use crate::conditions::{NotReady, Readiness};
+use crate::graph::{
+    ObjectStep, Observed, Outcome, Plan, Resource, ResourceState, ResourceStep, UNKNOWN,
+};
+use crate::kinds::self_managed::sizes::{Catalogue, Demand};
+use crate::ownership::Purpose;
+
+pub use machine::machine;
+pub use scale_set::{PoolRehearsal, ScaleSetAnswers, machine_pool};
+
+/// What a planner has asked for so far.
+#[derive(Default)]
+pub struct Rehearsal {
+    pub observed: Observed,
+    pub objects: Vec<Child>,
+    pub resources: Vec<Resource>,
+}
+
+impl Rehearsal {
+    /// Executes the steps of `plan`. `answer` gives what Azure holds for a resource after it was applied.
+    pub fn execute<S, A>(
+        &mut self,
+        plan: &Plan<S, A>,
+        mut answer: impl FnMut(&Resource) -> Option<Value>,
+    ) {
+        for step in &plan.objects {
+            self.observed.objects.insert(step.key().clone(), Ok(()));
+            if let ObjectStep::Apply { child, .. } = step {
+                self.objects.push(child.clone());
+            }
+        }
+        for step in &plan.resources {
+            match step {
+                ResourceStep::Apply { resources, .. } => {
+                    resources.iter().for_each(|it| self.apply(it, answer(it)))
+                }
+                ResourceStep::Delete(resources) => {
+                    resources.iter().for_each(|it| {
+                        self.observed
+                            .insert(it, Purpose::Delete, ResourceState::Done, None)
+                    });
+                }
+                ResourceStep::Refresh(_) => {}
+            }
+        }
+    }
+
+    fn apply(&mut self, resource: &Resource, answer: Option<Value>) {
+        let purpose = resource.purpose();
+        let is_missing = purpose == Purpose::Read && answer.is_none();
+        let outcome = if is_missing {
+            Outcome::Absent
+        } else {
+            Outcome::Settled
+        };
+        let state = ResourceState::after(None, resource.id(), purpose, outcome, None);
+        self.observed.insert(
+            resource,
+            purpose,
+            state,
+            answer.map(|it| it.to_string().into()),
+        );
+        if purpose == Purpose::Write && self.resources.iter().all(|it| it.id() != resource.id()) {
+            self.resources.push(resource.clone());
+        }
+    }
+
+    /// Plans until nothing more follows, for a kind whose actions need no answer. A planner that ends
+    /// without having asked for anything has refused its input.
+    pub fn run<S, A>(planner: impl Fn(&Observed) -> Plan<S, A>) -> Result<Self, NotReady> {
+        let mut rehearsal = Self::default();
+        loop {
+            let plan = planner(&rehearsal.observed);
+            rehearsal.execute(&plan, |_| None);
+            match plan.result {
+                Some(Err(refusal)) if rehearsal.objects.is_empty() => return Err(refusal),
+                _ if plan.objects.is_empty() && plan.resources.is_empty() => return Ok(rehearsal),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Without Azure there is no quota to check, and a size that the catalogue lacks is taken on trust.
+fn check_size(catalogue: Option<&Catalogue>, demand: &Demand) -> Readiness {
+    let catalogue = catalogue.filter(|it| it.size(&demand.spec.vm_size).is_some());
+    catalogue.map_or(Ok(()), |it| it.fit(demand).map(drop))
+}
+
+/// What Azure holds once it has accepted the body of a virtual machine or a scale set.
+fn accepted(resource: &Resource) -> Value {
+    let mut body = resource.desired.body.clone();
+    if body["identity"]["type"] == "SystemAssigned" {
+        body["identity"]["principalId"] = UNKNOWN.into();
+    }
+    body
+}

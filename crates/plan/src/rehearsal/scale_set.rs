@@ -1,0 +1,207 @@
+//! The passes of an AzureMachinePool until it is at rest, with a model of Azure and Cluster API in which
+//! a new instance is ready at once, and a deleted Machine takes its instance with it.
+
+use capz_api::features::Gates;
+use capz_api::infrastructure::Share;
+use capz_arm_types::ArmId;
+use capz_json::text;
+use serde_json::{Value, json};
+
+use super::{Rehearsal, accepted, check_size};
+use crate::conditions::NotReady;
+use crate::graph::{Resource, ResourceType};
+use crate::kinds::self_managed::pool::{
+    self, Action, Input, MachineView, ModelInputs, PoolMachines, ScaleSet,
+};
+
+/// More than a pool needs: a write, then a surge, then the removals, then a pass that does nothing.
+const MAX_PASSES: usize = 8;
+
+/// Azure allows a scale set 1,000 instances. A rehearsal doubles that during a rollout.
+const MAX_INSTANCES: u64 = 2000;
+
+/// What Azure holds of a pool.
+#[derive(Clone, Debug)]
+pub struct ScaleSetAnswers {
+    pub scale_set: Value,
+    /// The items of its [`Listing`](pool::Listing). Without them, it has as many as its capacity says.
+    pub instances: Option<Vec<Value>>,
+}
+
+/// All that a pool does before it is at rest.
+#[derive(Debug, Default)]
+pub struct PoolRehearsal {
+    /// The first request for the scale set, and then its roles.
+    pub resources: Vec<Resource>,
+    /// The instances that are drained and deleted.
+    pub removed: Vec<ArmId>,
+    /// How many instances are created.
+    pub added: usize,
+}
+
+pub fn machine_pool(
+    inputs: &ModelInputs,
+    gates: &Gates,
+    existing: Option<&ScaleSetAnswers>,
+) -> Result<PoolRehearsal, NotReady> {
+    let id = pool::scale_set_id(inputs.network, inputs.pool)?;
+    let size_check = check_size(
+        inputs.catalogue,
+        &pool::demand(inputs.pool, inputs.machine_pool),
+    );
+    let mut azure = Azure::holding(&id, existing);
+    let (mut pool, mut done) = (inputs.pool.clone(), PoolRehearsal::default());
+    let before = azure.instances.len();
+    for _ in 0..MAX_PASSES {
+        let (mut pass, earlier) = (
+            Rehearsal::default(),
+            (azure.scale_set.clone(), done.removed.len()),
+        );
+        let scale_set = azure
+            .scale_set
+            .as_ref()
+            .map(|body| ScaleSet::read(&id, body, &azure.instances));
+        let machines = machines_of(pool.name(), scale_set.as_ref());
+        let actions = loop {
+            let plan = pool::plan(&Input {
+                network: inputs.network,
+                pool: &pool,
+                machine_pool: inputs.machine_pool,
+                stored_interfaces: &Value::Null,
+                gates,
+                catalogue: Ok(inputs.catalogue),
+                bootstrap_data: Ok(inputs.bootstrap_data),
+                password: inputs.password,
+                scale_set: scale_set.as_ref(),
+                is_new_answer: false,
+                machines: &machines,
+                are_machines_fresh: true,
+                size_check: Some(&size_check),
+                observed: &pass.observed,
+            });
+            pass.execute(&plan, |_| None);
+            match plan.result {
+                Some(Err(refusal)) if pass.resources.is_empty() => return Err(refusal),
+                Some(_) => break plan.actions,
+                None => {}
+            }
+        };
+        for resource in pass.resources {
+            if resource.type_ == ResourceType::ScaleSet {
+                azure.put(&id, accepted(&resource));
+            }
+            if done.resources.iter().all(|it| it.id() != resource.id()) {
+                done.resources.push(resource);
+            }
+        }
+        let is_removed = |id: &&ArmId| {
+            actions.contains(&Action::RemoveInstance(pool::pool_machine_name(
+                pool.name(),
+                id,
+            )))
+        };
+        for id in scale_set
+            .iter()
+            .flat_map(|it| &it.instances)
+            .map(|it| &it.id)
+            .filter(is_removed)
+        {
+            azure.delete(id);
+            done.removed.push(id.clone());
+        }
+        if earlier == (azure.scale_set.clone(), done.removed.len()) {
+            break;
+        }
+        // The strategy decides how many passes a rollout takes, but not how it ends.
+        let strategy = &mut pool.spec.strategy.rolling_update;
+        if strategy.allows_rollout() {
+            strategy.max_surge = Share::Count(MAX_INSTANCES.cast_signed());
+        }
+    }
+    done.added = (azure.instances.len() + done.removed.len()).saturating_sub(before);
+    Ok(done)
+}
+
+/// Every instance has its objects, and a ready Node unless it has failed.
+fn machines_of(pool: &str, scale_set: Option<&ScaleSet>) -> PoolMachines {
+    let mut machines = PoolMachines::default();
+    for instance in scale_set.iter().flat_map(|it| &it.instances) {
+        let name = pool::pool_machine_name(pool, &instance.id);
+        machines.pool_machines.insert(name.clone(), false);
+        machines.machines.insert(
+            name,
+            MachineView {
+                has_ready_node: !instance.has_failed(),
+                ..MachineView::default()
+            },
+        );
+    }
+    machines
+}
+
+#[derive(Default)]
+struct Azure {
+    scale_set: Option<Value>,
+    instances: Vec<Value>,
+    created: usize,
+}
+
+impl Azure {
+    /// Operations that are under way count as finished.
+    fn holding(id: &ArmId, existing: Option<&ScaleSetAnswers>) -> Self {
+        let mut azure = Self::default();
+        if let Some(ScaleSetAnswers {
+            scale_set,
+            instances,
+        }) = existing
+        {
+            azure.instances = instances.clone().unwrap_or_default();
+            azure
+                .instances
+                .retain(|it| it["properties"]["provisioningState"] != "Deleting");
+            // The flag would be wrong after the first write. Sizes and images are compared instead.
+            azure.instances.iter_mut().for_each(|it| {
+                capz_json::merge(it, &json!({"properties": {"latestModelApplied": null}}))
+            });
+            let mut body = scale_set.clone();
+            if instances.is_some() {
+                body["sku"]["capacity"] = Value::Null;
+            }
+            azure.put(id, body);
+        }
+        azure
+    }
+
+    fn put(&mut self, id: &ArmId, mut body: Value) {
+        let wanted = body["sku"]["capacity"].as_u64().unwrap_or_default();
+        while (self.instances.len() as u64) < wanted.min(MAX_INSTANCES) {
+            self.created += 1;
+            let storage = &body["properties"]["virtualMachineProfile"]["storageProfile"];
+            // The time sorts after any real one.
+            let properties = json!({"timeCreated": "later", "storageProfile": {"imageReference": storage["imageReference"]}});
+            let id = format!("{id}/virtualMachines/new{}", self.created);
+            self.instances.push(
+                json!({"id": id, "sku": {"name": body["sku"]["name"]}, "properties": properties}),
+            );
+        }
+        if let Some(identity) = self
+            .scale_set
+            .as_ref()
+            .map(|it| &it["identity"])
+            .filter(|it| it["principalId"].is_string())
+        {
+            body["identity"] = identity.clone();
+        }
+        body["sku"]["capacity"] = self.instances.len().into();
+        body["properties"]["provisioningState"] = "Succeeded".into();
+        self.scale_set = Some(body);
+    }
+
+    fn delete(&mut self, id: &ArmId) {
+        self.instances
+            .retain(|it| !text(&it["id"]).eq_ignore_ascii_case(id.as_str()));
+        if let Some(scale_set) = &mut self.scale_set {
+            scale_set["sku"]["capacity"] = self.instances.len().into();
+        }
+    }
+}

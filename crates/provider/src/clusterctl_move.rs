@@ -1,0 +1,63 @@
+//! Sees to it that `clusterctl move` finds all that a cluster needs.
+
+use std::sync::Arc;
+
+use capz_api::names::label::{CLUSTERCTL, MOVE, MOVE_HIERARCHY};
+use capz_runtime::{ApiResource, Error, Object, ReconcileContext, Writer};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use crate::context::Context;
+
+pub(crate) fn is_marked(object: &Object) -> bool {
+    [MOVE, MOVE_HIERARCHY]
+        .iter()
+        .any(|label| object.label(label).is_some())
+}
+
+/// Has a user's object travel. An owner reference would do so too, but would delete it with the owner.
+pub(crate) async fn mark(writer: &Writer, object: &Arc<Object>) -> Result<(), Error> {
+    if !is_marked(object) && !object.is_deleting() {
+        let label = json!({"metadata": {"labels": {MOVE: ""}}});
+        writer.patch_regardless(object, &label).await?;
+    }
+    Ok(())
+}
+
+/// The same for a Secret, unless it travels with an owner already.
+pub(crate) async fn mark_secret(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    namespace: &str,
+    name: &str,
+) -> Result<(), Error> {
+    match pass.fetch(&ctx.secrets, namespace, name).await? {
+        Some(secret) if secret.owners().is_empty() => mark(&ctx.secrets, &secret).await,
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn unlabelled(definition: &str) -> String {
+    format!(
+        "clusterctl move would leave the objects of {definition} behind; run: kubectl label crd {definition} {CLUSTERCTL}="
+    )
+}
+
+/// Warns `owner`, once for each kind, if a move would leave objects of that kind behind.
+pub(crate) async fn check_crd(ctx: &Context, kind: &ApiResource, owner: &Object) {
+    let name = format!("{}.{}", kind.plural, kind.group);
+    if !(ctx.settings.external_operator && ctx.checked_crds.lock().insert(name.clone())) {
+        return;
+    }
+    let definitions = Api::<CustomResourceDefinition>::all(ctx.caches.client().clone());
+    match definitions.get_metadata(&name).await {
+        Ok(found) if found.labels().contains_key(CLUSTERCTL) => {}
+        Ok(_) => {
+            ctx.events
+                .warning(owner, "NotMovable", &unlabelled(&name))
+                .await
+        }
+        Err(_) => drop(ctx.checked_crds.lock().remove(&name)),
+    }
+}

@@ -1,0 +1,140 @@
+//! From the kubeconfig that the service operator exports to the one that Cluster API uses.
+
+use capz_api::aso::Store;
+use capz_api::conditions::Reason;
+use capz_api::names::{generated, label};
+use capz_arm::{Client, Secret};
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aks::kubeconfig::{self, TOKEN_SCOPE};
+use capz_plan::kinds::aso::Data;
+use capz_plan::kinds::embedded::KubeconfigSource;
+use capz_runtime::{Error, Object};
+use serde_json::json;
+
+use crate::error::{ReconcileError, azure_error, retry_delay};
+use crate::scope::Scope;
+use crate::secrets::{self, OwnedData};
+
+const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
+
+/// The value of `key` in an exported Secret.
+pub(super) async fn exported(
+    scope: &Scope<'_>,
+    secret: &str,
+    key: &str,
+) -> Result<Secret, ReconcileError> {
+    let data = secrets::read(
+        scope.ctx,
+        scope.pass,
+        Store::Secret,
+        scope.object.namespace(),
+        secret,
+    )
+    .await?;
+    let message =
+        || format!("waiting for the service operator to export the kubeconfig to Secret {secret}");
+    Ok(data
+        .and_then(|mut data| data.remove(key))
+        .ok_or_else(|| NotReady::info(Reason::WaitingForKubeconfig, message()))?)
+}
+
+/// Keeps `<cluster>-kubeconfig`, and returns its content. `client` is awaited only for a cluster
+/// without local accounts, whose token is renewed halfway through its life.
+pub(super) async fn publish(
+    scope: &Scope<'_>,
+    source: &KubeconfigSource,
+    client: impl Future<Output = Result<Client, ReconcileError>>,
+    backoff: &mut capz_runtime::Backoff,
+) -> Result<Secret, ReconcileError> {
+    let mut content = exported(scope, &source.secret, &source.key).await?;
+    if source.needs_token {
+        let token = client.await?.token(TOKEN_SCOPE).await.map_err(|error| {
+            scope
+                .pass
+                .wake_in(retry_delay(&error, backoff, scope.ctx.settings.sync_period));
+            azure_error(&error)
+        })?;
+        backoff.reset();
+        let left = token.renew_at.duration_since(jiff::Timestamp::now());
+        scope
+            .pass
+            .wake_in(left.max(jiff::SignedDuration::from_secs(1)).unsigned_abs());
+        content = kubeconfig::with_token(&content, &token.secret)?;
+    }
+
+    let name = generated::kubeconfig(&scope.cluster_name);
+    // Where the operator exports to this very Secret, its other keys are the operator's.
+    let shared = secrets::read(
+        scope.ctx,
+        scope.pass,
+        Store::Secret,
+        scope.object.namespace(),
+        &name,
+    )
+    .await?;
+    let mut data = shared.filter(|_| source.secret == name).unwrap_or_default();
+    data.insert(generated::KUBECONFIG_KEY.to_owned(), content.clone());
+    if keep(scope, &name, &data, |existing| {
+        existing.controller().is_none()
+    })
+    .await?
+    {
+        return Ok(content);
+    }
+    let message = format!(
+        "the Secret {name} is controlled by another object; delete it, or rename the Cluster"
+    );
+    Err(NotReady::error(Reason::KubeconfigConflict, message).into())
+}
+
+/// Lets `exporter` write `<cluster>-kubeconfig` if it is to export there. The operator touches only
+/// Secrets that its object owns, and ours may date from an earlier object or another way to sign in.
+pub(super) async fn share(
+    scope: &Scope<'_>,
+    source: &KubeconfigSource,
+    exporter: &Object,
+) -> Result<(), Error> {
+    let (secrets, name) = (
+        &scope.ctx.secrets,
+        generated::kubeconfig(&scope.cluster_name),
+    );
+    if source.secret == name
+        && let Some(secret) = scope
+            .pass
+            .fetch(secrets, exporter.namespace(), &name)
+            .await?
+        && secret.is_controlled_by(&scope.object)
+    {
+        let owners = secret.owners_with(exporter.as_owner(false));
+        let patch = json!({"metadata": {"ownerReferences": owners}});
+        secrets.patch(&secret, &patch).await?;
+    }
+    Ok(())
+}
+
+/// Keeps a Secret of the cluster's. One that exists is replaced only if it is ours or `is_free`.
+pub(super) async fn keep(
+    scope: &Scope<'_>,
+    name: &str,
+    data: &Data,
+    is_free: impl FnOnce(&Object) -> bool,
+) -> Result<bool, ReconcileError> {
+    let secret = OwnedData {
+        store: Store::Secret,
+        name,
+        data,
+        labels: json!({label::CLUSTER_NAME: scope.cluster_name}),
+        secret_type: Some(SECRET_TYPE),
+        owner: &scope.object,
+        controlled: true,
+    };
+    let is_ours = |existing: &Object| {
+        existing.is_controlled_by(&scope.object)
+            || secret.is_orphaned_copy(existing)
+            || is_free(existing)
+    };
+    Ok(secret
+        .write(scope.ctx, scope.pass, is_ours)
+        .await?
+        .is_some())
+}

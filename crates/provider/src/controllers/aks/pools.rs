@@ -1,0 +1,209 @@
+//! What the pools of both APIs have in common.
+
+use std::sync::Arc;
+
+use capz_api::aso;
+use capz_api::cluster_api::MachinePool;
+use capz_api::conditions::Reason;
+use capz_api::infrastructure::{self, Kind};
+use capz_plan::children::{self, FirstPools};
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aks::{Pool, PoolAction, PoolProgress};
+use capz_plan::kinds::embedded::AGENT_POOL;
+use capz_plan::ownership::object::DeleteAction;
+use capz_plan::ownership::survey::DeletionScope;
+use capz_runtime::{Error, Object};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::controllers::aks::nodes::NodeFinder;
+use crate::error::ReconcileError;
+use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, claiming, name_of, type_of};
+use crate::execute::aso::removal::Remover;
+use crate::scope::{Scope, pool_protection};
+use crate::shared::aso_metadata::id_of;
+
+/// A cluster's pools of one kind, each with its MachinePool.
+pub(super) struct Pools<P>(Vec<(P, MachinePool)>);
+
+impl<P: DeserializeOwned> Pools<P> {
+    pub(super) async fn of(scope: &Scope<'_>, kind: Kind) -> Result<Self, Error> {
+        let (namespace, cache) = (scope.object.namespace(), scope.ctx.cache(kind).await?);
+        let machine_pools = scope.ctx.caches.of(&MachinePool::api_resource()).await?;
+        let mut pools = Vec::new();
+        for found in scope
+            .pass
+            .of_cluster(&machine_pools, namespace, &scope.cluster_name)
+        {
+            let machine_pool: MachinePool = found.parse()?;
+            let reference = machine_pool.infrastructure_ref();
+            if !found.is_deleting()
+                && (reference.group(), reference.kind.as_str())
+                    == (infrastructure::GROUP, kind.name())
+                && let Some(pool) = scope.pass.get(&cache, namespace, &reference.name)
+            {
+                pools.push((pool.parse()?, machine_pool));
+            }
+        }
+        Ok(Self(pools))
+    }
+
+    /// The pools that the request which creates the cluster takes. At other times none is read, so that their
+    /// changes do not wake the control plane.
+    pub(super) async fn for_creation(
+        scope: &Scope<'_>,
+        kind: Kind,
+        managed_cluster: Option<&Value>,
+        initialized: bool,
+    ) -> Result<Self, Error> {
+        match FirstPools::of(managed_cluster, initialized) {
+            FirstPools::Planned => Self::of(scope, kind).await,
+            FirstPools::Sent(_) | FirstPools::Omitted => Ok(Self(Vec::new())),
+        }
+    }
+
+    /// The name of another pool than `own` that has the name `in_aks`.
+    pub(super) fn namesake(
+        &self,
+        own: &str,
+        in_aks: &str,
+        name_in_aks: impl Fn(&P) -> Option<String>,
+    ) -> Option<String> {
+        let twins = self
+            .0
+            .iter()
+            .filter(|(pool, _)| name_in_aks(pool).as_deref() == Some(in_aks));
+        let mut names = twins.map(|(_, owner)| owner.infrastructure_ref().name.clone());
+        names.find(|name| name != own)
+    }
+
+    pub(super) fn planned(&self) -> Vec<Pool<'_, P>> {
+        let pools = self.0.iter();
+        pools
+            .map(|(infrastructure, owner)| Pool {
+                infrastructure,
+                machine_pool: Some(owner),
+            })
+            .collect()
+    }
+}
+
+/// What is remembered about a pool between passes.
+#[derive(Default)]
+pub(super) struct ObjectState {
+    pub(super) nodes: NodeFinder,
+    pub(super) claimed_unborn: bool,
+    pub(super) remover: Remover,
+    /// The count that the MachinePool last agreed with, and since when it has said another.
+    agreed_count: Option<u64>,
+    edited_at: Option<Instant>,
+}
+
+impl ObjectState {
+    /// What the planner knows at the start of a pass.
+    pub(super) fn progress(&self) -> PoolProgress {
+        let edit_age = self.edited_at.map(|it| it.elapsed()).unwrap_or_default();
+        PoolProgress {
+            agreed_count: self.agreed_count,
+            edit_age,
+            ..PoolProgress::default()
+        }
+    }
+
+    /// Executes the actions that concern the MachinePool's replicas, and ignores the others.
+    pub(super) async fn sync_replicas(
+        &mut self,
+        scope: &Scope<'_>,
+        action: &PoolAction,
+    ) -> Result<(), Error> {
+        if let PoolAction::SyncReplicas { patch, count } = action {
+            if let Some(patch) = patch {
+                scope.patch_machine_pool(patch).await?;
+            }
+            (self.agreed_count, self.edited_at) = (*count, None);
+        } else if let PoolAction::TimeReplicasEdit = action {
+            self.edited_at.get_or_insert_with(Instant::now);
+        }
+        Ok(())
+    }
+}
+
+/// Deletes a pool's objects. When the whole cluster goes, they pass to `heir`, which deletes all in one
+/// request. The last system pool could not be deleted by itself anyway.
+///
+/// `successor` is another pool of the cluster that has the same name in AKS.
+pub(super) async fn remove(
+    scope: &Scope<'_>,
+    mut members: Vec<LiveObject>,
+    heir: Option<Arc<Object>>,
+    successor: Option<String>,
+    state: &mut ObjectState,
+) -> Result<(), ReconcileError> {
+    let owned = OwnedAsoObjects::of(scope);
+    let protection = pool_protection(&scope.object, scope.machine_pool.as_deref());
+    if let Some(heir) = heir {
+        return Ok(owned.pass_on(members, &heir, protection).await?);
+    }
+    let is_pool = |member: &&mut LiveObject| member.object.kind == AGENT_POOL;
+    for pool in members.iter_mut().filter(is_pool) {
+        if scope.is_ending() {
+            // The control plane has gone, and has deleted or kept AKS with its pools.
+            owned.decide(pool, &DeleteAction::Keep).await?;
+        } else if let Some(successor) = &successor
+            && pool.view().id().is_some()
+            && pool.view().delete_action().is_none()
+            && pool.twins().is_empty()
+        {
+            scope
+                .pass
+                .in_namespace(&pool.cache, scope.object.namespace());
+            let message = format!(
+                "waiting for pool {successor}, which has the same name in AKS, to take it over"
+            );
+            return Err(NotReady::info(Reason::Deleting, message).into());
+        }
+    }
+    let extent = DeletionScope {
+        hold: protection,
+        ..DeletionScope::default()
+    };
+    state.remover.remove(&owned, members, &extent).await
+}
+
+/// A pool that went to Azure inside the cluster's first request, and is deleted before an object
+/// was tied to it, needs one now or it would run for ever.
+pub(super) async fn claim_unborn(
+    scope: &Scope<'_>,
+    managed_cluster: &LiveObject,
+    pool: &Value,
+    done: &mut bool,
+) -> Result<(), ReconcileError> {
+    let name = aso::azure_name(pool).unwrap_or_default();
+    let id =
+        id_of(&managed_cluster.object).and_then(|cluster| cluster.child("agentPools", &name).ok());
+    let is_unborn = children::lists_pool(&managed_cluster.value, &name)
+        && managed_cluster.view().record().basis.is_or_will_be_ours()
+        && !managed_cluster.object.is_deleting();
+    let (Some(id), true, false) = (id, is_unborn, *done) else {
+        return Ok(());
+    };
+
+    let owned = OwnedAsoObjects::of(scope);
+    match owned.find(&type_of(pool), name_of(pool)).await? {
+        None => drop(owned.create(pool, Some(&id)).await?),
+        Some(mut waiting) if owned.controls(&waiting) && id_of(&waiting.object).is_none() => {
+            let mut patch = claiming(&id);
+            if waiting.view().is_on_trial() {
+                capz_json::combine(
+                    &mut patch,
+                    children::allowing(true, scope.ctx.settings.external_operator),
+                );
+            }
+            waiting.patch(&patch).await?
+        }
+        Some(_) => {}
+    }
+    *done = true;
+    Ok(())
+}

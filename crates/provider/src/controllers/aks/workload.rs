@@ -1,0 +1,89 @@
+//! The little that we do inside a workload cluster.
+
+use std::time::Duration;
+
+use capz_api::names::label::NODE_AGENT_POOL;
+use capz_arm::Secret;
+use capz_runtime::{Backoff, Error, chain};
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::Api;
+use kube::api::{ListParams, Patch, PatchParams};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use crate::context::FIELD_MANAGER;
+use crate::shared::cached_read::hash;
+use crate::workload_client::{connect, within_time};
+
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const SLOWEST_RETRY: Duration = Duration::from_secs(1800);
+
+/// Keeps the ConfigMap `kube-public/cluster-info`, by which kubeadm nodes join. Nothing else needs
+/// it, so it is written in the background and holds nothing up.
+#[derive(Default)]
+pub(super) struct ClusterInfo {
+    asked: Option<u64>,
+    writing: JoinSet<()>,
+}
+
+impl ClusterInfo {
+    pub(super) fn keep(&mut self, kubeconfig: &Secret, content: String) {
+        let asked = Some(hash(&(kubeconfig, &content)));
+        if std::mem::replace(&mut self.asked, asked) == asked {
+            return;
+        }
+        let kubeconfig = kubeconfig.clone();
+        let attempts = async move {
+            let mut backoff = Backoff::default();
+            while let Err(error) = within_time(write_cluster_info(&kubeconfig, &content)).await {
+                tracing::info!(
+                    "kube-public/cluster-info is not written yet: {}",
+                    chain(&error)
+                );
+                tokio::time::sleep(backoff.next(FIRST_RETRY, SLOWEST_RETRY)).await;
+            }
+        };
+        self.writing = JoinSet::new();
+        self.writing.spawn(attempts.in_current_span());
+    }
+}
+
+async fn write_cluster_info(kubeconfig: &Secret, content: &str) -> Result<(), Error> {
+    const NAME: &str = "cluster-info";
+    let api = Api::<ConfigMap>::namespaced(connect(kubeconfig).await?, "kube-public");
+    let existing = api
+        .get_opt(NAME)
+        .await
+        .map_err(|error| Error::kube("read it", error))?;
+    if existing
+        .and_then(|found| found.data?.remove("kubeconfig"))
+        .as_deref()
+        == Some(content)
+    {
+        return Ok(());
+    }
+    let wanted = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}, "data": {"kubeconfig": content}});
+    let params = PatchParams::apply(FIELD_MANAGER).force();
+    api.patch(NAME, &params, &Patch::Apply(wanted))
+        .await
+        .map(drop)
+        .map_err(|error| Error::kube("write it", error))
+}
+
+/// The Nodes of one agent pool.
+pub(super) async fn nodes(kubeconfig: &Secret, pool: &str) -> Result<Vec<Value>, Error> {
+    let selector = kube::core::Selector::from(kube::core::Expression::Equal(
+        NODE_AGENT_POOL.into(),
+        pool.into(),
+    ));
+    within_time(async {
+        let listed = Api::<Node>::all(connect(kubeconfig).await?)
+            .list(&ListParams::default().labels_from(&selector))
+            .await;
+        let listed =
+            listed.map_err(|error| Error::kube("list the workload cluster's Nodes", error))?;
+        Ok(listed.iter().map(|node| json!(node)).collect())
+    })
+    .await
+}

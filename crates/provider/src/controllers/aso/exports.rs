@@ -1,0 +1,128 @@
+//! Writes the Secrets and ConfigMaps of `spec.operatorSpec`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use capz_api::aso::Store;
+use capz_api::conditions::Reason;
+use capz_arm::{ArmId, Client};
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aso::{AsoResource, Read};
+use capz_runtime::{Error, Object, ReconcileContext, jitter};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::context::Context;
+use crate::error::ReconcileError;
+use crate::secrets::OwnedData;
+use crate::shared::cached_read::hash;
+
+/// How many sync periods the exports of an unchanged resource last. Azure allows few credential
+/// calls, and by default this is the hour after which upstream makes them again.
+const PERIODS: u32 = 6;
+
+#[derive(Default)]
+pub(super) struct Exports {
+    /// As we last saw them, so that an edit or a deletion is undone at once.
+    destinations: Vec<(Store, String, Option<u64>)>,
+    /// A hash of all that they were made from, and when they are to be made again.
+    made: Option<(u64, Instant)>,
+}
+
+impl Exports {
+    pub(super) fn made_from(&mut self, sources: u64, sync_period: Duration) {
+        self.made = Some((sources, Instant::now() + jitter(sync_period * PERIODS)));
+    }
+
+    pub(super) fn stand(&self, sources: u64) -> bool {
+        (self.made).is_some_and(|(made_from, due)| made_from == sources && Instant::now() < due)
+    }
+
+    pub(super) async fn are_untouched(
+        &self,
+        ctx: &Context,
+        pass: &ReconcileContext,
+        namespace: &str,
+    ) -> Result<bool, Error> {
+        for (store, name, seen) in &self.destinations {
+            if content(ctx, pass, *store, namespace, name).await? != *seen {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub(super) async fn write(
+        &mut self,
+        ctx: &Context,
+        pass: &ReconcileContext,
+        object: &Object,
+        exports: Vec<capz_plan::kinds::aso::Exported>,
+    ) -> Result<(), ReconcileError> {
+        for export in exports {
+            let (store, name) = (export.store, export.name);
+            let kept = OwnedData {
+                store,
+                name: &name,
+                data: &export.data,
+                labels: Value::Null,
+                secret_type: None,
+                owner: object,
+                controlled: false,
+            };
+            let is_ours = |existing: &Object| {
+                existing
+                    .owners()
+                    .iter()
+                    .any(|owner| owner.uid == object.uid())
+                    || kept.is_orphaned_copy(existing)
+            };
+            let written = kept.write(ctx, pass, is_ours).await?;
+            let seen = content(ctx, pass, store, object.namespace(), &name).await?;
+            self.destinations.push((store, name.clone(), seen));
+            if written.is_none() {
+                let message = format!(
+                    "{store} {name} exists and belongs to something else; delete it, or export to another name"
+                );
+                return Err(NotReady::error(
+                    Reason::FailedWritingAdditionalKubernetesObjects,
+                    message,
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Makes the further calls that the exports need.
+pub(super) async fn read(
+    client: &Client,
+    id: &ArmId,
+    resource: &AsoResource,
+    status: &Value,
+) -> Result<BTreeMap<Read, Value>, capz_arm::Error> {
+    let mut answers = BTreeMap::new();
+    for read in resource.export_reads(status) {
+        let answer = match &read {
+            Read::Action(action) => client.post(id, action, resource.api_version()).await?,
+            Read::Get(other) => client
+                .get(other, resource.api_version())
+                .await?
+                .unwrap_or_default(),
+        };
+        answers.insert(read, answer);
+    }
+    Ok(answers)
+}
+
+async fn content(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    store: Store,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<u64>, Error> {
+    let found = pass.fetch(ctx.store(store), namespace, name).await?;
+    Ok(found.map(|object| hash(&(object.field("data"), object.owners().is_empty()))))
+}

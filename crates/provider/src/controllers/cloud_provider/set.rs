@@ -1,0 +1,174 @@
+//! A Cluster's ClusterResourceSet and the ConfigMap that it applies.
+
+use std::sync::Arc;
+
+use capz_addons::{Delivery, LABEL, MANAGED, SERIAL, SET_LABEL};
+use capz_api::aso::Store;
+use capz_api::conditions::Reason;
+use capz_api::names::label::{CLUSTER_NAME, WATCH_FILTER};
+use capz_arm::Secret;
+use capz_plan::conditions::NotReady;
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
+use serde_json::{Value, json};
+
+use super::{SET, survey};
+use crate::context::Context;
+use crate::error::ReconcileError;
+use crate::secrets::OwnedData;
+
+pub(super) struct Set<'a> {
+    ctx: &'a Context,
+    pass: &'a ReconcileContext,
+    cluster: &'a Arc<Object>,
+    name: String,
+    /// None if Cluster API serves no such kind.
+    cache: Option<Cache>,
+    set: Option<Arc<Object>>,
+    content: Option<Arc<Object>>,
+}
+
+impl<'a> Set<'a> {
+    pub(super) async fn of(
+        ctx: &'a Context,
+        pass: &'a ReconcileContext,
+        cluster: &'a Arc<Object>,
+    ) -> Result<Self, Error> {
+        let (namespace, name) = (
+            cluster.namespace(),
+            format!("{}-azure-addons", cluster.name()),
+        );
+        let cache = match ctx.caches.of(&survey::resource(SET)).await {
+            Err(Error::Unlistable { unserved: true, .. }) => None,
+            other => Some(other?),
+        };
+        Ok(Self {
+            set: cache
+                .as_ref()
+                .and_then(|cache| pass.get(cache, namespace, &name)),
+            content: pass.fetch(&ctx.config_maps, namespace, &name).await?,
+            ctx,
+            pass,
+            cluster,
+            name,
+            cache,
+        })
+    }
+
+    /// Changes whenever either object does.
+    pub(super) fn revisions(&self) -> [Option<&String>; 2] {
+        [&self.set, &self.content].map(|object| object.as_ref()?.metadata.resource_version.as_ref())
+    }
+
+    fn is_ours(&self, object: &Object) -> bool {
+        object.label(SET_LABEL) == Some(self.cluster.name())
+    }
+
+    /// `again` has Cluster API apply the content even if it has done so before.
+    pub(super) async fn keep(
+        &self,
+        delivery: &Delivery,
+        owner: &Object,
+        clusters: &Cache,
+        again: bool,
+    ) -> Result<(), ReconcileError> {
+        if delivery.objects().next().is_none() {
+            return Ok(self.withdraw(clusters).await?);
+        }
+        let Some(cache) = &self.cache else {
+            let message =
+                "Cluster API serves no ClusterResourceSet; install its CRD, or remove the label";
+            return Err(NotReady::error(Reason::NoClusterResourceSets, message).into());
+        };
+        if let Some(taken) = [&self.set, &self.content]
+            .into_iter()
+            .flatten()
+            .find(|found| !self.is_ours(found))
+        {
+            let message = format!("{taken} is not ours and has the name that we need; rename it");
+            return Err(NotReady::error(Reason::NameTaken, message).into());
+        }
+        let cluster = self.cluster.name();
+        clusters
+            .patch(
+                self.cluster,
+                &json!({"metadata": {"labels": {SET_LABEL: cluster}}}),
+            )
+            .await?;
+
+        // Any value will do that this cluster has not had: a binding may outlive an earlier set.
+        let stored = self
+            .content
+            .as_ref()
+            .and_then(|content| content.label(SERIAL));
+        let fresh = owner
+            .metadata
+            .resource_version
+            .as_deref()
+            .unwrap_or_default();
+        let serial = stored.filter(|_| !again).unwrap_or(fresh);
+        let mut labels = self.labels();
+        labels[SERIAL] = json!(serial);
+        let data = delivery
+            .content(serial)
+            .into_iter()
+            .map(|(key, text)| (key, Secret::new(text)));
+        let content = OwnedData {
+            store: Store::ConfigMap,
+            name: &self.name,
+            data: &data.collect(),
+            labels,
+            secret_type: None,
+            owner,
+            controlled: true,
+        };
+        // First, so that a new set never applies what an earlier one left.
+        content
+            .write(self.ctx, self.pass, |found| self.is_ours(found))
+            .await?;
+
+        let spec = json!({
+            "strategy": "Reconcile",
+            "clusterSelector": {"matchLabels": {LABEL: MANAGED, SET_LABEL: cluster}},
+            "resources": [{"kind": "ConfigMap", "name": self.name}],
+        });
+        let reference = owner.as_owner(true);
+        match &self.set {
+            Some(set) => {
+                let metadata =
+                    json!({"labels": self.labels(), "ownerReferences": set.owners_with(reference)});
+                cache
+                    .patch(set, &json!({"metadata": metadata, "spec": spec}))
+                    .await?
+            }
+            None => {
+                let metadata = json!({"namespace": owner.namespace(), "name": self.name, "labels": self.labels(), "ownerReferences": [reference]});
+                let version = &cache.resource().api_version;
+                cache.create(&json!({"apiVersion": version, "kind": SET, "metadata": metadata, "spec": spec})).await?
+            }
+        };
+        Ok(())
+    }
+
+    /// Cluster API leaves in the workload cluster what it has applied.
+    pub(super) async fn withdraw(&self, clusters: &Cache) -> Result<(), Error> {
+        let writers = [self.cache.as_deref(), Some(&*self.ctx.config_maps)];
+        for (writer, object) in writers.into_iter().zip([&self.set, &self.content]) {
+            if let Some((writer, object)) =
+                writer.zip(object.as_ref().filter(|found| self.is_ours(found)))
+            {
+                writer.delete(object).await?;
+            }
+        }
+        let unlabelled = json!({"metadata": {"labels": {SET_LABEL: null}}});
+        clusters.patch(self.cluster, &unlabelled).await.map(drop)
+    }
+
+    fn labels(&self) -> Value {
+        let mut labels = json!({SET_LABEL: self.cluster.name(), CLUSTER_NAME: self.cluster.name()});
+        // Cluster API's own filter would pass over a set without it.
+        if let Some(filter) = self.cluster.label(WATCH_FILTER) {
+            labels[WATCH_FILTER] = json!(filter);
+        }
+        labels
+    }
+}

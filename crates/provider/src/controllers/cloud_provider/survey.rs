@@ -1,0 +1,224 @@
+//! Reads what decisions about a cluster's cloud provider rest on. It writes nothing.
+//!
+//! These are plain requests, not watches: most of the kinds are large, some may not be installed,
+//! and one cluster needs them rarely.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_addons;
+use capz_addons::{HELM_KINDS, Objects, Workload};
+use capz_api::cluster_api;
+use capz_api::names::{generated, label};
+use capz_arm::Secret;
+use capz_runtime::{ApiResource, Error, Object};
+use jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
+use kube::core::GroupVersionKind;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::SET;
+use crate::workload_client::{connect, within_time};
+
+const PAGE: u32 = 200;
+const SYSTEM: &str = "kube-system";
+/// The holder renews every few seconds; the rest allows for its clock.
+const LEASE_LIFE: SignedDuration = SignedDuration::from_mins(2);
+
+pub(super) fn resource(kind: &str) -> ApiResource {
+    let (group, version) = match kind {
+        "Cluster" | "Machine" | "MachineSet" | "MachineDeployment" | "MachinePool" => {
+            (cluster_api::GROUP, cluster_api::VERSION)
+        }
+        "KubeadmControlPlane" => (cluster_api::CONTROL_PLANE_GROUP, cluster_api::VERSION),
+        "KubeadmConfig" | "KubeadmConfigTemplate" => {
+            (cluster_api::BOOTSTRAP_GROUP, cluster_api::VERSION)
+        }
+        SET => (cluster_api::ADDONS_GROUP, cluster_api::VERSION),
+        helm if HELM_KINDS.contains(&helm) => (cluster_api::ADDONS_GROUP, "v1alpha1"),
+        "Deployment" | "DaemonSet" => ("apps", "v1"),
+        "StorageClass" | "CSIDriver" | "CSINode" => ("storage.k8s.io", "v1"),
+        "Lease" => ("coordination.k8s.io", "v1"),
+        _ => ("", "v1"),
+    };
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+/// One namespace of an API server, or all of it.
+pub(super) struct Reader<'a>(pub(super) &'a Client, pub(super) Option<&'a str>);
+
+impl Reader<'_> {
+    fn api(&self, resource: &ApiResource) -> Api<Object> {
+        match self.1 {
+            Some(namespace) => Api::namespaced_with(self.0.clone(), namespace, resource),
+            None => Api::all_with(self.0.clone(), resource),
+        }
+    }
+
+    async fn get(&self, kind: &str, name: &str) -> Result<Option<Value>, Error> {
+        // A reference is the user's text, and must stay one segment of the URL.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+        if !(name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain)) {
+            return Ok(None);
+        }
+        match within_time(async { Ok(self.api(&resource(kind)).get(name).await) }).await? {
+            Ok(found) => Ok(Some(found.value())),
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(error) => Err(Error::kube(format!("read {kind} {name}"), error)),
+        }
+    }
+
+    /// Holds one page at a time. A kind that is not served has no objects.
+    async fn each(
+        &self,
+        kind: &str,
+        labels: &str,
+        mut take: impl FnMut(Value),
+    ) -> Result<(), Error> {
+        let resource = resource(kind);
+        let (api, mut params) = (
+            self.api(&resource),
+            ListParams::default().labels(labels).limit(PAGE),
+        );
+        loop {
+            let page = match within_time(async { Ok(api.list(&params).await) }).await? {
+                Ok(page) => page,
+                Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
+                Err(error) => return Err(Error::kube(format!("list {}", resource.plural), error)),
+            };
+            for item in page.items {
+                // The items of a built-in kind's list do not say what they are.
+                let mut item = item.value();
+                (item["apiVersion"], item["kind"]) = (json!(resource.api_version), json!(kind));
+                take(item);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Adds the objects of these kinds and names, as far as they exist.
+    pub(super) async fn add_named(
+        &self,
+        objects: &mut Objects,
+        named: Vec<(String, String)>,
+    ) -> Result<(), Error> {
+        for (kind, name) in named {
+            objects.extend(self.get(&kind, &name).await?);
+        }
+        Ok(())
+    }
+
+    /// Adds what others use to install things into the Cluster.
+    pub(super) async fn add_addons(
+        &self,
+        objects: &mut Objects,
+        cluster: &Value,
+    ) -> Result<(), Error> {
+        let not_ours = format!("!{}", capz_addons::SET_LABEL);
+        for kind in HELM_KINDS.into_iter().chain([SET]) {
+            let labels = if kind == SET { &not_ours } else { "" };
+            self.each(kind, labels, |object| objects.extend([object]))
+                .await?;
+        }
+        self.add_named(objects, capz_addons::sources(cluster, objects))
+            .await
+    }
+}
+
+/// The components and Nodes of a workload cluster, and the version of its API server.
+pub(super) async fn workload(
+    kubeconfig: &Secret,
+    with_volumes: bool,
+) -> Result<(Workload, String), Error> {
+    let client = connect(kubeconfig).await?;
+    let asking = async {
+        (client.apiserver_version().await).map_err(|error| Error::kube("reach it", error))
+    };
+    let version = within_time(asking).await?.git_version;
+    let (everywhere, system) = (Reader(&client, None), Reader(&client, Some(SYSTEM)));
+    let mut workload = Workload::default();
+    let volumes = ["PersistentVolume", "CSINode", "Pod"]
+        .into_iter()
+        .filter(|_| with_volumes);
+    for kind in [
+        "Node",
+        "Deployment",
+        "DaemonSet",
+        "CSIDriver",
+        "StorageClass",
+    ]
+    .into_iter()
+    .chain(volumes)
+    {
+        everywhere
+            .each(kind, "", |object| workload.add(&object))
+            .await?;
+    }
+    if !with_volumes {
+        // Static and bare pods, which are few however large the cluster is.
+        let labels = "!pod-template-hash,!controller-revision-hash";
+        system.each("Pod", labels, |pod| workload.add(&pod)).await?;
+    }
+    let lease = system.get("Lease", "cloud-controller-manager").await?;
+    workload.lease_is_held = lease.is_some_and(|lease| is_held(&lease["spec"]));
+    Ok((workload, version))
+}
+
+fn is_held(lease: &Value) -> bool {
+    let renewed = lease["renewTime"]
+        .as_str()
+        .and_then(|time| time.parse().ok());
+    lease["holderIdentity"]
+        .as_str()
+        .is_some_and(|holder| !holder.is_empty())
+        && renewed.is_some_and(|renewed| Timestamp::now().duration_since(renewed) < LEASE_LIFE)
+}
+
+/// A running Cluster, with all in its namespace that an upgrade concerns. None if there is no such
+/// Cluster.
+pub async fn read_cluster(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<(Value, Objects)>, Error> {
+    let reader = Reader(client, Some(namespace));
+    let Some(cluster) = reader.get("Cluster", name).await? else {
+        return Ok(None);
+    };
+    let mut objects = Objects::from_iter([cluster.clone()]);
+    let its_own = format!("{}={name}", label::CLUSTER_NAME);
+    for (kind, labels) in [
+        ("KubeadmControlPlane", ""),
+        ("KubeadmConfigTemplate", ""),
+        ("MachineDeployment", ""),
+        ("MachinePool", ""),
+        ("MachineSet", &its_own),
+        ("Machine", &its_own),
+        ("KubeadmConfig", &its_own),
+    ] {
+        reader
+            .each(kind, labels, |object| objects.extend([object]))
+            .await?;
+    }
+    reader.add_addons(&mut objects, &cluster).await?;
+    Ok(Some((cluster, objects)))
+}
+
+/// What a running Cluster holds, volumes included.
+pub async fn read_workload(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> Result<Workload, Error> {
+    let name = generated::kubeconfig(name);
+    let secret = Reader(client, Some(namespace)).get("Secret", &name).await?;
+    let encoded = secret
+        .as_ref()
+        .and_then(|secret| secret["data"][generated::KUBECONFIG_KEY].as_str());
+    let kubeconfig = encoded.and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let kubeconfig = kubeconfig
+        .ok_or_else(|| Error::Other(format!("there is no kubeconfig in Secret {name}")))?;
+    Ok(workload(&kubeconfig.into(), true).await?.0)
+}

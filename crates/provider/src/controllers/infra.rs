@@ -1,0 +1,388 @@
+//! What Cluster API asks of every provider object: wait for its owner, honour a pause, hold a finalizer,
+//! and report in conditions. An [`InfraReconciler`] supplies the rest.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use capz_api::cluster_api::{self, Cluster, Machine, MachinePool};
+use capz_api::infrastructure::Kind;
+use capz_api::names::{annotation, condition, label};
+use capz_json::without_empty;
+use capz_plan::conditions::{ConditionSet, Readiness};
+use capz_plan::kinds::is_paused;
+use capz_plan::kinds::self_managed::node_role_scope;
+use capz_plan::ownership::protection;
+use capz_runtime::conditions::{Condition, Conditions, Severity};
+use capz_runtime::{Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kube::core::GroupVersionKind;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::status_debounce::{PendingStatus, StatusDebounce};
+use crate::context::Context;
+use crate::error::{ReconcileError, to_condition};
+use crate::execute::aso::objects::OwnedAsoObjects;
+use crate::execute::direct::DirectResources;
+use crate::scope::Scope;
+
+/// The part of a controller that is particular to one kind.
+pub(super) trait InfraReconciler: Send + Sync + 'static {
+    /// What is remembered about an object between passes.
+    type ObjectState: Default + Send + 'static;
+    type Status: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync;
+    const KIND: Kind;
+    /// `None` for a kind that has nothing to clean up.
+    const FINALIZER: Option<&'static str>;
+    /// Whether a MachinePool owns it, rather than the Cluster.
+    const IS_POOL: bool = false;
+    /// Whether a Machine owns it, rather than the Cluster.
+    const IS_MACHINE: bool = false;
+
+    /// The types of the ASO objects that it may control.
+    fn aso_types(_scope: &Scope) -> Vec<GroupVersionKind> {
+        Vec::new()
+    }
+
+    /// Its resources that have no ASO object.
+    fn direct(_state: &mut Self::ObjectState) -> Option<&mut DirectResources> {
+        None
+    }
+
+    /// `Ok` means that the object is ready.
+    fn reconcile_normal(
+        scope: &mut Scope,
+        cluster: &Cluster,
+        state: &mut Self::ObjectState,
+        status: &mut Self::Status,
+    ) -> impl Future<Output = Result<(), ReconcileError>> + Send;
+
+    /// `Ok` means that the finalizer may go. The Cluster may be gone already.
+    fn reconcile_delete(
+        _scope: &mut Scope,
+        _state: &mut Self::ObjectState,
+    ) -> impl Future<Output = Result<(), ReconcileError>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Reports what reads alone can tell, while the object is paused but its Cluster is not.
+    fn reconcile_paused(
+        _scope: &mut Scope,
+        _status: &mut Self::Status,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Sets the status fields and the conditions that follow from the readiness after a pass.
+    fn update_status(_scope: &mut Scope, _status: &mut Self::Status, _readiness: &Readiness) {}
+}
+
+pub(super) async fn task<R: InfraReconciler>(
+    ctx: &Arc<Context>,
+    metrics: &Metrics,
+) -> Result<BoxFuture<'static, ()>, Error> {
+    let cache = ctx.cache(R::KIND).await?;
+    let reconciler = InfraController::<R> {
+        ctx: ctx.clone(),
+        cache: cache.clone(),
+        clusters: ctx.caches.of(&Cluster::api_resource()).await?,
+        machine_pools: ctx.caches.of(&MachinePool::api_resource()).await?,
+        debounce: StatusDebounce::default(),
+        kind: PhantomData,
+    };
+    let concurrency = match R::KIND {
+        Kind::MachinePoolMachine => ctx.settings.pool_machine_concurrency,
+        Kind::Machine => ctx.settings.machine_concurrency,
+        _ if R::IS_POOL => ctx.settings.pool_concurrency,
+        _ => ctx.settings.cluster_concurrency,
+    };
+    let controller = Controller::new(&R::KIND.name().to_lowercase(), &cache, reconciler, metrics);
+    Ok(controller.concurrency(concurrency).run().boxed())
+}
+
+/// The merge patch with the fields that differ between two statuses.
+pub(super) fn status_patch<S: PartialEq + Serialize>(before: &S, after: &S) -> Value {
+    let changes = || {
+        // A status without any field must not read as null, which would remove the conditions too.
+        let [before, after] = [before, after].map(|status| {
+            Some(without_empty(&json!(status)))
+                .filter(Value::is_object)
+                .unwrap_or_else(|| json!({}))
+        });
+        capz_json::effective(&before, &capz_json::replacing(&before, &after))
+    };
+    (before != after)
+        .then(changes)
+        .flatten()
+        .unwrap_or_else(|| json!({}))
+}
+
+struct InfraController<R> {
+    ctx: Arc<Context>,
+    cache: Cache,
+    clusters: Cache,
+    machine_pools: Cache,
+    debounce: StatusDebounce,
+    kind: PhantomData<R>,
+}
+
+impl<R: InfraReconciler> Reconciler for InfraController<R> {
+    type ObjectState = (R::ObjectState, Option<PendingStatus>);
+
+    async fn reconcile(
+        &self,
+        pass: &ReconcileContext,
+        object: Arc<Object>,
+        (state, pending): &mut Self::ObjectState,
+    ) -> Result<(), Error> {
+        let result = self.advance(pass, object, state, pending).await;
+        R::direct(state)
+            .into_iter()
+            .for_each(DirectResources::end_pass);
+        result
+    }
+
+    fn writes_conditions(&self, object: &Object) -> bool {
+        self.is_in_charge(object)
+    }
+}
+
+impl<R: InfraReconciler> InfraController<R> {
+    fn is_in_charge(&self, object: &Object) -> bool {
+        let released =
+            object.is_deleting() && !R::FINALIZER.is_some_and(|ours| object.has_finalizer(ours));
+        !released && self.ctx.watches(object) && object.annotation(annotation::MANAGED_BY).is_none()
+    }
+
+    async fn advance(
+        &self,
+        pass: &ReconcileContext,
+        object: Arc<Object>,
+        state: &mut R::ObjectState,
+        pending: &mut Option<PendingStatus>,
+    ) -> Result<(), Error> {
+        if !self.is_in_charge(&object) {
+            (*state, *pending) = Default::default();
+            return Ok(());
+        }
+        let scope = &mut self.begin(pass, object).await?;
+        // Cluster API is about to set its owner reference. Until then the object is not ours to write.
+        if scope.cluster.is_none() && !scope.object.is_deleting() {
+            return Ok(());
+        }
+        let before: R::Status = scope.object.parse_field("status")?;
+        let mut status = before.clone();
+        if is_paused(scope.cluster.as_ref(), |key| scope.object.annotation(key)) {
+            *state = R::ObjectState::default();
+            OwnedAsoObjects::of(scope)
+                .pause(&R::aso_types(scope))
+                .await?;
+            scope
+                .patch(&json!({"metadata": {"annotations": {annotation::BLOCK_MOVE: null}}}))
+                .await?;
+            if !scope.cluster.as_ref().is_some_and(Cluster::is_paused) {
+                R::reconcile_paused(scope, &mut status).await?;
+            }
+            self.report(scope, status_patch(&before, &status), true, pending)
+                .await?;
+            return scope.deferred.lock().take().map_or(Ok(()), Err);
+        }
+
+        // The futures are boxed because they are too large for the stack of a debug build.
+        let result = match (R::FINALIZER, scope.cluster.clone()) {
+            (Some(finalizer), _) if scope.object.is_deleting() => {
+                match Box::pin(R::reconcile_delete(scope, state)).await {
+                    Ok(()) => return self.cache.remove_finalizer(&scope.object, finalizer).await,
+                    unfinished => unfinished,
+                }
+            }
+            (_, Some(cluster)) => match Self::hold_finalizer(scope).await {
+                Ok(()) => Box::pin(R::reconcile_normal(scope, &cluster, state, &mut status)).await,
+                Err(error) => Err(error.into()),
+            },
+            (_, None) => return Ok(()),
+        };
+        let readiness = scope.readiness_of(result)?;
+        R::update_status(scope, &mut status, &readiness);
+        scope.conditions.add(condition::READY, readiness);
+        let mut patch = status_patch(&before, &status);
+        // The structs leave out `ready: false`, but users and printer columns read it.
+        if R::KIND != Kind::MachineTemplate
+            && patch.get("ready").map_or_else(
+                || scope.object.field("status")["ready"].is_null(),
+                Value::is_null,
+            )
+        {
+            patch["ready"] = false.into();
+        }
+        self.report(scope, patch, false, pending).await?;
+        scope.deferred.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// Saves the finalizer, and the annotations that must exist before anything is created.
+    async fn hold_finalizer(scope: &mut Scope<'_>) -> Result<(), Error> {
+        let Some(finalizer) = R::FINALIZER else {
+            return Ok(());
+        };
+        let (own, mut annotations) = (
+            &scope.object.metadata,
+            json!({annotation::BLOCK_MOVE: "true"}),
+        );
+        if R::IS_POOL {
+            let machine_pool = scope.machine_pool.as_ref().map(|it| &it.metadata);
+            annotations[annotation::PROTECTED_BY] =
+                json!(protection::inherited(own, MachinePool::KIND, machine_pool));
+        } else if !R::IS_MACHINE {
+            let cluster = scope.cluster.as_ref().map(|it| &it.metadata);
+            annotations[annotation::PROTECTED_BY] =
+                json!(protection::inherited(own, Cluster::KIND, cluster));
+        }
+        if matches!(R::KIND, Kind::Cluster | Kind::ManagedControlPlane) {
+            annotations[annotation::NODE_ROLE_SCOPE] = node_role_scope(own).into();
+        }
+        let metadata = json!({"finalizers": scope.object.finalizers_with(finalizer), "annotations": annotations});
+        scope.patch(&json!({"metadata": metadata})).await
+    }
+
+    /// Writes the status with the conditions of this pass, and an event if Ready has a new reason.
+    async fn report(
+        &self,
+        scope: &Scope<'_>,
+        mut status: Value,
+        is_paused: bool,
+        pending: &mut Option<PendingStatus>,
+    ) -> Result<(), Error> {
+        let object = &scope.object;
+        // Another controller may have written a condition of its own during this pass.
+        let latest = self.cache.peek(object.namespace(), object.name());
+        let stored = latest.as_ref().unwrap_or(object).field("status");
+        let mut conditions = Conditions::of_status(&stored, object.metadata.generation);
+        let before = conditions.get(condition::READY).cloned();
+        conditions.retain(|found| !scope.conditions.is_removed(&found.type_));
+        conditions.set(Condition::new(
+            condition::PAUSED,
+            is_paused,
+            if is_paused { "Paused" } else { "NotPaused" },
+        ));
+        for (type_, readiness) in scope.conditions.iter() {
+            conditions.set(to_condition(type_, &readiness));
+        }
+        status["conditions"] = json!(conditions);
+        let Some(changes) = capz_json::effective(&stored, &status) else {
+            *pending = None;
+            return Ok(());
+        };
+
+        let now = conditions.get(condition::READY);
+        let is_in_progress =
+            |ready: Option<&Condition>| ready.is_some_and(|it| it.severity == Some(Severity::Info));
+        let is_only_progress = is_in_progress(before.as_ref())
+            && is_in_progress(now)
+            && changes
+                .as_object()
+                .is_some_and(|all| all.keys().eq(["conditions"]));
+        if is_only_progress && let Some(due) = self.debounce.hold(pending) {
+            scope.pass.wake_at(due);
+            return Ok(());
+        }
+        *pending = None;
+        self.cache.patch_status(object, &status).await?;
+        if now.is_some_and(Condition::is_true)
+            && let Some(since) = unready_since(object, before.as_ref())
+        {
+            self.ctx.metrics.became_ready(&object.kind, since);
+        }
+        match now.filter(|now| before.is_none_or(|before| before.reason != now.reason)) {
+            Some(now) if now.is_true() => {
+                self.ctx
+                    .events
+                    .normal(object, &now.reason, &format!("{object} is ready"))
+                    .await
+            }
+            Some(now) if !is_in_progress(Some(now)) => {
+                self.ctx
+                    .events
+                    .warning(object, &now.reason, &now.message)
+                    .await
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn begin<'a>(
+        &'a self,
+        pass: &'a ReconcileContext,
+        object: Arc<Object>,
+    ) -> Result<Scope<'a>, Error> {
+        let owner = |kind| {
+            object
+                .owner(cluster_api::GROUP, kind)
+                .map(|owner| owner.name.clone())
+        };
+        let namespace = object.namespace();
+        let machine_pool = owner(MachinePool::KIND)
+            .and_then(|name| pass.get(&self.machine_pools, namespace, &name));
+        // Machines are watched only once one of them is ours.
+        let machine = match owner(Machine::KIND).filter(|_| R::IS_MACHINE) {
+            Some(name) => pass.get(
+                &self.ctx.caches.of(&Machine::api_resource()).await?,
+                namespace,
+                &name,
+            ),
+            None => None,
+        };
+        let owning_cluster = match (&machine_pool, &machine) {
+            (Some(pool), _) => Some(cluster_name_in(pool)?),
+            (_, Some(machine)) => Some(cluster_name_in(machine)?),
+            _ => owner(Cluster::KIND).filter(|_| !R::IS_POOL && !R::IS_MACHINE),
+        };
+        // An object may outlive its owner.
+        let labelled = object
+            .label(label::CLUSTER_NAME)
+            .filter(|_| object.is_deleting())
+            .map(str::to_owned);
+        let cluster_name = owning_cluster.or(labelled).unwrap_or_default();
+        let cluster = pass
+            .get_spec(&self.clusters, namespace, &cluster_name)
+            .map(|found| {
+                let (metadata, spec) = (found.metadata.clone(), found.parse_field("spec")?);
+                Ok::<_, Error>(Cluster { metadata, spec })
+            })
+            .transpose()?;
+        Ok(Scope {
+            ctx: &self.ctx,
+            pass,
+            object,
+            cluster,
+            cluster_name,
+            machine_pool,
+            machine,
+            cache: &self.cache,
+            conditions: ConditionSet::default(),
+            deferred: Mutex::default(),
+            plans: 0,
+        })
+    }
+}
+
+fn cluster_name_in(owner: &Object) -> Result<String, Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase", default)]
+    struct Spec {
+        cluster_name: String,
+    }
+    Ok(owner.parse_field::<Spec>("spec")?.cluster_name)
+}
+
+/// Since when an object has not been ready, given its Ready condition.
+fn unready_since(object: &Object, ready: Option<&Condition>) -> Option<jiff::Timestamp> {
+    match ready {
+        Some(ready) if ready.is_true() => None,
+        Some(ready) => ready.last_transition_time.parse().ok(),
+        None => Some(object.metadata.creation_timestamp.as_ref()?.0),
+    }
+}

@@ -1,0 +1,163 @@
+//! Reading a scale set with all its instances. Azure allows twelve reads of one scale set a minute,
+//! so the answer stands until something suggests that it has changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use capz_api::conditions::Reason;
+use capz_arm::ArmId;
+use capz_plan::azure::COMPUTE_API;
+use capz_plan::conditions::NotReady;
+use capz_plan::graph::{Observed, ResourceRecord};
+use capz_plan::kinds::self_managed::pool::{self, Listing, ScaleSet};
+use capz_runtime::Backoff;
+
+use super::MachinePoolScope;
+use super::machines::MachineObjects;
+use crate::Settings;
+use crate::error::azure_error;
+use crate::execute::ownership_reads::Absence;
+use crate::scope::Scope;
+use crate::shared::cached_read::{CachedRead, RetryableError, hash};
+
+#[derive(Default)]
+pub(super) struct ScaleSetReader {
+    cached: CachedRead<Option<Arc<ScaleSet>>>,
+    /// Whether the objects have yet to be matched to the latest answer.
+    pub(super) is_new: bool,
+    absences: Absences,
+}
+
+#[derive(Default)]
+struct Absences {
+    scale_set: Absence,
+    /// The instances that Azure has last denied, and since when.
+    instances: (Vec<ArmId>, Absence),
+}
+
+/// Why there is no answer yet.
+enum ReadError {
+    Azure(capz_arm::Error),
+    /// Azure denies something that we have seen, and is asked again after this time.
+    Denied(Duration),
+}
+
+impl From<capz_arm::Error> for ReadError {
+    fn from(error: capz_arm::Error) -> Self {
+        Self::Azure(error)
+    }
+}
+
+impl RetryableError for ReadError {
+    fn not_ready(&self) -> NotReady {
+        match self {
+            Self::Azure(error) => azure_error(error),
+            Self::Denied(_) => NotReady::info(
+                Reason::Creating,
+                "Azure answers that the scale set or an instance does not exist; checking that",
+            ),
+        }
+    }
+
+    fn delay(&self, backoff: &mut Backoff, sync_period: Duration) -> Duration {
+        match self {
+            Self::Azure(error) => error.delay(backoff, sync_period),
+            Self::Denied(wait) => *wait,
+        }
+    }
+}
+
+impl ScaleSetReader {
+    /// `None` if Azure says that there is no scale set.
+    pub(super) async fn read(
+        &mut self,
+        scope: &Scope<'_>,
+        own: &MachinePoolScope,
+        objects: &MachineObjects,
+        observed: &Observed,
+    ) -> Result<Option<Arc<ScaleSet>>, NotReady> {
+        let is_autoscaled = own.machine_pool.replicas_managed_by().is_some();
+        // The journal among the annotations changes as each write begins and ends.
+        let annotations = &scope.object.metadata.annotations;
+        let key = hash(&(
+            own.azure.access.fingerprint,
+            own.machine_pool.replicas(),
+            is_autoscaled,
+            annotations,
+            objects.view.change_marker(),
+        ));
+        let record = ResourceRecord::find(&observed.records, &own.scale_set_id);
+        let has_been_seen = record.is_some_and(|it| it.ownership.basis.is_ours())
+            || !own.pool.spec.provider_id.is_empty();
+        let read = async {
+            self.is_new = true;
+            read(own, objects, has_been_seen, &mut self.absences).await
+        };
+        // No event tells us when an autoscaler adds an instance, or Azure evicts one.
+        let Settings {
+            mut sync_period,
+            autoscaled_sync_period,
+            ..
+        } = scope.ctx.settings;
+        if is_autoscaled || own.pool.spec.template.vm.spot_vm_options.is_some() {
+            sync_period = sync_period.min(autoscaled_sync_period);
+        }
+        self.cached
+            .until(scope.pass, sync_period, key, read, |live| {
+                objects.view.are_at_rest(live.as_deref())
+            })
+            .await
+    }
+}
+
+async fn read(
+    own: &MachinePoolScope,
+    objects: &MachineObjects,
+    has_been_seen: bool,
+    absences: &mut Absences,
+) -> Result<Option<Arc<ScaleSet>>, ReadError> {
+    let client = &own.azure.access.client;
+    let Some(body) = client.get(&own.scale_set_id, COMPUTE_API).await? else {
+        if has_been_seen
+            && let Some(wait) = absences
+                .scale_set
+                .confirm(client, &own.scale_set_id, COMPUTE_API)
+                .await?
+        {
+            return Err(ReadError::Denied(wait));
+        }
+        return Ok(None);
+    };
+    absences.scale_set = Absence::None;
+    let mut denied = Vec::new();
+    let listing = Listing::of(&own.scale_set_id, &body);
+    let query = Vec::from_iter(listing.filter.as_deref().map(|filter| ("$filter", filter)));
+    let listed = client.list(&listing.scope, listing.collection, COMPUTE_API, &query);
+    let mut listed = listed.await?;
+
+    // A list may lag, and a Machine is about to be deleted on its word.
+    let ids = listed
+        .iter()
+        .filter_map(|vm| ArmId::parse(vm["id"].as_str()?).ok());
+    let ids: std::collections::HashSet<_> = ids.collect();
+    for provider_id in objects.provider_ids_in_service() {
+        if let Some(id) =
+            pool::instance_id(&own.scale_set_id, &provider_id).filter(|id| !ids.contains(id))
+        {
+            match client.get(&id, COMPUTE_API).await? {
+                Some(instance) => listed.push(instance),
+                None => denied.push(id),
+            }
+        }
+    }
+    if denied != absences.instances.0 {
+        absences.instances = (denied, Absence::None);
+    }
+    if !absences.instances.0.is_empty()
+        && let Some(wait) = absences.instances.1.wait()
+    {
+        return Err(ReadError::Denied(wait));
+    }
+    let live = ScaleSet::read(&own.scale_set_id, &body, &listed);
+    Ok(Some(Arc::new(live)))
+}

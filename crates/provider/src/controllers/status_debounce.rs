@@ -1,0 +1,63 @@
+//! Holds back a status that tells of nothing but progress.
+//!
+//! Steps come in bursts, and each write of a status wakes Cluster API too. The more objects are
+//! waiting, the longer each waits, so a large fleet's progress costs the API server no more than a
+//! small one's. Readiness and problems never wait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const FOR_EACH: Duration = Duration::from_millis(500);
+const LONGEST: Duration = Duration::from_secs(60);
+
+/// One for each kind. It counts the objects that wait by the references that they hold.
+#[derive(Default)]
+pub(crate) struct StatusDebounce(Arc<()>);
+
+/// An object's progress that is yet to be told.
+pub(crate) struct PendingStatus {
+    since: Instant,
+    _counted: Arc<()>,
+}
+
+impl StatusDebounce {
+    /// When to tell of an object's progress, if not now.
+    pub(crate) fn hold(&self, pending: &mut Option<PendingStatus>) -> Option<Instant> {
+        let pending = pending.get_or_insert_with(|| PendingStatus {
+            since: Instant::now(),
+            _counted: self.0.clone(),
+        });
+        let waiting = u32::try_from(Arc::strong_count(&self.0) - 1).unwrap_or(u32::MAX);
+        let due = pending.since + FOR_EACH.saturating_mul(waiting).min(LONGEST);
+        (Instant::now() < due).then_some(due)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_follows_the_number_of_objects_that_wait() {
+        let debounce = StatusDebounce::default();
+        let begin = || {
+            let mut pending = None;
+            debounce.hold(&mut pending);
+            pending
+        };
+        let mut first = begin();
+        // Ahead of the clock, so that it cannot fall due during the test.
+        let since = Instant::now() + LONGEST;
+        first.as_mut().unwrap().since = since;
+        let mut wait = || debounce.hold(&mut first).unwrap() - since;
+
+        let mut others = Vec::from_iter((0..1000).map(|_| begin()));
+        assert_eq!(wait(), LONGEST);
+        others.truncate(3);
+        assert_eq!(wait(), Duration::from_secs(2));
+        others.clear();
+        assert_eq!(wait(), FOR_EACH);
+    }
+}

@@ -1,0 +1,208 @@
+//! Executes the steps for the ASO objects that an owner generates.
+
+use std::collections::HashMap;
+
+use capz_api::conditions::Reason;
+use capz_api::names::label::CLUSTER_NAME;
+use capz_plan::children::{self, Child, Key};
+use capz_plan::conditions::NotReady;
+use capz_plan::graph::{ObjectStep, Observed};
+use capz_plan::ownership::survey::DeletionScope;
+use capz_runtime::Error;
+use kube::core::GroupVersionKind;
+
+use crate::error::ReconcileError;
+use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects};
+use crate::execute::aso::removal::Remover;
+use crate::scope::Scope;
+
+pub(crate) struct AsoApplier<'a> {
+    scope: &'a Scope<'a>,
+    owned: OwnedAsoObjects<'a>,
+    /// Every type that is generated for the owner.
+    types: Vec<GroupVersionKind>,
+}
+
+impl<'a> AsoApplier<'a> {
+    pub(crate) fn new(scope: &'a Scope, types: Vec<GroupVersionKind>) -> Self {
+        Self {
+            scope,
+            owned: OwnedAsoObjects::of(scope),
+            types,
+        }
+    }
+
+    /// Takes the steps of a plan, and adds their results to `observed`.
+    ///
+    /// `seen` is the object whose own status went into the plan, as it was then. If it has changed since,
+    /// the plan may not fit it, and the pass ends with a conflict.
+    pub(crate) async fn execute(
+        &self,
+        steps: &[ObjectStep],
+        seen: Option<(&Key, Option<&LiveObject>)>,
+        observed: &mut Observed,
+    ) -> Result<(), Error> {
+        for step in steps {
+            let result = match step {
+                ObjectStep::Apply { child, unmet_need } => {
+                    let found = match seen.filter(|(key, _)| **key == child.key) {
+                        Some((_, seen)) => seen.cloned(),
+                        None => self.find(&child.key).await?,
+                    };
+                    self.apply(child, found, unmet_need.as_deref()).await
+                }
+                ObjectStep::Delete(key) => {
+                    let mut members = self.of_kind(key.kind).await?;
+                    members.retain(|member| member.object.name() == key.name);
+                    Remover::default()
+                        .remove(&self.owned, members, &DeletionScope::default())
+                        .await
+                }
+            };
+            observed
+                .objects
+                .insert(step.key().clone(), self.scope.readiness_of(result)?);
+        }
+        Ok(())
+    }
+
+    /// The objects of these kinds that we have generated. Upstream kept some that had left the spec, and a
+    /// takeover is no reason to delete those.
+    pub(crate) async fn generated(
+        &self,
+        kinds: &[(&'static str, &str)],
+    ) -> Result<Vec<Key>, Error> {
+        let mut keys = Vec::new();
+        for (kind, _) in kinds {
+            let generated = self
+                .of_kind(kind)
+                .await?
+                .into_iter()
+                .filter(|member| member.view().is_owned());
+            keys.extend(generated.map(|member| Key {
+                kind,
+                name: member.object.name().to_owned(),
+            }));
+        }
+        Ok(keys)
+    }
+
+    async fn of_kind(&self, kind: &str) -> Result<Vec<LiveObject>, Error> {
+        let types = Vec::from_iter(
+            self.types
+                .iter()
+                .filter(|type_| type_.kind == kind)
+                .cloned(),
+        );
+        self.owned.members(&types).await
+    }
+
+    /// The cluster's object for `key`.
+    pub(crate) async fn find(&self, key: &Key) -> Result<Option<LiveObject>, Error> {
+        Ok(self.resolve(key).await?.1)
+    }
+
+    /// The name of the cluster's object for `key`, and the object if it exists. It has upstream's
+    /// name, unless another cluster's object has that. A user's own object of that name is used.
+    async fn resolve(&self, key: &Key) -> Result<(String, Option<LiveObject>), Error> {
+        let OwnedAsoObjects {
+            ctx,
+            owner,
+            cluster,
+            ..
+        } = self.owned;
+        let Some(type_) = self.types.iter().find(|type_| type_.kind == key.kind) else {
+            return Ok((key.name.clone(), None));
+        };
+        let second = key.second_name(cluster);
+        let cache = ctx.aso_objects_if_served(type_).await?;
+        if cache.is_none_or(|cache| cache.peek(owner.namespace(), &second).is_none()) {
+            let first = self.owned.find(type_, &key.name).await?;
+            if !first
+                .as_ref()
+                .is_some_and(|it| self.is_another_clusters(it))
+            {
+                return Ok((key.name.clone(), first));
+            }
+        }
+        let found = self.owned.find(type_, &second).await?;
+        Ok((second, found))
+    }
+
+    fn is_another_clusters(&self, member: &LiveObject) -> bool {
+        let is_other = |cluster: &str| !cluster.is_empty() && cluster != self.owned.cluster;
+        match member.view().owner() {
+            Some(owner) => !owner.generates() || is_other(&owner.cluster),
+            None => {
+                member.view().is_owned() && member.object.label(CLUSTER_NAME).is_some_and(is_other)
+            }
+        }
+    }
+
+    async fn apply(
+        &self,
+        child: &Child,
+        found: Option<LiveObject>,
+        unmet_need: Option<&str>,
+    ) -> Result<(), ReconcileError> {
+        let owned = &self.owned;
+        let mut names = HashMap::new();
+        for key in child.owner_key().into_iter().chain([child.key.clone()]) {
+            names.insert(key.clone(), self.resolve(&key).await?.0);
+        }
+        let mut wanted =
+            children::of_cluster(&child.named(|key| names[key].clone()), owned.cluster);
+        let member = match found {
+            Some(member) if !owned.controls(&member) => member,
+            Some(mut member) if let Some(need) = unmet_need => {
+                owned.recover(&mut member).await?;
+                if let Some(settled) = owned
+                    .settling(&member, &wanted)
+                    .await?
+                    .filter(|_| member.view().exists())
+                {
+                    member.patch(&settled).await?;
+                }
+                let waiting =
+                    NotReady::info(Reason::Creating, format!("{}: {need}", member.label()));
+                return owned.readiness(&member).map_err(|_| waiting.into());
+            }
+            Some(mut member) => {
+                // An object keeps the owner that it was made with, whose name may be another by now.
+                if let Some(owner) = member
+                    .value
+                    .pointer("/spec/owner")
+                    .filter(|it| it["name"].is_string())
+                {
+                    wanted["spec"]["owner"] = owner.clone();
+                }
+                owned.update(&mut member, &wanted).await?;
+                member
+            }
+            None => {
+                self.await_needs(child).await?;
+                owned.create(&wanted, None).await?
+            }
+        };
+        let policy = member.view().policy(
+            &owned
+                .ctx
+                .default_policy(owned.pass, owned.owner.namespace()),
+        );
+        let owner = || format!("{} {}", owned.owner.kind, owned.owner.name());
+        Ok(owned
+            .readiness(&member)
+            .map_err(|why| children::for_generated_object(why, member.view(), policy, &owner()))?)
+    }
+
+    async fn await_needs(&self, child: &Child) -> Result<(), ReconcileError> {
+        for key in &child.needs {
+            let needed = self.find(key).await?;
+            if needed.is_none_or(|needed| self.owned.readiness(&needed).is_err()) {
+                let message = format!("waiting for {} {}", key.kind, key.name);
+                return Err(NotReady::info(Reason::Creating, message).into());
+            }
+        }
+        Ok(())
+    }
+}

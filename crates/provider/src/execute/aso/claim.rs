@@ -1,0 +1,188 @@
+//! Ties an object to its Azure resource, before anything is written there.
+
+use std::sync::Arc;
+
+use capz_api::aso::{self, annotation, label};
+use capz_api::conditions::Reason;
+use capz_api::names::annotation::OWNERSHIP;
+use capz_arm::ArmId;
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aso::{AsoResource, ObjectKey, Owner};
+use capz_plan::ownership::object::{AsoObject, annotating};
+use capz_plan::ownership::{Basis, OwnershipRecord};
+use capz_runtime::{Cache, NOTES, Object, ReconcileContext};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::error::ReconcileError;
+use crate::execute::engine::was_only_refused;
+use crate::shared::aso_metadata::{head, id_of};
+
+const LONGEST_LABEL: usize = 63;
+
+/// The object that an owner or a reference names.
+pub(crate) async fn find(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    namespace: &str,
+    key: &ObjectKey,
+) -> Result<Option<Arc<Object>>, ReconcileError> {
+    let kind = aso::kind(&key.group, &key.kind).ok_or_else(|| {
+        let remedy =
+            "name the resource by armId, or run your own operator with --service-operator external";
+        NotReady::error(
+            Reason::ReferenceNotFound,
+            format!("the built-in service operator does not know {key}; {remedy}"),
+        )
+    })?;
+    Ok(pass.get(&ctx.stored(kind).await?, namespace, &key.name))
+}
+
+pub(crate) async fn owner_of(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    object: &Object,
+    resource: &AsoResource,
+) -> Result<Option<Arc<Object>>, ReconcileError> {
+    match resource.owner() {
+        Owner::Object(key) => find(ctx, pass, object.namespace(), key).await,
+        Owner::Subscription | Owner::Id(_) => Ok(None),
+    }
+}
+
+pub(crate) fn is_ready(object: &Object) -> bool {
+    let mut bare = json!({});
+    bare["status"] = object.field("status");
+    !object.is_deleting() && aso::Ready::of(&bare).is_some_and(|ready| ready.ready)
+}
+
+/// The ID that the object was claimed with, provided that the credential may act on it.
+pub(crate) fn claimed_id(
+    object: &Object,
+    resource: &AsoResource,
+    subscription: &str,
+) -> Result<Option<ArmId>, NotReady> {
+    if object.annotation(annotation::RESOURCE_ID).is_none() {
+        return Ok(None);
+    }
+    let (key, arm_type) = (annotation::RESOURCE_ID, resource.kind().arm_type);
+    let id = id_of(object)
+        .filter(|id| id.has_type(arm_type))
+        .ok_or_else(|| {
+            NotReady::error(
+                Reason::Failed,
+                format!("the annotation {key} is not the ID of a {arm_type}; remove it"),
+            )
+        })?;
+    if !id.subscription().eq_ignore_ascii_case(subscription) {
+        let message = format!(
+            "{id} lies outside the credential's subscription {subscription}; use a credential for its own"
+        );
+        return Err(NotReady::error(Reason::SubscriptionMismatch, message));
+    }
+    Ok(Some(id))
+}
+
+/// Saves the ID, the finalizer and the ties to the owner. The owner must be ready the first time.
+pub(crate) async fn claim(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    cache: &Cache,
+    object: &mut Arc<Object>,
+    resource: &AsoResource,
+    owner: Option<&Object>,
+    subscription: &str,
+) -> Result<ArmId, ReconcileError> {
+    let id = match claimed_id(object, resource, subscription)? {
+        Some(id) => id,
+        None => resource.id(
+            subscription,
+            owner
+                .filter(|owner| is_ready(owner))
+                .and_then(id_of)
+                .as_ref(),
+        )?,
+    };
+    let mut patch = ties(ctx, object, resource, owner, &id);
+    if let Some(record) = first_record(ctx, pass, object) {
+        capz_json::combine(&mut patch, annotating(OWNERSHIP, &record));
+    }
+    *object = cache.patch(object, &patch).await?;
+    Ok(id)
+}
+
+/// The ownership record for an object that has none. That of an owner's object which is only read is
+/// the owner's to write, since upstream's pause looks like any other `skip`.
+fn first_record(
+    ctx: &Context,
+    pass: &ReconcileContext,
+    object: &Object,
+) -> Option<OwnershipRecord> {
+    if object.annotation(OWNERSHIP).is_some() {
+        return None;
+    }
+    let (own, default) = (head(object), ctx.default_policy(pass, object.namespace()));
+    let view = AsoObject(&own);
+    let may_write = view.own_policy().unwrap_or(default.policy).may_write();
+    match view.id() {
+        Some(_) if !may_write && view.owner().is_some() => None,
+        Some(_) if may_write && object.annotation(NOTES).is_some_and(was_only_refused) => {
+            Some(Basis::Missing.into())
+        }
+        Some(_) if may_write => Some(view.record()),
+        _ => Some(OwnershipRecord::default()),
+    }
+}
+
+/// Claims an object that is about to be created, if its owner is ready. That spares a write.
+pub(crate) async fn claim_ahead(ctx: &Context, pass: &ReconcileContext, wanted: &mut Value) {
+    let claimed = async {
+        let object = Object::deserialize(&*wanted).ok()?;
+        let resource = AsoResource::read(wanted.clone()).ok()?;
+        let owner = owner_of(ctx, pass, &object, &resource).await.ok()??;
+        let parent = id_of(&owner).filter(|_| is_ready(&owner))?;
+        let id = resource.id(parent.subscription(), Some(&parent)).ok()?;
+        Some(ties(ctx, &object, &resource, Some(&owner), &id))
+    };
+    if let Some(patch) = claimed.await {
+        capz_json::merge(wanted, &patch);
+    }
+}
+
+fn ties(
+    ctx: &Context,
+    object: &Object,
+    resource: &AsoResource,
+    owner: Option<&Object>,
+    id: &ArmId,
+) -> Value {
+    let mut metadata = json!({
+        "finalizers": object.finalizers_with(aso::FINALIZER),
+        "annotations": {
+            annotation::RESOURCE_ID: id,
+            annotation::OPERATOR_NAMESPACE: ctx.settings.own_namespace,
+            // An operation that upstream began is followed through the resource's state.
+            annotation::POLLER_RESUME_TOKEN: null,
+            annotation::POLLER_RESUME_ID: null,
+        },
+    });
+    if let (Some(owner), Owner::Object(key)) =
+        (owner.filter(|owner| !owner.is_deleting()), resource.owner())
+    {
+        let ties = json!({
+            "ownerReferences": object.owners_with(owner.as_owner(false)),
+            "labels": {
+                label::OWNER_NAME: label_value(owner.name()),
+                label::OWNER_GROUP_KIND: label_value(&format!("{}.{}", key.kind, key.group)),
+                label::OWNER_UID: owner.uid(),
+            },
+        });
+        capz_json::combine(&mut metadata, ties);
+    }
+    json!({"metadata": metadata})
+}
+
+fn label_value(text: &str) -> &str {
+    text[..text.floor_char_boundary(LONGEST_LABEL)].trim_end_matches(['.', '-'])
+}

@@ -1,0 +1,372 @@
+//! The ASO objects of one owner: finding, keeping and pausing them.
+
+use std::sync::Arc;
+
+use capz_api::aso::{self, Policy};
+use capz_api::names::annotation::{OWNER, OWNERSHIP};
+use capz_api::names::label::{CLUSTER_NAME, WATCH_FILTER};
+use capz_arm::ArmId;
+use capz_json::text;
+use capz_plan::children;
+use capz_plan::conditions::{NotReady, Readiness};
+use capz_plan::graph::ChildObject;
+use capz_plan::ownership::object::{AsoObject, Owner, annotating};
+use capz_plan::ownership::{Basis, ClusterId, OwnershipRecord};
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
+use kube::core::GroupVersionKind;
+use serde_json::{Value, json};
+
+use crate::clusterctl_move;
+use crate::context::Context;
+use crate::error::ReconcileError;
+use crate::execute::aso::claim::claim_ahead;
+use crate::scope::Scope;
+
+pub(crate) struct OwnedAsoObjects<'a> {
+    pub(crate) ctx: &'a Context,
+    pub(crate) pass: &'a ReconcileContext,
+    pub(crate) owner: &'a Arc<Object>,
+    /// The cache of the owner's kind.
+    pub(crate) cache: &'a Cache,
+    pub(crate) cluster: &'a str,
+    /// Whether the owner's Cluster or Namespace is being deleted.
+    pub(crate) is_ending: bool,
+}
+
+/// An ASO object that exists.
+#[derive(Clone)]
+pub(crate) struct LiveObject {
+    pub(crate) cache: Cache,
+    pub(crate) object: Arc<Object>,
+    /// The same as JSON, in the version that its cache holds.
+    pub(crate) value: Value,
+}
+
+/// The group, version and kind of a planned object.
+pub(crate) fn type_of(object: &Value) -> GroupVersionKind {
+    let (group, version) = capz_json::split_api_version(text(&object["apiVersion"]));
+    GroupVersionKind::gvk(group, version, text(&object["kind"]))
+}
+
+pub(crate) fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+impl<'a> OwnedAsoObjects<'a> {
+    pub(crate) fn of(scope: &'a Scope) -> Self {
+        Self {
+            ctx: scope.ctx,
+            pass: scope.pass,
+            owner: &scope.object,
+            cache: scope.cache,
+            cluster: &scope.cluster_name,
+            is_ending: scope.is_ending(),
+        }
+    }
+
+    pub(crate) fn cluster_id(&self) -> ClusterId {
+        ClusterId::new(self.owner.namespace(), self.cluster)
+    }
+
+    fn as_owner(&self) -> Owner {
+        Owner {
+            kind: self.owner.kind.clone(),
+            name: self.owner.name().to_owned(),
+            cluster: self.cluster.to_owned(),
+        }
+    }
+
+    /// Whether the owner generates its ASO objects, rather than embedding the user's.
+    pub(crate) fn generates(&self) -> bool {
+        self.as_owner().generates()
+    }
+
+    /// The object of this type and name, whoever controls it.
+    pub(crate) async fn find(
+        &self,
+        type_: &GroupVersionKind,
+        name: &str,
+    ) -> Result<Option<LiveObject>, Error> {
+        let Some(cache) = self.ctx.aso_objects_if_served(type_).await? else {
+            return Ok(None);
+        };
+        Ok(self
+            .pass
+            .get(&cache, self.owner.namespace(), name)
+            .map(|object| LiveObject::new(&cache, object)))
+    }
+
+    /// The objects of these types that the owner controls.
+    pub(crate) async fn members(
+        &self,
+        types: &[GroupVersionKind],
+    ) -> Result<Vec<LiveObject>, Error> {
+        let mut members: Vec<LiveObject> = Vec::new();
+        for type_ in types {
+            let Some(cache) = self.ctx.aso_objects_if_served(type_).await? else {
+                continue;
+            };
+            for object in self.pass.owned_by(&cache, self.owner) {
+                // One kind may be listed in several versions.
+                if self.is_owner_of(&object)
+                    && members.iter().all(|seen| seen.object.uid() != object.uid())
+                {
+                    members.push(LiveObject::new(&cache, object));
+                }
+            }
+        }
+        Ok(members)
+    }
+
+    /// A restore from a backup drops owner references. So does the garbage collector in a foreground
+    /// deletion, from an object whose ASO parent is still there.
+    fn is_owner_of(&self, object: &Object) -> bool {
+        let is_noted = || object.annotation(OWNER) == Some(&json!(self.as_owner()).to_string());
+        object.is_controlled_by(self.owner) || object.controller().is_none() && is_noted()
+    }
+
+    /// Whether the owner may change the object. Any other is the user's, or another cluster's.
+    pub(crate) fn controls(&self, member: &LiveObject) -> bool {
+        let object = &member.object;
+        // What upstream or an earlier release made has only these marks.
+        let is_marked = capz_plan::takeover::has_legacy_label(&object.metadata, self.cluster)
+            || object.label(CLUSTER_NAME) == Some(self.cluster)
+                && object.annotation(children::GENERATED).is_some();
+        self.is_owner_of(object) || object.controller().is_none() && is_marked
+    }
+
+    /// Whether a new object only reads its resource until that has proved to be missing or ours. Our
+    /// own operator makes sure of that by itself, but generated objects start so for any operator.
+    fn starts_on_trial(&self, wanted: &Value) -> bool {
+        let default = self.ctx.default_policy(self.pass, self.owner.namespace());
+        Policy::of(wanted).is_none()
+            && (self.generates()
+                || self.ctx.settings.external_operator && default.policy == Policy::Manage)
+    }
+
+    /// Creates `wanted`. `claimed` is the ID of a resource that is known to exist and to be ours.
+    pub(crate) async fn create(
+        &self,
+        wanted: &Value,
+        claimed: Option<&ArmId>,
+    ) -> Result<LiveObject, ReconcileError> {
+        let cache = self.ctx.aso_objects(&type_of(wanted)).await?;
+        let mut wanted = in_version_of(&cache, wanted)?;
+        let is_on_trial = claimed.is_none() && self.starts_on_trial(&wanted);
+        if is_on_trial {
+            drop_exports(&mut wanted);
+        }
+        let mut object = children::recorded(&wanted);
+        let identity = json!({
+            "apiVersion": wanted["apiVersion"],
+            "kind": wanted["kind"],
+            "metadata": {"namespace": self.owner.namespace(), "name": name_of(&wanted), "ownerReferences": [self.owner.as_owner(true)]},
+        });
+        capz_json::combine(&mut object, identity);
+        capz_json::combine(
+            &mut object,
+            claimed.map_or_else(
+                || annotating(OWNERSHIP, &OwnershipRecord::default()),
+                claiming,
+            ),
+        );
+        if is_on_trial {
+            capz_json::combine(&mut object, children::with_policy(Policy::Skip));
+        }
+        self.adapt(&cache, &mut object).await;
+        let is_skipped = Policy::of(&object) == Some(Policy::Skip);
+        if is_skipped && !self.ctx.settings.external_operator {
+            claim_ahead(self.ctx, self.pass, &mut object).await;
+        }
+        Ok(LiveObject::new(&cache, cache.create(&object).await?))
+    }
+
+    /// The patch that records whose the object's resource has proved to be, if there is news.
+    pub(crate) async fn settling(
+        &self,
+        member: &LiveObject,
+        wanted: &Value,
+    ) -> Result<Option<Value>, Error> {
+        let is_external = self.ctx.settings.external_operator;
+        // An external operator would take our `manage` for the user's, and let it override `skip`.
+        let is_held = is_external
+            && !self
+                .ctx
+                .default_policy(self.pass, self.owner.namespace())
+                .policy
+                .may_write();
+        if is_held
+            || !self.starts_on_trial(wanted)
+            || !(is_external || children::is_on_trial(&member.value))
+        {
+            return Ok(None);
+        }
+        let evidence = self.evidence(member).await?;
+        Ok(evidence.and_then(|it| children::settle(&member.value, &it.view(), is_external)))
+    }
+
+    /// Takes control of an object and makes it say what `wanted` does.
+    pub(crate) async fn update(
+        &self,
+        member: &mut LiveObject,
+        wanted: &Value,
+    ) -> Result<(), ReconcileError> {
+        self.recover(member).await?;
+        if member.object.is_deleting() || member.view().delete_action().is_some() {
+            return Ok(());
+        }
+        let owners = member.object.owners_with(self.owner.as_owner(true));
+        let mut patch = json!({"metadata": {"ownerReferences": owners}});
+        if !children::awaits_status(&member.value) {
+            // One patch, so that the operator never sees the earlier policy with the earlier spec.
+            let mut wanted = in_version_of(&member.cache, wanted)?;
+            let settled = self.settling(member, &wanted).await?;
+            let begins = settled
+                .as_ref()
+                .and_then(Policy::of)
+                .is_some_and(Policy::may_write);
+            if self.starts_on_trial(&wanted) && member.view().is_on_trial() && !begins {
+                drop_exports(&mut wanted);
+            }
+            if self.ctx.settings.external_operator {
+                children::spare_cluster_tag(&mut wanted, &member.value);
+            }
+            let parts = [
+                children::resume(&member.value),
+                Some(children::patch(&member.value, &wanted)),
+                settled,
+            ];
+            for part in parts.into_iter().flatten() {
+                capz_json::combine(&mut patch, part);
+            }
+            if begins && member.view().is_on_trial() && self.generates() {
+                // Nobody applies a generated object, and the record of who wrote which field is a
+                // third of what the API server stores and parses for it.
+                patch["metadata"]["managedFields"] = json!([{}]);
+            }
+        }
+        self.adapt(&member.cache, &mut patch).await;
+        Ok(member.patch(&patch).await?)
+    }
+
+    /// Names the owner, gives the object to the manager that watches that, and checks that it could move.
+    async fn adapt(&self, cache: &Cache, object: &mut Value) {
+        capz_json::combine(object, annotating(OWNER, &self.as_owner()));
+        if let Some(filter) = self.owner.label(WATCH_FILTER) {
+            capz_json::combine(
+                object,
+                json!({"metadata": {"labels": {WATCH_FILTER: filter}}}),
+            );
+        }
+        let Self { ctx, owner, .. } = *self;
+        clusterctl_move::check_crd(ctx, cache.resource(), owner).await;
+    }
+
+    pub(crate) async fn pause(&self, types: &[GroupVersionKind]) -> Result<(), Error> {
+        for mut member in self.members(types).await? {
+            // Under `skip` the object would go at once, and its resource be left behind for good.
+            if !member.object.is_deleting() {
+                member.patch(&children::pause(&member.value)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Marks the owner's objects as those of a cluster that is being deleted.
+    pub(crate) async fn end(&self, types: &[GroupVersionKind]) -> Result<(), Error> {
+        let mark = json!({"metadata": {"annotations": {children::ENDING: "true"}}});
+        for mut member in self.members(types).await? {
+            member.patch(&mark).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether an object is ready for its present spec. The message names the object.
+    pub(crate) fn readiness(&self, member: &LiveObject) -> Readiness {
+        children::readiness(&member.value, self.usable(member), || {
+            self.ctx.external_aso.notice(self.pass)
+        })
+    }
+
+    /// An object as a planner takes it.
+    pub(crate) fn view<'m>(&self, member: &'m LiveObject) -> ChildObject<'m> {
+        let usable = self.usable(member);
+        ChildObject {
+            value: &member.value,
+            is_controlled: self.controls(member),
+            is_ready: usable.is_ok()
+                && !member.object.is_deleting()
+                && aso::is_ready(&member.value),
+            usable,
+        }
+    }
+}
+
+impl LiveObject {
+    pub(crate) fn new(cache: &Cache, object: Arc<Object>) -> Self {
+        Self {
+            cache: cache.clone(),
+            value: object.value(),
+            object,
+        }
+    }
+
+    pub(crate) fn label(&self) -> String {
+        format!("{} {}", self.object.kind, self.object.name())
+    }
+
+    pub(crate) fn status(&self) -> &Value {
+        &self.value["status"]
+    }
+
+    pub(crate) fn view(&self) -> AsoObject<'_> {
+        AsoObject(&self.value)
+    }
+
+    /// The other objects that are tied to its resource.
+    pub(crate) fn twins(&self) -> Vec<Self> {
+        let tied = self.view().id().map(|id| self.cache.tied_to(id.as_str()));
+        let others = tied
+            .into_iter()
+            .flatten()
+            .filter(|other| other.uid() != self.object.uid());
+        others.map(|other| Self::new(&self.cache, other)).collect()
+    }
+
+    pub(crate) async fn patch(&mut self, patch: &Value) -> Result<(), Error> {
+        if capz_json::effective(&self.value, patch).is_some() {
+            self.object = self.cache.patch(&self.object, patch).await?;
+            self.value = self.object.value();
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn delete(&self) -> Result<(), Error> {
+        self.cache.delete(&self.object).await
+    }
+}
+
+/// The patch that ties an object to a resource of ours that exists.
+pub(crate) fn claiming(id: &ArmId) -> Value {
+    let mut patch = annotating(OWNERSHIP, &OwnershipRecord::from(Basis::Created));
+    let tie =
+        json!({"finalizers": [aso::FINALIZER], "annotations": {aso::annotation::RESOURCE_ID: id}});
+    capz_json::combine(&mut patch, json!({"metadata": tie}));
+    patch
+}
+
+/// An operator exports credentials even under `skip`, and the resource may be another's.
+fn drop_exports(wanted: &mut Value) {
+    if let Some(Value::Object(spec)) = wanted.get_mut("spec") {
+        spec.remove("operatorSpec");
+    }
+}
+
+/// Writing in the version that is watched spares the API server a call to the conversion webhook.
+fn in_version_of(cache: &Cache, object: &Value) -> Result<Value, NotReady> {
+    let api_version = &cache.resource().api_version;
+    if object["apiVersion"] == *api_version {
+        return Ok(object.clone());
+    }
+    Ok(aso::convert(object.clone(), api_version)?)
+}

@@ -1,0 +1,295 @@
+//! Carries out an owner's deletion of ASO objects.
+//!
+//! The service operator deletes an owned object's resource only when the object has the owner's
+//! [`DeleteAction`]. Objects of spared resources go last, since they are the evidence for the rest.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use capz_api::admission::is_protected;
+use capz_api::aso::Ready;
+use capz_api::conditions::Reason;
+use capz_api::infrastructure::Kind;
+use capz_api::names::annotation::DELETION_PROTECTION;
+use capz_arm::ArmId;
+use capz_plan::conditions::NotReady;
+use capz_plan::graph::Resource;
+use capz_plan::ownership::contents::OwnedResources;
+use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::notes::Note;
+use capz_plan::ownership::object::DeleteAction;
+use capz_plan::ownership::stages::{Stage, Stages};
+use capz_plan::ownership::survey::{DeletionPlan, DeletionScope};
+use capz_plan::ownership::types::is_container;
+use capz_runtime::{Error, Object};
+
+use super::survey::Surveyor;
+use crate::error::ReconcileError;
+use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects};
+use crate::execute::deletion_events;
+use crate::execute::direct::{AzureScope, DirectResources};
+use crate::scope::Scope;
+
+/// How many leftovers are deleted at once. Each needs a journal in the owner's annotations.
+const BATCH: usize = 50;
+
+/// It belongs in the owner's memo.
+#[derive(Default)]
+pub(crate) struct Remover {
+    pub(crate) surveyor: Surveyor,
+    /// The resources that an event has been about.
+    named: BTreeSet<ArmId>,
+    /// The leftovers that have been dealt with. A group's list may go on showing them.
+    swept: BTreeSet<ArmId>,
+    /// The owner's notes as they were when all had been deleted or spared.
+    notes_seen_to: Vec<Note>,
+}
+
+impl Remover {
+    /// Deletes `members`, for an owner that has no other resources. It stalls until all are gone.
+    pub(crate) async fn remove(
+        &mut self,
+        owned: &OwnedAsoObjects<'_>,
+        members: Vec<LiveObject>,
+        extent: &DeletionScope,
+    ) -> Result<(), ReconcileError> {
+        let mut members = self.undecided(owned, members).await?;
+        if members.is_empty() && !(extent.is_whole_cluster && self.has_notes_to_see_to(owned.owner))
+        {
+            return Ok(());
+        }
+        let survey = self.surveyor.survey(owned, &members, extent, None).await?;
+        self.delete_next(owned, &mut members, &survey, |_| true)
+            .await?;
+        let undeletable = Stages::of_objects(&survey, extent.is_whole_cluster).undeletable;
+        self.finish(owned, members, &survey, &undeletable).await
+    }
+
+    /// Whether the owner has notes about resources that it has yet to delete or spare.
+    pub(crate) fn has_notes_to_see_to(&self, owner: &Object) -> bool {
+        Note::all(owner.metadata.annotations.as_ref()) != self.notes_seen_to
+    }
+
+    /// Carries on with what has been decided, and stalls until that is done. Returns the rest.
+    pub(crate) async fn undecided(
+        &mut self,
+        owned: &OwnedAsoObjects<'_>,
+        members: Vec<LiveObject>,
+    ) -> Result<Vec<LiveObject>, ReconcileError> {
+        if let Some(member) = members.iter().find(|it| {
+            !it.object.is_deleting() && is_protected(it.object.annotation(DELETION_PROTECTION))
+        }) {
+            let message = format!(
+                "{} has deletion protection; remove its annotation {DELETION_PROTECTION}",
+                member.label()
+            );
+            return Err(NotReady::error(Reason::DeletionProtected, message).into());
+        }
+        let ids = BTreeSet::from_iter(members.iter().filter_map(|member| member.view().id()));
+        let is_decided = |member: &LiveObject| match member.view().delete_action() {
+            Some(DeleteAction::Delete(_) | DeleteAction::Keep) => true,
+            Some(DeleteAction::GoesWith(holder)) => !ids.contains(&holder),
+            Some(DeleteAction::Refused(_)) | None => false,
+        };
+        let (decided, rest): (Vec<_>, Vec<_>) = members.into_iter().partition(is_decided);
+        for member in &decided {
+            owned.release(member).await?;
+        }
+        // An object that was only just made does not show yet whether its resource is ours.
+        let is_unread = |it: &&LiveObject| {
+            it.view().is_on_trial() && !it.object.is_deleting() && Ready::of(&it.value).is_none()
+        };
+        wait_for(owned, decided.iter().chain(rest.iter().filter(is_unread)))?;
+        Ok(rest)
+    }
+
+    /// Begins the deletion of those of `members` whose turn it is, and then stalls. `Ok` means that
+    /// none that `is_due` is left to delete.
+    async fn delete_next(
+        &mut self,
+        owned: &OwnedAsoObjects<'_>,
+        members: &mut [LiveObject],
+        survey: &DeletionPlan,
+        is_due: impl Fn(&LiveObject) -> bool,
+    ) -> Result<(), ReconcileError> {
+        let ids = Vec::from_iter(
+            members
+                .iter()
+                .filter(|it| is_due(it))
+                .filter_map(|it| it.view().id()),
+        );
+        let mut nodes = survey.declared();
+        nodes.retain(|node| ids.contains(&node.id));
+        let next = survey.deletion.next(&nodes);
+
+        // What goes along is marked first, so that none of it is written after the DELETE.
+        for member in members.iter_mut() {
+            let holder = member
+                .view()
+                .id()
+                .and_then(|id| next.iter().find(|it| it.contains(&id) && ***it != id));
+            if let Some(holder) = holder {
+                owned
+                    .decide(member, &DeleteAction::GoesWith((*holder).clone()))
+                    .await?;
+            }
+        }
+        let mut begun = Vec::new();
+        for member in members.iter_mut() {
+            let Some(id) = member.view().id().filter(|id| next.contains(&id)) else {
+                continue;
+            };
+            deletion_events::going_with(
+                owned.ctx,
+                owned.owner,
+                &id,
+                &Vec::from_iter(survey.going_with(&id)),
+            )
+            .await;
+
+            let holdings = if is_container(&id) {
+                survey.inventory.holdings().clone()
+            } else {
+                OwnedResources::default()
+            };
+            owned
+                .decide(member, &DeleteAction::Delete(holdings))
+                .await?;
+            owned.release(member).await?;
+            begun.push(&*member);
+        }
+        wait_for(owned, begun)
+    }
+
+    /// Names what stays, passes it on to whoever still uses it, and deletes its objects.
+    async fn finish(
+        &mut self,
+        owned: &OwnedAsoObjects<'_>,
+        mut members: Vec<LiveObject>,
+        survey: &DeletionPlan,
+        without_object: &[ArmId],
+    ) -> Result<(), ReconcileError> {
+        hand_over(owned, &survey.to_hand_over(), &self.surveyor.keepers).await?;
+        for (id, reason) in survey.spared() {
+            self.name(owned, id, &reason).await;
+        }
+        for id in without_object {
+            self.name(owned, id, &Spared::NoObject).await;
+        }
+        let (mut owner, notes) = (owned.owner.clone(), survey.to_keep());
+        if survey.inventory.holdings().cluster.is_some() && !notes.is_empty() {
+            owner = owned.cache.patch(&owner, &Note::saving(&notes)).await?;
+        }
+        self.notes_seen_to = Note::all(owner.metadata.annotations.as_ref());
+        members.sort_by_cached_key(|it| {
+            Reverse(
+                it.view()
+                    .id()
+                    .map_or(usize::MAX, |id| survey.deletion.rank(&id)),
+            )
+        });
+        for member in &mut members {
+            owned.decide(member, &DeleteAction::Keep).await?;
+            owned.release(member).await?;
+        }
+        wait_for(owned, &members)
+    }
+
+    /// Takes the stages of a cluster's deletion in turn. `Ok` means that all have ended.
+    pub(crate) async fn run_stages(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        direct: &mut DirectResources,
+        mut members: Vec<LiveObject>,
+        plan: &DeletionPlan,
+        stages: Stages,
+    ) -> Result<(), ReconcileError> {
+        for stage in stages.stages {
+            match stage {
+                Stage::Resources(resources) => {
+                    direct.delete(scope, azure, &resources).await?.readiness()?
+                }
+                Stage::Objects(kinds) => {
+                    let is_due = |it: &LiveObject| {
+                        kinds.is_none_or(|kinds| kinds.contains(&it.object.kind.as_str()))
+                    };
+                    self.delete_next(&OwnedAsoObjects::of(scope), &mut members, plan, is_due)
+                        .await?;
+                }
+                Stage::Leftovers(mut resources) => {
+                    resources.retain(|it| !self.swept.contains(it.id()));
+                    for id in resources
+                        .iter()
+                        .map(Resource::id)
+                        .filter(|id| self.named.insert((*id).clone()))
+                    {
+                        deletion_events::going_with(
+                            scope.ctx,
+                            &scope.object,
+                            id,
+                            &Vec::from_iter(plan.going_with(id)),
+                        )
+                        .await;
+                    }
+                    for batch in resources.chunks(BATCH) {
+                        direct.delete(scope, azure, batch).await?.readiness()?;
+                        self.swept.extend(batch.iter().map(|it| it.id().clone()));
+                        direct.forget(scope, azure, batch.iter().collect()).await?;
+                    }
+                }
+            }
+        }
+        self.finish(
+            &OwnedAsoObjects::of(scope),
+            members,
+            plan,
+            &stages.undeletable,
+        )
+        .await
+    }
+
+    /// Says once that a resource stays.
+    async fn name(&mut self, owned: &OwnedAsoObjects<'_>, id: &ArmId, reason: &Spared) {
+        if self.named.insert(id.clone()) {
+            deletion_events::spared(owned.ctx, owned.owner, id, reason).await;
+        }
+    }
+}
+
+/// Notes on each cluster that keeps something of ours that it is to delete what we leave.
+async fn hand_over(
+    owned: &OwnedAsoObjects<'_>,
+    notes: &[Note],
+    keepers: &[LiveObject],
+) -> Result<(), Error> {
+    for keeper in keepers.iter().filter(|_| !notes.is_empty()) {
+        if let Some(owner) = keeper.view().owner().filter(|owner| owner.generates())
+            && let Some(kind @ (Kind::Cluster | Kind::ManagedControlPlane)) =
+                Kind::named(&owner.kind)
+        {
+            let cache = owned.ctx.cache(kind).await?;
+            if let Some(heir) = cache.peek(keeper.object.namespace(), &owner.name) {
+                cache.patch_regardless(&heir, &Note::saving(notes)).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Stalls if there is any of `members`.
+fn wait_for<'m>(
+    owned: &OwnedAsoObjects,
+    members: impl IntoIterator<Item = &'m LiveObject>,
+) -> Result<(), ReconcileError> {
+    let not_ready = |member: &LiveObject| {
+        let reported = owned
+            .readiness(member)
+            .err()
+            .filter(|_| member.object.is_deleting());
+        reported.unwrap_or_else(|| {
+            NotReady::info(Reason::Deleting, "being deleted").about(&member.label())
+        })
+    };
+    Ok(NotReady::worst(members.into_iter().map(not_ready))?)
+}

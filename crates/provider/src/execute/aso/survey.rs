@@ -1,0 +1,120 @@
+//! Fetches what an owner's deletion is planned from: its objects and records, others' objects for the
+//! same resources, and what Azure says that its containers hold.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use capz_arm::{ArmId, Client};
+use capz_plan::ownership::contents::{Inventory, OwnedResources};
+use capz_plan::ownership::notes::Note;
+use capz_plan::ownership::object::resource_ids;
+use capz_plan::ownership::survey::{DeletionPlan, DeletionScope, OwnedObject, OwnerResources};
+use capz_runtime::NOTES;
+
+use crate::credentials;
+use crate::error::ReconcileError;
+use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects};
+use crate::execute::aso::other_claims;
+use crate::execute::{engine, ownership_reads};
+use crate::shared::cached_read::{CachedRead, hash};
+
+/// It belongs in the owner's memo.
+#[derive(Default)]
+pub(crate) struct Surveyor {
+    inventory: CachedRead<Arc<Inventory>>,
+    failures: u8,
+    /// What has been seen as ours without tags. A disk no longer shows it once its machine is gone.
+    recognised: BTreeSet<ArmId>,
+    /// The objects of others that keep some of the owner's resources, as of the last survey.
+    pub(super) keepers: Vec<LiveObject>,
+}
+
+impl Surveyor {
+    /// `client` is the cluster's own way into Azure. Without one, each object's credential is used.
+    pub(crate) async fn survey(
+        &mut self,
+        owned: &OwnedAsoObjects<'_>,
+        members: &[LiveObject],
+        extent: &DeletionScope,
+        client: Option<&Client>,
+    ) -> Result<DeletionPlan, ReconcileError> {
+        let mut evidence = Vec::new();
+        for member in members {
+            evidence.extend(owned.evidence(member).await?.map(|found| (member, found)));
+        }
+        let objects = evidence.iter().map(|(member, found)| {
+            let sent = member.object.annotation(NOTES).and_then(engine::last_body);
+            OwnedObject {
+                object: member.view(),
+                evidence: found.view(),
+                sent: sent.iter().flat_map(resource_ids).collect(),
+            }
+        });
+        let resources = OwnerResources {
+            cluster: owned.cluster_id(),
+            generates: owned.generates(),
+            default_policy: owned
+                .ctx
+                .default_policy(owned.pass, owned.owner.namespace()),
+            objects: objects.collect(),
+            notes: Note::all(owned.owner.metadata.annotations.as_ref()),
+            extent,
+        };
+        let keepers =
+            other_claims::keepers(owned.ctx, &resources.scopes(), members, &resources.cluster)
+                .await?;
+        let views = Vec::from_iter(keepers.iter().map(LiveObject::view));
+        let (holdings, roots) = resources.holdings(&views);
+        let inventory = self.read(owned, members, client, holdings, &roots).await?;
+        let survey = resources.survey(&views, inventory);
+        self.keepers = keepers;
+        Ok(survey)
+    }
+
+    async fn read(
+        &mut self,
+        owned: &OwnedAsoObjects<'_>,
+        members: &[LiveObject],
+        client: Option<&Client>,
+        mut holdings: OwnedResources,
+        roots: &BTreeSet<ArmId>,
+    ) -> Result<Arc<Inventory>, ReconcileError> {
+        let OwnedAsoObjects { ctx, pass, .. } = *owned;
+        let mut clients = Vec::new();
+        for member in members.iter().filter(|_| client.is_none()) {
+            let Some(id) = member.view().id().filter(|id| roots.contains(id)) else {
+                continue;
+            };
+            match credentials::for_object(ctx, pass, &member.object).await {
+                Ok(access) => clients.push((id, access.client)),
+                // It may be a credential that only the external operator can use.
+                Err(ReconcileError::NotReady(_)) if ctx.settings.external_operator => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let client_for = |id: &ArmId| {
+            let holder = clients
+                .iter()
+                .filter(|(root, _)| root.contains(id))
+                .max_by_key(|(root, _)| root);
+            client.or(holder.map(|(_, client)| client))
+        };
+        let question = hash(&(&holdings, roots, owned.owner.is_deleting()));
+        holdings.known.extend(self.recognised.iter().cloned());
+        let failures = &mut self.failures;
+        let read = async {
+            let mut inventory = Inventory::new(holdings, roots);
+            ownership_reads::fill(&mut inventory, client_for, failures).await?;
+            Ok::<_, capz_arm::Error>(Arc::new(inventory))
+        };
+        let inventory = self
+            .inventory
+            .get(pass, ctx.settings.sync_period, question, read)
+            .await?;
+        let parts = inventory
+            .all()
+            .filter(|id| inventory.maker(id).is_some() && inventory.is_ours(id));
+        self.recognised.extend(parts.cloned());
+        Ok(inventory)
+    }
+}

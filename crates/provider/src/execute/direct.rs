@@ -1,0 +1,389 @@
+//! Runs the engine for the resources of an owner that have no ASO object.
+//!
+//! Every resource whose dependencies are ready is started in the same pass, so that Azure works on them
+//! side by side. Each has a journal in an annotation of the owner.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use capz_api::names::annotation::ADOPT_RESOURCES;
+use capz_arm::ArmId;
+use capz_plan::conditions::ConditionSet;
+use capz_plan::graph::order::waiting_for;
+use capz_plan::graph::{Observed, Outcome, Resource, ResourceRecord, ResourceState, ResourceStep};
+use capz_plan::ownership::contents::OwnedResources;
+use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::{ClusterId, Purpose};
+use capz_runtime::{Error, Object};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::deletion_events;
+use super::engine::{self, EngineState, Intent, Job, Journal, OwnershipEvidence, Report, Subject};
+use super::object_host::{self, ObjectHost};
+use crate::scope::Scope;
+use crate::shared::Access;
+
+const JOURNAL: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal-";
+
+/// Where in Azure an owner's resources are, and how to reach them.
+pub(crate) struct AzureScope {
+    pub(crate) access: Access,
+    /// The resource group of the owner's cluster.
+    pub(crate) group: ArmId,
+    pub(crate) cluster: ClusterId,
+    /// An earlier cluster that has the same name and group, and so the same resources.
+    pub(crate) namesake: Option<String>,
+    /// What may go with a container that is deleted.
+    pub(crate) holdings: OwnedResources,
+}
+
+impl AzureScope {
+    pub(crate) fn new(access: Access, group: ArmId, cluster: ClusterId) -> Self {
+        Self {
+            access,
+            group,
+            cluster,
+            namesake: None,
+            holdings: OwnedResources::default(),
+        }
+    }
+
+    /// The records of all resources that `owner` has a journal for.
+    pub(crate) fn records(&self, owner: &Object) -> Vec<ResourceRecord> {
+        let own = |(key, text): (&String, &String)| {
+            engine::record_in(text).filter(|it| *key == self.journal_key(owner, &it.id))
+        };
+        journals(owner).filter_map(own).collect()
+    }
+
+    /// What a planner knows at the start of a pass.
+    pub(crate) fn observed(&self, owner: &Object) -> Observed {
+        let mut observed = Observed::default();
+        observed.records = self.records(owner);
+        observed
+    }
+
+    /// The key is bound to the owner and its group, so that an object which is copied with its annotations
+    /// has no claim to the resources of the original.
+    fn journal_key(&self, owner: &Object, id: &ArmId) -> String {
+        let digest = Sha256::digest(format!("{} {} {id}", owner.key(), self.group).to_lowercase());
+        let digits = digest.iter().take(8).map(|byte| format!("{byte:02x}"));
+        format!("{JOURNAL}{}", digits.collect::<String>())
+    }
+}
+
+/// Whether `owner` may have written any resource directly.
+pub(crate) fn has_journals(owner: &Object) -> bool {
+    journals(owner).next().is_some()
+}
+
+fn journals(owner: &Object) -> impl Iterator<Item = (&String, &String)> {
+    owner
+        .metadata
+        .annotations
+        .iter()
+        .flatten()
+        .filter(|(key, _)| key.starts_with(JOURNAL))
+}
+
+/// What is remembered about one owner's resources between passes.
+#[derive(Default)]
+pub(crate) struct DirectResources {
+    slots: HashMap<ArmId, Slot>,
+}
+
+#[derive(Default)]
+struct Slot {
+    engine: EngineState,
+    is_deletion: bool,
+    /// Whether the present pass has run the engine for it.
+    is_visited: bool,
+    /// `None` until Azure has been asked.
+    state: Option<ResourceState>,
+    /// Azure's last answer as JSON text.
+    answer: Option<Arc<str>>,
+}
+
+impl DirectResources {
+    /// Takes the steps of a plan, and adds their results to `observed`.
+    pub(crate) async fn execute(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        steps: &[ResourceStep],
+        observed: &mut Observed,
+    ) -> Result<(), Error> {
+        let before = scope.object.clone();
+        for step in steps {
+            match step {
+                ResourceStep::Apply { resources, pending } => {
+                    self.apply(scope, azure, resources, pending, observed)
+                        .await?
+                }
+                ResourceStep::Delete(resources) => {
+                    for (resource, state) in self.delete_each(scope, azure, resources).await? {
+                        observed.insert(resource, Purpose::Delete, state, None);
+                    }
+                    // One that is still in use keeps its journal, and is deleted when it is free.
+                    let gone = Vec::from_iter(resources.iter().filter(|it| self.is_gone(it.id())));
+                    self.forget(scope, azure, gone).await?;
+                }
+                ResourceStep::Refresh(id) => self
+                    .slots
+                    .get_mut(id)
+                    .into_iter()
+                    .for_each(|slot| slot.engine.forget()),
+            }
+        }
+        if !Arc::ptr_eq(&before, &scope.object) {
+            observed.records = azure.records(&scope.object);
+        }
+        Ok(())
+    }
+
+    async fn apply(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        resources: &[Resource],
+        pending: &[ArmId],
+        observed: &mut Observed,
+    ) -> Result<(), Error> {
+        let mut unready = Vec::from_iter(pending);
+        // An owner that waits for its turn to be deleted must not bring back what has gone already.
+        let hold = (scope.is_ending() && !scope.object.is_deleting())
+            .then_some("its Cluster is being deleted, so it is not written again");
+        for resource in resources {
+            let (id, purpose) = (resource.id(), resource.purpose());
+            let need = resource
+                .desired
+                .depends_on
+                .iter()
+                .find(|need| unready.contains(need))
+                .map(waiting_for);
+            let is_new = || {
+                !self.slots.contains_key(id)
+                    && scope
+                        .object
+                        .annotation(&azure.journal_key(&scope.object, id))
+                        .is_none()
+            };
+            let state = match need {
+                Some(need) if is_new() => ResourceState::in_progress(id, purpose, need),
+                need => {
+                    self.advance(scope, azure, resource, purpose, hold.or(need.as_deref()))
+                        .await?
+                }
+            };
+            unready.extend((state != ResourceState::Done).then_some(id));
+            observed.insert(
+                resource,
+                purpose,
+                state,
+                self.slots.get(id).and_then(|slot| slot.answer.clone()),
+            );
+        }
+        Ok(())
+    }
+
+    /// Deletes those of `resources` that are ours, and gives the conditions that report on them.
+    pub(crate) async fn delete(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        resources: &[Resource],
+    ) -> Result<ConditionSet, Error> {
+        let mut conditions = ConditionSet::default();
+        for (resource, state) in self.delete_each(scope, azure, resources).await? {
+            conditions.add(resource.condition, state.readiness());
+        }
+        Ok(conditions)
+    }
+
+    /// Each resource goes after all that depend on it.
+    async fn delete_each<'r>(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        resources: &'r [Resource],
+    ) -> Result<Vec<(&'r Resource, ResourceState)>, Error> {
+        let mut states: Vec<(&Resource, ResourceState)> = Vec::new();
+        for resource in resources.iter().rev() {
+            let id = resource.id();
+            let user = states.iter().find(|(user, state)| {
+                *state != ResourceState::Done && user.desired.depends_on.contains(id)
+            });
+            let state = match user {
+                _ if self.is_gone(id) => ResourceState::Done,
+                Some((user, _)) => {
+                    // An operation that nobody follows must not keep its lock.
+                    self.slots.remove(id);
+                    ResourceState::in_progress(
+                        id,
+                        Purpose::Delete,
+                        format!("{} to go", waiting_for(user.id())),
+                    )
+                }
+                None => {
+                    self.advance(scope, azure, resource, Purpose::Delete, None)
+                        .await?
+                }
+            };
+            states.push((resource, state));
+        }
+        Ok(states)
+    }
+
+    /// Removes the journals of resources whose deletion has ended.
+    pub(crate) async fn forget(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        resources: Vec<&Resource>,
+    ) -> Result<(), Error> {
+        for id in resources.into_iter().map(Resource::id) {
+            let journal = azure.journal_key(&scope.object, id);
+            scope
+                .patch(&json!({"metadata": {"annotations": {journal: null}}}))
+                .await?;
+            self.slots.remove(id);
+        }
+        Ok(())
+    }
+
+    /// An operation that the pass did not follow must not keep others waiting for its lock.
+    pub(crate) fn end_pass(&mut self) {
+        for slot in self.slots.values_mut() {
+            if !std::mem::take(&mut slot.is_visited) {
+                slot.engine.unlock();
+            }
+        }
+    }
+
+    /// Whether the resource was as desired when it was last applied.
+    pub(crate) fn is_ready(&self, id: &ArmId) -> bool {
+        self.slots
+            .get(id)
+            .is_some_and(|slot| !slot.is_deletion && slot.state == Some(ResourceState::Done))
+    }
+
+    /// Whether it has been deleted, or is not ours. One that was kept because it is in use is neither.
+    fn is_gone(&self, id: &ArmId) -> bool {
+        self.slots.get(id).is_some_and(|slot| {
+            slot.is_deletion && slot.state == Some(ResourceState::Done) && slot.answer.is_none()
+        })
+    }
+
+    async fn advance(
+        &mut self,
+        scope: &mut Scope<'_>,
+        azure: &AzureScope,
+        resource: &Resource,
+        purpose: Purpose,
+        unmet_need: Option<&str>,
+    ) -> Result<ResourceState, Error> {
+        let (id, api_version, is_deletion) = (
+            resource.id(),
+            &resource.desired.api_version,
+            purpose == Purpose::Delete,
+        );
+        let slot = self.slots.entry(id.clone()).or_default();
+        slot.is_visited = true;
+        if std::mem::replace(&mut slot.is_deletion, is_deletion) != is_deletion {
+            slot.state = None;
+        }
+        let owner = scope.object.clone();
+        let stored = |id: &ArmId| {
+            owner
+                .annotation(&azure.journal_key(&owner, id))
+                .and_then(engine::record_in)
+        };
+        let parent = id
+            .parent()
+            .map(|parent| stored(&parent).map(|it| it.ownership).unwrap_or_default());
+        let job = Job {
+            evidence: OwnershipEvidence {
+                claim: &resource.policy.claim(
+                    &azure.cluster,
+                    id,
+                    owner.annotation(ADOPT_RESOURCES),
+                ),
+                parent: parent.as_ref(),
+                earlier_claim: &|| azure.namesake.clone(),
+                owner: &format!("{} {}", owner.kind, owner.name()),
+                holdings: &azure.holdings,
+            },
+            client: &azure.access.client,
+            id,
+            api_version,
+            intent: match purpose {
+                Purpose::Read => Intent::Read,
+                Purpose::Write => Intent::Write(&resource.desired),
+                Purpose::Delete => Intent::Delete,
+            },
+            policy: &resource.policy,
+            context: azure.access.fingerprint,
+            unmet_need,
+            need_delays_updates: true,
+            parent_revision: None,
+        };
+        let (ctx, key) = (scope.ctx, azure.journal_key(&owner, id));
+        let host = ObjectHost {
+            ctx,
+            pass: scope.pass,
+            writer: scope.cache,
+            object: &mut scope.object,
+        };
+        let journal = Journal::open(host, &key).about(Subject {
+            id: id.clone(),
+            api_version: api_version.clone(),
+        });
+        if let Some(report) = object_host::engine(ctx)
+            .run(&job, journal, &mut slot.engine)
+            .await?
+        {
+            // What a living cluster still uses, such as an availability set, is deleted later.
+            let is_final = owner.is_deleting() && scope.machine.is_none();
+            if let Outcome::Spared(reason) = &report.outcome
+                && (is_final || *reason != Spared::InUse)
+            {
+                deletion_events::spared(ctx, &scope.object, id, reason).await;
+            }
+            slot.update(id, purpose, report);
+        }
+        // Saving the journal may bring a newer spec, and no further write may rest on the older one.
+        if scope.object.generation() != owner.generation() {
+            return Err(Error::Superseded);
+        }
+        Ok(slot
+            .state
+            .clone()
+            .unwrap_or_else(|| ResourceState::in_progress(id, purpose, "Azure is at work")))
+    }
+}
+
+impl Slot {
+    fn update(
+        &mut self,
+        id: &ArmId,
+        purpose: Purpose,
+        Report {
+            outcome, observed, ..
+        }: Report,
+    ) {
+        match (&outcome, &observed) {
+            // A failed read proves nothing.
+            (Outcome::Failed(_) | Outcome::Working(_), None) => {}
+            (Outcome::Spared(reason), _) if *reason != Spared::InUse => self.answer = None,
+            _ => self.answer = observed.as_ref().map(|answer| answer.to_string().into()),
+        }
+        self.state = Some(ResourceState::after(
+            self.state.take(),
+            id,
+            purpose,
+            outcome,
+            observed.as_ref(),
+        ));
+    }
+}

@@ -1,0 +1,222 @@
+//! What the engine must not forget about one resource, kept in an annotation of an object.
+
+use capz_api::aso::Policy;
+use capz_api::aso::annotation::RECONCILE_POLICY;
+use capz_api::names::annotation::OWNERSHIP;
+use capz_arm::{ArmId, Operation};
+use capz_plan::converge::LastApplied;
+use capz_plan::graph::ResourceRecord;
+use capz_plan::ownership::{Basis, OwnershipRecord};
+use capz_runtime::{Error, NOTES, Object};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Host;
+
+/// A stored format: later releases must be able to read every earlier one.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    #[serde(flatten)]
+    pub(super) record: LastApplied,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) operation: Option<Operation>,
+    /// An ASO object has this in an annotation of its own, which its owner writes too.
+    #[serde(default, skip_serializing_if = "is_unknown")]
+    pub(super) ownership: OwnershipRecord,
+    /// What format version 1 had in place of `ownership`: whether we created the resource.
+    #[serde(default, skip_serializing)]
+    created: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    subject: Option<Subject>,
+}
+
+fn is_unknown(record: &OwnershipRecord) -> bool {
+    record.basis == Basis::Unknown
+}
+
+/// Which resource a journal is about, where an object keeps several.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Subject {
+    pub(crate) id: ArmId,
+    pub(crate) api_version: String,
+}
+
+/// The last body that a journal tells of, with hashes for its secrets.
+pub(crate) fn last_body(annotation: &str) -> Option<Value> {
+    let entry: Entry = serde_json::from_str(annotation).ok()?;
+    entry.record.bodies().last().cloned()
+}
+
+/// What a journal with a [`Subject`] has recorded about its resource.
+pub(crate) fn record_in(annotation: &str) -> Option<ResourceRecord> {
+    let entry = Entry::read(annotation)?;
+    let last_sent = entry.record.bodies().last().cloned();
+    Some(ResourceRecord {
+        id: entry.subject?.id,
+        ownership: entry.ownership,
+        last_sent,
+    })
+}
+
+/// Whether a journal shows that its resource has been found in Azure, and never been written with
+/// success or seen as desired.
+pub(crate) fn was_only_refused(annotation: &str) -> bool {
+    Entry::read(annotation).is_some_and(|entry| {
+        is_unknown(&entry.ownership) && entry.record.is_unconfirmed() && entry.operation.is_none()
+    })
+}
+
+/// What one journal tells an onlooker.
+pub struct Activity {
+    /// The resource, unless the object itself stands for it.
+    pub id: Option<ArmId>,
+    /// What Azure is doing to it: `creating`, `updating` or `deleting`.
+    pub operation: Option<&'static str>,
+    /// Whether the last write has yet to be seen to succeed.
+    pub is_unconfirmed: bool,
+}
+
+/// The resources that an object keeps journals for.
+pub fn activities(object: &Object) -> Vec<Activity> {
+    let annotations = object.metadata.annotations.iter().flatten();
+    let journals = annotations.filter(|(name, _)| name.starts_with(NOTES));
+    let entries = journals.filter_map(|(_, text)| serde_json::from_str::<Entry>(text).ok());
+    let activities = entries.map(|entry| Activity {
+        operation: (entry.operation.as_ref()).map(|operation| entry.doing(operation)),
+        is_unconfirmed: entry.record.is_unconfirmed(),
+        id: entry.subject.map(|subject| subject.id),
+    });
+    activities.collect()
+}
+
+impl Entry {
+    /// A journal of format version 1 shows a resource as ours if we created it or kept it up.
+    fn read(annotation: &str) -> Option<Self> {
+        let mut entry: Self = serde_json::from_str(annotation).ok()?;
+        if is_unknown(&entry.ownership) {
+            entry.ownership = match (
+                std::mem::take(&mut entry.created),
+                entry.record.has_applied(),
+            ) {
+                (true, false) => Basis::Creating,
+                (true, true) => Basis::Created,
+                (false, true) => Basis::Inherited,
+                (false, false) => Basis::Unknown,
+            }
+            .into();
+        }
+        Some(entry)
+    }
+
+    pub(super) fn doing(&self, operation: &Operation) -> &'static str {
+        match operation.is_delete() {
+            true => "deleting",
+            false if self.record.is_creating() => "creating",
+            false => "updating",
+        }
+    }
+}
+
+pub(crate) struct Journal<'a, H> {
+    pub(super) host: H,
+    annotation: &'a str,
+    pub(super) entry: Entry,
+    /// The entry's text and its ownership record as they were last saved.
+    saved: Option<(String, OwnershipRecord)>,
+    /// For an ASO object: whether a cluster generated it.
+    is_generated: Option<bool>,
+}
+
+impl<'a, H: Host> Journal<'a, H> {
+    /// An entry that cannot be read counts as none. As after a takeover, nothing is then withdrawn.
+    pub(crate) fn open(host: H, annotation: &'a str) -> Self {
+        let stored = host.annotation(annotation).and_then(Entry::read);
+        let entry = stored.unwrap_or_else(|| Entry {
+            record: LastApplied::new(host.salt()),
+            operation: None,
+            ownership: OwnershipRecord::default(),
+            created: false,
+            subject: None,
+        });
+        Self {
+            host,
+            annotation,
+            entry,
+            saved: None,
+            is_generated: None,
+        }
+    }
+
+    /// Names the resource in whatever is saved. That alone is no reason to save.
+    pub(crate) fn about(mut self, subject: Subject) -> Self {
+        self.entry.subject = Some(subject);
+        self
+    }
+
+    /// For an ASO object, whose ownership record has an annotation of its own.
+    pub(crate) fn of_aso_object(mut self, record: OwnershipRecord, is_generated: bool) -> Self {
+        (self.entry.ownership, self.is_generated) = (record, Some(is_generated));
+        self
+    }
+
+    /// From here on, changes to the entry are saved.
+    pub(super) fn begin(&mut self) {
+        self.saved = Some((self.text(), self.entry.ownership.clone()));
+    }
+
+    fn text(&self) -> String {
+        let mut entry = json!(self.entry);
+        if let (Some(_), Value::Object(fields)) = (self.is_generated, &mut entry) {
+            fields.remove("ownership");
+        }
+        entry.to_string()
+    }
+
+    /// Saves an intention. It fails if the object has changed, so no PUT or DELETE rests on a stale
+    /// spec or policy. That holds too where the journal has nothing new to say.
+    pub(super) async fn save_intention(&mut self) -> Result<(), Error> {
+        let patch = self.patch();
+        self.host.save_if_unchanged(patch).await?;
+        self.begin();
+        Ok(())
+    }
+
+    /// Saves what has happened, which stays true whoever edits the object meanwhile.
+    /// A finding that the resource is another's does not: the object may just have been given the
+    /// record of its predecessor.
+    pub(super) async fn save(&mut self) -> Result<(), Error> {
+        let record = &self.entry.ownership;
+        let is_new = self
+            .saved
+            .as_ref()
+            .is_some_and(|(_, saved)| saved != record);
+        if is_new
+            && self.is_generated.is_some()
+            && matches!(record.basis, Basis::Found | Basis::Foreign)
+        {
+            return self.save_intention().await;
+        }
+        if let Some(patch) = self.patch() {
+            self.host.save(patch).await?;
+            self.begin();
+        }
+        Ok(())
+    }
+
+    fn patch(&self) -> Option<Value> {
+        let ((saved_text, saved_record), text) = (self.saved.as_ref()?, self.text());
+        let (record, mut annotations) = (&self.entry.ownership, Map::new());
+        if text != *saved_text {
+            annotations.insert(self.annotation.to_owned(), text.into());
+        }
+        if let Some(is_generated) = self.is_generated.filter(|_| record != saved_record) {
+            annotations.insert(OWNERSHIP.to_owned(), json!(record).to_string().into());
+            // With `manage`, such a record would read as the user's adoption of the resource.
+            if is_generated && record.basis == Basis::Foreign {
+                annotations.insert(RECONCILE_POLICY.to_owned(), Policy::Skip.as_str().into());
+            }
+        }
+        (!annotations.is_empty()).then(|| json!({"metadata": {"annotations": annotations}}))
+    }
+}

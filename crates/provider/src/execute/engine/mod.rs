@@ -1,0 +1,271 @@
+//! The convergence engine: reads one Azure resource, writes it if the planner finds a difference,
+//! and follows the operation. It never sleeps; it tells the pass when to come back.
+
+mod attempt;
+mod host;
+mod journal;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use capz_arm::{ArmId, Client};
+use capz_plan::converge;
+use capz_plan::graph::{Desired, ManagementPolicy, Outcome};
+use capz_plan::ownership::contents::OwnedResources;
+use capz_plan::ownership::{Claim, Evidence, OwnershipRecord};
+use capz_runtime::{Backoff, Error, ReconcileContext, jitter};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::error::retry_delay;
+use crate::execute::ownership_reads::Absence;
+use crate::shared::cached_read::{Expiring, hash};
+use crate::shared::locks::{Lock, Locks};
+
+pub(crate) use host::{EventSink, Host, RecordStore, Scheduler};
+pub use journal::{Activity, activities};
+pub(crate) use journal::{Journal, Subject, last_body, record_in, was_only_refused};
+
+/// For operations without `Retry-After`: polls lie a tenth of the time so far apart, within these.
+const QUICKEST_POLL: Duration = Duration::from_millis(250);
+const SLOWEST_POLL: Duration = Duration::from_secs(30);
+/// For states that only Azure can tell us have ended.
+const FIRST_RECHECK: Duration = Duration::from_secs(5);
+const SLOWEST_RECHECK: Duration = Duration::from_secs(180);
+const FIRST_READ_LASTS: Duration = Duration::from_secs(10);
+
+pub(crate) struct Engine<'a> {
+    /// One set for the whole manager.
+    pub(crate) locks: &'a Locks,
+    /// How often a resource that is as desired is read, and the same for one that an autoscaler changes.
+    pub(crate) sync_period: Duration,
+    pub(crate) autoscaled_sync_period: Duration,
+}
+
+/// What is asked for one resource.
+pub(crate) struct Job<'a> {
+    pub(crate) client: &'a Client,
+    pub(crate) id: &'a ArmId,
+    pub(crate) api_version: &'a str,
+    pub(crate) intent: Intent<'a>,
+    /// What may be done to the resource if it exists.
+    pub(crate) policy: &'a ManagementPolicy,
+    pub(crate) evidence: OwnershipEvidence<'a>,
+    /// Stands for all else that calls for a fresh look when it changes, such as the credential.
+    pub(crate) context: u64,
+    /// Why the resource cannot be created yet, if something that it needs is not ready.
+    pub(crate) unmet_need: Option<&'a str>,
+    /// Whether that holds back an update too.
+    pub(crate) need_delays_updates: bool,
+    /// Changes whenever the resource's parent may have.
+    pub(crate) parent_revision: Option<&'a str>,
+}
+
+/// The evidence for the ownership decision that is neither in Azure nor in the journal.
+pub(crate) struct OwnershipEvidence<'a> {
+    pub(crate) claim: &'a Claim,
+    pub(crate) parent: Option<&'a OwnershipRecord>,
+    /// It is asked again just before a write.
+    pub(crate) earlier_claim: &'a (dyn Fn() -> Option<String> + Sync),
+    /// The object that the user wrote, as a message names it.
+    pub(crate) owner: &'a str,
+
+    /// For the deletion of a container: how to recognise what may go with it.
+    pub(crate) holdings: &'a OwnedResources,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Intent<'a> {
+    Read,
+    Write(&'a Desired),
+    Delete,
+}
+
+pub(crate) struct Report {
+    pub(crate) outcome: Outcome,
+    /// Azure's answer, if the resource was read and exists.
+    pub(crate) observed: Option<Value>,
+    /// Whether it was found to be missing, whatever came of creating it.
+    pub(crate) was_missing: bool,
+}
+
+/// Spares Azure the calls whose answers we already have.
+#[derive(Default)]
+pub(crate) struct EngineState {
+    /// The job last run, and until when its report stands.
+    last: Option<(u64, Instant)>,
+    /// What a blocked job was blocked by.
+    obstacle: Option<Obstacle>,
+    backoff: Backoff,
+    working_since: Option<Instant>,
+    lock: Option<Lock>,
+    /// The answer of a first read, as JSON. A decision to write follows at once, and would read the same.
+    first_read: Option<Expiring<Box<str>>>,
+    absence: Absence,
+    /// How often the list of a container has failed.
+    list_failures: u8,
+}
+
+#[derive(PartialEq)]
+enum Obstacle {
+    Lock,
+    Surroundings(u64),
+}
+
+impl EngineState {
+    /// Makes the next pass ask Azure, for when a report could not be put to use.
+    pub(crate) fn forget(&mut self) {
+        (self.last, self.first_read) = (None, None);
+    }
+
+    /// Lets the last report, even one from before the start, stand until `due`, unless the job changes.
+    pub(crate) fn postpone(&mut self, job: &Job, due: Instant) {
+        self.last = Some((job.fingerprint(), due));
+    }
+
+    /// The next poll takes the lock again.
+    pub(crate) fn unlock(&mut self) {
+        self.lock = None;
+    }
+
+    /// Cuts the life of a good report short, for when what follows from it has failed.
+    pub(crate) fn expire_in(&mut self, pass: &ReconcileContext, delay: Duration) {
+        if let Some((_, due)) = &mut self.last {
+            *due = (*due).min(Instant::now() + delay);
+            pass.wake_at(*due);
+        }
+    }
+}
+
+impl Job<'_> {
+    fn fingerprint(&self) -> u64 {
+        let body = match self.intent {
+            Intent::Write(desired) => Some(&desired.body),
+            Intent::Read | Intent::Delete => None,
+        };
+        hash(&(
+            self.id,
+            self.api_version,
+            std::mem::discriminant(&self.intent),
+            body,
+            (
+                self.policy.update,
+                self.evidence.claim,
+                (self.evidence.earlier_claim)(),
+            ),
+            self.evidence.holdings,
+            self.context,
+        ))
+    }
+
+    fn evidence<'a>(
+        &'a self,
+        record: &'a OwnershipRecord,
+        earlier_claim: Option<&'a str>,
+    ) -> Evidence<'a> {
+        Evidence {
+            id: self.id,
+            claim: self.evidence.claim,
+            record,
+            parent: self.evidence.parent,
+            earlier_claim,
+        }
+    }
+
+    fn read_key(&self) -> u64 {
+        hash(&(self.id, self.api_version, self.context))
+    }
+
+    fn surroundings(&self) -> Obstacle {
+        Obstacle::Surroundings(hash(&(self.unmet_need, self.parent_revision)))
+    }
+}
+
+impl Engine<'_> {
+    /// Takes the next step for one resource. `None` means that the last report still holds, and that
+    /// Azure was not called.
+    pub(crate) async fn run(
+        &self,
+        job: &Job<'_>,
+        mut journal: Journal<'_, impl Host>,
+        state: &mut EngineState,
+    ) -> Result<Option<Report>, Error> {
+        let fingerprint = job.fingerprint();
+        let is_same = state.last.is_some_and(|(last, _)| last == fingerprint);
+        let is_polling = journal.entry.operation.is_some();
+        if let Some((_, due)) = state.last.filter(|(_, due)| Instant::now() < *due)
+            && (is_polling || is_same && !self.is_unblocked(&journal.host, job, state))
+        {
+            journal.host.wake_at(due);
+            return Ok(None);
+        }
+        if !is_same {
+            state.backoff.reset();
+        }
+        (state.last, state.obstacle) = (None, None);
+        journal.begin();
+        let (report, retry_after) = attempt::run(self, job, &mut journal, state).await?;
+        journal.save().await?;
+        if !is_same
+            && matches!(
+                (job.intent, &report.outcome),
+                (Intent::Read, Outcome::Settled)
+            )
+        {
+            let remember = |answer: &Value| {
+                Expiring::new(job.read_key(), answer.to_string().into(), FIRST_READ_LASTS)
+            };
+            state.first_read = report.observed.as_ref().map(remember);
+        }
+        if journal.entry.operation.is_none() && !matches!(report.outcome, Outcome::Working(_)) {
+            (state.lock, state.working_since) = (None, None);
+        }
+        let due = Instant::now() + self.pause(job, &report, state).max(retry_after);
+        state.last = Some((fingerprint, due));
+        journal.host.wake_at(due);
+        Ok(Some(report))
+    }
+
+    /// Whether a job was blocked by something that has changed since.
+    fn is_unblocked(&self, host: &impl Host, job: &Job, state: &EngineState) -> bool {
+        state.obstacle.as_ref().is_some_and(|obstacle| {
+            !self.is_locked(host, job.id) && *obstacle != job.surroundings()
+        })
+    }
+
+    /// Whether Azure would refuse an operation on `id` because of one of ours on a sibling.
+    fn is_locked(&self, host: &impl Host, id: &ArmId) -> bool {
+        self.locks.is_held(
+            |topics, topic| host.follow(topics, topic),
+            &converge::serialised_by(id),
+        )
+    }
+
+    /// How long a report holds, unless Azure or an error asks for longer.
+    fn pause(&self, job: &Job, report: &Report, state: &mut EngineState) -> Duration {
+        match &report.outcome {
+            Outcome::Settled => {
+                state.backoff.reset();
+                let is_autoscaled = matches!((job.intent, &report.observed), (Intent::Write(desired), Some(it)) if converge::is_scaled_elsewhere(desired, it));
+                jitter(if is_autoscaled {
+                    self.autoscaled_sync_period.min(self.sync_period)
+                } else {
+                    self.sync_period
+                })
+            }
+            Outcome::Spared(_) => jitter(self.sync_period),
+            Outcome::Working(_) => {
+                let so_far = state
+                    .working_since
+                    .get_or_insert_with(Instant::now)
+                    .elapsed();
+                (so_far / 10).clamp(QUICKEST_POLL, SLOWEST_POLL)
+            }
+            Outcome::Absent | Outcome::Blocked(_) | Outcome::NameTaken(_) => state
+                .backoff
+                .next(FIRST_RECHECK, SLOWEST_RECHECK.min(self.sync_period)),
+            Outcome::Failed(_) => Duration::ZERO,
+        }
+    }
+}

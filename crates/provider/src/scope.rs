@@ -1,0 +1,211 @@
+//! One pass over one of the provider's objects, with the Cluster API objects that it belongs to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use capz_api::cluster_api::{Cluster, MachinePool};
+use capz_api::conditions::Reason;
+use capz_api::infrastructure::{self, Kind};
+use capz_plan::conditions::{ConditionSet, NotReady, Readiness};
+use capz_plan::graph::Plan;
+use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::protection;
+use capz_runtime::{Cache, Error, Object, ReconcileContext};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::context::Context;
+use crate::error::{ReconcileError, split};
+use crate::shared::Access;
+use crate::shared::regions::Region;
+
+/// A pass needs a handful of plans. Many more mean that its input keeps changing.
+const MAX_PLANS: u8 = 32;
+
+pub(crate) struct Scope<'a> {
+    pub(crate) ctx: &'a Context,
+    pub(crate) pass: &'a ReconcileContext,
+    /// It is replaced by each patch.
+    pub(crate) object: Arc<Object>,
+    /// The cache of its kind.
+    pub(crate) cache: &'a Cache,
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) cluster_name: String,
+    /// The owner, if this is a pool.
+    pub(crate) machine_pool: Option<Arc<Object>>,
+    /// The owner, if this is a machine.
+    pub(crate) machine: Option<Arc<Object>>,
+    /// They are written at the end of the pass.
+    pub(crate) conditions: ConditionSet,
+    /// An error that the rest of the pass could do without. The work queue gets it at the end.
+    pub(crate) deferred: Mutex<Option<Error>>,
+    pub(crate) plans: u8,
+}
+
+impl Scope<'_> {
+    /// Whether the whole cluster is going: its Cluster or its Namespace is being deleted, or is gone.
+    pub(crate) fn is_ending(&self) -> bool {
+        let namespace = self
+            .pass
+            .get(&self.ctx.namespaces, "", self.object.namespace());
+        self.cluster.as_ref().is_none_or(Cluster::is_deleting)
+            || namespace.is_some_and(|it| it.is_deleting())
+    }
+
+    /// The cluster's objects of a kind that may still have resources in Azure.
+    pub(crate) async fn unfinished(&self, kind: Kind) -> Result<Vec<Arc<Object>>, Error> {
+        let cache = self.ctx.cache(kind).await?;
+        let mut all = self
+            .pass
+            .of_cluster(&cache, self.object.namespace(), &self.cluster_name);
+        all.retain(|it| is_unfinished(it));
+        Ok(all)
+    }
+
+    /// Patches the object's metadata or spec at once.
+    pub(crate) async fn patch(&mut self, patch: &Value) -> Result<(), Error> {
+        self.object = self.cache.patch(&self.object, patch).await?;
+        Ok(())
+    }
+
+    pub(crate) fn parse_machine_pool(&self) -> Result<Option<MachinePool>, Error> {
+        self.machine_pool
+            .as_ref()
+            .map(|owner| owner.parse())
+            .transpose()
+    }
+
+    pub(crate) async fn patch_machine_pool(&self, patch: &Value) -> Result<(), Error> {
+        if let Some(owner) = &self.machine_pool {
+            self.ctx
+                .caches
+                .of(&MachinePool::api_resource())
+                .await?
+                .patch(owner, patch)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The Cluster's control plane, which must be of `kind`.
+    pub(crate) async fn control_plane(&self, kind: Kind) -> Result<Arc<Object>, ReconcileError> {
+        let reference = self
+            .cluster
+            .as_ref()
+            .and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
+        let Some(reference) = reference
+            .filter(|found| found.group() == infrastructure::GROUP && found.kind == kind.name())
+        else {
+            let message = format!(
+                "an {} needs a Cluster whose spec.controlPlaneRef names an {kind}",
+                self.object.kind
+            );
+            return Err(NotReady::error(Reason::WrongControlPlane, message).into());
+        };
+        let found = self.pass.get(
+            &self.ctx.cache(kind).await?,
+            self.object.namespace(),
+            &reference.name,
+        );
+        Ok(found.ok_or_else(|| {
+            NotReady::info(
+                Reason::WaitingForControlPlane,
+                format!("waiting for {kind} {} to be created", reference.name),
+            )
+        })?)
+    }
+
+    /// Takes the status of a plan whose steps have been executed. `None` means that the planner must be
+    /// called again.
+    pub(crate) fn conclude<S, A>(
+        &mut self,
+        plan: Plan<S, A>,
+        status: &mut S,
+    ) -> Option<Result<(), ReconcileError>> {
+        *status = plan.status;
+        self.plans += 1;
+        let Some(readiness) = plan.result else {
+            return (self.plans >= MAX_PLANS).then(|| Err(Error::Superseded.into()));
+        };
+        plan.requeue_after
+            .into_iter()
+            .for_each(|delay| self.pass.wake_in(delay));
+        self.conditions.extend(plan.conditions);
+        Some(readiness.map_err(Into::into))
+    }
+
+    /// Takes the conditions of a deletion. `Ok` means that it has ended.
+    pub(crate) fn report(&mut self, conditions: ConditionSet) -> Result<(), ReconcileError> {
+        let readiness = conditions.readiness();
+        self.conditions.extend(conditions);
+        Ok(readiness?)
+    }
+
+    /// Turns the result of one step into its readiness, so that the other steps still run and report.
+    /// Only a conflict with another writer ends the pass.
+    pub(crate) fn readiness_of(
+        &self,
+        result: Result<(), ReconcileError>,
+    ) -> Result<Readiness, Error> {
+        let not_ready = result.as_ref().err().and_then(ReconcileError::not_ready);
+        match (split(result), not_ready) {
+            (Err(error), Some(not_ready)) => {
+                *self.deferred.lock() = Some(error);
+                Ok(Err(not_ready))
+            }
+            (other, _) => other,
+        }
+    }
+
+    /// The time since the object was created.
+    pub(crate) fn age(&self) -> Duration {
+        let created = self
+            .object
+            .metadata
+            .creation_timestamp
+            .as_ref()
+            .map(|time| time.0);
+        jiff::Timestamp::now()
+            .duration_since(created.unwrap_or_default())
+            .unsigned_abs()
+    }
+
+    /// The deletion protection of an infrastructure cluster or a control plane of this Cluster.
+    pub(crate) fn cluster_protection(&self, object: &Object) -> Option<Spared> {
+        protection::of(
+            &object.kind,
+            &object.metadata,
+            Cluster::KIND,
+            self.cluster.as_ref().map(|it| &it.metadata),
+        )
+    }
+
+    pub(crate) fn region<'a>(&'a self, access: &'a Access, name: &'a str) -> Region<'a> {
+        Region {
+            regions: &self.ctx.regions,
+            pass: self.pass,
+            sync_period: self.ctx.settings.sync_period,
+            access,
+            name,
+        }
+    }
+}
+
+/// The deletion protection of a pool, given its MachinePool if that still exists.
+pub(crate) fn pool_protection(pool: &Object, machine_pool: Option<&Object>) -> Option<Spared> {
+    protection::of(
+        &pool.kind,
+        &pool.metadata,
+        MachinePool::KIND,
+        machine_pool.map(|it| &it.metadata),
+    )
+}
+
+/// Whether a controller still has to see to the object's deletion. The garbage collector's finalizers
+/// do not count.
+pub(crate) fn is_unfinished(object: &Object) -> bool {
+    object
+        .finalizers()
+        .iter()
+        .any(|held| held.ends_with("cluster.x-k8s.io"))
+}

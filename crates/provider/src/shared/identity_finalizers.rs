@@ -1,0 +1,110 @@
+//! The finalizers by which clusters keep their identity from going.
+//!
+//! A fleet may share one identity. Its clusters take turns to write the list, and each writes the
+//! wishes of all that are waiting, or they would mostly conflict with one another.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use capz_runtime::{Cache, Error, Key, Object};
+use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha224};
+
+pub(crate) struct IdentityFinalizers {
+    identities: Cache,
+    queues: Mutex<HashMap<Key, Weak<UpdateQueue>>>,
+}
+
+#[derive(Default)]
+struct UpdateQueue {
+    /// Finalizers, each with whether it is wanted. Whoever put one here is waiting for the turn.
+    changes: Mutex<Vec<(String, bool)>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl IdentityFinalizers {
+    pub(crate) fn new(identities: Cache) -> Self {
+        Self {
+            identities,
+            queues: Mutex::default(),
+        }
+    }
+
+    /// Keeps `identity` from going while `user` needs it, and lets go of any earlier one.
+    pub(crate) async fn hold(
+        &self,
+        identity: &Object,
+        user: &Object,
+        finalizer: &str,
+    ) -> Result<(), Error> {
+        let [held, _] = finalizers(user, finalizer);
+        if identity.has_finalizer(&held) || identity.is_deleting() {
+            return Ok(());
+        }
+        self.release(user, finalizer).await?;
+        self.set(identity.key(), held, true).await
+    }
+
+    /// Lets go of every identity that `user` holds.
+    pub(crate) async fn release(&self, user: &Object, finalizer: &str) -> Result<(), Error> {
+        let identities = self.identities.peek_all();
+        for held in finalizers(user, finalizer) {
+            for identity in identities.iter().filter(|it| it.has_finalizer(&held)) {
+                self.set(identity.key(), held.clone(), false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn set(&self, key: Key, finalizer: String, wanted: bool) -> Result<(), Error> {
+        let queue = self.queue(&key);
+        queue.changes.lock().push((finalizer.clone(), wanted));
+        let _turn = queue.turn.lock().await;
+        let Some(identity) = self.identities.peek(&key.namespace, &key.name) else {
+            return Ok(());
+        };
+        if identity.has_finalizer(&finalizer) == wanted {
+            queue
+                .changes
+                .lock()
+                .retain(|(other, _)| *other != finalizer);
+            return Ok(());
+        }
+        let mut changes = std::mem::take(&mut *queue.changes.lock());
+        // An earlier turn may have taken this wish along, and failed.
+        changes.push((finalizer, wanted));
+        let mut list = identity.finalizers().to_vec();
+        for (finalizer, wanted) in changes {
+            if !wanted {
+                list.retain(|other| *other != finalizer);
+            } else if !list.contains(&finalizer) && !identity.is_deleting() {
+                list.push(finalizer);
+            }
+        }
+        let patch = json!({"metadata": {"finalizers": list}});
+        match self.identities.patch(&identity, &patch).await {
+            Err(error) if !error.is_gone() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn queue(&self, identity: &Key) -> Arc<UpdateQueue> {
+        let mut queues = self.queues.lock();
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let known = queues.get(identity).and_then(Weak::upgrade);
+        let queue = known.unwrap_or_default();
+        queues.insert(identity.clone(), Arc::downgrade(&queue));
+        queue
+    }
+}
+
+/// Upstream's present and earlier names for a user's finalizer on its identity.
+fn finalizers(user: &Object, own: &str) -> [String; 2] {
+    let plain = format!("{}-{}", user.namespace(), user.name());
+    let hashed: String = Sha224::digest(&plain)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    [format!("{own}/{hashed}"), format!("{own}/{plain}")]
+}

@@ -1,0 +1,19 @@
+//! Caches, locks and small types that controllers share. They know nothing of the rest of the crate.
+
+pub(crate) mod aso_metadata;
+pub(crate) mod cached_read;
+pub(crate) mod external_aso;
+pub(crate) mod identity_finalizers;
+pub(crate) mod locks;
+pub(crate) mod regions;
+pub(crate) mod startup_stagger;
+
+use capz_arm::Client;
+
+/// A client that is signed in for one subscription.
+pub(crate) struct Access {
+    pub(crate) client: Client,
+    pub(crate) subscription: String,
+    /// Changes when the credential does.
+    pub(crate) fingerprint: u64,
+}
