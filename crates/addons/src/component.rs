@@ -1,9 +1,9 @@
-//! The parts that are delivered, and how to know each one when someone else has installed it.
+//! The components that we deliver, and how to recognise each one when someone else has installed it.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// Something that can be turned off, pinned, or found to be someone else's.
+/// An add-on that can be disabled, pinned to a version, or installed by someone else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Component {
     ControllerManager,
@@ -23,7 +23,7 @@ impl Component {
     ];
     pub(super) const DRIVERS: [Self; 2] = [Self::DiskDriver, Self::FileDriver];
 
-    /// As in annotations, flags and messages.
+    /// The name used in annotations, flags and messages.
     pub const fn name(self) -> &'static str {
         match self {
             Self::ControllerManager => "cloud-controller-manager",
@@ -64,7 +64,7 @@ impl Component {
         }
     }
 
-    /// The component that Microsoft's manifests would give this name to a workload of.
+    /// The component that has a workload of this name in Microsoft's manifests.
     pub(super) fn named(workload: &str) -> Option<Self> {
         match workload {
             "cloud-controller-manager" => Some(Self::ControllerManager),

@@ -8,37 +8,38 @@ use serde_json::{Value, json};
 use super::manifests::{self, Target};
 use super::options::{Options, PREFIX};
 use super::workload::{Part, WINDOWS};
-use super::{Component, Facts, Minor, Status, Workload, status};
+use super::{Component, Facts, Minor, Workload};
 
-/// Cluster API applies a set's content again only when it has changed, so a repair changes this.
+/// An annotation that is changed to force a repair, because Cluster API reapplies a ClusterResourceSet
+/// only when its content has changed.
 pub const SERIAL: &str = "azure-addons.infrastructure.cluster.x-k8s.io/serial";
 
-/// What becomes of one component.
+/// Whether a component is delivered, and if not, why.
 #[derive(Clone, Debug)]
-pub(super) enum Fate {
+pub(super) enum Outcome {
     Delivered {
         tag: String,
     },
     Disabled,
-    /// Someone else's, by the evidence of the object named.
+    /// Installed by someone else, as the named object shows.
     Foreign(String),
-    /// The object named has the in-tree provider.
-    Held(String),
+    /// Held back, because the named object has the in-tree provider.
+    HeldBack(String),
 }
 
 /// What a labelled Cluster's ClusterResourceSet should carry.
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    pub(super) fates: BTreeMap<Component, Fate>,
+    pub(super) outcomes: BTreeMap<Component, Outcome>,
     pub(super) objects: BTreeMap<Component, Vec<Value>>,
 }
 
 impl Delivery {
-    /// The fault is one of the Cluster.
+    /// Decides what to deliver. A returned fault refers to the Cluster object.
     pub fn of(cluster: &Value, facts: &Facts, workload: &Workload) -> Result<Self, Fault> {
         let options = Options::of(cluster)?;
         let mut delivery = Self {
-            fates: BTreeMap::new(),
+            outcomes: BTreeMap::new(),
             objects: BTreeMap::new(),
         };
         for component in Component::ALL {
@@ -46,37 +47,45 @@ impl Delivery {
             let in_tree =
                 in_tree(facts, workload).filter(|_| component == Component::ControllerManager);
             let target = || target(component, &options, facts, workload);
-            let (fate, objects) = if options.disabled.contains(&component) {
-                (Fate::Disabled, Vec::new())
+            let (outcome, objects) = if options.disabled.contains(&component) {
+                (Outcome::Disabled, Vec::new())
             } else if component == Component::StorageClasses {
                 let tag = String::new();
-                (Fate::Delivered { tag }, delivery.classes(facts, workload))
+                (
+                    Outcome::Delivered { tag },
+                    delivery.classes(facts, workload),
+                )
             } else if let Some(owner) = other_owner(component, facts, workload) {
-                (Fate::Foreign(owner), Vec::new())
+                (Outcome::Foreign(owner), Vec::new())
             } else if let Some(holder) = in_tree {
-                // Leaving it out would leave it running beside a provider that has come back.
+                // If we delivered it earlier, scale it to zero. Omitting it would leave it running
+                // alongside the in-tree provider that has been turned back on.
                 let stopped = is_ours.then(target).transpose()?;
                 let stopped = stopped.map(|target| manifests::controller_manager(&target, 0));
-                (Fate::Held(holder), stopped.unwrap_or_default())
+                (Outcome::HeldBack(holder), stopped.unwrap_or_default())
             } else {
                 let target = target()?;
                 let tag = target.tag.to_owned();
-                (Fate::Delivered { tag }, manifests::of(component, &target))
+                (
+                    Outcome::Delivered { tag },
+                    manifests::of(component, &target),
+                )
             };
-            delivery.fates.insert(component, fate);
+            delivery.outcomes.insert(component, outcome);
             if !objects.is_empty() {
-                let marked = objects.into_iter().map(manifests::marked);
+                let marked = objects.into_iter().map(manifests::with_markers);
                 delivery.objects.insert(component, marked.collect());
             }
         }
         Ok(delivery)
     }
 
-    /// A class comes with its driver, whoever installs that, and yields to the user's classes.
+    /// The StorageClass of each driver, whoever installs the driver. The user's classes take
+    /// precedence, both for a name and for being the default.
     fn classes(&self, facts: &Facts, workload: &Workload) -> Vec<Value> {
         let theirs: Vec<&Part> = (workload.parts_of(Component::StorageClasses))
             .filter(|class| !class.is_ours)
-            .chain(&facts.claims.classes)
+            .chain(&facts.foreign.classes)
             .collect();
         let is_default = !theirs.iter().any(|class| class.is_default_class);
         let is_served =
@@ -96,7 +105,8 @@ impl Delivery {
         self.objects.values().flatten()
     }
 
-    /// The keys and values of the set's ConfigMap. A new `serial` has all of it applied again.
+    /// The data of the ClusterResourceSet's ConfigMap. A new `serial` makes Cluster API reapply all of
+    /// it.
     pub fn content(&self, serial: &str) -> BTreeMap<String, String> {
         let document = |object: &Value| {
             let mut object = object.clone();
@@ -111,14 +121,10 @@ impl Delivery {
         };
         self.objects.iter().map(file).collect()
     }
-
-    /// How far the workload cluster is from having all this.
-    pub fn status(&self, facts: &Facts, workload: &Workload) -> Status {
-        status::of_managed(self, facts, workload)
-    }
 }
 
-/// The first sign that a controller manager has, or is about to have, the in-tree provider.
+/// Names the first object that shows that a controller manager has, or is about to have, the in-tree
+/// provider.
 pub(super) fn in_tree(facts: &Facts, workload: &Workload) -> Option<String> {
     let wanted = facts.wants_in_tree.then(|| "the control plane".to_owned());
     let mut running = facts.in_tree_machines.iter().chain(&workload.in_tree);
@@ -130,7 +136,7 @@ fn other_owner(component: Component, facts: &Facts, workload: &Workload) -> Opti
     // A controller may run outside the cluster, where only its Lease shows.
     let leased = (parts.peek().is_none() && workload.has(component))
         .then(|| "the holder of Lease kube-system/cloud-controller-manager".to_owned());
-    let claimed = facts.claims.components.get(&component).cloned();
+    let claimed = facts.foreign.components.get(&component).cloned();
     let installed = parts
         .find(|part| !part.is_ours)
         .map(|part| part.title.clone());

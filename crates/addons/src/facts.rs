@@ -4,9 +4,9 @@ use capz_api::names::label::CONTROL_PLANE;
 use capz_json::{items, text};
 use serde_json::Value;
 
-use super::claims::Claims;
+use super::foreign::ForeignAddons;
 use super::kubeadm::{self, Flags};
-use super::objects::{label, name, title};
+use super::objects::{kind_and_name, label, name, title};
 use super::{Minor, Objects};
 
 /// Where older releases of Cluster API keep the configuration that a joining Machine was made with.
@@ -17,19 +17,19 @@ const MASK_SIZES: [&str; 3] = [
     "node-cidr-mask-size-ipv6",
 ];
 
-/// All that delivery needs from the management cluster.
+/// Everything that delivery needs to know from the management cluster.
 #[derive(Clone, Debug)]
 pub struct Facts {
     /// Whether a machine template or a pool asks for Windows.
     pub has_windows: bool,
-    /// That of the oldest API server, which the cloud provider must not be ahead of.
+    /// The version of the oldest API server. The cloud provider must not be newer.
     pub(super) kubernetes: Option<Minor>,
     pub(super) is_kubeadm: bool,
     pub(super) wants_in_tree: bool,
     /// The control plane's Machines that were made with the in-tree provider.
     pub(super) in_tree_machines: Vec<String>,
-    pub(super) claims: Claims,
-    /// It names the load balancer of Services, so a migration must not change it.
+    pub(super) foreign: ForeignAddons,
+    /// The load balancer of Services is named after this, so a migration must not change it.
     pub(super) cluster_name: String,
     pub(super) pod_ranges: String,
     pub(super) controller_manager_allocates: bool,
@@ -76,7 +76,7 @@ impl Facts {
             in_tree_machines: (machines().filter(|machine| is_in_tree(machine, objects)))
                 .map(title)
                 .collect(),
-            claims: Claims::on(cluster, objects),
+            foreign: ForeignAddons::on(cluster, objects),
             cluster_name: (names.into_iter().flatten().next())
                 .unwrap_or(name(cluster))
                 .to_owned(),
@@ -90,7 +90,8 @@ impl Facts {
         }
     }
 
-    /// For a control plane without Machines, whose version only its API server can tell.
+    /// Uses the version that the API server reports if no other is known, as for a control plane
+    /// without Machines.
     pub fn fall_back_on(&mut self, served: &str) {
         self.kubernetes = self.kubernetes.or(served.parse().ok());
     }
@@ -101,13 +102,8 @@ pub fn kubeadm_references(cluster: &Value, objects: &Objects) -> Vec<(String, St
     let configs = control_plane_machines(cluster, objects)
         .map(|machine| &machine["spec"]["bootstrap"]["configRef"]);
     (configs.chain([&cluster["spec"]["controlPlaneRef"]]))
-        .filter(|found| {
-            matches!(
-                text(&found["kind"]),
-                "KubeadmConfig" | "KubeadmControlPlane"
-            )
-        })
-        .map(|found| (text(&found["kind"]).into(), text(&found["name"]).into()))
+        .map(kind_and_name)
+        .filter(|(kind, _)| kind == "KubeadmConfig" || kind == "KubeadmControlPlane")
         .collect()
 }
 
@@ -123,16 +119,16 @@ fn control_plane_machines<'a>(
 fn is_in_tree(machine: &Value, objects: &Objects) -> bool {
     let config = objects.get(&machine["spec"]["bootstrap"]["configRef"]);
     let config = config.map_or(&Value::Null, kubeadm::spec);
-    let noted = text(&machine["metadata"]["annotations"][JOINED_WITH]);
-    let noted: Value = serde_json::from_str(noted).unwrap_or_default();
+    let annotated = text(&machine["metadata"]["annotations"][JOINED_WITH]);
+    let annotated: Value = serde_json::from_str(annotated).unwrap_or_default();
     let kubelet = |stage: &str| Flags(&config[stage]["nodeRegistration"]["kubeletExtraArgs"]);
     // The kubelet's flag is the last resort, for a Machine that has lost both other records.
     let records = [
-        Flags::of_controller_manager(&noted),
+        Flags::of_controller_manager(&annotated),
         Flags::of_controller_manager(&config["clusterConfiguration"]),
         kubelet("joinConfiguration"),
         kubelet("initConfiguration"),
     ];
-    let telling = records.into_iter().find(|flags| flags.provider().is_some());
-    telling.is_some_and(Flags::is_in_tree)
+    let first_set = records.into_iter().find(|flags| flags.provider().is_some());
+    first_set.is_some_and(Flags::is_in_tree)
 }

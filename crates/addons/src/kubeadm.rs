@@ -33,7 +33,7 @@ impl fmt::Display for Process {
     }
 }
 
-/// Where an object keeps its KubeadmConfigSpec, if it is of a kind that has one.
+/// The JSON pointer to an object's KubeadmConfigSpec, if its kind has one.
 fn root(object: &Value) -> Option<&'static str> {
     match text(&object["kind"]) {
         "KubeadmControlPlane" => Some("/spec/kubeadmConfigSpec"),
@@ -50,21 +50,21 @@ pub(super) fn spec(object: &Value) -> &Value {
 }
 
 /// The pointers to the flags of each process that an object configures.
-pub(super) fn places(object: &Value, control_plane: bool) -> Option<Vec<(Process, String)>> {
+pub(super) fn locations(object: &Value, control_plane: bool) -> Option<Vec<(Process, String)>> {
     let root = root(object)?;
     let server = |name| format!("{root}/clusterConfiguration/{name}/extraArgs");
     let kubelet = |stage| format!("{root}/{stage}Configuration/nodeRegistration/kubeletExtraArgs");
-    let mut places = Vec::new();
+    let mut locations = Vec::new();
     if control_plane {
-        places.push((Process::ApiServer, server("apiServer")));
-        places.push((Process::ControllerManager, server("controllerManager")));
-        places.push((Process::Scheduler, server("scheduler")));
+        locations.push((Process::ApiServer, server("apiServer")));
+        locations.push((Process::ControllerManager, server("controllerManager")));
+        locations.push((Process::Scheduler, server("scheduler")));
         if !spec(object)["initConfiguration"].is_null() {
-            places.push((Process::Kubelet, kubelet("init")));
+            locations.push((Process::Kubelet, kubelet("init")));
         }
     }
-    places.push((Process::Kubelet, kubelet("join")));
-    Some(places)
+    locations.push((Process::Kubelet, kubelet("join")));
+    Some(locations)
 }
 
 /// The flags of one process.
@@ -76,7 +76,7 @@ impl<'a> Flags<'a> {
         Self(&cluster_configuration["controllerManager"]["extraArgs"])
     }
 
-    /// A list may give a flag more than once.
+    /// Every value of a flag. A v1beta2 list may have the same flag more than once.
     fn all(self, name: &str) -> impl Iterator<Item = &'a str> {
         let listed = items(self.0).filter(move |flag| flag["name"] == name);
         let values = listed.map(|flag| &flag["value"]).chain(self.0.get(name));
@@ -112,7 +112,7 @@ impl<'a> Flags<'a> {
     }
 }
 
-/// The spellings that Kubernetes' flags take.
+/// Parses a boolean in the spellings that Kubernetes' flags accept.
 fn boolean(value: &str) -> Option<bool> {
     match value.to_ascii_lowercase().as_str() {
         "true" | "t" | "1" => Some(true),

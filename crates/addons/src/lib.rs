@@ -7,10 +7,10 @@
 //! - Nothing is uninstalled.
 
 pub mod check;
-mod claims;
 mod component;
 mod delivery;
 mod facts;
+mod foreign;
 mod kubeadm;
 mod manifests;
 mod objects;
@@ -19,10 +19,10 @@ mod status;
 mod versions;
 mod workload;
 
-pub use claims::{HELM_KINDS, sources};
 pub use component::Component;
 pub use delivery::{Delivery, SERIAL};
 pub use facts::{Facts, kubeadm_references};
+pub use foreign::{HELM_KINDS, sources};
 pub use objects::Objects;
 pub use options::{LABEL, MANAGED, SET_LABEL, is_managed};
 pub use status::{Reason, Status};

@@ -27,7 +27,8 @@ impl Objects {
 }
 
 impl Extend<Value> for Objects {
-    /// Other projects have kinds called Cluster and Machine too; theirs are left out.
+    /// Keeps only core and Cluster API objects, because other projects also have kinds named Cluster
+    /// and Machine.
     fn extend<I: IntoIterator<Item = Value>>(&mut self, objects: I) {
         self.0.extend(objects.into_iter().filter(|object| {
             let group = capz_json::group_of(object);
@@ -42,6 +43,12 @@ impl FromIterator<Value> for Objects {
         all.extend(objects);
         all
     }
+}
+
+/// The kind and the name in an object reference.
+pub(super) fn kind_and_name(reference: &Value) -> (String, String) {
+    let field = |key: &str| text(&reference[key]).to_owned();
+    (field("kind"), field("name"))
 }
 
 pub(super) fn at<'a>(value: &'a Value, pointer: &str) -> &'a Value {
@@ -61,8 +68,8 @@ pub(super) fn title(object: &Value) -> String {
     format!("{} {}", text(&object["kind"]), name(object))
 }
 
-/// The first few of a list that may be as long as a cluster is large.
-pub(super) fn some_of<T: AsRef<str>>(names: &[T]) -> String {
+/// Joins the first three names and counts the rest, since the list may grow with the cluster.
+pub(super) fn join_first_few<T: AsRef<str>>(names: &[T]) -> String {
     const SHOWN: usize = 3;
     let shown = Vec::from_iter(names.iter().take(SHOWN).map(T::as_ref)).join(", ");
     match names.len().saturating_sub(SHOWN) {

@@ -1,4 +1,4 @@
-//! What the user says on the Cluster: one label, and annotations for the details.
+//! The user's settings on the Cluster: one label to opt in, and annotations for the details.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,10 +10,10 @@ use super::Component;
 use super::objects::label;
 use super::versions::{self, Minor};
 
-/// On a Cluster, with the value [`MANAGED`], it asks for the components.
+/// The Cluster label that, with the value [`MANAGED`], turns delivery on.
 pub const LABEL: &str = "infrastructure.cluster.x-k8s.io/azure-addons";
 pub const MANAGED: &str = "managed";
-/// Holds the Cluster's own name, since a ClusterResourceSet selects by labels alone.
+/// A label with the Cluster's own name, because a ClusterResourceSet can select only by labels.
 pub const SET_LABEL: &str = "infrastructure.cluster.x-k8s.io/azure-addons-for";
 pub(super) const PREFIX: &str = "azure-addons.infrastructure.cluster.x-k8s.io/";
 
@@ -94,7 +94,7 @@ impl Options {
     }
 }
 
-/// Stricter than a registry, so that `off` or `false` is not taken for a tag.
+/// Stricter than a registry's rule for tags, so that `off` or `false` is not mistaken for one.
 fn is_tag(value: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-');
     value.starts_with('v')

@@ -1,16 +1,16 @@
-//! Whether a cluster has its cloud provider and drivers, in the words of a condition.
+//! The reason and message of the `CloudProviderReady` condition.
 
 use capz_json::text;
 
-use super::delivery::{self, Fate};
+use super::delivery::{self, Outcome};
 use super::manifests::REVISION;
-use super::objects::{name, some_of, title};
+use super::objects::{join_first_few, name, title};
 use super::{Component, Delivery, Facts, LABEL, MANAGED, Minor, Workload};
 
 /// The reason of the condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// All that is asked for is in the workload cluster.
+    /// Every requested component is in the workload cluster.
     Installed,
     /// The Cluster has no label, and has a provider of its own.
     NotManaged,
@@ -33,7 +33,7 @@ impl Reason {
         matches!(self, Self::Installed | Self::NotManaged)
     }
 
-    /// Whether the user should look.
+    /// Whether the problem needs the user's attention.
     pub fn is_warning(self) -> bool {
         matches!(self, Self::NotRunning | Self::NodesWaiting)
     }
@@ -76,45 +76,48 @@ impl Status {
     }
 }
 
-pub(super) fn of_managed(delivery: &Delivery, facts: &Facts, workload: &Workload) -> Status {
-    let missing = missing(delivery, workload);
-    if !missing.is_empty() {
-        let message = format!(
-            "waiting for the ClusterResourceSet to apply {}",
-            some_of(&missing)
-        );
-        return Reason::Delivering.because(message);
-    }
-    let remedy = "have the node manager delivered, or install it yourself";
-    if let Some(waiting) = nodes_waiting(facts, workload, remedy) {
-        return waiting;
-    }
-    let down = workload.parts.iter().filter(|part| part.is_down);
-    let down = Vec::from_iter(down.map(|part| &part.title));
-    if !down.is_empty() {
-        let message = format!(
-            "no pod of {} is available; look at its pods",
-            some_of(&down)
-        );
-        return Reason::NotRunning.because(message);
-    }
-    for (component, fate) in &delivery.fates {
-        match fate {
-            Fate::Held(holder) if !facts.wants_in_tree => {
-                let message = format!("{component} starts once {holder} is gone");
-                return Reason::WaitingForInTreeProvider.because(message);
-            }
-            Fate::Foreign(owner) if !workload.has(*component) => {
-                let message = format!("{component} is left to {owner}, and is not there");
-                return Reason::NotInstalled.because(message);
-            }
-            _ => {}
+impl Delivery {
+    /// Compares the workload cluster with this delivery.
+    pub fn status(&self, facts: &Facts, workload: &Workload) -> Status {
+        let missing = missing(self, workload);
+        if !missing.is_empty() {
+            let message = format!(
+                "waiting for the ClusterResourceSet to apply {}",
+                join_first_few(&missing)
+            );
+            return Reason::Delivering.because(message);
         }
+        let remedy = "have the node manager delivered, or install it yourself";
+        if let Some(waiting) = nodes_waiting(facts, workload, remedy) {
+            return waiting;
+        }
+        let down = workload.parts.iter().filter(|part| part.is_down);
+        let down = Vec::from_iter(down.map(|part| &part.title));
+        if !down.is_empty() {
+            let message = format!(
+                "no pod of {} is available; look at its pods",
+                join_first_few(&down)
+            );
+            return Reason::NotRunning.because(message);
+        }
+        for (component, outcome) in &self.outcomes {
+            match outcome {
+                Outcome::HeldBack(holder) if !facts.wants_in_tree => {
+                    let message = format!("{component} starts once {holder} is gone");
+                    return Reason::WaitingForInTreeProvider.because(message);
+                }
+                Outcome::Foreign(owner) if !workload.has(*component) => {
+                    let message = format!("{component} is left to {owner}, and is not there");
+                    return Reason::NotInstalled.because(message);
+                }
+                _ => {}
+            }
+        }
+        Reason::Installed.because(summary(self, facts))
     }
-    Reason::Installed.because(summary(delivery, facts))
 }
 
-/// The delivered objects that are absent or out of date. Accounts and roles are not looked at.
+/// The delivered objects that are absent or out of date. ServiceAccounts and RBAC are not checked.
 fn missing(delivery: &Delivery, workload: &Workload) -> Vec<String> {
     const SEEN: [&str; 4] = ["Deployment", "DaemonSet", "CSIDriver", "StorageClass"];
     let wanted = delivery
@@ -135,36 +138,36 @@ fn nodes_waiting(facts: &Facts, workload: &Workload, remedy: &str) -> Option<Sta
         .nodes_without(Component::NodeManager)
         .filter(|node| node.is_waiting);
     let waiting = Vec::from_iter(waiting.map(|node| &node.name));
-    let remedy = match facts.claims.components.get(&Component::NodeManager) {
+    let remedy = match facts.foreign.components.get(&Component::NodeManager) {
         Some(owner) => &format!("see why {owner} has not installed it"),
         None => remedy,
     };
     let message = format!(
         "Nodes wait for a cloud provider, and no cloud-node-manager is installed for them ({}); {remedy}",
-        some_of(&waiting)
+        join_first_few(&waiting)
     );
     (!waiting.is_empty()).then(|| Reason::NodesWaiting.because(message))
 }
 
 fn summary(delivery: &Delivery, facts: &Facts) -> String {
-    let describe = |(component, fate): (&Component, &Fate)| match fate {
-        Fate::Delivered { tag } if tag.is_empty() => {
+    let describe = |(component, outcome): (&Component, &Outcome)| match outcome {
+        Outcome::Delivered { tag } if tag.is_empty() => {
             let classes = Vec::from_iter(delivery.objects.get(component)?.iter().map(name));
             Some(format!("{component} {}", classes.join(", ")))
         }
-        Fate::Delivered { tag } => Some(format!("{component} {tag}")),
-        Fate::Disabled => Some(format!("{component} is disabled")),
-        Fate::Foreign(owner) => Some(format!("{component} is left to {owner}")),
-        Fate::Held(_) => Some(format!("{component} is held back by the in-tree provider")),
+        Outcome::Delivered { tag } => Some(format!("{component} {tag}")),
+        Outcome::Disabled => Some(format!("{component} is disabled")),
+        Outcome::Foreign(owner) => Some(format!("{component} is left to {owner}")),
+        Outcome::HeldBack(_) => Some(format!("{component} is held back by the in-tree provider")),
     };
     let unknown = facts
         .kubernetes
         .filter(|minor| *minor > Minor::NEWEST)
         .map(|minor| {
             format!(
-                "Kubernetes {minor} is unknown, so what is not pinned is as for {}",
+                "Kubernetes {minor} is unknown, so unpinned components get the versions for {}",
                 Minor::NEWEST
             )
         });
-    Vec::from_iter(delivery.fates.iter().filter_map(describe).chain(unknown)).join("; ")
+    Vec::from_iter(delivery.outcomes.iter().filter_map(describe).chain(unknown)).join("; ")
 }

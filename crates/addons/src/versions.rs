@@ -25,7 +25,8 @@ const CLOUD_PROVIDER: [(Minor, &str); 16] = [
     (Minor(36), "v1.36.0"),
 ];
 
-// The drivers' numbers only look like Kubernetes'. Each release claims every minor above.
+// The drivers' versions are unrelated to Kubernetes' versions. Each of these releases is documented to
+// support every minor in the table above.
 const DISK_DRIVER: &str = "v1.34.5";
 const FILE_DRIVER: &str = "v1.35.7";
 pub(super) const PROVISIONER: &str = "csi-provisioner:v6.3.0";
@@ -46,10 +47,6 @@ pub struct Minor(pub(super) u32);
 impl Minor {
     pub(super) const OLDEST: Self = CLOUD_PROVIDER[0].0;
     pub(super) const NEWEST: Self = CLOUD_PROVIDER[CLOUD_PROVIDER.len() - 1].0;
-
-    pub(super) fn is_known(self) -> bool {
-        (Self::OLDEST..=Self::NEWEST).contains(&self)
-    }
 
     pub(super) fn of(version: &serde_json::Value) -> Option<Self> {
         version.as_str()?.parse().ok()
@@ -79,8 +76,8 @@ impl serde::Serialize for Minor {
     }
 }
 
-/// A Kubernetes newer than the table gets its last row: a cloud provider may lag the API server,
-/// and must not lead it.
+/// A component's image tag. A Kubernetes newer than the table gets the last row, because the cloud
+/// provider may be older than the API server but not newer.
 pub(super) fn tag(component: Component, kubernetes: Minor) -> Option<&'static str> {
     let mut rows = CLOUD_PROVIDER.iter().rev();
     let (_, cloud_provider) = rows.find(|(minor, _)| *minor <= kubernetes)?;
@@ -91,7 +88,7 @@ pub(super) fn tag(component: Component, kubernetes: Minor) -> Option<&'static st
     })
 }
 
-/// Where in the registry a release of the cloud provider lies.
+/// The registry path of a release of the cloud provider.
 pub(super) fn cloud_provider_folder(tag: &str) -> &'static str {
     match tag.parse::<Minor>() {
         Ok(minor) if minor < Minor(32) => "oss/kubernetes",

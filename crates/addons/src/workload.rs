@@ -1,4 +1,4 @@
-//! What has been seen inside a workload cluster, boiled down as it is read.
+//! A summary of a workload cluster, built one object at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,7 +40,7 @@ pub struct Workload {
     pub(super) nodes: Vec<Node>,
     /// Controller managers that run with the in-tree provider.
     pub(super) in_tree: Vec<String>,
-    /// By the driver that serves them once they are migrated.
+    /// Objects that use in-tree volumes, keyed by the CSI driver that serves them after migration.
     pub(super) in_tree_volumes: BTreeMap<Component, Vec<String>>,
     pub(super) beta_affinities: Vec<String>,
     pub(super) registries: BTreeSet<String>,
@@ -72,7 +72,7 @@ pub(super) struct Node {
 }
 
 impl Workload {
-    /// Takes note of one object, of any kind.
+    /// Adds one object, of any kind, to the summary.
     pub fn add(&mut self, object: &Value) {
         let spec = &object["spec"];
         match text(&object["kind"]) {
@@ -124,7 +124,7 @@ impl Workload {
         if matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
             return;
         }
-        // Any other pod is its owner's, which speaks for it.
+        // Only bare and static pods count here. Any other pod is represented by its owner.
         if items(&pod["metadata"]["ownerReferences"]).all(|owner| owner["kind"] == "Node") {
             self.add_workload(pod, spec);
         }
@@ -161,7 +161,7 @@ impl Workload {
             || (component == Component::ControllerManager && self.lease_is_held)
     }
 
-    /// The Nodes that a driver has not registered on, or that no node manager is meant for.
+    /// The Nodes that a driver has not registered on, or whose OS no node manager selects.
     pub(super) fn nodes_without(&self, component: Component) -> impl Iterator<Item = &Node> {
         self.nodes
             .iter()

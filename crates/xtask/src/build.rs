@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 
 use crate::repository;
 
-/// Both are linked statically, so they need nothing from the system that runs them.
+/// Which `capz` to build. Both are linked statically, so they need nothing from the system that runs
+/// them.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Build {
     /// The whole command.
@@ -25,15 +26,15 @@ pub(crate) fn run(build: Build) -> anyhow::Result<PathBuf> {
     compile(build, "release")
 }
 
-/// The whole command, for where its speed does not matter.
+/// A debug build of the whole command, for uses where speed does not matter.
 pub(crate) fn debug() -> anyhow::Result<PathBuf> {
     compile(Build::Portable, "debug")
 }
 
 fn compile(build: Build, profile: &str) -> anyhow::Result<PathBuf> {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    // `cargo run` sets these for xtask. ring's build script watches them, so nearly all would be
-    // compiled again after each build that was not started from here.
+    // `cargo run` sets these for xtask. ring's build script watches them, so inheriting them would
+    // recompile nearly everything after each build that was not started by xtask.
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {

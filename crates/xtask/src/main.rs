@@ -1,4 +1,4 @@
-//! `cargo xtask`: chores of this repository.
+//! `cargo xtask`: benchmarks, release artefacts and the end-to-end test.
 
 mod bench;
 mod build;
@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 
-/// Chores of this repository
+/// Development tasks for this repository
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure a release build. Without a command: the binary and each creation that has a goal
+    /// Measure a release build. Without a subcommand: the binary's size, and each creation that has a
+    /// goal
     Bench(Box<bench::Bench>),
     /// Write the manager's container image, as an OCI archive
     Image(dist::Image),

@@ -13,13 +13,13 @@ async fn refusal(kubeconfig: &Path, release: &Path, flags: &[&str]) -> String {
     let mut xtask = Command::new(env!("CARGO_BIN_EXE_xtask"));
     xtask.arg("e2e").arg("--kubeconfig").arg(kubeconfig);
     xtask.arg("--cluster-api").arg(release).args(flags);
-    // Should a refusal be missing, this ends the run before anything is built.
+    // If an expected refusal is missing, the absent image ends the run before anything is built.
     let output = xtask.arg("--image=absent.tar").output().await.unwrap();
     assert!(!output.status.success());
     String::from_utf8(output.stderr).unwrap()
 }
 
-/// Its clusterctl tells a version, and does nothing else.
+/// A fake Cluster API release, whose clusterctl only prints a version.
 fn release() -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
     for part in ["core", "bootstrap", "control-plane"] {
@@ -37,28 +37,28 @@ async fn bad_input_and_a_cluster_in_use_are_refused() {
     let (release, dir) = (release(), tempfile::tempdir().unwrap());
     let (release, kubeconfig) = (release.path(), dir.path().join("kubeconfig"));
 
-    let said = refusal(&kubeconfig, dir.path(), &[]).await;
+    let stderr = refusal(&kubeconfig, dir.path(), &[]).await;
     assert!(
-        said.contains("--cluster-api") && said.contains("has no clusterctl"),
-        "{said}"
+        stderr.contains("--cluster-api") && stderr.contains("has no clusterctl"),
+        "{stderr}"
     );
     let broken = dir.path().join("broken");
     fs::write(&broken, "users: hunter2").unwrap();
-    let said = refusal(&broken, release, &[]).await;
+    let stderr = refusal(&broken, release, &[]).await;
     assert!(
-        said.contains("--kubeconfig") && !said.contains("hunter2"),
-        "{said}"
+        stderr.contains("--kubeconfig") && !stderr.contains("hunter2"),
+        "{stderr}"
     );
 
     let _sandbox = Sandbox::start(Options::new(dir.path())).await.unwrap();
-    let said = refusal(&kubeconfig, release, &[]).await;
+    let stderr = refusal(&kubeconfig, release, &[]).await;
     assert!(
-        said.contains("not a kind cluster; say with --load"),
-        "{said}"
+        stderr.contains("not a kind cluster; say with --load"),
+        "{stderr}"
     );
-    let said = refusal(&kubeconfig, release, &["--load=true"]).await;
+    let stderr = refusal(&kubeconfig, release, &["--load=true"]).await;
     assert!(
-        said.contains("cluster.x-k8s.io, so it may be in use"),
-        "{said}"
+        stderr.contains("cluster.x-k8s.io, so it may be in use"),
+        "{stderr}"
     );
 }

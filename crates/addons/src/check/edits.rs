@@ -1,14 +1,14 @@
 //! Changes to objects, in words and as JSON patches.
 
-use capz_json::{items, pointer_to, text};
+use capz_json::{list, pointer_to, text};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::setup::{Place, Setup};
+use super::model::{ClusterModel, FlagLocation};
 use crate::kubeadm::FEATURE_GATES;
 use crate::objects::{at, name};
 
-/// All that one step changes in one object. Made at once, it causes one rollout.
+/// The changes that one step makes to one object. Applied together, they cause a single rollout.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Edit {
@@ -16,11 +16,11 @@ pub struct Edit {
     pub kind: String,
     pub name: String,
     pub changes: Vec<Change>,
-    /// RFC 6902, for the object in `api_version`. It quotes no flag but those that it changes.
+    /// An RFC 6902 patch for the object in `api_version`. It contains only the flags that it changes.
     pub patch: Vec<Value>,
 }
 
-/// One entry of a map, or of a list of names and values.
+/// A change to one entry of a map, or of a list of name/value pairs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
     pub field: String,
@@ -29,54 +29,54 @@ pub struct Change {
     pub value: Option<String>,
 }
 
-/// A setup, and the edits made to it since the last step.
+/// The cluster model, and the edits made to it since the last step.
 pub(super) struct Draft<'a> {
-    pub(super) setup: Setup<'a>,
+    pub(super) model: ClusterModel<'a>,
     pub(super) edits: Vec<Edit>,
 }
 
 impl Draft<'_> {
-    pub(super) fn set_flag(&mut self, place: &Place, flag: &str, value: Option<&str>) {
-        if self.setup.flags(place).get(flag) == value {
+    pub(super) fn set_flag(&mut self, location: &FlagLocation, flag: &str, value: Option<&str>) {
+        if self.model.flags(location).get(flag) == value {
             return;
         }
-        let object = &self.setup.objects.0[place.object];
-        let flags = at(object, &place.pointer);
+        let object = &self.model.objects.0[location.object];
+        let flags = at(object, &location.pointer);
         let is_list = flags.is_array() || (flags.is_null() && !is_older_than_v1beta2(object));
         let patch = match is_list {
-            true => list_patch(object, &place.pointer, flag, value),
-            false => vec![map_patch(object, &place.pointer, flag, value)],
+            true => list_patch(object, &location.pointer, flag, value),
+            false => vec![map_patch(object, &location.pointer, flag, value)],
         };
-        self.make(place.object, &place.pointer, flag, value, patch);
+        self.apply(location.object, &location.pointer, flag, value, patch);
     }
 
-    /// The other gates stay as they are.
-    pub(super) fn set_gate(&mut self, place: &Place, gate: &str, value: Option<bool>) {
+    /// Sets or removes one feature gate, and keeps the others.
+    pub(super) fn set_gate(&mut self, location: &FlagLocation, gate: &str, value: Option<bool>) {
         let others = self
-            .setup
-            .flags(place)
+            .model
+            .flags(location)
             .gates()
             .filter(|(name, _)| *name != gate);
         let others = others.map(|(name, value)| format!("{name}={value}"));
         let gates =
             Vec::from_iter(others.chain(value.map(|value| format!("{gate}={value}")))).join(",");
         self.set_flag(
-            place,
+            location,
             FEATURE_GATES,
             Some(&*gates).filter(|gates| !gates.is_empty()),
         );
     }
 
-    /// `map` is `labels` or `annotations`.
+    /// Sets or removes a key in the Cluster's `map`, which is `labels` or `annotations`.
     pub(super) fn set_on_cluster(&mut self, map: &str, key: &str, value: Option<&str>) {
-        let (cluster, pointer) = (self.setup.cluster(), format!("/metadata/{map}"));
+        let (cluster, pointer) = (self.model.cluster(), format!("/metadata/{map}"));
         if at(cluster, &pointer)[key].as_str() != value {
             let patch = vec![map_patch(cluster, &pointer, key, value)];
-            self.make(self.setup.cluster, &pointer, key, value, patch);
+            self.apply(self.model.cluster, &pointer, key, value, patch);
         }
     }
 
-    fn make(
+    fn apply(
         &mut self,
         object: usize,
         pointer: &str,
@@ -84,22 +84,26 @@ impl Draft<'_> {
         value: Option<&str>,
         patch: Vec<Value>,
     ) {
-        let object = &mut self.setup.objects.0[object];
-        // Only an object of the wrong shape refuses; the edit is still worth telling.
+        let object = &mut self.model.objects.0[object];
+        // The patch fails only on a malformed object, and the edit is still worth reporting then.
         if let Ok(operations) = serde_json::from_value::<json_patch::Patch>(json!(patch)) {
             let _ = json_patch::patch(object, &operations);
         }
-        let is_its = |edit: &Edit| object["kind"] == edit.kind && name(object) == edit.name;
-        let position = self.edits.iter().position(is_its).unwrap_or_else(|| {
-            self.edits.push(Edit {
-                api_version: text(&object["apiVersion"]).to_owned(),
-                kind: text(&object["kind"]).to_owned(),
-                name: name(object).to_owned(),
-                changes: Vec::new(),
-                patch: Vec::new(),
+        let is_same_object = |edit: &Edit| object["kind"] == edit.kind && name(object) == edit.name;
+        let position = self
+            .edits
+            .iter()
+            .position(is_same_object)
+            .unwrap_or_else(|| {
+                self.edits.push(Edit {
+                    api_version: text(&object["apiVersion"]).to_owned(),
+                    kind: text(&object["kind"]).to_owned(),
+                    name: name(object).to_owned(),
+                    changes: Vec::new(),
+                    patch: Vec::new(),
+                });
+                self.edits.len() - 1
             });
-            self.edits.len() - 1
-        });
         let (edit, field) = (&mut self.edits[position], pointer[1..].replace('/', "."));
         edit.changes
             .retain(|earlier| earlier.field != field || earlier.name != key);
@@ -126,19 +130,19 @@ fn map_patch(object: &Value, pointer: &str, key: &str, value: Option<&str>) -> V
 }
 
 fn list_patch(object: &Value, pointer: &str, flag: &str, value: Option<&str>) -> Vec<Value> {
-    let flags = Vec::from_iter(items(at(object, pointer)));
+    let flags = list(at(object, pointer));
     let found = Vec::from_iter(
         (0..flags.len())
             .rev()
             .filter(|index| flags[*index]["name"] == flag),
     );
-    let entry = value.map(|value| json!({"name": flag, "value": value}));
+
     let mut patch = Vec::new();
     for index in &found {
         patch.push(json!({"op": "test", "path": format!("{pointer}/{index}/name"), "value": flag}));
         patch.push(json!({"op": "remove", "path": format!("{pointer}/{index}")}));
     }
-    match entry {
+    match value.map(|value| json!({"name": flag, "value": value})) {
         Some(entry) if flags.is_empty() => patch.push(addition(object, pointer, json!([entry]))),
         Some(entry) => {
             patch.push(json!({"op": "add", "path": format!("{pointer}/-"), "value": entry}))
@@ -152,7 +156,7 @@ fn list_patch(object: &Value, pointer: &str, flag: &str, value: Option<&str>) ->
     patch
 }
 
-/// The outermost field that holds nothing but `pointer`.
+/// The outermost field that would be empty once `pointer` is removed.
 fn emptied<'a>(object: &Value, mut pointer: &'a str) -> &'a str {
     while let Some((parent, _)) = pointer.rsplit_once('/')
         && !parent.ends_with("/spec")
@@ -165,7 +169,7 @@ fn emptied<'a>(object: &Value, mut pointer: &'a str) -> &'a str {
     pointer
 }
 
-/// Adds a value together with the sections around it that are missing.
+/// An `add` operation that also creates the missing parents of `path`.
 fn addition(object: &Value, mut path: &str, mut value: Value) -> Value {
     while let Some((parent, key)) = path.rsplit_once('/')
         && at(object, parent).is_null()

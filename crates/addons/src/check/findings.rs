@@ -1,96 +1,97 @@
 //! What would not work at a version, given the cluster as it is.
 
 use super::Break;
-use super::setup::{Place, Setup};
+use super::model::{ClusterModel, FlagLocation};
 use super::timeline::{
-    KEEP_PROVIDER, ONLY_EXTERNAL, PROVIDER_GONE, PROVIDER_OFF, REMOVALS, Setting, Volumes,
+    KEEP_PROVIDER, ONLY_EXTERNAL, PROVIDER_GONE, PROVIDER_OFF, REMOVALS, RejectedSetting,
+    VolumeType,
 };
 use crate::kubeadm::{EXTERNAL, Flags, IN_TREE, Process, VOLUME_PLUGIN};
-use crate::objects::some_of;
+use crate::objects::join_first_few;
 use crate::{Component, Minor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
-    NoDriver(&'static Volumes),
+    NoDriver(&'static VolumeType),
     NoNodeManager,
     /// Kubelets would use the driver while the controller manager does not.
-    UnevenMigration(&'static Volumes),
+    UnevenMigration(&'static VolumeType),
     NoVolumePlugin,
     ProviderOff,
     ProviderGone,
     OtherProvider,
-    Removed(Setting),
+    Removed(RejectedSetting),
 }
 
 pub(super) struct Finding {
     pub(super) cause: Cause,
-    pub(super) places: Vec<Place>,
+    pub(super) locations: Vec<FlagLocation>,
 }
 
-/// Each cause once, at the first version where it shows.
-pub(super) fn along(setup: &Setup, way: &[Minor]) -> Vec<Break> {
-    let mut told = Vec::new();
+/// The breaks along an upgrade path. Each cause is reported once, at the first version it affects.
+pub(super) fn for_upgrade(model: &ClusterModel, upgrade_path: &[Minor]) -> Vec<Break> {
+    let mut reported = Vec::new();
     let mut breaks = Vec::new();
-    for version in way {
-        for finding in at(setup, *version) {
-            let subject = (finding.cause.subject(), setup.titles(&finding.places));
-            if !told.contains(&subject) {
-                let (code, message) = finding.cause.describe(setup);
+    for version in upgrade_path {
+        for finding in at(model, *version) {
+            let subject = (finding.cause.subject(), model.titles(&finding.locations));
+            if !reported.contains(&subject) {
+                let (code, message) = finding.cause.describe(model);
                 breaks.push(Break {
                     version: *version,
                     code,
                     message,
                     objects: subject.1.clone(),
                 });
-                told.push(subject);
+                reported.push(subject);
             }
         }
     }
     breaks
 }
 
-pub(super) fn at(setup: &Setup, version: Minor) -> Vec<Finding> {
+pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut find = |cause, is_wrong: &dyn Fn(&Place, Flags) -> bool| {
-        let places = setup
-            .places()
-            .filter(|place| is_wrong(place, setup.flags(place)));
-        let places = Vec::from_iter(places.cloned());
-        findings.extend((!places.is_empty()).then_some(Finding { cause, places }));
+    let mut find = |cause, is_wrong: &dyn Fn(&FlagLocation, Flags) -> bool| {
+        let locations = model
+            .locations()
+            .filter(|location| is_wrong(location, model.flags(location)));
+        let locations = Vec::from_iter(locations.cloned());
+        findings.extend((!locations.is_empty()).then_some(Finding { cause, locations }));
     };
-    let is_live = setup.workload.is_some();
-    let is_kubelet = |place: &Place| place.process == Process::Kubelet;
+    let is_live = model.workload.is_some();
+    let is_kubelet = |location: &FlagLocation| location.process == Process::Kubelet;
 
-    for volumes in &setup.volumes {
+    for volumes in &model.volumes {
         let will_migrate = |flags: Flags| volumes.are_migrated(flags, version);
-        // Manifests need not show a driver that the cluster has long depended on.
-        let starts_to_migrate = |place: &Place, flags: Flags| {
+        // When only manifests are checked, assume that already migrated volumes have their driver.
+        let starts_to_migrate = |location: &FlagLocation, flags: Flags| {
             let is_new = |now| is_live || !volumes.are_migrated(flags, now);
             will_migrate(flags)
-                && setup
+                && model
                     .volume_handlers()
-                    .any(|(handler, now)| handler == place && is_new(now))
+                    .any(|(handler, now)| handler == location && is_new(now))
         };
-        if !setup.installed.contains(&volumes.driver) {
+        if !model.installed.contains(&volumes.driver) {
             find(Cause::NoDriver(volumes), &starts_to_migrate);
         }
-        if setup
-            .places_of(Process::ControllerManager)
-            .any(|place| !will_migrate(setup.flags(place)))
+        if model
+            .locations_of(Process::ControllerManager)
+            .any(|location| !will_migrate(model.flags(location)))
         {
-            find(Cause::UnevenMigration(volumes), &|place, flags| {
-                is_kubelet(place) && will_migrate(flags)
+            find(Cause::UnevenMigration(volumes), &|location, flags| {
+                is_kubelet(location) && will_migrate(flags)
             });
         }
     }
-    if is_live && !setup.installed.contains(&Component::NodeManager) {
-        find(Cause::NoNodeManager, &|place, flags| {
-            is_kubelet(place) && flags.provider() == Some(EXTERNAL)
+    if is_live && !model.installed.contains(&Component::NodeManager) {
+        find(Cause::NoNodeManager, &|location, flags| {
+            is_kubelet(location) && flags.provider() == Some(EXTERNAL)
         });
     }
-    if needs_volume_plugin(setup) && setup.version() < PROVIDER_OFF {
-        find(Cause::NoVolumePlugin, &|place, flags| {
-            place.process == Process::ControllerManager
+    if needs_volume_plugin(model) && model.version() < PROVIDER_OFF {
+        find(Cause::NoVolumePlugin, &|location, flags| {
+            location.process == Process::ControllerManager
                 && flags.provider() == Some(EXTERNAL)
                 && flags.get(VOLUME_PLUGIN) != Some(IN_TREE)
         });
@@ -108,8 +109,8 @@ pub(super) fn at(setup: &Setup, version: Minor) -> Vec<Finding> {
         });
     }
     for (_, setting) in REMOVALS.into_iter().filter(|(since, _)| *since <= version) {
-        find(Cause::Removed(setting), &|place, flags| {
-            setting.is_on(place.process, flags)
+        find(Cause::Removed(setting), &|location, flags| {
+            setting.is_on(location.process, flags)
         });
     }
     findings
@@ -117,34 +118,37 @@ pub(super) fn at(setup: &Setup, version: Minor) -> Vec<Finding> {
 
 /// Whether some process still runs an in-tree volume plug-in, which needs the controller manager's
 /// Azure client.
-pub(super) fn needs_volume_plugin(setup: &Setup) -> bool {
-    setup.volumes.iter().any(|volumes| {
-        setup
+pub(super) fn needs_volume_plugin(model: &ClusterModel) -> bool {
+    model.volumes.iter().any(|volumes| {
+        model
             .volume_handlers()
-            .any(|(place, now)| !volumes.are_migrated(setup.flags(place), now))
+            .any(|(location, now)| !volumes.are_migrated(model.flags(location), now))
     })
 }
 
 impl Cause {
-    /// A gate that is first locked and then removed is one thing to mend, and so is the provider.
+    /// The key for deduplication. A gate that is first locked and then removed needs only one fix, and
+    /// so does the provider, which is first disabled and then removed.
     fn subject(self) -> Self {
         match self {
-            Self::Removed(Setting::GateOff(name)) => Self::Removed(Setting::Gate(name)),
+            Self::Removed(RejectedSetting::GateOff(name)) => {
+                Self::Removed(RejectedSetting::Gate(name))
+            }
             Self::ProviderOff => Self::ProviderGone,
             other => other,
         }
     }
 
-    fn describe(self, setup: &Setup) -> (&'static str, String) {
+    fn describe(self, model: &ClusterModel) -> (&'static str, String) {
         match self {
-            Self::NoDriver(volumes) => ("DriverMissing", no_driver(volumes, setup)),
+            Self::NoDriver(volumes) => ("DriverMissing", no_driver(volumes, model)),
             Self::NoNodeManager => (
                 "NodeManagerMissing",
                 "new Nodes wait for a cloud-node-manager, and none is installed for them, so the rollout stalls".into(),
             ),
             Self::UnevenMigration(volumes) => (
                 "MigrationUneven",
-                format!("{} is off on the controller manager and on on kubelets, which then cannot mount {} volumes", volumes.gate, volumes.name),
+                format!("{} is off on the controller manager but enabled on kubelets, which then cannot mount {} volumes", volumes.gate, volumes.name),
             ),
             Self::NoVolumePlugin => (
                 "VolumePluginMissing",
@@ -159,28 +163,28 @@ impl Cause {
                 format!("the in-tree provider is gone, so nothing starts with --cloud-provider={IN_TREE}"),
             ),
             Self::OtherProvider => ("ProviderRefused", format!("--cloud-provider may only be empty or {EXTERNAL}")),
-            Self::Removed(Setting::Flag(process, name)) => ("FlagRemoved", format!("the {process} does not start with --{name}")),
-            Self::Removed(Setting::Gate(name)) => ("GateRemoved", format!("the feature gate {name} is gone, and nothing starts that names it")),
-            Self::Removed(Setting::GateOff(name)) => ("GateLocked", format!("the feature gate {name} can no longer be false")),
+            Self::Removed(RejectedSetting::Flag(process, name)) => ("FlagRemoved", format!("the {process} does not start with --{name}")),
+            Self::Removed(RejectedSetting::Gate(name)) => ("GateRemoved", format!("the feature gate {name} is gone, and a process that sets it does not start")),
+            Self::Removed(RejectedSetting::GateOff(name)) => ("GateLocked", format!("the feature gate {name} can no longer be false")),
         }
     }
 }
 
-fn no_driver(volumes: &Volumes, setup: &Setup) -> String {
+fn no_driver(volumes: &VolumeType, model: &ClusterModel) -> String {
     let (name, driver) = (volumes.name, volumes.driver);
     let handed = format!(
         "{name} volumes are handed to {}",
         driver.driver().unwrap_or_default()
     );
-    let Some(workload) = setup.workload else {
+    let Some(workload) = model.workload else {
         return format!(
-            "{handed}, which these files do not install (if it is there, say --installed {driver})"
+            "{handed}, which these files do not install (if it is already installed, pass --installed {driver})"
         );
     };
     let state = match workload.has(driver) {
         true => {
             let nodes = Vec::from_iter(workload.nodes_without(driver).map(|node| &node.name));
-            format!("has not registered on {}", some_of(&nodes))
+            format!("has not registered on {}", join_first_few(&nodes))
         }
         false => "is not installed".to_owned(),
     };
@@ -188,5 +192,8 @@ fn no_driver(volumes: &Volumes, setup: &Setup) -> String {
         .in_tree_volumes
         .get(&driver)
         .map_or(&[][..], Vec::as_slice);
-    format!("{handed}, which {state}; this affects {}", some_of(users))
+    format!(
+        "{handed}, which {state}; this affects {}",
+        join_first_few(users)
+    )
 }

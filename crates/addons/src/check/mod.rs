@@ -1,11 +1,10 @@
 //! What an upgrade would break, and the steps that avoid it.
 //!
-//! The steps are found by making them on a copy of the objects, so each one's patch fits what the
-//! steps before it leave behind.
+//! Each step is applied to a copy of the objects, so its patch fits the result of the earlier steps.
 
 mod edits;
 mod findings;
-mod setup;
+mod model;
 mod steps;
 mod timeline;
 mod warnings;
@@ -14,9 +13,9 @@ use std::collections::BTreeSet;
 
 use capz_api::infrastructure::Kind;
 use capz_json::text;
+use model::ClusterModel;
 use serde::Serialize;
 use serde_json::Value;
-use setup::Setup;
 
 use super::objects::name;
 use super::{Component, Minor, Objects, Workload};
@@ -24,16 +23,17 @@ use super::{Component, Minor, Objects, Workload};
 pub use edits::{Change, Edit};
 pub use steps::{Action, Step};
 
-/// What the user asks, and what they know that the objects do not say.
+/// The upgrade to check, and what the user knows that the objects do not show.
 #[derive(Clone, Debug)]
 pub struct Question {
     pub to: Minor,
-    /// What runs now, if the objects already name a later version.
+    /// The running version, for when the objects already name a later one.
     pub from: Option<Minor>,
-    /// Installed by hand or by GitOps, which leaves no sign in the management cluster.
+    /// Components installed by hand or by GitOps, which the management cluster does not show.
     pub installed: BTreeSet<Component>,
     pub no_in_tree_volumes: bool,
-    /// Asks for the way out of the in-tree provider even if the target still has it.
+    /// Plan the migration to the external provider even if the target version still has the in-tree
+    /// one.
     pub external: bool,
 }
 
@@ -42,11 +42,11 @@ pub struct Question {
 pub enum Verdict {
     Safe,
     Unsafe,
-    /// Nothing is known to break, but not all could be judged.
+    /// Nothing is known to break, but some things could not be checked.
     Unknown,
 }
 
-/// The answer for one cluster.
+/// The result of the check for one cluster.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     pub cluster: String,
@@ -56,7 +56,7 @@ pub struct Report {
     pub verdict: Verdict,
     /// What happens if only the version is changed.
     pub breaks: Vec<Break>,
-    /// What could not be judged.
+    /// What could not be checked.
     pub unknown: Vec<String>,
     pub warnings: Vec<String>,
     pub steps: Vec<Step>,
@@ -64,33 +64,33 @@ pub struct Report {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Break {
-    /// The first version on the way at which it happens.
+    /// The first version on the upgrade path that is affected.
     pub version: Minor,
     pub code: &'static str,
     pub message: String,
-    /// The objects that hold the cause.
+    /// The objects whose settings cause it.
     pub objects: Vec<String>,
 }
 
 /// The Clusters that run their own control plane on Azure.
 pub fn clusters(objects: &Objects) -> impl Iterator<Item = &Value> {
     objects.of_kind("Cluster").filter(|cluster| {
-        let class = setup::class_of(cluster, objects).map(|class| &class["spec"]["infrastructure"]);
-        let template = class.map(|infrastructure| text(&setup::template(infrastructure)["kind"]));
+        let class = model::class_of(cluster, objects).map(|class| &class["spec"]["infrastructure"]);
+        let template = class.map(|infrastructure| text(&model::template(infrastructure)["kind"]));
         match (
             cluster["spec"]["infrastructureRef"]["kind"].as_str(),
             template,
         ) {
             (Some(kind), _) => kind == Kind::Cluster.name(),
             (None, Some(kind)) => kind == Kind::ClusterTemplate.name(),
-            // Its class is missing, which the report will say.
+            // The ClusterClass is missing. Include the Cluster, so that the report says so.
             (None, None) => !cluster["spec"]["topology"].is_null(),
         }
     })
 }
 
-/// Judges an upgrade of one of the [`clusters`]. Without `workload`, every in-tree volume type is
-/// taken to be in use. The error says what is wrong with the question.
+/// Checks an upgrade of one of the [`clusters`]. Without `workload`, every in-tree volume type is
+/// assumed to be in use. Fails if the target version is older than the cluster's.
 pub fn check(
     cluster: &Value,
     objects: &Objects,
@@ -112,14 +112,14 @@ pub fn check(
         warnings: Vec::new(),
         steps: Vec::new(),
     };
-    let setup = match Setup::of(cluster, objects, workload, question) {
-        Ok(setup) => setup,
-        Err(doubt) => {
-            report.unknown.push(doubt);
+    let model = match ClusterModel::of(cluster, objects, workload, question) {
+        Ok(model) => model,
+        Err(reason) => {
+            report.unknown.push(reason);
             return Ok(report);
         }
     };
-    let from = setup.version();
+    let from = model.version();
     if to < from {
         return Err(format!(
             "Cluster {} is at {from}, and Kubernetes cannot go back to {to}; give a later --to, or --from if it still runs an earlier version",
@@ -127,25 +127,24 @@ pub fn check(
         ));
     }
     report.from = Some(from);
-    report.unknown.clone_from(&setup.doubts);
-    let unknown = BTreeSet::from([from, to])
-        .into_iter()
-        .filter(|minor| !minor.is_known());
-    report.unknown.extend(unknown.map(|minor| {
-        let (oldest, newest) = (Minor::OLDEST, Minor::NEWEST);
+    report.unknown.clone_from(&model.unchecked);
+    let (oldest, newest) = (Minor::OLDEST, Minor::NEWEST);
+    let mut unknown = BTreeSet::from([from, to]);
+    unknown.retain(|minor| !(oldest..=newest).contains(minor));
+    report.unknown.extend(unknown.iter().map(|minor| {
         format!("Kubernetes {minor} is unknown; this release of capz knows {oldest} to {newest}")
     }));
 
     // With no upgrade, the question is whether new machines of this version would work.
     let last = to.min(Minor::NEWEST).max(from);
-    let way = Vec::from_iter((last.0.min(from.0.saturating_add(1))..=last.0).map(Minor));
-    report.breaks = findings::along(&setup, &way);
-    report.warnings = warnings::of(&setup, last, question);
+    let upgrade_path = Vec::from_iter((last.0.min(from.0.saturating_add(1))..=last.0).map(Minor));
+    report.breaks = findings::for_upgrade(&model, &upgrade_path);
+    report.warnings = warnings::of(&model, last, question);
     report.verdict = match (report.breaks.is_empty(), report.unknown.is_empty()) {
         (false, _) => Verdict::Unsafe,
         (true, false) => Verdict::Unknown,
         (true, true) => Verdict::Safe,
     };
-    report.steps = steps::along(setup, &way, question.external);
+    report.steps = steps::for_upgrade(model, &upgrade_path, question.external);
     Ok(report)
 }

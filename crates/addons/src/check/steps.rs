@@ -6,97 +6,104 @@ use serde::Serialize;
 
 use super::edits::{Draft, Edit};
 use super::findings::{self, Cause, Finding};
-use super::setup::{Place, Setup};
-use super::timeline::Setting;
+use super::model::{ClusterModel, FlagLocation};
+use super::timeline::RejectedSetting;
 use crate::kubeadm::{CLOUD_CONFIG, CLOUD_PROVIDER, EXTERNAL, IN_TREE, Process, VOLUME_PLUGIN};
 use crate::options::PREFIX;
 use crate::{Component, LABEL, MANAGED, Minor, Workload};
 
-/// One thing to do, and to see finished before the next.
+/// One step of an upgrade. It must be complete before the next one starts.
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
     #[serde(flatten)]
     pub action: Action,
     pub title: String,
     pub edits: Vec<Edit>,
-    /// What follows the edits.
+    /// What to do, or to wait for, after the edits.
     pub then: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "action", rename_all = "camelCase")]
 pub enum Action {
-    /// Finished when these run.
+    /// Complete when these components are running.
     Install { components: Vec<Component> },
     /// The edits roll the control plane.
     EditControlPlane,
     /// The machines of these groups must be replaced after the edits.
     EditWorkers { replace: Vec<String> },
-    /// Through each of these in turn.
+    /// Upgrade to each of these versions in turn.
     Upgrade { versions: Vec<Minor> },
 }
 
-pub(super) fn along(setup: Setup, way: &[Minor], external: bool) -> Vec<Step> {
-    let mut route = Route {
+pub(super) fn for_upgrade(
+    model: ClusterModel,
+    upgrade_path: &[Minor],
+    external: bool,
+) -> Vec<Step> {
+    let mut builder = StepBuilder {
         draft: Draft {
-            setup,
+            model,
             edits: Vec::new(),
         },
         steps: Vec::new(),
     };
-    for (index, version) in way.iter().enumerate() {
-        route.prepare(*version, external && index == 0);
-        route.upgrade(*version);
+    for (index, version) in upgrade_path.iter().enumerate() {
+        builder.prepare(*version, external && index == 0);
+        builder.upgrade(*version);
     }
-    route.steps
+    builder.steps
 }
 
-struct Route<'a> {
+struct StepBuilder<'a> {
     draft: Draft<'a>,
     steps: Vec<Step>,
 }
 
-impl Route<'_> {
-    /// Mends, at the present version, all that `version` would break.
+impl StepBuilder<'_> {
+    /// Adds the steps that fix, at the current version, everything that `version` would break.
     fn prepare(&mut self, version: Minor, external: bool) {
-        let setup = &self.draft.setup;
+        let model = &self.draft.model;
         let causes = Vec::from_iter(
-            findings::at(setup, version)
+            findings::at(model, version)
                 .into_iter()
                 .map(|found| found.cause),
         );
         let is_forced =
             causes.contains(&Cause::ProviderOff) || causes.contains(&Cause::ProviderGone);
-        let leaves =
-            is_forced || (external && setup.places().any(|place| setup.flags(place).is_in_tree()));
+        let goes_external = is_forced
+            || (external
+                && model
+                    .locations()
+                    .any(|location| model.flags(location).is_in_tree()));
 
         let mut needed = BTreeSet::from_iter(causes.iter().filter_map(|cause| match cause {
             Cause::NoDriver(volumes) => Some(volumes.driver),
             Cause::NoNodeManager => Some(Component::NodeManager),
             _ => None,
         }));
-        if leaves {
-            needed.extend(setup.volumes.iter().map(|volumes| volumes.driver));
+        if goes_external {
+            needed.extend(model.volumes.iter().map(|volumes| volumes.driver));
             needed.insert(Component::NodeManager);
         }
-        needed.retain(|component| !setup.installed.contains(component));
+        needed.retain(|component| !model.installed.contains(component));
         if !needed.is_empty() {
             self.install(needed);
         }
-        if leaves {
+        if goes_external {
             self.go_external();
         }
 
         for workers in [false, true] {
-            for Finding { cause, places } in findings::at(&self.draft.setup, version) {
-                let control_plane = self.draft.setup.groups[0].places.clone();
-                let places = places
+            for Finding { cause, locations } in findings::at(&self.draft.model, version) {
+                let control_plane = self.draft.model.groups[0].locations.clone();
+                let locations = locations
                     .iter()
-                    .filter(|place| control_plane.contains(place) != workers);
-                places.for_each(|place| self.mend(cause, place));
+                    .filter(|location| control_plane.contains(location) != workers);
+                locations.for_each(|location| self.fix(cause, location));
             }
             let whose = if workers { "workers" } else { "control plane" };
-            self.close(workers, format!("Prepare the {whose} for {version}"));
+            self.finish_step(workers, format!("Prepare the {whose} for {version}"));
         }
     }
 
@@ -119,46 +126,47 @@ impl Route<'_> {
         );
     }
 
-    /// What someone else installs is theirs to install; we can only wait for it.
+    /// Adds an install step. A component that someone else installs gets no edit: the step only waits
+    /// for it.
     fn deliver(&mut self, components: BTreeSet<Component>, title: String, then: String) {
-        let setup = &self.draft.setup;
+        let model = &self.draft.model;
         let is_theirs = |component: &Component| {
             let is_foreign =
                 |workload: &Workload| workload.parts_of(*component).any(|part| !part.is_ours);
-            setup.facts.claims.components.contains_key(component)
-                || setup.workload.is_some_and(is_foreign)
+            model.facts.foreign.components.contains_key(component)
+                || model.workload.is_some_and(is_foreign)
         };
         let ours = components
             .iter()
-            .filter(|component| !is_theirs(component) && !setup.installed.contains(component));
+            .filter(|component| !is_theirs(component) && !model.installed.contains(component));
         for component in Vec::from_iter(ours) {
             self.draft.set_on_cluster("labels", LABEL, Some(MANAGED));
-            if self.draft.setup.options.disabled.remove(component) {
+            if self.draft.model.options.disabled.remove(component) {
                 self.draft
                     .set_on_cluster("annotations", &format!("{PREFIX}{component}"), None);
             }
         }
-        self.draft.setup.installed.extend(&components);
+        self.draft.model.installed.extend(&components);
         let components = Vec::from_iter(components);
         self.push(Action::Install { components }, title, then);
     }
 
     fn go_external(&mut self) {
-        let needs_plugin = findings::needs_volume_plugin(&self.draft.setup);
-        let groups = self.draft.setup.groups.clone();
+        let needs_plugin = findings::needs_volume_plugin(&self.draft.model);
+        let groups = self.draft.model.groups.clone();
         let mut had_controller = false;
-        for place in &groups[0].places {
-            let is_in_tree = self.draft.setup.flags(place).is_in_tree();
-            had_controller |= is_in_tree && place.process == Process::ControllerManager;
-            self.switch(place, needs_plugin);
+        for location in &groups[0].locations {
+            let is_in_tree = self.draft.model.flags(location).is_in_tree();
+            had_controller |= is_in_tree && location.process == Process::ControllerManager;
+            self.switch(location, needs_plugin);
         }
-        self.close(
+        self.finish_step(
             false,
             "Switch the control plane to the external provider".to_owned(),
         );
 
         let controller = Component::ControllerManager;
-        if had_controller || !self.draft.setup.installed.contains(&controller) {
+        if had_controller || !self.draft.model.installed.contains(&controller) {
             let then = "With the label it starts by itself, once no machine of the control plane has the in-tree provider; \
                 start one of your own no earlier. Wait until it runs: until then, load balancers and routes are not updated.";
             self.deliver(
@@ -168,55 +176,56 @@ impl Route<'_> {
             );
         }
 
-        for place in groups[1..].iter().flat_map(|group| &group.places) {
-            self.switch(place, needs_plugin);
+        for location in groups[1..].iter().flat_map(|group| &group.locations) {
+            self.switch(location, needs_plugin);
         }
-        self.close(
+        self.finish_step(
             true,
             "Switch the workers to the external provider".to_owned(),
         );
     }
 
-    fn switch(&mut self, place: &Place, needs_plugin: bool) {
-        if !self.draft.setup.flags(place).is_in_tree() {
+    fn switch(&mut self, location: &FlagLocation, needs_plugin: bool) {
+        if !self.draft.model.flags(location).is_in_tree() {
             return;
         }
-        let provider = (place.process != Process::ApiServer).then_some(EXTERNAL);
-        self.draft.set_flag(place, CLOUD_PROVIDER, provider);
-        // In-tree, no allocation means no routes either. The cloud controller must be told so.
-        if place.process == Process::ControllerManager
-            && !self.draft.setup.facts.controller_manager_allocates
+        let provider = (location.process != Process::ApiServer).then_some(EXTERNAL);
+        self.draft.set_flag(location, CLOUD_PROVIDER, provider);
+        // The in-tree provider creates no routes when CIDR allocation is off. The external cloud
+        // controller needs this flag to behave the same.
+        if location.process == Process::ControllerManager
+            && !self.draft.model.facts.controller_manager_allocates
         {
             self.draft
-                .set_flag(place, "configure-cloud-routes", Some("false"));
+                .set_flag(location, "configure-cloud-routes", Some("false"));
         }
-        match needs_plugin && place.process == Process::ControllerManager {
-            true => self.mend(Cause::NoVolumePlugin, place),
-            false => self.draft.set_flag(place, CLOUD_CONFIG, None),
+        match needs_plugin && location.process == Process::ControllerManager {
+            true => self.fix(Cause::NoVolumePlugin, location),
+            false => self.draft.set_flag(location, CLOUD_CONFIG, None),
         }
     }
 
-    fn mend(&mut self, cause: Cause, place: &Place) {
+    fn fix(&mut self, cause: Cause, location: &FlagLocation) {
         let draft = &mut self.draft;
         match cause {
-            Cause::UnevenMigration(volumes) => draft.set_gate(place, volumes.gate, Some(false)),
+            Cause::UnevenMigration(volumes) => draft.set_gate(location, volumes.gate, Some(false)),
             Cause::NoVolumePlugin => {
-                draft.set_flag(place, VOLUME_PLUGIN, Some(IN_TREE));
-                if draft.setup.flags(place).get(CLOUD_CONFIG).is_none() {
-                    draft.set_flag(place, CLOUD_CONFIG, Some("/etc/kubernetes/azure.json"));
+                draft.set_flag(location, VOLUME_PLUGIN, Some(IN_TREE));
+                if draft.model.flags(location).get(CLOUD_CONFIG).is_none() {
+                    draft.set_flag(location, CLOUD_CONFIG, Some("/etc/kubernetes/azure.json"));
                 }
             }
-            Cause::OtherProvider => draft.set_flag(place, CLOUD_PROVIDER, None),
-            Cause::Removed(Setting::Flag(_, flag)) => {
-                draft.set_flag(place, flag, None);
+            Cause::OtherProvider => draft.set_flag(location, CLOUD_PROVIDER, None),
+            Cause::Removed(RejectedSetting::Flag(_, flag)) => {
+                draft.set_flag(location, flag, None);
                 if flag == VOLUME_PLUGIN {
-                    draft.set_flag(place, CLOUD_CONFIG, None);
+                    draft.set_flag(location, CLOUD_CONFIG, None);
                 }
             }
-            Cause::Removed(Setting::Gate(gate) | Setting::GateOff(gate)) => {
-                draft.set_gate(place, gate, None)
+            Cause::Removed(RejectedSetting::Gate(gate) | RejectedSetting::GateOff(gate)) => {
+                draft.set_gate(location, gate, None)
             }
-            // These have steps of their own.
+            // `install` and `go_external` fix these, in separate steps.
             Cause::NoDriver(_)
             | Cause::NoNodeManager
             | Cause::ProviderOff
@@ -224,9 +233,9 @@ impl Route<'_> {
         }
     }
 
-    /// Makes a step of the edits so far, if there are any.
-    fn close(&mut self, workers: bool, title: String) {
-        let Draft { setup, edits } = &self.draft;
+    /// Turns the pending edits, if there are any, into a step.
+    fn finish_step(&mut self, workers: bool, title: String) {
+        let Draft { model, edits } = &self.draft;
         if edits.is_empty() {
             return;
         }
@@ -238,17 +247,13 @@ impl Route<'_> {
             }
             return self.push(Action::EditControlPlane, title, then);
         }
-        let edited = Vec::from_iter(
+        let is_edited = |title: &String| {
             edits
                 .iter()
-                .map(|edit| format!("{} {}", edit.kind, edit.name)),
-        );
-        let groups = setup.groups.iter().filter(|group| {
-            setup
-                .titles(&group.places)
-                .iter()
-                .any(|title| edited.contains(title))
-        });
+                .any(|e| *title == format!("{} {}", e.kind, e.name))
+        };
+        let groups = model.groups.iter();
+        let groups = groups.filter(|group| model.titles(&group.locations).iter().any(is_edited));
         let replace = Vec::from_iter(groups.map(|group| group.title.clone()));
         let then = format!(
             "Replace the machines of {}, with a drain; editing a template does not do that. Never change these flags on a running Node.",
@@ -258,11 +263,11 @@ impl Route<'_> {
     }
 
     fn upgrade(&mut self, version: Minor) {
-        if version <= self.draft.setup.version() {
+        if version <= self.draft.model.version() {
             return;
         }
         self.draft
-            .setup
+            .model
             .groups
             .iter_mut()
             .for_each(|group| group.version = version);

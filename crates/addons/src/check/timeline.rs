@@ -3,7 +3,8 @@
 use crate::kubeadm::{CLOUD_CONFIG, CLOUD_PROVIDER, Flags, Process, VOLUME_PLUGIN};
 use crate::{Component, Minor};
 
-/// The provider is off unless [`KEEP_PROVIDER`] is false, and so is the kubelet's login to ACR.
+/// From here the in-tree provider is off unless [`KEEP_PROVIDER`] is false, and the kubelet's built-in
+/// ACR login is off unless [`KEEP_LOGIN`] is false.
 pub(super) const PROVIDER_OFF: Minor = Minor(29);
 pub(super) const PROVIDER_GONE: Minor = Minor(30);
 pub(super) const ONLY_EXTERNAL: Minor = Minor(31);
@@ -14,7 +15,7 @@ const ANY_MIGRATION_LOCKED: Minor = Minor(25);
 
 /// An in-tree volume type.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Volumes {
+pub(super) struct VolumeType {
     pub(super) name: &'static str,
     pub(super) driver: Component,
     pub(super) gate: &'static str,
@@ -22,24 +23,24 @@ pub(super) struct Volumes {
     locked: Minor,
 }
 
-const DISKS: Volumes = Volumes {
+const DISKS: VolumeType = VolumeType {
     name: "azureDisk",
     driver: Component::DiskDriver,
     gate: "CSIMigrationAzureDisk",
     on_by_default: Minor(23),
     locked: Minor(24),
 };
-const FILES: Volumes = Volumes {
+const FILES: VolumeType = VolumeType {
     name: "azureFile",
     driver: Component::FileDriver,
     gate: "CSIMigrationAzureFile",
     on_by_default: Minor(24),
     locked: Minor(26),
 };
-pub(super) const VOLUMES: [&Volumes; 2] = [&DISKS, &FILES];
+pub(super) const VOLUME_TYPES: [&VolumeType; 2] = [&DISKS, &FILES];
 
-impl Volumes {
-    /// Whether a process hands these volumes to the driver.
+impl VolumeType {
+    /// Whether a process with these flags delegates these volumes to the CSI driver.
     pub(super) fn are_migrated(&self, flags: Flags, version: Minor) -> bool {
         let is_allowed =
             version >= ANY_MIGRATION_LOCKED || flags.gate(ANY_MIGRATION) != Some(false);
@@ -52,48 +53,63 @@ impl Volumes {
 
 /// Something that a process refuses to start with, from some version on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Setting {
+pub(super) enum RejectedSetting {
     Flag(Process, &'static str),
-    /// With either value, on any process.
+    /// A feature gate with either value, on any process.
     Gate(&'static str),
     GateOff(&'static str),
 }
 
-/// Oldest first.
-pub(super) const REMOVALS: [(Minor, Setting); 18] = [
-    (DISKS.locked, Setting::GateOff(DISKS.gate)),
-    (ANY_MIGRATION_LOCKED, Setting::GateOff(ANY_MIGRATION)),
-    (FILES.locked, Setting::GateOff(FILES.gate)),
-    (Minor(27), Setting::Gate(DISKS.gate)),
-    (Minor(27), Setting::Gate(ANY_MIGRATION)),
-    (Minor(28), Setting::Gate("KubeletCredentialProviders")),
-    (PROVIDER_GONE, Setting::Gate(FILES.gate)),
+/// Each rejected setting with the first version that rejects it, oldest first.
+pub(super) const REMOVALS: [(Minor, RejectedSetting); 18] = [
+    (DISKS.locked, RejectedSetting::GateOff(DISKS.gate)),
+    (
+        ANY_MIGRATION_LOCKED,
+        RejectedSetting::GateOff(ANY_MIGRATION),
+    ),
+    (FILES.locked, RejectedSetting::GateOff(FILES.gate)),
+    (Minor(27), RejectedSetting::Gate(DISKS.gate)),
+    (Minor(27), RejectedSetting::Gate(ANY_MIGRATION)),
+    (
+        Minor(28),
+        RejectedSetting::Gate("KubeletCredentialProviders"),
+    ),
+    (PROVIDER_GONE, RejectedSetting::Gate(FILES.gate)),
     (
         PROVIDER_GONE,
-        Setting::Flag(Process::ControllerManager, VOLUME_PLUGIN),
+        RejectedSetting::Flag(Process::ControllerManager, VOLUME_PLUGIN),
     ),
     (
         PROVIDER_GONE,
-        Setting::Flag(Process::Kubelet, "azure-container-registry-config"),
+        RejectedSetting::Flag(Process::Kubelet, "azure-container-registry-config"),
     ),
     (
         ONLY_EXTERNAL,
-        Setting::Gate("InTreePluginAzureDiskUnregister"),
+        RejectedSetting::Gate("InTreePluginAzureDiskUnregister"),
     ),
     (
         ONLY_EXTERNAL,
-        Setting::Gate("InTreePluginAzureFileUnregister"),
+        RejectedSetting::Gate("InTreePluginAzureFileUnregister"),
     ),
-    (ONLY_EXTERNAL, Setting::GateOff(KEEP_PROVIDER)),
-    (ONLY_EXTERNAL, Setting::GateOff(KEEP_LOGIN)),
-    (Minor(33), Setting::Gate(KEEP_PROVIDER)),
-    (Minor(33), Setting::Gate(KEEP_LOGIN)),
-    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_PROVIDER)),
-    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_CONFIG)),
-    (Minor(34), Setting::Flag(Process::Kubelet, CLOUD_CONFIG)),
+    (ONLY_EXTERNAL, RejectedSetting::GateOff(KEEP_PROVIDER)),
+    (ONLY_EXTERNAL, RejectedSetting::GateOff(KEEP_LOGIN)),
+    (Minor(33), RejectedSetting::Gate(KEEP_PROVIDER)),
+    (Minor(33), RejectedSetting::Gate(KEEP_LOGIN)),
+    (
+        Minor(33),
+        RejectedSetting::Flag(Process::ApiServer, CLOUD_PROVIDER),
+    ),
+    (
+        Minor(33),
+        RejectedSetting::Flag(Process::ApiServer, CLOUD_CONFIG),
+    ),
+    (
+        Minor(34),
+        RejectedSetting::Flag(Process::Kubelet, CLOUD_CONFIG),
+    ),
 ];
 
-impl Setting {
+impl RejectedSetting {
     pub(super) fn is_on(self, process: Process, flags: Flags) -> bool {
         match self {
             Self::Flag(of, name) => of == process && flags.get(name).is_some(),

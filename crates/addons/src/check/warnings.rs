@@ -1,40 +1,40 @@
-//! What may go wrong, depending on things that cannot be seen from here.
+//! Warnings about risks that depend on things the check cannot see.
 
 use super::Question;
-use super::setup::Setup;
+use super::model::ClusterModel;
 use super::timeline::{KEEP_LOGIN, PROVIDER_GONE, PROVIDER_OFF};
 use crate::kubeadm::{EXTERNAL, Process};
-use crate::objects::some_of;
+use crate::objects::join_first_few;
 use crate::options::PREFIX;
 use crate::{Component, LABEL, MANAGED, Minor, delivery, is_managed};
 
-pub(super) fn of(setup: &Setup, to: Minor, question: &Question) -> Vec<String> {
+pub(super) fn of(model: &ClusterModel, to: Minor, question: &Question) -> Vec<String> {
     let warnings = [
-        registry_login(setup, to),
-        no_provider(setup),
-        two_controllers(setup),
-        unverified_drivers(setup, to, question),
-        beta_labels(setup, to),
-        topology(setup),
+        registry_login(model, to),
+        no_provider(model),
+        two_controllers(model),
+        unverified_drivers(model, to, question),
+        beta_labels(model, to),
+        topology(model),
     ];
     warnings.into_iter().flatten().collect()
 }
 
-fn registry_login(setup: &Setup, to: Minor) -> Option<String> {
-    let kubelets = setup.volume_handlers().filter(|(place, now)| {
-        let flags = setup.flags(place);
+fn registry_login(model: &ClusterModel, to: Minor) -> Option<String> {
+    let kubelets = model.volume_handlers().filter(|(location, now)| {
+        let flags = model.flags(location);
         let is_kept = flags.gate(KEEP_LOGIN) == Some(false);
         let ends = if is_kept { PROVIDER_GONE } else { PROVIDER_OFF };
-        place.process == Process::Kubelet
+        location.process == Process::Kubelet
             && (*now < ends && ends <= to)
             && flags.get("image-credential-provider-config").is_none()
     });
-    let objects = setup.titles(kubelets.map(|(place, _)| place));
-    let registries = setup
+    let objects = model.titles(kubelets.map(|(location, _)| location));
+    let registries = model
         .workload
         .map(|workload| Vec::from_iter(&workload.registries));
     let seen = (registries.filter(|registries| !registries.is_empty()))
-        .map(|registries| format!(" (pods pull from {})", some_of(&registries)));
+        .map(|registries| format!(" (pods pull from {})", join_first_few(&registries)));
     (!objects.is_empty()).then(|| format!(
         "the kubelet's own login to Azure Container Registry goes with the in-tree provider, so private ACR images{} \
          then need a pull secret or the kubelet credential provider; set that up in {} as the template self-managed-acr.yaml does",
@@ -43,23 +43,23 @@ fn registry_login(setup: &Setup, to: Minor) -> Option<String> {
     ))
 }
 
-fn no_provider(setup: &Setup) -> Option<String> {
+fn no_provider(model: &ClusterModel) -> Option<String> {
     let is_external = |process| {
-        setup
-            .places_of(process)
-            .any(|place| setup.flags(place).provider() == Some(EXTERNAL))
+        model
+            .locations_of(process)
+            .any(|location| model.flags(location).provider() == Some(EXTERNAL))
     };
-    let lacks = |component, process| is_external(process) && !setup.installed.contains(&component);
+    let lacks = |component, process| is_external(process) && !model.installed.contains(&component);
     let lacks_controller = lacks(Component::ControllerManager, Process::ControllerManager);
     let remedy = format!("label the Cluster {LABEL}={MANAGED}");
-    let Some(workload) = setup.workload else {
+    let Some(workload) = model.workload else {
         let missing = lacks_controller || lacks(Component::NodeManager, Process::Kubelet);
         return missing.then(|| format!(
             "these files use the external provider without installing all of it; unless cloud-controller-manager and \
              cloud-node-manager are there already, new Nodes never become usable: {remedy}"
         ));
     };
-    match delivery::in_tree(&setup.facts, workload) {
+    match delivery::in_tree(&model.facts, workload) {
         Some(holder) if is_external(Process::ControllerManager) => Some(format!(
             "{holder} still has the in-tree provider; let the control plane's rollout finish before the next step"
         )),
@@ -71,30 +71,30 @@ fn no_provider(setup: &Setup) -> Option<String> {
     }
 }
 
-fn two_controllers(setup: &Setup) -> Option<String> {
+fn two_controllers(model: &ClusterModel) -> Option<String> {
     let controller = Component::ControllerManager;
-    let running = setup
+    let running = model
         .workload
         .and_then(|workload| workload.parts_of(controller).find(|part| !part.is_ours));
     let theirs =
         running
             .map(|part| &part.title)
-            .or(setup.facts.claims.components.get(&controller))?;
-    setup.facts.wants_in_tree.then(|| format!(
+            .or(model.facts.foreign.components.get(&controller))?;
+    model.facts.wants_in_tree.then(|| format!(
         "{theirs} puts a second cloud controller beside the in-tree one, and both will write to the load balancers; \
          stop it until the control plane is external"
     ))
 }
 
-fn unverified_drivers(setup: &Setup, to: Minor, question: &Question) -> Option<String> {
-    let drivers = setup.volumes.iter().filter(|volumes| {
-        let migrates = |place, version| volumes.are_migrated(setup.flags(place), version);
-        setup.workload.is_none()
-            && setup.installed.contains(&volumes.driver)
+fn unverified_drivers(model: &ClusterModel, to: Minor, question: &Question) -> Option<String> {
+    let drivers = model.volumes.iter().filter(|volumes| {
+        let migrates = |location, version| volumes.are_migrated(model.flags(location), version);
+        model.workload.is_none()
+            && model.installed.contains(&volumes.driver)
             && !question.installed.contains(&volumes.driver)
-            && setup
+            && model
                 .volume_handlers()
-                .any(|(place, now)| migrates(place, to) && !migrates(place, now))
+                .any(|(location, now)| migrates(location, to) && !migrates(location, now))
     });
     let drivers = Vec::from_iter(drivers.map(|volumes| volumes.driver.name()));
     (!drivers.is_empty()).then(|| format!(
@@ -103,18 +103,18 @@ fn unverified_drivers(setup: &Setup, to: Minor, question: &Question) -> Option<S
     ))
 }
 
-fn beta_labels(setup: &Setup, to: Minor) -> Option<String> {
-    let volumes = &setup.workload?.beta_affinities;
-    (!volumes.is_empty() && to >= Minor(26) && !setup.options.beta_topology_labels).then(|| format!(
-        "the labels failure-domain.beta.kubernetes.io/* place {}, and cloud-node-manager no longer sets them on new Nodes; \
+fn beta_labels(model: &ClusterModel, to: Minor) -> Option<String> {
+    let volumes = &model.workload?.beta_affinities;
+    (!volumes.is_empty() && to >= Minor(26) && !model.options.beta_topology_labels).then(|| format!(
+        "the labels failure-domain.beta.kubernetes.io/* are in the node affinity of {}, and cloud-node-manager no longer sets them on new Nodes; \
          annotate the Cluster {PREFIX}beta-topology-labels=true{}",
-        some_of(volumes),
-        if is_managed(setup.cluster()) { "" } else { ", or give yours --enable-deprecated-beta-topology-labels" }
+        join_first_few(volumes),
+        if is_managed(model.cluster()) { "" } else { ", or run your own cloud-node-manager with --enable-deprecated-beta-topology-labels" }
     ))
 }
 
-fn topology(setup: &Setup) -> Option<String> {
-    let spec = &setup.cluster()["spec"];
+fn topology(model: &ClusterModel) -> Option<String> {
+    let spec = &model.cluster()["spec"];
     (!spec["topology"].is_null() && !spec["controlPlaneRef"].is_null()).then(|| {
         "this Cluster's objects are generated, and Cluster API undoes changes to them; make any edit in the templates of its ClusterClass".to_owned()
     })

@@ -1,4 +1,4 @@
-//! A ServiceAccount with what it may do.
+//! ServiceAccounts and their RBAC.
 
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub(super) fn account_of(workload: &str) -> String {
     format!("capz-{workload}")
 }
 
-/// The account of a workload, and a role for the whole cluster.
+/// A workload's ServiceAccount, ClusterRole and ClusterRoleBinding.
 pub(super) fn account(workload: &str, rules: &[&[Rule]]) -> Vec<Value> {
     let name = account_of(workload);
     let words = |text: &'static str| Vec::from_iter(text.split(' '));

@@ -46,7 +46,7 @@ pub(crate) fn controller_manager(target: &Target, replicas: u8) -> Vec<Value> {
     ];
     let container = json!({
         "name": name,
-        "image": image(target, Component::ControllerManager),
+        "image": target.own_image(cloud_provider_folder(target.tag), Component::ControllerManager),
         "command": [name],
         "args": controller_flags(target),
         "resources": pods::resources("100m", "128Mi", "2Gi"),
@@ -95,7 +95,7 @@ fn controller_flags(target: &Target) -> Vec<String> {
 pub(super) fn node_manager(target: &Target) -> Vec<Value> {
     let name = Component::NodeManager.name();
     let mut flags = vec!["--node-name=$(NODE_NAME)", "--v=2"];
-    // Older releases set the labels unasked, and have no such flag.
+    // Older releases always set the labels, and have no such flag.
     let has_flag = target
         .tag
         .parse()
@@ -105,7 +105,7 @@ pub(super) fn node_manager(target: &Target) -> Vec<Value> {
     }
     let container = json!({
         "name": name,
-        "image": image(target, Component::NodeManager),
+        "image": target.own_image(cloud_provider_folder(target.tag), Component::NodeManager),
         "command": [name],
         "args": flags,
         "env": [pods::node_name()],
@@ -128,8 +128,4 @@ pub(super) fn node_manager(target: &Target) -> Vec<Value> {
         objects.push(pods::windows_agent(&format!("{name}-windows"), name, pod));
     }
     objects
-}
-
-fn image(target: &Target, component: Component) -> String {
-    target.own_image(cloud_provider_folder(target.tag), component)
 }

@@ -16,10 +16,11 @@ use super::{Component, Facts};
 pub(super) use cloud::controller_manager;
 pub(super) use storage::storage_class;
 
-/// Helm overwrites this label when it takes an object over, which then is no longer ours.
+/// Helm overwrites this label when it adopts an object, so we then treat the object as someone else's.
 pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(super) const OURS: &str = "capz-rs";
-/// A digest of the object as delivered, which defaults and admission plug-ins leave alone.
+/// The annotation with a digest of the object as delivered. Unlike the spec, it is not changed by
+/// defaulting or by admission plug-ins.
 pub(super) const REVISION: &str = "azure-addons.infrastructure.cluster.x-k8s.io/revision";
 const NAMESPACE: &str = "kube-system";
 
@@ -53,7 +54,7 @@ pub(super) fn of(component: Component, target: &Target) -> Vec<Value> {
     }
 }
 
-pub(super) fn marked(mut object: Value) -> Value {
+pub(super) fn with_markers(mut object: Value) -> Value {
     let digest = ring::digest::digest(&ring::digest::SHA256, object.to_string().as_bytes());
     let digest = digest.as_ref().iter().take(8);
     let revision: String = digest.map(|byte| format!("{byte:02x}")).collect();

@@ -1,4 +1,4 @@
-//! The three shapes of workload: a controller, an agent on Linux, and an agent on Windows.
+//! The three types of workload: a controller Deployment, a Linux DaemonSet and a Windows DaemonSet.
 //!
 //! All use the host's network: they must run before any CNI does, and reach instance metadata.
 
@@ -8,7 +8,7 @@ use super::access::account_of;
 use super::{NAMESPACE, Target, with};
 use crate::workload::{CONTROL_PLANE_ROLE, LINUX, OS, UNINITIALIZED, WINDOWS};
 
-/// A volume, and where containers see it.
+/// A volume and its mount.
 pub(super) struct Volume {
     name: &'static str,
     source: Value,
@@ -25,7 +25,7 @@ impl Volume {
         }
     }
 
-    /// A folder of the host, at the same path.
+    /// A host directory, mounted at the same path.
     pub(super) fn host(name: &'static str, path: &str) -> Self {
         Self::host_at(name, path, path)
     }
@@ -49,7 +49,7 @@ impl Volume {
         self
     }
 
-    /// What the container mounts below it reaches the host.
+    /// Propagates the container's mounts below this path to the host.
     pub(super) fn shared(mut self) -> Self {
         self.mount["mountPropagation"] = json!("Bidirectional");
         self
@@ -73,9 +73,9 @@ pub(super) fn node_name() -> Value {
     json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}})
 }
 
-/// CPU has no limit, since throttling would only lose leases and probes.
-pub(super) fn resources(cpu: &str, memory: &str, most_memory: &str) -> Value {
-    json!({"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": most_memory}})
+/// CPU has no limit, because throttling would only cause lost leases and failed probes.
+pub(super) fn resources(cpu: &str, memory: &str, memory_limit: &str) -> Value {
+    json!({"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": memory_limit}})
 }
 
 pub(super) fn liveness(scheme: &str, port: u16) -> Value {
@@ -88,7 +88,8 @@ pub(super) fn liveness(scheme: &str, port: u16) -> Value {
     })
 }
 
-/// A controller signs in to Azure as its Node does, and often only the control plane can.
+/// A Deployment that runs on the control plane, if that has Nodes. A controller uses its Node's Azure
+/// credential, and often only the control plane has one.
 pub(super) fn controller(name: &str, replicas: u8, target: &Target, pod: Value) -> Value {
     let taints = [
         CONTROL_PLANE_ROLE,
@@ -109,7 +110,7 @@ pub(super) fn controller(name: &str, replicas: u8, target: &Target, pod: Value) 
     if target.on_control_plane {
         base["affinity"] = only_on(json!({"key": CONTROL_PLANE_ROLE, "operator": "Exists"}));
     }
-    // The old pod goes first: two cannot share a host's ports.
+    // Stop the old pod first: two pods cannot share a host's ports.
     let strategy =
         json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
     let spec = json!({"spec": {"replicas": replicas, "strategy": strategy}});
@@ -120,7 +121,7 @@ pub(super) fn linux_agent(name: &str, pod: Value) -> Value {
     workload("DaemonSet", name, name, with(agent(LINUX), pod))
 }
 
-/// It shares the account of the agent `linux`.
+/// A Windows DaemonSet that uses the ServiceAccount of the Linux DaemonSet named `linux`.
 pub(super) fn windows_agent(name: &str, linux: &str, pod: Value) -> Value {
     let host_process = json!({"hostProcess": true, "runAsUserName": "NT AUTHORITY\\SYSTEM"});
     let base = with(

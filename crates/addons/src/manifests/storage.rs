@@ -14,10 +14,10 @@ const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
 const SOCKET: &str = "/csi/csi.sock";
 const KUBELET: &str = "/var/lib/kubelet";
 
-/// What the two drivers differ in.
+/// The settings that differ between the two drivers.
 struct Driver {
     component: Component,
-    /// Begins the names of its workloads and its program.
+    /// The short name, used in the names of its workloads and its executable.
     short: &'static str,
     /// Each controller sidecar's image, and its flags beyond the common ones.
     sidecars: &'static [(&'static str, &'static [&'static str])],
@@ -25,7 +25,7 @@ struct Driver {
     node_flags: &'static [&'static str],
     controller_rules: &'static [Rule],
     node_rules: &'static [Rule],
-    /// On the host: the controller's health port. The node's is the next one.
+    /// The host port of the controller's health check. The node plug-in uses the next port.
     port: u16,
 }
 
@@ -90,7 +90,7 @@ const FILE: Driver = Driver {
     ],
     controller_flags: &[],
     node_flags: &[],
-    // It keeps the key of each storage account that it creates.
+    // The controller stores the key of each storage account that it creates in a Secret.
     controller_rules: &[("", "secrets", "create")],
     node_rules: &[
         ("", "nodes pods", "get"),
@@ -302,7 +302,7 @@ fn sidecar(target: &Target, image: &str, flags: &[&str], volumes: &[Volume]) -> 
     })
 }
 
-/// Kubernetes lets no class change its parameters, so other ones would need another name.
+/// A StorageClass's parameters are immutable, so changing these would need a new class name.
 pub(crate) fn storage_class(driver: Component, may_be_default: bool) -> Value {
     let own = match driver == DISK.component {
         true => json!({

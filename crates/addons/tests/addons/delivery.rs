@@ -7,20 +7,20 @@ use super::*;
 const CCM: &str = "cloud-controller-manager";
 const CNM: &str = "cloud-node-manager";
 
-struct Given {
+struct Delivered {
     delivery: Delivery,
     facts: Facts,
 }
 
-impl Fern {
+impl TestCluster {
     fn facts(&self) -> Facts {
         Facts::of(&self.0[0], &self.objects())
     }
 
-    fn deliver(&self, present: &[Value]) -> Given {
+    fn deliver(&self, present: &[Value]) -> Delivered {
         let facts = self.facts();
         let delivery = Delivery::of(&self.0[0], &facts, &workload(present)).unwrap();
-        Given { delivery, facts }
+        Delivered { delivery, facts }
     }
 
     fn machine(self, name: &str, minor: u32, provider: &str) -> Self {
@@ -33,7 +33,7 @@ impl Fern {
     }
 }
 
-impl Given {
+impl Delivered {
     fn all(&self) -> Vec<Value> {
         self.delivery.objects().cloned().collect()
     }
@@ -63,30 +63,30 @@ impl Given {
 
 #[test]
 fn versions_follow_the_oldest_api_server() {
-    let image = |fern: Fern| {
-        fern.deliver(&[]).container(CCM)["image"]
+    let image = |cluster: TestCluster| {
+        cluster.deliver(&[]).container(CCM)["image"]
             .as_str()
             .unwrap()
             .replace("azure-cloud-controller-manager", "")
     };
     assert_eq!(
-        image(Fern::external(22)),
+        image(TestCluster::external(22)),
         "mcr.microsoft.com/oss/kubernetes/:v1.1.27"
     );
     assert_eq!(
-        image(Fern::external(32)),
+        image(TestCluster::external(32)),
         "mcr.microsoft.com/oss/v2/kubernetes/:v1.32.17"
     );
-    let rolling = Fern::external(32)
+    let rolling = TestCluster::external(32)
         .machine("old", 31, "external")
         .machine("new", 32, "external");
     assert_eq!(image(rolling), "mcr.microsoft.com/oss/kubernetes/:v1.31.12");
     assert_eq!(
-        image(Fern::external(32).option(CCM, "v1.31.14")),
+        image(TestCluster::external(32).option(CCM, "v1.31.14")),
         "mcr.microsoft.com/oss/kubernetes/:v1.31.14"
     );
 
-    let future = Fern::external(38).deliver(&[]);
+    let future = TestCluster::external(38).deliver(&[]);
     assert!(
         future.container(CNM)["image"]
             .as_str()
@@ -99,23 +99,23 @@ fn versions_follow_the_oldest_api_server() {
             .message
             .contains("Kubernetes 1.38 is unknown")
     );
-    let ancient = Fern::external(20);
+    let ancient = TestCluster::external(20);
     let fault = Delivery::of(&ancient.0[0], &ancient.facts(), &Workload::default()).unwrap_err();
     assert!(fault.problem.contains("1.20 is unknown"));
 }
 
 #[test]
 fn components_can_be_turned_off_and_the_registry_replaced() {
-    let fern = Fern::external(33)
+    let cluster = TestCluster::external(33)
         .option("file-driver", "disabled")
         .option("registry", "mirror.test:5000/mcr");
-    let given = fern.deliver(&[node("w", "windows", false)]);
+    let delivered = cluster.deliver(&[node("w", "windows", false)]);
     assert_eq!(
-        given.components(),
+        delivered.components(),
         "cloud-controller-manager cloud-node-manager disk-driver storage-classes"
     );
-    assert!(given.get("azurefile-csi").is_null());
-    let text = json!(given.all()).to_string();
+    assert!(delivered.get("azurefile-csi").is_null());
+    let text = json!(delivered.all()).to_string();
     assert_eq!(
         text.matches("\"image\":").count(),
         text.matches("\"image\":\"mirror.test:5000/mcr/oss/")
@@ -134,17 +134,18 @@ fn a_wrong_setting_is_refused_by_name() {
         ("registry", ""),
         ("cloud-routes", "no"),
     ] {
-        let fern = Fern::external(33).option(name, value);
-        let fault = Delivery::of(&fern.0[0], &fern.facts(), &Workload::default()).unwrap_err();
+        let cluster = TestCluster::external(33).option(name, value);
+        let fault =
+            Delivery::of(&cluster.0[0], &cluster.facts(), &Workload::default()).unwrap_err();
         assert!(fault.field.ends_with(&format!("/{name}")), "{fault}");
     }
 }
 
 #[test]
 fn the_controllers_flags_come_from_the_cluster_with_one_allocator() {
-    let flags = |fern: Fern| {
-        let given = fern.deliver(&[]);
-        let flags = given.container(CCM)["args"]
+    let flags = |cluster: TestCluster| {
+        let delivered = cluster.deliver(&[]);
+        let flags = delivered.container(CCM)["args"]
             .as_array()
             .unwrap()
             .iter()
@@ -156,9 +157,9 @@ fn the_controllers_flags_come_from_the_cluster_with_one_allocator() {
         }))
         .join(" ")
     };
-    let fern = Fern::external(33);
+    let cluster = TestCluster::external(33);
     assert_eq!(
-        flags(fern.clone()),
+        flags(cluster.clone()),
         "--cluster-name=fern --allocate-node-cidrs=false --configure-cloud-routes=true --cluster-cidr=192.168.0.0/16"
     );
     let settings = [
@@ -168,15 +169,17 @@ fn the_controllers_flags_come_from_the_cluster_with_one_allocator() {
         ("node-cidr-mask-size-ipv4", "25"),
         ("configure-cloud-routes", "false"),
     ];
-    let tuned = settings.iter().fold(fern.clone(), |fern, (name, value)| {
-        fern.flag(&[CONTROLLER], name, value)
-    });
+    let tuned = settings
+        .iter()
+        .fold(cluster.clone(), |cluster, (name, value)| {
+            cluster.flag(&[CONTROLLER], name, value)
+        });
     assert_eq!(
         flags(tuned),
         "--cluster-name=$$(old) --allocate-node-cidrs=true --configure-cloud-routes=false --cluster-cidr=10.0.0.0/8,fd00::/58 --node-cidr-mask-size-ipv4=25"
     );
-    assert!(flags(fern.clone().option("cloud-routes", "false")).contains("routes=false"));
-    let mut rangeless = fern;
+    assert!(flags(cluster.clone().option("cloud-routes", "false")).contains("routes=false"));
+    let mut rangeless = cluster;
     rangeless.0[0]["spec"]["clusterNetwork"] = Value::Null;
     assert_eq!(
         flags(rangeless),
@@ -189,43 +192,43 @@ fn the_controller_never_runs_beside_an_in_tree_one() {
     let container = json!({"name": "kube-controller-manager", "command": ["kube-controller-manager", "--cloud-provider=azure"]});
     let pod =
         json!({"kind": "Pod", "metadata": {"name": "kcm"}, "spec": {"containers": [container]}});
-    let mut joined = Fern::external(28).machine("old", 28, "external");
+    let mut joined = TestCluster::external(28).machine("old", 28, "external");
     joined.0[4]["metadata"]["annotations"]["controlplane.cluster.x-k8s.io/kubeadm-cluster-configuration"] =
         json!(r#"{"controllerManager":{"extraArgs":{"cloud-provider":"azure"}}}"#);
-    let ours = Fern::external(28).deliver(&[]).all();
-    for (fern, present, reason) in [
-        (Fern::in_tree(28), vec![], Reason::Installed),
+    let ours = TestCluster::external(28).deliver(&[]).all();
+    for (cluster, present, reason) in [
+        (TestCluster::in_tree(28), vec![], Reason::Installed),
         (
-            Fern::external(28).machine("old", 28, "azure"),
+            TestCluster::external(28).machine("old", 28, "azure"),
             vec![],
             Reason::WaitingForInTreeProvider,
         ),
         (joined, vec![], Reason::WaitingForInTreeProvider),
         (
-            Fern::external(28),
+            TestCluster::external(28),
             vec![pod],
             Reason::WaitingForInTreeProvider,
         ),
     ] {
-        let given = fern.deliver(&present);
+        let delivered = cluster.deliver(&present);
         assert_eq!(
-            given.components(),
+            delivered.components(),
             "cloud-node-manager disk-driver file-driver storage-classes"
         );
         assert_eq!(
-            given
-                .status(&[given.all(), present.clone()].concat())
+            delivered
+                .status(&[delivered.all(), present.clone()].concat())
                 .reason,
             reason
         );
-        let reverted = fern.deliver(&[ours.clone(), present].concat());
+        let reverted = cluster.deliver(&[ours.clone(), present].concat());
         assert_eq!(reverted.get(CCM)["spec"]["replicas"], 0);
     }
 }
 
 #[test]
 fn what_someone_else_installed_is_left_alone() {
-    let fern = Fern::external(33);
+    let cluster = TestCluster::external(33);
     let bare_pod = json!({"kind": "Pod", "metadata": {"name": CCM}, "spec": {}});
     for (present, left_out) in [
         (bare_pod, CCM),
@@ -247,7 +250,7 @@ fn what_someone_else_installed_is_left_alone() {
             "file-driver",
         ),
     ] {
-        let components = fern.deliver(&[present]).components();
+        let components = cluster.deliver(&[present]).components();
         assert!(
             !components.contains(left_out) && components.split(' ').count() == 4,
             "{components}"
@@ -257,14 +260,14 @@ fn what_someone_else_installed_is_left_alone() {
     let delivers_beside_a_lease = |present: &[Value]| {
         let mut workload = workload(present);
         workload.lease_is_held = true;
-        let delivery = Delivery::of(&fern.0[0], &fern.facts(), &workload).unwrap();
+        let delivery = Delivery::of(&cluster.0[0], &cluster.facts(), &workload).unwrap();
         delivery
             .objects()
             .any(|object| object["metadata"]["name"] == CCM)
     };
     assert!(!delivers_beside_a_lease(&[]));
     assert!(
-        delivers_beside_a_lease(&fern.deliver(&[]).all()),
+        delivers_beside_a_lease(&cluster.deliver(&[]).all()),
         "the holder is our own"
     );
 }
@@ -275,20 +278,20 @@ fn what_someone_else_is_about_to_install_is_left_alone() {
     let selector =
         json!({"matchExpressions": [{"key": "cloud", "operator": "In", "values": ["azure"]}]});
     let manifests = "kind: ConfigMap\n---\nkind: CSIDriver\nmetadata: {name: file.csi.azure.com}\n";
-    let fern = Fern::external(33)
+    let cluster = TestCluster::external(33)
         .and(named("HelmChartProxy", json!({"clusterSelector": selector, "chartName": "cloud-provider-azure"})))
         .and(named("ClusterResourceSet", json!({"clusterSelector": selector, "resources": [{"kind": "ConfigMap", "name": "theirs"}]})))
         .and(json!({"kind": "ConfigMap", "metadata": {"name": "theirs"}, "data": {"a": manifests}}));
     assert_eq!(
-        fern.deliver(&[]).components().split(' ').count(),
+        cluster.deliver(&[]).components().split(' ').count(),
         5,
         "neither selects it"
     );
 
-    let fern = fern.label("cloud", "azure");
-    let given = fern.deliver(&[]);
-    assert_eq!(given.components(), "disk-driver storage-classes");
-    let status = given.status(&given.all());
+    let cluster = cluster.label("cloud", "azure");
+    let delivered = cluster.deliver(&[]);
+    assert_eq!(delivered.components(), "disk-driver storage-classes");
+    let status = delivered.status(&delivered.all());
     assert_eq!(
         (status.reason, &*status.message),
         (
@@ -300,32 +303,33 @@ fn what_someone_else_is_about_to_install_is_left_alone() {
         "HelmReleaseProxy",
         json!({"clusterRef": {"name": "fern"}, "chartName": "azuredisk-csi-driver"}),
     );
-    assert_eq!(fern.and(release).deliver(&[]).components(), "");
+    assert_eq!(cluster.and(release).deliver(&[]).components(), "");
 }
 
 #[test]
-fn our_classes_yield_to_the_users() {
+fn the_users_storage_classes_take_precedence() {
     const DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
-    let fern = Fern::external(33);
-    let ours = fern.deliver(&[]).all();
+    let cluster = TestCluster::external(33);
+    let ours = cluster.deliver(&[]).all();
     assert_eq!(
-        fern.deliver(&ours).get("managed-csi")["metadata"]["annotations"][DEFAULT],
+        cluster.deliver(&ours).get("managed-csi")["metadata"]["annotations"][DEFAULT],
         "true"
     );
     let theirs = json!({"kind": "StorageClass", "metadata": {"name": "azurefile-csi", "annotations": {DEFAULT: "true"}}});
-    let given = fern.deliver(&[theirs]);
+    let delivered = cluster.deliver(&[theirs]);
     assert_eq!(
-        given.get("managed-csi")["metadata"]["annotations"][DEFAULT],
+        delivered.get("managed-csi")["metadata"]["annotations"][DEFAULT],
         "false"
     );
-    assert!(given.get("azurefile-csi").is_null());
+    assert!(delivered.get("azurefile-csi").is_null());
 }
 
 #[test]
 fn windows_gets_agents_once_it_has_nodes_and_keeps_them() {
-    let fern = Fern::external(33);
+    let cluster = TestCluster::external(33);
     let agents = |present: &[Value]| {
-        fern.deliver(present)
+        cluster
+            .deliver(present)
             .all()
             .iter()
             .filter(|object| object["kind"] == "DaemonSet")
@@ -333,52 +337,52 @@ fn windows_gets_agents_once_it_has_nodes_and_keeps_them() {
     };
     let windows = [node("w", "windows", true)];
     assert_eq!((agents(&[]), agents(&windows)), (3, 6));
-    assert_eq!(agents(&fern.deliver(&windows).all()), 6);
+    assert_eq!(agents(&cluster.deliver(&windows).all()), 6);
 }
 
 #[test]
 fn the_status_says_what_is_missing_stale_or_down() {
-    let given = Fern::external(33).deliver(&[]);
-    assert_eq!(given.status(&[]).reason, Reason::Delivering);
-    let stale = given.status(&Fern::external(32).deliver(&[]).all());
+    let delivered = TestCluster::external(33).deliver(&[]);
+    assert_eq!(delivered.status(&[]).reason, Reason::Delivering);
+    let stale = delivered.status(&TestCluster::external(32).deliver(&[]).all());
     assert!(
         stale
             .message
             .ends_with("apply Deployment cloud-controller-manager, DaemonSet cloud-node-manager")
     );
-    let mut present = given.all();
-    assert_eq!(given.status(&present).reason, Reason::Installed);
+    let mut present = delivered.all();
+    assert_eq!(delivered.status(&present).reason, Reason::Installed);
     present
         .iter_mut()
         .for_each(|object| object["status"] = json!({"replicas": 1}));
-    assert_eq!(given.status(&present).reason, Reason::NotRunning);
+    assert_eq!(delivered.status(&present).reason, Reason::NotRunning);
 }
 
 #[test]
 fn an_unlabelled_cluster_is_warned_only_when_its_nodes_wait() {
-    let reason = |fern: Fern, present: &[Value]| {
-        Status::of_unmanaged(&fern.facts(), &workload(present)).reason
+    let reason = |cluster: TestCluster, present: &[Value]| {
+        Status::of_unmanaged(&cluster.facts(), &workload(present)).reason
     };
     assert_eq!(
-        reason(Fern::external(33), &[node("a", "linux", true)]),
+        reason(TestCluster::external(33), &[node("a", "linux", true)]),
         Reason::NodesWaiting
     );
     assert_eq!(
-        reason(Fern::external(33), &[node("a", "linux", false)]),
+        reason(TestCluster::external(33), &[node("a", "linux", false)]),
         Reason::NotInstalled
     );
     assert_eq!(
-        reason(Fern::in_tree(28), &[node("a", "linux", false)]),
+        reason(TestCluster::in_tree(28), &[node("a", "linux", false)]),
         Reason::NotManaged
     );
-    let linux_only = Fern::external(33).deliver(&[]).all();
+    let linux_only = TestCluster::external(33).deliver(&[]).all();
     let with = |node| [linux_only.clone(), vec![node]].concat();
     assert_eq!(
-        reason(Fern::external(33), &with(node("a", "linux", true))),
+        reason(TestCluster::external(33), &with(node("a", "linux", true))),
         Reason::NotManaged
     );
     assert_eq!(
-        reason(Fern::external(33), &with(node("w", "windows", true))),
+        reason(TestCluster::external(33), &with(node("w", "windows", true))),
         Reason::NodesWaiting
     );
 }

@@ -1,4 +1,4 @@
-//! What a cluster is given, and what `check` says of its upgrades.
+//! Tests of add-on delivery and of the upgrade check.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
@@ -18,11 +18,11 @@ const CONTROLLER: (usize, &str) = (
     1,
     "/spec/kubeadmConfigSpec/clusterConfiguration/controllerManager/extraArgs",
 );
-const FIRST: (usize, &str) = (
+const INIT_KUBELET: (usize, &str) = (
     1,
     "/spec/kubeadmConfigSpec/initConfiguration/nodeRegistration/kubeletExtraArgs",
 );
-const JOINING: (usize, &str) = (
+const JOIN_KUBELET: (usize, &str) = (
     1,
     "/spec/kubeadmConfigSpec/joinConfiguration/nodeRegistration/kubeletExtraArgs",
 );
@@ -30,16 +30,16 @@ const WORKER: (usize, &str) = (
     3,
     "/spec/template/spec/joinConfiguration/nodeRegistration/kubeletExtraArgs",
 );
-const KUBELETS: [(usize, &str); 3] = [FIRST, JOINING, WORKER];
-const HANDLERS: [(usize, &str); 4] = [CONTROLLER, FIRST, JOINING, WORKER];
-const EVERYWHERE: [(usize, &str); 5] = [API_SERVER, CONTROLLER, FIRST, JOINING, WORKER];
+const KUBELETS: [(usize, &str); 3] = [INIT_KUBELET, JOIN_KUBELET, WORKER];
+const VOLUME_HANDLERS: [(usize, &str); 4] = [CONTROLLER, INIT_KUBELET, JOIN_KUBELET, WORKER];
+const EVERYWHERE: [(usize, &str); 5] = [API_SERVER, CONTROLLER, INIT_KUBELET, JOIN_KUBELET, WORKER];
 const AZURE_JSON: &str = "/etc/kubernetes/azure.json";
 
 /// A Cluster, its control plane, a MachineDeployment and its template, in v1beta1; then any others.
 #[derive(Clone, Debug)]
-struct Fern(Vec<Value>);
+struct TestCluster(Vec<Value>);
 
-impl Fern {
+impl TestCluster {
     fn bare(minor: u32) -> Self {
         let object = |group: &str, kind: &str, spec: Value| json!({"apiVersion": format!("{group}cluster.x-k8s.io/v1beta1"), "kind": kind, "metadata": {"name": "fern"}, "spec": spec});
         let (named, version) = (
@@ -77,12 +77,12 @@ impl Fern {
     }
 
     fn in_tree(minor: u32) -> Self {
-        let fern = Self::bare(minor).flag(&EVERYWHERE, "cloud-provider", "azure");
-        fern.flag(&EVERYWHERE, "cloud-config", AZURE_JSON)
+        let cluster = Self::bare(minor).flag(&EVERYWHERE, "cloud-provider", "azure");
+        cluster.flag(&EVERYWHERE, "cloud-config", AZURE_JSON)
     }
 
     fn external(minor: u32) -> Self {
-        Self::bare(minor).flag(&HANDLERS, "cloud-provider", "external")
+        Self::bare(minor).flag(&VOLUME_HANDLERS, "cloud-provider", "external")
     }
 
     fn flag(mut self, places: &[(usize, &str)], name: &str, value: &str) -> Self {
@@ -117,7 +117,7 @@ impl Fern {
         self
     }
 
-    /// Flags become lists, so this comes after [`Fern::flag`].
+    /// Converts flags to lists, so call this after [`TestCluster::flag`].
     fn in_v1beta2(mut self) -> Self {
         for (object, pointer) in EVERYWHERE {
             if let Some(flags) = self.0[object].pointer_mut(pointer) {
@@ -142,12 +142,12 @@ impl Fern {
         self.0.iter().cloned().collect()
     }
 
-    fn ask(&self, workload: Option<&Workload>, question: &Question) -> Report {
+    fn check_with(&self, workload: Option<&Workload>, question: &Question) -> Report {
         check::check(&self.0[0], &self.objects(), workload, question).unwrap()
     }
 
     fn check(&self, minor: u32) -> Report {
-        self.ask(None, &to(minor))
+        self.check_with(None, &to(minor))
     }
 }
 
@@ -173,13 +173,13 @@ fn node(name: &str, os: &str, is_waiting: bool) -> Value {
     json!({"kind": "Node", "metadata": {"name": name, "labels": {"kubernetes.io/os": os}}, "spec": spec})
 }
 
-/// A Deployment or a DaemonSet of someone else's.
+/// A Deployment or DaemonSet that someone else installed.
 fn running(kind: &str, name: &str, image: &str) -> Value {
     let template = json!({"spec": {"containers": [{"image": image}]}});
     json!({"kind": kind, "metadata": {"namespace": "kube-system", "name": name}, "spec": {"template": template}})
 }
 
-/// Each as `1.23 DriverMissing`.
+/// Formats each break like `1.23 DriverMissing`.
 fn breaks(report: &Report) -> Vec<String> {
     Vec::from_iter(
         report

@@ -6,8 +6,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-impl Fern {
-    /// Makes each step's edits, and asserts that no upgrade starts before it is safe.
+impl TestCluster {
+    /// Applies each step's edits, and asserts that no upgrade starts before it is safe.
     fn follow(mut self, report: &Report) -> Self {
         for step in &report.steps {
             for edit in &step.edits {
@@ -21,7 +21,7 @@ impl Fern {
             }
             if let Action::Upgrade { versions } = &step.action {
                 for version in versions {
-                    let next = self.ask(
+                    let next = self.check_with(
                         None,
                         &Question {
                             to: *version,
@@ -45,8 +45,8 @@ impl Fern {
 
 #[test]
 fn an_early_migration_keeps_the_volume_plugin_and_the_routes_as_they_were() {
-    let fern = Fern::in_tree(22).flag(&[CONTROLLER], "allocate-node-cidrs", "false");
-    let report = fern.ask(
+    let cluster = TestCluster::in_tree(22).flag(&[CONTROLLER], "allocate-node-cidrs", "false");
+    let report = cluster.check_with(
         None,
         &Question {
             external: true,
@@ -69,11 +69,11 @@ fn an_early_migration_keeps_the_volume_plugin_and_the_routes_as_they_were() {
             replace: vec!["MachineDeployment fern".into()]
         }
     );
-    let fern = fern.follow(&report);
-    assert_eq!(fern.flags(API_SERVER), json!({}));
-    assert_eq!(fern.flags(WORKER), json!({"cloud-provider": "external"}));
+    let cluster = cluster.follow(&report);
+    assert_eq!(cluster.flags(API_SERVER), json!({}));
+    assert_eq!(cluster.flags(WORKER), json!({"cloud-provider": "external"}));
     assert_eq!(
-        fern.flags(CONTROLLER),
+        cluster.flags(CONTROLLER),
         json!({
             "allocate-node-cidrs": "false",
             "configure-cloud-routes": "false",
@@ -86,14 +86,14 @@ fn an_early_migration_keeps_the_volume_plugin_and_the_routes_as_they_were() {
 
 #[test]
 fn edits_leave_other_flags_alone_and_do_not_quote_them() {
-    let fern = Fern::in_tree(26).gates(&[WORKER], "Mine=true,CSIMigrationAzureDisk=true");
-    let fern = fern.flag(&KUBELETS, "token", "hunter2").in_v1beta2();
-    let report = fern.check(34);
+    let cluster = TestCluster::in_tree(26).gates(&[WORKER], "Mine=true,CSIMigrationAzureDisk=true");
+    let cluster = cluster.flag(&KUBELETS, "token", "hunter2").in_v1beta2();
+    let report = cluster.check(34);
     assert!(!json!(report).to_string().contains("hunter2"));
-    let fern = fern.follow(&report);
+    let cluster = cluster.follow(&report);
     let flag = |name, value| json!({"name": name, "value": value});
     assert_eq!(
-        fern.flags(WORKER),
+        cluster.flags(WORKER),
         json!([
             flag("token", "hunter2"),
             flag("feature-gates", "Mine=true"),
@@ -102,7 +102,7 @@ fn edits_leave_other_flags_alone_and_do_not_quote_them() {
     );
     // v1beta2 refuses an empty list, and an empty section.
     assert_eq!(
-        fern.flags((1, "/spec/kubeadmConfigSpec/clusterConfiguration/apiServer")),
+        cluster.flags((1, "/spec/kubeadmConfigSpec/clusterConfiguration/apiServer")),
         Value::Null
     );
 }
@@ -134,13 +134,13 @@ proptest! {
         settings in prop::collection::vec((0..EVERYWHERE.len(), 0..SETTINGS.len()), 0..8),
         [in_tree, newer, external] in any::<[bool; 3]>(),
     ) {
-        let mut fern = if in_tree { Fern::in_tree(from) } else { Fern::external(from) };
+        let mut cluster = if in_tree { TestCluster::in_tree(from) } else { TestCluster::external(from) };
         for (place, setting) in settings {
-            fern = fern.flag(&[EVERYWHERE[place]], SETTINGS[setting].0, SETTINGS[setting].1);
+            cluster = cluster.flag(&[EVERYWHERE[place]], SETTINGS[setting].0, SETTINGS[setting].1);
         }
-        let fern = if newer { fern.in_v1beta2() } else { fern };
+        let cluster = if newer { cluster.in_v1beta2() } else { cluster };
         let question = Question { external, ..to((from + distance).min(36)) };
-        let after = fern.clone().follow(&fern.ask(None, &question)).ask(None, &question);
+        let after = cluster.clone().follow(&cluster.check_with(None, &question)).check_with(None, &question);
         prop_assert_eq!((after.verdict, breaks(&after)), (Verdict::Safe, vec![]));
         prop_assert_eq!(after.from, Some(question.to));
     }

@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn to_1_23_without_changes_needs_the_disk_driver_first() {
-    let report = Fern::in_tree(22).check(23);
+    let report = TestCluster::in_tree(22).check(23);
     assert_eq!(report.verdict, Verdict::Unsafe);
     assert_eq!(breaks(&report), ["1.23 DriverMissing"]);
     assert!(report.breaks[0].message.contains("disk.csi.azure.com"));
@@ -19,24 +19,26 @@ fn to_1_23_without_changes_needs_the_disk_driver_first() {
         ..to(23)
     };
     assert_eq!(
-        Fern::in_tree(22).ask(None, &installed).verdict,
+        TestCluster::in_tree(22)
+            .check_with(None, &installed)
+            .verdict,
         Verdict::Safe
     );
-    let labelled = Fern::in_tree(22).labelled().check(23);
+    let labelled = TestCluster::in_tree(22).labelled().check(23);
     assert_eq!(labelled.verdict, Verdict::Safe);
     assert!(labelled.warnings[0].contains("must run before the version changes"));
 }
 
 #[test]
 fn with_disk_migration_off_it_is_safe_until_1_24() {
-    let fern = Fern::in_tree(22).gates(&HANDLERS, "CSIMigrationAzureDisk=false");
-    let report = fern.check(23);
+    let cluster = TestCluster::in_tree(22).gates(&VOLUME_HANDLERS, "CSIMigrationAzureDisk=false");
+    let report = cluster.check(23);
     assert_eq!(
         (report.verdict, titles(&report)),
         (Verdict::Safe, vec!["Upgrade to 1.23"])
     );
 
-    let report = fern.check(24);
+    let report = cluster.check(24);
     assert_eq!(
         breaks(&report),
         [
@@ -59,10 +61,11 @@ fn with_disk_migration_off_it_is_safe_until_1_24() {
 
 #[test]
 fn the_gate_must_be_off_on_the_kubelets_too() {
-    let fern = Fern::in_tree(22)
-        .labelled()
-        .gates(&[CONTROLLER, FIRST, JOINING], "CSIMigrationAzureDisk=false");
-    let report = fern.check(23);
+    let cluster = TestCluster::in_tree(22).labelled().gates(
+        &[CONTROLLER, INIT_KUBELET, JOIN_KUBELET],
+        "CSIMigrationAzureDisk=false",
+    );
+    let report = cluster.check(23);
     assert_eq!(breaks(&report), ["1.23 MigrationUneven"]);
     assert_eq!(report.breaks[0].objects, ["KubeadmConfigTemplate fern"]);
     assert_eq!(
@@ -77,8 +80,8 @@ fn going_external_at_the_same_time_needs_the_volume_plugin() {
         from: "1.22".parse().ok(),
         ..to(23)
     };
-    let fern = Fern::external(23).labelled();
-    let report = fern.ask(None, &running_1_22);
+    let cluster = TestCluster::external(23).labelled();
+    let report = cluster.check_with(None, &running_1_22);
     assert_eq!(breaks(&report), ["1.23 VolumePluginMissing"]);
     let changes = &report.steps[0].edits[0].changes;
     let changes = Vec::from_iter(
@@ -98,14 +101,17 @@ fn going_external_at_the_same_time_needs_the_volume_plugin() {
         no_in_tree_volumes: true,
         ..running_1_22.clone()
     };
-    assert_eq!(fern.ask(None, &without_volumes).verdict, Verdict::Safe);
-    let mended = fern.flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
-    assert_eq!(mended.ask(None, &running_1_22).verdict, Verdict::Safe);
+    assert_eq!(
+        cluster.check_with(None, &without_volumes).verdict,
+        Verdict::Safe
+    );
+    let fixed = cluster.flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
+    assert_eq!(fixed.check_with(None, &running_1_22).verdict, Verdict::Safe);
 }
 
 #[test]
 fn each_removal_breaks_its_version_and_not_the_one_before() {
-    let gate = |minor, code, gates| (minor, code, &HANDLERS[..], "feature-gates", gates);
+    let gate = |minor, code, gates| (minor, code, &VOLUME_HANDLERS[..], "feature-gates", gates);
     for (minor, code, places, flag, value) in [
         gate(24, "GateLocked", "CSIMigrationAzureDisk=false"),
         gate(25, "GateLocked", "CSIMigration=false"),
@@ -161,16 +167,16 @@ fn each_removal_breaks_its_version_and_not_the_one_before() {
         (33, "FlagRemoved", &[API_SERVER], "cloud-config", AZURE_JSON),
         (34, "FlagRemoved", &KUBELETS, "cloud-config", AZURE_JSON),
     ] {
-        let mut fern = Fern::external(minor - 2)
+        let mut cluster = TestCluster::external(minor - 2)
             .labelled()
             .flag(places, flag, value);
         if minor < 29 {
-            fern = fern.flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
+            cluster = cluster.flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
         }
-        for fern in [fern.clone(), fern.in_v1beta2()] {
-            assert_eq!(breaks(&fern.check(minor - 1)), [""; 0], "{flag}={value}");
+        for cluster in [cluster.clone(), cluster.in_v1beta2()] {
+            assert_eq!(breaks(&cluster.check(minor - 1)), [""; 0], "{flag}={value}");
             assert_eq!(
-                breaks(&fern.check(minor)),
+                breaks(&cluster.check(minor)),
                 [format!("1.{minor} {code}")],
                 "{flag}={value}"
             );
@@ -180,22 +186,23 @@ fn each_removal_breaks_its_version_and_not_the_one_before() {
 
 #[test]
 fn the_provider_and_its_volume_plugin_can_be_kept_until_1_30() {
-    let kept = Fern::in_tree(28)
+    let kept = TestCluster::in_tree(28)
         .labelled()
         .gates(&EVERYWHERE, "DisableCloudProviders=false");
-    let plugin = Fern::external(28).flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
-    for (fern, expected) in [(kept, "1.30 ProviderRemoved"), (plugin, "1.30 FlagRemoved")] {
-        assert_eq!(fern.check(29).verdict, Verdict::Safe);
-        assert_eq!(breaks(&fern.check(30)), [expected]);
+    let plugin =
+        TestCluster::external(28).flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
+    for (cluster, expected) in [(kept, "1.30 ProviderRemoved"), (plugin, "1.30 FlagRemoved")] {
+        assert_eq!(cluster.check(29).verdict, Verdict::Safe);
+        assert_eq!(breaks(&cluster.check(30)), [expected]);
     }
 }
 
 #[test]
-fn files_need_their_driver_from_1_24() {
-    let fern = Fern::in_tree(23)
+fn azure_file_volumes_need_their_driver_from_1_24() {
+    let cluster = TestCluster::in_tree(23)
         .labelled()
         .option("file-driver", "disabled");
-    let report = fern.check(24);
+    let report = cluster.check(24);
     assert_eq!(breaks(&report), ["1.24 DriverMissing"]);
     let change = &report.steps[0].edits[0].changes[0];
     assert!(change.name.ends_with("/file-driver") && change.value.is_none());
@@ -203,66 +210,75 @@ fn files_need_their_driver_from_1_24() {
 
 #[test]
 fn private_registries_are_pointed_out_when_the_kubelets_login_ends() {
-    let warns = |fern: &Fern, minor| {
-        (fern.check(minor).warnings.iter()).any(|text| text.contains("credential provider"))
+    let warns = |cluster: &TestCluster, minor| {
+        (cluster.check(minor).warnings.iter()).any(|text| text.contains("credential provider"))
     };
-    let fern = Fern::in_tree(27);
-    assert!(!warns(&fern, 28) && warns(&fern, 29));
-    let kept = fern
+    let cluster = TestCluster::in_tree(27);
+    assert!(!warns(&cluster, 28) && warns(&cluster, 29));
+    let kept = cluster
         .clone()
         .gates(&KUBELETS, "DisableKubeletCloudCredentialProviders=false");
     assert!(!warns(&kept, 29) && warns(&kept, 30));
     assert!(!warns(
-        &fern.flag(&KUBELETS, "image-credential-provider-config", "/etc/x"),
+        &cluster.flag(&KUBELETS, "image-credential-provider-config", "/etc/x"),
         30
     ));
-    assert!(!warns(&Fern::external(33), 34));
+    assert!(!warns(&TestCluster::external(33), 34));
 }
 
 #[test]
-fn what_cannot_be_judged_is_never_safe() {
+fn what_cannot_be_checked_is_never_safe() {
     let unknown = |report: Report| {
         assert_eq!(report.verdict, Verdict::Unknown);
         report.unknown.join("\n")
     };
-    assert!(unknown(Fern::external(35).check(37)).contains("Kubernetes 1.37 is unknown"));
-    assert!(unknown(Fern::external(38).check(u32::MAX)).contains("Kubernetes 1.38 is unknown"));
-    assert!(unknown(Fern::in_tree(19).check(21)).contains("Kubernetes 1.19 is unknown"));
-    assert!(unknown(Fern::external(33).option("registry", "a b").check(34)).contains("/registry"));
-    let mut fern = Fern::external(33);
-    fern.0.pop();
-    assert!(unknown(fern.check(34)).contains("KubeadmConfigTemplate fern was not found"));
-    fern.0[0]["spec"]["controlPlaneRef"]["kind"] = json!("RKE2ControlPlane");
-    assert!(unknown(fern.check(34)).contains("not set up by kubeadm"));
-    // What is known still counts.
-    assert_eq!(Fern::in_tree(28).check(40).verdict, Verdict::Unsafe);
-
-    let fern = Fern::external(33);
+    assert!(unknown(TestCluster::external(35).check(37)).contains("Kubernetes 1.37 is unknown"));
     assert!(
-        check::check(&fern.0[0], &fern.objects(), None, &to(32))
+        unknown(TestCluster::external(38).check(u32::MAX)).contains("Kubernetes 1.38 is unknown")
+    );
+    assert!(unknown(TestCluster::in_tree(19).check(21)).contains("Kubernetes 1.19 is unknown"));
+    assert!(
+        unknown(
+            TestCluster::external(33)
+                .option("registry", "a b")
+                .check(34)
+        )
+        .contains("/registry")
+    );
+    let mut cluster = TestCluster::external(33);
+    cluster.0.pop();
+    assert!(unknown(cluster.check(34)).contains("KubeadmConfigTemplate fern was not found"));
+    cluster.0[0]["spec"]["controlPlaneRef"]["kind"] = json!("RKE2ControlPlane");
+    assert!(unknown(cluster.check(34)).contains("not set up by kubeadm"));
+    // A known break makes the verdict unsafe even if the target version is unknown.
+    assert_eq!(TestCluster::in_tree(28).check(40).verdict, Verdict::Unsafe);
+
+    let cluster = TestCluster::external(33);
+    assert!(
+        check::check(&cluster.0[0], &cluster.objects(), None, &to(32))
             .unwrap_err()
             .contains("cannot go back")
     );
 }
 
 #[test]
-fn a_topology_is_judged_by_the_templates_of_its_class() {
-    let mut fern = Fern::in_tree(28);
+fn a_topology_is_checked_through_the_templates_of_its_class() {
+    let mut cluster = TestCluster::in_tree(28);
     let named = |kind| json!({"ref": {"kind": kind, "name": "fern"}});
-    fern.0[0]["spec"] = json!({"topology": {"class": "fern", "version": "v1.28.3", "workers": {"machineDeployments": [{"class": "small", "name": "a"}]}}});
-    fern.0[1]["kind"] = json!("KubeadmControlPlaneTemplate");
-    fern.0[1]["spec"] = json!({"template": {"spec": fern.0[1]["spec"]}});
-    assert!(fern.check(29).unknown[0].contains("ClusterClass was not found"));
+    cluster.0[0]["spec"] = json!({"topology": {"class": "fern", "version": "v1.28.3", "workers": {"machineDeployments": [{"class": "small", "name": "a"}]}}});
+    cluster.0[1]["kind"] = json!("KubeadmControlPlaneTemplate");
+    cluster.0[1]["spec"] = json!({"template": {"spec": cluster.0[1]["spec"]}});
+    assert!(cluster.check(29).unknown[0].contains("ClusterClass was not found"));
 
-    fern.0[2]["kind"] = json!("ClusterClass");
-    fern.0[2]["spec"] = json!({
+    cluster.0[2]["kind"] = json!("ClusterClass");
+    cluster.0[2]["spec"] = json!({
         "infrastructure": named("AzureClusterTemplate"),
         "controlPlane": named("KubeadmControlPlaneTemplate"),
         "workers": {"machineDeployments": [{"class": "small", "template": {"bootstrap": named("KubeadmConfigTemplate")}}]},
         "patches": [{"name": "hook", "external": {}}],
     });
-    assert_eq!(check::clusters(&fern.objects()).count(), 1);
-    let report = fern.check(29);
+    assert_eq!(check::clusters(&cluster.objects()).count(), 1);
+    let report = cluster.check(29);
     assert_eq!(
         report.breaks[0].objects,
         [
@@ -275,7 +291,8 @@ fn a_topology_is_judged_by_the_templates_of_its_class() {
 
 #[test]
 fn a_running_cluster_needs_drivers_only_for_its_volumes_and_on_every_node() {
-    let check = |objects: &[Value]| Fern::in_tree(22).ask(Some(&workload(objects)), &to(24));
+    let check =
+        |objects: &[Value]| TestCluster::in_tree(22).check_with(Some(&workload(objects)), &to(24));
     let mut objects = vec![node("a", "linux", false), node("b", "linux", false)];
     assert_eq!(check(&objects).verdict, Verdict::Safe);
 
@@ -318,7 +335,7 @@ fn a_running_cluster_needs_drivers_only_for_its_volumes_and_on_every_node() {
 #[test]
 fn a_running_external_cluster_needs_a_node_manager() {
     let pinned = json!({"kind": "PersistentVolume", "metadata": {"name": "old"}, "spec": {"nodeAffinity": {"key": "failure-domain.beta.kubernetes.io/zone"}}});
-    let report = Fern::external(33).ask(
+    let report = TestCluster::external(33).check_with(
         Some(&workload(&[node("a", "linux", true), pinned])),
         &to(34),
     );
@@ -326,7 +343,7 @@ fn a_running_external_cluster_needs_a_node_manager() {
     assert!(report.warnings[0].contains("no cloud controller runs"));
     assert!(report.warnings[1].contains("beta-topology-labels=true"));
 
-    let offline = Fern::external(33).check(34);
+    let offline = TestCluster::external(33).check(34);
     assert_eq!(offline.verdict, Verdict::Safe);
     assert!(offline.warnings[0].contains("new Nodes never become usable"));
 }
@@ -334,6 +351,6 @@ fn a_running_external_cluster_needs_a_node_manager() {
 #[test]
 fn a_cloud_controller_beside_the_in_tree_one_is_pointed_out() {
     let theirs = workload(&[running("Deployment", "cloud-controller-manager", "x")]);
-    let report = Fern::in_tree(26).ask(Some(&theirs), &to(27));
+    let report = TestCluster::in_tree(26).check_with(Some(&theirs), &to(27));
     assert!(report.warnings[0].contains("a second cloud controller"));
 }

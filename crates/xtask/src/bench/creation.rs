@@ -6,21 +6,22 @@ use std::time::{Duration, Instant};
 use capz_simulator::{Call, Effect, Filter};
 use serde_json::json;
 
-use super::fleet::{self, SUBSCRIPTION, Shape};
+use super::fleet::{self, Fleet, SUBSCRIPTION};
 use super::process::Usage;
-use super::stage::{Stage, Target};
+use super::sandbox::{Sandbox, Target};
 
 /// How long each operation of Azure takes.
 const LATENCY: Duration = Duration::from_secs(5);
-/// Requests that trail behind Ready belong to the cost.
-const CALM: Duration = Duration::from_secs(5);
-const LONGEST_TRAIL: Duration = Duration::from_secs(30);
+/// Requests made shortly after Ready count too: wait for this long without one, up to
+/// `MAX_SETTLE_TIME`.
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
+const MAX_SETTLE_TIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Figures {
     pub(super) ready: Duration,
     pub(super) beyond_chain: Duration,
     pub(super) writes: usize,
-    /// Credential calls among them, but no polls.
+    /// Includes credential calls, but not polls.
     pub(super) reads: usize,
     polls: usize,
     throttled: usize,
@@ -29,61 +30,61 @@ pub(super) struct Figures {
 }
 
 pub(super) async fn measure(
-    shape: Shape,
+    fleet: Fleet,
     broken: bool,
     target: &Target,
 ) -> anyhow::Result<Figures> {
-    let site;
-    let stage = match &target.sandbox {
-        Some(dir) => Stage::attach(dir, target.pid.clone()).await?,
+    let sandbox_dir;
+    let sandbox = match &target.sandbox {
+        Some(dir) => Sandbox::attach(dir, target.pid.clone()).await?,
         None => {
             let latency = format!("--latency={LATENCY:?}");
             let mut flags = vec!["--audit", &latency];
             flags.extend(target.throttling.then_some("--throttling"));
-            // A creation that outlasts the period would be charged with checks for drift.
+            // Otherwise a creation that takes longer than the sync period would include drift checks.
             flags.extend(["--", "--sync-period=2h"]);
-            site = target.setup.site()?;
-            site.start(&flags).await?
+            sandbox_dir = target.setup.sandbox_dir()?;
+            sandbox_dir.start(&flags).await?
         }
     };
-    fleet::prepare(&stage.kubernetes).await?;
+    fleet::prepare(&sandbox.kubernetes).await?;
     if broken {
-        add_broken_clusters(&stage).await?;
+        add_broken_clusters(&sandbox).await?;
     }
-    stage.until_calm(CALM, LONGEST_TRAIL).await?;
+    sandbox.until_quiet(QUIET_PERIOD, MAX_SETTLE_TIME).await?;
 
-    let earlier_calls = stage.azure_requests().await?.len();
-    let (earlier_requests, earlier) = (stage.kubernetes_requests()?, stage.usage()?);
+    let earlier_calls = sandbox.azure_requests().await?.len();
+    let (earlier_requests, earlier) = (sandbox.kubernetes_requests()?, sandbox.usage()?);
     let started = Instant::now();
-    shape.create(&stage).await?;
+    fleet.create(&sandbox).await?;
     let ready = started.elapsed();
-    stage.until_calm(CALM, LONGEST_TRAIL).await?;
+    sandbox.until_quiet(QUIET_PERIOD, MAX_SETTLE_TIME).await?;
 
-    let mut usage = stage.usage()?;
+    let mut usage = sandbox.usage()?;
     usage.cpu -= earlier.cpu;
-    let calls = stage.azure_requests().await?.split_off(earlier_calls);
+    let calls = sandbox.azure_requests().await?.split_off(earlier_calls);
     let count = |kinds: &[Call]| calls.iter().filter(|it| kinds.contains(&it.call)).count();
     Ok(Figures {
         ready,
-        beyond_chain: ready.saturating_sub(LATENCY * shape.chain()),
+        beyond_chain: ready.saturating_sub(LATENCY * fleet.chain_length()),
         writes: count(&[Call::Put, Call::Patch, Call::Delete]),
         reads: count(&[Call::Get, Call::Post]),
         polls: count(&[Call::Poll]),
         throttled: calls.iter().filter(|call| call.status == 429).count(),
-        kubernetes: stage.kubernetes_requests()? - earlier_requests,
+        kubernetes: sandbox.kubernetes_requests()? - earlier_requests,
         usage,
     })
 }
 
-async fn add_broken_clusters(stage: &Stage) -> anyhow::Result<()> {
+async fn add_broken_clusters(sandbox: &Sandbox) -> anyhow::Result<()> {
     let refused = Filter::under(format!(
         "/subscriptions/{SUBSCRIPTION}/resourceGroups/refused"
     ));
     let failure = Effect::refuse(500, "InternalServerError");
-    stage.azure.inject_always(refused, failure).await?;
+    sandbox.azure.inject_always(refused, failure).await?;
 
     let mut clusters = fleet::aks(["refused", "malformed"].map(String::from))?;
-    // The cluster takes this object for its group.
+    // The second cluster picks up this malformed object as its resource group.
     let annotations = json!({
         "serviceoperator.azure.com/resource-id": "no ID",
         "serviceoperator.azure.com/credential-from": "malformed-aso-secret",
@@ -95,7 +96,7 @@ async fn add_broken_clusters(stage: &Stage) -> anyhow::Result<()> {
         "spec": {"location": "westeurope"},
     });
     clusters[1].insert(0, group);
-    fleet::apply(&stage.kubernetes, clusters).await
+    fleet::apply(&sandbox.kubernetes, clusters).await
 }
 
 impl fmt::Display for Figures {

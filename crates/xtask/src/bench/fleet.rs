@@ -12,7 +12,7 @@ use kube::{Api, Client};
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::stage::{Stage, until};
+use super::sandbox::{Sandbox, until};
 
 pub(super) const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
 pub(super) const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
@@ -20,22 +20,22 @@ const NAMESPACE: &str = "default";
 const AKS: &str = include_str!("../../../../templates/aks.yaml");
 const SELF_MANAGED: &str = include_str!("../../../../templates/self-managed.yaml");
 const IDENTITY: &str = "fleet";
-/// Stands for a cluster's name, so that a template is parsed once.
+/// A placeholder for the cluster's name, so that a template is parsed only once.
 const NAME: &str = "name-of-the-cluster";
 /// How many clusters are being applied at a time.
-const APPLIERS: usize = 4;
+const CONCURRENT_APPLIES: usize = 4;
 
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
-    /// So many clusters.
+pub(super) enum Fleet {
+    /// This many AKS clusters.
     Aks(usize),
-    /// One cluster of so many machines.
+    /// One self-managed cluster with this many machines.
     Machines(usize),
 }
 
-impl Shape {
-    /// The most operations of Azure that must follow one another before all is ready.
-    pub(super) fn chain(self) -> u32 {
+impl Fleet {
+    /// The length of the longest chain of Azure operations that depend on one another.
+    pub(super) fn chain_length(self) -> u32 {
         match self {
             // The network, its subnet and the cluster. A resource group takes no time.
             Self::Aks(_) => 3,
@@ -56,8 +56,8 @@ impl Shape {
         }
     }
 
-    /// The kinds whose `status.ready` tells, each with the number of objects to wait for.
-    fn signs(self) -> Vec<(&'static str, usize)> {
+    /// The kinds whose `status.ready` is awaited, each with its number of objects.
+    fn awaited_kinds(self) -> Vec<(&'static str, usize)> {
         match self {
             Self::Aks(count) => vec![
                 ("AzureManagedControlPlane", count),
@@ -68,23 +68,23 @@ impl Shape {
     }
 
     /// Applies the manifests, and returns once the provider says that all is ready.
-    pub(super) async fn create(self, stage: &Stage) -> anyhow::Result<()> {
-        self.create_from(stage, self.clusters()?).await
+    pub(super) async fn create(self, sandbox: &Sandbox) -> anyhow::Result<()> {
+        self.create_from(sandbox, self.clusters()?).await
     }
 
-    /// The same with manifests that have been edited.
+    /// Like [`Self::create`], with the given manifests.
     pub(super) async fn create_from(
         self,
-        stage: &Stage,
+        sandbox: &Sandbox,
         clusters: Vec<Vec<Value>>,
     ) -> anyhow::Result<()> {
-        let applied = apply(&stage.kubernetes, clusters);
-        tokio::try_join!(applied, self.until_ready(stage)).map(drop)
+        let applied = apply(&sandbox.kubernetes, clusters);
+        tokio::try_join!(applied, self.until_ready(sandbox)).map(drop)
     }
 
-    async fn until_ready(self, stage: &Stage) -> anyhow::Result<()> {
-        let caches = Caches::new(stage.kubernetes.clone(), None, "bench");
-        for (kind, count) in self.signs() {
+    async fn until_ready(self, sandbox: &Sandbox) -> anyhow::Result<()> {
+        let caches = Caches::new(sandbox.kubernetes.clone(), None, "bench");
+        for (kind, count) in self.awaited_kinds() {
             let kind = GroupVersionKind::gvk(INFRASTRUCTURE, "v1beta1", kind);
             let cache = caches.of(&ApiResource::from_gvk(&kind)).await?;
             let (mut seen, mut ready) = (HashSet::new(), HashSet::new());
@@ -98,7 +98,7 @@ impl Shape {
             };
             until(&format!("each {} to be ready", kind.kind), || {
                 // This also notices a provider that has died.
-                stage.usage()?;
+                sandbox.usage()?;
                 Ok(cache.peek_all().into_iter().any(&mut note))
             })
             .await?;
@@ -165,7 +165,9 @@ pub(super) async fn apply(client: &Client, sets: Vec<Vec<Value>>) -> anyhow::Res
         }
         Ok(())
     };
-    let sets = stream::iter(sets).map(create).buffer_unordered(APPLIERS);
+    let sets = stream::iter(sets)
+        .map(create)
+        .buffer_unordered(CONCURRENT_APPLIES);
     sets.try_collect().await
 }
 
@@ -177,7 +179,7 @@ fn named(
     names.into_iter().map(objects).collect()
 }
 
-/// An example as a JSON list, with the defaults of its variables but for one.
+/// Renders a template as a JSON list. One variable is given, and the others take their defaults.
 fn template(yaml: &str, (variable, value): (&str, &str)) -> anyhow::Result<String> {
     let innermost = Regex::new(r"\$\{(\w+):=([^{}]*)\}")?;
     let fill = |found: &Captures| match &found[1] {
@@ -196,7 +198,7 @@ fn template(yaml: &str, (variable, value): (&str, &str)) -> anyhow::Result<Strin
             *identity = IDENTITY.into();
         }
     }
-    // So that no provider starts on half a set.
+    // Create the Cluster last, so that no provider starts on an incomplete set of objects.
     objects.sort_by_key(|object| object["kind"] == "Cluster");
     Ok(Value::from(objects).to_string())
 }

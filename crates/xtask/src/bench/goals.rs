@@ -3,8 +3,8 @@
 use anyhow::{Context, ensure};
 
 use super::creation::measure;
-use super::fleet::Shape;
-use super::stage::{Setup, Target};
+use super::fleet::Fleet;
+use super::sandbox::{SandboxOptions, Target};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
@@ -12,7 +12,7 @@ const MIB: f64 = 1024.0 * 1024.0;
 #[group(skip)]
 pub(super) struct Args {
     #[command(flatten)]
-    setup: Setup,
+    setup: SandboxOptions,
 }
 
 /// Prints figures beside their goals, and remembers the misses.
@@ -24,23 +24,23 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn at_most(&mut self, name: &str, value: f64, goal: f64) {
-        self.row(name, &format!("{}", round(value)));
+        self.row(name, value);
         println!(" {} |", round(goal));
         self.missed.extend((value > goal).then(|| name.to_owned()));
     }
 
     /// A figure without a goal.
     pub(super) fn note(&mut self, name: &str, value: f64) {
-        self.row(name, &format!("{}", round(value)));
+        self.row(name, value);
         println!(" |");
     }
 
-    fn row(&mut self, name: &str, value: &str) {
+    fn row(&mut self, name: &str, value: f64) {
         if self.rows == 0 {
             println!("| Figure | Value | At most |\n|---|---:|---:|");
         }
         self.rows += 1;
-        print!("| {name} | {value} |");
+        print!("| {name} | {} |", round(value));
     }
 
     pub(super) fn verdict(self) -> anyhow::Result<()> {
@@ -58,19 +58,19 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
     let setup = args.setup.built()?;
     let manager = setup.manager.as_ref().context("no manager was built")?;
     let size = std::fs::metadata(manager)?.len() as f64 / MIB;
-    let create = async |name: &str, shape| {
+    let create = async |name: &str, fleet| {
         let target = Target {
             setup: setup.for_run(name),
             throttling: false,
             sandbox: None,
             pid: Vec::new(),
         };
-        measure(shape, false, &target).await
+        measure(fleet, false, &target).await
     };
     let mut table = Table::default();
     table.at_most("Binary without the sandbox (MiB)", size, 30.0);
 
-    let one = create("aks-1", Shape::Aks(1)).await?;
+    let one = create("aks-1", Fleet::Aks(1)).await?;
     let late = one.beyond_chain.as_secs_f64();
     table.at_most("1 AKS cluster: ready, beyond the chain (s)", late, 3.0);
     table.at_most("1 AKS cluster: Azure writes", one.writes as f64, 4.0);
@@ -78,18 +78,18 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
     let requests = one.kubernetes as f64;
     table.at_most("1 AKS cluster: Kubernetes requests", requests, 80.0);
 
-    let three = create("machines-3", Shape::Machines(3)).await?;
+    let three = create("machines-3", Fleet::Machines(3)).await?;
     let late = three.beyond_chain.as_secs_f64();
     table.at_most("3 VMs: ready, beyond the chain (s)", late, 8.0);
 
-    let hundred = create("aks-100", Shape::Aks(100)).await?;
+    let hundred = create("aks-100", Fleet::Aks(100)).await?;
     let (ready, usage) = (hundred.ready.as_secs_f64(), hundred.usage);
     table.at_most("100 AKS clusters: all ready (s)", ready, 90.0);
     table.at_most("100 AKS clusters: CPU (s)", usage.cpu.as_secs_f64(), 20.0);
     table.at_most("100 AKS clusters: resident (MiB)", usage.resident, 50.0);
     table.at_most("100 AKS clusters: anonymous (MiB)", usage.anonymous, 30.0);
 
-    let thousand = create("aks-1000", Shape::Aks(1000)).await?;
+    let thousand = create("aks-1000", Fleet::Aks(1000)).await?;
     let name = |figure: &str| format!("1,000 AKS clusters: {figure}");
     table.note(&name("all ready (s)"), thousand.ready.as_secs_f64());
     table.at_most(&name("peak resident (MiB)"), thousand.usage.peak, 250.0);

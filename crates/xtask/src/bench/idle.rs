@@ -1,4 +1,4 @@
-//! F32: a settled fleet writes nothing, and its reads are spread out and never throttled.
+//! Checks that a settled fleet causes no writes, and that its reads are spread out and never throttled.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -7,17 +7,17 @@ use anyhow::ensure;
 use capz_simulator::{Call, Exchange};
 use serde_json::json;
 
-use super::fleet::{self, SUBSCRIPTION, Shape};
+use super::fleet::{self, Fleet, SUBSCRIPTION};
 use super::goals::Table;
-use super::stage::Setup;
+use super::sandbox::SandboxOptions;
 
 /// The manager's default `--sync-period`.
 const PERIOD: Duration = Duration::from_secs(600);
-const CALM: Duration = Duration::from_secs(5);
-/// What Resource Manager refills in a minute.
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
+/// The reads that Resource Manager's rate limit refills each minute.
 const READS_IN_A_MINUTE: f64 = 1500.0;
 
-/// Watch a settled fleet under Azure's limits for three sync periods, then change it behind its back
+/// Watch a settled fleet under Azure's rate limits for three sync periods, then change a pool in Azure
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
@@ -25,47 +25,47 @@ pub(super) struct Args {
     clusters: usize,
 
     #[command(flatten)]
-    setup: Setup,
+    setup: SandboxOptions,
 }
 
 pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
-    let site = args.setup.site()?;
-    let stage = site.start(&["--audit"]).await?;
-    fleet::prepare(&stage.kubernetes).await?;
+    let sandbox_dir = args.setup.sandbox_dir()?;
+    let sandbox = sandbox_dir.start(&["--audit"]).await?;
+    fleet::prepare(&sandbox.kubernetes).await?;
     let mut labelled = fleet::aks([fleet::name(args.clusters - 1)])?;
     for pool in (labelled[0].iter_mut()).filter(|it| it["kind"] == "AzureManagedMachinePool") {
         pool["spec"]["nodeLabels"] = json!({"team": "blue"});
     }
     let mut clusters = fleet::aks((0..args.clusters - 1).map(fleet::name))?;
     clusters.extend(labelled);
-    Shape::Aks(args.clusters)
-        .create_from(&stage, clusters)
+    Fleet::Aks(args.clusters)
+        .create_from(&sandbox, clusters)
         .await?;
-    stage.until_calm(CALM, PERIOD).await?;
-    drop(stage);
+    sandbox.until_quiet(QUIET_PERIOD, PERIOD).await?;
+    drop(sandbox);
 
-    let mut stage = site.start(&["--audit", "--throttling"]).await?;
+    let mut sandbox = sandbox_dir.start(&["--audit", "--throttling"]).await?;
     tokio::time::sleep(PERIOD.mul_f64(1.5)).await;
-    stage.restart_manager().await?;
+    sandbox.restart_manager().await?;
     tokio::time::sleep(PERIOD.mul_f64(1.5)).await;
-    let settled = stage.azure_requests().await?;
+    let settled = sandbox.azure_requests().await?;
 
     let name = fleet::name(args.clusters - 1);
     let pool = format!(
         "/subscriptions/{SUBSCRIPTION}/resourceGroups/{name}/providers/Microsoft.ContainerService/managedClusters/{name}/agentPools/apps"
     );
     let drift = json!({"properties": {"nodeLabels": {"team": "red"}}});
-    stage.azure.edit(&pool, drift).await?;
+    sandbox.azure.edit(&pool, drift).await?;
     let changed = Instant::now();
-    while (stage.azure.get(&pool).await?.unwrap_or_default())["properties"]["nodeLabels"]["team"]
+    while (sandbox.azure.get(&pool).await?.unwrap_or_default())["properties"]["nodeLabels"]["team"]
         != "blue"
     {
         ensure!(changed.elapsed() < PERIOD * 2, "the change was not undone");
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     let undone = changed.elapsed();
-    tokio::time::sleep(CALM * 4).await;
-    let all = stage.azure_requests().await?;
+    tokio::time::sleep(QUIET_PERIOD * 4).await;
+    let all = sandbox.azure_requests().await?;
 
     let mut table = Table::default();
     table.at_most("Writes while settled", writes(&settled), 0.0);

@@ -1,14 +1,14 @@
-//! F37: memory follows our objects, and neither time nor what else the cluster holds.
+//! Checks that memory use depends on our own objects, and not on uptime or on unrelated objects.
 
 use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::{Value, json};
 
-use super::fleet::{self, INFRASTRUCTURE, Shape};
+use super::fleet::{self, Fleet, INFRASTRUCTURE};
 use super::goals::Table;
 use super::process::{self, Usage};
-use super::stage::{Setup, Stage};
+use super::sandbox::{Sandbox, SandboxOptions};
 
 const OTHER_CLUSTERS: usize = 100;
 const OTHER_SECRETS: usize = 5000;
@@ -16,9 +16,9 @@ const OTHER_CRDS: usize = 300;
 const SECRET_BYTES: usize = 4096;
 /// So short that the manager checks its clusters without a pause.
 const SYNC_PERIOD: &str = "--sync-period=100ms";
-const CALM: Duration = Duration::from_secs(5);
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
 
-/// Compare a manager's memory after many passes with that after a tenth of them, in a crowded cluster
+/// Compare a manager's memory after many passes and after a tenth of them, among many unrelated objects
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
@@ -30,22 +30,22 @@ pub(super) struct Args {
     passes: usize,
 
     #[command(flatten)]
-    setup: Setup,
+    setup: SandboxOptions,
 }
 
 pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
-    let site = args.setup.site()?;
-    let stage = site.start(&["--audit"]).await?;
-    fleet::prepare(&stage.kubernetes).await?;
-    Shape::Aks(args.clusters).create(&stage).await?;
-    fleet::apply(&stage.kubernetes, crowd()).await?;
-    stage.until_calm(CALM, CALM * 12).await?;
-    drop(stage);
+    let sandbox_dir = args.setup.sandbox_dir()?;
+    let sandbox = sandbox_dir.start(&["--audit"]).await?;
+    fleet::prepare(&sandbox.kubernetes).await?;
+    Fleet::Aks(args.clusters).create(&sandbox).await?;
+    fleet::apply(&sandbox.kubernetes, unrelated_objects()).await?;
+    sandbox.until_quiet(QUIET_PERIOD, QUIET_PERIOD * 12).await?;
+    drop(sandbox);
 
-    let stage = site.start(&["--", SYNC_PERIOD]).await?;
+    let sandbox = sandbox_dir.start(&["--", SYNC_PERIOD]).await?;
     let checks = args.clusters * args.passes;
-    let early = usage_after(&stage, checks / 10).await?;
-    let late = usage_after(&stage, checks).await?;
+    let early = usage_after(&sandbox, checks / 10).await?;
+    let late = usage_after(&sandbox, checks).await?;
 
     let mut table = Table::default();
     let after = |passes: usize, part: &str| format!("After pass {passes}: {part} (MiB)");
@@ -60,9 +60,9 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
     table.verdict()
 }
 
-/// Waits until the manager has made so many passes over ManagedClusters.
-async fn usage_after(stage: &Stage, passes: usize) -> anyhow::Result<Usage> {
-    let address = process::flag(stage.pids[0], "--diagnostics-address")?;
+/// Waits until the manager has reconciled ManagedClusters `passes` times, and returns its usage.
+async fn usage_after(sandbox: &Sandbox, passes: usize) -> anyhow::Result<Usage> {
+    let address = process::flag(sandbox.pids[0], "--diagnostics-address")?;
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]);
     let http = http.build()?;
     loop {
@@ -73,14 +73,14 @@ async fn usage_after(stage: &Stage, passes: usize) -> anyhow::Result<Usage> {
         let made = metrics.lines().find_map(|line| line.strip_prefix(counter));
         let made: usize = made.map_or(Ok(0), str::parse).context("bad metrics")?;
         if made >= passes {
-            return stage.usage();
+            return sandbox.usage();
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
-/// Objects that are none of the manager's business.
-fn crowd() -> Vec<Vec<Value>> {
+/// Objects that the manager should ignore.
+fn unrelated_objects() -> Vec<Vec<Value>> {
     let metadata =
         |number: usize| json!({"namespace": "default", "name": format!("other-{number}")});
     let clusters = (0..OTHER_CLUSTERS).map(|number| {

@@ -7,21 +7,21 @@ mod idle;
 mod memory;
 mod plan;
 mod process;
-mod stage;
+mod sandbox;
 
-use fleet::Shape;
+use fleet::Fleet;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub(crate) struct Bench {
     #[command(subcommand)]
-    only: Option<Only>,
+    benchmark: Option<Benchmark>,
     #[command(flatten)]
     goals: goals::Args,
 }
 
 #[derive(clap::Subcommand)]
-enum Only {
+enum Benchmark {
     /// Create AKS clusters of two pools each
     Aks {
         #[arg(long, default_value_t = 100, value_parser = at_least_one)]
@@ -30,7 +30,7 @@ enum Only {
         #[arg(long)]
         broken: bool,
         #[command(flatten)]
-        target: stage::Target,
+        target: sandbox::Target,
     },
     /// Create one self-managed cluster
     Machines {
@@ -38,7 +38,7 @@ enum Only {
         #[arg(long, default_value_t = 3, value_parser = at_least_one)]
         machines: usize,
         #[command(flatten)]
-        target: stage::Target,
+        target: sandbox::Target,
     },
     Idle(idle::Args),
     Memory(memory::Args),
@@ -50,24 +50,24 @@ impl Bench {
         // Fails only when a provider is already installed.
         let _ = capz_runtime::serve::crypto().install_default();
         let runtime = tokio::runtime::Runtime::new()?;
-        let create = |shape, broken, target| {
-            let figures = runtime.block_on(creation::measure(shape, broken, target))?;
+        let create = |fleet, broken, target| {
+            let figures = runtime.block_on(creation::measure(fleet, broken, target))?;
             print!("{figures}");
             Ok(())
         };
-        match &self.only {
+        match &self.benchmark {
             None => runtime.block_on(goals::run(&self.goals)),
-            Some(Only::Aks {
+            Some(Benchmark::Aks {
                 clusters,
                 broken,
                 target,
-            }) => create(Shape::Aks(*clusters), *broken, target),
-            Some(Only::Machines { machines, target }) => {
-                create(Shape::Machines(*machines), false, target)
+            }) => create(Fleet::Aks(*clusters), *broken, target),
+            Some(Benchmark::Machines { machines, target }) => {
+                create(Fleet::Machines(*machines), false, target)
             }
-            Some(Only::Idle(args)) => runtime.block_on(idle::run(args)),
-            Some(Only::Memory(args)) => runtime.block_on(memory::run(args)),
-            Some(Only::Plan(args)) => plan::run(args),
+            Some(Benchmark::Idle(args)) => runtime.block_on(idle::run(args)),
+            Some(Benchmark::Memory(args)) => runtime.block_on(memory::run(args)),
+            Some(Benchmark::Plan(args)) => plan::run(args),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What Linux says about the provider's processes.
+//! CPU time, memory and flags of the provider's processes, from `/proc`.
 
 use std::time::Duration;
 

@@ -10,17 +10,13 @@ use serde_json::{Value, json};
 
 use super::simulator::{NAME, NAMESPACE};
 
-/// A fault's number.
+/// The ID of an injected fault.
 #[derive(Clone, Copy)]
-pub(super) struct Fault(u64);
+pub(super) struct FaultId(u64);
 
-pub(super) struct Azure(kube::Client);
+pub(super) struct Azure(pub(super) kube::Client);
 
 impl Azure {
-    pub(super) fn new(management: kube::Client) -> Self {
-        Self(management)
-    }
-
     pub(super) async fn authority(&self) -> anyhow::Result<String> {
         self.send(json!({"command": "authority"})).await
     }
@@ -44,18 +40,18 @@ impl Azure {
         &self,
         filter: Filter,
         effect: Effect,
-    ) -> anyhow::Result<Fault> {
+    ) -> anyhow::Result<FaultId> {
         let command = json!({"command": "inject", "filter": filter, "effect": effect, "times": 1});
-        self.send(command).await.map(Fault)
+        self.send(command).await.map(FaultId)
     }
 
     /// Returns the ID of the resource whose request met the fault.
-    pub(super) async fn reached(&self, Fault(fault): Fault) -> anyhow::Result<String> {
+    pub(super) async fn reached(&self, FaultId(fault): FaultId) -> anyhow::Result<String> {
         self.send(json!({"command": "reached", "fault": fault}))
             .await
     }
 
-    pub(super) async fn finish(&self, Fault(fault): Fault) -> anyhow::Result<()> {
+    pub(super) async fn finish(&self, FaultId(fault): FaultId) -> anyhow::Result<()> {
         self.send(json!({"command": "finish", "fault": fault}))
             .await
     }
@@ -64,7 +60,7 @@ impl Azure {
         let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{NAME}:{POD_PORT}/proxy/control");
         let request = Request::post(path)
             .header(CONTENT_TYPE, "application/json")
-            // The endpoint answers to no other name, and the API server passes this one on.
+            // The endpoint accepts no other Host header, and the API server's proxy forwards this one.
             .header(HOST, "localhost")
             .body(command.to_string().into_bytes())?;
         let answer = self.0.request(request).await;

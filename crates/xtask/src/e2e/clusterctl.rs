@@ -105,7 +105,7 @@ impl Clusterctl {
             }
             providers.push(json!({"name": name, "type": type_, "url": folder.join(components)}));
         }
-        // The user's own overrides would take the place of the confined components.
+        // The user's own clusterctl overrides would replace the confined components.
         let config = json!({"providers": providers, "overridesFolder": self.dir.join("overrides")});
         fs::write(self.config(), config.to_string())?;
         for provider in &providers {
@@ -142,7 +142,8 @@ impl Clusterctl {
                 documents.push(document.to_owned());
                 continue;
             }
-            // What a variable stands for depends on its quotes, so it is filled in before parsing.
+            // A variable's YAML type depends on its quotes, so variables are substituted before
+            // parsing.
             let template = self.dir.join("deployment.yaml");
             fs::write(&template, document)?;
             let mut fill = self.command(&["generate", "yaml", "--from"]);

@@ -8,12 +8,13 @@ use kube::{Api, ResourceExt};
 
 use super::azure::Azure;
 use super::clusterctl::Clusterctl;
-use super::management::{Kind, Management, condition, require};
+use super::management::{Kind, Management, condition, kind_of, require};
 
 pub(super) const NAMESPACE: &str = "capz-e2e";
 pub(super) const AKS: &str = "aks";
 pub(super) const SELF_MANAGED: &str = "self-managed";
-/// Beside them, one cluster has a Node in its system pool, and the other one for its control plane.
+/// Workers in each cluster. Each has one more Node: AKS in its system pool, the other for its control
+/// plane.
 pub(super) const WORKERS: usize = 1;
 
 const CLOUD_PROVIDER_READY: &str = "CloudProviderReady";
@@ -23,7 +24,7 @@ pub(super) const MACHINE: Kind = (CORE, "Machine");
 pub(super) const MACHINE_DEPLOYMENT: Kind = (CORE, "MachineDeployment");
 pub(super) const MACHINE_POOL: Kind = (CORE, "MachinePool");
 
-/// Returns the objects that it applied.
+/// Creates both clusters, waits until they are available, and returns the applied objects.
 pub(super) async fn create(
     management: &Management,
     clusterctl: &Clusterctl,
@@ -36,7 +37,7 @@ pub(super) async fn create(
         objects.extend(clusterctl.generate_cluster(name, &flags).await?);
     }
     for object in &objects {
-        // A webhook's Service may lead to its pod only a moment after that is ready.
+        // Retry, because a webhook's Service may route to its pod only a moment after the pod is ready.
         management
             .until(async || management.apply(object).await)
             .await?;
@@ -68,7 +69,8 @@ pub(super) async fn until_available(management: &Management, workers: usize) -> 
     available.await
 }
 
-/// The manager says so only when it has read the workload cluster, and found it all there.
+/// Waits for `CloudProviderReady` to show that the manager found every component in the workload
+/// cluster.
 pub(super) async fn until_cloud_provider_is_delivered(
     management: &Management,
 ) -> anyhow::Result<()> {
@@ -84,7 +86,7 @@ pub(super) async fn until_cloud_provider_is_delivered(
     delivered.await
 }
 
-/// Deletes the Clusters, and then their identities. All else must go by itself.
+/// Deletes the Clusters, and then their identities. Everything else must be deleted automatically.
 pub(super) async fn delete(
     management: &Management,
     azure: &Azure,
@@ -92,11 +94,7 @@ pub(super) async fn delete(
 ) -> anyhow::Result<()> {
     let delete_all = async |kind: &str| {
         for object in objects {
-            if object
-                .types
-                .as_ref()
-                .is_some_and(|types| types.kind == kind)
-            {
+            if kind_of(object) == kind {
                 let (api, name) = (management.api_of(object)?, object.name_any());
                 let deleted = api.delete(&name, &DeleteParams::default()).await;
                 deleted.with_context(|| format!("cannot delete {kind} {name}"))?;
@@ -111,7 +109,7 @@ pub(super) async fn delete(
         Ok(())
     });
     gone.await?;
-    // Without a wait: a Cluster must outlast what it has in Azure.
+    // No waiting here: a Cluster must not disappear before its Azure resources do.
     let left = Vec::from_iter(azure.resources().await?.into_iter().map(|left| left.id));
     ensure!(left.is_empty(), "Azure still has {}", left.join(", "));
 
@@ -124,7 +122,7 @@ pub(super) async fn delete(
     empty.await
 }
 
-/// The objects of every kind, but for events and what Kubernetes puts into each namespace.
+/// Every object in the namespace, except events and what Kubernetes puts into each namespace.
 async fn leftovers(management: &Management) -> anyhow::Result<Vec<String>> {
     const BUILT_IN: [&str; 2] = ["ServiceAccount/default", "ConfigMap/kube-root-ca.crt"];
     let client = &management.client;

@@ -1,4 +1,5 @@
-//! Keeps a controller from Azure. It is part of the Deployment, so no pod ever runs without it.
+//! Prevents a controller from reaching real Azure. The settings are part of its Deployment, so no pod
+//! ever runs without them.
 
 use anyhow::Context;
 use serde_json::{Value, json};
@@ -7,7 +8,7 @@ const NAME: &str = "simulator-authority";
 const MOUNT: &str = "/var/run/simulator";
 
 pub(super) struct Confinement {
-    /// The simulator's, which refuses all hosts but Azure's, and answers for those itself.
+    /// The simulator's proxy. It answers for Azure's hosts itself, and refuses all others.
     pub(super) proxy: String,
     /// The only certificate authority that a controller trusts by default, as PEM.
     pub(super) authority: String,

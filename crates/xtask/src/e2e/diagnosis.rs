@@ -1,4 +1,4 @@
-//! What a failed run prints. It does its best, since the cluster may be the part that broke.
+//! Diagnostics for a failed run. They are best effort, since the cluster itself may be broken.
 
 use std::path::Path;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::management::{Management, POD, name_of, require};
 use super::{manager, simulator};
 
 const LOG_LINES: i64 = 30;
-const LONGEST: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) async fn print(management: &Management, capz: &Path, kubeconfig: &Path) {
     let all = async {
@@ -36,7 +36,7 @@ pub(super) async fn print(management: &Management, capz: &Path, kubeconfig: &Pat
             }
         }
     };
-    let _ = tokio::time::timeout(LONGEST, all).await;
+    let _ = tokio::time::timeout(TIMEOUT, all).await;
 }
 
 async fn print_pod(management: &Management, pod: &Value) {

@@ -25,7 +25,8 @@ pub(super) async fn check(management: &Management, azure: &Azure) -> anyhow::Res
             .await?;
         anyhow::Ok((fault, id))
     };
-    // Azure has accepted both writes. One is still running, and of the other the leader never hears.
+    // Azure accepts both writes. The pool's operation stays running, and the VM's response is held
+    // back.
     let (apps, workers) = (format!("{AKS}-apps"), format!("{SELF_MANAGED}-workers"));
     let (operation, pool) = grow(MACHINE_POOL, apps, "agentPools", Effect::HoldOperation).await?;
     let (answer, vm) = grow(
@@ -74,8 +75,9 @@ pub(super) async fn check(management: &Management, azure: &Azure) -> anyhow::Res
     Ok(())
 }
 
-/// Kubernetes has no call that only kills: even with no grace, a kubelet sends SIGTERM first. But
-/// the leader then waits for the answer that is held, until SIGKILL follows 2 s later.
+/// Kills the leader, and checks that its successor waited for the Lease to expire. Even with no grace
+/// period, the kubelet sends SIGTERM first. The leader then blocks on the held response until SIGKILL
+/// follows 2 s later, so it cannot release the Lease.
 async fn replace_leader(management: &Management) -> anyhow::Result<()> {
     manager::never_restarted(management).await?;
     let mut old = manager::leader(management).await?;
@@ -93,7 +95,7 @@ async fn replace_leader(management: &Management) -> anyhow::Result<()> {
     let new = replaced.await?;
     let gap = new.acquired.duration_since(old.renewed);
     ensure!(
-        gap >= old.lasts,
+        gap >= old.duration,
         "{} led {gap:#} after the last renewal, so the Lease had not run out",
         new.pod
     );

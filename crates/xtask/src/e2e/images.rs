@@ -119,7 +119,8 @@ impl Loader {
         })
     }
 
-    /// Returns the image's name. Its tag is from its digest, so no node can run an older one.
+    /// Loads the image and returns its name. The tag comes from the digest, so no node can run a stale
+    /// image.
     pub(super) async fn load(&self, repository: &str, archive: Archive) -> anyhow::Result<String> {
         let digest = text(&archive.index["manifests"][0]["digest"]);
         let tag = String::from_iter(digest.trim_start_matches("sha256:").chars().take(12));

@@ -5,14 +5,14 @@ use capz_simulator::Login;
 use serde_json::json;
 
 use super::azure::Azure;
-use super::management::Management;
+use super::management::{Management, POD};
 use super::manager;
 
-/// What a federated credential must name, by `docs/install.md`.
+/// The subject that `docs/install.md` tells users to put in a federated credential.
 const SUBJECT: &str = "system:serviceaccount:capz-system:capz-manager";
 const AUDIENCE: &str = "api://AzureADTokenExchange";
 
-/// Every login so far was federated, and one had the token that was made for the leader's pod.
+/// Checks that every login so far was federated, and that one used the token of the leader's pod.
 pub(super) async fn check(management: &Management, azure: &Azure) -> anyhow::Result<()> {
     let logins = azure.logins().await?;
     for login in &logins {
@@ -23,7 +23,7 @@ pub(super) async fn check(management: &Management, azure: &Azure) -> anyhow::Res
         );
     }
     let leader = manager::leader(management).await?.pod;
-    let uid = &manager::pod(management, &leader).await?["metadata"]["uid"];
+    let uid = &management.get(POD, manager::NAMESPACE, &leader).await?["metadata"]["uid"];
     let mut granted = logins.iter().filter(|login| login.granted);
     ensure!(
         granted.any(|login| login.claims["kubernetes.io"]["pod"]["uid"] == *uid),

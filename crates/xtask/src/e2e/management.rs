@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::{clusters, manager, simulator};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// The groups of Cluster API, of its providers and of Azure Service Operator end so.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Suffixes of the API groups of Cluster API, its providers and Azure Service Operator.
 const GROUPS_IN_USE: [&str; 2] = [".cluster.x-k8s.io", ".azure.com"];
 
 /// An API version and a kind.
@@ -49,7 +49,8 @@ impl Management {
         })
     }
 
-    /// The test installs providers and kills their pods, so it must never meet real ones.
+    /// Refuses a cluster that may be in real use, since the test installs providers and kills their
+    /// pods.
     pub(super) async fn refuse_if_in_use(&self) -> anyhow::Result<()> {
         let names = async |kind| {
             let all = self.api(kind, "")?.list_metadata(&Default::default()).await;
@@ -77,7 +78,7 @@ impl Management {
         Ok(())
     }
 
-    /// The namespace `""` stands for all, or for none.
+    /// An empty `namespace` means all namespaces, or a cluster-scoped kind.
     pub(super) fn api(&self, kind: Kind, namespace: &str) -> anyhow::Result<Api<DynamicObject>> {
         let resource = ApiResource::from_gvk(&kind.0.parse::<GroupVersion>()?.with_kind(kind.1));
         Ok(match namespace {
@@ -115,8 +116,7 @@ impl Management {
         let (name, params) = (object.name_any(), PatchParams::apply("capz-e2e"));
         let (api, params) = (self.api_of(object)?, params.validation_strict());
         let applied = api.patch(&name, &params, &Patch::Apply(object)).await;
-        let kind = object.types.as_ref().map_or("", |types| &types.kind);
-        applied.with_context(|| format!("cannot apply {kind} {name}"))?;
+        applied.with_context(|| format!("cannot apply {} {name}", kind_of(object)))?;
         Ok(())
     }
 
@@ -152,7 +152,7 @@ impl Management {
                     Ok(value) => return value,
                     Err(error) => last = error,
                 }
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
         let outcome = tokio::time::timeout(self.patience, attempts).await;
@@ -161,17 +161,21 @@ impl Management {
     }
 }
 
+pub(super) fn kind_of(object: &DynamicObject) -> &str {
+    object.types.as_ref().map_or("", |types| &types.kind)
+}
+
 pub(super) fn name_of(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-/// Null if the object lacks it.
+/// The object's condition of this type, or null.
 pub(super) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     let mut all = list(&object["status"]["conditions"]).iter();
     all.find(|one| one["type"] == type_).unwrap_or(&Value::Null)
 }
 
-/// Fails with the condition's own words unless it is true.
+/// Fails with the condition's message or reason, unless the condition is true.
 pub(super) fn require(object: &Value, type_: &str) -> anyhow::Result<()> {
     let found = condition(object, type_);
     let why = found["message"].as_str().or(found["reason"].as_str());

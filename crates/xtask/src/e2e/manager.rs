@@ -3,14 +3,13 @@
 use anyhow::{Context, ensure};
 use capz_json::{list, text};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
 
 use super::management::{DEPLOYMENT, Management, POD, name_of, require};
 
 pub(super) const NAMESPACE: &str = "capz-system";
 const NAME: &str = "capz-controller-manager";
 const LEASE: &str = "controller-leader-election-capz";
-/// clusterctl puts it on all that it installs.
+/// The label that clusterctl puts on everything it installs.
 pub(super) const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
 
 /// The holder of the Lease.
@@ -18,7 +17,7 @@ pub(super) struct Leader {
     pub(super) pod: String,
     pub(super) acquired: Timestamp,
     pub(super) renewed: Timestamp,
-    pub(super) lasts: SignedDuration,
+    pub(super) duration: SignedDuration,
 }
 
 pub(super) async fn leader(management: &Management) -> anyhow::Result<Leader> {
@@ -29,7 +28,7 @@ pub(super) async fn leader(management: &Management) -> anyhow::Result<Leader> {
         pod: holder.context("nobody holds the Lease")?.0.to_owned(),
         acquired: text(&lease["acquireTime"]).parse()?,
         renewed: text(&lease["renewTime"]).parse()?,
-        lasts: SignedDuration::from_secs(serde_json::from_value(
+        duration: SignedDuration::from_secs(serde_json::from_value(
             lease["leaseDurationSeconds"].clone(),
         )?),
     })
@@ -58,7 +57,8 @@ pub(super) async fn scale(management: &Management, replicas: usize) -> anyhow::R
     until_controllers_are_ready(management).await
 }
 
-/// A restart would hide a crash, or a probe that failed.
+/// Checks that the manager's pods are ready and never restarted, which would hide a crash or a failed
+/// probe.
 pub(super) async fn never_restarted(management: &Management) -> anyhow::Result<()> {
     for pod in management.list(POD, NAMESPACE, "").await? {
         require(&pod, "Ready")?;
@@ -69,8 +69,4 @@ pub(super) async fn never_restarted(management: &Management) -> anyhow::Result<(
         }
     }
     Ok(())
-}
-
-pub(super) async fn pod(management: &Management, name: &str) -> anyhow::Result<Value> {
-    management.get(POD, NAMESPACE, name).await
 }

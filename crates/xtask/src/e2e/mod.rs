@@ -26,7 +26,7 @@ use crate::build;
 
 #[derive(clap::Args)]
 pub(crate) struct E2e {
-    /// The cluster to use up. It must have nothing of Cluster API yet
+    /// A disposable cluster, without Cluster API installed
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
 
@@ -42,7 +42,7 @@ pub(crate) struct E2e {
     #[arg(long, value_name = "FILE")]
     capz: Option<PathBuf>,
 
-    /// A shell command that gives the cluster the OCI archive $ARCHIVE, under the name $IMAGE
+    /// A shell command that loads the OCI archive $ARCHIVE into the cluster, under the name $IMAGE
     /// [default for a kind cluster: kind load image-archive]
     #[arg(long, value_name = "COMMAND")]
     load: Option<String>,
@@ -102,12 +102,12 @@ impl Run<'_> {
         let starting = Simulator::start(self.management, &self.simulator_image);
         let simulator = step("the simulator runs in a pod", starting).await?;
         tokio::select! {
-            ended = simulator.ended() => Err(ended),
+            ended = simulator::ended(self.management) => Err(ended),
             outcome = self.with(&simulator) => outcome,
         }
     }
 
-    async fn with(&self, simulator: &Simulator<'_>) -> anyhow::Result<()> {
+    async fn with(&self, simulator: &Simulator) -> anyhow::Result<()> {
         let (management, azure) = (self.management, &simulator.azure);
         step("clusterctl installs the provider", async {
             let confinement = simulator.confinement().await?;

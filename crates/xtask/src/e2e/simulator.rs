@@ -15,14 +15,13 @@ use super::management::{Management, POD, require};
 pub(super) const NAMESPACE: &str = "capz-e2e-simulator";
 pub(super) const NAME: &str = "capz-e2e-simulator";
 
-pub(super) struct Simulator<'a> {
-    management: &'a Management,
+pub(super) struct Simulator {
     address: SocketAddr,
     pub(super) azure: Azure,
 }
 
-impl<'a> Simulator<'a> {
-    pub(super) async fn start(management: &'a Management, image: &str) -> anyhow::Result<Self> {
+impl Simulator {
+    pub(super) async fn start(management: &Management, image: &str) -> anyhow::Result<Self> {
         management.create_namespace(NAMESPACE).await?;
         for object in objects(image) {
             management.apply(&serde_json::from_value(object)?).await?;
@@ -37,9 +36,8 @@ impl<'a> Simulator<'a> {
             address = ready => address?,
         };
         Ok(Self {
-            management,
             address: SocketAddr::new(address, POD_PORT),
-            azure: Azure::new(management.client.clone()),
+            azure: Azure(management.client.clone()),
         })
     }
 
@@ -49,13 +47,10 @@ impl<'a> Simulator<'a> {
             authority: self.azure.authority().await?,
         })
     }
-
-    pub(super) async fn ended(&self) -> anyhow::Error {
-        ended(self.management).await
-    }
 }
 
-async fn ended(management: &Management) -> anyhow::Error {
+/// Returns once the simulator's pod has ended, which is always an error.
+pub(super) async fn ended(management: &Management) -> anyhow::Error {
     loop {
         let pod = management.get(POD, NAMESPACE, NAME).await;
         let phase = pod.as_ref().map_or("", |pod| text(&pod["status"]["phase"]));

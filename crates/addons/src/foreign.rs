@@ -1,15 +1,15 @@
-//! What others in the management cluster install into a Cluster, even if they have not yet done so.
+//! Add-ons that Helm proxies and other ClusterResourceSets install into a Cluster, or are about to.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube_core::{Selector, SelectorExt};
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capz_json::{items, text};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube_core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::objects::{label, name, title};
+use super::objects::{kind_and_name, label, name, title};
 use super::workload::Part;
 use super::{Component, Objects, SET_LABEL, Workload};
 
@@ -18,15 +18,15 @@ pub const HELM_KINDS: [&str; 2] = ["HelmChartProxy", "HelmReleaseProxy"];
 const SET: &str = "ClusterResourceSet";
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Claims {
-    /// Who installs each component.
+pub(super) struct ForeignAddons {
+    /// The kind and name of the object that installs each component.
     pub(super) components: BTreeMap<Component, String>,
     pub(super) classes: Vec<Part>,
 }
 
-impl Claims {
+impl ForeignAddons {
     pub(super) fn on(cluster: &Value, objects: &Objects) -> Self {
-        let mut claims = Self::default();
+        let mut foreign = Self::default();
         let charts = objects.of_kind(HELM_KINDS[0]);
         let charts = charts.filter(|proxy| selector(proxy).is_some_and(|s| selects(&s, cluster)));
         let releases = objects.of_kind(HELM_KINDS[1]);
@@ -35,17 +35,17 @@ impl Claims {
         for proxy in charts.chain(releases) {
             let chart = text(&proxy["spec"]["chartName"]).rsplit('/').next();
             let installed = Component::ALL.into_iter().filter(|c| c.chart() == chart);
-            installed.for_each(|component| claims.add(component, proxy));
+            installed.for_each(|component| foreign.add(component, proxy));
         }
-        for set in others_sets(cluster, objects) {
+        for set in foreign_sets(cluster, objects) {
             let sources = items(&set["spec"]["resources"]).filter_map(|source| objects.get(source));
             for content in sources.flat_map(contents) {
                 for document in content.split("\n---") {
-                    claims.read(document, set);
+                    foreign.read(document, set);
                 }
             }
         }
-        claims
+        foreign
     }
 
     fn add(&mut self, component: Component, by: &Value) {
@@ -55,14 +55,14 @@ impl Claims {
     }
 
     fn read(&mut self, document: &str, set: &Value) {
-        // Most of what sets carry is a CNI's CRDs, which are long.
+        // Skip unrelated documents without parsing them. Most are a CNI's CRDs, which are long.
         if !["azure", "cloud-", "StorageClass"]
             .iter()
             .any(|word| document.contains(word))
         {
             return;
         }
-        // This holds even for a document that our parser refuses and Cluster API's does not.
+        // A text search also works on a document that Cluster API's parser accepts and ours rejects.
         let pulled = Component::ALL
             .into_iter()
             .filter(|c| c.is_pulled_by(document));
@@ -83,16 +83,17 @@ impl Claims {
     }
 }
 
-/// The kinds and names of the ConfigMaps and Secrets that others' sets apply to the Cluster.
+/// The kinds and names of the ConfigMaps and Secrets that other ClusterResourceSets apply to the
+/// Cluster.
 pub fn sources(cluster: &Value, objects: &Objects) -> Vec<(String, String)> {
-    let sources = others_sets(cluster, objects).flat_map(|set| items(&set["spec"]["resources"]));
-    let pair = |source: &Value| (text(&source["kind"]).into(), text(&source["name"]).into());
-    sources.map(pair).collect()
+    let sources = foreign_sets(cluster, objects).flat_map(|set| items(&set["spec"]["resources"]));
+    sources.map(kind_and_name).collect()
 }
 
-fn others_sets<'a>(cluster: &'a Value, objects: &'a Objects) -> impl Iterator<Item = &'a Value> {
+fn foreign_sets<'a>(cluster: &'a Value, objects: &'a Objects) -> impl Iterator<Item = &'a Value> {
     objects.of_kind(SET).filter(move |set| {
-        // Unlike a chart's, a set's empty selector matches nothing.
+        // An empty selector matches nothing in a ClusterResourceSet, but everything in a
+        // HelmChartProxy.
         let selector = selector(set).filter(|selector| !selector.selects_all());
         label(set, SET_LABEL).is_none() && selector.is_some_and(|s| selects(&s, cluster))
     })

@@ -1,4 +1,4 @@
-//! One cluster as far as an upgrade is concerned: its groups of machines, and what it has installed.
+//! What the upgrade check knows about a cluster: its groups of machines and its installed components.
 
 use std::collections::BTreeSet;
 
@@ -7,46 +7,46 @@ use capz_json::{items, text};
 use serde_json::Value;
 
 use super::Question;
-use super::timeline::{VOLUMES, Volumes};
+use super::timeline::{VOLUME_TYPES, VolumeType};
 use crate::kubeadm::{self, Flags, Process};
 use crate::objects::{at, label, name, title};
 use crate::options::Options;
 use crate::{Component, Facts, Minor, Objects, Workload, is_managed};
 
 #[derive(Clone)]
-pub(super) struct Setup<'a> {
-    /// A copy, which steps edit.
+pub(super) struct ClusterModel<'a> {
+    /// A copy of the objects, which the steps edit.
     pub(super) objects: Objects,
     pub(super) cluster: usize,
-    /// The control plane first.
-    pub(super) groups: Vec<Group>,
+    /// The first group is the control plane.
+    pub(super) groups: Vec<MachineGroup>,
     pub(super) installed: BTreeSet<Component>,
-    pub(super) volumes: Vec<&'static Volumes>,
+    pub(super) volumes: Vec<&'static VolumeType>,
     pub(super) options: Options,
     pub(super) facts: Facts,
     pub(super) workload: Option<&'a Workload>,
-    pub(super) doubts: Vec<String>,
+    pub(super) unchecked: Vec<String>,
 }
 
 /// Machines that share a configuration.
 #[derive(Clone)]
-pub(super) struct Group {
+pub(super) struct MachineGroup {
     pub(super) title: String,
-    /// That of its oldest machine.
+    /// The version of the group's oldest machine.
     pub(super) version: Minor,
-    pub(super) places: Vec<Place>,
+    pub(super) locations: Vec<FlagLocation>,
 }
 
-/// Where the flags of one process are written.
+/// Where one process's flags are set: an index into the objects, and a JSON pointer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct FlagLocation {
     pub(super) process: Process,
     pub(super) object: usize,
     pub(super) pointer: String,
 }
 
-impl<'a> Setup<'a> {
-    /// The error says why nothing can be judged.
+impl<'a> ClusterModel<'a> {
+    /// Fails, with the reason, if the cluster cannot be checked at all.
     pub(super) fn of(
         cluster: &Value,
         objects: &Objects,
@@ -57,15 +57,17 @@ impl<'a> Setup<'a> {
         let options =
             Options::of(cluster).map_err(|fault| format!("{}: {fault}", title(cluster)))?;
         let version = question.from.or(facts.kubernetes);
-        let mut doubts = Vec::new();
-        let mut members = members(cluster, objects, &mut doubts)?.into_iter();
-        let control_plane = members.next().ok_or("the Cluster has no control plane")?;
+        let mut unchecked = Vec::new();
+        let mut declared_groups = declared_groups(cluster, objects, &mut unchecked)?.into_iter();
+        let control_plane = declared_groups
+            .next()
+            .ok_or("the Cluster has no control plane")?;
         let mut groups = vec![control_plane.group(objects, true, version)?];
-        for member in members {
-            let own = member.version.into_iter().chain(version).min();
-            match member.group(objects, false, own) {
+        for declared in declared_groups {
+            let own = declared.version.into_iter().chain(version).min();
+            match declared.group(objects, false, own) {
                 Ok(group) => groups.push(group),
-                Err(doubt) => doubts.push(doubt),
+                Err(reason) => unchecked.push(reason),
             }
         }
 
@@ -77,11 +79,11 @@ impl<'a> Setup<'a> {
                 workload.has(*component) && workload.nodes_without(*component).next().is_none()
             }
             None => {
-                facts.claims.components.contains_key(component)
+                facts.foreign.components.contains_key(component)
                     || (is_managed(cluster) && !options.disabled.contains(component))
             }
         };
-        let is_used = |volumes: &&Volumes| match workload {
+        let is_used = |volumes: &&VolumeType| match workload {
             Some(workload) => workload.in_tree_volumes.contains_key(&volumes.driver),
             None => !question.no_in_tree_volumes,
         };
@@ -95,11 +97,11 @@ impl<'a> Setup<'a> {
             installed: installed
                 .chain(question.installed.iter().copied())
                 .collect(),
-            volumes: VOLUMES.into_iter().filter(is_used).collect(),
+            volumes: VOLUME_TYPES.into_iter().filter(is_used).collect(),
             options,
             facts,
             workload,
-            doubts,
+            unchecked,
         })
     }
 
@@ -111,32 +113,41 @@ impl<'a> Setup<'a> {
         &self.objects.0[self.cluster]
     }
 
-    pub(super) fn flags(&self, place: &Place) -> Flags<'_> {
-        Flags(at(&self.objects.0[place.object], &place.pointer))
+    pub(super) fn flags(&self, location: &FlagLocation) -> Flags<'_> {
+        Flags(at(&self.objects.0[location.object], &location.pointer))
     }
 
-    pub(super) fn places(&self) -> impl Iterator<Item = &Place> {
-        self.groups.iter().flat_map(|group| &group.places)
+    pub(super) fn locations(&self) -> impl Iterator<Item = &FlagLocation> {
+        self.groups.iter().flat_map(|group| &group.locations)
     }
 
-    pub(super) fn places_of(&self, process: Process) -> impl Iterator<Item = &Place> {
-        self.places().filter(move |place| place.process == process)
+    pub(super) fn locations_of(&self, process: Process) -> impl Iterator<Item = &FlagLocation> {
+        self.locations()
+            .filter(move |location| location.process == process)
     }
 
     /// The processes that handle volumes, each with the version that it runs now.
-    pub(super) fn volume_handlers(&self) -> impl Iterator<Item = (&Place, Minor)> {
-        let all = self
-            .groups
-            .iter()
-            .flat_map(|group| group.places.iter().map(|place| (place, group.version)));
-        all.filter(|(place, _)| {
-            matches!(place.process, Process::ControllerManager | Process::Kubelet)
+    pub(super) fn volume_handlers(&self) -> impl Iterator<Item = (&FlagLocation, Minor)> {
+        let all = self.groups.iter().flat_map(|group| {
+            group
+                .locations
+                .iter()
+                .map(|location| (location, group.version))
+        });
+        all.filter(|(location, _)| {
+            matches!(
+                location.process,
+                Process::ControllerManager | Process::Kubelet
+            )
         })
     }
 
-    /// The objects that hold these places, each once.
-    pub(super) fn titles<'p>(&self, places: impl IntoIterator<Item = &'p Place>) -> Vec<String> {
-        let objects = BTreeSet::from_iter(places.into_iter().map(|place| place.object));
+    /// The kind and name of each object that these locations are in, without duplicates.
+    pub(super) fn titles<'p>(
+        &self,
+        locations: impl IntoIterator<Item = &'p FlagLocation>,
+    ) -> Vec<String> {
+        let objects = BTreeSet::from_iter(locations.into_iter().map(|location| location.object));
         objects
             .into_iter()
             .map(|object| title(&self.objects.0[object]))
@@ -144,20 +155,20 @@ impl<'a> Setup<'a> {
     }
 }
 
-/// A group as the objects describe it.
-struct Member<'a> {
+/// A group of machines whose kubeadm configuration has not been looked up yet.
+struct DeclaredGroup<'a> {
     title: String,
     config: &'a Value,
     version: Option<Minor>,
 }
 
-impl Member<'_> {
+impl DeclaredGroup<'_> {
     fn group(
         &self,
         objects: &Objects,
         control_plane: bool,
         version: Option<Minor>,
-    ) -> Result<Group, String> {
+    ) -> Result<MachineGroup, String> {
         let (title, kind) = (&self.title, text(&self.config["kind"]));
         if !kind.starts_with("Kubeadm") {
             return Err(format!(
@@ -171,35 +182,38 @@ impl Member<'_> {
             )
         };
         let object = objects.resolve(self.config).ok_or_else(missing)?;
-        let places = kubeadm::places(&objects.0[object], control_plane).ok_or_else(missing)?;
-        Ok(Group {
+        let locations =
+            kubeadm::locations(&objects.0[object], control_plane).ok_or_else(missing)?;
+        Ok(MachineGroup {
             version: version
                 .ok_or_else(|| format!("the version of {title} is unknown; give it with --from"))?,
             title: title.clone(),
-            places: Vec::from_iter(places.into_iter().map(|(process, pointer)| Place {
-                process,
-                object,
-                pointer,
+            locations: Vec::from_iter(locations.into_iter().map(|(process, pointer)| {
+                FlagLocation {
+                    process,
+                    object,
+                    pointer,
+                }
             })),
         })
     }
 }
 
-fn members<'a>(
+fn declared_groups<'a>(
     cluster: &'a Value,
     objects: &'a Objects,
-    doubts: &mut Vec<String>,
-) -> Result<Vec<Member<'a>>, String> {
+    unchecked: &mut Vec<String>,
+) -> Result<Vec<DeclaredGroup<'a>>, String> {
     let reference = &cluster["spec"]["controlPlaneRef"];
     if reference.is_null() && !cluster["spec"]["topology"].is_null() {
-        return members_of_class(cluster, objects, doubts);
+        return declared_groups_of_class(cluster, objects, unchecked);
     }
     let ours = |kind| {
         objects
             .of_kind(kind)
             .filter(|object| object["spec"]["clusterName"] == name(cluster))
     };
-    let mut members = vec![Member {
+    let mut declared_groups = vec![DeclaredGroup {
         title: "the control plane".to_owned(),
         config: reference,
         version: None,
@@ -217,7 +231,7 @@ fn members<'a>(
                 ours("Machine").filter(|machine| label(machine, key) == Some(name(object)));
             let specs = machines.map(|machine| &machine["spec"]).chain([spec]);
             let version = specs.filter_map(|spec| Minor::of(&spec["version"])).min();
-            members.push(Member {
+            declared_groups.push(DeclaredGroup {
                 title: title(object),
                 config: &spec["bootstrap"]["configRef"],
                 version,
@@ -225,22 +239,22 @@ fn members<'a>(
         }
     }
     let keys = [CONTROL_PLANE, DEPLOYMENT_NAME, SET_NAME, POOL_NAME];
-    let lone =
+    let standalone =
         ours("Machine").filter(|machine| keys.iter().all(|key| label(machine, key).is_none()));
-    members.extend(lone.map(|machine| Member {
+    declared_groups.extend(standalone.map(|machine| DeclaredGroup {
         title: title(machine),
         config: at(machine, "/spec/bootstrap/configRef"),
         version: Minor::of(&machine["spec"]["version"]),
     }));
-    Ok(members)
+    Ok(declared_groups)
 }
 
-/// For a topology that Cluster API has not yet turned into objects.
-fn members_of_class<'a>(
+/// The groups of a topology that Cluster API has not yet turned into objects.
+fn declared_groups_of_class<'a>(
     cluster: &'a Value,
     objects: &'a Objects,
-    doubts: &mut Vec<String>,
-) -> Result<Vec<Member<'a>>, String> {
+    unchecked: &mut Vec<String>,
+) -> Result<Vec<DeclaredGroup<'a>>, String> {
     let class = class_of(cluster, objects).ok_or(
         "the Cluster's ClusterClass was not found; add it with -f, or check the running cluster",
     )?;
@@ -255,12 +269,12 @@ fn members_of_class<'a>(
         ];
         !patch["external"].is_null() || words.iter().any(|word| written.contains(word))
     };
-    doubts.extend(items(&class["spec"]["patches"]).filter(may_set_flags).map(|patch| {
+    unchecked.extend(items(&class["spec"]["patches"]).filter(may_set_flags).map(|patch| {
         format!("patch {} of {} may change the flags, and was not applied; check the running cluster", text(&patch["name"]), title(class))
     }));
 
     let config = template(&class["spec"]["controlPlane"]);
-    let mut members = vec![Member {
+    let mut declared_groups = vec![DeclaredGroup {
         title: "the control plane".to_owned(),
         config,
         version: None,
@@ -273,7 +287,7 @@ fn members_of_class<'a>(
             let defined = items(&class["spec"]["workers"][list])
                 .find(|defined| defined["class"] == workers["class"]);
             let defined = defined.unwrap_or(&Value::Null);
-            members.push(Member {
+            declared_groups.push(DeclaredGroup {
                 title: format!("{kind} {}", text(&workers["name"])),
                 config: template(
                     defined
@@ -284,7 +298,7 @@ fn members_of_class<'a>(
             });
         }
     }
-    Ok(members)
+    Ok(declared_groups)
 }
 
 pub(super) fn class_of<'a>(cluster: &Value, objects: &'a Objects) -> Option<&'a Value> {
@@ -297,7 +311,7 @@ pub(super) fn class_of<'a>(cluster: &Value, objects: &'a Objects) -> Option<&'a 
         .map(|position| &objects.0[position])
 }
 
-/// The reference in a part of a ClusterClass of either version.
+/// The template reference in a section of a ClusterClass, in v1beta1 or v1beta2.
 pub(super) fn template(part: &Value) -> &Value {
     part.get("templateRef").unwrap_or(&part["ref"])
 }

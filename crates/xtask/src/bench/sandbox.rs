@@ -13,16 +13,16 @@ use serde_json::Value;
 use super::process::Usage;
 use crate::build::{self, Build};
 
-/// Ours and both of upstream's programs run as ServiceAccounts of this namespace.
+/// Our manager, and upstream's CAPZ and ASO, run as ServiceAccounts in this namespace.
 const PROVIDER: &str = "system:serviceaccount:capz-system:";
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_secs(3600);
 /// The arguments that apply only to a sandbox that is started here.
 const OWN_SANDBOX: [&str; 5] = ["capz", "manager", "cluster_api", "keep", "throttling"];
 
 /// How to start a sandbox with our manager.
 #[derive(Clone, clap::Args)]
-pub(super) struct Setup {
+pub(super) struct SandboxOptions {
     /// The program that runs the sandbox [default: a release build, made now]
     #[arg(long, value_name = "FILE")]
     capz: Option<PathBuf>,
@@ -44,7 +44,7 @@ pub(super) struct Setup {
 #[derive(Clone, clap::Args)]
 pub(super) struct Target {
     #[command(flatten)]
-    pub(super) setup: Setup,
+    pub(super) setup: SandboxOptions,
 
     /// Enforce Azure's published request limits
     #[arg(long)]
@@ -61,16 +61,16 @@ pub(super) struct Target {
 }
 
 /// The folder of a sandbox, which may be started more than once.
-pub(super) struct Site {
-    setup: Setup,
+pub(super) struct SandboxDir {
+    cluster_api: Option<PathBuf>,
     capz: PathBuf,
     manager: PathBuf,
     dir: PathBuf,
     _temporary: Option<tempfile::TempDir>,
 }
 
-impl Setup {
-    /// Builds what has not been named, so that several runs need only one build.
+impl SandboxOptions {
+    /// Builds the programs that no flag names, so that several runs can share one build.
     pub(super) fn built(&self) -> anyhow::Result<Self> {
         Ok(Self {
             manager: Some(program(
@@ -82,7 +82,7 @@ impl Setup {
         })
     }
 
-    /// The same for one of several runs.
+    /// These options for one of several runs, each with its own folder under `--keep`.
     pub(super) fn for_run(&self, name: &str) -> Self {
         Self {
             keep: self.keep.as_ref().map(|dir| dir.join(name)),
@@ -90,7 +90,7 @@ impl Setup {
         }
     }
 
-    pub(super) fn site(&self) -> anyhow::Result<Site> {
+    pub(super) fn sandbox_dir(&self) -> anyhow::Result<SandboxDir> {
         let setup = self.built()?;
         let (dir, temporary) = match &self.keep {
             Some(dir) if dir.exists() => bail!("--keep: {} exists; name another", dir.display()),
@@ -98,17 +98,17 @@ impl Setup {
             None => tempfile::tempdir().map(|made| (made.path().to_owned(), Some(made)))?,
         };
         fs::create_dir_all(&dir)?;
-        Ok(Site {
-            manager: setup.manager.clone().context("no manager was built")?,
-            capz: setup.capz.clone().context("no capz was built")?,
-            setup,
+        Ok(SandboxDir {
+            manager: setup.manager.context("no manager was built")?,
+            capz: setup.capz.context("no capz was built")?,
+            cluster_api: setup.cluster_api,
             dir,
             _temporary: temporary,
         })
     }
 }
 
-/// Each build replaces the last, so the manager's is copied aside.
+/// Returns the named program, or builds it. Each build overwrites the last, so the manager's is copied.
 fn program(named: Option<&PathBuf>, build: Build) -> anyhow::Result<PathBuf> {
     if let Some(named) = named {
         ensure!(
@@ -127,36 +127,36 @@ fn program(named: Option<&PathBuf>, build: Build) -> anyhow::Result<PathBuf> {
     Ok(copy)
 }
 
-impl Site {
+impl SandboxDir {
     /// Starts the sandbox with further flags, or resumes it.
-    pub(super) async fn start(&self, flags: &[&str]) -> anyhow::Result<Stage> {
+    pub(super) async fn start(&self, flags: &[&str]) -> anyhow::Result<Sandbox> {
         let log = self.dir.join("bench.log");
         let mut command = Command::new(&self.capz);
         command.args(["sandbox", "up", "--empty", "--no-progress"]);
         command.args(["--workload-api=shared", "--dir"]);
         command.arg(&self.dir).arg("--manager").arg(&self.manager);
-        if let Some(core) = &self.setup.cluster_api {
+        if let Some(core) = &self.cluster_api {
             command.arg("--cluster-api").arg(core);
         }
         command.args(flags).stdout(Stdio::null());
         let child = command.stderr(File::create(&log)?).spawn();
-        let mut sandbox = Running(child.context(format!("cannot run {}", self.capz.display()))?);
+        let mut process = ChildGuard(child.context(format!("cannot run {}", self.capz.display()))?);
         until("the sandbox to start", || {
-            if sandbox.0.try_wait()?.is_some() {
+            if process.0.try_wait()?.is_some() {
                 bail!("the sandbox has ended: {}", fs::read_to_string(&log)?);
             }
             Ok(self.dir.join("kubeconfig").exists())
         })
         .await?;
-        let mut stage = Stage::attach(&self.dir, vec![manager_in(&self.dir)?]).await?;
-        stage._sandbox = Some(sandbox);
-        Ok(stage)
+        let mut sandbox = Sandbox::attach(&self.dir, vec![manager_pid(&self.dir)?]).await?;
+        sandbox._process = Some(process);
+        Ok(sandbox)
     }
 }
 
-struct Running(Child);
+struct ChildGuard(Child);
 
-impl Drop for Running {
+impl Drop for ChildGuard {
     fn drop(&mut self) {
         if matches!(self.0.try_wait(), Ok(None)) {
             let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
@@ -166,15 +166,15 @@ impl Drop for Running {
 }
 
 /// A running sandbox. One that was started here ends when this is dropped.
-pub(super) struct Stage {
+pub(super) struct Sandbox {
     pub(super) kubernetes: kube::Client,
     pub(super) azure: Control,
     pub(super) pids: Vec<u32>,
     dir: PathBuf,
-    _sandbox: Option<Running>,
+    _process: Option<ChildGuard>,
 }
 
-impl Stage {
+impl Sandbox {
     pub(super) async fn attach(dir: &Path, pids: Vec<u32>) -> anyhow::Result<Self> {
         Usage::of(&pids)?;
         let unusable = || format!("no sandbox is running in {}", dir.display());
@@ -184,7 +184,7 @@ impl Stage {
             azure: Control::connect(dir).await.with_context(unusable)?,
             pids,
             dir: dir.to_owned(),
-            _sandbox: None,
+            _process: None,
         })
     }
 
@@ -194,11 +194,11 @@ impl Stage {
 
     /// Kills our manager, and waits until the sandbox has started another.
     pub(super) async fn restart_manager(&mut self) -> anyhow::Result<()> {
-        let old = manager_in(&self.dir)?;
+        let old = manager_pid(&self.dir)?;
         let pid = Pid::from_raw(old.try_into()?).context("manager.pid holds no process ID")?;
         kill_process(pid, Signal::KILL)?;
-        until("a new manager", || Ok(manager_in(&self.dir)? != old)).await?;
-        self.pids = vec![manager_in(&self.dir)?];
+        until("a new manager", || Ok(manager_pid(&self.dir)? != old)).await?;
+        self.pids = vec![manager_pid(&self.dir)?];
         Ok(())
     }
 
@@ -218,8 +218,12 @@ impl Stage {
         Ok(events.filter(by_provider).count())
     }
 
-    /// Waits until no request has been logged for `calm`, or until `longest` has passed.
-    pub(super) async fn until_calm(&self, calm: Duration, longest: Duration) -> anyhow::Result<()> {
+    /// Waits until no request has been logged for `quiet`, or until `longest` has passed.
+    pub(super) async fn until_quiet(
+        &self,
+        quiet: Duration,
+        longest: Duration,
+    ) -> anyhow::Result<()> {
         let sizes = || {
             ["kube-requests.jsonl", "azure-requests.jsonl"]
                 .map(|log| fs::metadata(self.dir.join(log)).map_or(0, |file| file.len()))
@@ -229,13 +233,13 @@ impl Stage {
             if sizes() != last.0 {
                 last = (sizes(), Instant::now());
             }
-            Ok(last.1.elapsed() >= calm || started.elapsed() >= longest)
+            Ok(last.1.elapsed() >= quiet || started.elapsed() >= longest)
         })
         .await
     }
 }
 
-fn manager_in(dir: &Path) -> anyhow::Result<u32> {
+fn manager_pid(dir: &Path) -> anyhow::Result<u32> {
     Ok(fs::read_to_string(dir.join("manager.pid"))?
         .trim()
         .parse()?)
@@ -247,8 +251,8 @@ pub(super) async fn until(
 ) -> anyhow::Result<()> {
     let started = Instant::now();
     while !holds()? {
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        tokio::time::sleep(LOOK_EVERY).await;
+        ensure!(started.elapsed() < TIMEOUT, "gave up waiting for {what}");
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
