@@ -7,7 +7,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No capz manager leads, so no cluster is being looked after.
+          summary: No capz manager is the leader, so no cluster is being reconciled.
       - alert: CapzIsRefusedByAzure
         expr: sum by (resource) (increase(azure_successful_requests_total{responseCode=~"401|403"}[15m])) > 0 or sum by (resource) (increase(azure_successful_requests_total{resource="login", responseCode="400"}[15m])) > 0
         for: 30m
@@ -19,7 +19,7 @@ groups:
         for: 20m
         labels: {severity: warning}
         annotations:
-          summary: Requests to Azure get no answer. Check DNS, firewalls and the proxy.
+          summary: Requests to Azure get no response. Check DNS, firewalls and the proxy.
       - alert: CapzIsThrottled
         expr: sum by (resource) (increase(azure_successful_requests_total{responseCode="429"}[15m])) > 0
         for: 30m

@@ -34,7 +34,7 @@ stringData:
   AZURE_TENANT_ID: ${AZURE_TENANT_ID:=00000000-0000-0000-0000-000000000002}
   AZURE_CLIENT_ID: ${AZURE_CLIENT_ID:=00000000-0000-0000-0000-000000000003}
 ---
-# Ties the rest together. Deleting it deletes everything, in Azure too.
+# The top-level object. Deleting it deletes everything, in Azure too.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -50,7 +50,7 @@ spec:
     kind: AzureASOManagedControlPlane
     name: ${CLUSTER_NAME:=example}
 ---
-# What AKS stands on. A network or a managed identity would go here too.
+# The resources that AKS depends on. A network or a managed identity would go here too.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureASOManagedCluster
 metadata:

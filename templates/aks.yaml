@@ -4,7 +4,7 @@
 # AZURE_SUBSCRIPTION_ID, AZURE_TENANT_ID and AZURE_CLIENT_ID. The client must be allowed to create
 # resource groups, and must trust the manager's ServiceAccount through a federated credential.
 
-# Who signs in to Azure, and which namespaces may use that.
+# The identity that signs in to Azure, and the namespaces that may use it.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureClusterIdentity
 metadata:
@@ -20,7 +20,7 @@ spec:
     list:
       - ${NAMESPACE:=default}
 ---
-# Ties the rest together. Deleting it deletes everything, in Azure too.
+# The top-level object. Deleting it deletes everything, in Azure too.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
@@ -39,7 +39,7 @@ spec:
     kind: AzureManagedControlPlane
     name: ${CLUSTER_NAME:=example}
 ---
-# Cluster API asks for an infrastructure object. With AKS there is nothing to set in it.
+# Cluster API requires an infrastructure object. With AKS there is nothing to set in it.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureManagedCluster
 metadata:

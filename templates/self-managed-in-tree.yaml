@@ -1,5 +1,5 @@
 # self-managed.yaml with the in-tree cloud provider, which Kubernetes has up to 1.28. Use it to
-# reproduce an old cluster, not for a new one. `capz cloud-provider check` gives the way out.
+# reproduce an old cluster, not for a new one. `capz cloud-provider check` shows how to migrate.
 #
 # Every variable has a default, so this runs in the sandbox as it is. For real Azure, set at least
 # AZURE_SUBSCRIPTION_ID, AZURE_TENANT_ID and AZURE_CLIENT_ID. The client must be allowed to create
@@ -7,7 +7,7 @@
 # federated credential. Once the API server answers, install a pod network that uses VXLAN, since
 # Azure drops IP-in-IP. "Pod network" in docs/self-managed.md has the steps for Calico.
 
-# Who signs in to Azure, and which namespaces may use that.
+# The identity that signs in to Azure, and the namespaces that may use it.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureClusterIdentity
 metadata:
@@ -23,14 +23,14 @@ spec:
     list:
       - ${NAMESPACE:=default}
 ---
-# Ties the rest together. Deleting it deletes everything, in Azure too.
+# The top-level object. Deleting it deletes everything, in Azure too.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: ${CLUSTER_NAME:=example}
   namespace: ${NAMESPACE:=default}
   labels:
-    # Has the storage drivers installed, which volumes need from 1.23. The cloud controller is held
+    # Installs the storage drivers, which volumes need from 1.23. The cloud controller is held
     # back until the in-tree one is gone.
     infrastructure.cluster.x-k8s.io/azure-addons: managed
 spec:
@@ -106,7 +106,7 @@ spec:
           - {name: cloud-provider, value: azure}
           - {name: cloud-config, value: /etc/kubernetes/azure.json}
           - {name: azure-container-registry-config, value: /etc/kubernetes/azure.json}
-      # Cluster API wants the same value here and under joinConfiguration.
+      # Cluster API requires the same value here and under joinConfiguration.
       timeouts:
         controlPlaneComponentHealthCheckSeconds: 900
     joinConfiguration:

@@ -6,7 +6,7 @@
 # federated credential. Once the API server answers, install a pod network that uses VXLAN, since
 # Azure drops IP-in-IP. "Pod network" in docs/self-managed.md has the steps for Calico.
 
-# Who signs in to Azure, and which namespaces may use that.
+# The identity that signs in to Azure, and the namespaces that may use it.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureClusterIdentity
 metadata:
@@ -22,14 +22,14 @@ spec:
     list:
       - ${NAMESPACE:=default}
 ---
-# Ties the rest together. Deleting it deletes everything, in Azure too.
+# The top-level object. Deleting it deletes everything, in Azure too.
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: Cluster
 metadata:
   name: ${CLUSTER_NAME:=example}
   namespace: ${NAMESPACE:=default}
   labels:
-    # Has Azure's cloud controller and storage drivers installed, and upgraded with the cluster.
+    # Installs Azure's cloud controller and storage drivers, and upgrades them with the cluster.
     infrastructure.cluster.x-k8s.io/azure-addons: managed
 spec:
   clusterNetwork:
@@ -79,7 +79,7 @@ spec:
         extraArgs:
           - {name: cloud-provider, value: external}
           - {name: cluster-name, value: "${CLUSTER_NAME:=example}"}
-          # The cloud controller hands out the pod ranges.
+          # The cloud controller allocates the pod ranges.
           - {name: allocate-node-cidrs, value: "false"}
       etcd:
         local:
@@ -89,7 +89,7 @@ spec:
         name: '{{ ds.meta_data["local_hostname"] }}'
         kubeletExtraArgs:
           - {name: cloud-provider, value: external}
-      # Cluster API wants the same value here and under joinConfiguration.
+      # Cluster API requires the same value here and under joinConfiguration.
       timeouts:
         controlPlaneComponentHealthCheckSeconds: 900
     joinConfiguration:
