@@ -22,6 +22,12 @@ pub(super) enum Process {
     Kubelet,
 }
 
+impl Process {
+    pub(super) fn handles_volumes(self) -> bool {
+        matches!(self, Self::ControllerManager | Self::Kubelet)
+    }
+}
+
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -97,6 +103,10 @@ impl<'a> Flags<'a> {
 
     pub(super) fn is_in_tree(self) -> bool {
         self.provider() == Some(IN_TREE)
+    }
+
+    pub(super) fn is_external(self) -> bool {
+        self.provider() == Some(EXTERNAL)
     }
 
     /// Each `Name=value` of `--feature-gates`.

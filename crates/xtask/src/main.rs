@@ -25,6 +25,8 @@ enum Task {
 }
 
 fn main() -> anyhow::Result<()> {
+    // Fails only when a crypto provider is already installed.
+    let _ = capz_runtime::serve::crypto().install_default();
     match Task::parse() {
         Task::Bench(bench) => bench.run(),
         Task::Image(image) => image.run(),

@@ -4,6 +4,7 @@ use capz_json::{list, pointer_to, text};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Step;
 use super::model::{ClusterModel, FlagLocation};
 use crate::kubeadm::FEATURE_GATES;
 use crate::objects::{at, name};
@@ -29,13 +30,14 @@ pub struct Change {
     pub value: Option<String>,
 }
 
-/// The cluster model, and the edits made to it since the last step.
-pub(super) struct Draft<'a> {
+/// The steps so far, the edits since the last of them, and the cluster model with all edits applied.
+pub(super) struct StepBuilder<'a> {
     pub(super) model: ClusterModel<'a>,
     pub(super) edits: Vec<Edit>,
+    pub(super) steps: Vec<Step>,
 }
 
-impl Draft<'_> {
+impl StepBuilder<'_> {
     pub(super) fn set_flag(&mut self, location: &FlagLocation, flag: &str, value: Option<&str>) {
         if self.model.flags(location).get(flag) == value {
             return;

@@ -3,8 +3,7 @@
 use super::Break;
 use super::model::{ClusterModel, FlagLocation};
 use super::timeline::{
-    KEEP_PROVIDER, ONLY_EXTERNAL, PROVIDER_GONE, PROVIDER_OFF, REMOVALS, RejectedSetting,
-    VolumeType,
+    KEEP_PROVIDER, ONLY_EXTERNAL, PROVIDER_GONE, PROVIDER_OFF, REMOVALS, Setting, VolumeType,
 };
 use crate::kubeadm::{EXTERNAL, Flags, IN_TREE, Process, VOLUME_PLUGIN};
 use crate::objects::join_first_few;
@@ -20,7 +19,7 @@ pub(super) enum Cause {
     ProviderOff,
     ProviderGone,
     OtherProvider,
-    Removed(RejectedSetting),
+    Removed(Setting),
 }
 
 pub(super) struct Finding {
@@ -29,10 +28,10 @@ pub(super) struct Finding {
 }
 
 /// The breaks along an upgrade path. Each cause is reported once, at the first version it affects.
-pub(super) fn for_upgrade(model: &ClusterModel, upgrade_path: &[Minor]) -> Vec<Break> {
+pub(super) fn for_upgrade(model: &ClusterModel, path: &[Minor]) -> Vec<Break> {
     let mut reported = Vec::new();
     let mut breaks = Vec::new();
-    for version in upgrade_path {
+    for version in path {
         for finding in at(model, *version) {
             let subject = (finding.cause.subject(), model.titles(&finding.locations));
             if !reported.contains(&subject) {
@@ -75,10 +74,7 @@ pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
         if !model.installed.contains(&volumes.driver) {
             find(Cause::NoDriver(volumes), &starts_to_migrate);
         }
-        if model
-            .locations_of(Process::ControllerManager)
-            .any(|location| !will_migrate(model.flags(location)))
-        {
+        if !model.flags_of(Process::ControllerManager).all(will_migrate) {
             find(Cause::UnevenMigration(volumes), &|location, flags| {
                 is_kubelet(location) && will_migrate(flags)
             });
@@ -86,13 +82,13 @@ pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
     }
     if is_live && !model.installed.contains(&Component::NodeManager) {
         find(Cause::NoNodeManager, &|location, flags| {
-            is_kubelet(location) && flags.provider() == Some(EXTERNAL)
+            is_kubelet(location) && flags.is_external()
         });
     }
     if needs_volume_plugin(model) && model.version() < PROVIDER_OFF {
         find(Cause::NoVolumePlugin, &|location, flags| {
             location.process == Process::ControllerManager
-                && flags.provider() == Some(EXTERNAL)
+                && flags.is_external()
                 && flags.get(VOLUME_PLUGIN) != Some(IN_TREE)
         });
     }
@@ -131,9 +127,7 @@ impl Cause {
     /// so does the provider, which is first disabled and then removed.
     fn subject(self) -> Self {
         match self {
-            Self::Removed(RejectedSetting::GateOff(name)) => {
-                Self::Removed(RejectedSetting::Gate(name))
-            }
+            Self::Removed(Setting::GateOff(name)) => Self::Removed(Setting::Gate(name)),
             Self::ProviderOff => Self::ProviderGone,
             other => other,
         }
@@ -163,9 +157,9 @@ impl Cause {
                 format!("the in-tree provider is gone, so nothing starts with --cloud-provider={IN_TREE}"),
             ),
             Self::OtherProvider => ("ProviderRefused", format!("--cloud-provider may only be empty or {EXTERNAL}")),
-            Self::Removed(RejectedSetting::Flag(process, name)) => ("FlagRemoved", format!("the {process} does not start with --{name}")),
-            Self::Removed(RejectedSetting::Gate(name)) => ("GateRemoved", format!("the feature gate {name} is gone, and a process that sets it does not start")),
-            Self::Removed(RejectedSetting::GateOff(name)) => ("GateLocked", format!("the feature gate {name} can no longer be false")),
+            Self::Removed(Setting::Flag(process, name)) => ("FlagRemoved", format!("the {process} does not start with --{name}")),
+            Self::Removed(Setting::Gate(name)) => ("GateRemoved", format!("the feature gate {name} is gone, and a process that sets it does not start")),
+            Self::Removed(Setting::GateOff(name)) => ("GateLocked", format!("the feature gate {name} can no longer be false")),
         }
     }
 }
@@ -188,12 +182,7 @@ fn no_driver(volumes: &VolumeType, model: &ClusterModel) -> String {
         }
         false => "is not installed".to_owned(),
     };
-    let users = workload
-        .in_tree_volumes
-        .get(&driver)
-        .map_or(&[][..], Vec::as_slice);
-    format!(
-        "{handed}, which {state}; this affects {}",
-        join_first_few(users)
-    )
+    let users = workload.in_tree_volumes.get(&driver);
+    let users = join_first_few(users.map_or(&[][..], Vec::as_slice));
+    format!("{handed}, which {state}; this affects {users}")
 }

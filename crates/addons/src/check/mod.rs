@@ -137,14 +137,14 @@ pub fn check(
 
     // With no upgrade, the question is whether new machines of this version would work.
     let last = to.min(Minor::NEWEST).max(from);
-    let upgrade_path = Vec::from_iter((last.0.min(from.0.saturating_add(1))..=last.0).map(Minor));
-    report.breaks = findings::for_upgrade(&model, &upgrade_path);
+    let path = Vec::from_iter((last.0.min(from.0.saturating_add(1))..=last.0).map(Minor));
+    report.breaks = findings::for_upgrade(&model, &path);
     report.warnings = warnings::of(&model, last, question);
     report.verdict = match (report.breaks.is_empty(), report.unknown.is_empty()) {
         (false, _) => Verdict::Unsafe,
         (true, false) => Verdict::Unknown,
         (true, true) => Verdict::Safe,
     };
-    report.steps = steps::for_upgrade(model, &upgrade_path, question.external);
+    report.steps = steps::for_upgrade(model, &path, question.external);
     Ok(report)
 }

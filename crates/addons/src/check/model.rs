@@ -58,12 +58,9 @@ impl<'a> ClusterModel<'a> {
             Options::of(cluster).map_err(|fault| format!("{}: {fault}", title(cluster)))?;
         let version = question.from.or(facts.kubernetes);
         let mut unchecked = Vec::new();
-        let mut declared_groups = declared_groups(cluster, objects, &mut unchecked)?.into_iter();
-        let control_plane = declared_groups
-            .next()
-            .ok_or("the Cluster has no control plane")?;
-        let mut groups = vec![control_plane.group(objects, true, version)?];
-        for declared in declared_groups {
+        let declared = declared_groups(cluster, objects, &mut unchecked)?;
+        let mut groups = vec![declared[0].group(objects, true, version)?];
+        for declared in &declared[1..] {
             let own = declared.version.into_iter().chain(version).min();
             match declared.group(objects, false, own) {
                 Ok(group) => groups.push(group),
@@ -121,24 +118,20 @@ impl<'a> ClusterModel<'a> {
         self.groups.iter().flat_map(|group| &group.locations)
     }
 
-    pub(super) fn locations_of(&self, process: Process) -> impl Iterator<Item = &FlagLocation> {
-        self.locations()
-            .filter(move |location| location.process == process)
+    /// The flags of every instance of a process.
+    pub(super) fn flags_of(&self, process: Process) -> impl Iterator<Item = Flags<'_>> {
+        let locations = self.locations().filter(move |at| at.process == process);
+        locations.map(|location| self.flags(location))
     }
 
     /// The processes that handle volumes, each with the version that it runs now.
     pub(super) fn volume_handlers(&self) -> impl Iterator<Item = (&FlagLocation, Minor)> {
-        let all = self.groups.iter().flat_map(|group| {
-            group
+        self.groups.iter().flat_map(|group| {
+            let handlers = group
                 .locations
                 .iter()
-                .map(|location| (location, group.version))
-        });
-        all.filter(|(location, _)| {
-            matches!(
-                location.process,
-                Process::ControllerManager | Process::Kubelet
-            )
+                .filter(|at| at.process.handles_volumes());
+            handlers.map(|location| (location, group.version))
         })
     }
 
@@ -199,6 +192,7 @@ impl DeclaredGroup<'_> {
     }
 }
 
+/// The control plane, followed by each group of workers.
 fn declared_groups<'a>(
     cluster: &'a Value,
     objects: &'a Objects,

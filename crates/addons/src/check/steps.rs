@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::edits::{Draft, Edit};
+use super::edits::{Edit, StepBuilder};
 use super::findings::{self, Cause, Finding};
 use super::model::{ClusterModel, FlagLocation};
-use super::timeline::RejectedSetting;
+use super::timeline::Setting;
 use crate::kubeadm::{CLOUD_CONFIG, CLOUD_PROVIDER, EXTERNAL, IN_TREE, Process, VOLUME_PLUGIN};
 use crate::options::PREFIX;
 use crate::{Component, LABEL, MANAGED, Minor, Workload};
@@ -36,48 +36,29 @@ pub enum Action {
     Upgrade { versions: Vec<Minor> },
 }
 
-pub(super) fn for_upgrade(
-    model: ClusterModel,
-    upgrade_path: &[Minor],
-    external: bool,
-) -> Vec<Step> {
+pub(super) fn for_upgrade(model: ClusterModel, path: &[Minor], external: bool) -> Vec<Step> {
     let mut builder = StepBuilder {
-        draft: Draft {
-            model,
-            edits: Vec::new(),
-        },
+        model,
+        edits: Vec::new(),
         steps: Vec::new(),
     };
-    for (index, version) in upgrade_path.iter().enumerate() {
+    for (index, version) in path.iter().enumerate() {
         builder.prepare(*version, external && index == 0);
         builder.upgrade(*version);
     }
     builder.steps
 }
 
-struct StepBuilder<'a> {
-    draft: Draft<'a>,
-    steps: Vec<Step>,
-}
-
 impl StepBuilder<'_> {
     /// Adds the steps that fix, at the current version, everything that `version` would break.
     fn prepare(&mut self, version: Minor, external: bool) {
-        let model = &self.draft.model;
-        let causes = Vec::from_iter(
-            findings::at(model, version)
-                .into_iter()
-                .map(|found| found.cause),
-        );
-        let is_forced =
-            causes.contains(&Cause::ProviderOff) || causes.contains(&Cause::ProviderGone);
-        let goes_external = is_forced
-            || (external
-                && model
-                    .locations()
-                    .any(|location| model.flags(location).is_in_tree()));
+        let model = &self.model;
+        let found = findings::at(model, version);
+        let is_forced = |f: &Finding| matches!(f.cause, Cause::ProviderOff | Cause::ProviderGone);
+        let is_in_tree = model.locations().any(|at| model.flags(at).is_in_tree());
+        let goes_external = found.iter().any(is_forced) || (external && is_in_tree);
 
-        let mut needed = BTreeSet::from_iter(causes.iter().filter_map(|cause| match cause {
+        let mut needed = BTreeSet::from_iter(found.iter().filter_map(|f| match f.cause {
             Cause::NoDriver(volumes) => Some(volumes.driver),
             Cause::NoNodeManager => Some(Component::NodeManager),
             _ => None,
@@ -95,8 +76,8 @@ impl StepBuilder<'_> {
         }
 
         for workers in [false, true] {
-            for Finding { cause, locations } in findings::at(&self.draft.model, version) {
-                let control_plane = self.draft.model.groups[0].locations.clone();
+            for Finding { cause, locations } in findings::at(&self.model, version) {
+                let control_plane = self.model.groups[0].locations.clone();
                 let locations = locations
                     .iter()
                     .filter(|location| control_plane.contains(location) != workers);
@@ -109,27 +90,21 @@ impl StepBuilder<'_> {
 
     fn install(&mut self, components: BTreeSet<Component>) {
         let names = Vec::from_iter(components.iter().map(|component| component.name())).join(", ");
+        let has_driver = Component::DRIVERS.iter().any(|d| components.contains(d));
+        let has_node_manager = components.contains(&Component::NodeManager);
         let waits = [
-            (components
-                .iter()
-                .any(|component| component.driver().is_some()))
-            .then_some("every CSINode lists the drivers"),
-            components
-                .contains(&Component::NodeManager)
-                .then_some("cloud-node-manager runs on every Node"),
+            has_driver.then_some("every CSINode lists the drivers"),
+            has_node_manager.then_some("cloud-node-manager runs on every Node"),
         ];
         let waits = Vec::from_iter(waits.into_iter().flatten()).join(" and ");
-        self.deliver(
-            components,
-            format!("Install {names}"),
-            format!("Wait until {waits}."),
-        );
+        let then = format!("Wait until {waits}.");
+        self.deliver(components, format!("Install {names}"), &then);
     }
 
     /// Adds an install step. A component that someone else installs gets no edit: the step only waits
     /// for it.
-    fn deliver(&mut self, components: BTreeSet<Component>, title: String, then: String) {
-        let model = &self.draft.model;
+    fn deliver(&mut self, components: BTreeSet<Component>, title: String, then: &str) {
+        let model = &self.model;
         let is_theirs = |component: &Component| {
             let is_foreign =
                 |workload: &Workload| workload.parts_of(*component).any(|part| !part.is_ours);
@@ -140,90 +115,77 @@ impl StepBuilder<'_> {
             .iter()
             .filter(|component| !is_theirs(component) && !model.installed.contains(component));
         for component in Vec::from_iter(ours) {
-            self.draft.set_on_cluster("labels", LABEL, Some(MANAGED));
-            if self.draft.model.options.disabled.remove(component) {
-                self.draft
-                    .set_on_cluster("annotations", &format!("{PREFIX}{component}"), None);
+            self.set_on_cluster("labels", LABEL, Some(MANAGED));
+            if self.model.options.disabled.remove(component) {
+                self.set_on_cluster("annotations", &format!("{PREFIX}{component}"), None);
             }
         }
-        self.draft.model.installed.extend(&components);
+        self.model.installed.extend(&components);
         let components = Vec::from_iter(components);
         self.push(Action::Install { components }, title, then);
     }
 
     fn go_external(&mut self) {
-        let needs_plugin = findings::needs_volume_plugin(&self.draft.model);
-        let groups = self.draft.model.groups.clone();
+        let needs_plugin = findings::needs_volume_plugin(&self.model);
+        let groups = self.model.groups.clone();
         let mut had_controller = false;
         for location in &groups[0].locations {
-            let is_in_tree = self.draft.model.flags(location).is_in_tree();
+            let is_in_tree = self.model.flags(location).is_in_tree();
             had_controller |= is_in_tree && location.process == Process::ControllerManager;
             self.switch(location, needs_plugin);
         }
-        self.finish_step(
-            false,
-            "Switch the control plane to the external provider".to_owned(),
-        );
+        self.finish_step(false, "Switch the control plane to the external provider");
 
         let controller = Component::ControllerManager;
-        if had_controller || !self.draft.model.installed.contains(&controller) {
+        if had_controller || !self.model.installed.contains(&controller) {
             let then = "With the label it starts by itself, once no machine of the control plane has the in-tree provider; \
                 start one of your own no earlier. Wait until it runs: until then, load balancers and routes are not updated.";
-            self.deliver(
-                [controller].into(),
-                format!("Start {controller}"),
-                then.to_owned(),
-            );
+            self.deliver([controller].into(), format!("Start {controller}"), then);
         }
 
         for location in groups[1..].iter().flat_map(|group| &group.locations) {
             self.switch(location, needs_plugin);
         }
-        self.finish_step(
-            true,
-            "Switch the workers to the external provider".to_owned(),
-        );
+        self.finish_step(true, "Switch the workers to the external provider");
     }
 
     fn switch(&mut self, location: &FlagLocation, needs_plugin: bool) {
-        if !self.draft.model.flags(location).is_in_tree() {
+        if !self.model.flags(location).is_in_tree() {
             return;
         }
         let provider = (location.process != Process::ApiServer).then_some(EXTERNAL);
-        self.draft.set_flag(location, CLOUD_PROVIDER, provider);
+        self.set_flag(location, CLOUD_PROVIDER, provider);
         // The in-tree provider creates no routes when CIDR allocation is off. The external cloud
         // controller needs this flag to behave the same.
         if location.process == Process::ControllerManager
-            && !self.draft.model.facts.controller_manager_allocates
+            && !self.model.facts.controller_manager_allocates
         {
-            self.draft
-                .set_flag(location, "configure-cloud-routes", Some("false"));
+            self.set_flag(location, "configure-cloud-routes", Some("false"));
         }
         match needs_plugin && location.process == Process::ControllerManager {
             true => self.fix(Cause::NoVolumePlugin, location),
-            false => self.draft.set_flag(location, CLOUD_CONFIG, None),
+            false => self.set_flag(location, CLOUD_CONFIG, None),
         }
     }
 
     fn fix(&mut self, cause: Cause, location: &FlagLocation) {
-        let draft = &mut self.draft;
         match cause {
-            Cause::UnevenMigration(volumes) => draft.set_gate(location, volumes.gate, Some(false)),
+            Cause::UnevenMigration(volumes) => self.set_gate(location, volumes.gate, Some(false)),
             Cause::NoVolumePlugin => {
-                draft.set_flag(location, VOLUME_PLUGIN, Some(IN_TREE));
-                if draft.model.flags(location).get(CLOUD_CONFIG).is_none() {
-                    draft.set_flag(location, CLOUD_CONFIG, Some("/etc/kubernetes/azure.json"));
+                self.set_flag(location, VOLUME_PLUGIN, Some(IN_TREE));
+                if self.model.flags(location).get(CLOUD_CONFIG).is_none() {
+                    self.set_flag(location, CLOUD_CONFIG, Some("/etc/kubernetes/azure.json"));
                 }
             }
-            Cause::OtherProvider => draft.set_flag(location, CLOUD_PROVIDER, None),
-            Cause::Removed(RejectedSetting::Flag(_, flag)) => {
-                draft.set_flag(location, flag, None);
+            Cause::OtherProvider => self.set_flag(location, CLOUD_PROVIDER, None),
+            Cause::Removed(Setting::Flag(_, flag)) => {
+                self.set_flag(location, flag, None);
                 if flag == VOLUME_PLUGIN {
-                    draft.set_flag(location, CLOUD_CONFIG, None);
+                    self.set_flag(location, CLOUD_CONFIG, None);
                 }
             }
-            Cause::Removed(RejectedSetting::Gate(gate) | RejectedSetting::GateOff(gate)) => {
-                draft.set_gate(location, gate, None)
+            Cause::Removed(Setting::Gate(gate) | Setting::GateOff(gate)) => {
+                self.set_gate(location, gate, None)
             }
             // `install` and `go_external` fix these, in separate steps.
             Cause::NoDriver(_)
@@ -234,8 +196,8 @@ impl StepBuilder<'_> {
     }
 
     /// Turns the pending edits, if there are any, into a step.
-    fn finish_step(&mut self, workers: bool, title: String) {
-        let Draft { model, edits } = &self.draft;
+    fn finish_step(&mut self, workers: bool, title: impl Into<String>) {
+        let Self { model, edits, .. } = &*self;
         if edits.is_empty() {
             return;
         }
@@ -247,11 +209,8 @@ impl StepBuilder<'_> {
             }
             return self.push(Action::EditControlPlane, title, then);
         }
-        let is_edited = |title: &String| {
-            edits
-                .iter()
-                .any(|e| *title == format!("{} {}", e.kind, e.name))
-        };
+        let edited = Vec::from_iter(edits.iter().map(|e| format!("{} {}", e.kind, e.name)));
+        let is_edited = |title: &String| edited.contains(title);
         let groups = model.groups.iter();
         let groups = groups.filter(|group| model.titles(&group.locations).iter().any(is_edited));
         let replace = Vec::from_iter(groups.map(|group| group.title.clone()));
@@ -263,14 +222,12 @@ impl StepBuilder<'_> {
     }
 
     fn upgrade(&mut self, version: Minor) {
-        if version <= self.draft.model.version() {
+        if version <= self.model.version() {
             return;
         }
-        self.draft
-            .model
-            .groups
-            .iter_mut()
-            .for_each(|group| group.version = version);
+        for group in &mut self.model.groups {
+            group.version = version;
+        }
         let is_upgrade = |step: &mut Step| matches!(step.action, Action::Upgrade { .. });
         let mut versions = match self.steps.pop_if(is_upgrade).map(|step| step.action) {
             Some(Action::Upgrade { versions }) => versions,
@@ -286,17 +243,17 @@ impl StepBuilder<'_> {
         self.push(
             Action::Upgrade { versions },
             format!("Upgrade to {version}{pace}"),
-            then.to_owned(),
+            then,
         );
     }
 
-    fn push(&mut self, action: Action, title: String, then: String) {
-        let edits = std::mem::take(&mut self.draft.edits);
+    fn push(&mut self, action: Action, title: impl Into<String>, then: impl Into<String>) {
+        let edits = std::mem::take(&mut self.edits);
         self.steps.push(Step {
             action,
-            title,
+            title: title.into(),
             edits,
-            then,
+            then: then.into(),
         });
     }
 }

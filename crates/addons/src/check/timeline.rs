@@ -53,7 +53,7 @@ impl VolumeType {
 
 /// Something that a process refuses to start with, from some version on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum RejectedSetting {
+pub(super) enum Setting {
     Flag(Process, &'static str),
     /// A feature gate with either value, on any process.
     Gate(&'static str),
@@ -61,55 +61,40 @@ pub(super) enum RejectedSetting {
 }
 
 /// Each rejected setting with the first version that rejects it, oldest first.
-pub(super) const REMOVALS: [(Minor, RejectedSetting); 18] = [
-    (DISKS.locked, RejectedSetting::GateOff(DISKS.gate)),
-    (
-        ANY_MIGRATION_LOCKED,
-        RejectedSetting::GateOff(ANY_MIGRATION),
-    ),
-    (FILES.locked, RejectedSetting::GateOff(FILES.gate)),
-    (Minor(27), RejectedSetting::Gate(DISKS.gate)),
-    (Minor(27), RejectedSetting::Gate(ANY_MIGRATION)),
-    (
-        Minor(28),
-        RejectedSetting::Gate("KubeletCredentialProviders"),
-    ),
-    (PROVIDER_GONE, RejectedSetting::Gate(FILES.gate)),
+pub(super) const REMOVALS: [(Minor, Setting); 18] = [
+    (DISKS.locked, Setting::GateOff(DISKS.gate)),
+    (ANY_MIGRATION_LOCKED, Setting::GateOff(ANY_MIGRATION)),
+    (FILES.locked, Setting::GateOff(FILES.gate)),
+    (Minor(27), Setting::Gate(DISKS.gate)),
+    (Minor(27), Setting::Gate(ANY_MIGRATION)),
+    (Minor(28), Setting::Gate("KubeletCredentialProviders")),
+    (PROVIDER_GONE, Setting::Gate(FILES.gate)),
     (
         PROVIDER_GONE,
-        RejectedSetting::Flag(Process::ControllerManager, VOLUME_PLUGIN),
+        Setting::Flag(Process::ControllerManager, VOLUME_PLUGIN),
     ),
     (
         PROVIDER_GONE,
-        RejectedSetting::Flag(Process::Kubelet, "azure-container-registry-config"),
+        Setting::Flag(Process::Kubelet, "azure-container-registry-config"),
     ),
     (
         ONLY_EXTERNAL,
-        RejectedSetting::Gate("InTreePluginAzureDiskUnregister"),
+        Setting::Gate("InTreePluginAzureDiskUnregister"),
     ),
     (
         ONLY_EXTERNAL,
-        RejectedSetting::Gate("InTreePluginAzureFileUnregister"),
+        Setting::Gate("InTreePluginAzureFileUnregister"),
     ),
-    (ONLY_EXTERNAL, RejectedSetting::GateOff(KEEP_PROVIDER)),
-    (ONLY_EXTERNAL, RejectedSetting::GateOff(KEEP_LOGIN)),
-    (Minor(33), RejectedSetting::Gate(KEEP_PROVIDER)),
-    (Minor(33), RejectedSetting::Gate(KEEP_LOGIN)),
-    (
-        Minor(33),
-        RejectedSetting::Flag(Process::ApiServer, CLOUD_PROVIDER),
-    ),
-    (
-        Minor(33),
-        RejectedSetting::Flag(Process::ApiServer, CLOUD_CONFIG),
-    ),
-    (
-        Minor(34),
-        RejectedSetting::Flag(Process::Kubelet, CLOUD_CONFIG),
-    ),
+    (ONLY_EXTERNAL, Setting::GateOff(KEEP_PROVIDER)),
+    (ONLY_EXTERNAL, Setting::GateOff(KEEP_LOGIN)),
+    (Minor(33), Setting::Gate(KEEP_PROVIDER)),
+    (Minor(33), Setting::Gate(KEEP_LOGIN)),
+    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_PROVIDER)),
+    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_CONFIG)),
+    (Minor(34), Setting::Flag(Process::Kubelet, CLOUD_CONFIG)),
 ];
 
-impl RejectedSetting {
+impl Setting {
     pub(super) fn is_on(self, process: Process, flags: Flags) -> bool {
         match self {
             Self::Flag(of, name) => of == process && flags.get(name).is_some(),

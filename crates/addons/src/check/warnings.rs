@@ -3,7 +3,7 @@
 use super::Question;
 use super::model::ClusterModel;
 use super::timeline::{KEEP_LOGIN, PROVIDER_GONE, PROVIDER_OFF};
-use crate::kubeadm::{EXTERNAL, Process};
+use crate::kubeadm::{Flags, Process};
 use crate::objects::join_first_few;
 use crate::options::PREFIX;
 use crate::{Component, LABEL, MANAGED, Minor, delivery, is_managed};
@@ -44,11 +44,7 @@ fn registry_login(model: &ClusterModel, to: Minor) -> Option<String> {
 }
 
 fn no_provider(model: &ClusterModel) -> Option<String> {
-    let is_external = |process| {
-        model
-            .locations_of(process)
-            .any(|location| model.flags(location).provider() == Some(EXTERNAL))
-    };
+    let is_external = |process| model.flags_of(process).any(Flags::is_external);
     let lacks = |component, process| is_external(process) && !model.installed.contains(&component);
     let lacks_controller = lacks(Component::ControllerManager, Process::ControllerManager);
     let remedy = format!("label the Cluster {LABEL}={MANAGED}");

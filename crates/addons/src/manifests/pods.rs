@@ -10,32 +10,28 @@ use crate::workload::{CONTROL_PLANE_ROLE, LINUX, OS, UNINITIALIZED, WINDOWS};
 
 /// A volume and its mount.
 pub(super) struct Volume {
-    name: &'static str,
     source: Value,
     mount: Value,
 }
 
 impl Volume {
-    pub(super) fn new(name: &'static str, path: &str, source: Value) -> Self {
+    pub(super) fn new(name: &str, path: &str, source: Value) -> Self {
         let mount = json!({"name": name, "mountPath": path});
-        Self {
-            name,
-            source,
-            mount,
-        }
+        let source = with(json!({"name": name}), source);
+        Self { source, mount }
     }
 
     /// A host directory, mounted at the same path.
-    pub(super) fn host(name: &'static str, path: &str) -> Self {
+    pub(super) fn host(name: &str, path: &str) -> Self {
         Self::host_at(name, path, path)
     }
 
-    pub(super) fn host_at(name: &'static str, path: &str, on_host: &str) -> Self {
+    pub(super) fn host_at(name: &str, path: &str, on_host: &str) -> Self {
         let source = json!({"hostPath": {"path": on_host, "type": "DirectoryOrCreate"}});
         Self::new(name, path, source)
     }
 
-    pub(super) fn scratch(name: &'static str, path: &str) -> Self {
+    pub(super) fn scratch(name: &str, path: &str) -> Self {
         Self::new(name, path, json!({"emptyDir": {}}))
     }
 
@@ -56,16 +52,12 @@ impl Volume {
     }
 }
 
-pub(super) fn mounts<'a>(volumes: impl IntoIterator<Item = &'a Volume>) -> Value {
-    volumes
-        .into_iter()
-        .map(|volume| volume.mount.clone())
-        .collect()
+pub(super) fn mounts(volumes: &[Volume]) -> Value {
+    volumes.iter().map(|volume| volume.mount.clone()).collect()
 }
 
-pub(super) fn sources<'a>(volumes: impl IntoIterator<Item = &'a Volume>) -> Value {
-    let source = |volume: &Volume| with(json!({"name": volume.name}), volume.source.clone());
-    volumes.into_iter().map(source).collect()
+pub(super) fn sources(volumes: &[Volume]) -> Value {
+    volumes.iter().map(|volume| volume.source.clone()).collect()
 }
 
 /// `NODE_NAME`, for `$(NODE_NAME)` in arguments.

@@ -8,13 +8,6 @@ use super::sandbox::{SandboxOptions, Target};
 
 const MIB: f64 = 1024.0 * 1024.0;
 
-#[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct Args {
-    #[command(flatten)]
-    setup: SandboxOptions,
-}
-
 /// Prints figures beside their goals, and remembers the misses.
 #[derive(Default)]
 pub(super) struct Table {
@@ -54,8 +47,8 @@ fn round(value: f64) -> f64 {
     (value * 10.0).round() / 10.0
 }
 
-pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
-    let setup = args.setup.built()?;
+pub(super) async fn run(options: &SandboxOptions) -> anyhow::Result<()> {
+    let setup = options.built()?;
     let manager = setup.manager.as_ref().context("no manager was built")?;
     let size = std::fs::metadata(manager)?.len() as f64 / MIB;
     let create = async |name: &str, fleet| {

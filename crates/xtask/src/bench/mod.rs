@@ -17,7 +17,7 @@ pub(crate) struct Bench {
     #[command(subcommand)]
     benchmark: Option<Benchmark>,
     #[command(flatten)]
-    goals: goals::Args,
+    options: sandbox::SandboxOptions,
 }
 
 #[derive(clap::Subcommand)]
@@ -47,8 +47,6 @@ enum Benchmark {
 
 impl Bench {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        // Fails only when a provider is already installed.
-        let _ = capz_runtime::serve::crypto().install_default();
         let runtime = tokio::runtime::Runtime::new()?;
         let create = |fleet, broken, target| {
             let figures = runtime.block_on(creation::measure(fleet, broken, target))?;
@@ -56,7 +54,7 @@ impl Bench {
             Ok(())
         };
         match &self.benchmark {
-            None => runtime.block_on(goals::run(&self.goals)),
+            None => runtime.block_on(goals::run(&self.options)),
             Some(Benchmark::Aks {
                 clusters,
                 broken,

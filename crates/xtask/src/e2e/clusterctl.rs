@@ -70,21 +70,13 @@ fn command(release: &Path) -> Command {
 }
 
 pub(super) struct Clusterctl {
-    release: Release,
-    kubeconfig: PathBuf,
+    pub(super) release: Release,
+    pub(super) kubeconfig: PathBuf,
     /// Holds the repositories and the configuration.
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
 }
 
 impl Clusterctl {
-    pub(super) fn new(release: Release, kubeconfig: &Path, dir: &Path) -> Self {
-        Self {
-            release,
-            kubeconfig: kubeconfig.to_owned(),
-            dir: dir.to_owned(),
-        }
-    }
-
     /// Installs Cluster API, and this provider from the repository that `capz manifests` writes.
     pub(super) async fn init(
         &self,

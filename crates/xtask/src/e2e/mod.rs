@@ -59,8 +59,6 @@ pub(crate) struct E2e {
 impl E2e {
     #[tokio::main]
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        // Fails only when a provider is already installed.
-        let _ = capz_runtime::serve::crypto().install_default();
         let release = Release::open(&self.cluster_api).await?;
         let patience = Duration::from_secs(self.patience.into());
         let management = Management::connect(&self.kubeconfig, patience).await?;
@@ -77,7 +75,11 @@ impl E2e {
         let run = Run {
             manager_image: loader.load("capz-rs", manager_image).await?,
             simulator_image: loader.load("capz-simulator", simulator_image).await?,
-            clusterctl: Clusterctl::new(release, &self.kubeconfig, dir.path()),
+            clusterctl: Clusterctl {
+                release,
+                kubeconfig: self.kubeconfig.clone(),
+                dir: dir.path().to_owned(),
+            },
             management: &management,
             capz: &capz,
         };
