@@ -28,8 +28,8 @@ pub enum Proxy {
     FromEnvironment,
     /// Without a proxy, whatever the environment says.
     Direct,
-    /// Through the proxy at this URL, for every host.
-    Url(String),
+    /// Through the proxy at `url`, except for the hosts in `no_proxy`, a list in `NO_PROXY` syntax.
+    Url { url: String, no_proxy: String },
 }
 
 /// A request that was sent, as an [`Observer`] hears of it.
@@ -73,7 +73,10 @@ impl Http {
         let builder = match &options.proxy {
             Proxy::FromEnvironment => builder,
             Proxy::Direct => builder.no_proxy(),
-            Proxy::Url(url) => builder.proxy(reqwest::Proxy::all(url).map_err(unusable)?),
+            Proxy::Url { url, no_proxy } => {
+                let proxy = reqwest::Proxy::all(url).map_err(unusable)?;
+                builder.proxy(proxy.no_proxy(reqwest::NoProxy::from_string(no_proxy)))
+            }
         };
         Self::build(builder, options)
     }

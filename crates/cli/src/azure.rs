@@ -1,7 +1,8 @@
-//! Reading Azure as the person at the terminal.
+//! Read-only access to Azure with the credentials of the user who runs the command.
 //!
-//! The login comes from the variables that Azure's own tools read. Those in the manifests are the
-//! manager's, and a pull request could point them anywhere.
+//! The login comes from the variables that Azure's own tools read. Credentials and endpoints in the
+//! manifests are not used: they are meant for the manager, and a pull request could point them
+//! anywhere.
 
 use std::time::Duration;
 
@@ -12,10 +13,10 @@ use serde_json::Value;
 use crate::manifests::Variables;
 
 const ATTEMPTS: u32 = 4;
-/// Nobody waits longer for a read than it takes to run the command again.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// The longest `Retry-After` to wait for. With a longer one, the command fails and can be run again.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
-/// A client that offers no write.
+/// An ARM client that can only read.
 pub(crate) struct Reader(Client);
 
 impl Reader {
@@ -23,21 +24,24 @@ impl Reader {
     pub(crate) fn new(variables: &Variables, environment: &str) -> anyhow::Result<Self> {
         let get = |name: &str| variables.get(name).filter(|value| !value.is_empty());
         let named =
-            Cloud::named(get("AZURE_ENVIRONMENT").unwrap_or(environment)).map_err(explained)?;
+            Cloud::named(get("AZURE_ENVIRONMENT").unwrap_or(environment)).map_err(with_remedy)?;
         let cloud = Cloud::custom(
             get("AZURE_AUTHORITY_HOST").unwrap_or(named.authority()),
             get("AZURE_RESOURCE_MANAGER_ENDPOINT").unwrap_or(named.resource_manager()),
             get("AZURE_RESOURCE_MANAGER_AUDIENCE").unwrap_or(named.audience()),
         );
-        let cloud = cloud.map_err(explained)?;
-        // The client heeds the process's own, with all their subtleties.
+        let cloud = cloud.map_err(with_remedy)?;
+        // The HTTP client reads the process's environment itself, so only values from an env file are
+        // passed.
         let from_file = |name: &str| get(name).filter(|v| std::env::var(name).as_deref() != Ok(*v));
         let roots = from_file("SSL_CERT_FILE").map(|path| read(path, "SSL_CERT_FILE"));
         let options = capz_arm::Options {
             proxy: match from_file("HTTPS_PROXY") {
                 None => Proxy::FromEnvironment,
-                Some(_) if is_exempt(&cloud, get("NO_PROXY").unwrap_or_default()) => Proxy::Direct,
-                Some(url) => Proxy::Url(url.to_owned()),
+                Some(url) => Proxy::Url {
+                    url: url.to_owned(),
+                    no_proxy: get("NO_PROXY").unwrap_or_default().to_owned(),
+                },
             },
             extra_roots: roots.transpose()?.unwrap_or_default(),
             register_providers: false,
@@ -71,16 +75,16 @@ impl Reader {
             login,
         };
         let client = Azure::new(options).and_then(|azure| azure.client(&cloud, &credential));
-        client.map(Self).map_err(explained)
+        client.map(Self).map_err(with_remedy)
     }
 
     /// `None` if Azure says that it does not exist.
     pub(crate) async fn get(&self, id: &ArmId, api_version: &str) -> anyhow::Result<Option<Value>> {
-        let answer = patiently(|| self.0.get(id, api_version)).await;
+        let answer = with_retries(|| self.0.get(id, api_version)).await;
         answer.with_context(|| format!("could not read {id}"))
     }
 
-    /// A scope that does not exist holds nothing.
+    /// Returns an empty list if the scope is in a resource group and does not exist.
     pub(crate) async fn list(
         &self,
         scope: &ArmId,
@@ -88,7 +92,7 @@ impl Reader {
         api_version: &str,
         query: &[(&str, &str)],
     ) -> anyhow::Result<Vec<Value>> {
-        let answer = patiently(|| async {
+        let answer = with_retries(|| async {
             match self.0.list(scope, collection, api_version, query).await {
                 Err(error) if error.is_not_found() && scope.resource_group().is_some() => {
                     Ok(Vec::new())
@@ -101,7 +105,7 @@ impl Reader {
     }
 }
 
-async fn patiently<T, F>(call: impl Fn() -> F) -> anyhow::Result<T>
+async fn with_retries<T, F>(call: impl Fn() -> F) -> anyhow::Result<T>
 where
     F: Future<Output = Result<T, Error>>,
 {
@@ -114,30 +118,16 @@ where
         let wait = error
             .retry_after()
             .unwrap_or(Duration::from_millis(250) * attempt);
-        let passes = matches!(error.class(), Class::RetrySoon | Class::Throttled);
-        if !passes || attempt == ATTEMPTS || wait > LONGEST_WAIT {
-            return Err(explained(error));
+        let is_transient = matches!(error.class(), Class::RetrySoon | Class::Throttled);
+        if !is_transient || attempt == ATTEMPTS || wait > MAX_RETRY_AFTER {
+            return Err(with_remedy(error));
         }
         tokio::time::sleep(wait).await;
         attempt += 1;
     }
 }
 
-/// Whether a `NO_PROXY` list covers both of a cloud's hosts.
-fn is_exempt(cloud: &Cloud, list: &str) -> bool {
-    [cloud.authority(), cloud.resource_manager()]
-        .iter()
-        .all(|origin| {
-            let host = origin.trim_start_matches("https://").split(':').next();
-            let host = format!(".{}", host.unwrap_or_default());
-            let mut domains = list
-                .split(',')
-                .map(|entry| entry.trim().trim_start_matches('.'));
-            domains.any(|domain| domain == "*" || host.ends_with(&format!(".{domain}")))
-        })
-}
-
-fn explained(error: Error) -> anyhow::Error {
+fn with_remedy(error: Error) -> anyhow::Error {
     anyhow!(
         "{}: {}\n    fix: {}",
         error.code(),

@@ -1,4 +1,4 @@
-//! All that the manager needs in its cluster.
+//! The objects that must be installed for the manager to run.
 
 use serde_json::Value;
 

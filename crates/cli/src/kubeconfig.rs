@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use kube::Config;
 use kube::config::Kubeconfig;
 
-/// Someone is waiting at a terminal.
+/// Short, because the commands are interactive.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Which cluster and namespace to read.
@@ -30,7 +30,7 @@ pub struct Args {
 impl Args {
     /// A client whose `default_namespace()` is the chosen one. Nothing is sent yet.
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
-        // Each of these errors quotes its causes itself.
+        // These errors already include their causes in their text.
         let mut config = self
             .load()
             .await

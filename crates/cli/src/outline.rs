@@ -1,8 +1,8 @@
-//! JSON in YAML's block style.
+//! Writes JSON values in YAML's block style.
 
 use serde_json::Value;
 
-/// How to write what fits on one line.
+/// The formatters for keys and for values that fit on one line.
 #[derive(Clone, Copy)]
 pub(crate) struct Outline {
     pub(crate) key: fn(&str) -> String,
@@ -11,7 +11,8 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
-    /// None for a value that fits after its key. A name comes first, and the long `properties` last.
+    /// The lines of a collection; none for a scalar or an empty one. `name` comes first, and
+    /// `properties` last.
     pub(crate) fn lines(self, value: &Value) -> Vec<String> {
         match value {
             Value::Object(object) => {

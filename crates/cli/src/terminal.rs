@@ -1,4 +1,4 @@
-//! Standard output: colour where it is welcome, and text that cannot steer a terminal.
+//! Writing to standard output, with optional colour and with control characters escaped.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -16,7 +16,7 @@ pub(crate) enum Style {
     Red,
 }
 
-/// Makes text fit to be shown. The default has no colour.
+/// Escapes and colours text. The default uses no colour.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Brush {
     colour: bool,
@@ -24,10 +24,10 @@ pub(crate) struct Brush {
 
 impl Brush {
     pub(crate) fn for_stdout() -> Self {
-        let is_unwelcome = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        let is_disabled = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         Self {
-            colour: io::stdout().is_terminal() && !is_unwelcome,
+            colour: io::stdout().is_terminal() && !is_disabled,
         }
     }
 
@@ -46,7 +46,7 @@ impl Brush {
     }
 }
 
-/// Writes a result, and tells whether anyone still reads. A reader that has had enough is no error.
+/// Writes to standard output. Returns `false` if the reader has closed the pipe, which is not an error.
 pub(crate) fn print(text: &str) -> anyhow::Result<bool> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
@@ -56,7 +56,7 @@ pub(crate) fn print(text: &str) -> anyhow::Result<bool> {
     }
 }
 
-/// Each of `lines`, with its end.
+/// Joins lines, with a newline after each.
 pub(crate) fn joined(lines: Vec<String>) -> String {
     lines.into_iter().map(|line| line + "\n").collect()
 }

@@ -1,4 +1,4 @@
-//! Resource IDs.
+//! Fuzzes the parsing of ARM resource IDs.
 
 use capz_arm::ArmId;
 
@@ -27,9 +27,9 @@ pub(crate) fn target(input: &mut Input) {
 
     let stored: ArmId = serde_json::from_value(serde_json::json!(id)).unwrap();
     assert_eq!(stored.as_str(), id.as_str());
-    let shouted = ArmId::parse(&text.to_ascii_uppercase()).unwrap();
+    let uppercase = ArmId::parse(&text.to_ascii_uppercase()).unwrap();
     assert!(
-        shouted == id && shouted.has_type(&id.resource_type()),
+        uppercase == id && uppercase.has_type(&id.resource_type()),
         "{id:?}"
     );
 

@@ -1,4 +1,4 @@
-//! From an object of the service operator to the body of a PUT.
+//! Fuzzes the conversion of an ASO object into the body of a PUT.
 
 use capz_api::aso::{self, KINDS, Owner};
 use capz_arm::{ArmId, Secret};
@@ -7,10 +7,10 @@ use capz_plan::kinds::aso::{Data, Desired, Failure, Inputs, Resource};
 use serde_json::{Value, json};
 
 use crate::SECRET;
-use crate::input::{Input, Language};
+use crate::input::{Dictionary, Input};
 
 #[rustfmt::skip]
-const LANGUAGE: Language = Language {
+const DICTIONARY: Dictionary = Dictionary {
     keys: &[
         "a", "name", "key", "armId", "wellKnownName", "azureName", "owner", "location", "tags", "sku", "identity",
         "userAssignedIdentities", "reference", "aReference", "aReferences", "aFromConfig", "roleDefinitionReference",
@@ -22,7 +22,7 @@ const LANGUAGE: Language = Language {
         "fern", "", "West Europe", "/subscriptions/s", "/resourceGroups/g", "/providers/A.B/things/t", "/providers", "/",
         "..", "\\", "\n", "é",
     ],
-    wholes: &[
+    samples: &[
         r#"{"name": "n", "key": "k"}"#,
         r#"{"name": "n"}"#,
         r#"{"group": "g", "kind": "K", "name": "n"}"#,
@@ -36,7 +36,7 @@ const LANGUAGE: Language = Language {
 pub(crate) fn target(input: &mut Input) {
     let kind = input.pick(KINDS);
     let api_version = format!("{}/{}", kind.group, input.pick(kind.versions));
-    let mut spec = input.object(&LANGUAGE);
+    let mut spec = input.object(&DICTIONARY);
     let fields = spec.as_object_mut().unwrap();
     for key in kind.required {
         let is_reference = key.ends_with("Reference");
@@ -77,7 +77,7 @@ pub(crate) fn target(input: &mut Input) {
         "{object}"
     );
 
-    // An Azure that keeps what it is sent is written to once.
+    // If Azure stores the body as it was sent, no second write follows.
     let mut record = Record::new("salt");
     record.sending(&desired, true);
     let restated = record.succeeded(&desired.id, &desired.body);
@@ -90,7 +90,7 @@ pub(crate) fn target(input: &mut Input) {
     assert_eq!(aso::to_original(stored).unwrap(), object);
 }
 
-/// The PUT, when everything that the object asks for exists.
+/// The desired resource, assuming that everything the object refers to exists.
 fn desired(object: &Value) -> Result<Desired, Failure> {
     let resource = Resource::read(object.clone())?;
     let needs = resource.needs()?;

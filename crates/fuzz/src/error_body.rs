@@ -1,20 +1,20 @@
-//! The error bodies of Resource Manager and Entra.
+//! Fuzzes the parsing of error bodies from Resource Manager and Entra.
 
 use capz_arm::Class;
 use serde_json::json;
 
 use crate::SECRET;
-use crate::input::{Input, Language};
+use crate::input::{Dictionary, Input};
 
 #[rustfmt::skip]
-const LANGUAGE: Language = Language {
+const DICTIONARY: Dictionary = Dictionary {
     keys: &["error", "Error", "code", "message", "Message", "details", "target", "error_description", "error_codes"],
     words: &[
         "SubscriptionNotFound", "InvalidSubscriptionId", "InvalidResourceType", "OperationNotAllowed", "RetryableError",
         "TooManyRequests", "could not be found", "quota", "in progress", "AADSTS7000215:", "Trace ID:", SECRET,
         " https://arm.test/op?t=1&s=SÏGNED ", "?", "=", "é", " ", "\n", "\u{1b}[2J", "\u{9b}", "\u{2028}",
     ],
-    wholes: &[
+    samples: &[
         r#"{"code": "ResourceNotFound", "message": "It is not there."}"#,
         r#"[{"code": "QuotaExceeded", "details": [{"code": "Throttled"}]}]"#,
         "[7000215]",
@@ -24,13 +24,13 @@ const LANGUAGE: Language = Language {
 pub(crate) fn target(input: &mut Input) {
     let status = *input.pick(&[400, 404, 429, 409, 401, 403, 408, 412, 302, 500, 503, 599]);
     let body = match input.below(4) {
-        0 => input.object(&LANGUAGE).to_string(),
-        1 => json!({"error": input.object(&LANGUAGE)}).to_string(),
+        0 => input.object(&DICTIONARY).to_string(),
+        1 => json!({"error": input.object(&DICTIONARY)}).to_string(),
         2 => {
-            let long = input.text(LANGUAGE.words).repeat(input.below(64));
+            let long = input.text(DICTIONARY.words).repeat(input.below(64));
             json!({"code": long, "message": long, "error_description": long}).to_string()
         }
-        _ => input.text(LANGUAGE.words),
+        _ => input.text(DICTIONARY.words),
     };
     let request = json!({"properties": {"osProfile": {"adminPassword": SECRET}}});
     let errors = capz_arm::fuzzing::errors(&request, status, body.as_bytes()).unwrap();
@@ -51,7 +51,7 @@ pub(crate) fn target(input: &mut Input) {
 
     assert!(!format!("{errors:?}").contains(SECRET), "{case}");
     let [refusal, login, failure] = errors;
-    // A finalizer may go on the strength of these.
+    // A finalizer may be removed because of these two classifications, so they must never be wrong.
     let is_json =
         body.trim_ascii().is_empty() || serde_json::from_str::<serde_json::Value>(&body).is_ok();
     assert!(

@@ -1,13 +1,13 @@
-//! Text and JSON made from a fuzzer's bytes. A target brings the words of its own language, so that
-//! one changed byte is a meaningful change, and no corpus has to be kept.
+//! Builds text and JSON from a fuzzer's bytes. Each target supplies a dictionary of tokens, so that
+//! changing one byte is a meaningful change, and no corpus has to be kept.
 
 use serde_json::Value;
 
-/// Ends a text.
+/// A byte from this value up ends a text.
 const END: u8 = 0xF8;
-const DEEPEST: usize = 6;
+const MAX_DEPTH: usize = 6;
 
-/// Every choice is the first one once the bytes have run out.
+/// The fuzzer's bytes, read as choices. Once they run out, every choice is the first option.
 pub(crate) struct Input<'a>(std::slice::Iter<'a, u8>);
 
 impl<'a> Input<'a> {
@@ -23,7 +23,7 @@ impl<'a> Input<'a> {
         &choices[self.below(choices.len())]
     }
 
-    /// A byte of ASCII stands for itself, and any other for a word.
+    /// An ASCII byte is taken literally, and any other byte selects one of `words`.
     pub(crate) fn text(&mut self, words: &[&str]) -> String {
         let mut text = String::new();
         for byte in self.0.by_ref().take_while(|byte| **byte < END) {
@@ -36,36 +36,41 @@ impl<'a> Input<'a> {
     }
 
     /// An object of up to four members.
-    pub(crate) fn object(&mut self, language: &Language) -> Value {
-        self.members(language, 0)
+    pub(crate) fn object(&mut self, dictionary: &Dictionary) -> Value {
+        self.members(dictionary, 0)
     }
 
-    fn members(&mut self, language: &Language, depth: usize) -> Value {
+    fn members(&mut self, dictionary: &Dictionary, depth: usize) -> Value {
         (0..self.below(5))
-            .map(|_| (*self.pick(language.keys), self.value(language, depth + 1)))
+            .map(|_| {
+                (
+                    *self.pick(dictionary.keys),
+                    self.value(dictionary, depth + 1),
+                )
+            })
             .collect()
     }
 
-    fn value(&mut self, language: &Language, depth: usize) -> Value {
-        match self.below(if depth < DEEPEST { 9 } else { 5 }) {
-            0 => (*self.pick(language.words)).into(),
-            1 => self.text(language.words).into(),
+    fn value(&mut self, dictionary: &Dictionary, depth: usize) -> Value {
+        match self.below(if depth < MAX_DEPTH { 9 } else { 5 }) {
+            0 => (*self.pick(dictionary.words)).into(),
+            1 => self.text(dictionary.words).into(),
             2 => self
                 .pick(&[Value::Null, true.into(), 7.into(), (-0.5).into()])
                 .clone(),
-            3 | 4 => serde_json::from_str(self.pick::<&str>(language.wholes)).unwrap(),
+            3 | 4 => serde_json::from_str(self.pick::<&str>(dictionary.samples)).unwrap(),
             5 => (0..self.below(3))
-                .map(|_| self.value(language, depth + 1))
+                .map(|_| self.value(dictionary, depth + 1))
                 .collect(),
-            _ => self.members(language, depth),
+            _ => self.members(dictionary, depth),
         }
     }
 }
 
-/// What the JSON of one target is made of.
-pub(crate) struct Language {
+/// The keys and values from which a target's JSON is built.
+pub(crate) struct Dictionary {
     pub(crate) keys: &'static [&'static str],
     pub(crate) words: &'static [&'static str],
-    /// As JSON, values that need several parts to be right.
-    pub(crate) wholes: &'static [&'static str],
+    /// Complete JSON values, for structures that random choices would rarely get right.
+    pub(crate) samples: &'static [&'static str],
 }

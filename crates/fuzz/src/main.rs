@@ -16,7 +16,7 @@ mod error_body;
 mod input;
 mod text;
 
-// The module alone, since its crate would bring every controller into the instrumented build.
+// Includes only the module, since its crate would bring every controller into the instrumented build.
 #[path = "../../cli/src/manifests/mod.rs"]
 #[allow(unused, unreachable_pub)]
 mod manifests;
@@ -36,7 +36,7 @@ const TARGETS: [(&str, Target); 6] = [
     ("error-body", error_body::target),
 ];
 
-/// What the targets pass for a secret. No input spells it by itself.
+/// The secret value that the targets use. No generated input contains it by chance.
 const SECRET: &str = "hünter2-secret";
 
 /// # Safety
@@ -68,7 +68,7 @@ fn every_target_holds_for_seeded_input() {
     let mut random = fastrand::Rng::with_seed(1);
     for (_, target) in TARGETS {
         for _ in 0..500 {
-            // Mostly words, since single letters seldom add up to anything.
+            // Mostly dictionary tokens, since random letters rarely form meaningful input.
             let bytes = (0..random.usize(..96)).map(|_| random.u8(112..));
             target(&mut Input::new(&Vec::from_iter(bytes)));
         }

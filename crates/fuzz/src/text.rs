@@ -1,4 +1,4 @@
-//! What the command reads: variables, env files and YAML.
+//! Fuzzes the readers of variables, env files and YAML.
 
 use std::io::Write;
 
@@ -31,7 +31,8 @@ fn known() -> Variables {
     ])
 }
 
-/// Each problem is one harmless line that points into `text`.
+/// Asserts that each problem is one line, without control characters or secrets, that points into
+/// `text`.
 fn assert_presentable(problems: &Problems, text: &str) {
     assert!(!problems.0.is_empty(), "{text:?}");
     let lines = 1..=text.split(['\n', '\r']).count();
@@ -83,13 +84,13 @@ pub(crate) fn env_file(input: &mut Input) {
         variables.load(file.path()).map(|()| variables)
     };
     let text = input.text(SHELL);
-    // The first line keeps it from passing for UTF-16.
+    // A file that starts with NUL is rejected as UTF-16, so start with a comment.
     let whole = format!("# \n{text}");
     if let Err(problems) = load(&whole) {
         assert_presentable(&problems, &whole);
     }
 
-    // Whatever a shell would read back from quotes, so do we.
+    // A quoted value must be read back as a shell would read it.
     let value = text.replace('\r', "");
     let escape = |text: String, special| text.replace(special, &format!("\\{special}"));
     let escaped = ['\\', '"', '$', '`']

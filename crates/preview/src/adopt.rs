@@ -1,4 +1,5 @@
-//! Manifests for an AKS cluster that exists, which ask for nothing but what Azure already holds.
+//! Generates manifests that describe an existing AKS cluster as it is, so that applying them changes
+//! nothing.
 
 use capz_api::aso::annotation::{CREDENTIAL_FROM, RECONCILE_POLICY};
 use capz_api::aso::{Field, Policy};
@@ -21,7 +22,7 @@ const AKS_API: &str = "containerservice.azure.com/v1api20250801";
 pub const GROUP_API_VERSION: &str = "2020-06-01";
 
 /// Fields that can be written, but that AKS, an operator or Cluster API's own objects decide.
-const NOT_THE_USERS: [&str; 6] = [
+const OMITTED_FIELDS: [&str; 6] = [
     "agentPoolProfiles",
     "kubernetesVersion",
     "orchestratorVersion",
@@ -30,7 +31,7 @@ const NOT_THE_USERS: [&str; 6] = [
     "virtualMachineNodesStatus",
 ];
 
-/// What Azure says of a cluster.
+/// A cluster, its pools and its resource group, as Azure returned them.
 pub struct Found<'a> {
     pub id: &'a ArmId,
     pub cluster: &'a Value,
@@ -40,7 +41,7 @@ pub struct Found<'a> {
 
 /// What the user decides about the manifests.
 pub struct Choices<'a> {
-    /// By default, one like the name in Azure.
+    /// The Cluster's name. By default, it is derived from the name in Azure.
     pub name: Option<&'a str>,
     pub namespace: Option<&'a str>,
     /// The credential Secret; by default, the namespace's.
@@ -56,7 +57,7 @@ pub struct Adopted {
 
 pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
     let name = (choices.name).map_or_else(|| object_name(found.id.name()), str::to_owned);
-    let mut warnings = concerns(found.id.name(), found.cluster);
+    let mut warnings = state_warnings(found.id.name(), found.cluster);
     let object = |api_version: &str, kind: &str, name: &str, spec: Value| {
         let annotations = json!({CREDENTIAL_FROM: choices.credential});
         let metadata =
@@ -72,7 +73,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
         json!({"azureName": found.id.resource_group(), "location": found.group["location"]});
     let group = object(GROUP_API, "ResourceGroup", &name, group);
     let mut spec = spec_of(found.id, found.cluster, &name, &mut warnings);
-    drop_own_identity(&mut spec);
+    drop_aks_kubelet_identity(&mut spec);
     let mut objects = adopt_cluster(&object(AKS_API, MANAGED_CLUSTER, &name, spec), &group);
     let version = version_of(
         found.cluster,
@@ -93,9 +94,9 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
             ));
             continue;
         };
-        warnings.extend(concerns(&format!("pool {pool_name}"), pool));
+        warnings.extend(state_warnings(&format!("pool {pool_name}"), pool));
         let mut spec = spec_of(&id, pool, &name, &mut warnings);
-        drop_own_marks(&mut spec);
+        drop_aks_pool_fields(&mut spec);
         let embedded = object(AKS_API, AGENT_POOL, &format!("{name}-{pool_name}"), spec);
         let version = version_of(pool, ["currentOrchestratorVersion", "orchestratorVersion"]);
         for mut object in adopt_pool(&embedded, &name) {
@@ -108,7 +109,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
 
     for object in &mut objects {
         if let Some(resource) = object.pointer_mut("/spec/resources/0") {
-            // Deleting a group would take along whatever else is in it.
+            // Deleting a group would also delete whatever else is in it.
             let policy = match choices.policy {
                 Policy::Manage if resource["kind"] == "ResourceGroup" => Policy::DetachOnDelete,
                 policy => policy,
@@ -120,8 +121,8 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
     Adopted { objects, warnings }
 }
 
-/// Why applying the manifests now would be unwise.
-fn concerns(what: &str, answer: &Value) -> Vec<String> {
+/// Warnings about why the manifests should not be applied yet.
+fn state_warnings(what: &str, answer: &Value) -> Vec<String> {
     let state = match State::of(answer) {
         State::Succeeded => None,
         State::Failed(state) => Some(format!(
@@ -152,7 +153,7 @@ fn version_of(answer: &Value, keys: [&str; 2]) -> Option<String> {
     version.map(prefixed)
 }
 
-/// The spec whose request says what `answer` does.
+/// The ASO spec that produces the resource which Azure returned.
 fn spec_of(id: &ArmId, answer: &Value, owner: &str, warnings: &mut Vec<String>) -> Value {
     let mut fields = writable(id, answer)
         .as_object()
@@ -161,9 +162,9 @@ fn spec_of(id: &ArmId, answer: &Value, owner: &str, warnings: &mut Vec<String>) 
     if let Some(Value::Object(properties)) = fields.remove("properties") {
         fields.extend(properties);
     }
-    fields.retain(|key, _| key != "name" && !NOT_THE_USERS.contains(&key.as_str()));
+    fields.retain(|key, _| key != "name" && !OMITTED_FIELDS.contains(&key.as_str()));
     let mut secrets = Vec::new();
-    let mut spec = respelt("spec", fields, &mut secrets);
+    let mut spec = aso_fields("spec", fields, &mut secrets);
     warnings.extend(secrets.iter().map(|field| {
         format!("{field} is left out, since it may hold a secret; Azure keeps its value")
     }));
@@ -172,10 +173,9 @@ fn spec_of(id: &ArmId, answer: &Value, owner: &str, warnings: &mut Vec<String>) 
     spec.into()
 }
 
-/// The members of the object under `parent` as the service operator spells them, without secrets
-/// and without what says nothing.
-fn respelt(parent: &str, fields: Fields, secrets: &mut Vec<String>) -> Fields {
-    let mut respelt = Fields::new();
+/// Converts the fields of the object under `parent` to ASO's names, and omits secrets and empty values.
+fn aso_fields(parent: &str, fields: Fields, secrets: &mut Vec<String>) -> Fields {
+    let mut aso_fields = Fields::new();
     for (key, value) in fields {
         let field = Field::of(parent, &key);
         if matches!(field, Field::Secret | Field::SecretMap) || is_secret(&key, &value) {
@@ -199,29 +199,29 @@ fn respelt(parent: &str, fields: Fields, secrets: &mut Vec<String>) -> Fields {
                 (key, entries.into())
             }
             (_, value) => {
-                let value = nested(&key, value, secrets);
+                let value = aso_value(&key, value, secrets);
                 (key, value)
             }
         };
         if value != json!({}) && value != json!([]) {
-            respelt.insert(key, value);
+            aso_fields.insert(key, value);
         }
     }
-    respelt
+    aso_fields
 }
 
-fn nested(key: &str, value: Value, secrets: &mut Vec<String>) -> Value {
+fn aso_value(key: &str, value: Value, secrets: &mut Vec<String>) -> Value {
     match value {
-        Value::Object(fields) => respelt(key, fields, secrets).into(),
+        Value::Object(fields) => aso_fields(key, fields, secrets).into(),
         Value::Array(items) => items
             .into_iter()
-            .map(|item| nested(key, item, secrets))
+            .map(|item| aso_value(key, item, secrets))
             .collect(),
         scalar => scalar,
     }
 }
 
-/// By the name of a text, or by the password in a proxy's URL.
+/// Whether a string looks secret, by its key or because it is a proxy URL with a login.
 fn is_secret(key: &str, value: &Value) -> bool {
     if !value.is_string() {
         return false;
@@ -232,7 +232,7 @@ fn is_secret(key: &str, value: &Value) -> bool {
         || capz_plan::kinds::aso::is_login(&key, value)
 }
 
-/// A resource ID, or a list of them, under the key that is sent as `key`.
+/// Converts a resource ID, or a list of them, to the ASO reference field that is sent as `key`.
 fn as_reference(parent: &str, key: &str, value: &Value) -> Option<(String, Value)> {
     let reference = |id: &Value| Some(json!({"armId": ArmId::parse(id.as_str()?).ok()?}));
     let stem = ["Ids", "Id", "ID"]
@@ -253,8 +253,8 @@ fn as_reference(parent: &str, key: &str, value: &Value) -> Option<(String, Value
     (Field::of(parent, &spelling) == expected).then_some((spelling, references))
 }
 
-/// AKS makes the kubelet's identity, in the nodes' group, unless it was given one.
-fn drop_own_identity(spec: &mut Value) {
+/// Omits the kubelet identity if AKS created it, in which case it is in the node resource group.
+fn drop_aks_kubelet_identity(spec: &mut Value) {
     let nodes = spec["nodeResourceGroup"]
         .as_str()
         .unwrap_or_default()
@@ -267,7 +267,7 @@ fn drop_own_identity(spec: &mut Value) {
     }
 }
 
-fn drop_own_marks(spec: &mut Value) {
+fn drop_aks_pool_fields(spec: &mut Value) {
     if let Some(Value::Object(labels)) = spec.get_mut("nodeLabels") {
         labels.retain(|key, _| !key.starts_with(AKS_PREFIX));
     }
@@ -278,7 +278,7 @@ fn drop_own_marks(spec: &mut Value) {
                 .is_some_and(|text| text.starts_with(AKS_PREFIX))
         });
     }
-    // Azure answers with it, but this API version does not take it.
+    // Azure returns this field, but this API version does not accept it.
     if let Some(Value::Object(security)) = spec.get_mut("securityProfile") {
         security.remove("sshAccess");
     }

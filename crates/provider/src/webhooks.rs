@@ -1,4 +1,4 @@
-//! The admission and conversion webhooks. The rules themselves are `capz-api`'s.
+//! The admission and conversion webhooks. The rules themselves are in `capz-api`.
 
 use std::sync::Arc;
 
@@ -6,25 +6,29 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use capz_api::Fault;
 use capz_api::admission::{self, Change};
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{self, Kind};
 use capz_api::names::label::CLUSTER_NAME;
+use capz_json::text;
 use capz_runtime::{Error, Object, chain};
 use kube::api::ListParams;
-use kube::core::{Expression, Selector};
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
+use kube::core::response::{StatusCause, StatusDetails, reason};
+use kube::core::{DynamicObject, Expression, Selector, Status};
 use kube::{Api, Client};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::Settings;
 use crate::context::FIELD_MANAGER;
 use crate::install::ACCOUNT;
 
 /// A conversion request may hold a whole list.
-const LARGEST_REQUEST: usize = 256 << 20;
+const MAX_REQUEST_BYTES: usize = 256 << 20;
+
+type Request = AdmissionRequest<DynamicObject>;
 
 struct Webhooks {
     client: Client,
@@ -33,33 +37,8 @@ struct Webhooks {
     manager: String,
 }
 
-#[derive(Deserialize)]
-struct Review<T> {
-    request: T,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Admission {
-    uid: String,
-    namespace: String,
-    object: Value,
-    old_object: Value,
-    dry_run: bool,
-    user_info: Value,
-    options: Value,
-}
-
-#[derive(Deserialize)]
-struct Conversion {
-    uid: String,
-    #[serde(rename = "desiredAPIVersion")]
-    desired: String,
-    objects: Vec<Value>,
-}
-
-/// Serves `/convert`, and every path that starts with `/mutate-` or `/validate-`: the object says
-/// what it is, so upstream's configurations, which have a path for each version, work too.
+/// Serves `/convert`, and every path that starts with `/mutate-` or `/validate-`: the kind is read
+/// from the object, so upstream's webhook configurations, which have a path per version, work too.
 pub fn router(client: Client, settings: &Settings) -> Router {
     let rules = admission::Context {
         gates: settings.gates.clone(),
@@ -70,7 +49,7 @@ pub fn router(client: Client, settings: &Settings) -> Router {
     Router::new()
         .route("/convert", post(convert))
         .route("/{path}", post(admit))
-        .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(Arc::new(Webhooks {
             client,
             rules,
@@ -78,96 +57,109 @@ pub fn router(client: Client, settings: &Settings) -> Router {
         }))
 }
 
-async fn convert(Json(Review { request }): Json<Review<Conversion>>) -> Json<Value> {
-    let Conversion {
-        uid,
-        desired,
-        objects,
-    } = request;
-    let converted: Result<Vec<_>, _> = objects
+async fn convert(
+    Json(review): Json<ConversionReview>,
+) -> Result<Json<ConversionReview>, StatusCode> {
+    let mut request = ConversionRequest::from_review(review).map_err(malformed)?;
+    let converted: Result<Vec<_>, _> = std::mem::take(&mut request.objects)
         .into_iter()
-        .map(|object| capz_api::convert(object, &desired))
+        .map(|object| capz_api::convert(object, &request.desired_api_version))
         .collect();
+    let response = ConversionResponse::for_request(request);
     let response = match converted {
-        Ok(objects) => {
-            // The macro would copy the objects.
-            let mut response = json!({"uid": uid, "result": {"status": "Success"}});
-            response["convertedObjects"] = Value::Array(objects);
-            response
-        }
-        Err(fault) => {
-            json!({"uid": uid, "result": {"status": "Failure", "message": fault.to_string()}})
-        }
+        Ok(objects) => response.success(objects),
+        Err(fault) => response.failure(Status::failure(&fault.to_string(), reason::UNKNOWN)),
     };
-    let mut review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview"});
-    review["response"] = response;
-    Json(review)
+    Ok(Json(response.into_review()))
 }
 
 async fn admit(
     State(webhooks): State<Arc<Webhooks>>,
     Path(path): Path<String>,
-    Json(Review { request }): Json<Review<Admission>>,
-) -> Result<Json<Value>, StatusCode> {
-    let uid = request.uid.clone();
-    let mut response = match path.split_once('-') {
-        Some(("mutate", _)) => mutate(request),
-        Some(("validate", _)) => webhooks.validate(&request).await.unwrap_or_else(
-            |error| json!({"allowed": false, "status": {"code": 500, "message": chain(&error)}}),
-        ),
+    Json(mut review): Json<Value>,
+) -> Result<Json<AdmissionReview<DynamicObject>>, StatusCode> {
+    // The objects stay raw JSON: any shape must get an answer, and a patch must fit what was sent.
+    let [old, new] = ["/request/oldObject", "/request/object"].map(|pointer| {
+        review
+            .pointer_mut(pointer)
+            .map(Value::take)
+            .unwrap_or_default()
+    });
+    let review: AdmissionReview<DynamicObject> =
+        serde_json::from_value(review).map_err(malformed)?;
+    let request: Request = review.try_into().map_err(malformed)?;
+    let allowed = AdmissionResponse::from(&request);
+    let response = match path.split_once('-') {
+        Some(("mutate", _)) => allowed
+            .with_patch(defaults(&old, &new, request.dry_run))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?,
+        Some(("validate", _)) if webhooks.is_own_update(&request, &old, &new) => allowed,
+        Some(("validate", _)) => {
+            let change = match (&old, &new) {
+                (Value::Null, new) => Change::Create(new),
+                (old, Value::Null) => Change::Delete(old),
+                (old, new) => Change::Update { old, new },
+            };
+            match webhooks.validate(&request, change).await {
+                Ok(faults) if faults.is_empty() => allowed,
+                Ok(faults) => deny(allowed, invalid(change.object(), &faults)),
+                Err(error) => deny(
+                    allowed,
+                    Status::failure(&chain(&error), reason::UNKNOWN).with_code(500),
+                ),
+            }
+        }
         _ => return Err(StatusCode::NOT_FOUND),
     };
-    response["uid"] = uid.into();
-    Ok(Json(
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-    ))
+    Ok(Json(response.into_review()))
 }
 
-fn mutate(request: Admission) -> Value {
-    let mut defaulted = request.object.clone();
+fn malformed(_: impl std::error::Error) -> StatusCode {
+    StatusCode::UNPROCESSABLE_ENTITY
+}
+
+fn deny(mut response: AdmissionResponse, status: Status) -> AdmissionResponse {
+    (response.allowed, response.result) = (false, status);
+    response
+}
+
+/// The patch that fills in the defaults of `new`.
+fn defaults(old: &Value, new: &Value, dry_run: bool) -> json_patch::Patch {
+    let mut defaulted = new.clone();
     // A dry run stores nothing, so any key will do.
     let key = || {
-        if request.dry_run {
+        if dry_run {
             admission::PLACEHOLDER_SSH_KEY.to_owned()
         } else {
-            // It takes a while.
+            // Generating an RSA key is slow.
             tokio::task::block_in_place(admission::generate_ssh_key)
         }
     };
-    admission::default(
-        &mut defaulted,
-        Some(&request.old_object).filter(|old| !old.is_null()),
-        key,
-    );
-    let patch = json!(json_patch::diff(&request.object, &defaulted)).to_string();
-    json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)})
+    admission::default(&mut defaulted, Some(old).filter(|old| !old.is_null()), key);
+    json_patch::diff(new, &defaulted)
 }
 
 impl Webhooks {
-    /// Whether one of our controllers is noting a fact in a user's object, such as an endpoint or the
-    /// range of a borrowed subnet. Refusing that would stall the object, and change no fact.
-    fn is_own_update(&self, request: &Admission) -> bool {
-        request.user_info["username"] == *self.manager
-            && request.options["fieldManager"] == FIELD_MANAGER
-            && Kind::of(&request.object).is_some()
-            && !request.old_object.is_null()
+    /// Whether one of our controllers is recording an observed value in a user's object, such as an
+    /// endpoint or the range of an existing subnet. Rejecting that would only stall the object.
+    fn is_own_update(&self, request: &Request, old: &Value, new: &Value) -> bool {
+        request.user_info.username.as_ref() == Some(&self.manager)
+            && request
+                .options
+                .as_ref()
+                .is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
+            && Kind::of(new).is_some()
+            && !old.is_null()
     }
 
-    async fn validate(&self, request: &Admission) -> Result<Value, Error> {
-        if self.is_own_update(request) {
-            return Ok(json!({"allowed": true}));
-        }
-        let change = match (&request.old_object, &request.object) {
-            (Value::Null, new) => Change::Create(new),
-            (old, Value::Null) => Change::Delete(old),
-            (old, new) => Change::Update { old, new },
-        };
+    async fn validate(&self, request: &Request, change: Change<'_>) -> Result<Vec<Fault>, Error> {
         let mut rules = admission::Context {
             dry_run: request.dry_run,
             ..self.rules.clone()
         };
-        // Read afresh: a cache could let two requests remove the last two system pools.
-        let (needs, namespace) = (admission::needs(change), &request.namespace);
+        // Read from the API server: a stale cache could let two requests remove the last two system pools.
+        let needs = admission::needs(change);
+        let namespace = request.namespace.as_deref().unwrap_or_default();
         let api =
             |resource| Api::<Object>::namespaced_with(self.client.clone(), namespace, &resource);
         if let Some(name) = needs.cluster {
@@ -195,25 +187,27 @@ impl Webhooks {
             let listed = listed.map_err(|error| Error::kube("list the MachinePools", error))?;
             rules.machine_pools = listed.iter().filter_map(|pool| pool.parse().ok()).collect();
         }
-        let faults = admission::validate(change, &rules);
-        Ok(if faults.is_empty() {
-            json!({"allowed": true})
-        } else {
-            refusal(change.object(), &faults)
-        })
+        Ok(admission::validate(change, &rules))
     }
 }
 
 /// The causes let kubectl, and the sandbox, show each fault with its field.
-fn refusal(object: &Value, faults: &[Fault]) -> Value {
-    let causes = faults.iter().map(|fault| {
-        json!({"reason": "FieldValueInvalid", "field": fault.field, "message": format!("{}; {}", fault.problem, fault.remedy)})
+fn invalid(object: &Value, faults: &[Fault]) -> Status {
+    let causes = faults.iter().map(|fault| StatusCause {
+        reason: "FieldValueInvalid".to_owned(),
+        field: fault.field.clone(),
+        message: format!("{}; {}", fault.problem, fault.remedy),
     });
-    let message = faults
-        .iter()
-        .map(Fault::to_string)
-        .collect::<Vec<_>>()
-        .join("\n");
-    let details = json!({"kind": object["kind"], "name": object["metadata"]["name"], "causes": causes.collect::<Vec<_>>()});
-    json!({"allowed": false, "status": {"code": 422, "reason": "Invalid", "message": message, "details": details}})
+    let details = StatusDetails {
+        kind: text(&object["kind"]).to_owned(),
+        name: text(&object["metadata"]["name"]).to_owned(),
+        causes: causes.collect(),
+        group: String::new(),
+        uid: String::new(),
+        retry_after_seconds: 0,
+    };
+    let message = Vec::from_iter(faults.iter().map(Fault::to_string)).join("\n");
+    Status::failure(&message, reason::INVALID)
+        .with_code(422)
+        .with_details(details)
 }

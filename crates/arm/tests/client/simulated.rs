@@ -45,7 +45,10 @@ impl World {
             .unwrap();
         let environment: HashMap<_, _> = simulator.environment().into_iter().collect();
         let options = Options {
-            proxy: Proxy::Url(environment["HTTPS_PROXY"].clone()),
+            proxy: Proxy::Url {
+                url: environment["HTTPS_PROXY"].clone(),
+                no_proxy: String::new(),
+            },
             extra_roots: std::fs::read(&environment["SSL_CERT_FILE"]).unwrap(),
             managed_identity_host: Some(environment["AZURE_POD_IDENTITY_AUTHORITY_HOST"].clone()),
             ..Options::default()

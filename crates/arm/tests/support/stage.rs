@@ -140,7 +140,10 @@ impl Stage {
 
     pub(crate) fn options(&self) -> Options {
         Options {
-            proxy: Proxy::Url(self.proxy.clone()),
+            proxy: Proxy::Url {
+                url: self.proxy.clone(),
+                no_proxy: String::new(),
+            },
             extra_roots: self.root.clone().into(),
             managed_identity_host: Some(self.metadata.clone()),
             ..Options::default()

@@ -16,8 +16,8 @@ use crate::manifests::{self, printable};
 use crate::outline::Outline;
 use crate::terminal::{self, joined};
 
-/// The longest value of a label, which a Cluster's name must fit.
-const LONGEST_NAME: usize = 63;
+/// A Cluster's name is used as a label value, which has this limit.
+const MAX_NAME_LENGTH: usize = 63;
 
 const YAML: Outline = Outline {
     key: manifests::yaml_text,
@@ -72,7 +72,7 @@ fn cluster_id(text: &str) -> Result<ArmId, String> {
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    (is_name(text) && text.len() <= LONGEST_NAME)
+    (is_name(text) && text.len() <= MAX_NAME_LENGTH)
         .then(|| text.to_owned())
         .ok_or("use at most 63 lower-case letters, digits and -")
 }
@@ -120,7 +120,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn yaml(id: &ArmId, choices: &Choices, objects: &[Value]) -> String {
     let secret = choices.credential.unwrap_or(Credential::NAMESPACE_SECRET);
-    let fate = match choices.policy {
+    let policy_note = match choices.policy {
         Policy::Manage => {
             "Deleting these objects deletes the cluster in Azure, but not its resource group."
         }
@@ -136,7 +136,7 @@ fn yaml(id: &ArmId, choices: &Choices, objects: &[Value]) -> String {
         format!(
             "The manager signs in with the Secret {secret}, which must be for this subscription."
         ),
-        fate.to_owned(),
+        policy_note.to_owned(),
     ];
     let mut lines = Vec::from(head.map(|line| format!("# {}", printable(&line))));
     for object in objects {

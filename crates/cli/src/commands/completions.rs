@@ -1,4 +1,4 @@
-//! `capz completions`: the script by which a shell completes commands and flags.
+//! `capz completions`: prints a shell completion script.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `capz manifests`: what installs the provider, for kubectl or for clusterctl.
+//! `capz manifests`: the manifests that install the provider, for kubectl or for clusterctl.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -16,8 +16,9 @@ use crate::terminal;
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../templates");
 /// The example that `clusterctl generate cluster` takes when no flavour is named.
 const DEFAULT_FLAVOUR: &str = "self-managed.yaml";
-/// The example of `sandbox up --openshift`, whose namespaces are fixed.
-const NO_FLAVOUR: &str = "openshift.yaml";
+/// The example of `sandbox up --openshift`. Its namespaces are fixed, so it is not offered as a
+/// flavour.
+const SANDBOX_ONLY_TEMPLATE: &str = "openshift.yaml";
 /// `cargo xtask image` builds for the machine that it runs on.
 const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
     "arm64"
@@ -58,27 +59,27 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A switch that the manager cannot read would show only as a pod that keeps restarting.
+/// Checks boolean variables first: an invalid one would otherwise show only as a crash-looping pod.
 fn print(args: &Args) -> anyhow::Result<()> {
-    let unreadable = RefCell::new(Vec::new());
+    let invalid = RefCell::new(Vec::new());
     let variable = |name: &str, default: &str| {
         let value = super::manager::variable(name).unwrap_or_else(|| default.to_owned());
-        if default.parse::<bool>().is_ok() && !is_switch(name, &value) {
-            unreadable.borrow_mut().push(format!("{name}={value:?}"));
+        if default.parse::<bool>().is_ok() && !is_boolean(name, &value) {
+            invalid.borrow_mut().push(format!("{name}={value:?}"));
         }
         value
     };
     let text = components(args, &variable)?;
-    let unreadable = unreadable.into_inner().join(", ");
+    let invalid = invalid.into_inner().join(", ");
     ensure!(
-        unreadable.is_empty(),
-        "the manager would not start with {unreadable}; give true or false"
+        invalid.is_empty(),
+        "the manager would not start with {invalid}; give true or false"
     );
     terminal::print(&text).map(drop)
 }
 
-/// Feature gates take more spellings than flags do.
-fn is_switch(name: &str, value: &str) -> bool {
+/// Whether the manager accepts `value` as a boolean. Feature gates accept more spellings than flags.
+fn is_boolean(name: &str, value: &str) -> bool {
     let gate = format!("{}={value}", Gate::EdgeZone.name());
     let is_gate = name.starts_with("EXP_") && !value.contains(',') && gate.parse::<Gates>().is_ok();
     is_gate || value.parse::<bool>().is_ok()
@@ -117,8 +118,8 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
         })
     };
 
-    // clusterctl takes `${NAME:=}` to have no default, and fills variables in before it reads the
-    // YAML. So an empty default is two quotes, and must stand outside any other quotes.
+    // clusterctl treats `${NAME:=}` as having no default, and substitutes variables before it parses
+    // the YAML. So an empty default is written as `""`, and must not be inside other quotes.
     let variable = |name: &str, default: &str| match default {
         "" => format!("EMPTY_OR_{name}_END"),
         default => format!("${{{name}:={default}}}"),
@@ -137,7 +138,7 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
         let name = template.path().to_string_lossy();
         match &*name {
             DEFAULT_FLAVOUR => write("cluster-template.yaml", template.contents())?,
-            NO_FLAVOUR => {}
+            SANDBOX_ONLY_TEMPLATE => {}
             _ => write(&format!("cluster-template-{name}"), template.contents())?,
         }
     }

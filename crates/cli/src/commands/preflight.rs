@@ -1,4 +1,4 @@
-//! `capz preflight`: what to see to before taking over from upstream.
+//! `capz preflight`: what to fix before taking over from upstream.
 
 use std::process::ExitCode;
 
@@ -20,7 +20,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     cluster: kubeconfig::Args,
 
-    /// Who is to reconcile the objects of Azure Service Operator
+    /// Who will reconcile the objects of Azure Service Operator
     #[arg(long, value_name = "MODE", default_value = "builtin")]
     service_operator: Operator,
 
@@ -31,9 +31,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.cluster.connect().await?;
-    let home = client.default_namespace();
+    let namespace = client.default_namespace();
     let findings =
-        capz_provider::preflight::check(&client, home, args.service_operator.is_external()).await?;
+        capz_provider::preflight::check(&client, namespace, args.service_operator.is_external())
+            .await?;
     let blocking = findings.iter().filter(|finding| finding.blocks).count();
 
     terminal::print(&match args.output {
@@ -41,12 +42,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Output::Text => {
             let mut lines = Vec::new();
             for finding in &findings {
-                let level = if finding.blocks { "mend" } else { "check" };
+                let level = if finding.blocks { "error" } else { "warning" };
                 lines.push(format!("{level}: {}", printable(&finding.subject)));
                 lines.push(format!("  {}", printable(&finding.message)));
             }
             let others = findings.len() - blocking;
-            lines.push(format!("{blocking} to mend, {others} to check."));
+            lines.push(format!("Errors: {blocking}, warnings: {others}."));
             joined(lines)
         }
     })?;

@@ -59,7 +59,7 @@ impl Document {
         format!("{}:{}", self.file, self.lines.line)
     }
 
-    /// Places a fault of this object at the line of its field, or of the nearest field around it.
+    /// Locates a fault of this object at the line of its field, or of the nearest field around it.
     pub fn problem(&self, fault: Fault) -> Problem {
         Problem {
             file: self.file.clone(),

@@ -5,7 +5,7 @@ use super::variables::is_name_char;
 use super::{Problem, Problems, Variables};
 
 /// A problem and its remedy.
-type Refusal = (&'static str, &'static str);
+type SyntaxError = (&'static str, &'static str);
 
 pub(super) fn load(source: &Source, variables: &mut Variables) -> Result<(), Problems> {
     let mut problems = Vec::new();
@@ -36,14 +36,14 @@ pub(super) fn load(source: &Source, variables: &mut Variables) -> Result<(), Pro
 
 enum Text {
     Literal(String),
-    /// To be filled. A `$` that stands for itself is doubled.
+    /// Text that still needs variable substitution. A literal `$` is doubled.
     WithVariables(String),
 }
 
 fn assignment<'a>(
     line: &'a str,
     more: &mut impl Iterator<Item = &'a str>,
-) -> Result<(&'a str, Text), Refusal> {
+) -> Result<(&'a str, Text), SyntaxError> {
     let line = line
         .strip_prefix("export")
         .filter(|rest| rest.starts_with([' ', '\t']))
@@ -71,7 +71,7 @@ fn assignment<'a>(
 }
 
 /// Reads the escapes and dollar signs of a value outside single quotes.
-fn unescaped(mut rest: &str, is_quoted: bool) -> Result<Text, Refusal> {
+fn unescaped(mut rest: &str, is_quoted: bool) -> Result<Text, SyntaxError> {
     let mut text = String::new();
     while let Some(first) = rest.chars().next() {
         let (length, meaning) = match rest.as_bytes() {
@@ -99,7 +99,7 @@ fn quoted<'a>(
     quote: char,
     first: &'a str,
     more: &mut impl Iterator<Item = &'a str>,
-) -> Result<String, Refusal> {
+) -> Result<String, SyntaxError> {
     let mut value = String::new();
     for line in std::iter::once(first).chain(more) {
         let mut chars = line.chars();

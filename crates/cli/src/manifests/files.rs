@@ -1,4 +1,4 @@
-//! From paths to text.
+//! Reads files, folders and standard input as text.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -89,14 +89,16 @@ fn read_from(name: &str, reader: impl Read) -> Result<Source, Problems> {
         let problem = format!("is larger than {} MiB", MAX_BYTES >> 20);
         return Err(Problem::new(name, None, problem, "split it into several files").into());
     }
-    let text = decode(bytes).map_err(|line| {
-        Problem::new(
-            name,
-            line,
-            "is not UTF-8 or UTF-16 text",
-            "save it as UTF-8",
-        )
-    })?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // UTF-16 without a byte order mark decodes as UTF-8 with a NUL beside each ASCII character.
+    let starts_with_nul = text.chars().take(2).any(|c| c == '\0');
+    if is_malformed || starts_with_nul {
+        let line = text
+            .find(['\0', char::REPLACEMENT_CHARACTER])
+            .map(|at| text[..at].split('\n').count());
+        let problem = "is neither UTF-8 nor UTF-16 with a byte order mark";
+        return Err(Problem::new(name, line, problem, "save it as UTF-8").into());
+    }
     Ok(Source {
         name: name.to_owned(),
         text: normalise(&text),
@@ -111,27 +113,6 @@ fn unreadable(name: &str, error: &io::Error) -> Problems {
         "check the path",
     )
     .into()
-}
-
-/// Fails with the line of the first bad byte, where that can be told.
-fn decode(bytes: Vec<u8>) -> Result<String, Option<usize>> {
-    // Without a byte order mark, UTF-16 still shows in the zero beside its first ASCII character.
-    let unit = match bytes[..] {
-        [0xFF, 0xFE, ..] | [1..=127, 0, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] | [0, 1..=127, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                Some(valid.split(|byte| *byte == b'\n').count())
-            });
-        }
-    };
-    let (pairs, []) = bytes.as_chunks::<2>() else {
-        return Err(None);
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .map_err(|_| None)
 }
 
 /// Files that were joined with `cat` have a byte order mark at the start of each part.

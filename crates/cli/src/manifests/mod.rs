@@ -1,8 +1,8 @@
-//! Reads manifests as people save them.
+//! Reads users' manifests.
 //!
-//! Bytes become text, variables are filled in as clusterctl does, and the YAML is read as kubectl
-//! does. Each [`Document`] remembers the line of each field, so that a fault found much later can
-//! point into the file. No message quotes a value of the input, which may be a secret.
+//! Files are decoded, variables are substituted as clusterctl does, and the YAML is read as kubectl
+//! does. Each [`Document`] remembers the line of each field, so that a fault found much later can point
+//! into the file. No message quotes a value of the input, which may be a secret.
 
 mod document;
 mod env_file;
@@ -109,8 +109,8 @@ impl Manifests {
     }
 }
 
-/// An export of a whole namespace holds what the controllers made as well. Applied again, those
-/// objects would pass for the user's own, and never be updated or deleted.
+/// Removes generated objects, which an export of a whole namespace includes. Applied again, they would
+/// count as the user's own, and the controllers would never update or delete them.
 fn drop_generated(documents: &mut Vec<Document>) {
     let key = |d: &Document| [d.namespace(), d.kind(), d.name()].map(str::to_owned);
     let controller = |d: &Document| {
@@ -118,21 +118,21 @@ fn drop_generated(documents: &mut Vec<Document>) {
         Some([d.namespace().to_owned(), kind, name])
     };
     let present: HashSet<_> = documents.iter().map(key).collect();
-    let (made, given): (Vec<_>, Vec<_>) = documents.drain(..).partition(|d| {
-        let is_made = aso::is_aso_group(d.group())
+    let (generated, given): (Vec<_>, Vec<_>) = documents.drain(..).partition(|d| {
+        let is_generated = aso::is_aso_group(d.group())
             || (d.group() == cluster_api::GROUP && matches!(d.kind(), "Machine" | "MachineSet"));
-        is_made && controller(d).is_some_and(|key| present.contains(&key))
+        is_generated && controller(d).is_some_and(|key| present.contains(&key))
     });
-    // A Machine takes its infrastructure and its bootstrap configuration along.
-    let made: HashSet<_> = made.iter().map(key).collect();
+    // Also remove what those control, such as a Machine's infrastructure and bootstrap configuration.
+    let generated: HashSet<_> = generated.iter().map(key).collect();
     documents.extend(
         given
             .into_iter()
-            .filter(|d| controller(d).is_none_or(|key| !made.contains(&key))),
+            .filter(|d| controller(d).is_none_or(|key| !generated.contains(&key))),
     );
 }
 
-/// Two templates often bring the same identity, which is fine as long as they agree on it.
+/// Removes identical duplicates, such as one identity in two templates, and reports conflicting ones.
 fn distinct(documents: Vec<Document>, problems: &mut Vec<Problem>) -> Vec<Document> {
     let mut kept: Vec<Document> = Vec::new();
     let mut seen = HashMap::new();

@@ -1,4 +1,4 @@
-//! Manifests as the webhooks and the controllers would take them.
+//! Validates and plans manifests as the webhooks and the controllers would.
 
 use capz_api::features::Gates;
 use capz_preview::{Draft, Finding, Live, Options, Planned};
@@ -11,11 +11,11 @@ pub struct Plan {
     /// The `source` of each is a position in [`Manifests::documents`].
     pub resources: Vec<Planned>,
     pub warnings: Vec<Problem>,
-    /// What is sound in itself, but would be refused as things stand.
+    /// Objects that are valid in themselves, but would be refused given the earlier manifests or Azure.
     pub refusals: Vec<Problem>,
 }
 
-/// Sound manifests, ready to be compared with earlier ones and with Azure.
+/// Valid manifests, ready to be compared with earlier ones and with Azure.
 pub(crate) struct Planner<'a> {
     manifests: &'a Manifests,
     draft: Draft<'a>,
@@ -35,7 +35,7 @@ impl Manifests {
         earlier: Option<&'a Self>,
         gates: Option<&'a Gates>,
     ) -> Result<Planner<'a>, Problems> {
-        // A gate that has been closed since does not make them faulty.
+        // The earlier manifests stay valid even if a feature gate that they need is now off.
         let earlier = earlier
             .map(|earlier| earlier.draft(None, None))
             .transpose()?;

@@ -61,7 +61,7 @@ impl fmt::Display for Problem {
 
 impl Problems {
     /// `value`, if there is nothing to report.
-    pub(super) fn or<T>(self, value: T) -> Result<T, Self> {
+    pub(crate) fn or<T>(self, value: T) -> Result<T, Self> {
         if self.0.is_empty() {
             Ok(value)
         } else {
@@ -89,7 +89,7 @@ impl fmt::Display for Problems {
     }
 }
 
-/// Text from a manifest must not be able to steer the terminal.
+/// Escapes control characters, so that text from a manifest cannot send commands to the terminal.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {

@@ -25,7 +25,8 @@ pub(crate) fn yaml_text(text: &str) -> String {
     }
     let quoted = Value::from(text).to_string();
     let letters = quoted.chars().map(|c| match c {
-        // The start of a variable, and what YAML takes for a line's end or forbids.
+        // Escape `$`, which starts a variable, and the characters that YAML forbids or reads as line
+        // breaks.
         '$'
         | '\u{7f}'..='\u{a0}'
         | '\u{2028}'
@@ -48,7 +49,7 @@ fn number(text: &str) -> Option<Value> {
             .parse::<f64>()
             .ok()
             .filter(|float| float.is_finite())?;
-        // kubectl goes by way of JSON, where 2.0 is written as 2.
+        // kubectl converts to JSON, where 2.0 is written as 2.
         Some(
             float
                 .to_string()

@@ -7,7 +7,7 @@ use super::files::{self, MAX_BYTES};
 use super::{Problem, Problems, env_file};
 
 const MAX_NESTING: usize = 16;
-/// For one `${...}`. An API server takes no larger request.
+/// The limit for the value of one `${...}`. An API server accepts no larger request.
 const MAX_VALUE_BYTES: usize = 3 << 20;
 
 /// Values for the variables in manifests. Some are secrets, so there is no `Debug`.
@@ -35,7 +35,7 @@ impl Variables {
     }
 
     pub(crate) fn fill(&self, file: &str, text: &str) -> Result<Filled, Problems> {
-        let mut filler = Filler {
+        let mut substituter = Substituter {
             variables: self,
             optional: HashSet::new(),
             missing: Vec::new(),
@@ -50,8 +50,8 @@ impl Variables {
             let mut refuse = |problem: String, remedy: &str| {
                 problems.push(Problem::new(file, Some(number), problem, remedy));
             };
-            let result = filler.text(&mut { line }, &[], 0);
-            let missing = std::mem::take(&mut filler.missing);
+            let result = substituter.text(&mut { line }, &[], 0);
+            let missing = std::mem::take(&mut substituter.missing);
             let is_comment = line.trim_start().starts_with('#');
             let text = match &result {
                 Ok(text) if missing.is_empty() => text,
@@ -65,7 +65,7 @@ impl Variables {
                     }
                     line
                 }
-                Err(Unfillable::TooLarge) => {
+                Err(SubstitutionError::TooLarge) => {
                     refuse(
                         format!(
                             "a ${{...}} here gives more than {} MiB",
@@ -75,7 +75,7 @@ impl Variables {
                     );
                     break;
                 }
-                Err(Unfillable::Malformed) => {
+                Err(SubstitutionError::Malformed) => {
                     refuse(
                         "a ${...} here is not closed, or not of a known form".to_owned(),
                         "write ${NAME} or ${NAME:=default}, or $${ for a literal ${",
@@ -132,26 +132,26 @@ impl Filled {
     }
 }
 
-enum Unfillable {
+enum SubstitutionError {
     Malformed,
     TooLarge,
 }
 
-struct Filler<'a> {
+struct Substituter<'a> {
     variables: &'a Variables,
     /// Variables that have appeared with a default, and need no value from then on.
     optional: HashSet<&'a str>,
     missing: Vec<&'a str>,
 }
 
-impl<'a> Filler<'a> {
+impl<'a> Substituter<'a> {
     /// Fills `rest` up to the first of `stops`, or to its end if there are none.
     fn text(
         &mut self,
         rest: &mut &'a str,
         stops: &[char],
         depth: usize,
-    ) -> Result<String, Unfillable> {
+    ) -> Result<String, SubstitutionError> {
         let mut text = String::new();
         while let Some(at) = rest.find(|c| c == '$' || stops.contains(&c)) {
             text.push_str(&rest[..at]);
@@ -172,12 +172,12 @@ impl<'a> Filler<'a> {
         if stops.is_empty() {
             Ok(text + rest)
         } else {
-            Err(Unfillable::Malformed)
+            Err(SubstitutionError::Malformed)
         }
     }
 
     /// Evaluates what follows a `${`, through its `}`.
-    fn variable(&mut self, rest: &mut &'a str, depth: usize) -> Result<String, Unfillable> {
+    fn variable(&mut self, rest: &mut &'a str, depth: usize) -> Result<String, SubstitutionError> {
         const OPERATORS: [&str; 14] = [
             ":=", ":-", "=", "%%", "%", "##", "#", "^^", "^", ",,", ",", "//", "/", "",
         ];
@@ -185,7 +185,7 @@ impl<'a> Filler<'a> {
         let name = &start[..start.find(|c| !is_name_char(c)).unwrap_or(start.len())];
         *rest = start[name.len()..].trim_start_matches(' ');
         if name.is_empty() || depth > MAX_NESTING {
-            return Err(Unfillable::Malformed);
+            return Err(SubstitutionError::Malformed);
         }
         let operator = OPERATORS
             .into_iter()
@@ -213,29 +213,29 @@ impl<'a> Filler<'a> {
         let result = match operator {
             ":=" | ":-" | "=" if value.is_empty() => argument,
             ":=" | ":-" | "=" => {
-                // What a default names is needed only when the default is.
+                // Variables inside a default are required only when the default is used.
                 self.missing.truncate(missing_before);
                 value.to_owned()
             }
             "%" | "%%" | "#" | "##" => trim(value, operator, &argument).to_owned(),
             "/" => value.replacen(&argument, &replacement, 1),
             "//" => {
-                // Nested ones multiply, so the size must be known before the memory is taken.
+                // Nested replacements multiply the size, so check it before allocating.
                 let count = value.matches(&argument).count();
                 bounded(count.saturating_mul(replacement.len()))?;
                 value.replace(&argument, &replacement)
             }
-            _ if !argument.is_empty() => return Err(Unfillable::Malformed),
-            _ => recase(value, operator),
+            _ if !argument.is_empty() => return Err(SubstitutionError::Malformed),
+            _ => change_case(value, operator),
         };
         bounded(result.len()).map(|()| result)
     }
 }
 
-fn bounded(bytes: usize) -> Result<(), Unfillable> {
+fn bounded(bytes: usize) -> Result<(), SubstitutionError> {
     (bytes <= MAX_VALUE_BYTES)
         .then_some(())
-        .ok_or(Unfillable::TooLarge)
+        .ok_or(SubstitutionError::TooLarge)
 }
 
 pub(super) fn is_name_char(c: char) -> bool {
@@ -248,28 +248,28 @@ fn eat(rest: &mut &str, prefix: &str) -> bool {
         .is_some()
 }
 
-/// Removes the shortest (`%`, `#`) or longest (`%%`, `##`) suffix or prefix that fits a pattern.
+/// Removes the shortest (`%`, `#`) or longest (`%%`, `##`) suffix or prefix that matches a pattern.
 fn trim<'a>(value: &'a str, operator: &str, pattern: &str) -> &'a str {
     let mut cuts = (0..=value.len()).filter_map(|at| value.split_at_checked(at));
     let kept = match operator {
         "#" => cuts
-            .find(|(head, _)| fits(pattern, head))
+            .find(|(head, _)| matches_glob(pattern, head))
             .map(|(_, tail)| tail),
         "##" => cuts
-            .rfind(|(head, _)| fits(pattern, head))
+            .rfind(|(head, _)| matches_glob(pattern, head))
             .map(|(_, tail)| tail),
         "%" => cuts
-            .rfind(|(_, tail)| fits(pattern, tail))
+            .rfind(|(_, tail)| matches_glob(pattern, tail))
             .map(|(head, _)| head),
         _ => cuts
-            .find(|(_, tail)| fits(pattern, tail))
+            .find(|(_, tail)| matches_glob(pattern, tail))
             .map(|(head, _)| head),
     };
     kept.unwrap_or(value)
 }
 
-/// Whether `text` fits a pattern in which `*` stands for anything.
-fn fits(pattern: &str, text: &str) -> bool {
+/// Whether `text` matches a pattern in which `*` matches any text.
+fn matches_glob(pattern: &str, text: &str) -> bool {
     let Some((head, pattern)) = pattern.split_once('*') else {
         return pattern == text;
     };
@@ -284,7 +284,7 @@ fn fits(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
-fn recase(value: &str, operator: &str) -> String {
+fn change_case(value: &str, operator: &str) -> String {
     let (first, others) = value.split_at(value.chars().next().map_or(0, char::len_utf8));
     match operator {
         "^^" => value.to_uppercase(),

@@ -10,8 +10,8 @@ use super::variables::Filled;
 use super::{Problem, Problems, scalar};
 
 const MAX_DEPTH: usize = 100;
-/// What all aliases of a file may stand for, counted as by [`weight`]. Sharing whole specs
-/// among a thousand clusters takes a tenth of it.
+/// The most that all aliases of a file may expand to, measured by [`weight`]. Sharing whole specs among
+/// a thousand clusters takes a tenth of it.
 const MAX_ALIASED: usize = 2_000_000;
 
 #[derive(Clone)]
@@ -266,8 +266,8 @@ impl Node {
     }
 }
 
-/// Names what pasting leaves in a file, which the parser's own message does not. The parser often
-/// stumbles one line after the cause.
+/// A remedy for common copy-and-paste mistakes, which the parser's own message does not name. The
+/// parser often reports the line after the cause.
 fn remedy_near(text: &str, line: usize) -> &'static str {
     let near = || text.lines().take(line).skip(line.saturating_sub(2));
     if near().any(|line| line.starts_with("```")) {

@@ -28,14 +28,17 @@ fn line_endings_and_byte_order_marks_do_not_matter() {
 }
 
 #[test]
-fn utf_16_is_read_in_both_byte_orders() {
-    for text in [
-        format!("\u{feff}{}", MANAGED.replace('\n', "\r\n")),
-        MANAGED.to_owned(),
-    ] {
-        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_same_plan(text.encode_utf16().flat_map(bytes).collect::<Vec<_>>());
-        }
+fn utf_16_is_read_in_both_byte_orders_but_needs_a_byte_order_mark() {
+    let marked = format!("\u{feff}{}", MANAGED.replace('\n', "\r\n"));
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let encoded = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(bytes));
+        assert_same_plan(encoded(&marked));
+        let message = crate::refusal(encoded(MANAGED));
+        assert!(
+            message.contains("in.yaml:1: is neither UTF-8 nor UTF-16 with a byte order mark")
+                && message.contains("save it as UTF-8"),
+            "{message}"
+        );
     }
 }
 

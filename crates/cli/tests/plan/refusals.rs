@@ -190,7 +190,7 @@ fn what_is_not_a_manifest_is_refused_without_being_quoted() {
         (b"a:\n\tb: 1", "in place of tabs"),
         (b"hunter2", "in.yaml:1: is not a Kubernetes object"),
         (b"kind: Secret", "apiVersion: is required"),
-        (b"a: 1\nb: \xf8", "in.yaml:2: is not UTF-8 or UTF-16"),
+        (b"a: 1\nb: \xf8", "in.yaml:2: is neither UTF-8 nor UTF-16"),
         (b"# nothing\n---\n", "holds no objects"),
     ] {
         assert_refused(input, expected);

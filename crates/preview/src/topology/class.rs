@@ -73,8 +73,8 @@ impl<'a> Class<'a> {
         }
     }
 
-    /// The template that `holder` refers to, after the patches. One that cannot be evaluated for
-    /// another project's template is only a warning: no Azure resource depends on it.
+    /// The template that `holder` refers to, with the patches applied. A patch that fails on another
+    /// provider's template is only a warning, since no Azure resource depends on that template.
     pub(super) fn template(
         &self,
         holder: &Value,

@@ -1,4 +1,4 @@
-//! From a Cluster with a topology to the objects that Cluster API would make of its ClusterClass.
+//! Expands a Cluster's topology into the objects that Cluster API would create from its ClusterClass.
 //!
 //! Both API versions are read, and the objects come out as v1beta2. A Cluster is expanded whole or
 //! not at all, since half of its patches would give resources that are never built.
@@ -18,18 +18,18 @@ use serde_json::Value;
 use super::index::Entry;
 use super::{Finding, Findings, Planned};
 
-/// Stands for the letters that Cluster API draws for a name.
+/// Shown in place of the random suffix that Cluster API adds to a name.
 pub(super) const RANDOM: &str = "(random)";
-/// The same while names must pass admission. Cluster API's own letters include no 0.
+/// The placeholder for that suffix while names must pass admission. Real suffixes never contain a 0.
 pub(super) const DRAWN: &str = "q0x0q";
 
 /// The objects of the input, by group, kind, namespace and name.
 type Objects<'a> = HashMap<[&'a str; 4], &'a Value>;
 
-/// Where the objects after the given ones come from.
+/// Records which Cluster each generated object comes from. They follow the `given` input objects.
 pub(super) struct Expanded {
     given: usize,
-    /// The position of each one's Cluster.
+    /// For each generated object, the index of its Cluster.
     clusters: Vec<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! The objects of one topology, named and tied together as Cluster API does it.
+//! The objects of one topology, named and linked as Cluster API does it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -11,14 +11,14 @@ use super::class::{Class, Part};
 use super::{DRAWN, Objects, either, template};
 use crate::index::Entry;
 
-pub(super) struct Made {
+pub(super) struct Generated {
     /// A merge patch for the Cluster's spec.
     pub(super) references: Value,
     pub(super) objects: Vec<Value>,
     pub(super) warnings: Vec<Fault>,
 }
 
-/// How Cluster API spells things for one kind of workers.
+/// Cluster API's kind and field names for one kind of workers.
 struct Workers {
     kind: &'static str,
     list: &'static str,
@@ -39,12 +39,12 @@ const POOLS: Workers = Workers {
     selector: "machinePoolClass",
 };
 
-pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Made, Fault> {
+pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Generated, Fault> {
     let spec = &cluster.object["spec"];
     let existing = &spec["controlPlaneRef"];
-    let home = existing["apiGroup"].as_str().unwrap_or(group_of(existing));
+    let group = existing["apiGroup"].as_str().unwrap_or(group_of(existing));
     let (kind, name) = (text(&existing["kind"]), text(&existing["name"]));
-    if objects.contains_key(&[home, kind, cluster.namespace(), name]) {
+    if objects.contains_key(&[group, kind, cluster.namespace(), name]) {
         let problem = "the objects that were made from it are among the manifests";
         return Err(Fault::new(
             "",
@@ -72,7 +72,7 @@ pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Mad
             "classRef": {"name": class.name, "namespace": class.namespace},
         },
     }});
-    let mut maker = Maker {
+    let mut generator = Generator {
         cluster,
         topology,
         class: &class,
@@ -81,22 +81,22 @@ pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Mad
         warnings: Vec::new(),
     };
     let references = json!({
-        "infrastructureRef": maker.infrastructure()?,
-        "controlPlaneRef": maker.control_plane()?,
+        "infrastructureRef": generator.infrastructure()?,
+        "controlPlaneRef": generator.control_plane()?,
     });
     for kind in [DEPLOYMENTS, POOLS] {
         for workers in items(&topology["workers"][kind.list]) {
-            maker.workers(&kind, workers)?;
+            generator.workers(&kind, workers)?;
         }
     }
-    Ok(Made {
+    Ok(Generated {
         references,
-        objects: maker.objects,
-        warnings: maker.warnings,
+        objects: generator.objects,
+        warnings: generator.warnings,
     })
 }
 
-struct Maker<'a> {
+struct Generator<'a> {
     cluster: Entry<'a>,
     topology: &'a Value,
     class: &'a Class<'a>,
@@ -105,8 +105,8 @@ struct Maker<'a> {
     warnings: Vec<Fault>,
 }
 
-/// The methods that make an object return a reference to it.
-impl Maker<'_> {
+/// Each method that adds an object returns a reference to it.
+impl Generator<'_> {
     fn infrastructure(&mut self) -> Result<Value, Fault> {
         let class = self.class.spec;
         let naming = either(
@@ -148,7 +148,7 @@ impl Maker<'_> {
         let mut spec = json!({"version": self.topology["version"], "replicas": given["replicas"]});
         if machines.is_object() {
             let machines = self.class.template(machines, part, &variables, warnings)?;
-            let reference = json!({"infrastructureRef": self.rotating(machines, stem)});
+            let reference = json!({"infrastructureRef": self.template_copy(machines, stem)});
             spec["machineTemplate"] = match text(&template["apiVersion"]).ends_with("/v1beta1") {
                 true => reference,
                 false => json!({"spec": reference}),
@@ -173,7 +173,7 @@ impl Maker<'_> {
         // Version v1beta1 nests these in `template`.
         let parts = class.get("template").unwrap_or(class);
         let stem = format!("{}-{}", self.cluster.name(), text(&given["name"]));
-        let drawn = format!("{stem}-{DRAWN}");
+        let random_name = format!("{stem}-{DRAWN}");
         let mut metadata = metadata([&parts["metadata"], &given["metadata"]]);
         let builtin = json!({
             "name": name,
@@ -182,8 +182,8 @@ impl Maker<'_> {
             "version": self.topology["version"],
             "replicas": given["replicas"],
             "metadata": metadata,
-            "bootstrap": {"configRef": {"name": drawn}},
-            "infrastructureRef": {"name": drawn},
+            "bootstrap": {"configRef": {"name": random_name}},
+            "infrastructureRef": {"name": random_name},
         });
         let variables = self.variables_for(given, kind.builtin, builtin);
         let part = Part::Workers(kind.selector, &given["class"]);
@@ -192,8 +192,8 @@ impl Maker<'_> {
                 self.class
                     .template(&parts[key], part, &variables, &mut self.warnings)?;
             Ok::<_, Fault>(match kind.kind == POOLS.kind {
-                true => self.instance(&template, &drawn, &json!({})),
-                false => self.rotating(template, &stem),
+                true => self.instance(&template, &random_name, &json!({})),
+                false => self.template_copy(template, &stem),
             })
         };
         let (bootstrap, infrastructure) = (make("bootstrap")?, make("infrastructure")?);
@@ -256,7 +256,7 @@ impl Maker<'_> {
         variables
     }
 
-    /// The object that a template stands for, with `fields` on top of its spec.
+    /// Adds the object that a template describes, with `fields` merged into its spec.
     fn instance(&mut self, template: &Value, name: &str, fields: &Value) -> Value {
         let inner = &template["spec"]["template"];
         let mut object = json!({
@@ -272,8 +272,9 @@ impl Maker<'_> {
         self.add(object)
     }
 
-    /// A copy of a template. Cluster API makes another, by a new name, whenever its content changes.
-    fn rotating(&mut self, mut template: Value, stem: &str) -> Value {
+    /// Adds a copy of a template, named by a hash of its spec: Cluster API creates a new copy, with a
+    /// new name, whenever the content changes.
+    fn template_copy(&mut self, mut template: Value, stem: &str) -> Value {
         let mut hasher = DefaultHasher::new();
         template["spec"].hash(&mut hasher);
         template["metadata"] = json!({"name": format!("{stem}-{:08x}", hasher.finish() >> 32)});

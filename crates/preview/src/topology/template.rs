@@ -1,296 +1,132 @@
-//! The part of Go's templates that patches use: values, pipelines, variables, `if`, `with` and
-//! `range`. Whatever lies outside it is an error, never a guess.
+//! Renders the Go templates of a ClusterClass with `gotmpl`, within limits on time and memory.
 
-use std::iter::Peekable;
-use std::vec::IntoIter;
+use std::fmt;
 
-use serde_json::Value;
+use gotmpl::parse::{CommandNode, Expr, ListNode, Node, Parser};
+use gotmpl::{Template, TemplateError, Value};
 
-use super::functions::{self, is_true, printed};
+use super::functions;
 
-/// Blocks and brackets are evaluated by recursion, and ranges multiply the work.
-const MAX_DEPTH: usize = 32;
-const MAX_STEPS: usize = 100_000;
+/// For the output, and for the result of each function.
 pub(super) const MAX_BYTES: usize = 1 << 20;
+/// For all `range` loops of a template together.
+const MAX_ITERATIONS: u64 = 10_000;
+/// The parser recurses once for each `else if`, and its own depth limit does not count those.
+const MAX_ELSE_IF: usize = 32;
+const END_MARKER: char = '\0';
+/// The function that rejects a missing value. No template can spell this name.
+const REQUIRE: &str = "(require)";
 
-type Outcome<T> = Result<T, String>;
-
-enum Piece<'a> {
-    Text(&'a str),
-    /// The words between `{{` and `}}`.
-    Action(Vec<&'a str>),
-    Block {
-        keyword: &'a str,
-        head: Vec<&'a str>,
-        body: Vec<Self>,
-        otherwise: Vec<Self>,
-    },
-}
-
-pub(super) fn render(source: &str, values: &Value) -> Outcome<String> {
-    let (pieces, end) = nest(&mut scan(source)?.into_iter(), 0)?;
-    if let Some(words) = end {
-        return Err(format!("{{{{ {} }}}} ends no block", words.join(" ")));
-    }
-    let mut run = Run {
-        variables: vec![("$", values.clone())],
-        out: String::new(),
-        steps: 0,
-    };
-    run.pieces(&pieces, values)?;
-    Ok(run.out)
-}
-
-fn scan(mut rest: &str) -> Outcome<Vec<Piece<'_>>> {
-    let mut pieces = Vec::new();
-    while let Some((text, action)) = rest.split_once("{{") {
-        let trimmed = action
-            .strip_prefix('-')
-            .filter(|a| a.starts_with(char::is_whitespace));
-        pieces.push(Piece::Text(trimmed.map_or(text, |_| text.trim_end())));
-        rest = trimmed.unwrap_or(action).trim_start();
-        if let Some(comment) = rest.strip_prefix("/*") {
-            rest = comment.split_once("*/").ok_or("a comment has no end")?.1;
+pub(super) fn render(source: &str, values: &serde_json::Value) -> Result<String, String> {
+    execute(source, values).map_err(|error| match error {
+        TemplateError::Exec(message) => message,
+        TemplateError::UndefinedFunction(name) => {
+            format!("this call of {name} is not supported here")
         }
-        let mut words = Vec::new();
-        rest = loop {
-            rest = rest.trim_start();
-            match (rest.strip_prefix("-}}"), rest.strip_prefix("}}")) {
-                (Some(after), _) => break after.trim_start(),
-                (_, Some(after)) => break after,
-                _ => {}
-            }
-            let (word, after) = rest.split_at(word_length(rest).ok_or("a {{ has no end")?);
-            // `(x).y` would otherwise read as two arguments.
-            if word == ")" && after.starts_with('.') {
-                return Err("a field of a bracket is not supported here".to_owned());
-            }
-            words.push(word);
-            rest = after;
-        };
-        pieces.extend((!words.is_empty()).then_some(Piece::Action(words)));
-    }
-    pieces.push(Piece::Text(rest));
-    Ok(pieces)
-}
-
-fn word_length(text: &str) -> Option<usize> {
-    let mut letters = text.char_indices();
-    match letters.next()?.1 {
-        '(' | ')' | '|' | ',' | '=' => Some(1),
-        ':' if text.starts_with(":=") => Some(2),
-        quote @ ('"' | '`') => loop {
-            match letters.next()? {
-                (at, letter) if letter == quote => return Some(at + 1),
-                (_, '\\') if quote == '"' => drop(letters.next()),
-                _ => {}
-            }
-        },
-        _ => letters
-            .find(|(_, c)| c.is_whitespace() || "()|,:=}".contains(*c))
-            .map(|(at, _)| at),
-    }
-}
-
-/// The pieces up to an `else` or an `end`, and the words of that.
-fn nest<'a>(
-    flat: &mut IntoIter<Piece<'a>>,
-    depth: usize,
-) -> Outcome<(Vec<Piece<'a>>, Option<Vec<&'a str>>)> {
-    let mut pieces = Vec::new();
-    while let Some(piece) = flat.next() {
-        pieces.push(match piece {
-            Piece::Action(words) => match words[..] {
-                ["else" | "end", ..] => return Ok((pieces, Some(words))),
-                ["if" | "range" | "with", ..] => block(&words, flat, depth + 1)?,
-                _ => Piece::Action(words),
-            },
-            text => text,
-        });
-    }
-    Ok((pieces, None))
-}
-
-fn block<'a>(
-    words: &[&'a str],
-    flat: &mut IntoIter<Piece<'a>>,
-    depth: usize,
-) -> Outcome<Piece<'a>> {
-    let (keyword, unended) = (words[0], || format!("{} has no end", words[0]));
-    if depth > MAX_DEPTH {
-        return Err("its blocks nest too deeply".to_owned());
-    }
-    let (body, end) = nest(flat, depth)?;
-    let otherwise = match &end.ok_or_else(unended)?[..] {
-        ["end"] => Vec::new(),
-        ["else", next @ ..] if matches!(next, ["if" | "with", ..]) => {
-            vec![block(next, flat, depth + 1)?]
-        }
-        ["else"] => match nest(flat, depth)? {
-            (otherwise, Some(end)) if end == ["end"] => otherwise,
-            _ => return Err(unended()),
-        },
-        _ => return Err(unended()),
-    };
-    Ok(Piece::Block {
-        keyword,
-        head: words[1..].to_vec(),
-        body,
-        otherwise,
+        TemplateError::UndefinedVariable(name) => format!("{name} is not defined"),
+        TemplateError::RangeIterLimit | TemplateError::Write => "it gives too much text".to_owned(),
+        other => other.to_string(),
     })
 }
 
-struct Run<'a> {
-    /// Those in scope, the innermost last.
-    variables: Vec<(&'a str, Value)>,
-    out: String,
-    steps: usize,
+fn execute(source: &str, values: &serde_json::Value) -> gotmpl::Result<String> {
+    let mut tree = parse(source)?;
+    add_checks(&mut tree, source)?;
+
+    let mut template = Template::new("")
+        .max_range_iters(MAX_ITERATIONS)
+        .func(REQUIRE, require);
+    for name in functions::NAMES.split_whitespace() {
+        template = template.func(name, |arguments| functions::call(name, arguments));
+    }
+    let mut output = LimitedOutput::default();
+    template.add_parse_tree("", tree).execute_template_fmt(
+        &mut output,
+        "",
+        &gotmpl::to_value(values)?,
+    )?;
+    Ok(output.0)
 }
 
-type Words<'w, 'a> = Peekable<std::iter::Copied<std::slice::Iter<'w, &'a str>>>;
+fn parse(source: &str) -> gotmpl::Result<ListNode> {
+    let is_chained = |rest: &&str| {
+        ["if", "with", "/*"]
+            .iter()
+            .any(|word| rest.trim_start().starts_with(word))
+    };
+    if source.split("else").skip(1).filter(is_chained).count() > MAX_ELSE_IF {
+        return Err(failure(format!(
+            "it has more than {MAX_ELSE_IF} else-if branches"
+        )));
+    }
+    // Lexical errors come first, so that none of them names the marker.
+    Parser::new(source, "{{", "}}")?;
+    // Unlike Go's, this parser accepts a block without an `end`. Such a block would swallow the marker.
+    let marked = format!("{source}{END_MARKER}");
+    let (mut tree, _named_templates) = Parser::new(&marked, "{{", "}}")?.parse()?;
+    if let Some(Node::Text(last)) = tree.nodes.last_mut()
+        && let Some(text) = last.text.strip_suffix(END_MARKER)
+    {
+        last.text = text.into();
+        return Ok(tree);
+    }
+    Err(failure(
+        "a block has no end, or an end or else has no block",
+    ))
+}
 
-impl<'a> Run<'a> {
-    fn pieces(&mut self, pieces: &[Piece<'a>], dot: &Value) -> Outcome<()> {
-        for piece in pieces {
-            self.steps += 1;
-            if self.steps > MAX_STEPS || self.out.len() > MAX_BYTES {
-                return Err("it gives too much text".to_owned());
+fn failure(message: impl Into<String>) -> TemplateError {
+    TemplateError::Exec(message.into())
+}
+
+/// Pipes each printed value through [`require`]. Go would print `<no value>` for a missing one, but
+/// the real cluster may well have it (its UID, for example), so the result would be wrong.
+///
+/// Also rejects calls of named templates, which could recurse.
+fn add_checks(list: &mut ListNode, source: &str) -> gotmpl::Result<()> {
+    for node in &mut list.nodes {
+        match node {
+            Node::Action(action) if action.pipe.decl.is_empty() => {
+                let pos = action.pipe.pos;
+                let rest = source.get(pos.offset..).unwrap_or_default();
+                let written = rest.split_once("}}").unwrap_or_default().0;
+                let written = written.trim_end_matches('-').trim();
+                let args = vec![
+                    Expr::Identifier(pos, REQUIRE.into()),
+                    Expr::String(pos, written.into()),
+                ];
+                action.pipe.commands.push(CommandNode { pos, args });
             }
-            match piece {
-                Piece::Text(text) => self.out.push_str(text),
-                Piece::Action(words) => self.action(words, dot)?,
-                Piece::Block {
-                    keyword,
-                    head,
-                    body,
-                    otherwise,
-                } => {
-                    let scope = self.variables.len();
-                    if !self.block(keyword, head, body, dot)? {
-                        self.pieces(otherwise, dot)?;
-                    }
-                    self.variables.truncate(scope);
+            Node::If(branch) | Node::With(branch) | Node::Range(branch) => {
+                for body in std::iter::once(&mut branch.body).chain(&mut branch.else_body) {
+                    add_checks(body, source)?;
                 }
             }
-        }
-        Ok(())
-    }
-
-    fn action(&mut self, words: &[&'a str], dot: &Value) -> Outcome<()> {
-        match words {
-            [name, ":=", rest @ ..] => self.variables.push((name, self.value(rest, dot)?)),
-            [name, "=", rest @ ..] => {
-                let value = self.value(rest, dot)?;
-                let known = self.variables.iter_mut().rfind(|(known, _)| known == name);
-                known.ok_or(format!("{name} is not defined"))?.1 = value;
-            }
-            _ => match self.value(words, dot)? {
-                Value::Null => return Err(format!("{} has no value", words.join(" "))),
-                value => self.out.push_str(&printed(&value)),
-            },
-        }
-        Ok(())
-    }
-
-    /// Tells whether the body was run.
-    fn block(
-        &mut self,
-        keyword: &str,
-        head: &[&'a str],
-        body: &[Piece<'a>],
-        dot: &Value,
-    ) -> Outcome<bool> {
-        let (key_name, name, head) = match head {
-            [key, ",", name, ":=", rest @ ..] => (*key, *name, rest),
-            [name, ":=", rest @ ..] => ("", *name, rest),
-            _ => ("", "", head),
-        };
-        let rounds: Vec<(Value, Value)> = match (keyword, self.value(head, dot)?) {
-            (_, value) if !is_true(&value) => return Ok(false),
-            ("range", Value::Array(items)) => (0..).map(Value::from).zip(items).collect(),
-            ("range", Value::Object(fields)) => {
-                fields.into_iter().map(|(k, v)| (k.into(), v)).collect()
-            }
-            ("range", _) => return Err("range needs a list or a map".to_owned()),
-            (_, value) => vec![(Value::Null, value)],
-        };
-        let scope = self.variables.len();
-        for (key, value) in rounds {
-            self.variables
-                .extend([(key_name, key), (name, value.clone())]);
-            self.pieces(body, if keyword == "if" { dot } else { &value })?;
-            self.variables.truncate(scope);
-        }
-        Ok(true)
-    }
-
-    fn value(&self, words: &[&'a str], dot: &Value) -> Outcome<Value> {
-        let mut words = words.iter().copied().peekable();
-        let value = self.pipeline(&mut words, dot, 0)?;
-        words
-            .next()
-            .map_or(Ok(value), |word| Err(format!("{word} is out of place")))
-    }
-
-    fn pipeline(&self, words: &mut Words<'_, 'a>, dot: &Value, depth: usize) -> Outcome<Value> {
-        let mut piped = None;
-        loop {
-            let is_name = |word: &&str| {
-                word.starts_with(char::is_alphabetic) && !matches!(*word, "true" | "false" | "nil")
-            };
-            let function = words.next_if(is_name);
-            let mut arguments = Vec::new();
-            while let Some(word) = words.next_if(|word| !matches!(*word, "|" | ")")) {
-                arguments.push(self.operand(word, words, dot, depth)?);
-            }
-            arguments.extend(piped);
-            let value = match function {
-                Some(name) => functions::call(name, &arguments)?,
-                None if arguments.len() == 1 => arguments.remove(0),
-                None => return Err("an expression is incomplete".to_owned()),
-            };
-            if words.next_if_eq(&"|").is_none() {
-                return Ok(value);
-            }
-            piped = Some(value);
+            Node::List(list) => add_checks(list, source)?,
+            Node::Template(_) => return Err(failure("named templates are not supported here")),
+            _ => {}
         }
     }
+    Ok(())
+}
 
-    fn operand(
-        &self,
-        word: &str,
-        words: &mut Words<'_, 'a>,
-        dot: &Value,
-        depth: usize,
-    ) -> Outcome<Value> {
-        if word == "(" && depth < MAX_DEPTH {
-            let value = self.pipeline(words, dot, depth + 1)?;
-            return words
-                .next_if_eq(&")")
-                .map(|_| value)
-                .ok_or("a ( has no end".to_owned());
+/// Takes the text of an expression and its value, and returns the value unless it is missing.
+fn require(arguments: &[Value]) -> gotmpl::Result<Value> {
+    match arguments {
+        [written, Value::Nil] => Err(failure(format!("{written} has no value"))),
+        _ => Ok(arguments.last().cloned().unwrap_or(Value::Nil)),
+    }
+}
+
+#[derive(Default)]
+struct LimitedOutput(String);
+
+impl fmt::Write for LimitedOutput {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_BYTES {
+            return Err(fmt::Error);
         }
-        if let Some(raw) = word
-            .strip_prefix('`')
-            .and_then(|word| word.strip_suffix('`'))
-        {
-            return Ok(raw.into());
-        }
-        if !word.starts_with(['.', '$']) {
-            let literal = if word == "nil" { "null" } else { word };
-            return serde_json::from_str(literal)
-                .map_err(|_| format!("{word} is not supported here"));
-        }
-        let mut keys = word.split('.');
-        let root = match keys.next().unwrap_or_default() {
-            "" => dot,
-            name => {
-                let known = self.variables.iter().rfind(|(known, _)| *known == name);
-                &known.ok_or(format!("{name} is not defined"))?.1
-            }
-        };
-        let keys = keys.filter(|key| !key.is_empty());
-        Ok(keys.fold(root, |value, key| &value[key]).clone())
+        self.0.write_str(text)
     }
 }
 
@@ -300,7 +136,7 @@ mod tests {
 
     use super::*;
 
-    fn rendered(source: &str) -> Outcome<String> {
+    fn rendered(source: &str) -> Result<String, String> {
         let values = json!({"name": "fern", "n": 2, "zones": ["1", "2"], "tags": {"b": "x", "a": "y"}, "off": false});
         render(source, &values)
     }
@@ -315,6 +151,10 @@ mod tests {
                 "b",
             ),
             ("{{ if and .name (not .unset.deeper) }}true{{end}}", "true"),
+            (
+                "{{ eq .unset `a` }} {{ lt 1 .n }}{{ indent .n (toJson .tags) }}",
+                "false true  {\"a\":\"y\",\"b\":\"x\"}",
+            ),
             (
                 "{{ range $i, $z := .zones }}{{ if $i }},{{ end }}{{ $.name }}{{ . }}{{ end }}",
                 "fern1,fern2",
@@ -347,6 +187,8 @@ mod tests {
     #[test]
     fn what_is_not_understood_is_an_error() {
         let deep = format!("{{{{ {}1 }}}}", "(".repeat(10_000));
+        let chain = format!("{{{{ if 0 }}}}{}", "{{ else if 0 }}".repeat(100_000));
+        let blocks = "{{ if 1 }}".repeat(10_000);
         let vast = format!(
             "{}{}",
             "{{ range $.zones }}".repeat(30),
@@ -355,12 +197,41 @@ mod tests {
         for (source, expected) in [
             ("{{ .unset }}", ".unset has no value"),
             ("{{ sha1sum .name }}", "sha1sum"),
-            ("{{ if .n }}", "if has no end"),
-            ("{{ end }}", "ends no block"),
-            ("{{ .name", "has no end"),
+            ("{{ if .n }}", "a block has no end"),
+            ("{{ range .n }}{{ if .n }}{{ end }}", "a block has no end"),
+            ("{{ end }}", "has no block"),
+            ("{{ .name", "unclosed action"),
             ("{{ $x }}", "$x is not defined"),
-            (&deep, "not supported"),
+            (&deep, "nesting depth"),
             (&vast, "too much text"),
+            (&chain, "else-if branches"),
+            (&blocks, "nesting depth"),
+            (
+                "é{{ if .n }}{{- .tags.c -}}{{ end }}",
+                ".tags.c has no value",
+            ),
+            ("{{ printf `%s` .unset }}", "printf is not supported"),
+            (
+                "{{ range 9999 }}{{ indent 200 `` }}{{ end }}",
+                "too much text",
+            ),
+            (
+                "{{ $x := `a` }}{{ range 99 }}{{ $x = printf `%s%s` $x $x }}{{ end }}",
+                "too much text",
+            ),
+            (
+                "{{ $x := `a` }}{{ range 99 }}{{ $x = print $x $x }}{{ end }}",
+                "print is not supported",
+            ),
+            (
+                "{{ $x := 1 }}{{ range 9999 }}{{ $x = list $x }}{{ end }}",
+                "list is not supported",
+            ),
+            (
+                "{{ define `a` }}x{{ end }}{{ template `a` }}",
+                "named templates",
+            ),
+            ("{{ template `` }}", "named templates"),
         ] {
             let error = rendered(source).unwrap_err();
             assert!(error.contains(expected), "{error}");

@@ -1,4 +1,4 @@
-//! `capz cloud-provider`: what an upgrade would break, and what a labelled Cluster is given.
+//! `capz cloud-provider`: what an upgrade would break, and which objects a labelled Cluster receives.
 
 mod text;
 
@@ -33,7 +33,7 @@ enum Command {
 
 /// Say what an upgrade would break, and the steps that avoid it
 ///
-/// Changes nothing. Exits with 1 if the upgrade is unsafe, or if that cannot be told.
+/// Changes nothing. Exits with 1 if the upgrade is unsafe, or if that cannot be determined.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   capz cloud-provider check -f cluster.yaml --to 1.30
@@ -116,11 +116,7 @@ async fn run_check(args: Check) -> anyhow::Result<ExitCode> {
         Output::Json => format!("{:#}\n", json!({"clusters": reports})),
     })?;
     let is_safe = reports.iter().all(|report| report.verdict == Verdict::Safe);
-    Ok(if is_safe {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(ExitCode::from(u8::from(!is_safe)))
 }
 
 async fn check_running(

@@ -1,4 +1,4 @@
-//! Reports for people.
+//! The text output of `capz cloud-provider check`.
 
 use capz_addons::check::{Edit, Report, Step, Verdict};
 
@@ -58,7 +58,7 @@ fn lines(report: &Report, brush: Brush) -> Vec<String> {
     lines
 }
 
-/// Further lines begin below the first word.
+/// Wraps a line, and indents the continuation lines to its first word.
 fn wrapped(line: &str) -> Vec<String> {
     let (lead, text) = line.split_at(line.len() - line.trim_start_matches([' ', '-']).len());
     let (mut lines, mut line) = (Vec::new(), lead.to_owned());

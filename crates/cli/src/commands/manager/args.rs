@@ -1,4 +1,4 @@
-//! The flags and environment of `capz manager`. Where upstream has the same one, so is its name.
+//! The flags and environment of `capz manager`. Those that upstream also has keep its names.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -84,7 +84,7 @@ pub(crate) struct Args {
 
     /// DisableASOSecretController leaves the Secrets <cluster>-aso-secret to you, and
     /// DisableAzureJSONMachineController those named <machine>-azure-json
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["", NO_BRIDGE, NO_MACHINE_CONFIGS], hide_possible_values = true)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["", DISABLE_ASO_SECRETS, DISABLE_MACHINE_CONFIGS], hide_possible_values = true)]
     disable_controllers_or_webhooks: Vec<String>,
 
     #[command(flatten)]
@@ -100,11 +100,11 @@ pub(crate) struct Args {
     autoscaler: super::autoscaler::Args,
 
     #[command(flatten)]
-    pub(super) inert: super::inert::Args,
+    pub(super) ignored_flags: super::ignored_flags::Args,
 }
 
-const NO_BRIDGE: &str = "DisableASOSecretController";
-const NO_MACHINE_CONFIGS: &str = "DisableAzureJSONMachineController";
+const DISABLE_ASO_SECRETS: &str = "DisableASOSecretController";
+const DISABLE_MACHINE_CONFIGS: &str = "DisableAzureJSONMachineController";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Operator {
@@ -137,7 +137,7 @@ enum Group {
 }
 
 impl Args {
-    /// `None` if those controllers are not to run.
+    /// `None` if `--controllers` does not include autoscaling.
     pub(super) fn autoscaling(&self, shared: &Settings) -> Option<capz_autoscaling::Settings> {
         let settings = capz_autoscaling::Settings {
             namespace: shared.namespace.clone(),
@@ -166,6 +166,11 @@ impl Args {
                 }
                 policy => policy.flatten().unwrap_or(Policy::Manage),
             };
+        let is_disabled = |name| {
+            self.disable_controllers_or_webhooks
+                .iter()
+                .any(|it| it == name)
+        };
         Ok(Settings {
             controllers: controllers.collect(),
             external_operator: self.service_operator.is_external(),
@@ -194,17 +199,14 @@ impl Args {
             unrestricted_manager_identity: self.unrestricted_manager_identity,
             custom_endpoints_in_secrets: variable("ALLOW_MULTI_ENV_MANAGEMENT")
                 .is_some_and(|text| text.eq_ignore_ascii_case("true")),
-            own_machine_configs: (self.disable_controllers_or_webhooks.iter())
-                .any(|name| name == NO_MACHINE_CONFIGS),
-            own_credential_secrets: self
-                .disable_controllers_or_webhooks
-                .iter()
-                .any(|name| name == NO_BRIDGE),
+            own_machine_configs: is_disabled(DISABLE_MACHINE_CONFIGS),
+            own_credential_secrets: is_disabled(DISABLE_ASO_SECRETS),
         })
     }
 }
 
-/// Deployments pass an empty value for a variable that is not set.
+/// Reads an environment variable. Empty counts as unset, since that is how Deployments pass an unset
+/// one.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|text| !text.is_empty())
 }

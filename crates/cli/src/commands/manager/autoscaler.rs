@@ -1,5 +1,5 @@
-//! The flags for the cluster autoscaler that a ClusterAutoscaler runs. Their variables are those of
-//! OpenShift's operator.
+//! The flags for the cluster autoscaler that a ClusterAutoscaler runs. Their environment variables are
+//! those of OpenShift's operator.
 
 use capz_autoscaling::{Autoscaler, Provider};
 

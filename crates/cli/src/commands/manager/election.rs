@@ -27,7 +27,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = period)]
     leader_elect_lease_duration: Duration,
 
-    /// How long a leader goes on when it cannot renew
+    /// How long a leader keeps running when it cannot renew
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     leader_elect_renew_deadline: Duration,
 

@@ -1,10 +1,10 @@
-//! Keeps the manager's memory in step with its objects, where the allocator is glibc's.
+//! Tunes glibc's allocator so that the manager's memory use follows the number of its objects.
 
 use std::time::Duration;
 
 const RELEASE_PERIOD: Duration = Duration::from_secs(10);
 
-/// Has all threads allocate from one heap. Call it before any thread starts.
+/// Makes all threads allocate from one heap. Call it before any thread starts.
 ///
 /// glibc gives each thread a heap of its own, and memory freed in one is of no use to the others.
 /// Cached objects are replaced on whichever thread is free, so over time each heap grows to hold
@@ -18,7 +18,7 @@ pub(crate) fn share_between_threads() {
     }
 }
 
-/// Keeps handing free pages back to the system.
+/// Periodically returns free pages to the operating system.
 ///
 /// By itself glibc returns only the end of the heap, so the memory of a burst would stay: when
 /// watches expire, many kinds are listed again at once.

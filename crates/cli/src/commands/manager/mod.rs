@@ -4,7 +4,7 @@ mod args;
 mod autoscaler;
 mod election;
 pub(crate) mod heap;
-mod inert;
+mod ignored_flags;
 mod prerequisites;
 mod servers;
 mod telemetry;
@@ -25,12 +25,13 @@ use tokio::task::JoinSet;
 
 pub(crate) use args::{Args, Operator, variable};
 
-/// How long passes may take to end. Any instant may be the last, so waiting only saves work.
-const GRACE: Duration = Duration::from_secs(10);
+/// How long running passes get to finish at shutdown. A pass is safe to interrupt at any point, so
+/// waiting only avoids repeated work.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let traces = args.telemetry.start()?;
-    args.inert.warn();
+    args.ignored_flags.warn();
     tokio::spawn(heap::release_free_pages());
     let mut terminate = signal(SignalKind::terminate())?;
     let (settings, metrics) = (args.settings()?, Metrics::default());
@@ -92,7 +93,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             _ = tokio::signal::ctrl_c() => {}
         }
         tracing::info!("stopping");
-        let _ = tokio::time::timeout(GRACE, capz_runtime::drain()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, capz_runtime::drain()).await;
     };
     tokio::select! {
         failure = work => return failure,

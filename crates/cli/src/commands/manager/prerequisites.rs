@@ -1,4 +1,4 @@
-//! What the management cluster must serve before a replica may call itself ready.
+//! What the management cluster must serve before a replica reports that it is ready.
 
 use std::time::Duration;
 

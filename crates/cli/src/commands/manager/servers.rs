@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-/// Of both families, since the kubelet probes a pod at its first address.
+/// Every IPv4 and IPv6 address, since the kubelet probes a pod's first address, which may be either.
 const ANY: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 const TLS_13: &str = "VersionTLS13";
 
@@ -110,7 +110,7 @@ async fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> 
         .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
-/// Where to listen, if anywhere.
+/// A listen address, or `None` if the server is disabled.
 #[derive(Clone, Copy)]
 struct Address(Option<SocketAddr>);
 

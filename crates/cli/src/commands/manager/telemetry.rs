@@ -40,7 +40,8 @@ enum Format {
 }
 
 impl Args {
-    /// Returns what sends the traces, which holds some back until it is shut down.
+    /// Installs the subscriber. Returns the tracer provider, which must be shut down to flush its
+    /// spans.
     pub(super) fn start(&self) -> anyhow::Result<Option<SdkTracerProvider>> {
         // Other crates' debug lines can hold whole requests. The client logs errors that it also returns.
         let default = if self.v < 4 {
@@ -59,7 +60,8 @@ impl Args {
                 .boxed(),
         };
         if !self.enable_tracing {
-            // Under a layer's own filter, spans that nobody wants would still be made.
+            // The filter is global here: with a per-layer filter, disabled spans would still be
+            // created.
             tracing_subscriber::registry()
                 .with(logs)
                 .with(filter)

@@ -1,4 +1,4 @@
-//! Puts a plan's questions to Azure.
+//! Reads from Azure what `capz plan --live` compares with.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -15,8 +15,8 @@ use crate::manifests::Manifests;
 /// Well within what Azure allows one identity.
 const READS_AT_ONCE: usize = 16;
 
-/// Returns the answers, and a warning for each check that they do not allow. A resource that cannot
-/// be read is an error, since it would pass for one that does not exist.
+/// Returns Azure's state, and a warning for each check that could not be made. A resource that cannot
+/// be read is an error, since it would otherwise look as if it did not exist.
 pub(super) async fn ask(
     manifests: &Manifests,
     draft: &Draft<'_>,
@@ -49,7 +49,8 @@ pub(super) async fn ask(
     Ok((live, unchecked))
 }
 
-/// What cannot be listed is spared, as the manager would spare it. But that may have other rights.
+/// Lists the contents of a resource that is to be deleted. If that fails, the plan shows the resource
+/// as kept, as the manager would keep it, and warns, since the manager may have other permissions.
 async fn fill(azure: &Reader, inventory: &mut Inventory, unchecked: &mut Vec<String>) {
     while let Some(query) = inventory.next_query() {
         let answers = match query.collection {

@@ -1,4 +1,4 @@
-//! A plan as the comment of a pull request: the summary first, and the fields folded away.
+//! Renders a plan as a pull request comment: the summary first, and the fields in a collapsed section.
 
 use capz_preview::Planned;
 
@@ -50,7 +50,7 @@ fn row(report: &Report, resource: &Planned) -> String {
 
 fn fields(resource: &Planned) -> Vec<String> {
     let content = content(resource).into_iter().map(|(sign, line)| {
-        // The signs that highlighters know.
+        // Use the prefixes that diff highlighters recognise.
         let sign = match sign {
             ' ' => '+',
             '~' => '!',

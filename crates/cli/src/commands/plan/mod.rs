@@ -72,7 +72,8 @@ enum Output {
     Mermaid,
 }
 
-/// Whether status 2 is to mean changes, as it does for Terraform, though the flags do not parse.
+/// Whether `--detailed-exitcode` was given, so that status 2 means changes, as in Terraform. Works even
+/// when the flags do not parse.
 pub(crate) fn has_detailed_exit_code() -> bool {
     std::env::args_os().any(|argument| argument == "--detailed-exitcode")
 }
@@ -123,7 +124,7 @@ impl Args {
             "-f and --from cannot both read standard input; give one of them a file"
         );
         let manifests = self.manifests.read()?;
-        // A failed command at the head of a pipe must not pass for a plan with nothing to do.
+        // A failed command at the head of a pipe must not look like a plan with nothing to do.
         let removes_all = !self.from.is_empty() && self.manifests.files.iter().all(|f| f.is_file());
         ensure!(
             removes_all || !manifests.documents.is_empty(),

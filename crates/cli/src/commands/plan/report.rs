@@ -1,4 +1,4 @@
-//! What every form of a plan says, in the same words.
+//! The content and wording that all output formats of a plan share.
 
 use capz_plan::kinds::aso::{MASK, UNKNOWN};
 use capz_preview::{Action, Change, Planned};
@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::manifests::{Manifests, Plan};
 use crate::outline::Outline;
 
-/// In one line of the summary.
+/// The most resource names in one line of the summary.
 const MOST_NAMES: usize = 10;
 
 const OUTLINE: Outline = Outline {
@@ -24,7 +24,7 @@ pub(super) struct Report<'a> {
     pub(super) manifests: &'a Manifests,
     pub(super) earlier: Option<&'a Manifests>,
     pub(super) is_live: bool,
-    /// Warnings about checks that Azure did not allow.
+    /// Warnings about checks for which Azure could not be read.
     pub(super) unchecked: Vec<String>,
 }
 
@@ -37,7 +37,7 @@ impl Report<'_> {
         resources.any(|resource| resource.action != Action::None)
     }
 
-    /// A comparison leaves out what simply stays as it is.
+    /// The resources to show. A comparison omits unchanged ones that have no remark.
     pub(super) fn shown(&self) -> impl Iterator<Item = &Planned> {
         let shows_all = self.earlier.is_none() && !self.is_live;
         let resources = self.plan.resources.iter();
@@ -53,7 +53,7 @@ impl Report<'_> {
         self.plan.refusals.iter().map(ToString::to_string).collect()
     }
 
-    /// The object that a resource comes from, and its place.
+    /// The object that a resource comes from, and its file and line.
     pub(super) fn origin(&self, resource: &Planned) -> String {
         let earlier = self.earlier.filter(|_| resource.withdrawn);
         let source = &earlier.unwrap_or(self.manifests).documents[resource.source];
@@ -79,7 +79,7 @@ impl Report<'_> {
         }
     }
 
-    /// What must not be overlooked.
+    /// Prominent lines about node replacements, deletions and refusals.
     pub(super) fn cautions(&self) -> Vec<String> {
         let naming = |what: &str, is_meant: fn(&&Planned) -> bool| {
             let names = self.plan.resources.iter().filter(is_meant);
@@ -105,7 +105,7 @@ impl Report<'_> {
         cautions.into_iter().flatten().collect()
     }
 
-    /// What the plan rests on.
+    /// The assumption that the plan makes for lack of `--live` or `--from`.
     pub(super) fn premise(&self) -> Option<&'static str> {
         Some(match (self.earlier, self.is_live) {
             (None, false) => {
@@ -132,7 +132,7 @@ pub(super) fn sign(action: Action) -> &'static str {
     }
 }
 
-/// What the action alone does not say.
+/// Notes to show beside a resource's action.
 pub(super) fn notes(resource: &Planned) -> Vec<String> {
     let notes = [
         resource.count.map(|count| format!("{count} of them")),

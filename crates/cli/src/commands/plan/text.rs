@@ -1,4 +1,4 @@
-//! A plan for people to read.
+//! The text output of `capz plan`.
 
 use capz_preview::{Action, Planned};
 

@@ -56,7 +56,7 @@ pub(super) struct Up {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["latency", "throttling"])]
     pub(super) simulator: Option<PathBuf>,
 
-    /// Do not follow and show the objects, which costs the API server much in a large fleet
+    /// Do not follow and show the objects, which loads the API server heavily in a large fleet
     #[arg(long, conflicts_with = "once")]
     pub(super) no_progress: bool,
 

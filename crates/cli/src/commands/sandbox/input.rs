@@ -1,4 +1,5 @@
-//! What the user wants applied. It is checked before anything starts, and applied whole.
+//! The manifests to apply to a sandbox. They are checked before anything starts, and applied all or
+//! none.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -34,7 +35,7 @@ impl Input {
         let cluster_api = up
             .cluster_api
             .as_deref()
-            .map(|dir| read_core(dir, &variables));
+            .map(|dir| read_cluster_api(dir, &variables));
         let is_example = up.manifests.files.is_empty();
         let mut warnings = Vec::new();
         let documents = if up.empty || (is_example && up.no_manager) {
@@ -147,28 +148,23 @@ async fn has_clusters(sandbox: &Sandbox) -> anyhow::Result<bool> {
         .is_empty())
 }
 
-/// The stand-in would store such a Cluster, and never build it.
+/// Rejects a Cluster with a topology, which the stand-in for Cluster API would store but never build.
 fn refuse_topologies(documents: &[Document]) -> Result<(), Problems> {
     let fault = Fault::new(
         "spec.topology",
         "the stand-in for Cluster API has no ClusterClass",
         "run the real core with --cluster-api and CLUSTER_TOPOLOGY=true",
     );
-    let problems: Vec<_> = documents
+    let problems = documents
         .iter()
         .filter(|document| {
             document.kind() == "Cluster" && document.object["spec"]["topology"].is_object()
         })
-        .map(|document| document.problem(fault.clone()))
-        .collect();
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(Problems(problems))
-    }
+        .map(|document| document.problem(fault.clone()));
+    Problems(problems.collect()).or(())
 }
 
-/// The credential Secrets that an ASO object names, or that those embedded in an object do.
+/// The credential Secrets used by an ASO object, or by the ASO objects embedded in `object`.
 fn credentials_of(object: &Value) -> impl Iterator<Item = &str> {
     let embedded = object["spec"]["resources"].as_array().into_iter().flatten();
     let of_aso = embedded
@@ -180,7 +176,7 @@ fn credentials_of(object: &Value) -> impl Iterator<Item = &str> {
     })
 }
 
-fn read_core(dir: &Path, variables: &Variables) -> anyhow::Result<ClusterApi> {
+fn read_cluster_api(dir: &Path, variables: &Variables) -> anyhow::Result<ClusterApi> {
     let release = ClusterApi::in_folder(dir, |file| {
         Manifests::read(&[file.to_owned()], variables.clone()).map(|read| objects(&read.documents))
     });

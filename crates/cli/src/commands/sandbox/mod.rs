@@ -49,7 +49,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         Ok(())
     };
-    // Leaving this drops the sandbox, which ends its processes.
+    // Leaving this `select!` drops the sandbox, which ends its processes.
     let outcome = tokio::select! {
         outcome = serve(&up, input, &dir, &screen) => outcome,
         _ = interrupt.recv() => interrupted(),
@@ -89,7 +89,7 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
         watch
             .until_ready(applied, up.once.then_some(up.timeout))
             .await?;
-        // With nowhere to resume from, the commands would be useless by the time they are read.
+        // With `--once` and no `--dir`, the sandbox is gone before anyone could run the commands.
         if !up.once || up.dir.is_some() {
             watch.print_commands()?;
         }
@@ -129,7 +129,7 @@ fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
             .args(["manager"])
             .flag("--feature-gates", gates)
             .args(&up.manager_flags);
-        // They decide what a ClusterAutoscaler becomes, and lead nowhere.
+        // These are safe to pass on: they only configure the Deployment made for a ClusterAutoscaler.
         for (name, value) in std::env::vars_os() {
             if name.to_string_lossy().starts_with("CLUSTER_AUTOSCALER_") {
                 manager = manager.env(name, value);
@@ -141,9 +141,10 @@ fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
     Ok(options)
 }
 
-/// The stand-in runs in this process, and its log belongs with the others.
+/// Logs to a file beside those of the other components. The stand-in for Cluster API runs in this
+/// process.
 fn log_to(file: PathBuf) {
-    // Opened for each line, because the folder is the sandbox's to create.
+    // Opened for each line, because the sandbox creates the folder only later.
     let writer = move || -> Box<dyn Write> {
         match File::options().create(true).append(true).open(&file) {
             Ok(file) => Box::new(file),

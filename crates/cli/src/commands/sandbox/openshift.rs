@@ -23,7 +23,7 @@ pub(super) fn state_of(object: &Object) -> Option<State> {
             value["spec"]["controlPlaneRef"].is_null()
                 && value["status"]["initialization"]["infrastructureProvisioned"] == true
         } else {
-            // A mirror is paused for good.
+            // A mirror of a Machine API object stays paused permanently.
             object.annotation(annotation::PAUSED).is_some()
         };
         return is_settled.then_some(State::Ready);

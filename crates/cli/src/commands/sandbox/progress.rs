@@ -1,16 +1,16 @@
-//! Which of an object's states are worth a line.
+//! Decides which state changes of an object are printed.
 
 use std::time::{Duration, Instant};
 
 use super::resources::State;
 
-/// On their way, objects pass through many states that only mean "in a moment".
-const LASTING: Duration = Duration::from_secs(10);
+/// How long a waiting state must last to be printed. Objects pass through many short-lived ones.
+const MIN_WAIT_TO_REPORT: Duration = Duration::from_secs(10);
 
 pub(super) struct Progress {
     state: State,
     since: Instant,
-    told: Option<State>,
+    reported: Option<State>,
 }
 
 impl Progress {
@@ -18,7 +18,7 @@ impl Progress {
         Self {
             state: State::Waiting("Pending".to_owned()),
             since: now,
-            told: None,
+            reported: None,
         }
     }
 
@@ -32,11 +32,11 @@ impl Progress {
         }
     }
 
-    /// The state, if the user has not been told of it and it is final or has lasted.
-    pub(super) fn news(&mut self, now: Instant) -> Option<&State> {
-        let counts = self.state == State::Ready || now - self.since >= LASTING;
-        let is_new = self.told.as_ref() != Some(&self.state);
-        (counts && is_new).then(|| &*self.told.insert(self.state.clone()))
+    /// The state, if it has not been reported yet and is either `Ready` or has lasted long enough.
+    pub(super) fn unreported(&mut self, now: Instant) -> Option<&State> {
+        let counts = self.state == State::Ready || now - self.since >= MIN_WAIT_TO_REPORT;
+        let is_new = self.reported.as_ref() != Some(&self.state);
+        (counts && is_new).then(|| &*self.reported.insert(self.state.clone()))
     }
 }
 
@@ -45,13 +45,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_readiness_and_lasting_waits_are_told_and_each_once() {
+    fn only_readiness_and_long_waits_are_reported_and_each_once() {
         let start = Instant::now();
         let mut progress = Progress::new(start);
         let mut tells = |seconds, state: &State| {
             let now = start + Duration::from_secs(seconds);
             progress.update(state.clone(), now);
-            progress.news(now).is_some()
+            progress.unreported(now).is_some()
         };
         let waiting = State::Waiting("Creating".to_owned());
         assert!(!tells(1, &waiting));

@@ -56,11 +56,11 @@ pub(super) fn kinds(with_provider: bool) -> Vec<ApiResource> {
         let kind = GroupVersionKind::gvk(&spec.group, &version.name, &names.kind);
         (!is_passive(&names.kind)).then(|| ApiResource::from_gvk_with_plural(&kind, &names.plural))
     });
-    let operated = aso::KINDS.iter().map(|kind| {
+    let aso_kinds = aso::KINDS.iter().map(|kind| {
         let stored = GroupVersionKind::gvk(kind.group, &kind.storage_version(), kind.name);
         ApiResource::from_gvk_with_plural(&stored, kind.plural)
     });
-    core.into_iter().chain(ours).chain(operated).collect()
+    core.into_iter().chain(ours).chain(aso_kinds).collect()
 }
 
 pub(super) fn state_of(object: &Object) -> State {
@@ -92,7 +92,8 @@ pub(super) fn state_of(object: &Object) -> State {
     }
 }
 
-/// Such a group is available with fewer Machines than it asks for, or with older ones.
+/// The state of a MachineDeployment or KubeadmControlPlane. Its `Available` condition is not enough:
+/// that is also true with too few Machines, or with outdated ones.
 fn state_of_group(group: &Value, conditions: &Conditions) -> State {
     let status = &group["status"];
     let count = |field: &Value| field.as_u64().unwrap_or_default();

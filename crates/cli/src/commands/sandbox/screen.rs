@@ -34,7 +34,8 @@ impl Screen {
         }
     }
 
-    /// Prints a line that stays. A closed standard error is no reason to stop a sandbox.
+    /// Prints a permanent line on standard error. A failed write is ignored, and does not stop the
+    /// sandbox.
     pub(super) fn say(&self, line: &str) {
         let _ = self
             .bars
@@ -54,7 +55,7 @@ impl Screen {
         ));
     }
 
-    /// Notes a passing state, unless it is on show anyway.
+    /// Prints a waiting state, except on a terminal, where the live list already shows it.
     pub(super) fn note_waiting(&self, line: &str) {
         if !self.is_terminal {
             self.note(line);
@@ -139,7 +140,7 @@ pub(super) fn kubectl(kubeconfig: &Path) -> String {
     )
 }
 
-/// One word for a shell.
+/// Quotes `text` as one shell word.
 pub(super) fn quoted(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {

@@ -1,4 +1,4 @@
-//! Has the simulator offer each VM size that an object names.
+//! Makes the simulator offer each VM size that an object names.
 //!
 //! The simulator runs any well-formed size, but its list of sizes cannot hold them all, and the
 //! manager refuses one that the list lacks.
@@ -21,7 +21,7 @@ const KINDS: [(Kind, &str); 3] = [
     (Kind::MachinePool, "/spec/template/vmSize"),
 ];
 
-/// For objects that are about to be applied, so that the manager's first list has their sizes.
+/// Offers the sizes of objects before they are applied, so that the manager's first list includes them.
 pub(super) async fn offer(
     sandbox: &Sandbox,
     objects: impl Iterator<Item = &Value>,
@@ -32,7 +32,8 @@ pub(super) async fn offer(
     Ok(())
 }
 
-/// The same for objects that arrive in any other way. It returns only if it fails.
+/// Watches for objects that are created in any other way, and offers their sizes. Returns only on
+/// failure.
 pub(super) async fn follow(sandbox: &Sandbox) -> anyhow::Result<()> {
     let client = sandbox.client()?;
     let watches = KINDS.map(|(kind, _)| {

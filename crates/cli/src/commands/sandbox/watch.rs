@@ -13,7 +13,7 @@ use super::resources::{self, CLUSTER, Id, State};
 use super::screen::{Screen, kubectl};
 use crate::manifests::{Document, printable};
 
-/// How often the caches are looked at. Looking costs no request.
+/// How often the caches are polled. That makes no API request.
 const TICK: Duration = Duration::from_millis(200);
 
 pub(super) struct Watch<'a> {
@@ -54,7 +54,7 @@ impl<'a> Watch<'a> {
         timeout: Option<Duration>,
     ) -> anyhow::Result<()> {
         let started = Instant::now();
-        // The watches may lag behind, and what was there before may well look ready.
+        // Wait for the caches to catch up: the previous version of an object may look ready.
         for document in applied {
             let cache = self.cache_of(document.kind());
             if let Some(cache) = cache.filter(|cache| cache.resource().group == document.group()) {
@@ -64,7 +64,7 @@ impl<'a> Watch<'a> {
             }
         }
         loop {
-            self.look().await?;
+            self.poll().await?;
             let waiting = self.waiting();
             if waiting.is_empty() {
                 self.screen.note("Everything is ready");
@@ -81,11 +81,11 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// Goes on for ever, with a command for each cluster that becomes ready.
+    /// Runs for ever, and prints a kubectl command for each cluster that becomes ready.
     pub(super) async fn follow(&mut self) -> anyhow::Result<()> {
         loop {
             tokio::time::sleep(TICK).await;
-            for cluster in self.look().await? {
+            for cluster in self.poll().await? {
                 self.print_command(&cluster)?;
             }
         }
@@ -125,7 +125,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Reports what has changed. Returns the clusters that have just got a kubeconfig.
-    async fn look(&mut self) -> anyhow::Result<Vec<Key>> {
+    async fn poll(&mut self) -> anyhow::Result<Vec<Key>> {
         let mut before = std::mem::take(&mut self.states);
         let (mut ready_clusters, now) = (Vec::new(), Instant::now());
         for object in self.kinds.iter().flat_map(Cache::peek_all) {
@@ -140,7 +140,7 @@ impl<'a> Watch<'a> {
             if seen != version {
                 progress.update(resources::state_of(&object), now);
             }
-            match progress.news(now) {
+            match progress.unreported(now) {
                 Some(State::Ready) => {
                     self.screen.note(&format!("{id}: Ready"));
                     ready_clusters.extend((id.kind == CLUSTER).then(|| object.key()));

@@ -36,26 +36,20 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
-        // It logs each failed request as an error, as while an API server starts.
+        // kube's client logs each failed request as an error, such as those while an API server starts.
         .with_env_filter("info,kube_client=off")
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .init();
 
-    let Args {
-        dir,
-        latency,
-        throttling,
-        pod_ip,
-    } = args;
-    let environment_file = dir.join("azure.env");
+    let environment_file = args.dir.join("azure.env");
     let options = Options {
-        dir,
-        latency,
-        throttling,
+        dir: args.dir,
+        latency: args.latency,
+        throttling: args.throttling,
     };
     let serve = async {
-        if let Some(address) = pod_ip {
+        if let Some(address) = args.pod_ip {
             return anyhow::Ok(capz_sandbox::serve_in_pod(options, address).await?);
         }
         let _simulator = Simulator::start(options).await?;

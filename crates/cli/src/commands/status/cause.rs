@@ -1,4 +1,4 @@
-//! Of all that is not ready in a tree, the part that the rest waits for.
+//! Finds the root causes among the objects of a cluster that are not ready.
 
 use std::cmp::Reverse;
 
@@ -22,36 +22,38 @@ pub(super) struct Cause {
     pub(super) since: Option<Timestamp>,
 }
 
-/// Every distinct thing that is wrong; with nothing wrong, the one thing that is being waited for.
+/// Every distinct failure or, if there is none, the one object that the cluster is waiting for.
 pub(super) fn of(tree: &Node) -> Vec<Cause> {
     let mut found = Vec::new();
     collect(tree, 0, &mut found);
     found.sort_by_key(|(node, depth)| {
         let health = &node.health;
-        // A pause comes from above, and all else from below.
+        // A pause spreads down from an owner, so the highest node is its cause. Otherwise the deepest
+        // is.
         let depth = if health.state == State::Paused {
             usize::MAX - depth
         } else {
             *depth
         };
-        let is_telling =
+        let is_informative =
             !health.message.is_empty() && !health.reason.starts_with("WaitingForControlPlane");
         Reverse((
             health.state,
             health.is_final,
-            is_telling || health.state != State::Waiting,
+            is_informative || health.state != State::Waiting,
             depth,
         ))
     });
 
     let mut roots: Vec<&Node> = Vec::new();
     for (node, _) in found {
-        // Owners quote their resources, and one bad credential fails them all alike.
-        let quotes = |root: &&Node| {
+        // Skip duplicates: owners repeat their resources' messages, and one bad credential gives every
+        // resource the same one.
+        let repeats = |root: &&Node| {
             node.health.reason == root.health.reason
                 && node.health.message.contains(&root.health.message)
         };
-        if roots.is_empty() || (node.health.state == State::Stuck && !roots.iter().any(quotes)) {
+        if roots.is_empty() || (node.health.state == State::Stuck && !roots.iter().any(repeats)) {
             roots.push(node);
         }
     }
@@ -64,11 +66,11 @@ fn collect<'a>(node: &'a Node, depth: usize, found: &mut Vec<(&'a Node, usize)>)
         collect(child, depth + 1, found);
     }
     let health = &node.health;
-    let is_echo = health.state == State::Stuck
+    let repeats_child = health.state == State::Stuck
         && (found[first..].iter()).any(|(below, _)| {
             below.health.state == State::Stuck && below.health.reason == health.reason
         });
-    if health.state > State::Unknown && !is_echo {
+    if health.state > State::Unknown && !repeats_child {
         found.push((node, depth));
     }
 }
@@ -76,7 +78,7 @@ fn collect<'a>(node: &'a Node, depth: usize, found: &mut Vec<(&'a Node, usize)>)
 impl From<&Node> for Cause {
     fn from(node: &Node) -> Self {
         let health = &node.health;
-        // Our messages end in a remedy, as a clause of its own.
+        // The provider's messages end in "; " and a remedy.
         let parts = health.message.rsplit_once("; ").filter(|(_, remedy)| {
             health.state >= State::Paused && remedy.starts_with(char::is_lowercase)
         });

@@ -1,4 +1,4 @@
-//! How one object is doing, by its own status.
+//! The health of one object, judged by its own status.
 
 use capz_api::aso::{self, Reason};
 use capz_api::cluster_api;
@@ -11,31 +11,31 @@ use serde_json::Value;
 
 use crate::commands::objects::{OPENSHIFT_MIRRORS, one_line, ready_replicas};
 
-/// A controller that runs reports well within this.
+/// A running controller writes a new object's status well within this time.
 const SILENCE: SignedDuration = SignedDuration::from_secs(60);
-/// Reasons that mostly echo another object's trouble, or just its work.
+/// Reasons that usually mean that another object has failed or is still in progress.
 const ECHOES: [Reason; 3] = [
     Reason::WaitingForOwner,
     Reason::ReconciliationBlocked,
     Reason::ReferenceNotFound,
 ];
-/// The reasons by which Cluster API, which gives no severities, tells of a failure.
+/// Cluster API's reasons for a failure. Its conditions have no severity.
 const CORE_FAILURES: [&str; 3] = [
     "InternalError",
     "ReconcileFailed",
     "TopologyReconcileFailed",
 ];
 
-/// From the least to the most worth telling.
+/// Ordered from the least to the most important.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) enum State {
     Ready,
     /// It could not be read.
     Unknown,
-    /// Another object moves next.
+    /// It is waiting for another object.
     Waiting,
     Deleting,
-    /// Azure moves next.
+    /// It is waiting for Azure.
     Working,
     Paused,
     /// Something is wrong.
@@ -49,7 +49,7 @@ pub(super) struct Health {
     pub(super) reason: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) message: String,
-    /// When the condition that tells of it last changed its status.
+    /// The `lastTransitionTime` of the condition that the state comes from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) since: Option<Timestamp>,
     /// Whether retrying will not help.
@@ -78,7 +78,8 @@ impl Health {
     /// `value` is the whole of `object`.
     pub(super) fn of(object: &Object, value: &Value, now: Timestamp) -> Self {
         let conditions = Conditions::of(value);
-        // Its pause is what keeps two controllers off one machine, so nobody must be told to lift it.
+        // A mirror's pause keeps two controllers from managing one machine, so do not advise removing
+        // it.
         if object.namespace() == OPENSHIFT_MIRRORS
             && ["MachineSet", "Machine", "AzureMachine"].contains(&object.kind.as_str())
             && object.annotation(annotation::PAUSED).is_some()
@@ -142,7 +143,8 @@ impl Health {
         let state = match found.severity {
             _ if is_core(object) && CORE_FAILURES.contains(&found.reason.as_str()) => State::Stuck,
             _ if is_core(object) || ECHOES.into_iter().any(is) => State::Waiting,
-            // A generated object looks before it creates. Its owner says if the absence matters.
+            // A generated ASO object first checks whether its resource exists. Its owner reports an
+            // absence that matters.
             _ if is_operated && is(Reason::AzureResourceNotFound) => State::Waiting,
             Some(Severity::Warning | Severity::Error) => State::Stuck,
             _ if is_operated && is(Reason::Reconciling) => State::Working,
@@ -211,7 +213,7 @@ fn group(object: &Object) -> &str {
         .map_or("", |(group, _)| group)
 }
 
-/// Whether it is Cluster API's own, and so only sums up what lies beneath it.
+/// Whether the object is one of Cluster API's own, whose status only summarises the objects below it.
 fn is_core(object: &Object) -> bool {
     group(object) == cluster_api::GROUP || object.kind == "KubeadmControlPlane"
 }

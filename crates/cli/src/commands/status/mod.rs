@@ -1,4 +1,4 @@
-//! `capz status`: how clusters are doing, and what holds them up.
+//! `capz status`: the state of clusters, and why they are not ready.
 
 mod cause;
 mod health;
@@ -20,7 +20,7 @@ use super::Output;
 use crate::kubeconfig;
 use crate::terminal::{self, Brush, joined};
 
-/// How often a watch is drawn. Drawing costs no request.
+/// How often `--watch` redraws. That makes no API request.
 const TICK: Duration = Duration::from_millis(500);
 
 /// Show the state of clusters, and the root cause of any stall
@@ -43,7 +43,7 @@ pub(crate) struct Args {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 
-    /// Go on, and show each change
+    /// Keep running, and show each change
     #[arg(short, long)]
     watch: bool,
 
@@ -108,19 +108,23 @@ impl Args {
     }
 
     fn lines(&self, status: &Status, width: Option<usize>) -> Vec<String> {
-        let page = text::Page {
+        let renderer = text::Renderer {
             brush: Brush::for_stdout(),
             now: Timestamp::now(),
             width,
         };
         if self.cluster.is_none() {
-            return page.fleet(&status.clusters, self.all_namespaces);
+            return renderer.fleet(&status.clusters, self.all_namespaces);
         }
-        let trees = status.clusters.iter().map(|cluster| page.cluster(cluster));
+        let trees = status
+            .clusters
+            .iter()
+            .map(|cluster| renderer.cluster(cluster));
         Vec::from_iter(trees).join(&String::new())
     }
 
-    /// Redraws a terminal, and gives anything else one report for each change.
+    /// Runs `--watch`. A terminal is redrawn in place; any other output gets one report for each
+    /// change.
     async fn follow(&self, source: Source, nothing: &str) -> anyhow::Result<ExitCode> {
         let mut watch = source.watch().await;
         let (mut status, mut shown) = (None, Vec::new());
@@ -179,8 +183,8 @@ fn screen() -> Option<(usize, usize)> {
         .then_some((rows.into(), columns.into()))
 }
 
-/// What turns the screen from `shown` into as many of `lines` as fit. The cause is on top, so it is
-/// the end that gives way.
+/// The output that replaces `shown` on the screen with as many of `lines` as fit. Lines are cut from
+/// the end, since the cause is at the top.
 fn redrawn(shown: &mut Vec<String>, mut lines: Vec<String>, height: usize, width: usize) -> String {
     let mut rows = 0;
     let fitting = lines.iter().take_while(|line| {
@@ -198,6 +202,6 @@ fn redrawn(shown: &mut Vec<String>, mut lines: Vec<String>, height: usize, width
         return String::new();
     }
     shown.clone_from(&lines);
-    // Home, each line over the old one, and then away with the rest: clearing first would flicker.
+    // Move the cursor home, overwrite each line, then erase the rest. Clearing first would flicker.
     format!("\x1b[H{}\x1b[K\n\x1b[J", lines.join("\x1b[K\n"))
 }

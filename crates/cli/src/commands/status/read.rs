@@ -1,4 +1,5 @@
-//! Reads every kind that can be part of a cluster. One that cannot be read is left out, and named.
+//! Reads every kind that can be part of a cluster. A kind that cannot be read is left out, with a
+//! warning.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -24,7 +25,7 @@ const CORE_KINDS: [&str; 5] = [
     "MachineSet",
 ];
 /// A broken watch is silent, so the API server is asked this often whether it is still there.
-const PROBE: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Source {
     client: Client,
@@ -37,7 +38,7 @@ pub(super) struct Snapshot {
     pub(super) objects: Vec<Arc<Object>>,
     /// The kinds that were read. Only of these can an object be said to be missing.
     pub(super) kinds: HashSet<String>,
-    /// The other kinds, by what kept them from being read.
+    /// The kinds that could not be read, by reason.
     unread: BTreeMap<String, Vec<String>>,
     is_stale: bool,
 }
@@ -54,7 +55,7 @@ impl Source {
         let discovery = || Discovery::new(client.clone()).filter(&groups);
         let served = match discovery().run_aggregated().await {
             Ok(served) if served.has_group(cluster_api::GROUP) => served,
-            // Kubernetes has answered in one request only since 1.30.
+            // Aggregated discovery needs Kubernetes 1.30 or later.
             _ => (discovery().run().await).context(
                 "could not reach the management cluster; check --kubeconfig and --context",
             )?,
@@ -64,14 +65,15 @@ impl Source {
         }
         let mut kinds = Vec::new();
         for group in served.groups_alphabetical() {
-            // The stored version needs no conversion, and so no manager.
+            // The stored version needs no conversion webhook, so it can be read while the manager is
+            // down.
             let stored = |kind: &str| aso::kind(group.name(), kind).map(aso::Kind::storage_version);
             let mut versions = vec![group.preferred_version_or_latest()];
             versions.extend(group.versions());
             let resources = versions
                 .iter()
                 .flat_map(|version| group.versioned_resources(version));
-            let mut resources: Vec<_> = resources.map(|(kind, _)| kind).filter(is_part).collect();
+            let mut resources: Vec<_> = resources.map(|(kind, _)| kind).filter(is_shown).collect();
             resources.sort_by_key(|found| {
                 let is_stored = match stored(&found.kind) {
                     Some(version) => found.version == version,
@@ -123,7 +125,7 @@ impl Source {
     }
 }
 
-fn is_part(resource: &ApiResource) -> bool {
+fn is_shown(resource: &ApiResource) -> bool {
     let kind = resource.kind.as_str();
     match resource.group.as_str() {
         cluster_api::GROUP => CORE_KINDS.contains(&kind),
@@ -140,13 +142,14 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// The objects, unless they are as before. Some verdicts depend on time, so now and then they are
-    /// given regardless.
+    /// A snapshot, or `None` if no object has changed. Some states depend on time, so a snapshot is
+    /// also returned after each probe.
     pub(super) async fn changed(&mut self) -> Option<Snapshot> {
         let mut snapshot = Snapshot::default();
-        if self.probed.elapsed() > PROBE {
+        if self.probed.elapsed() > PROBE_INTERVAL {
             let answer =
-                tokio::time::timeout(PROBE, self.caches.client().apiserver_version()).await;
+                tokio::time::timeout(PROBE_INTERVAL, self.caches.client().apiserver_version())
+                    .await;
             snapshot.is_stale = !matches!(answer, Ok(Ok(_)));
             (self.seen, self.probed) = (None, Instant::now());
         }

@@ -1,4 +1,4 @@
-//! Status for people: causes first, then a table.
+//! The text output of `capz status`: causes first, then a table.
 
 use capz_arm::ArmId;
 use jiff::Timestamp;
@@ -10,23 +10,24 @@ use crate::manifests::printable;
 use crate::terminal::{Brush, Style};
 
 /// More would push the table off the screen.
-const MOST_CAUSES: usize = 5;
-/// The last column is cut to fit, since the causes above the table are given whole.
-const WIDTH_OF_A_FILE: usize = 160;
-const NARROWEST_DETAIL: usize = 20;
+const MAX_CAUSES: usize = 5;
+/// The width when the output is not a terminal. The last column is truncated to fit, since the causes
+/// above the table are printed in full.
+const DEFAULT_WIDTH: usize = 160;
+const MIN_DETAIL_WIDTH: usize = 20;
 
 type Row = Vec<(Style, String)>;
 
-pub(super) struct Page {
+pub(super) struct Renderer {
     pub(super) brush: Brush,
     pub(super) now: Timestamp,
-    /// The terminal's.
+    /// The terminal's width, if the output is one.
     pub(super) width: Option<usize>,
 }
 
-impl Page {
+impl Renderer {
     pub(super) fn cluster(&self, cluster: &Cluster) -> Vec<String> {
-        let mut lines = self.verdict(cluster, MOST_CAUSES);
+        let mut lines = self.summary(cluster, MAX_CAUSES);
         lines.push(String::new());
         let mut rows = vec![heading(&["NAME", "STATE", "AGE", "DETAIL"])];
         self.branch(&cluster.tree, "", "", &mut rows);
@@ -40,13 +41,13 @@ impl Page {
             .filter(|c| c.state == State::Stuck)
             .collect();
         let mut lines = Vec::new();
-        for cluster in stuck.iter().take(MOST_CAUSES) {
-            lines.extend(self.verdict(cluster, 1));
+        for cluster in stuck.iter().take(MAX_CAUSES) {
+            lines.extend(self.summary(cluster, 1));
             lines.push(String::new());
         }
-        if stuck.len() > MOST_CAUSES {
+        if stuck.len() > MAX_CAUSES {
             lines.extend([
-                format!("{} more are stuck.", stuck.len() - MOST_CAUSES),
+                format!("{} more are stuck.", stuck.len() - MAX_CAUSES),
                 String::new(),
             ]);
         }
@@ -85,7 +86,7 @@ impl Page {
         lines
     }
 
-    fn verdict(&self, cluster: &Cluster, most: usize) -> Vec<String> {
+    fn summary(&self, cluster: &Cluster, most: usize) -> Vec<String> {
         let words = match cluster.state {
             State::Ready => "is ready",
             State::Unknown => "could be read only in part",
@@ -162,9 +163,9 @@ impl Page {
             .collect();
         let room = self
             .width
-            .unwrap_or(WIDTH_OF_A_FILE)
+            .unwrap_or(DEFAULT_WIDTH)
             .saturating_sub(widths.iter().sum::<usize>() + 1);
-        let room = room.max(NARROWEST_DETAIL);
+        let room = room.max(MIN_DETAIL_WIDTH);
 
         let line = |row: &Row| {
             let mut line = String::new();
@@ -189,7 +190,7 @@ impl Page {
         rows.iter().map(line).collect()
     }
 
-    /// In the manner of kubectl.
+    /// An age as kubectl prints it, such as `5m`.
     fn age(&self, time: Option<Timestamp>) -> String {
         match time.map(|time| self.now.duration_since(time).as_secs().max(0)) {
             None => String::new(),
@@ -235,7 +236,7 @@ fn detail(node: &Node) -> (Style, String) {
             return (Style::Plain, format!("Azure is {operation} {resource}"));
         }
         (_, _, Some(Nodes { ready, wanted })) => format!("{ready} of {wanted} nodes ready"),
-        // A resource without an object goes by this name already.
+        // The row of an Azure resource without an object already shows this name.
         (State::Ready, ..) => resource
             .filter(|_| node.created.is_some())
             .unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! From a heap of objects to one tree for each Cluster.
+//! Arranges the objects into one tree for each Cluster.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -27,7 +27,7 @@ pub(super) struct Cluster {
     pub(super) state: State,
     pub(super) version: Option<String>,
     pub(super) nodes: Nodes,
-    /// What holds it up, the likeliest root first.
+    /// Why it is not ready, with the likeliest root cause first.
     pub(super) causes: Vec<Cause>,
     pub(super) tree: Node,
 }
@@ -44,10 +44,10 @@ pub(super) struct Node {
     pub(super) created: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) nodes: Option<Nodes>,
-    /// The Azure resource that it stands for.
+    /// The ID of its Azure resource.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) id: Option<ArmId>,
-    /// What Azure is doing to that.
+    /// The operation that Azure is running on that resource.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) operation: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -135,7 +135,7 @@ pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) 
 }
 
 impl<'a> Item<'a> {
-    /// The provider's objects that one of Cluster API's names.
+    /// The infrastructure and control plane objects that this Cluster API object refers to.
     fn references(&self) -> impl Iterator<Item = Key<'_>> {
         let pointers: &[&str] = match self.object.kind.as_str() {
             ClusterKind::KIND => &["/spec/infrastructureRef", "/spec/controlPlaneRef"],
@@ -191,7 +191,7 @@ impl<'a> Forest<'a> {
             (Some(State::Deleting), _) => State::Working,
             (Some(state), _) => state,
         };
-        // Cluster API calls a cluster available while parts of it fail.
+        // Cluster API reports a cluster as available even while parts of it fail.
         if let Some(cause) = causes.first().filter(|_| tree.health.state != state) {
             tree.health = Health::new(state, &cause.reason, &format!("see {}", cause.object));
         }
@@ -206,7 +206,7 @@ impl<'a> Forest<'a> {
         }
     }
 
-    /// `is_going` says whether something above it is being deleted.
+    /// `is_going` says whether an ancestor is being deleted.
     fn node(&self, key: Key<'a>, depth: usize, is_going: bool) -> Node {
         let [_, kind, name] = key;
         let item = self.items.get(&key);
@@ -255,14 +255,16 @@ impl<'a> Forest<'a> {
                 None => node.operation = activity.operation,
             }
         }
-        // A machine's tags are a resource only to Azure's API.
+        // A machine's tags are a separate resource only in Azure's API, so hide them while they are
+        // ready.
         (node.children).retain(|child| child.kind != "tags" || child.health.state != State::Ready);
         node.children.sort_by(|a, b| a.id.cmp(&b.id));
         node
     }
 }
 
-/// A resource without an object. Its owner's conditions name it while it is not ready.
+/// The node of an Azure resource that has no object. While it is not ready, its owner's conditions name
+/// it.
 fn resource(id: &ArmId, activity: &Activity, owner: &Value) -> Node {
     let operation = activity.operation;
     let name = id.short_name();

@@ -1,11 +1,11 @@
-//! Upstream's flags that have nothing to set here. A patched Deployment must still start, so they
-//! are accepted, and the log names each that was given.
+//! Upstream's flags that have no effect here. A patched Deployment must still start, so they are
+//! accepted, and each one that was given is logged.
 
 use clap::{Arg, ArgMatches, Command};
 
 const NO_TIMERS: &str = "work is started by events, and no pass waits for Azure";
 const STANDARD_ERROR: &str = "logs go to standard error; see --v and --logging-format";
-const INERT: [(&str, &str); 20] = [
+const IGNORED: [(&str, &str); 20] = [
     ("api-call-timeout", NO_TIMERS),
     ("debouncing-timer", NO_TIMERS),
     ("reconcile-timeout", NO_TIMERS),
@@ -31,7 +31,7 @@ const INERT: [(&str, &str); 20] = [
     ("vmodule", STANDARD_ERROR),
 ];
 
-/// Those that were given, with the reason why each does nothing.
+/// The flags that were given, each with the reason why it has no effect.
 pub(super) struct Args(Vec<(&'static str, &'static str)>);
 
 impl Args {
@@ -44,7 +44,7 @@ impl Args {
 
 impl clap::Args for Args {
     fn augment_args(command: Command) -> Command {
-        command.args(INERT.map(|(name, _)| Arg::new(name).long(name).num_args(0..=1).hide(true)))
+        command.args(IGNORED.map(|(name, _)| Arg::new(name).long(name).num_args(0..=1).hide(true)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -55,7 +55,7 @@ impl clap::Args for Args {
 impl clap::FromArgMatches for Args {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self(Vec::from_iter(
-            INERT
+            IGNORED
                 .into_iter()
                 .filter(|(name, _)| matches.contains_id(name)),
         )))
