@@ -16,15 +16,16 @@ use crate::pki::{self, Authority};
 use crate::process::{Launcher, Process};
 use crate::{files, ports};
 
-/// What sets one API server apart from the others.
+/// The settings that differ between API servers.
 pub(crate) struct Spec {
-    /// Names its log.
+    /// The name of its log file.
     pub(crate) name: String,
-    /// Names the context in its kubeconfigs.
+    /// The name of the context in its kubeconfigs.
     pub(crate) context: String,
     pub(crate) program: Program,
-    /// Holds its keys and its port from one run to the next.
+    /// The folder that keeps its keys and its port across restarts.
     pub(crate) dir: PathBuf,
+    /// The key prefix of its objects in etcd.
     pub(crate) prefix: String,
 }
 
@@ -37,7 +38,7 @@ pub(crate) struct ApiServer {
     running: Arc<Running>,
 }
 
-/// The process, and what it takes to start it again.
+/// The API server's process, with the settings needed to restart it.
 pub(crate) struct Running {
     launcher: Launcher,
     name: String,
@@ -46,7 +47,7 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Sends SIGKILL, and returns once a successor on the same port answers `client`.
+    /// Sends SIGKILL, and returns once a new process on the same port answers `client`.
     pub(crate) async fn restart(&self, client: &Client) -> Result<()> {
         let mut process = self.process.lock().await;
         process.kill();
@@ -60,13 +61,14 @@ impl ApiServer {
         ports::retrying(|| Self::try_start(launcher, etcd, spec)).await
     }
 
-    /// A client that may do anything, and that admission policies take for `user`.
+    /// Returns a client in the group `system:masters` that authenticates as `user`, for admission
+    /// policies that check the user name.
     pub(crate) fn client_as(&self, user: &str) -> Result<Client> {
         let identity = self.pki.issue(user, Some("system:masters"))?;
         kubeconfig::client(&self.endpoint.with_certificate(&identity)?)
     }
 
-    /// It does not keep the process alive.
+    /// Returns a handle for restarting the process. The handle does not keep the process alive.
     pub(crate) fn running(&self) -> Weak<Running> {
         Arc::downgrade(&self.running)
     }
@@ -92,16 +94,17 @@ impl ApiServer {
                 "--authorization-mode=RBAC",
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-cluster-ip-range=10.96.0.0/16",
-                // Both wait for controllers that do not run here.
+                // Both admission plugins depend on controllers that do not run here.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
                 "--enable-priority-and-fairness=false",
                 "--profiling=false",
                 // The DaemonSets of storage drivers are privileged.
                 "--allow-privileged=true",
-                // The cache holds each object in every served version, at one conversion for each.
+                // The watch cache stores each object in every served version, which costs one
+                // conversion per version.
                 "--watch-cache=false",
             ])
-            // Collecting garbage less often takes a good part off the start.
+            // Less frequent Go garbage collection shortens the startup considerably.
             .env("GOGC", "400");
 
         let endpoint = Endpoint {

@@ -24,11 +24,12 @@ pub(crate) async fn apply(client: &Client, objects: &[Value]) -> Result<()> {
         new_namespaces: Vec::new(),
         new_crds: Vec::new(),
     };
-    if let Err(error) = batch.rehearse().await {
-        batch.take_back().await?;
+    if let Err(error) = batch.dry_run().await {
+        batch.roll_back().await?;
         return Err(error);
     }
-    // Nothing is built until there is a Cluster, so with those last a provider sees all at once.
+    // Providers build nothing until a Cluster exists. Applying Clusters last lets them see the complete
+    // set of objects.
     let is_cluster = |object: &&Value| {
         let kind = kind_of(object);
         kind.group == stand_in::GROUP && kind.kind == "Cluster"
@@ -46,19 +47,19 @@ struct Batch<'a> {
     objects: &'a [Value],
     /// Each kind that was looked up, and whether it is namespaced.
     kinds: HashMap<GroupVersionKind, (ApiResource, bool)>,
-    /// What had to exist for the dry run to mean anything.
+    /// The namespaces and CRDs that were created for the dry run. They are removed if it fails.
     new_namespaces: Vec<String>,
     new_crds: Vec<String>,
 }
 
 impl Batch<'_> {
-    async fn rehearse(&mut self) -> Result<()> {
+    async fn dry_run(&mut self) -> Result<()> {
         let mut refusals = Vec::new();
         let mut order: Vec<_> = self.objects.iter().enumerate().collect();
         order.sort_by_key(|(_, object)| object["kind"] != CRD);
         let mut namespaces = BTreeSet::new();
         for (index, object) in order {
-            let rehearsal = async {
+            let check = async {
                 if let Some(namespace) = object["metadata"]["namespace"].as_str()
                     && !namespace.is_empty()
                     && namespaces.insert(namespace)
@@ -67,7 +68,7 @@ impl Batch<'_> {
                 }
                 self.send(object, true).await
             };
-            match rehearsal.await {
+            match check.await {
                 Ok(()) if object["kind"] == CRD => self.ensure_crd(object).await?,
                 Ok(()) => {}
                 Err(kube::Error::Api(status)) => refusals.extend(explain(index, object, &status)),
@@ -117,25 +118,26 @@ impl Batch<'_> {
         Ok(())
     }
 
-    async fn take_back(&self) -> Result<()> {
+    async fn roll_back(&self) -> Result<()> {
         let params = DeleteParams::default();
         let crds = Api::<CustomResourceDefinition>::all(self.client.clone());
         for name in &self.new_crds {
             let deleted = crds.delete(name, &params).await;
-            deleted.action(format!("remove the CRD {name} again"))?;
+            deleted.action(format!("roll back the CRD {name}"))?;
         }
         let namespaces = Api::<Namespace>::all(self.client.clone());
         for name in &self.new_namespaces {
-            // It is empty. Waiting for Kubernetes to find that out would block the next attempt.
+            // The namespace is empty, so its finalizer is cleared here. Waiting for the namespace
+            // controller would block the next attempt.
             let finalized = json!({ "metadata": { "name": name }, "spec": { "finalizers": [] } });
-            let action = format!("remove the namespace {name} again");
+            let action = format!("roll back the namespace {name}");
             let finalized: Namespace = serde_json::from_value(finalized).action(&action)?;
             let removal = async {
                 let post = PostParams::default();
                 namespaces
                     .replace_subresource("finalize", name, &post, &finalized)
                     .await?;
-                // The first request marks a namespace, and the second removes it.
+                // The first DELETE marks the namespace as terminating, and the second removes it.
                 for _ in 0..2 {
                     namespaces.delete(name, &params).await?;
                 }
@@ -196,7 +198,7 @@ impl Batch<'_> {
     }
 }
 
-/// A refusal of our own, in the form that the API server gives its own.
+/// Builds an error in the API server's format, for a problem that the sandbox detects itself.
 fn refused(message: &str) -> kube::Error {
     kube::Error::Api(Box::new(Status::failure(message, "BadRequest")))
 }
@@ -228,7 +230,7 @@ fn explain(index: usize, object: &Value, status: &Status) -> Vec<Refusal> {
         }
     };
     let causes = status.details.iter().flat_map(|details| &details.causes);
-    // The others speak of no field, or repeat a fault for the scale subresource.
+    // The other causes name no field, or repeat a fault for the scale subresource.
     let with_field = causes.filter(|cause| cause.field.starts_with(char::is_alphabetic));
     let mut faults: Vec<_> = with_field
         .map(|cause| (Some(cause.field.as_str()), cause.message.as_str()))
@@ -239,7 +241,8 @@ fn explain(index: usize, object: &Value, status: &Status) -> Vec<Refusal> {
     faults.into_iter().map(refusal).collect()
 }
 
-/// Server-side apply names unknown and mistyped fields only in its text, as `.a.b: problem`.
+/// Parses faults from an error message. Server-side apply reports unknown and mistyped fields only
+/// there, as `.a.b: problem`.
 fn faults_in(message: &str) -> Vec<(Option<&str>, &str)> {
     let named = message.lines().filter_map(|line| {
         let line = line.split_once("): ").map_or(line, |(_, rest)| rest);

@@ -1,4 +1,4 @@
-//! The simulator of a sandbox, and the environment that keeps children from reaching past it.
+//! A sandbox's simulator, and the environment that keeps child processes from reaching real Azure.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -12,8 +12,8 @@ use crate::options::Azure;
 
 const ENV_FILE: &str = "azure.env";
 
-/// The variables of `azure.env` that children get. A subscription or a secret is not among them:
-/// it would act as a default credential.
+/// The variables of `azure.env` that child processes get. The subscription and the client secret are
+/// left out, because they would act as a default credential.
 const PASSED_ON: [&str; 4] = [
     "HTTPS_PROXY",
     "NO_PROXY",
@@ -21,14 +21,14 @@ const PASSED_ON: [&str; 4] = [
     "AZURE_POD_IDENTITY_AUTHORITY_HOST",
 ];
 
-pub(crate) struct Simulated {
+pub(crate) struct SimulatorHandle {
     pub(crate) control: Control,
     /// The simulator's folder.
     pub(crate) dir: PathBuf,
     own: Option<Simulator>,
 }
 
-impl Simulated {
+impl SimulatorHandle {
     pub(crate) async fn start(azure: Azure, folder: &Folder) -> Result<Self> {
         match azure {
             Azure::Own(mut options) => {
@@ -62,8 +62,8 @@ impl Simulated {
         self.own.is_none()
     }
 
-    /// Sends all HTTPS to the simulator's proxy, which answers for Azure and refuses the rest, and
-    /// trusts no public authority.
+    /// Returns the environment for child processes. It sends all HTTPS to the simulator's proxy, which
+    /// serves Azure's hosts and refuses all others, and it trusts no public CA.
     pub(crate) fn child_environment(&self, folder: &Folder) -> Result<Vec<(OsString, OsString)>> {
         let no_authorities = folder.private("no-authorities");
         files::create_dir(&no_authorities)?;
@@ -80,7 +80,8 @@ impl Simulated {
             let problem = format!("it must set each of {} once", PASSED_ON.join(", "));
             return Err(problem).action(format_args!("use {}", self.dir.join(ENV_FILE).display()));
         }
-        // A kubeconfig's own proxy would take the place of HTTPS_PROXY, so the manager refuses those.
+        // A kubeconfig's `proxy-url` would override HTTPS_PROXY. This variable makes the manager refuse
+        // such kubeconfigs.
         env.push(("CAPZ_SANDBOX".into(), "true".into()));
         env.push(("SSL_CERT_DIR".into(), no_authorities.into()));
         env.push(("AZURE_FEDERATED_TOKEN_FILE".into(), token.into()));

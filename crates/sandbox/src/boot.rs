@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::api_server::{ApiServer, Running, Spec};
-use crate::azure::Simulated;
+use crate::azure::SimulatorHandle;
 use crate::binaries::Binaries;
 use crate::error::Result;
 use crate::etcd::Etcd;
@@ -21,10 +21,10 @@ use crate::options::{Event, Options, Program, WorkloadApi};
 use crate::process::{Launcher, Process};
 use crate::release::ClusterApi;
 use crate::stand_in::StandIn;
-use crate::workload::self_managed::{self, Manners};
+use crate::workload::self_managed::{self, HostingSettings};
 use crate::workload::{Host, Workloads};
 
-/// What the owner of a sandbox needs in order to use it.
+/// The handles that a started sandbox passes back to its `Sandbox` value.
 pub(crate) struct Access {
     pub(crate) dir: PathBuf,
     pub(crate) kubeconfig: String,
@@ -41,7 +41,7 @@ pub(crate) async fn run(
     started: oneshot::Sender<Access>,
     stop: impl Future,
 ) -> Result<()> {
-    let azure = Simulated::start(options.azure.clone(), folder).await?;
+    let azure = SimulatorHandle::start(options.azure.clone(), folder).await?;
     let (failures, mut failed) = mpsc::unbounded_channel();
     let launcher = Launcher {
         logs: folder.logs(),
@@ -56,7 +56,7 @@ pub(crate) async fn run(
         outcome = serve(&options, folder, &azure, launcher, &mut hosting, started) => outcome,
     };
     if hosting.is_some() {
-        // A simulator that lives on must not wait for API servers that nobody starts.
+        // A shared simulator outlives this sandbox, and must stop waiting for it to start API servers.
         let _ = azure.control.host_api_servers(false).await;
     }
     outcome
@@ -65,7 +65,7 @@ pub(crate) async fn run(
 async fn serve(
     options: &Options,
     folder: &Folder,
-    azure: &Simulated,
+    azure: &SimulatorHandle,
     launcher: Launcher,
     hosting: &mut Option<Lock>,
     started: oneshot::Sender<Access>,
@@ -92,12 +92,13 @@ async fn serve(
         api_server: binaries.api_server.clone(),
         dir: folder.private("workloads"),
         azure: azure.control.clone(),
-        choice: options.workload_api.clone(),
+        workload_api: options.workload_api.clone(),
         gateway: None,
     };
-    // Of the sandboxes that share a simulator, one runs the API servers and the others stand by.
+    // Among sandboxes that share a simulator, the holder of this lock runs the workload API servers.
+    // The others wait for the lock.
     let lock = azure.dir.join("workloads.lock");
-    let may_host = !(azure.is_shared() && matches!(host.choice, WorkloadApi::None));
+    let may_host = !(azure.is_shared() && matches!(host.workload_api, WorkloadApi::None));
     if may_host {
         *hosting = Lock::try_acquire(&lock)?;
     }
@@ -121,7 +122,7 @@ async fn serve(
             controllers,
         )
     };
-    // Cluster API's own controllers can read nothing until their roles are put together.
+    // Cluster API's real controllers have no permissions until their ClusterRoles are aggregated.
     let _aggregator = (options.cluster_api.as_ref())
         .map(|_| built_in("role-aggregation", "clusterrole-aggregation"))
         .transpose()?;
@@ -145,11 +146,11 @@ async fn serve(
         dir: folder.private("self-managed"),
         ..host.clone()
     };
-    let manners = Manners {
+    let settings = HostingSettings {
         has_strict_nodes: options.strict_nodes,
-        shows_control_plane: has_real_kubeadm,
+        simulates_control_plane: has_real_kubeadm,
     };
-    let self_managed = self_managed::follow(own_host, &management.client, manners);
+    let self_managed = self_managed::follow(own_host, &management.client, settings);
     let mut _machine_api = None;
     if options.openshift {
         _machine_api = Some(machine_api::start(&management, azure.control.clone()).await?);
@@ -168,13 +169,15 @@ async fn serve(
         manager::write_pid(&folder.manager_pid(), running.pid())?;
         manager = Some(running);
     }
-    // It looks for new kinds only twice a minute, so it starts after the last CRD.
+    // The garbage collector discovers new kinds only every 30 s, so it starts after the last CRD is
+    // installed.
     let collector = built_in(
         "kube-controller-manager",
         "garbagecollector,namespace,clusterrole-aggregation",
     )?;
     if manager.is_some() {
-        // Until then its webhooks can read nothing, and would refuse what the user applies.
+        // Until its ClusterRoles are aggregated, the manager's webhooks can read nothing and would
+        // refuse what the user applies.
         let has_rights = || install::roles_are_aggregated(&management.client, &options.install);
         collector.until(has_rights).await?;
     }
@@ -223,11 +226,12 @@ fn audited(api_server: Program, folder: &Folder) -> Result<Program> {
             "--audit-log-path",
             folder.path().join("kube-requests.jsonl"),
         )
-        // In megabytes. Whoever counts its lines would lose them to a rotation.
+        // In megabytes. This prevents log rotation, which would lose lines for tools that count
+        // requests.
         .args(["--audit-log-maxsize=1000000"]))
 }
 
-/// For controllers that the user runs against the sandbox, whose webhooks need a certificate.
+/// Writes a webhook serving certificate for controllers that the user runs against the sandbox.
 fn publish_certificate(management: &ApiServer, folder: &Folder) -> Result<()> {
     let dir = folder.path().join("webhook-certs");
     let identity = management.pki.issue("webhook", None)?;
@@ -236,7 +240,7 @@ fn publish_certificate(management: &ApiServer, folder: &Folder) -> Result<()> {
     files::write(&dir.join("tls.key"), identity.key)
 }
 
-/// Starts kube-controller-manager with some of the few controllers that need no pods.
+/// Starts kube-controller-manager with only the given controllers, which must work without pods.
 fn run_built_in(
     launcher: &Launcher,
     binary: &Path,

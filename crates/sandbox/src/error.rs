@@ -1,4 +1,4 @@
-//! Why a sandbox could not start, could not go on, or refused a request.
+//! The sandbox's error types.
 
 use std::fmt::{self, Write as _};
 use std::io;
@@ -9,7 +9,7 @@ type Source = Box<dyn std::error::Error + Send + Sync>;
 /// The result of anything that a sandbox does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of the sandbox. A message leaves out its source, so print the whole chain.
+/// A failure of the sandbox. Its message does not include its source, so print the whole error chain.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -67,7 +67,7 @@ pub enum Error {
     Failed { action: String, source: Source },
 }
 
-/// One reason why the management cluster does not take an object.
+/// One reason why the management cluster refused an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     /// The object's position in the list that was to be applied.
@@ -113,7 +113,7 @@ impl Error {
     }
 }
 
-/// Names the act that failed, in words that follow "could not".
+/// Adds the failed action to an error. The text completes the phrase "could not ...".
 pub(crate) trait Action<T> {
     fn action(self, action: impl fmt::Display) -> Result<T>;
 }
@@ -124,7 +124,7 @@ impl<T, E: Into<Source>> Action<T> for Result<T, E> {
     }
 }
 
-/// Names the act on a file that failed.
+/// Returns a function that turns an I/O error into "could not `verb` `path`".
 pub(crate) fn on_file<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
     move |source| Error::failed(format_args!("{verb} {}", path.display()), source)
 }

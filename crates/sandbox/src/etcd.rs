@@ -1,7 +1,7 @@
-//! The one etcd of a sandbox. Each API server keeps its objects under a prefix of its own.
+//! A sandbox's single etcd. Each API server stores its objects under its own key prefix.
 //!
-//! It listens only on sockets in its private folder. That keeps other users out without TLS, whose
-//! handshakes, one for each kind, would double the time that an API server takes to start.
+//! etcd listens only on Unix sockets in its private folder, which keeps other users out without TLS. An
+//! API server makes one connection per kind, and the TLS handshakes would double its startup time.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -17,9 +17,9 @@ use crate::files;
 use crate::options::Program;
 use crate::process::{Launcher, Process};
 
-/// etcd wants a socket's name to look like `host:port`, and finds it in its working directory.
+/// etcd requires a socket name of the form `host:port`, and resolves it in its working directory.
 const SOCKET: &str = "clients:0";
-/// A lone member has no peers, but must listen for them.
+/// etcd requires a peer listener even for a single member.
 const PEER_SOCKET: &str = "peers:0";
 
 pub(crate) struct Etcd {
@@ -33,7 +33,7 @@ impl Etcd {
     pub(crate) async fn start(launcher: &Launcher, binary: &Path, dir: &Path) -> Result<Self> {
         files::create_dir(dir)?;
         let open_dir = File::open(dir).map_err(on_file("open", dir))?;
-        // One that was killed leaves its sockets, and the next cannot bind them.
+        // A killed etcd leaves its socket files behind, and a new one could not bind them.
         for socket in [SOCKET, PEER_SOCKET] {
             let _ = std::fs::remove_file(dir.join(socket));
         }
@@ -45,18 +45,19 @@ impl Etcd {
             .action("make a client for etcd")?;
         let program = Program::new(binary)
             .in_dir(dir)
-            // It connects only to its own socket, and would ask the proxy even for that.
+            // etcd connects only to its own socket, but would use the proxy even for that.
             .env("HTTPS_PROXY", "")
             .flag("--data-dir", "data")
             .flag("--listen-client-urls", url(SOCKET))
             .flag("--advertise-client-urls", url(SOCKET))
             .flag("--listen-peer-urls", url(PEER_SOCKET))
-            // It elects itself only after this timeout, which is a second by default.
+            // The single member becomes leader only after the election timeout, which is 1 s by
+            // default.
             .args(["--election-timeout=100", "--heartbeat-interval=20"]);
 
         let mut process = launcher.spawn("etcd", &program)?;
         process
-            .until(|| crate::answers(&http, "http://localhost/health"))
+            .until(|| crate::is_healthy(&http, "http://localhost/health"))
             .await?;
         launcher.depend_on(&mut process);
         Ok(Self {
@@ -67,7 +68,7 @@ impl Etcd {
         })
     }
 
-    /// Has an API server store its objects under `prefix`.
+    /// Configures an API server to store its objects in this etcd under `prefix`.
     pub(crate) fn attach(&self, api_server: Program, prefix: &str) -> Program {
         api_server
             .in_dir(&self.dir)
@@ -95,7 +96,8 @@ fn url(socket: &str) -> String {
     format!("unix://{socket}")
 }
 
-/// A socket's path may have about 100 bytes, and a user's folder may be deeper than that.
+/// Returns a short path to `dir`. A socket path is limited to about 100 bytes, and the user's folder
+/// may have a longer one.
 fn short_path(dir: &Path, open_dir: &File) -> PathBuf {
     let through_descriptor = PathBuf::from(format!("/proc/self/fd/{}", open_dir.as_raw_fd()));
     if through_descriptor.exists() {

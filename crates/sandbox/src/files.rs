@@ -1,4 +1,4 @@
-//! Files that hold credentials or that other processes read while they are written.
+//! File helpers, safe for credentials and for files that other processes read concurrently.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -15,7 +15,7 @@ pub(crate) fn read(path: &Path) -> Result<String> {
     fs::read_to_string(path).map_err(on_file("read", path))
 }
 
-/// Replaces a file in one step, readable by its owner alone.
+/// Replaces a file atomically. Only its owner can read it.
 pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let dir = path.parent().unwrap_or(Path::new("."));
     create_dir(dir)?;
@@ -41,7 +41,7 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// An exclusive claim among processes, which the system gives up when its holder dies.
+/// An exclusive file lock. The operating system releases it when the holding process dies.
 pub(crate) struct Lock(File);
 
 impl Lock {

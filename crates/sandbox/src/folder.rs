@@ -34,7 +34,7 @@ impl Folder {
         };
         let folder = Self { dir, _lock: lock };
         files::create_dir(&folder.logs())?;
-        folder.withdraw()?;
+        folder.remove_published_files()?;
         Ok(folder)
     }
 
@@ -54,13 +54,14 @@ impl Folder {
         self.dir.join("manager.pid")
     }
 
-    /// Keys and state, for the owner alone.
+    /// A path in the private subfolder for keys and state, which only the owner can read.
     pub(crate) fn private(&self, name: &str) -> PathBuf {
         self.dir.join(PRIVATE).join(name)
     }
 
-    /// Scripts wait for the kubeconfig and signal the process ID, so neither may be stale.
-    fn withdraw(&self) -> Result<()> {
+    /// Removes the kubeconfig and the PID file. Scripts wait for the first and send signals to the PID
+    /// in the second, so neither may be stale.
+    fn remove_published_files(&self) -> Result<()> {
         files::remove(&self.kubeconfig())?;
         files::remove(&self.manager_pid())
     }
@@ -68,7 +69,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        let _ = self.withdraw();
+        let _ = self.remove_published_files();
     }
 }
 
@@ -89,7 +90,7 @@ mod tests {
     }
 
     #[test]
-    fn a_kubeconfig_of_the_users_own_is_kept() {
+    fn an_existing_user_kubeconfig_is_not_replaced() {
         let dir = tempfile::tempdir().unwrap();
         let file = dir.path().join(KUBECONFIG);
         files::write(&file, "mine").unwrap();

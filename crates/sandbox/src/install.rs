@@ -19,8 +19,8 @@ pub(crate) const FIELD_MANAGER: &str = "capz-sandbox";
 pub(crate) const CRD: &str = "CustomResourceDefinition";
 const POLICY: &str = "ValidatingAdmissionPolicy";
 
-/// What a controller needs when it is not in a pod. Its Deployment, Service and certificates are
-/// replaced by the child process.
+/// The kinds to install, in order. A controller runs as a child process here, so its Deployment,
+/// Service and certificates are skipped.
 const KINDS: [&str; 11] = [
     "Namespace",
     "ServiceAccount",
@@ -42,14 +42,14 @@ pub(crate) struct Webhooks<'a> {
     pub(crate) authority: &'a str,
 }
 
-/// Returns once the CRDs among `objects` are served.
+/// Installs the components among `objects`, and returns once their CRDs are established.
 pub(crate) async fn components(
     client: &Client,
     objects: &[Value],
     webhooks: Webhooks<'_>,
 ) -> Result<()> {
     for kind in KINDS {
-        // An API server that misses a policy's parameter kind looks again only after half a minute.
+        // If a policy's parameter kind is not served yet, the API server checks again only after 30 s.
         if kind == POLICY {
             for crd in of_kind(objects, CRD) {
                 established(client, text(&crd["metadata"]["name"])).await?;
@@ -66,7 +66,7 @@ pub(crate) async fn components(
     Ok(())
 }
 
-/// Whether each ClusterRole among `objects` that is put together from others has its rules.
+/// Whether every aggregated ClusterRole among `objects` has received its rules.
 pub(crate) async fn roles_are_aggregated(client: &Client, objects: &[Value]) -> bool {
     let roles = Api::<ClusterRole>::all(client.clone());
     for role in of_kind(objects, "ClusterRole") {
@@ -105,7 +105,7 @@ async fn write(client: &Client, object: Value) -> Result<()> {
 }
 
 pub(crate) async fn established(client: &Client, crd: &str) -> Result<()> {
-    let action = format!("have the CRD {crd} served");
+    let action = format!("wait for the CRD {crd} to be established");
     let crds = Api::<CustomResourceDefinition>::all(client.clone());
     let served = async {
         loop {
@@ -132,7 +132,7 @@ impl Webhooks<'_> {
                 *config = self.client_config(config);
             }
         }
-        // Kubernetes fills these in, and applying an empty list would take them away again.
+        // Kubernetes fills in an aggregated role's rules, and applying an empty list would erase them.
         if object.get("aggregationRule").is_some() {
             capz_json::merge(&mut object, &json!({ "rules": null }));
         }

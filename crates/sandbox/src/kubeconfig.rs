@@ -1,4 +1,4 @@
-//! Writes kubeconfigs, and makes clients from those that stay on this machine.
+//! Writes kubeconfigs, and builds clients from kubeconfigs that point at loopback.
 
 use std::net::SocketAddr;
 
@@ -12,10 +12,11 @@ use serde_json::{Value, json};
 use crate::error::{Action, Result};
 use crate::pki::Identity;
 
-/// The context of the API server that clusters share. No AKS cluster can have this name.
+/// The context name of the API server that clusters share with `WorkloadApi::Shared`. It is not a valid
+/// AKS cluster name, so it cannot collide with one.
 pub(crate) const SHARED: &str = "capz-sandbox.shared";
 
-/// An API server, as its clients need to know it.
+/// The connection details of an API server.
 #[derive(Clone)]
 pub(crate) struct Endpoint {
     pub(crate) name: String,
@@ -53,7 +54,7 @@ impl Endpoint {
     }
 }
 
-/// The same kubeconfig for clients that come through the HTTP proxy at `gateway`.
+/// Returns `kubeconfig` with its `proxy-url` set to the HTTP proxy at `gateway`.
 pub(crate) fn through(gateway: SocketAddr, kubeconfig: &str) -> Result<String> {
     let mut config: Value = serde_saphyr::from_str(kubeconfig)
         // The parser's message could quote a key.
@@ -96,7 +97,7 @@ pub(crate) fn is_loopback(url: &str) -> bool {
         .is_ok_and(|url| matches!(url.host_str(), Some("127.0.0.1" | "localhost")))
 }
 
-/// Makes a client that belongs to the calling runtime.
+/// Builds a client bound to the calling Tokio runtime. Refuses a kubeconfig that is not local.
 pub(crate) fn client(kubeconfig: &str) -> Result<Client> {
     const ACTION: &str = "make a Kubernetes client";
     if !is_local(kubeconfig) {

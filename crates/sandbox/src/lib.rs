@@ -6,10 +6,10 @@
 //! [`serve_in_pod`] runs only the simulator and its clusters, for a management cluster that is real.
 //!
 //! Invariants:
-//! - Children inherit no environment. Theirs leads to loopback and to the simulator, nowhere else.
+//! - Child processes inherit no environment. The one they get points only at loopback and the simulator.
 //! - No child outlives this process, however it ends (on Linux; elsewhere, unless it is killed).
-//! - There is no orderly way down: every part is killed, and every start is a recovery.
-//! - The death of a child ends the sandbox. Only a manager that was killed from outside restarts.
+//! - There is no graceful shutdown: every component is killed, and every start is a crash recovery.
+//! - If a child exits, the sandbox stops. Only a manager that was killed from outside is restarted.
 
 mod api_server;
 mod apply;
@@ -48,8 +48,8 @@ fn install_tls_provider() {
     let _ = capz_runtime::serve::crypto().install_default();
 }
 
-/// Whether a health endpoint says yes.
-async fn answers(http: &reqwest::Client, url: &str) -> bool {
+/// Whether a health endpoint answers with a success status.
+async fn is_healthy(http: &reqwest::Client, url: &str) -> bool {
     let response = http.get(url).send().await;
     response.is_ok_and(|response| response.status().is_success())
 }

@@ -1,4 +1,5 @@
-//! Controller processes: the provider's manager, further ones, and Cluster API's own core.
+//! Controller processes: the provider's manager, additional managers, and Cluster API's real
+//! controllers.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::ExitStatusExt;
@@ -20,7 +21,7 @@ use crate::install::{self, Webhooks, of_kind};
 use crate::kubeconfig::Endpoint;
 use crate::options::{Event, Program, Reporter};
 use crate::process::{Launcher, Process};
-use crate::release::Released;
+use crate::release::ReleasedController;
 use crate::{files, ports};
 
 /// Nothing renews a token, so it must outlast any sandbox.
@@ -40,7 +41,9 @@ impl Account {
     async fn open(management: &ApiServer, components: &[Value], file: PathBuf) -> Result<Self> {
         const ACTION: &str = "sign in as a controller's ServiceAccount";
         let account = of_kind(components, "ServiceAccount").next();
-        let metadata = &account.ok_or("its components have none").action(ACTION)?["metadata"];
+        let metadata = &account
+            .ok_or("its components include no ServiceAccount")
+            .action(ACTION)?["metadata"];
         let namespace = text(&metadata["namespace"]);
         let request = TokenRequest {
             spec: TokenRequestSpec {
@@ -67,7 +70,7 @@ impl Account {
         })
     }
 
-    /// The same account, with a kubeconfig that leads to a plain HTTP port on loopback.
+    /// Returns this account with a kubeconfig that points at a plain HTTP port on loopback.
     pub(crate) fn via(&self, port: u16) -> Result<Self> {
         let mut account = self.clone();
         account.endpoint.url = format!("http://127.0.0.1:{port}");
@@ -127,7 +130,7 @@ impl Manager {
     pub(crate) async fn install_released(
         launcher: &Launcher,
         management: &ApiServer,
-        core: &Released,
+        core: &ReleasedController,
     ) -> Result<Self> {
         let gates = of_kind(&core.components, "Deployment")
             .filter_map(|deployment| deployment.pointer("/spec/template/spec/containers/0/args"))
@@ -169,7 +172,7 @@ impl Manager {
         self.running.process.log()
     }
 
-    /// Where it serves `/metrics` over plain HTTP. Each restart changes this.
+    /// The address at which it serves `/metrics` over plain HTTP. It changes on every restart.
     pub fn diagnostics_address(&self) -> SocketAddr {
         self.running.diagnostics
     }
@@ -203,14 +206,15 @@ impl Manager {
         Ok(())
     }
 
-    /// Restarts it whenever it is ended from outside, and fails when it ends in any other way.
+    /// Restarts the process whenever it is terminated from outside. Fails if it exits for any other
+    /// reason.
     pub(crate) async fn supervise(mut self, pid_file: &Path, report: &Reporter) -> Result<()> {
         loop {
             let status = self.running.process.ended().await;
             let Some(status) = status.filter(|status| was_asked_to_end(*status)) else {
                 return Err(self.running.process.explain(status));
             };
-            // Without waiting for readiness, since it may well be killed again before that.
+            // Do not wait for readiness: the process may be killed again before it is ready.
             self.running = Running::spawn(&self.launcher, &self.name, &self.program)?;
             write_pid(pid_file, self.pid())?;
             report(Event::ManagerRestarted {
@@ -225,7 +229,8 @@ pub(crate) fn write_pid(file: &Path, pid: u32) -> Result<()> {
     files::write(file, format!("{pid}\n"))
 }
 
-/// A crash ends in another signal or in a failure, and a manager exits cleanly only when told to.
+/// Whether the process was terminated from outside. A crash gives another signal or a non-zero status,
+/// and a manager exits with 0 only when it is told to stop.
 fn was_asked_to_end(status: ExitStatus) -> bool {
     let requests = [
         Signal::KILL,
@@ -248,7 +253,7 @@ impl Running {
             let url = format!("http://{}/readyz", running.health);
             running
                 .process
-                .until(|| crate::answers(&http, &url))
+                .until(|| crate::is_healthy(&http, &url))
                 .await?;
             Ok(running)
         })

@@ -1,4 +1,4 @@
-//! What a sandbox is started with, and what it tells its owner.
+//! The options for starting a sandbox, and the progress events that it reports.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::release::ClusterApi;
 
 /// How to start a sandbox. Begin with [`Options::new`].
 pub struct Options {
-    /// Where all of its state lives. A sandbox that was there before is resumed.
+    /// The folder for all of its state. If the folder holds an earlier sandbox, that one is resumed.
     pub dir: PathBuf,
     /// The provider's components: its Namespace, ServiceAccount, RBAC, CRDs and webhook
     /// configurations. They are installed only if there is a `manager`.
@@ -56,25 +56,25 @@ impl Options {
 pub enum WorkloadApi {
     Real,
     None,
-    /// As `None`, but every AKS cluster's kubeconfig leads to one server, which has no Nodes.
+    /// Like `None`, but every AKS cluster's kubeconfig points at one shared server, which has no Nodes.
     Shared,
-    /// Those whose ARM ID is accepted. For a self-managed cluster, that is the ID of its first VM.
+    /// The clusters whose ARM ID passes this test. A self-managed cluster uses the ID of its first VM.
     Where(Arc<dyn Fn(&str) -> bool + Send + Sync>),
 }
 
 /// The simulator that stands in for Azure.
 #[derive(Clone)]
 pub enum Azure {
-    /// One that starts and ends with the sandbox. Its folder is always the sandbox's.
+    /// A simulator that starts and stops with the sandbox. It always uses the sandbox's folder.
     Own(capz_simulator::Options),
-    /// The one that is running in this folder.
+    /// The simulator that is already running in this folder.
     Shared(PathBuf),
 }
 
-/// Is told of events, from any thread.
+/// A callback for progress events. It may be called from any thread.
 pub type Reporter = Arc<dyn Fn(Event) + Send + Sync>;
 
-/// Something that a person who waits for the sandbox would like to know.
+/// A progress event to show to the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     /// Sent before the first byte of a package and after each chunk.
@@ -87,7 +87,7 @@ pub enum Event {
     Downloaded { package: &'static str },
     /// A part of the sandbox is about to start.
     Starting { part: &'static str },
-    /// The manager was ended from outside, and runs again.
+    /// The manager was terminated from outside, and has been restarted.
     ManagerRestarted { signal: Option<i32>, pid: u32 },
 }
 

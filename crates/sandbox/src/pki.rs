@@ -16,7 +16,7 @@ pub(crate) struct Identity {
     pub(crate) key: String,
 }
 
-/// An authority that lives in a folder, next to the serving certificate that it issued.
+/// A certificate authority, stored in a folder together with a serving certificate that it issued.
 pub(crate) struct Authority {
     dir: PathBuf,
     issuer: Issuer<'static, KeyPair>,
@@ -56,7 +56,8 @@ impl Authority {
         self.dir.join(name)
     }
 
-    /// Issues a certificate that serves loopback and signs in as `user`.
+    /// Issues a certificate that is valid both for serving on loopback and for authenticating as
+    /// `user`.
     pub(crate) fn issue(&self, user: &str, group: Option<&str>) -> Result<Identity> {
         let issue = || -> Result<_, rcgen::Error> {
             let mut params = CertificateParams::new(["127.0.0.1", "localhost"].map(String::from))?;

@@ -1,4 +1,4 @@
-//! Loopback ports for children, which must be told a number before they can listen on it.
+//! Picks loopback ports for child processes, which need their port number before they start.
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener};
@@ -10,28 +10,29 @@ use parking_lot::Mutex;
 use crate::error::{Action, Error, Result};
 use crate::files;
 
-/// Below the range that systems use for outgoing connections, which would otherwise snatch a port
-/// while its server starts or restarts.
+/// Below the ephemeral port range, so that an outgoing connection cannot take a port while its server
+/// starts or restarts.
 const RANGE: Range<u16> = 12_000..32_000;
 const ATTEMPTS: usize = 5;
 
 /// Ports that this process gave out and whose servers may not be listening yet.
-static PROMISED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+static RESERVED: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 
 pub(crate) fn free() -> Result<u16> {
-    let mut promised = PROMISED.lock();
+    let mut reserved = RESERVED.lock();
     std::iter::repeat_with(|| fastrand::u16(RANGE))
         .take(1000)
-        .find(|&port| is_free(port) && promised.insert(port))
-        .ok_or("all that were tried are taken")
+        .find(|&port| is_free(port) && reserved.insert(port))
+        .ok_or("every port that was tried is in use")
         .action("find a free port on 127.0.0.1")
 }
 
-/// The port noted in `file` if it is still free, so that old kubeconfigs work after a resume.
+/// Returns the port saved in `file` if it is still free, so that old kubeconfigs work after a resume.
+/// Otherwise picks and saves a new one.
 pub(crate) fn remembered(file: &Path) -> Result<u16> {
-    let noted = files::read(file).ok().and_then(|text| text.parse().ok());
-    if let Some(port) = noted.filter(|&port| is_free(port)) {
-        PROMISED.lock().insert(port);
+    let saved = files::read(file).ok().and_then(|text| text.parse().ok());
+    if let Some(port) = saved.filter(|&port| is_free(port)) {
+        RESERVED.lock().insert(port);
         return Ok(port);
     }
     let port = free()?;
@@ -43,7 +44,7 @@ fn is_free(port: u16) -> bool {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
-/// Repeats a start for as long as it loses its port to another process.
+/// Retries `start`, up to `ATTEMPTS` times in all, when another process has taken its port.
 pub(crate) async fn retrying<T, F>(start: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,

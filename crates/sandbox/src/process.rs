@@ -1,7 +1,7 @@
 //! Child processes that never outlive this one.
 //!
-//! Linux can kill a child when its parent goes, but by "parent" it means the thread that forked.
-//! So each child has a thread of its own, which starts it and then lives exactly as long.
+//! Linux can kill a child when its parent exits, but "parent" means the thread that forked it. Each
+//! child therefore has its own thread, which starts it and lives exactly as long as it does.
 
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
@@ -22,16 +22,16 @@ use crate::error::{Action, Error, Result, on_file};
 use crate::options::Program;
 
 /// How long a child may take to become ready. Generous, for machines under load.
-const PATIENCE: Duration = Duration::from_secs(180);
+const READY_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(50);
 
-/// What all children of one sandbox have in common.
+/// Starts the child processes of one sandbox, with their common settings.
 #[derive(Clone)]
 pub(crate) struct Launcher {
     pub(crate) logs: PathBuf,
     /// The whole environment of a child: nothing is inherited.
     pub(crate) env: Vec<(OsString, OsString)>,
-    /// Whatever is sent here ends the sandbox.
+    /// Any error sent here stops the sandbox.
     pub(crate) failures: mpsc::UnboundedSender<Error>,
 }
 
@@ -69,7 +69,8 @@ impl Launcher {
         Process::start(command, log).action(format_args!("start {}", program.path.display()))
     }
 
-    /// Has the sandbox end if the process does, other than by being dropped.
+    /// Makes the sandbox fail if the process exits, unless it exits because it was dropped or killed by
+    /// `kill`.
     pub(crate) fn depend_on(&self, process: &mut Process) {
         let (ended, failures) = (process.ended(), self.failures.clone());
         let log = process.log.clone();
@@ -118,7 +119,7 @@ impl Process {
                 let pid = Pid::from_child(&child);
                 let child = Arc::new(Mutex::new(child));
                 let _ = started.send(Ok(child.clone()));
-                // Reaping frees the ID for reuse, so it happens under the lock that killing takes.
+                // Reaping frees the PID for reuse, so it must happen under the same lock as killing.
                 let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
                 let _ = rustix::io::retry_on_intr(|| {
                     rustix::process::waitid(WaitId::Pid(pid), without_reaping)
@@ -166,7 +167,7 @@ impl Process {
         self.log.explain(status)
     }
 
-    /// Asks `is_ready` until it says yes, or until the child dies or takes too long.
+    /// Polls `is_ready` until it returns true. Fails if the child exits or the timeout passes first.
     pub(crate) async fn until<F>(&self, is_ready: impl Fn() -> F) -> Result<()>
     where
         F: Future<Output = bool>,
@@ -178,8 +179,8 @@ impl Process {
         };
         tokio::select! {
             status = self.ended() => Err(self.explain(status)),
-            ready = tokio::time::timeout(PATIENCE, ready) => ready.map_err(|_| {
-                self.log.blame(format!("was not ready after {} s", PATIENCE.as_secs()))
+            ready = tokio::time::timeout(READY_TIMEOUT, ready) => ready.map_err(|_| {
+                self.log.error(format!("was not ready after {} s", READY_TIMEOUT.as_secs()))
             }),
         }
     }
@@ -195,14 +196,14 @@ impl Drop for Process {
 struct Log {
     name: String,
     path: PathBuf,
-    /// Where the output of this run begins.
+    /// The file offset at which the output of this run begins.
     start: u64,
 }
 
 impl Log {
     fn explain(&self, status: Option<ExitStatus>) -> Error {
         if let Some(signal) = status.and_then(|status| status.signal()) {
-            return self.blame(format!("was killed by signal {signal}"));
+            return self.error(format!("was killed by signal {signal}"));
         }
         let output = self.output();
         if output.to_lowercase().contains("address already in use") {
@@ -215,13 +216,13 @@ impl Log {
             Some(code) => format!("exited with status {code}"),
             None => "exited".to_owned(),
         };
-        self.blame(match last_words(&output) {
-            Some(words) => format!("{ended} ({words})"),
+        self.error(match likely_cause(&output) {
+            Some(cause) => format!("{ended} ({cause})"),
             None => ended,
         })
     }
 
-    fn blame(&self, cause: String) -> Error {
+    fn error(&self, cause: String) -> Error {
         Error::Child {
             name: self.name.clone(),
             cause,
@@ -238,14 +239,15 @@ impl Log {
     }
 }
 
-/// The line most likely to say why a program ended: usage text or a backtrace may follow it.
-fn last_words(output: &str) -> Option<String> {
+/// Finds the line most likely to explain why a program exited. It need not be the last line, since
+/// usage text or a backtrace may follow it.
+fn likely_cause(output: &str) -> Option<String> {
     let mut lines = output.lines().map(str::trim).rev();
-    let verdict = |line: &&str| {
+    let is_error = |line: &&str| {
         let starts = ["error", "Error", "panic", "unknown flag"];
         starts.iter().any(|start| line.starts_with(start))
     };
-    let line = lines.clone().take(1000).find(verdict);
+    let line = lines.clone().take(1000).find(is_error);
     let line = line.or_else(|| lines.find(|line| !line.is_empty()))?;
     Some(line.chars().take(300).collect())
 }
@@ -270,7 +272,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_death_names_the_cause_and_the_log() {
+    async fn an_exit_is_reported_with_its_cause_and_log() {
         let logs = tempfile::tempdir().unwrap();
         let error = failure(logs.path(), "echo 'error: no disk'; echo Usage; exit 3").await;
         let log = logs.path().join("shell.log");
@@ -284,7 +286,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_taken_port_is_blamed_only_on_the_run_that_met_it() {
+    async fn a_port_conflict_from_an_earlier_run_is_not_reported_again() {
         let logs = tempfile::tempdir().unwrap();
         let first = failure(logs.path(), "echo 'bind: address already in use'; exit 1").await;
         assert!(matches!(first, Error::PortTaken { .. }), "{first}");
@@ -293,7 +295,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_child_outlives_the_thread_that_asked_for_it() {
+    async fn a_child_outlives_the_thread_that_requested_it() {
         let logs = tempfile::tempdir().unwrap();
         let go = logs.path().join("go");
         let script = format!("until [ -e '{}' ]; do :; done; exit 7", go.display());

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::error::{Action, Result};
 
-/// The name of each controller's log, its program, and its components. They start in this order.
+/// Each entry is a controller's log name, program and components file. They start in this order.
 const CORE: [&str; 3] = ["cluster-api", "manager", "core-components.yaml"];
 #[rustfmt::skip]
 const KUBEADM: [[&str; 3]; 2] = [
@@ -17,17 +17,18 @@ const KUBEADM: [[&str; 3]; 2] = [
 
 /// A release of Cluster API: its core, and perhaps its two kubeadm providers.
 pub struct ClusterApi {
-    pub(crate) controllers: Vec<Released>,
+    pub(crate) controllers: Vec<ReleasedController>,
 }
 
-pub(crate) struct Released {
+pub(crate) struct ReleasedController {
     pub(crate) name: &'static str,
     pub(crate) manager: PathBuf,
     pub(crate) components: Vec<Value>,
 }
 
 impl ClusterApi {
-    /// `read` gives the objects of a components file, with its variables filled in.
+    /// Loads the release in `dir`. `read` returns the objects of a components file, with its variables
+    /// substituted.
     pub fn in_folder<E: Into<Box<dyn Error + Send + Sync>>>(
         dir: &Path,
         read: impl Fn(&Path) -> Result<Vec<Value>, E>,
@@ -45,7 +46,7 @@ impl ClusterApi {
             return Err(format!("it has no file {missing}; it must hold {all}")).action(&action);
         }
         let controllers = wanted.into_iter().map(|[name, program, components]| {
-            Ok(Released {
+            Ok(ReleasedController {
                 name,
                 manager: dir.join(program),
                 components: read(&dir.join(components)).action(&action)?,
@@ -66,7 +67,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_kubeadm_providers_come_whole_or_not_at_all() {
+    fn the_kubeadm_providers_need_all_of_their_files() {
         let dir = tempfile::tempdir().unwrap();
         let add = |file: &str| {
             std::fs::write(dir.path().join(file), "").unwrap();

@@ -20,7 +20,8 @@ use crate::{apply, files, kubeconfig};
 
 /// A running sandbox. Dropping it ends all of its processes; its state stays in its folder.
 ///
-/// It runs on threads of its own, so tests with a runtime each can share one through a static.
+/// It runs on its own threads, so tests that each have their own runtime can share one through a
+/// static.
 pub struct Sandbox {
     access: Access,
     runner: Runner,
@@ -43,7 +44,7 @@ impl Sandbox {
         }
     }
 
-    /// Resolves when a part has failed, which ends the others.
+    /// Resolves when any component has failed, which also stops the others.
     pub async fn failure(&self) -> Arc<Error> {
         self.runner.failure().await
     }
@@ -53,7 +54,7 @@ impl Sandbox {
         &self.access.dir
     }
 
-    /// An administrator's client for the management cluster. It belongs to the calling runtime.
+    /// An administrator's client for the management cluster, bound to the calling Tokio runtime.
     pub fn client(&self) -> Result<Client> {
         kubeconfig::client(&self.access.kubeconfig)
     }
@@ -65,7 +66,8 @@ impl Sandbox {
 
     /// Applies all of the objects, or none: [`Error::Refused`] lists what a dry run found.
     ///
-    /// Missing namespaces are created. Clusters go last, so that nothing starts on half a set.
+    /// Missing namespaces are created. Clusters are applied last, so that no controller acts on an
+    /// incomplete set.
     pub async fn apply(&self, objects: &[Value]) -> Result<()> {
         apply::apply(&self.client()?, objects).await
     }
@@ -95,7 +97,7 @@ impl Sandbox {
         Ok(config.filter(|config| kubeconfig::is_local(config)))
     }
 
-    /// A client for a Cluster's own API server. It belongs to the calling runtime.
+    /// A client for a Cluster's workload API server, bound to the calling Tokio runtime.
     pub async fn workload_client(&self, namespace: &str, cluster: &str) -> Result<Client> {
         let config = self.workload_kubeconfig(namespace, cluster).await?;
         let config = config
@@ -104,15 +106,15 @@ impl Sandbox {
         kubeconfig::client(&config)
     }
 
-    /// Starts a further manager, with the main one's ServiceAccount and environment, and returns
-    /// once it is ready. `name` names its log. The sandbox adds the flags for its kubeconfig, health
-    /// and diagnostics, but none for webhooks, and does not mind if it ends.
+    /// Starts an additional manager with the main one's ServiceAccount and environment, and returns
+    /// once it is ready. `name` is the name of its log. The sandbox adds the flags for its kubeconfig,
+    /// health and diagnostics, but none for webhooks. The sandbox keeps running if this manager exits.
     pub async fn start_manager(&self, name: &str, program: Program) -> Result<Manager> {
         Manager::start(&self.access.launcher, name, program, self.account()?).await
     }
 
-    /// The same for a manager that reaches the API server through a plain HTTP proxy on this
-    /// loopback port.
+    /// Like [`Sandbox::start_manager`], but the manager reaches the API server through a plain HTTP
+    /// proxy on this loopback port.
     pub async fn start_manager_via(
         &self,
         port: u16,

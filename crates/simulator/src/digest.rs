@@ -13,7 +13,7 @@ pub(crate) fn fingerprint(text: &str) -> String {
 }
 
 /// The first `length` characters of the seed's fingerprint.
-pub(crate) fn letters(seed: &str, length: usize) -> String {
+pub(crate) fn hex_digits(seed: &str, length: usize) -> String {
     fingerprint(seed).chars().take(length).collect()
 }
 

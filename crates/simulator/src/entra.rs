@@ -1,4 +1,4 @@
-//! Entra and the VM metadata service: who gets a token, and which tokens count.
+//! Entra and the VM metadata service: issues and verifies tokens.
 //!
 //! Any tenant, client and credential is accepted unless a [`Setting`](crate::Setting) says
 //! otherwise. Tokens are signed, not stored, so they stay valid over a restart.
@@ -20,7 +20,7 @@ use crate::{Cloud, Login, TokenRequest};
 
 pub(crate) const DEFAULT_TENANT: &str = "00000000-0000-0000-0000-000000000002";
 pub(crate) const DEFAULT_CLIENT: &str = "00000000-0000-0000-0000-000000000003";
-/// The application that stands for every AKS API server.
+/// The Entra application ID that all AKS API servers use as their token audience.
 pub(crate) const AKS_SERVER: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
@@ -43,7 +43,7 @@ pub(crate) struct Entra {
     pub(crate) requests: Recent<TokenRequest>,
 }
 
-/// Whether a path is Entra's, on the address that is both Entra and ARM.
+/// Whether a path belongs to Entra. Needed on the loopback address, which serves both Entra and ARM.
 pub(crate) fn serves(path: &str) -> bool {
     let is_arm = ["subscriptions", "providers"].iter().any(|first| {
         path.split('/')
@@ -139,7 +139,7 @@ impl Entra {
                     "AADSTS1002012: A client's own scope must end in /.default.",
                 )
             })?;
-        let asked = TokenRequest {
+        let token_request = TokenRequest {
             cloud: request.cloud,
             tenant: tenant.to_owned(),
             client: field("client_id")?,
@@ -152,18 +152,20 @@ impl Entra {
                 .unwrap_or_default(),
             granted: false,
         };
-        let (token, lifetime) = self.issue(asked, settings).ok_or_else(|| match login {
-            Login::Secret => refusal(
-                401,
-                "invalid_client",
-                "AADSTS7000215: Invalid client secret provided.",
-            ),
-            _ => refusal(
-                401,
-                "invalid_client",
-                "AADSTS700027: The client assertion is not valid.",
-            ),
-        })?;
+        let (token, lifetime) = self
+            .issue(token_request, settings)
+            .ok_or_else(|| match login {
+                Login::Secret => refusal(
+                    401,
+                    "invalid_client",
+                    "AADSTS7000215: Invalid client secret provided.",
+                ),
+                _ => refusal(
+                    401,
+                    "invalid_client",
+                    "AADSTS700027: The client assertion is not valid.",
+                ),
+            })?;
         Ok(Reply::json(
             200,
             json!({
@@ -186,8 +188,8 @@ impl Entra {
             .iter()
             .find_map(|name| request.parameter(name));
         let client = chosen.unwrap_or_else(|| DEFAULT_CLIENT.to_owned());
-        let asked = TokenRequest {
-            // A VM's metadata service belongs to the VM's cloud, which only the audience gives away.
+        let token_request = TokenRequest {
+            // The metadata service belongs to the VM's cloud, which only the audience reveals.
             cloud: Cloud::of_audience(&audience).unwrap_or_default(),
             tenant: DEFAULT_TENANT.to_owned(),
             client: client.clone(),
@@ -197,7 +199,7 @@ impl Entra {
             claims: Value::Null,
             granted: false,
         };
-        let Some((token, lifetime)) = self.issue(asked, settings) else {
+        let Some((token, lifetime)) = self.issue(token_request, settings) else {
             return refusal(400, "invalid_request", "Identity not found");
         };
         // This service writes its numbers as strings.
@@ -212,25 +214,30 @@ impl Entra {
     }
 
     /// Records the request, and returns a token with its lifetime in seconds unless it is refused.
-    fn issue(&mut self, mut asked: TokenRequest, settings: &Settings) -> Option<(String, i64)> {
-        asked.granted = !settings.is_revoked(&asked.client, &asked.credential_sha256);
-        self.requests.push(asked.clone());
-        if !asked.granted {
+    fn issue(
+        &mut self,
+        mut token_request: TokenRequest,
+        settings: &Settings,
+    ) -> Option<(String, i64)> {
+        token_request.granted =
+            !settings.is_revoked(&token_request.client, &token_request.credential_sha256);
+        self.requests.push(token_request.clone());
+        if !token_request.granted {
             return None;
         }
         let (now, lifetime) = (
             Timestamp::now().as_second(),
-            settings.token_lifetime(&asked.client),
+            settings.token_lifetime(&token_request.client),
         );
         let claims = Claims {
-            aud: asked.audience,
+            aud: token_request.audience,
             exp: now + lifetime,
             iat: now,
             uti: crate::digest::guid(),
-            cloud: asked.cloud,
-            tid: asked.tenant,
-            oid: stable_guid(&asked.client),
-            appid: asked.client,
+            cloud: token_request.cloud,
+            tid: token_request.tenant,
+            oid: stable_guid(&token_request.client),
+            appid: token_request.client,
         };
         let parts = [json!({"alg": "HS256", "typ": "JWT"}), json!(claims)];
         let signed = parts
@@ -251,7 +258,7 @@ impl Entra {
         serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.split_once('.')?.1).ok()?).ok()
     }
 
-    /// Who sent an ARM request.
+    /// Verifies an ARM request's bearer token, and returns its claims.
     pub(crate) fn authenticate(&self, request: &Request) -> Outcome<Claims> {
         let refuse = |code, message| Failure::gateway(401, code, message);
         let token = request
@@ -303,7 +310,7 @@ impl Entra {
     }
 }
 
-/// Vouches only for the authorities that the simulator serves.
+/// Answers instance discovery, but only for the authorities that the simulator serves.
 fn instance(request: &Request, https_port: u16) -> Reply {
     let endpoint = request
         .parameter("authorization_endpoint")
@@ -311,7 +318,7 @@ fn instance(request: &Request, https_port: u16) -> Reply {
     let authority = url::Url::parse(&endpoint).ok().and_then(|url| {
         let (host, tenant) = (url.host_str()?, url.path_segments()?.next()?);
         match host {
-            // Python's MSAL leaves the port out of its question, and goes where the answer says.
+            // Python's MSAL leaves the port out of its request, and then uses the URL in the response.
             "127.0.0.1" | "localhost" => Some(format!("https://{host}:{https_port}/{tenant}")),
             _ => Cloud::ALL
                 .iter()

@@ -1,4 +1,4 @@
-//! Injected faults. They do not survive a restart, and what they held then goes on.
+//! Injected faults. They do not survive a restart, after which the operations that they held continue.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,10 @@ use crate::{Cloud, Effect, Filter};
 struct Fault {
     filter: Filter,
     effect: Effect,
-    /// `None` is without end.
+    /// `None` means unlimited.
     times_left: Option<u32>,
     lifted: bool,
-    first_met: Option<String>,
+    first_match: Option<String>,
 }
 
 #[derive(Default)]
@@ -27,13 +27,14 @@ impl Faults {
                 effect,
                 times_left: times,
                 lifted: false,
-                first_met: None,
+                first_match: None,
             },
         );
         number
     }
 
-    /// The oldest matching fault that acts on the operation, or else on the request.
+    /// The oldest matching fault: one that acts on the operation if `on_operation` is set, and
+    /// otherwise one that acts on the request.
     pub(crate) fn find(
         &self,
         cloud: Cloud,
@@ -62,18 +63,18 @@ impl Faults {
         if let Some(fault) = self.0.get_mut(&number) {
             fault.times_left = fault.times_left.map(|left| left.saturating_sub(1));
             fault
-                .first_met
+                .first_match
                 .get_or_insert_with(|| route.subject.to_string());
         }
     }
 
-    /// The ID of the first request that met the fault, if one has.
-    pub(crate) fn first_met(&self, number: u64) -> Result<Option<String>, String> {
+    /// The resource ID of the first request that triggered the fault, if any has.
+    pub(crate) fn first_match(&self, number: u64) -> Result<Option<String>, String> {
         Ok(self
             .0
             .get(&number)
             .ok_or_else(|| unknown(number))?
-            .first_met
+            .first_match
             .clone())
     }
 

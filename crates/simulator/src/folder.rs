@@ -62,13 +62,13 @@ impl Folder {
         &self.dir
     }
 
-    /// A file that only the simulator needs to understand.
+    /// The path of one of the simulator's internal files.
     pub(crate) fn private(&self, name: &str) -> PathBuf {
         self.dir.join(PRIVATE).join(name)
     }
 
-    /// Reads a private file, or makes and keeps its value the first time.
-    pub(crate) fn keep<T: Serialize + DeserializeOwned>(
+    /// Reads a private JSON file. If it does not exist, creates it with the value from `make`.
+    pub(crate) fn load_or_create<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         make: impl FnOnce() -> Result<T, Error>,
@@ -84,7 +84,7 @@ impl Folder {
         }
     }
 
-    /// Tells clients where the simulator listens, and returns the pairs of `azure.env`.
+    /// Writes the ports file and `azure.env`, and returns the variables of `azure.env`.
     pub(crate) fn publish(&self, ports: Ports) -> Result<Vec<(String, String)>, Error> {
         let https = format!("https://127.0.0.1:{}", ports.https);
         let http = format!("http://127.0.0.1:{}", ports.http);
@@ -126,7 +126,7 @@ pub(crate) fn open_to_append(path: &Path) -> Result<File, Error> {
         .map_err(Error::file(path))
 }
 
-/// Writes a file so that a reader sees the old content or the new, never a part.
+/// Replaces a file atomically.
 pub(crate) fn replace(path: &Path, content: &[u8]) -> Result<(), Error> {
     let draft = path.with_added_extension("new");
     File::create(&draft)

@@ -1,7 +1,7 @@
 //! Resource IDs.
 //!
-//! An ID is a run of pairs: `subscriptions/S`, `resourceGroups/G`, `providers/NAMESPACE`, then
-//! `TYPE/NAME` for each level. A URL with one more segment names a collection or an action.
+//! An ID is a sequence of segment pairs: `subscriptions/S`, `resourceGroups/G`, `providers/NAMESPACE`,
+//! then `TYPE/NAME` for each level. A URL with one more segment names a collection or an action.
 
 use std::fmt;
 use std::ops::Range;
@@ -61,7 +61,7 @@ impl Id {
         &self.key
     }
 
-    /// The keys of all that lies below this.
+    /// The key range of all IDs below this one.
     pub(crate) fn keys_below(&self) -> Range<String> {
         // '0' follows '/' in ASCII.
         format!("{}/", self.key)..format!("{}0", self.key)
@@ -71,7 +71,7 @@ impl Id {
         self.text.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The last segment but one: `subnets` for a subnet.
+    /// The second-to-last segment: `subnets` for a subnet.
     pub(crate) fn collection(&self) -> &str {
         self.text.rsplit('/').nth(1).unwrap_or_default()
     }
@@ -99,7 +99,7 @@ impl Id {
         name
     }
 
-    /// What contains this: a resource, a group, a subscription or the tenant.
+    /// The enclosing resource, resource group, subscription or tenant.
     pub(crate) fn parent(&self) -> Self {
         let parent = self.without_last_pair();
         if parent.is_provider() {

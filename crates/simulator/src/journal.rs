@@ -56,7 +56,8 @@ impl Journal {
 
     pub(crate) fn append(&mut self, records: &[Record]) -> Result<(), Error> {
         let line = self.line(records)?;
-        // Counted first: after a failed write, only a rewrite makes the file whole again.
+        // The size stays at its maximum if the write fails. That forces a rewrite, which repairs the
+        // file.
         let size = std::mem::replace(&mut self.size, usize::MAX);
         self.file
             .write_all(&line)

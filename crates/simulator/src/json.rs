@@ -20,7 +20,7 @@ pub(crate) trait Json {
     fn all(&self, path: &str) -> Vec<&Value>;
     /// Calls `edit` on every value that `path`, with `*`, reaches.
     fn each(&mut self, path: &str, edit: &mut dyn FnMut(&mut Value));
-    /// Sets `path`, making objects of whatever is in the way.
+    /// Sets `path`. Any value along the path that is not an object is replaced by one.
     fn set(&mut self, path: &str, value: impl Into<Value>);
     /// Appends to the list at `path`, making one if need be.
     fn push(&mut self, path: &str, item: impl Into<Value>);
@@ -140,7 +140,8 @@ impl Json for Value {
     }
 }
 
-/// The member `key` of `value`, which becomes an object if it is none. The key may hold dots.
+/// The member `key` of `value`, which is first replaced by an object if it is not one. The key may
+/// contain dots.
 pub(crate) fn member<'a>(value: &'a mut Value, key: &str) -> &'a mut Value {
     if !value.is_object() {
         *value = Value::Object(Map::new());

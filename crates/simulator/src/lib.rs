@@ -1,16 +1,16 @@
 //! Azure Resource Manager (ARM) and Entra, offline.
 //!
 //! [`Simulator`] serves the three Azure clouds on loopback, over HTTPS and as a CONNECT proxy.
-//! [`Control`] watches it, injects faults and edits resources behind a client's back.
+//! [`Control`] inspects it, injects faults and edits resources out of band.
 //!
 //! ```text
-//! front (TLS, proxy) -> state (token, limits, faults, log) -> arm (shared rules) -> kinds (a row per type)
+//! listeners (TLS, proxy) -> state (token, faults, limits, log) -> arm (shared rules) -> kinds (per type)
 //! ```
 //!
 //! Invariants:
 //! - It shares no code with our Azure client, so that the two cannot agree by sharing a mistake.
 //! - It opens no connection. The proxy answers for Azure's hosts itself and refuses all others.
-//! - What it does not model is a loud error, never an invented success.
+//! - A request for something that it does not model fails with 501, and never pretends to succeed.
 //! - A refused request changes nothing, and an accepted one is on disk before it is answered.
 
 mod arm;
@@ -20,11 +20,11 @@ mod digest;
 mod entra;
 mod faults;
 mod folder;
-mod front;
 mod id;
 mod journal;
 mod json;
 mod kinds;
+mod listeners;
 mod log;
 mod options;
 mod settings;
@@ -48,7 +48,7 @@ pub use kinds::compute::Size;
 pub use options::{Latency, Options};
 
 use folder::Folder;
-use front::Front;
+use listeners::Listeners;
 use state::Shared;
 
 /// Why the simulator could not start, or could not do what [`Control`] asked.
@@ -90,8 +90,8 @@ impl Error {
 
 /// A running simulator. Dropping it stops it; its state stays in its folder.
 ///
-/// It has a thread of its own, so it outlives the async runtime that started it, and tests with a
-/// runtime each can share one.
+/// It has its own thread, so it outlives the async runtime that started it, and tests that each have
+/// their own runtime can share one.
 pub struct Simulator {
     environment: Vec<(String, String)>,
     control: Control,
@@ -108,10 +108,10 @@ impl Simulator {
 
     fn start_blocking(options: &Options) -> Result<Self, Error> {
         let folder = Folder::claim(&options.dir)?;
-        let front = Front::bind(&folder)?;
-        let shared = Arc::new(Shared::open(&folder, options, &front)?);
-        let environment = folder.publish(front.ports())?;
-        let control = Control::at(front.ports())?;
+        let listeners = Listeners::bind(&folder)?;
+        let shared = Arc::new(Shared::open(&folder, options, &listeners)?);
+        let environment = folder.publish(listeners.ports())?;
+        let control = Control::at(listeners.ports())?;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -120,12 +120,12 @@ impl Simulator {
         let serve = move || {
             runtime.block_on(async {
                 tokio::select! {
-                    Err(error) = front.serve(&shared) => tracing::error!(%error, "the simulator stopped"),
+                    Err(error) = listeners.serve(&shared) => tracing::error!(%error, "the simulator stopped"),
                     () = shared.end_operations_on_time() => {}
                     _ = stopped => {}
                 }
             });
-            // The folder stays claimed until no task can write to it any more.
+            // Release the folder's lock only after all tasks that could write to it are gone.
             drop(runtime);
             drop(folder);
         };

@@ -50,7 +50,7 @@ impl Log {
     pub(crate) fn open(folder: &Folder) -> Result<Self, Error> {
         Ok(Self {
             file: folder::open_to_append(&folder.path().join("azure-requests.jsonl"))?,
-            origin: folder.keep("first-start.json", || Ok(Timestamp::now()))?,
+            origin: folder.load_or_create("first-start.json", || Ok(Timestamp::now()))?,
             recent: Recent::default(),
             count: 0,
         })
@@ -132,7 +132,8 @@ fn unsigned(url: &str) -> String {
     url.split('&').map(redact).collect::<Vec<_>>().join("&")
 }
 
-/// Masking goes by name and at any depth, so that it covers bodies that are refused or misspelt.
+/// Masks secrets. They are found by property name at any depth, so that refused or misspelt bodies are
+/// covered too.
 fn masked(mut body: Value) -> Value {
     mask_members(&mut body);
     // The base64 of {KUBECONFIG}.
@@ -163,7 +164,7 @@ fn mask_members(value: &mut Value) {
     value.each("*", &mut mask_members);
 }
 
-/// Keeps the types, which are checked against Microsoft's models later.
+/// Masks values but keeps their JSON types, which the SDK tests check against Microsoft's models.
 fn mask(value: &mut Value) {
     match value {
         Value::String(text) if !text.is_empty() => "{SECRET}".clone_into(text),

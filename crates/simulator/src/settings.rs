@@ -8,12 +8,12 @@ use crate::Setting;
 use crate::digest::fingerprint;
 use crate::id::Id;
 
-/// Keys are in lower case: IDs where the name says scope or resource, else subscriptions or clients.
+/// Map keys are in lower case. `policy_tags`, `known_properties` and `health` are keyed by ARM ID.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Settings {
     pub(crate) host_api_servers: bool,
-    /// The values are the sizes as they were named.
+    /// VM sizes by lower-case name. The values keep the original casing.
     pub(crate) offered_sizes: BTreeMap<String, String>,
     policy_tags: BTreeMap<String, BTreeMap<String, String>>,
     known_properties: BTreeMap<String, BTreeSet<String>>,

@@ -1,5 +1,5 @@
-//! All state behind one lock, and the way of an ARM request through it: token, faults, limits,
-//! ARM's rules, the log.
+//! All state, behind one lock, and the pipeline of an ARM request: token check, faults, throttling,
+//! ARM's rules and the log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::arm::{Arm, Caller, Route, Steer};
+use crate::arm::{Arm, Caller, OperationFault, Route};
 use crate::entra::Entra;
 use crate::faults::Faults;
 use crate::folder::Folder;
-use crate::front::Front;
 use crate::journal::{Journal, Record};
+use crate::listeners::Listeners;
 use crate::log::Log;
 use crate::settings::Settings;
 use crate::throttle::{self, Throttle};
@@ -29,15 +29,15 @@ pub(crate) struct State {
     pub(crate) log: Log,
     pub(crate) refused_hosts: BTreeSet<String>,
     pub(crate) inventory_version: u64,
-    /// How long those who follow the inventory wait for the next, at least.
+    /// The minimum delay before a poller gets the next inventory.
     pub(crate) inventory_pause: Duration,
     throttle: Option<Throttle>,
     journal: Journal,
     unsaved: Vec<Record>,
 }
 
-/// What becomes of a request.
-enum Fate {
+/// What to do with a request after faults have been applied. A number identifies the fault to wait for.
+enum Disposition {
     Answered(Reply),
     AnswerLost,
     AnswerHeld(u64, Reply),
@@ -62,30 +62,30 @@ impl State {
         }
     }
 
-    /// Runs `act` with the fault that waits for an operation on `route`, and counts the fault if
-    /// `act` starts one.
-    pub(crate) fn steered<T>(
+    /// Runs `act` with the operation fault that matches `route`, if any. The fault counts as triggered
+    /// only if `act` starts an operation.
+    pub(crate) fn with_operation_fault<T>(
         &mut self,
         cloud: Cloud,
         route: &Route,
-        act: impl FnOnce(&mut Arm, Steer) -> T,
+        act: impl FnOnce(&mut Arm, OperationFault) -> T,
     ) -> T {
         let fault = self.faults.find(cloud, route, true);
-        let steer = match fault.clone() {
-            Some((_, Effect::FailOperation { code })) => Steer::Fail(code),
-            Some((number, _)) => Steer::Hold(number),
-            None => Steer::Free,
+        let operation_fault = match fault.clone() {
+            Some((_, Effect::FailOperation { code })) => OperationFault::Fail(code),
+            Some((number, _)) => OperationFault::Hold(number),
+            None => OperationFault::None,
         };
         let arm = self.arm(cloud);
         let before = arm.operations_started();
-        let result = act(arm, steer);
+        let result = act(arm, operation_fault);
         if let Some((number, _)) = fault.filter(|_| arm.operations_started() > before) {
             self.faults.count(number, route);
         }
         result
     }
 
-    fn receive(&mut self, request: &Request) -> Fate {
+    fn receive(&mut self, request: &Request) -> Disposition {
         let route = self.arm(request.cloud).route(request);
         let claims = self.entra.authenticate(request);
         let client = claims
@@ -100,7 +100,7 @@ impl State {
             self.faults.count(number, &route);
         }
         let answer = match &fault {
-            Some((number, Effect::HoldRequest)) => return Fate::Held(*number),
+            Some((number, Effect::HoldRequest)) => return Disposition::Held(*number),
             Some((_, Effect::Throttle { seconds })) => Err(throttle::by_arm(*seconds)),
             Some((
                 _,
@@ -115,7 +115,9 @@ impl State {
                     code,
                     "The simulator was told to refuse this request.",
                 );
-                Err(failure.retry_after(*retry_after).laid_out(route.layout()))
+                Err(failure
+                    .retry_after(*retry_after)
+                    .with_format(route.error_format()))
             }
             _ => claims.and_then(|claims| {
                 let api_version = request.parameter("api-version").unwrap_or_default();
@@ -131,9 +133,9 @@ impl State {
         let reply = reply.header("x-ms-correlation-request-id", Some(digest::guid()));
         self.log.record(request, &route, &client, &reply);
         match fault {
-            Some((_, Effect::LoseAnswer)) => Fate::AnswerLost,
-            Some((number, Effect::HoldAnswer)) => Fate::AnswerHeld(number, reply),
-            _ => Fate::Answered(reply),
+            Some((_, Effect::LoseAnswer)) => Disposition::AnswerLost,
+            Some((number, Effect::HoldAnswer)) => Disposition::AnswerHeld(number, reply),
+            _ => Disposition::Answered(reply),
         }
     }
 
@@ -148,8 +150,8 @@ impl State {
             Some(throttle) => throttle.admit(request.cloud, client, route)?,
             None => None,
         };
-        let answer = self.steered(request.cloud, route, |arm, steer| {
-            arm.serve(request, route, caller, steer)
+        let answer = self.with_operation_fault(request.cloud, route, |arm, operation_fault| {
+            arm.serve(request, route, caller, operation_fault)
         });
         let mut reply = answer.unwrap_or_else(Reply::from);
         reply.headers.extend(remaining);
@@ -202,12 +204,16 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn open(folder: &Folder, options: &Options, front: &Front) -> Result<Self, Error> {
+    pub(crate) fn open(
+        folder: &Folder,
+        options: &Options,
+        listeners: &Listeners,
+    ) -> Result<Self, Error> {
         let (journal, records) = Journal::open(folder.private("state.jsonl"))?;
-        let signing_key: String = folder.keep("token-key.json", || Ok(digest::guid()))?;
+        let signing_key: String = folder.load_or_create("token-key.json", || Ok(digest::guid()))?;
         let mut state = State {
-            clouds: Cloud::ALL.map(|cloud| Arm::new(cloud, options.latency, front.authority())),
-            entra: Entra::new(&signing_key, front.ports().https),
+            clouds: Cloud::ALL.map(|cloud| Arm::new(cloud, options.latency, listeners.authority())),
+            entra: Entra::new(&signing_key, listeners.ports().https),
             settings: Arc::default(),
             faults: Faults::default(),
             log: Log::open(folder)?,
@@ -233,7 +239,8 @@ impl Shared {
         })
     }
 
-    /// Runs `act` on the state as it is by now, saves what changed, and wakes those who wait.
+    /// Ends the operations that are due, runs `act` on the state, saves the changes, and wakes all
+    /// waiters.
     pub(crate) fn with<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         state.end_due_operations();
@@ -244,11 +251,11 @@ impl Shared {
         result
     }
 
-    /// Waits until `look` finds something.
-    pub(crate) async fn until<T>(&self, mut look: impl FnMut(&State) -> Option<T>) -> T {
+    /// Waits until `probe` returns a value.
+    pub(crate) async fn until<T>(&self, mut probe: impl FnMut(&State) -> Option<T>) -> T {
         let mut changes = self.changes.subscribe();
         loop {
-            if let Some(found) = look(&self.state.lock()) {
+            if let Some(found) = probe(&self.state.lock()) {
                 return found;
             }
             // Cannot fail, since `self` holds the sender.
@@ -261,13 +268,13 @@ impl Shared {
         let lifted = |fault| self.until(move |state| state.faults.is_lifted(fault).then_some(()));
         loop {
             match self.with(|state| state.receive(request)) {
-                Fate::Answered(reply) => return Some(reply),
-                Fate::AnswerLost => return None,
-                Fate::AnswerHeld(fault, reply) => {
+                Disposition::Answered(reply) => return Some(reply),
+                Disposition::AnswerLost => return None,
+                Disposition::AnswerHeld(fault, reply) => {
                     lifted(fault).await;
                     return Some(reply);
                 }
-                Fate::Held(fault) => lifted(fault).await,
+                Disposition::Held(fault) => lifted(fault).await,
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use crate::arm::Route;
-use crate::wire::{Failure, Layout, Outcome};
+use crate::wire::{ErrorFormat, Failure, Outcome};
 use crate::{Call, Cloud};
 
 const READS: &[Call] = &[Call::Get, Call::Poll];
@@ -25,14 +25,15 @@ const POOL: &str = "microsoft.containerservice/managedclusters/agentpools";
 #[derive(Clone, Copy, PartialEq)]
 enum Per {
     Resource,
-    /// Lists, for each subscription.
+    /// One bucket per subscription, for list calls.
     Lists,
     Subscription,
-    /// Calls that no earlier row of the provider counts, for each subscription.
+    /// One bucket per subscription, for calls that no earlier row of the provider has counted.
     Rest,
 }
 
-/// Type or type prefix ending in `/`, calls, what has a bucket, its size, its refill per minute.
+/// A type (or a type prefix ending in `/`), the calls counted, the bucket's scope, its size, and its
+/// refill per minute.
 type Limit = (&'static str, &'static [Call], Per, f64, f64);
 
 const PUBLIC_ARM: [(&str, &[Call], f64, f64); 3] = [
@@ -56,7 +57,7 @@ const PUBLIC_ARM: [(&str, &[Call], f64, f64); 3] = [
     ),
 ];
 
-/// The other clouds count by the hour.
+/// The hourly limits for reads, writes and deletes in the US Government and China clouds.
 const HOURLY: [f64; 3] = [12_000.0, 1200.0, 15_000.0];
 
 const PROVIDERS: &[Limit] = &[
@@ -157,7 +158,7 @@ impl Throttle {
         Ok(remaining)
     }
 
-    /// The tokens left, or the seconds until there is one.
+    /// Takes a token. Returns the tokens left or, as the error, the seconds until one is available.
     fn take(
         &mut self,
         cloud: Cloud,
@@ -186,8 +187,8 @@ fn by_provider(types: &str, seconds: u64) -> Failure {
     let failure = |code| Failure::new(429, code, too_many(seconds)).retry_after(Some(seconds));
     match types.split('/').next() {
         Some("microsoft.compute") => failure("OperationNotAllowed").detail("TooManyRequests"),
-        Some("microsoft.containerservice") => failure("Throttled").laid_out(Layout::Aks),
-        _ => failure("TooManyRequests").laid_out(Layout::Network),
+        Some("microsoft.containerservice") => failure("Throttled").with_format(ErrorFormat::Aks),
+        _ => failure("TooManyRequests").with_format(ErrorFormat::Network),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Requests, answers and errors, apart from HTTP's machinery.
+//! Requests, responses and errors, independent of the HTTP library.
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
@@ -70,9 +70,9 @@ impl Reply {
     }
 }
 
-/// Each part of Azure lays out its errors in its own way.
+/// The format of an error body, which differs between Azure services.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Layout {
+pub(crate) enum ErrorFormat {
     /// ARM itself, which marks its answers with a header.
     Gateway,
     Plain,
@@ -90,7 +90,7 @@ pub(crate) struct Failure {
     detail: Option<&'static str>,
     target: Option<&'static str>,
     retry_after: Option<u64>,
-    layout: Option<Layout>,
+    error_format: Option<ErrorFormat>,
 }
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
@@ -105,7 +105,7 @@ impl Failure {
             detail: None,
             target: None,
             retry_after: None,
-            layout: None,
+            error_format: None,
         }
     }
 
@@ -114,7 +114,7 @@ impl Failure {
     }
 
     pub(crate) fn gateway(status: u16, code: &str, message: impl Into<String>) -> Self {
-        Self::new(status, code, message).laid_out(Layout::Gateway)
+        Self::new(status, code, message).with_format(ErrorFormat::Gateway)
     }
 
     /// A request that real Azure might serve, and the simulator cannot.
@@ -148,10 +148,10 @@ impl Failure {
         }
     }
 
-    /// Chooses the layout, unless one was chosen before.
-    pub(crate) fn laid_out(self, layout: Layout) -> Self {
+    /// Sets the error format, unless one is already set.
+    pub(crate) fn with_format(self, error_format: ErrorFormat) -> Self {
         Self {
-            layout: self.layout.or(Some(layout)),
+            error_format: self.error_format.or(Some(error_format)),
             ..self
         }
     }
@@ -168,19 +168,19 @@ pub(crate) fn require(holds: bool, code: &str, message: impl Into<String>) -> Ou
 
 impl From<Failure> for Reply {
     fn from(failure: Failure) -> Self {
-        let layout = failure.layout.unwrap_or(Layout::Plain);
+        let error_format = failure.error_format.unwrap_or(ErrorFormat::Plain);
         let mut error =
             json!({"code": failure.code, "message": failure.message, "target": failure.target});
         error.drop_nulls();
-        match (failure.detail, layout) {
+        match (failure.detail, error_format) {
             (Some(code), _) => {
                 error.push("details", json!({"code": code, "message": failure.message}))
             }
-            (None, Layout::Network) => error.set("details", json!([])),
-            (None, Layout::Aks) => error.set("details", Value::Null),
+            (None, ErrorFormat::Network) => error.set("details", json!([])),
+            (None, ErrorFormat::Aks) => error.set("details", Value::Null),
             (None, _) => {}
         }
-        if layout == Layout::Aks {
+        if error_format == ErrorFormat::Aks {
             error.set("subcode", "");
         } else {
             error = json!({"error": error});
@@ -189,7 +189,7 @@ impl From<Failure> for Reply {
             .header("retry-after", failure.retry_after)
             .header(
                 "x-ms-failure-cause",
-                (layout == Layout::Gateway).then_some("gateway"),
+                (error_format == ErrorFormat::Gateway).then_some("gateway"),
             )
     }
 }

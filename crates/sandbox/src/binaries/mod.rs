@@ -1,4 +1,4 @@
-//! Where etcd, kube-apiserver and kube-controller-manager come from.
+//! Finds or downloads etcd, kube-apiserver and kube-controller-manager.
 
 mod package;
 #[cfg(test)]
@@ -40,7 +40,7 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    /// Takes them from `KUBEBUILDER_ASSETS`, or else from the cache, which it fills if need be.
+    /// Finds the programs in `KUBEBUILDER_ASSETS`, or else in the cache, downloading them if necessary.
     pub async fn locate(report: &Reporter) -> Result<Self> {
         if let Some(dir) = env::var_os("KUBEBUILDER_ASSETS").filter(|dir| !dir.is_empty()) {
             return Self::supplied(&std::path::absolute(dir).action("find KUBEBUILDER_ASSETS")?);

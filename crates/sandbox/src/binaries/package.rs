@@ -1,7 +1,7 @@
-//! Brings one pinned conda package into the cache.
+//! Downloads one pinned conda package into the cache.
 //!
-//! A package's folder appears in one rename, after its checksum was verified and all of its
-//! programs were unpacked. So a folder that exists is complete, whoever was killed and when.
+//! A package's folder is created by a single rename, after the checksum is verified and all programs
+//! are unpacked. An existing folder is therefore complete, even if a download was killed.
 
 use std::fmt::Write as _;
 use std::fs::{self, File, OpenOptions};
@@ -16,15 +16,15 @@ use crate::error::{Action, Error, Result, on_file};
 use crate::files::{self, Lock};
 use crate::options::{Event, Reporter};
 
-/// How long a server may stay silent. A mirror may fetch the whole file before it answers.
-const SILENCE: Duration = Duration::from_secs(120);
+/// Long, because a mirror may fetch the whole file before it answers.
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Package<'a> {
     pub(super) file: &'static str,
     pub(super) size: u64,
     pub(super) sha256: &'a str,
-    /// What to take from the package's `bin` folder.
+    /// The programs to extract from the package's `bin` folder.
     pub(super) programs: &'static [&'static str],
 }
 
@@ -88,7 +88,7 @@ impl Package<'_> {
         progress(0);
         let mut client = reqwest::Client::builder()
             .connect_timeout(Duration::from_secs(30))
-            .read_timeout(SILENCE);
+            .read_timeout(READ_TIMEOUT);
         if crate::kubeconfig::is_loopback(&url) {
             client = client.no_proxy();
         }
@@ -97,7 +97,7 @@ impl Package<'_> {
             .and_then(reqwest::Response::error_for_status)
             .map_err(failed)?;
 
-        // A file without a name leaves nothing behind, however this process ends.
+        // An anonymous temporary file is cleaned up even if this process is killed.
         let mut file = tempfile::tempfile_in(cache).map_err(on_file("write in", cache))?;
         let mut hash = digest::Context::new(&digest::SHA256);
         let mut received = 0;

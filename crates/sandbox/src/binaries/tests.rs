@@ -135,7 +135,7 @@ fn a_missing_supplied_program_is_named() {
 }
 
 #[test]
-fn an_unsupported_platform_is_told_what_to_do() {
+fn the_error_for_an_unsupported_platform_gives_a_remedy() {
     let message = pinned("macos", "aarch64").unwrap_err().to_string();
     assert!(message.contains("macos on aarch64"), "{message}");
     assert!(message.contains("KUBEBUILDER_ASSETS"), "{message}");

@@ -1,4 +1,5 @@
-//! The two CRDs, with the fields and rules that the stand-in and a sync rely on.
+//! The Machine API's MachineSet and Machine CRDs, with only the fields and rules that the stand-in and
+//! the Cluster API sync controllers rely on.
 
 use capz_runtime::ApiResource;
 use kube::core::GroupVersionKind;
@@ -80,7 +81,7 @@ fn authority() -> Value {
 }
 
 fn definition(kind: &str, spec: Value, status: Value, columns: &[Value]) -> Value {
-    let fact = one_of(&[APIS[0], APIS[1], "Migrating"]).rules(&[(
+    let status_authority = one_of(&[APIS[0], APIS[1], "Migrating"]).rules(&[(
         "self == oldSelf || 'Migrating' in [self, oldSelf]",
         "authority passes from one API to the other only through Migrating",
     )]);
@@ -93,7 +94,7 @@ fn definition(kind: &str, spec: Value, status: Value, columns: &[Value]) -> Valu
         "lastTransitionTime",
     ];
     let status = status.and(object([
-        ("authoritativeAPI", fact),
+        ("authoritativeAPI", status_authority),
         ("synchronizedAPI", one_of(&APIS)),
         ("synchronizedGeneration", count()),
         ("conditions", list(each(&condition, &string()))),

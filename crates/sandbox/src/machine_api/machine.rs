@@ -1,4 +1,5 @@
-//! The Machine: it has a virtual machine for as long as it exists. Its Node is taken on trust.
+//! The Machine controller: creates and deletes each Machine's VM. It assumes that the Node exists,
+//! without checking.
 
 use std::sync::Arc;
 
@@ -44,12 +45,13 @@ impl Reconciler for Machines {
             if let Err(error) = vm.create(pass).await {
                 let status = json!({ "phase": "Provisioning", "errorMessage": chain(&error) });
                 machines.patch_shared_status(&machine, &status).await?;
-                // The cluster's network may be about to exist, and no watch tells of that.
+                // The cluster's network may not exist yet, and no watch reports its creation, so retry
+                // soon.
                 pass.wake_in(std::time::Duration::from_secs(2));
                 return Err(error);
             }
-            let born = json!({ "spec": { "providerID": vm.provider_id() } });
-            machine = machines.patch(&machine, &born).await?;
+            let patch = json!({ "spec": { "providerID": vm.provider_id() } });
+            machine = machines.patch(&machine, &patch).await?;
         }
         let node = json!({ "kind": "Node", "name": machine.name() });
         let status = json!({ "phase": "Running", "nodeRef": node, "errorMessage": null });

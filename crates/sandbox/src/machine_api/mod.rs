@@ -1,7 +1,7 @@
 //! A stand-in for OpenShift's Machine API on Azure, for `--openshift`.
 //!
-//! Like the real controllers, it acts only on objects whose authority is `MachineAPI`, says so in
-//! their `Paused` condition, and knows nothing of mirrors.
+//! Like the real controllers, it acts only on objects whose `authoritativeAPI` is `MachineAPI`, reports
+//! that in their `Paused` condition, and knows nothing about their Cluster API mirrors.
 
 mod crd;
 mod machine;
@@ -85,14 +85,14 @@ pub(crate) async fn start(management: &ApiServer, azure: Control) -> Result<Join
     Ok(tasks)
 }
 
-/// Reports whether the object is paused, and returns it if it is not.
+/// Sets the object's `Paused` condition, and returns the object unless it is paused.
 async fn unless_paused(cache: &Cache, object: &Arc<Object>) -> Result<Option<Arc<Object>>, Error> {
     let value = object.value();
     let authority = ["status", "spec"]
         .iter()
         .find_map(|part| value[part]["authoritativeAPI"].as_str());
     let is_paused = authority.is_some_and(|api| api != "MachineAPI");
-    // Without the generation, which these conditions have no field for.
+    // Only the status is passed, because Machine API conditions have no `observedGeneration`.
     let mut conditions = Conditions::of(&json!({ "status": value["status"] }));
     let reason = if is_paused {
         "AuthoritativeAPINotMachineAPI"

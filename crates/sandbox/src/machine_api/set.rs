@@ -1,4 +1,4 @@
-//! The MachineSet: it keeps a number of Machines, and says how large they are.
+//! The MachineSet controller: maintains the replica count and the VM capacity annotations.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ impl Reconciler for Sets {
         if set.is_deleting() {
             return Ok(());
         }
-        // The real controller writes these whoever is authoritative.
+        // The real controller writes these annotations whichever API is authoritative.
         let set = sets.patch(&set, &size_annotations(&set)).await?;
         let Some(set) = unless_paused(sets, &set).await? else {
             return Ok(());
@@ -39,7 +39,8 @@ impl Reconciler for Sets {
         let mut own = pass.owned_by(machines, &set);
         own.retain(is_counted);
         if own.len() != wanted {
-            // Marks and counts arrive on different watches.
+            // A Machine's delete annotation and the set's replica count arrive on different watches, so
+            // the cached Machines may be stale.
             own = machines.list_fresh(NAMESPACE).await?;
             own.retain(is_counted);
         }
@@ -48,7 +49,7 @@ impl Reconciler for Sets {
         if spec["deletePolicy"] != "Oldest" {
             own.reverse();
         }
-        own.sort_by_cached_key(|machine| (!is_marked(machine), has_node(machine)));
+        own.sort_by_cached_key(|machine| (!has_delete_annotation(machine), has_node(machine)));
         let (surplus, kept) = own.split_at(own.len().saturating_sub(wanted));
         for machine in surplus {
             machines.delete(machine).await?;
@@ -93,7 +94,7 @@ fn size_annotations(set: &Object) -> Value {
     }}})
 }
 
-fn is_marked(machine: &Object) -> bool {
+fn has_delete_annotation(machine: &Object) -> bool {
     let marks = ["delete-machine", "cluster-api-delete-machine"];
     marks
         .iter()

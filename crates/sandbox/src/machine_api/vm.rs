@@ -1,4 +1,4 @@
-//! A Machine's virtual machine in the simulator, under the names that the real provider gives.
+//! A Machine's VM in the simulator, with the resource names that OpenShift's real provider uses.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,7 +13,8 @@ pub(super) struct Vm<'a> {
     name: String,
     cluster: String,
     spec: Value,
-    /// From the credentials Secret. Without one, the virtual machine is only imagined.
+    /// The subscription ID from the credentials Secret. Without one, nothing is created in the
+    /// simulator.
     subscription: Option<String>,
 }
 
@@ -119,7 +120,7 @@ impl<'a> Vm<'a> {
         Ok(())
     }
 
-    /// The virtual machine, its interface and its disk.
+    /// The IDs of the VM, its network interface and its OS disk.
     fn ids(&self) -> [String; 3] {
         let parts = [
             ("Compute/virtualMachines", ""),

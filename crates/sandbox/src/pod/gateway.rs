@@ -1,7 +1,8 @@
-//! The one port by which other pods come in. It connects to this pod's loopback and nowhere else.
+//! The single port through which other pods connect. It forwards only to this pod's loopback.
 //!
-//! `CONNECT 127.0.0.1:<port>` leads to that port, which is how a kubeconfig with `proxy-url` reaches
-//! a simulated cluster. Anything else goes to the simulator, which refuses all hosts but Azure's.
+//! `CONNECT 127.0.0.1:<port>` is tunnelled to that port, which is how a kubeconfig with `proxy-url`
+//! reaches a simulated cluster. Anything else goes to the simulator, which refuses all hosts except
+//! Azure's.
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;

@@ -1,6 +1,6 @@
 //! The simulator and its clusters' API servers, in a pod of a real management cluster.
 //!
-//! All of them listen on the pod's loopback, as in any sandbox. Other pods come in by the gateway.
+//! All of them listen on the pod's loopback, as in any sandbox. Other pods connect through the gateway.
 
 mod gateway;
 
@@ -14,20 +14,20 @@ use kube::{Api, Client, Config};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::azure::Simulated;
+use crate::azure::SimulatorHandle;
 use crate::binaries::Binaries;
 use crate::error::{Action, Result};
 use crate::etcd::Etcd;
 use crate::folder::Folder;
 use crate::options::{Azure, Reporter, WorkloadApi};
 use crate::process::Launcher;
-use crate::workload::self_managed::{self, Manners};
+use crate::workload::self_managed::{self, HostingSettings};
 use crate::workload::{Host, Workloads};
 
 /// Where the gateway listens, on the pod's address.
 pub const POD_PORT: u16 = 8080;
 
-/// What the hosting of self-managed clusters reads.
+/// The CRDs that must be established before self-managed clusters can be hosted.
 const KINDS: [&str; 5] = [
     "clusters.cluster.x-k8s.io",
     "machines.cluster.x-k8s.io",
@@ -44,7 +44,7 @@ pub async fn serve_in_pod(options: capz_simulator::Options, address: IpAddr) -> 
     let address = SocketAddr::new(address, POD_PORT);
 
     let folder = Folder::claim(&options.dir)?;
-    let azure = Simulated::start(Azure::Own(options), &folder).await?;
+    let azure = SimulatorHandle::start(Azure::Own(options), &folder).await?;
     let (failures, mut failed) = mpsc::unbounded_channel();
     let launcher = Launcher {
         logs: folder.logs(),
@@ -59,7 +59,7 @@ pub async fn serve_in_pod(options: capz_simulator::Options, address: IpAddr) -> 
         api_server: binaries.api_server,
         dir: folder.private("workloads"),
         azure: azure.control.clone(),
-        choice: WorkloadApi::Real,
+        workload_api: WorkloadApi::Real,
         gateway: Some(address),
     };
     let workloads = Workloads::resume(host.clone()).await?;
@@ -72,11 +72,11 @@ pub async fn serve_in_pod(options: capz_simulator::Options, address: IpAddr) -> 
             dir: folder.private("self-managed"),
             ..host
         };
-        let manners = Manners {
+        let settings = HostingSettings {
             has_strict_nodes: false,
-            shows_control_plane: true,
+            simulates_control_plane: true,
         };
-        self_managed::follow(host, &management, manners).await
+        self_managed::follow(host, &management, settings).await
     };
     tokio::select! {
         Some(error) = failed.recv() => Err(error),
@@ -86,7 +86,8 @@ pub async fn serve_in_pod(options: capz_simulator::Options, address: IpAddr) -> 
     }
 }
 
-/// The simulator comes first, since the controllers must know its address when they start.
+/// Waits for Cluster API's CRDs. The simulator is deployed before the controllers, because they need
+/// its address at startup.
 async fn until_cluster_api_is_installed(management: &Client) -> Result<()> {
     let crds = Api::<CustomResourceDefinition>::all(management.clone());
     for name in KINDS {

@@ -1,4 +1,4 @@
-//! Finding a provider's objects, and reading them at the paths of their contract.
+//! Finds a provider's objects, and reads them at the paths that the Cluster API contract defines.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::crd::Version;
 use super::{CLUSTER_LABEL, built_in};
 
-/// How core's objects name a provider's, which is always in the same namespace.
+/// A reference from a Cluster API object to a provider's object in the same namespace.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Reference {
@@ -23,7 +23,7 @@ pub(super) struct Reference {
 }
 
 impl Reference {
-    /// Reads a field that holds a reference, or nothing.
+    /// Parses a reference. Returns `None` if the field does not hold one.
     pub(super) fn at(field: &Value) -> Option<Self> {
         Self::deserialize(field).ok()
     }
@@ -36,29 +36,29 @@ impl Reference {
     }
 }
 
-/// Where each contract says that a provider's object has come up.
-pub(super) struct Milestone {
+/// The path, in each contract version, of a flag that says that a provider's object is initialized.
+pub(super) struct InitializationFlag {
     v1beta1: &'static str,
     v1beta2: &'static str,
 }
 
-pub(super) const PROVISIONED: Milestone = Milestone {
+pub(super) const PROVISIONED: InitializationFlag = InitializationFlag {
     v1beta1: "status.ready",
     v1beta2: "status.initialization.provisioned",
 };
 
-pub(super) const INITIALIZED: Milestone = Milestone {
+pub(super) const INITIALIZED: InitializationFlag = InitializationFlag {
     v1beta1: "status.initialized",
     v1beta2: "status.initialization.controlPlaneInitialized",
 };
 
-pub(super) const DATA_SECRET_CREATED: Milestone = Milestone {
+pub(super) const DATA_SECRET_CREATED: InitializationFlag = InitializationFlag {
     v1beta1: "status.ready",
     v1beta2: "status.initialization.dataSecretCreated",
 };
 
-/// The newer contract documents another path for pools, but core does not read it.
-pub(super) const POOL_PROVISIONED: Milestone = Milestone {
+/// The v1beta2 contract documents a different path for pools, but Cluster API does not read it.
+pub(super) const POOL_PROVISIONED: InitializationFlag = InitializationFlag {
     v1beta1: "status.ready",
     v1beta2: "status.ready",
 };
@@ -76,13 +76,14 @@ impl Providers {
         Ok(Self { caches, crds })
     }
 
-    /// The API version in which core reads a kind.
+    /// The API version in which Cluster API reads a provider's kind.
     pub(super) fn version_of(&self, group: &str, kind: &str) -> Option<String> {
         let crd = self.crds.peek("", &crd_name(group, kind))?;
         Some(contract_of(&crd)?.1.to_owned())
     }
 
-    /// Follows a reference of `owner`. An object whose kind is not installed does not exist.
+    /// Gets the object that `owner` references. Returns `None` if it does not exist or its CRD is not
+    /// installed.
     pub(super) async fn find(
         &self,
         pass: &ReconcileContext,
@@ -114,7 +115,7 @@ impl Providers {
         }
     }
 
-    /// The contract and the objects of a reference's kind, if that is installed.
+    /// The contract version and the cache for a reference's kind, if its CRD is installed.
     pub(super) async fn cache_of(
         &self,
         pass: &ReconcileContext,
@@ -156,8 +157,8 @@ pub(super) struct External {
 }
 
 impl External {
-    /// Gives the object its owner and its cluster's label, which a provider waits for.
-    pub(super) async fn claim(
+    /// Sets the owner reference and the cluster-name label, both of which providers wait for.
+    pub(super) async fn set_owner(
         &self,
         owner: &Object,
         is_controller: bool,
@@ -171,7 +172,8 @@ impl External {
             return Err(Error::Other(format!("{object} belongs to {kind} {name}")));
         }
         let mut owners = self.object.owners_with(owner.as_owner(is_controller));
-        // Whoever cloned the object for a Machine held it only until now.
+        // The MachineSet or control plane that cloned the object owns it only until the Machine takes
+        // over.
         owners.retain(|owner| !["MachineSet", "KubeadmControlPlane"].contains(&&*owner.kind));
         let patch = json!({ "metadata": {
             "labels": { CLUSTER_LABEL: cluster },
@@ -181,7 +183,7 @@ impl External {
     }
 
     /// Makes a Cluster one of a template's owners.
-    pub(super) async fn share_with(&self, cluster: &Object) -> Result<(), Error> {
+    pub(super) async fn add_cluster_owner(&self, cluster: &Object) -> Result<(), Error> {
         let owners = self.object.owners_with(cluster.as_owner(false));
         self.patch(&json!({ "metadata": { "ownerReferences": owners } }))
             .await
@@ -208,10 +210,10 @@ impl External {
         })
     }
 
-    pub(super) fn has_reached(&self, milestone: &Milestone) -> Result<bool, Error> {
+    pub(super) fn is_set(&self, initialization_flag: &InitializationFlag) -> Result<bool, Error> {
         let path = match self.contract {
-            Version::V1Beta1 => milestone.v1beta1,
-            Version::V1Beta2 => milestone.v1beta2,
+            Version::V1Beta1 => initialization_flag.v1beta1,
+            Version::V1Beta2 => initialization_flag.v1beta2,
         };
         Ok(self.read(path)?.unwrap_or_default())
     }

@@ -1,4 +1,4 @@
-//! The parts from which the stand-in's CRDs are built.
+//! Building blocks for the stand-in's CRDs.
 
 use capz_runtime::ApiResource;
 use kube::core::GroupVersionKind;
@@ -33,7 +33,7 @@ impl Version {
     }
 }
 
-/// All that the API server and the conversion webhook need to know about one of core's kinds.
+/// Describes one Cluster API kind for the API server and the conversion webhook.
 pub(super) struct Kind {
     pub(super) group: &'static str,
     pub(super) name: &'static str,
@@ -47,8 +47,8 @@ pub(super) struct Kind {
 }
 
 impl Kind {
-    /// What the kinds start from: one that takes any spec and has no status.
-    pub(super) const PLAIN: Self = Self {
+    /// The base for other kinds: it accepts any spec and has no status fields.
+    pub(super) const BASE: Self = Self {
         group: GROUP,
         name: "",
         short_names: &[],
@@ -132,7 +132,7 @@ pub(super) fn phase() -> Value {
     column("Phase", "string", ".status.phase")
 }
 
-/// An object that is stored as it comes.
+/// An object that is stored without validation or pruning.
 pub(crate) fn unchecked() -> Value {
     json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
 }
@@ -187,7 +187,7 @@ pub(crate) trait Schema: Sized {
         self.with(json!({ "required": fields }))
     }
 
-    /// Sets the CEL rules, each with the message for its breach.
+    /// Sets the CEL validation rules, as pairs of rule and error message.
     fn rules(self, rules: &[(&str, &str)]) -> Value {
         let rule = |(rule, message): &(&str, &str)| json!({ "rule": rule, "message": message });
         let rules: Vec<_> = rules.iter().map(rule).collect();
@@ -202,7 +202,8 @@ impl Schema for Value {
     }
 }
 
-/// A field that the real core acts on and the stand-in does not, so that it is refused by name.
+/// Marks a field that real Cluster API implements and the stand-in does not. Setting it fails
+/// validation with a message that names the feature.
 pub(super) fn unsupported(schema: Value, feature: &str) -> Value {
     let message = format!(
         "the stand-in for Cluster API has no {feature}; run the real core with --cluster-api"
@@ -239,27 +240,29 @@ pub(super) fn reference(version: Version) -> Value {
     }
 }
 
-/// Conditions of other owners that count towards a summary.
+/// The schema of readiness and availability gates: extra conditions that count towards a summary
+/// condition.
 pub(super) fn gates() -> Value {
     let polarity = one_of(&["Positive", "Negative"]);
     list(object([("conditionType", string()), ("polarity", polarity)]).required(&["conditionType"]))
 }
 
-/// The status that every kind has. `older` and `newer` are a kind's own fields that belong with
-/// the older and the newer shape of conditions: each version keeps the other's out of the way.
-pub(super) fn status(version: Version, older: Value, newer: Value) -> Value {
+/// The status fields that all kinds share. The arguments `v1beta1` and `v1beta2` add the kind's own
+/// fields of each version. Each version also nests the other's fields, under `status.v1beta2` or
+/// `status.deprecated.v1beta1`.
+pub(super) fn status(version: Version, v1beta1: Value, v1beta2: Value) -> Value {
     let condition = each(
         &["type", "status", "reason", "message", "lastTransitionTime"],
         &string(),
     );
     let conditions = |extra| object([("conditions", list(condition.clone().and(object([extra]))))]);
-    let older = older
+    let v1beta1 = v1beta1
         .and(conditions(("severity", string())))
         .and(each(&["failureReason", "failureMessage"], &string()));
-    let newer = newer.and(conditions(("observedGeneration", count())));
+    let v1beta2 = v1beta2.and(conditions(("observedGeneration", count())));
     let own = match version {
-        Version::V1Beta1 => older.and(object([("v1beta2", newer)])),
-        Version::V1Beta2 => newer.and(object([("deprecated", object([("v1beta1", older)]))])),
+        Version::V1Beta1 => v1beta1.and(object([("v1beta2", v1beta2)])),
+        Version::V1Beta2 => v1beta2.and(object([("deprecated", object([("v1beta1", v1beta1)]))])),
     };
     own.and(object([
         ("phase", string()),

@@ -21,9 +21,9 @@ pub(crate) mod names;
 mod node;
 pub(crate) mod objects;
 mod remote;
-mod report;
 mod resource_set;
-mod work;
+mod scope;
+mod status;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ pub(crate) const GROUP: &str = "cluster.x-k8s.io";
 pub(crate) const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub(crate) const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 pub(crate) const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
-/// The real core's, which admission policies may know.
+/// The ServiceAccount of the real Cluster API manager, which admission policies may check for.
 const ACCOUNT: &str = "system:serviceaccount:capi-system:capi-manager";
 const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 
@@ -65,12 +65,12 @@ const CORE_KINDS: &[&Kind] = &[
     &Kind {
         name: "ClusterClass",
         short_names: &["cc"],
-        ..Kind::PLAIN
+        ..Kind::BASE
     },
     &Kind {
         name: "MachineHealthCheck",
         short_names: &["mhc"],
-        ..Kind::PLAIN
+        ..Kind::BASE
     },
 ];
 
@@ -81,7 +81,7 @@ const KUBEADM_KINDS: &[&Kind] = &[
     &kubeadm::CONTROL_PLANE_TEMPLATE,
 ];
 
-/// What the controllers share.
+/// The caches and connections that the stand-in's controllers share.
 struct Core {
     clusters: Cache,
     machines: Cache,
@@ -94,7 +94,7 @@ struct Core {
     summaries: Summaries,
 }
 
-/// Runs until it is dropped.
+/// The running stand-in. Dropping it stops the controllers.
 pub(crate) struct StandIn {
     tasks: JoinSet<()>,
 }

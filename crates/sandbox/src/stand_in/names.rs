@@ -1,13 +1,13 @@
-//! Names, labels and versions as core writes them.
+//! Names, label values and versions in the format that Cluster API uses.
 
 use serde_json::Value;
 
-/// A version as core stores it, with its `v`.
+/// Returns a version with a leading `v`, as Cluster API stores it.
 pub(super) fn normalised(version: &Value) -> Option<String> {
     Some(format!("v{}", version.as_str()?.trim_start_matches('v')))
 }
 
-/// Orders versions. What follows the patch number is ignored.
+/// A sort key for a version. Anything after the patch number is ignored.
 pub(super) fn version_key(version: &str) -> Vec<u64> {
     let numbers = version.trim_start_matches('v').split(['.', '-', '+']);
     numbers
@@ -23,7 +23,8 @@ pub(crate) fn generated_name(base: &str) -> String {
     format!("{base:.57}-{}", letters.collect::<String>())
 }
 
-/// The name itself, or the contract's hash of one that is too long for a label.
+/// Returns a name as a label value. A name that is too long is hashed as the Cluster API contract
+/// defines.
 pub(super) fn as_label(name: &str) -> String {
     use base64::Engine;
     if name.len() <= 63 {
@@ -35,7 +36,7 @@ pub(super) fn as_label(name: &str) -> String {
     format!("hash_{text}_z")
 }
 
-/// A short name for a value, which tells whether it has changed.
+/// A short hash of a value, for detecting changes.
 pub(super) fn digest(value: &Value) -> String {
     let mut value = value.clone();
     value.sort_all_objects();

@@ -1,4 +1,4 @@
-//! What core reads from a workload cluster's Nodes, and writes to them.
+//! Reads and annotates a workload cluster's Nodes as Cluster API does.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +21,8 @@ pub(super) fn find(pass: &ReconcileContext, nodes: &Cache, id: &str) -> Option<A
     all.pop().filter(|_| all.is_empty())
 }
 
-/// The patch that says whose a Node is.
-pub(super) fn marks(cluster: &Object, owner: &OwnerReference) -> Value {
+/// The patch that annotates a Node with its cluster and owner.
+pub(super) fn owner_annotations(cluster: &Object, owner: &OwnerReference) -> Value {
     json!({ "metadata": { "annotations": {
         CLUSTER_LABEL: cluster.name(),
         "cluster.x-k8s.io/cluster-namespace": cluster.namespace(),

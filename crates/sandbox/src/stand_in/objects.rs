@@ -26,7 +26,7 @@ pub(crate) async fn create(
             "ownerReferences": [owner.as_owner(true)],
         },
     });
-    // Merging into the head drops the nulls.
+    // The inner merge drops the nulls in `content`, and the outer one keeps it from overriding `head`.
     cache
         .create(&merged(merged(head.clone(), &content), &head))
         .await
@@ -46,19 +46,19 @@ pub(crate) fn has_node(machine: &Object) -> bool {
 }
 
 /// Whether a condition is true.
-pub(super) fn holds(object: &Object, type_: &str) -> bool {
+pub(super) fn is_condition_true(object: &Object, type_: &str) -> bool {
     let conditions = Conditions::of(&object.value());
     conditions.get(type_).is_some_and(Condition::is_true)
 }
 
-/// What a label selector of `owner` matches. An empty one matches nothing.
+/// Turns a label selector of `owner` into a predicate. An empty selector matches nothing.
 pub(super) fn selection(
     owner: &Object,
     selector: &Value,
 ) -> Result<impl Fn(&Object) -> bool + use<>, Error> {
     let parsed: LabelSelector = serde_json::from_value(selector.clone()).unwrap_or_default();
     let selector = Selector::try_from(parsed)
-        .map_err(|error| Error::Other(format!("the selector of {owner} is wrong: {error}")))?;
+        .map_err(|error| Error::Other(format!("the selector of {owner} is invalid: {error}")))?;
     Ok(move |object: &Object| {
         let labels = object.metadata.labels.clone().unwrap_or_default();
         !selector.selects_all() && selector.matches(&labels)

@@ -12,9 +12,10 @@ use crate::kubeconfig;
 
 pub(super) enum Remote {
     /// There is no kubeconfig yet.
-    Unknown,
-    /// The cluster is simulated without an API server, so its provider is taken at its word.
-    Imagined,
+    NoKubeconfig,
+    /// The cluster is simulated without an API server of its own, so the provider's status is trusted
+    /// without checking Nodes.
+    NoApiServer,
     Connected {
         nodes: Cache,
         caches: Arc<Caches>,
@@ -23,7 +24,7 @@ pub(super) enum Remote {
 
 impl Remote {
     pub(super) fn is_reachable(&self) -> bool {
-        !matches!(self, Self::Unknown)
+        !matches!(self, Self::NoKubeconfig)
     }
 }
 
@@ -49,15 +50,15 @@ impl Remotes {
         let secret = pass
             .fetch(&self.secrets, cluster.namespace(), &name)
             .await?;
-        // Core's cache holds only the Secrets that have the label.
+        // Cluster API caches only Secrets with the cluster-name label, so it would not see others.
         let Some(secret) = secret.filter(|secret| secret.label(CLUSTER_LABEL).is_some()) else {
-            return Ok(Remote::Unknown);
+            return Ok(Remote::NoKubeconfig);
         };
         let Some(config) = kubeconfig::in_secret(&secret.parse()?) else {
-            return Ok(Remote::Unknown);
+            return Ok(Remote::NoKubeconfig);
         };
         if !kubeconfig::is_local(&config) || kubeconfig::is_shared(&config) {
-            return Ok(Remote::Imagined);
+            return Ok(Remote::NoApiServer);
         }
         let caches = self.caches_for(cluster.key(), config)?;
         let nodes = caches.of_cluster_scoped(&built_in::<Node>()).await?;

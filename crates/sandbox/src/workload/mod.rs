@@ -24,16 +24,16 @@ use crate::process::Launcher;
 
 const FOLLOW: &str = "follow the simulator's clusters";
 
-/// What it takes to run workload API servers.
+/// The settings and handles needed to run workload API servers.
 #[derive(Clone)]
 pub(crate) struct Host {
     pub(crate) launcher: Launcher,
     pub(crate) etcd: Arc<Etcd>,
     pub(crate) api_server: PathBuf,
-    /// Has a folder for each cluster, named by its UID.
+    /// The folder that has a subfolder for each cluster, named by the cluster's UID.
     pub(crate) dir: PathBuf,
     pub(crate) azure: Control,
-    pub(crate) choice: WorkloadApi,
+    pub(crate) workload_api: WorkloadApi,
     /// The proxy by which clients in other pods reach the servers.
     pub(crate) gateway: Option<SocketAddr>,
 }
@@ -43,15 +43,16 @@ pub(crate) struct Workloads {
     host: Arc<Host>,
     shared: Option<ApiServer>,
     version: u64,
-    /// By UID. Closing a channel tells the cluster's task that the cluster is gone.
+    /// Each cluster's instances, by cluster UID. Closing a channel tells the cluster's task that it is
+    /// deleted.
     clusters: HashMap<String, watch::Sender<Vec<Instance>>>,
     tasks: JoinSet<Result<()>>,
 }
 
 impl Workloads {
-    /// Returns once the clusters that exist already are served.
+    /// Starts hosting, and returns once the existing clusters are served.
     pub(crate) async fn resume(host: Host) -> Result<Self> {
-        let is_hosting = !matches!(host.choice, WorkloadApi::None);
+        let is_hosting = !matches!(host.workload_api, WorkloadApi::None);
         host.azure
             .host_api_servers(is_hosting)
             .await
@@ -61,7 +62,7 @@ impl Workloads {
         host.erase_all_but(|uid| uid == SHARED || exists(uid))
             .await?;
         let mut shared = None;
-        if matches!(host.choice, WorkloadApi::Shared) {
+        if matches!(host.workload_api, WorkloadApi::Shared) {
             let spec = host.spec(SHARED, SHARED)?;
             shared = Some(ApiServer::start(&host.launcher, &host.etcd, &spec).await?);
         }
@@ -75,13 +76,13 @@ impl Workloads {
         };
         for served in workloads.update(&inventory) {
             if served.await.is_err() {
-                workloads.reap().await?;
+                workloads.join_next_task().await?;
             }
         }
         Ok(workloads)
     }
 
-    /// Follows the simulator until something fails.
+    /// Starts and stops API servers as the simulator's inventory changes, until something fails.
     pub(crate) async fn follow(mut self) -> Result<()> {
         let azure = self.host.azure.clone();
         loop {
@@ -89,12 +90,12 @@ impl Workloads {
                 inventory = azure.inventory(self.version) => {
                     self.update(&inventory.action(FOLLOW)?);
                 }
-                ended = self.reap(), if !self.tasks.is_empty() => ended?,
+                ended = self.join_next_task(), if !self.tasks.is_empty() => ended?,
             }
         }
     }
 
-    async fn reap(&mut self) -> Result<()> {
+    async fn join_next_task(&mut self) -> Result<()> {
         self.tasks
             .join_next()
             .await
@@ -102,7 +103,7 @@ impl Workloads {
             .action(FOLLOW)?
     }
 
-    /// Returns, for each new cluster, the signal that it is served.
+    /// Applies an inventory. Returns a receiver for each new cluster, which resolves once it is served.
     fn update(&mut self, inventory: &Inventory) -> Vec<oneshot::Receiver<()>> {
         self.version = inventory.version;
         let uids = HashSet::<_>::from_iter(inventory.clusters.iter().map(|cluster| &cluster.uid));
@@ -144,20 +145,21 @@ impl Host {
         served: oneshot::Sender<()>,
     ) -> Result<()> {
         let dir = self.dir.join(&cluster.uid);
-        if self.is_real(&cluster.id) {
+        if self.has_real_api_server(&cluster.id) {
             let spec = self.spec(&cluster.name, &cluster.uid)?;
             let server = ApiServer::start(&self.launcher, &self.etcd, &spec).await?;
-            self.announce(&cluster, &self.kubeconfig_of(&server)?)
+            self.register_kubeconfig(&cluster, &self.kubeconfig_of(&server)?)
                 .await?;
             let _ = served.send(());
             nodes::follow(&server.client, instances).await;
         } else {
-            // Otherwise the simulator is not waiting, and has a kubeconfig of its own.
+            // If neither branch applies, the simulator is not waiting for a kubeconfig and generates
+            // its own.
             if let Some(config) = shared {
-                self.announce(&cluster, &config).await?;
-            } else if cluster.has_api_server || !matches!(self.choice, WorkloadApi::None) {
+                self.register_kubeconfig(&cluster, &config).await?;
+            } else if cluster.has_api_server || !matches!(self.workload_api, WorkloadApi::None) {
                 let config = unreachable_kubeconfig(&cluster.name, &cluster.fqdn, 443, &dir)?;
-                self.announce(&cluster, &config).await?;
+                self.register_kubeconfig(&cluster, &config).await?;
             }
             let _ = served.send(());
             while instances.changed().await.is_ok() {}
@@ -173,8 +175,8 @@ impl Host {
         }
     }
 
-    fn is_real(&self, id: &str) -> bool {
-        match &self.choice {
+    fn has_real_api_server(&self, id: &str) -> bool {
+        match &self.workload_api {
             WorkloadApi::Real => true,
             WorkloadApi::None | WorkloadApi::Shared => false,
             WorkloadApi::Where(accepts) => accepts(id),
@@ -183,7 +185,7 @@ impl Host {
 
     fn spec(&self, name: &str, uid: &str) -> Result<Spec> {
         let dir = self.dir.join(uid);
-        // Clusters with Entra sign-in take the simulator's tokens.
+        // Clusters with Entra sign-in accept the simulator's tokens, through a token review webhook.
         let reviewer = Endpoint {
             name: "entra".to_owned(),
             url: self.azure.token_review_url(),
@@ -194,7 +196,8 @@ impl Host {
         let program = Program::new(&self.api_server)
             .flag("--authentication-token-webhook-config-file", webhook)
             .flag("--authentication-token-webhook-version", "v1")
-            // A Node's other addresses are Azure's, and must never be dialled from here.
+            // A Node's other addresses are simulated Azure addresses, which must never be dialled from
+            // here.
             .flag("--kubelet-preferred-address-types", "InternalDNS");
         let short_uid: String = uid.chars().take(8).collect();
         Ok(Spec {
@@ -206,7 +209,7 @@ impl Host {
         })
     }
 
-    async fn announce(&self, cluster: &Cluster, kubeconfig: &str) -> Result<()> {
+    async fn register_kubeconfig(&self, cluster: &Cluster, kubeconfig: &str) -> Result<()> {
         match self.azure.set_api_server(&cluster.id, kubeconfig).await {
             // The cluster has been deleted in the meantime.
             Err(capz_simulator::Error::Refused(_)) => Ok(()),
@@ -224,7 +227,8 @@ impl Host {
         Ok(())
     }
 
-    /// The folder goes last, so that an interrupted erasure is finished by the next start.
+    /// Deletes a cluster's data. The folder is removed last, so that the next start finishes an
+    /// interrupted deletion.
     async fn erase(&self, uid: &str) -> Result<()> {
         self.etcd.erase(&prefix(uid)).await?;
         files::remove(&self.dir.join(uid))
@@ -235,7 +239,8 @@ fn prefix(uid: &str) -> String {
     format!("/workloads/{uid}")
 }
 
-/// Like Azure's: it names the cluster's FQDN, which the simulator's proxy refuses.
+/// A kubeconfig for a cluster without an API server. Like Azure's, it names the cluster's FQDN, which
+/// the simulator's proxy refuses.
 fn unreachable_kubeconfig(name: &str, host: &str, port: u64, dir: &Path) -> Result<String> {
     let endpoint = Endpoint {
         name: name.to_owned(),

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Keeps the Nodes in step with `instances`, until that channel closes.
+/// Keeps the Nodes in sync with `instances`, until that channel closes.
 pub(super) async fn follow(client: &Client, mut instances: watch::Receiver<Vec<Instance>>) {
     let mut registry = Registry {
         nodes: Api::all(client.clone()),
@@ -44,7 +44,7 @@ impl Registry {
         let mut outcome = Ok(());
         for instance in wanted {
             if self.written.get(&instance.node_name) != Some(&instance) {
-                // One Node that the server refuses must not keep the others out.
+                // If the API server refuses one Node, still register the others.
                 let registered = register(&self.nodes, &instance).await;
                 if registered.is_ok() {
                     self.written.insert(instance.node_name.clone(), instance);
@@ -75,7 +75,7 @@ impl Registry {
     }
 }
 
-/// An empty provider ID or address is left out.
+/// Creates or updates an instance's Node. An empty provider ID or address is left out.
 pub(super) async fn register(nodes: &Api<Node>, instance: &Instance) -> kube::Result<()> {
     let params = PatchParams::apply("kubelet").force();
     let name = &instance.node_name;

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::{CORE, Demo, cluster, object, sandbox};
 
 #[tokio::test]
-async fn every_fault_is_named_and_nothing_is_left() {
+async fn every_fault_is_reported_and_nothing_is_created() {
     let sandbox = sandbox().await;
     let mut objects = cluster("refused");
     objects[0]["spec"]["pawsed"] = json!(true);

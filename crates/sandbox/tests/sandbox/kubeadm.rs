@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{CORE, Demo, PROVIDER, condition, object, provider, sandbox, until};
 
-const OLDER: &str = "cluster.x-k8s.io/v1beta1";
+const V1BETA1: &str = "cluster.x-k8s.io/v1beta1";
 const PLANES: &str = "controlplane.cluster.x-k8s.io/v1beta1";
 const CONFIGS: &str = "bootstrap.cluster.x-k8s.io/v1beta1";
 
@@ -23,16 +23,16 @@ fn manifests(namespace: &str) -> Vec<Value> {
     let domains = json!({ "1": { "controlPlane": true }, "2": { "controlPlane": true }, "3": {} });
     let contents = [
         (
-            OLDER,
+            V1BETA1,
             "Cluster",
             json!({
                 "metadata": { "labels": { "addons": "yes" }, "annotations": { capz_sandbox::STRICT_NODES: "true" } },
-                "spec": { "infrastructureRef": to(PROVIDER, "Site"), "controlPlaneRef": to(PLANES, "KubeadmControlPlane") },
+                "spec": { "infrastructureRef": to(PROVIDER, "InfraCluster"), "controlPlaneRef": to(PLANES, "KubeadmControlPlane") },
             }),
         ),
         (
             PROVIDER,
-            "Site",
+            "InfraCluster",
             json!({
                 "spec": { "controlPlaneEndpoint": { "host": "demo.invalid", "port": 6443 } },
                 "status": { "ready": true, "failureDomains": domains },
@@ -50,7 +50,7 @@ fn manifests(namespace: &str) -> Vec<Value> {
             }}),
         ),
         (
-            OLDER,
+            V1BETA1,
             "MachineDeployment",
             json!({ "spec": {
                 "clusterName": "demo", "replicas": 2, "selector": { "matchLabels": null },
@@ -72,7 +72,7 @@ fn manifests(namespace: &str) -> Vec<Value> {
             json!({ "spec": { "template": { "spec": { "size": "small" } } } }),
         ),
         (
-            OLDER,
+            V1BETA1,
             "MachineHealthCheck",
             json!({ "spec": { "clusterName": "demo", "maxUnhealthy": "40%" } }),
         ),
@@ -91,15 +91,15 @@ fn file_secret(namespace: &str) -> Value {
     )
 }
 
-/// Runs a scenario beside the provider.
-async fn provided(namespace: &str, scenario: impl Future<Output = ()>) {
+/// Runs a scenario while the test provider is running.
+async fn with_provider(namespace: &str, scenario: impl Future<Output = ()>) {
     tokio::select! {
         () = provider::run(namespace) => {}
         () = Box::pin(scenario) => {}
     }
 }
 
-/// Waits for just so many Machines, all ready and of one version.
+/// Waits until there are exactly `count` Machines, all ready and on `version`.
 async fn settled(machines: &Demo, count: usize, version: &str) -> Vec<Value> {
     let is_good = |one: &Value| {
         condition(one, "Ready")["status"] == "True" && one["spec"]["version"] == version
@@ -122,7 +122,7 @@ fn is_worker(machine: &&Value) -> bool {
 #[tokio::test]
 async fn machines_are_created_scaled_upgraded_and_deleted_without_an_api_server() {
     const NAMESPACE: &str = "machines";
-    provided(NAMESPACE, async {
+    with_provider(NAMESPACE, async {
         let sandbox = sandbox().await;
         sandbox.apply(&manifests(NAMESPACE)).await.unwrap();
         let machines = Demo::of(CORE, "Machine", NAMESPACE).await;
@@ -153,7 +153,7 @@ async fn machines_are_created_scaled_upgraded_and_deleted_without_an_api_server(
         );
 
         let plane = Demo::of(PLANES, "KubeadmControlPlane", NAMESPACE).await;
-        let deployment = Demo::of(OLDER, "MachineDeployment", NAMESPACE).await;
+        let deployment = Demo::of(V1BETA1, "MachineDeployment", NAMESPACE).await;
         let scale = async |group: &Demo, replicas: u32| {
             let patch = Patch::Merge(json!({ "spec": { "replicas": replicas } }));
             group
@@ -268,7 +268,7 @@ fn node_manager(namespace: &str, image: &str) -> Vec<Value> {
 #[tokio::test]
 async fn strict_nodes_wait_for_the_node_manager_that_a_resource_set_delivers() {
     const NAMESPACE: &str = "real-nodes";
-    provided(NAMESPACE, async {
+    with_provider(NAMESPACE, async {
         let sandbox = sandbox().await;
         let objects = [
             manifests(NAMESPACE),
@@ -315,15 +315,15 @@ async fn strict_nodes_wait_for_the_node_manager_that_a_resource_set_delivers() {
             assert_eq!(node["status"]["addresses"][0]["type"], "InternalIP");
         }
 
-        let going = name(all.iter().find(is_worker).unwrap());
+        let deleted = name(all.iter().find(is_worker).unwrap());
         machines
             .0
-            .delete(going, &DeleteParams::default())
+            .delete(deleted, &DeleteParams::default())
             .await
             .unwrap();
         until(
             || machines.all(),
-            |all| all.iter().all(|one| name(one) != going),
+            |all| all.iter().all(|one| name(one) != deleted),
         )
         .await;
         let names =

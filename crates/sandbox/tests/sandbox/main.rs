@@ -35,7 +35,7 @@ async fn sandbox() -> &'static Sandbox {
         options.workload_api = WorkloadApi::Where(Arc::new(|id| id.contains("/real")));
         let sandbox = Sandbox::start(options).await.unwrap();
         let crds = [
-            crd("Site", "v1beta1"),
+            crd("InfraCluster", "v1beta1"),
             crd("Plane", "v1beta2"),
             crd("Pool", "v1beta2"),
             crd("Server", "v1beta2"),
@@ -123,12 +123,12 @@ impl Demo {
 }
 
 async fn until<T: std::fmt::Debug, F: Future<Output = T>>(
-    look: impl Fn() -> F,
+    read: impl Fn() -> F,
     holds: impl Fn(&T) -> bool,
 ) -> T {
     let deadline = tokio::time::Instant::now() + Duration::from_secs(120);
     loop {
-        let seen = look().await;
+        let seen = read().await;
         if holds(&seen) {
             return seen;
         }
@@ -152,11 +152,10 @@ fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
 
 /// A Cluster with one pool, written for v1beta1 as the published templates are.
 fn cluster(namespace: &str) -> Vec<Value> {
-    const OLDER: &str = "cluster.x-k8s.io/v1beta1";
+    const V1BETA1: &str = "cluster.x-k8s.io/v1beta1";
     let to = |kind: &str| json!({ "apiVersion": PROVIDER, "kind": kind, "name": "demo" });
     let held = json!({ "metadata": { "finalizers": ["example.test/held"] } });
-    let cluster =
-        json!({ "spec": { "infrastructureRef": to("Site"), "controlPlaneRef": to("Plane") } });
+    let cluster = json!({ "spec": { "infrastructureRef": to("InfraCluster"), "controlPlaneRef": to("Plane") } });
     let pool = json!({ "spec": { "clusterName": "demo", "replicas": 2, "template": {
         "metadata": {},
         "spec": {
@@ -167,9 +166,9 @@ fn cluster(namespace: &str) -> Vec<Value> {
         },
     }}});
     vec![
-        object(OLDER, "Cluster", namespace, cluster),
-        object(OLDER, "MachinePool", namespace, pool),
-        object(PROVIDER, "Site", namespace, held.clone()),
+        object(V1BETA1, "Cluster", namespace, cluster),
+        object(V1BETA1, "MachinePool", namespace, pool),
+        object(PROVIDER, "InfraCluster", namespace, held.clone()),
         object(PROVIDER, "Plane", namespace, held.clone()),
         object(PROVIDER, "Pool", namespace, held),
     ]

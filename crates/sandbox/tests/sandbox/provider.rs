@@ -1,4 +1,5 @@
-//! The least that a provider of machines must do: a VM for each `Server`, in a group of its own.
+//! A minimal infrastructure provider: creates a VM for each `Server`, in one resource group per
+//! namespace.
 
 use std::time::Duration;
 

@@ -22,7 +22,7 @@ async fn start(namespace: &str) -> [Demo; 5] {
     [
         Demo::of(CORE, "Cluster", namespace).await,
         Demo::of(CORE, "MachinePool", namespace).await,
-        Demo::of(PROVIDER, "Site", namespace).await,
+        Demo::of(PROVIDER, "InfraCluster", namespace).await,
         Demo::of(PROVIDER, "Plane", namespace).await,
         Demo::of(PROVIDER, "Pool", namespace).await,
     ]
@@ -30,20 +30,20 @@ async fn start(namespace: &str) -> [Demo; 5] {
 
 #[tokio::test]
 async fn a_cluster_follows_each_provider_by_its_own_contract() {
-    let [cluster, _, site, plane, _] = start("contract").await;
-    let owner = &site.until(is_owned).await["metadata"]["ownerReferences"][0];
+    let [cluster, _, infra_cluster, plane, _] = start("contract").await;
+    let owner = &infra_cluster.until(is_owned).await["metadata"]["ownerReferences"][0];
     assert_eq!(
         (&owner["kind"], &owner["controller"]),
         (&json!("Cluster"), &Value::Null)
     );
 
-    // The Plane is on the newer contract, so the older field must not count.
+    // The Plane uses the v1beta2 contract, so the v1beta1 field `initialized` must be ignored.
     plane
         .patch(json!({ "status": { "initialized": true, "conditions": [
             { "type": "Available", "status": "False", "message": "warming up" },
         ]}}))
         .await;
-    site.patch(json!({
+    infra_cluster.patch(json!({
         "spec": { "controlPlaneEndpoint": { "host": "first", "port": 443 } },
         "status": { "ready": true, "failureDomains": { "2": {}, "1": { "controlPlane": true } } },
     }))
@@ -72,11 +72,12 @@ async fn a_cluster_follows_each_provider_by_its_own_contract() {
         .until(|cluster| condition(cluster, "Available")["status"] == "True")
         .await;
 
-    site.patch(json!({
-        "spec": { "controlPlaneEndpoint": { "host": "second" } },
-        "status": { "ready": false, "conditions": [{ "type": "Ready", "status": "False" }] },
-    }))
-    .await;
+    infra_cluster
+        .patch(json!({
+            "spec": { "controlPlaneEndpoint": { "host": "second" } },
+            "status": { "ready": false, "conditions": [{ "type": "Ready", "status": "False" }] },
+        }))
+        .await;
     cluster
         .until(|cluster| condition(cluster, "Available")["status"] == "False")
         .await;
@@ -126,8 +127,8 @@ async fn a_pool_mirrors_its_members_and_scales_without_an_api_server() {
 }
 
 #[tokio::test]
-async fn deletion_waits_for_the_end_of_a_pause_and_then_goes_from_the_outside_in() {
-    let [cluster, machines, site, plane, pool] = start("deletion").await;
+async fn deletion_waits_while_paused_and_then_removes_workers_control_plane_and_infrastructure() {
+    let [cluster, machines, infra_cluster, plane, pool] = start("deletion").await;
     pool.until(is_owned).await;
     plane.until(is_owned).await;
     cluster.patch(json!({ "spec": { "paused": true } })).await;
@@ -149,7 +150,7 @@ async fn deletion_waits_for_the_end_of_a_pause_and_then_goes_from_the_outside_in
     let layers = [
         (&pool, "Workers"),
         (&plane, "ControlPlane"),
-        (&site, "Infrastructure"),
+        (&infra_cluster, "Infrastructure"),
     ];
     for (at, (layer, name)) in layers.iter().enumerate() {
         let reason = format!("WaitingFor{name}Deletion");

@@ -1,4 +1,5 @@
-//! Changes that take no time: those of the control endpoint, and those that Azure makes itself.
+//! Changes that complete immediately, without an operation: those made through the control endpoint,
+//! and those that Azure makes itself.
 
 use serde_json::Value;
 
@@ -19,7 +20,10 @@ impl Arm {
             .map(|stored| self.render(stored, NEWEST_VERSION))
     }
 
-    pub(crate) fn survey<'a>(&'a self, scope: &Id) -> impl Iterator<Item = Resource> + use<'a> {
+    pub(crate) fn resources_in<'a>(
+        &'a self,
+        scope: &Id,
+    ) -> impl Iterator<Item = Resource> + use<'a> {
         self.store
             .get(scope)
             .into_iter()
@@ -34,13 +38,13 @@ impl Arm {
 
     pub(crate) fn put_now(&mut self, id: &Id, body: &Value) -> Outcome<Value> {
         self.atomically(|arm| {
-            arm.check_open(id)?;
+            arm.check_writable(id)?;
             arm.provision(id, body, DEFAULT_TENANT)
         })?;
         Ok(self.show(id).unwrap_or_default())
     }
 
-    /// Writes a resource for another's sake, as AKS writes a scale set.
+    /// Creates or updates a resource on behalf of another one, as AKS does with a pool's scale set.
     pub(crate) fn provision(&mut self, id: &Id, body: &Value, tenant: &str) -> Outcome {
         let planted = id.group().map(|_| &kinds::PLANTED);
         let kind = kinds::of(id)
@@ -57,8 +61,8 @@ impl Arm {
                 }
             });
         }
-        self.retag(kind, id);
-        self.carry_out(Verb::Update, &members)
+        self.renew_etag(kind, id);
+        self.apply_effects(Verb::Update, &members)
     }
 
     pub(crate) fn edit_now(&mut self, id: &Id, patch: &Value) -> Outcome<Value> {
@@ -79,17 +83,17 @@ impl Arm {
         Ok(self.show(id).unwrap_or_default())
     }
 
-    /// Changes what is stored, and lets the consequences follow.
+    /// Edits a stored resource, and applies the side effects of an update.
     pub(crate) fn change_now(&mut self, id: &Id, change: impl FnOnce(&mut Stored)) -> Outcome {
         let stored = self.find(id)?;
         self.atomically(|arm| {
             arm.store.edit(id, change);
-            arm.retag(stored.kind, id);
-            // A running operation brings the consequences when it ends.
+            arm.renew_etag(stored.kind, id);
+            // If an operation is running, it applies the side effects when it ends.
             if stored.operation.is_some() {
                 Ok(())
             } else {
-                arm.carry_out(Verb::Update, std::slice::from_ref(id))
+                arm.apply_effects(Verb::Update, std::slice::from_ref(id))
             }
         })
     }
@@ -98,7 +102,7 @@ impl Arm {
         rules::check_tags(&tags)?;
         let kind = self.find(id)?.kind;
         self.store.edit(id, |stored| stored.body.set("tags", tags));
-        self.retag(kind, id);
+        self.renew_etag(kind, id);
         Ok(())
     }
 
@@ -106,7 +110,7 @@ impl Arm {
         let stored = self.find(id)?;
         (stored.kind.before_delete)(self, &stored)?;
         self.erase_unused(id)?;
-        self.retag(stored.kind, id);
+        self.renew_etag(stored.kind, id);
         Ok(())
     }
 }

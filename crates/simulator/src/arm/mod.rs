@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use operation::Steer;
+pub(crate) use operation::OperationFault;
 use operation::{Operation, Operations};
-pub(crate) use route::{Asked, Route};
+pub(crate) use route::{RequestContext, Route};
 use store::Store;
 pub(crate) use store::Stored;
 pub(crate) use write::Draft;
@@ -27,7 +27,7 @@ use crate::settings::Settings;
 use crate::wire::Outcome;
 use crate::{Cloud, Latency};
 
-/// Stands for the newest API version where no client has named one.
+/// An API version later than any real one, for calls that do not come from a client.
 const NEWEST_VERSION: &str = "9999-12-31";
 
 pub(crate) struct Caller {
@@ -38,7 +38,7 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    /// Azure itself, or someone who works through the control endpoint.
+    /// The caller for changes made by Azure itself or through the control endpoint.
     fn internal(tenant: &str) -> Self {
         Self {
             tenant: tenant.to_owned(),
@@ -90,10 +90,10 @@ impl Arm {
         }
     }
 
-    /// Undoes whatever `change` did to resources if it fails.
+    /// Runs `change`, and rolls back its changes to resources if it fails.
     fn atomically<T>(&mut self, change: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        let mark = self.store.mark();
-        change(self).inspect_err(|_| self.store.roll_back(mark))
+        let savepoint = self.store.savepoint();
+        change(self).inspect_err(|_| self.store.roll_back(savepoint))
     }
 
     /// Makes the changes since the last call final, and returns them.

@@ -11,11 +11,11 @@ use crate::Latency;
 use crate::digest::guid;
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{self, Kind, Manner, Pace, Provider};
+use crate::kinds::{self, Completion, Kind, Pace, Provider};
 use crate::wire::{Failure, Outcome};
 
-/// How long the poll URL of an ended operation works, at least.
-const REMEMBERED: SignedDuration = SignedDuration::from_hours(24);
+/// The minimum time for which the poll URL of a finished operation keeps working.
+const RETENTION: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Verb {
@@ -24,13 +24,14 @@ pub(crate) enum Verb {
     Delete,
 }
 
-/// What a fault wants of an operation.
+/// The effect of an injected fault on an operation.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) enum Steer {
+pub(crate) enum OperationFault {
     #[default]
-    Free,
-    /// Keep it running for this fault.
+    None,
+    /// Keep the operation running until the fault with this number is lifted.
     Hold(u64),
+    /// Fail the operation with this error code.
     Fail(String),
 }
 
@@ -47,25 +48,25 @@ pub(crate) struct Operation {
     pub(super) started: Timestamp,
     pub(super) due: Timestamp,
     pub(super) retry_after: Option<u64>,
-    pub(super) ending: Option<Ending>,
+    pub(super) ending: Option<OperationResult>,
     #[serde(skip)]
-    pub(super) steer: Steer,
+    pub(super) operation_fault: OperationFault,
     #[serde(skip)]
     pub(super) polls: usize,
-    /// It is due, but something outside has yet to happen.
+    /// Whether the operation is due but blocked, such as a cluster that still waits for its API server.
     #[serde(skip)]
     pub(super) waiting: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Ending {
+pub(crate) struct OperationResult {
     pub(super) time: Timestamp,
     pub(super) status: String,
     /// Code and message.
     pub(super) error: Option<(String, String)>,
 }
 
-impl Ending {
+impl OperationResult {
     fn new(status: &str, failure: Option<Failure>) -> Self {
         let error = failure.map(|failure| (failure.code, failure.message));
         Self {
@@ -106,9 +107,9 @@ impl Ending {
 #[derive(Default)]
 pub(super) struct Operations {
     by_name: BTreeMap<String, Operation>,
-    /// Pairs of a target's key and a name.
+    /// The running operations, as pairs of the target's key and the operation's name.
     running: BTreeSet<(String, String)>,
-    /// Those that will end by themselves.
+    /// The operations that are neither held nor blocked, by due time.
     schedule: BTreeSet<(Timestamp, String)>,
     changed: BTreeSet<String>,
     started: u64,
@@ -132,7 +133,7 @@ impl Operations {
         self.running.remove(&entry);
         if operation.ending.is_none() {
             self.running.insert(entry);
-            if !operation.waiting && !matches!(operation.steer, Steer::Hold(_)) {
+            if !operation.waiting && !matches!(operation.operation_fault, OperationFault::Hold(_)) {
                 self.schedule.insert((operation.due, name.clone()));
             }
         }
@@ -156,7 +157,7 @@ impl Operations {
             .filter_map(|name| self.by_name.get(&name).cloned())
     }
 
-    /// Looks only at those on `scope` or below it.
+    /// The running operations on `scope` or below it that pass `wanted`.
     fn running(&self, scope: &Id, wanted: impl Fn(&Operation) -> bool) -> Vec<Operation> {
         let from = |key: String| self.running.range((key, String::new())..);
         let below = scope.keys_below();
@@ -169,12 +170,12 @@ impl Operations {
             .collect()
     }
 
-    /// Ends the operations whose target has gone with its parent or its group.
+    /// Ends the operations on a resource that was deleted along with its parent or its group.
     pub(super) fn end_orphans(&mut self, gone: &Id) {
         for mut operation in self.running(gone, |operation| operation.target == *gone) {
             operation.ending = Some(match operation.verb {
-                Verb::Delete => Ending::of(Ok(())),
-                _ => Ending::superseded(operation.kind.provider),
+                Verb::Delete => OperationResult::of(Ok(())),
+                _ => OperationResult::superseded(operation.kind.provider),
             });
             self.save(operation);
         }
@@ -190,20 +191,20 @@ impl Arm {
         self.operations.schedule.first().map(|(due, _)| *due)
     }
 
-    /// Carries an accepted write to its end, at once or by an operation, whose name it returns.
-    /// `members` starts with the target.
+    /// Completes an accepted write immediately, or starts an operation for it and returns the
+    /// operation's name. `members` starts with the target.
     pub(super) fn start(
         &mut self,
         verb: Verb,
         members: Vec<Id>,
         pace: Pace,
-        steer: Steer,
+        operation_fault: OperationFault,
     ) -> Outcome<Option<String>> {
         let target = self.find(&members.first().cloned().unwrap_or_default())?;
         let kind = target.kind;
-        self.retag(kind, &target.id);
-        if pace.manner == Manner::AtOnce {
-            return self.carry_out(verb, &members).map(|()| None);
+        self.renew_etag(kind, &target.id);
+        if pace.completion == Completion::AtOnce {
+            return self.apply_effects(verb, &members).map(|()| None);
         }
         self.supersede(verb, &members);
 
@@ -227,7 +228,7 @@ impl Arm {
             due: started.saturating_add(duration).unwrap_or(Timestamp::MAX),
             retry_after: pace.retry_after,
             ending: None,
-            steer,
+            operation_fault,
             polls: 0,
             waiting: false,
         };
@@ -245,7 +246,9 @@ impl Arm {
         }
         let name = operation.name.clone();
         self.operations.started += 1;
-        if pace.manner == Manner::Announced && operation.steer == Steer::Free {
+        if pace.completion == Completion::InstantOperation
+            && operation.operation_fault == OperationFault::None
+        {
             self.advance(operation);
         } else {
             self.operations.save(operation);
@@ -268,24 +271,24 @@ impl Arm {
         let Some(target) = members.first().and_then(|id| self.store.get(id)).cloned() else {
             return;
         };
-        let is_overtaken = |earlier: &Operation| {
-            let is_kin = earlier.kind.provider == target.kind.provider;
-            members.contains(&earlier.target) || (verb == Verb::Delete && is_kin)
+        let is_superseded = |earlier: &Operation| {
+            let is_same_provider = earlier.kind.provider == target.kind.provider;
+            members.contains(&earlier.target) || (verb == Verb::Delete && is_same_provider)
         };
-        for earlier in self.operations.running(&target.id, is_overtaken) {
-            self.end(earlier, Ending::superseded(target.kind.provider));
+        for earlier in self.operations.running(&target.id, is_superseded) {
+            self.end(earlier, OperationResult::superseded(target.kind.provider));
         }
     }
 
-    /// What the end of a write does to the resources. A write that fails halfway keeps its effects.
-    pub(super) fn carry_out(&mut self, verb: Verb, members: &[Id]) -> Outcome {
+    /// Applies the effects of a completed write. If it fails halfway, the effects so far are kept.
+    pub(super) fn apply_effects(&mut self, verb: Verb, members: &[Id]) -> Outcome {
         for id in members {
             let Some(stored) = self.store.get(id).cloned() else {
                 continue;
             };
             match verb {
                 Verb::Delete => self.erase_unused(id)?,
-                _ => (stored.kind.settle)(self, &stored)?,
+                _ => (stored.kind.on_complete)(self, &stored)?,
             }
         }
         Ok(())
@@ -304,35 +307,35 @@ impl Arm {
         }
     }
 
-    /// Ends an operation whose time has come, unless its kind still waits for something.
+    /// Ends an operation that is due, unless it is a creation that is still blocked.
     fn advance(&mut self, mut operation: Operation) {
-        let outcome = if let Steer::Fail(code) = &operation.steer {
+        let outcome = if let OperationFault::Fail(code) = &operation.operation_fault {
             Err(Failure::new(
                 400,
                 code,
                 "The simulator was told to fail this operation.",
             ))
-        } else if operation.verb == Verb::Create && (operation.kind.waits)(self, &operation.target)
+        } else if operation.verb == Verb::Create
+            && (operation.kind.creation_is_blocked)(self, &operation.target)
         {
             operation.waiting = true;
             return self.operations.restore(operation);
         } else {
-            self.carry_out(operation.verb, &operation.members)
+            self.apply_effects(operation.verb, &operation.members)
         };
-        let outcome =
-            outcome.map_err(
-                |failure| match (operation.kind.provider, &operation.steer) {
-                    (Provider::Groups, Steer::Free) => {
-                        Failure::new(409, "ResourceGroupDeletionBlocked", failure.message)
-                    }
-                    _ => failure,
-                },
-            );
-        self.end(operation, Ending::of(outcome));
+        let outcome = outcome.map_err(|failure| {
+            match (operation.kind.provider, &operation.operation_fault) {
+                (Provider::Groups, OperationFault::None) => {
+                    Failure::new(409, "ResourceGroupDeletionBlocked", failure.message)
+                }
+                _ => failure,
+            }
+        });
+        self.end(operation, OperationResult::of(outcome));
     }
 
-    fn end(&mut self, mut operation: Operation, ending: Ending) {
-        // A group that could not be deleted is as it was.
+    fn end(&mut self, mut operation: Operation, ending: OperationResult) {
+        // A resource group whose deletion failed goes back to `Succeeded`.
         let state = if operation.kind.provider == Provider::Groups {
             "Succeeded"
         } else {
@@ -343,27 +346,29 @@ impl Arm {
                 (stored.state, stored.operation) = (state.to_owned(), None)
             });
         }
-        self.retag(operation.kind, &operation.target);
+        self.renew_etag(operation.kind, &operation.target);
         operation.ending = Some(ending);
         self.operations.save(operation);
     }
 
-    /// Lets the operations that a fault holds end now, and says how many there were.
+    /// Ends the operations that a fault holds, and returns their number.
     pub(crate) fn release(&mut self, fault: u64, failure_code: Option<&str>) -> usize {
         let held = self.operations.running(&Id::default(), |operation| {
-            operation.steer == Steer::Hold(fault)
+            operation.operation_fault == OperationFault::Hold(fault)
         });
         for operation in &held {
-            let steer = failure_code.map_or(Steer::Free, |code| Steer::Fail(code.to_owned()));
+            let operation_fault = failure_code.map_or(OperationFault::None, |code| {
+                OperationFault::Fail(code.to_owned())
+            });
             self.advance(Operation {
-                steer,
+                operation_fault,
                 ..operation.clone()
             });
         }
         held.len()
     }
 
-    /// Looks again at the operations within `scope` that wait for something outside.
+    /// Retries the blocked operations within `scope`.
     pub(crate) fn resume_waiting_operations(&mut self, scope: &Id) {
         for operation in self
             .operations
@@ -375,7 +380,7 @@ impl Arm {
 
     pub(crate) fn forget_old_operations(&mut self) {
         let now = Timestamp::now();
-        let is_old = |ending: &Ending| now.duration_since(ending.time) > REMEMBERED;
+        let is_old = |ending: &OperationResult| now.duration_since(ending.time) > RETENTION;
         self.operations
             .by_name
             .retain(|_, operation| !operation.ending.as_ref().is_some_and(is_old));

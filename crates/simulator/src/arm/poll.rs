@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::operation::{Operation, Steer, Verb};
-use super::{Arm, Asked};
+use super::operation::{Operation, OperationFault, Verb};
+use super::{Arm, RequestContext};
 use crate::Latency;
 use crate::digest::fingerprint;
 use crate::id::Id;
@@ -31,16 +31,16 @@ pub(super) fn is_poll(id: &Id) -> bool {
 enum Link {
     /// `Azure-AsyncOperation`: the body tells the status.
     Status,
-    /// `Location`: the HTTP status does.
+    /// `Location`: the HTTP status code tells the status.
     Result,
 }
 
 impl Operation {
-    fn url(&self, link: Link, asked: &Asked) -> String {
+    fn url(&self, link: Link, ctx: &RequestContext) -> String {
         let subscription = self.target.subscription().unwrap_or_default();
         let namespace = self.kind.name.split('/').next().unwrap_or_default();
         let region = subscription.provided(&format!("{namespace}/locations"), &self.region);
-        let version = asked.caller.api_version.as_str();
+        let version = ctx.caller.api_version.as_str();
         let choose = |status, result| if link == Link::Status { status } else { result };
         let (scope, collection, version) = match self.kind.provider {
             Provider::Groups => (subscription, "operationresults", version),
@@ -79,12 +79,13 @@ impl Operation {
         let path = scope.child(collection, &self.name).url_path();
         format!(
             "{}{path}?{monitor}api-version={version}&{}",
-            asked.request.origin,
+            ctx.request.origin,
             self.signature()
         )
     }
 
-    /// As long as Azure's, so that a client that cuts or rebuilds a poll URL is found out.
+    /// The signature parameters of a poll URL. They are as long as Azure's, to catch a client that
+    /// truncates or rebuilds the URL.
     fn signature(&self) -> String {
         let seal = fingerprint(&self.name);
         format!(
@@ -124,7 +125,12 @@ fn nth_or_last<T: Copy>(items: &[T], index: usize) -> Option<T> {
 
 impl Arm {
     /// Adds the headers that tell a client how to follow an operation.
-    pub(super) fn announce(&self, reply: Reply, operation: Option<String>, asked: &Asked) -> Reply {
+    pub(super) fn add_operation_headers(
+        &self,
+        reply: Reply,
+        operation: Option<String>,
+        ctx: &RequestContext,
+    ) -> Reply {
         let Some(operation) = operation.and_then(|name| self.operations.get(&name)) else {
             return reply;
         };
@@ -136,10 +142,10 @@ impl Arm {
                 operation.target.url_path()
             )),
             (Provider::Extensions, _) => None,
-            (_, status) => (status == 202).then(|| operation.url(Link::Result, asked)),
+            (_, status) => (status == 202).then(|| operation.url(Link::Result, ctx)),
         };
-        let status = (operation.kind.provider != Provider::Groups)
-            .then(|| operation.url(Link::Status, asked));
+        let status =
+            (operation.kind.provider != Provider::Groups).then(|| operation.url(Link::Status, ctx));
         reply
             .header("azure-asyncoperation", status)
             .header("location", location)
@@ -155,7 +161,7 @@ impl Arm {
             .map_or("", |parent| parent.body.text("location"))
     }
 
-    /// What Azure would send, but under a fixed latency no more than the time left.
+    /// The `Retry-After` that Azure would send. With a fixed latency, it is capped at the time left.
     pub(super) fn retry_after(&self, operation: &Operation, recorded: Option<u64>) -> Option<u64> {
         if self.latency == Latency::Recorded {
             return recorded;
@@ -164,13 +170,15 @@ impl Arm {
             .duration_until(operation.due)
             .as_secs_f64()
             .ceil() as u64;
-        // Nobody knows when a held operation ends, and 0 would make its client spin.
-        let is_open_ended = operation.waiting || matches!(operation.steer, Steer::Hold(_));
+        // A held or blocked operation has no known end, and 0 would make the client poll in a busy
+        // loop.
+        let is_open_ended =
+            operation.waiting || matches!(operation.operation_fault, OperationFault::Hold(_));
         recorded.map(|seconds| seconds.min(left.max(u64::from(is_open_ended))))
     }
 
-    pub(super) fn poll(&mut self, asked: &Asked) -> Outcome<Reply> {
-        let name = asked.id.name();
+    pub(super) fn poll(&mut self, ctx: &RequestContext) -> Outcome<Reply> {
+        let name = ctx.id.name();
         let unknown = || {
             Failure::new(
                 404,
@@ -180,7 +188,7 @@ impl Arm {
         };
         let operation = self.operations.get(name).ok_or_else(unknown)?;
         for (parameter, value) in url::form_urlencoded::parse(operation.signature().as_bytes()) {
-            if asked.request.parameter(&parameter).as_deref() != Some(&*value) {
+            if ctx.request.parameter(&parameter).as_deref() != Some(&*value) {
                 return Err(Failure::gateway(
                     400,
                     "InvalidSignature",
@@ -188,8 +196,8 @@ impl Arm {
                 ));
             }
         }
-        let is_result = asked.id.collection().ends_with("esults")
-            || asked.request.parameter("monitor").is_some();
+        let is_result =
+            ctx.id.collection().ends_with("esults") || ctx.request.parameter("monitor").is_some();
         let reply = self.report(
             operation,
             if is_result {
@@ -197,18 +205,18 @@ impl Arm {
             } else {
                 Link::Status
             },
-            asked,
+            ctx,
         );
         self.operations.count_poll(name);
         reply
     }
 
-    fn report(&self, operation: &Operation, link: Link, asked: &Asked) -> Outcome<Reply> {
+    fn report(&self, operation: &Operation, link: Link, ctx: &RequestContext) -> Outcome<Reply> {
         let provider = operation.kind.provider;
         let resource = || {
             self.store
                 .get(&operation.target)
-                .map(|stored| self.render(stored, &asked.caller.api_version))
+                .map(|stored| self.render(stored, &ctx.caller.api_version))
         };
         let Some(ending) = &operation.ending else {
             let wait = operation
@@ -218,12 +226,12 @@ impl Arm {
                 // Azure sometimes leaves the URL out, and the client must keep the old one.
                 (Link::Result, Provider::Groups) if operation.polls == 0 => Reply::empty(202),
                 (Link::Result, _) => {
-                    Reply::empty(202).header("location", Some(operation.url(link, asked)))
+                    Reply::empty(202).header("location", Some(operation.url(link, ctx)))
                 }
-                (Link::Status, Provider::Dns) => Reply::json(202, status_body(operation, asked))
-                    .header("azure-asyncoperation", Some(operation.url(link, asked)))
-                    .header("location", Some(operation.url(Link::Result, asked))),
-                (Link::Status, _) => Reply::json(200, status_body(operation, asked)),
+                (Link::Status, Provider::Dns) => Reply::json(202, status_body(operation, ctx))
+                    .header("azure-asyncoperation", Some(operation.url(link, ctx)))
+                    .header("location", Some(operation.url(Link::Result, ctx))),
+                (Link::Status, _) => Reply::json(200, status_body(operation, ctx)),
             };
             return Ok(reply.header("retry-after", self.retry_after(operation, wait)));
         };
@@ -237,7 +245,7 @@ impl Arm {
                 ..Reply::empty(200)
             }),
             (Link::Status, error) => {
-                let mut body = status_body(operation, asked);
+                let mut body = status_body(operation, ctx);
                 if let Some(disk) =
                     resource().filter(|_| provider == Provider::Disks && error.is_none())
                 {
@@ -249,12 +257,12 @@ impl Arm {
     }
 }
 
-fn status_body(operation: &Operation, asked: &Asked) -> Value {
+fn status_body(operation: &Operation, ctx: &RequestContext) -> Value {
     let (provider, ending) = (operation.kind.provider, operation.ending.as_ref());
     let mut body = json!({"status": ending.map_or(operation.progress(), |ending| &ending.status)});
     match provider {
         Provider::Network | Provider::Dns => {}
-        Provider::Extensions => body.fill(json!({"id": asked.id.as_str(), "name": operation.name})),
+        Provider::Extensions => body.fill(json!({"id": ctx.id.as_str(), "name": operation.name})),
         _ => body.fill(json!({"name": operation.name, "startTime": operation.started, "endTime": ending.map(|ending| ending.time)})),
     }
     if let Some((code, message)) = ending.and_then(|ending| ending.error.as_ref()) {

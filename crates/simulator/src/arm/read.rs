@@ -1,13 +1,13 @@
-//! Reading: what a stored resource looks like to a client.
+//! GET and list requests: renders stored resources as a client sees them.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Arm, Asked, Stored};
+use super::{Arm, RequestContext, Stored};
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{Back, Child, Etag, Form, Kind, Provider};
+use crate::kinds::{BackRef, Child, Etag, Form, Kind, Provider};
 use crate::wire::{Failure, Outcome, Reply};
 
 const PAGE_SIZE: usize = 50;
@@ -21,7 +21,8 @@ impl Arm {
             .ok_or_else(|| self.find_container(id).err().unwrap_or_else(|| missing(id)))
     }
 
-    /// Fails unless all that contains `id` exists. Every subscription does.
+    /// Fails unless the resource group and the parent of `id` exist. Subscriptions are not checked
+    /// here.
     pub(crate) fn find_container(&self, id: &Id) -> Outcome {
         let parent = id.parent();
         let Some(group) = parent.group() else {
@@ -31,7 +32,7 @@ impl Arm {
             return Err(missing(&group));
         }
         match crate::kinds::of(&parent) {
-            // A scope of a type that is not modelled is taken on trust.
+            // A parent of a type that is not modelled is assumed to exist.
             Some(kind) if self.store.get(&parent).is_none() => Err(match kind.provider {
                 Provider::Network => missing(&parent.root()),
                 _ => Failure::gateway(
@@ -44,38 +45,38 @@ impl Arm {
         }
     }
 
-    pub(super) fn get(&self, asked: &Asked) -> Outcome<Reply> {
-        let stored = self.find(asked.id)?;
+    pub(super) fn get(&self, ctx: &RequestContext) -> Outcome<Reply> {
+        let stored = self.find(ctx.id)?;
         let etag = self.etag(&stored).filter(|_| stored.kind.etag_header);
-        Ok(Reply::json(200, self.render(&stored, &asked.caller.api_version)).header("etag", etag))
+        Ok(Reply::json(200, self.render(&stored, &ctx.caller.api_version)).header("etag", etag))
     }
 
-    pub(super) fn list(&self, kind: &Kind, scope: &Id, asked: &Asked) -> Outcome<Reply> {
+    pub(super) fn list(&self, kind: &Kind, scope: &Id, ctx: &RequestContext) -> Outcome<Reply> {
         if scope.group().is_some() {
             self.find(scope)?;
         }
         let found = self.store.below(scope).filter(|stored| stored.is(kind));
-        let filter = asked.request.parameter("$filter").unwrap_or_default();
+        let filter = ctx.request.parameter("$filter").unwrap_or_default();
         let found = found.filter(|stored| crate::kinds::compute::passes_filter(stored, &filter));
         let found = found.map(|stored| (stored.id.key(), stored));
-        Ok(self.page(asked, found, |stored| {
-            self.render(stored, &asked.caller.api_version)
+        Ok(self.page(ctx, found, |stored| {
+            self.render(stored, &ctx.caller.api_version)
         }))
     }
 
-    /// One page of `items`, which come sorted by their keys. The link to the next names the last
-    /// key, so that a change between two pages makes no other item appear twice or not at all.
+    /// Returns one page of `items`, which must be sorted by key. The `nextLink` holds the last key, so
+    /// that a change between two pages cannot duplicate or skip other items.
     pub(crate) fn page<'a, T>(
         &self,
-        asked: &Asked,
+        ctx: &RequestContext,
         items: impl Iterator<Item = (&'a str, T)>,
         render: impl Fn(T) -> Value,
     ) -> Reply {
         const TOKEN: &str = "$skiptoken";
-        let request = asked.request;
+        let request = ctx.request;
         let size = self
             .settings
-            .subscription(asked.id)
+            .subscription(ctx.id)
             .page_size
             .unwrap_or(PAGE_SIZE);
         let after = request.parameter(TOKEN).unwrap_or_default();
@@ -104,7 +105,7 @@ impl Arm {
     pub(crate) fn etag(&self, stored: &Stored) -> Option<String> {
         match stored.kind.etag {
             Etag::None => None,
-            Etag::Family => self
+            Etag::SharedWithChildren => self
                 .store
                 .get(&stored.id.root())
                 .map(|root| format!("W/\"{}\"", root.etag)),
@@ -116,7 +117,7 @@ impl Arm {
     pub(crate) fn render(&self, stored: &Stored, api_version: &str) -> Value {
         let kind = stored.kind;
         let mut body = stored.body.clone();
-        body.set("id", kind.spell(&stored.id));
+        body.set("id", kind.format_id(&stored.id));
         body.set("name", stored.id.name());
         body.set("type", stored.type_name());
         if let Some(etag) = self.etag(stored) {
@@ -176,12 +177,12 @@ impl Arm {
     fn add_back_references(&self, target: &Stored, body: &mut Value) {
         for (source, reference) in self.store.referrers(&target.id) {
             let link = || json!({"id": source.id.as_str()});
-            match reference.back {
-                Back::None => {}
-                Back::One(path) => body.set(path, link()),
-                Back::Text(path) => body.set(path, source.id.as_str()),
-                Back::List(path) => body.push(path, link()),
-                Back::ListInCapitals(path) => {
+            match reference.back_ref {
+                BackRef::None => {}
+                BackRef::One(path) => body.set(path, link()),
+                BackRef::Text(path) => body.set(path, source.id.as_str()),
+                BackRef::List(path) => body.push(path, link()),
+                BackRef::ListInCapitals(path) => {
                     body.push(
                         path,
                         json!({"id": source.id.with_names(|_, name| name.to_uppercase())}),
@@ -192,7 +193,8 @@ impl Arm {
     }
 }
 
-/// ARM itself knows of groups and top-level resources; only a provider knows of the rest.
+/// The 404 for a missing resource. ARM itself answers for groups and top-level resources, and the
+/// resource provider answers for nested ones.
 fn missing(id: &Id) -> Failure {
     let message = format!("The resource '{id}' was not found.");
     match crate::kinds::of(id).and_then(|kind| kind.not_found) {

@@ -1,46 +1,46 @@
-//! PUT, PATCH and DELETE: who may write when, and what the first answer looks like.
+//! PUT, PATCH and DELETE requests: conflicts with running operations, and the initial response.
 
 use serde_json::{Value, json};
 
 use super::operation::Verb;
-use super::store::Mark;
-use super::{Arm, Asked, Steer, Stored, rules};
+use super::store::Savepoint;
+use super::{Arm, OperationFault, RequestContext, Stored, rules};
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{Kind, Manner, Pace, Provider};
+use crate::kinds::{Completion, Kind, Pace, Provider};
 use crate::wire::{Failure, Outcome, Reply};
 
 impl Arm {
     pub(super) fn put(
         &mut self,
         kind: &'static Kind,
-        asked: &Asked,
+        ctx: &RequestContext,
         sent: &Value,
     ) -> Outcome<Reply> {
-        self.check_open(asked.id)?;
-        let old = self.store.get(asked.id).cloned();
+        self.check_writable(ctx.id)?;
+        let old = self.store.get(ctx.id).cloned();
         let (verb, mut pace) = if old.is_some() {
             (Verb::Update, kind.update)
         } else {
             (Verb::Create, kind.create)
         };
-        pace.check(asked)?;
-        rules::check_preconditions(self, asked.request, old.as_deref())?;
-        self.check_not_busy(kind, asked.id, verb)?;
+        pace.check(ctx)?;
+        rules::check_preconditions(self, ctx.request, old.as_deref())?;
+        self.check_not_busy(kind, ctx.id, verb)?;
 
-        let mark = self.store.mark();
-        let members = self.write(kind, asked.id, sent, asked.caller)?;
+        let savepoint = self.store.savepoint();
+        let members = self.write(kind, ctx.id, sent, ctx.caller)?;
         if kind.provider == Provider::Network
-            && !asked.id.is_nested()
-            && self.only_tags_changed(mark)
+            && !ctx.id.is_nested()
+            && self.only_tags_changed(savepoint)
         {
-            pace = Pace::announced(pace.status);
+            pace = Pace::instant_operation(pace.status);
         }
-        let operation = self.start(verb, members, pace, asked.steer.clone())?;
+        let operation = self.start(verb, members, pace, ctx.operation_fault.clone())?;
 
-        let stored = self.find(asked.id)?;
-        let mut body = self.render(&stored, &asked.caller.api_version);
-        (kind.echo)(sent, &mut body);
+        let stored = self.find(ctx.id)?;
+        let mut body = self.render(&stored, &ctx.caller.api_version);
+        (kind.edit_put_response)(sent, &mut body);
         if kind.provider == Provider::Dns && operation.is_some() {
             body = json!({});
         }
@@ -52,48 +52,48 @@ impl Arm {
         let reply = Reply::json(pace.status, body)
             .header("etag", etag)
             .header("location", location);
-        Ok(self.announce(reply, operation, asked))
+        Ok(self.add_operation_headers(reply, operation, ctx))
     }
 
     /// A PUT of the current body with the patch merged in, except that `tags` is replaced whole.
-    pub(super) fn patch(&mut self, kind: &'static Kind, asked: &Asked) -> Outcome<Reply> {
-        let (stored, patch) = (self.find(asked.id)?, asked.body()?);
-        let mut body = self.render(&stored, &asked.caller.api_version);
+    pub(super) fn patch(&mut self, kind: &'static Kind, ctx: &RequestContext) -> Outcome<Reply> {
+        let (stored, patch) = (self.find(ctx.id)?, ctx.body()?);
+        let mut body = self.render(&stored, &ctx.caller.api_version);
         if patch.has("tags") {
             body.remove("tags");
         }
         body.merge(&patch);
-        self.put(kind, asked, &body)
+        self.put(kind, ctx, &body)
     }
 
-    pub(super) fn delete(&mut self, kind: &'static Kind, asked: &Asked) -> Outcome<Reply> {
-        kind.delete.check(asked)?;
-        let stored = match self.find(asked.id) {
+    pub(super) fn delete(&mut self, kind: &'static Kind, ctx: &RequestContext) -> Outcome<Reply> {
+        kind.delete.check(ctx)?;
+        let stored = match self.find(ctx.id) {
             Ok(stored) => stored,
             Err(absent) if kind.provider == Provider::Groups => return Err(absent),
-            Err(_) => return self.find_container(asked.id).map(|()| Reply::empty(204)),
+            Err(_) => return self.find_container(ctx.id).map(|()| Reply::empty(204)),
         };
-        rules::check_preconditions(self, asked.request, Some(&stored))?;
-        let operation = self.start_deletion(&stored, asked.steer.clone())?;
-        let shown = self.store.get(asked.id).unwrap_or(&stored);
+        rules::check_preconditions(self, ctx.request, Some(&stored))?;
+        let operation = self.start_deletion(&stored, ctx.operation_fault.clone())?;
+        let shown = self.store.get(ctx.id).unwrap_or(&stored);
         let body = kind
             .delete_returns_body
-            .then(|| self.render(shown, &asked.caller.api_version));
-        Ok(self.announce(
+            .then(|| self.render(shown, &ctx.caller.api_version));
+        Ok(self.add_operation_headers(
             Reply {
                 body,
                 ..Reply::empty(kind.delete.status)
             },
             operation,
-            asked,
+            ctx,
         ))
     }
 
-    /// Returns the operation's name, unless the kind deletes without one.
+    /// Starts deleting a resource. Returns the operation's name, unless the kind deletes without one.
     pub(crate) fn start_deletion(
         &mut self,
         stored: &Stored,
-        steer: Steer,
+        operation_fault: OperationFault,
     ) -> Outcome<Option<String>> {
         if stored.is_deleting() {
             return Ok(stored.operation.clone());
@@ -101,17 +101,23 @@ impl Arm {
         let kind = stored.kind;
         self.check_not_busy(kind, &stored.id, Verb::Delete)?;
         (kind.before_delete)(self, stored)?;
-        // A group takes the request, and finds out later whether all of its contents can go.
+        // Dry-run the deletion to check that nothing is in use. A resource group skips this: it accepts
+        // the request, and its operation fails later.
         if kind.provider != Provider::Groups {
-            let mark = self.store.mark();
+            let savepoint = self.store.savepoint();
             self.erase_unused(&stored.id)?;
-            self.store.roll_back(mark);
+            self.store.roll_back(savepoint);
         }
-        self.start(Verb::Delete, vec![stored.id.clone()], kind.delete, steer)
+        self.start(
+            Verb::Delete,
+            vec![stored.id.clone()],
+            kind.delete,
+            operation_fault,
+        )
     }
 
     /// Fails unless something can be written at `id`.
-    pub(super) fn check_open(&self, id: &Id) -> Outcome {
+    pub(super) fn check_writable(&self, id: &Id) -> Outcome {
         if id.group().is_none()
             && crate::kinds::of(id).is_none_or(|kind| kind.provider != Provider::Authorization)
         {
@@ -131,8 +137,8 @@ impl Arm {
         }
     }
 
-    /// Refuses a write that must wait for a running operation. One that is let through supersedes
-    /// the operation on the same resource.
+    /// Refuses a write that conflicts with a running operation. A write that is allowed supersedes any
+    /// running operation on the same resource.
     fn check_not_busy(&self, kind: &Kind, id: &Id, verb: Verb) -> Outcome {
         let root = id.root();
         let family = self
@@ -140,37 +146,42 @@ impl Arm {
             .get(&root)
             .into_iter()
             .chain(self.store.below(&root));
-        let kin = family.filter(|stored| stored.kind.provider == kind.provider);
-        for operation in kin.filter_map(|stored| self.operations.get(stored.operation.as_ref()?)) {
+        let same_provider = family.filter(|stored| stored.kind.provider == kind.provider);
+        for operation in
+            same_provider.filter_map(|stored| self.operations.get(stored.operation.as_ref()?))
+        {
             let message = format!(
                 "Operation {} is changing {}; try again when it has ended.",
                 operation.name, operation.target
             );
             let (is_same, is_above) = (operation.target == *id, id.is_within(&operation.target));
-            let is_doomed = is_above && operation.verb == Verb::Delete && verb != Verb::Delete;
+            let is_being_deleted =
+                is_above && operation.verb == Verb::Delete && verb != Verb::Delete;
             match kind.provider {
                 Provider::Network if !is_same => {
                     return Err(Failure::new(429, "RetryableError", message)
                         .detail("RetryableErrorDueToAnotherOperation")
                         .retry_after(self.retry_after(operation, Some(12))));
                 }
-                Provider::Network if is_doomed => {
+                Provider::Network if is_being_deleted => {
                     return Err(Failure::new(409, "AnotherOperationInProgress", message));
                 }
-                Provider::Aks if kind.create.manner == Manner::AtOnce => {}
+                Provider::Aks if kind.create.completion == Completion::AtOnce => {}
                 Provider::Aks if verb == Verb::Delete && operation.target.is_within(id) => {}
                 Provider::Aks if is_above || *id == root => {
                     return Err(Failure::new(409, "OperationNotAllowed", message));
                 }
-                _ if is_doomed => return Err(Failure::new(409, "OperationNotAllowed", message)),
+                _ if is_being_deleted => {
+                    return Err(Failure::new(409, "OperationNotAllowed", message));
+                }
                 _ => {}
             }
         }
         Ok(())
     }
 
-    fn only_tags_changed(&self, mark: Mark) -> bool {
-        self.store.since(mark).all(|change| match change {
+    fn only_tags_changed(&self, savepoint: Savepoint) -> bool {
+        self.store.since(savepoint).all(|change| match change {
             (Some(old), Some(new)) => {
                 old.state == "Succeeded" && old.body.at("properties") == new.body.at("properties")
             }
@@ -180,11 +191,11 @@ impl Arm {
 }
 
 impl Pace {
-    fn check(self, asked: &Asked) -> Outcome {
-        match self.manner {
-            Manner::Never => Err(Failure::not_simulated(format_args!(
+    fn check(self, ctx: &RequestContext) -> Outcome {
+        match self.completion {
+            Completion::NotSimulated => Err(Failure::not_simulated(format_args!(
                 "{} {}",
-                asked.request.method, asked.id
+                ctx.request.method, ctx.id
             ))),
             _ => Ok(()),
         }

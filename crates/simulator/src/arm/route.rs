@@ -1,24 +1,24 @@
-//! From a URL to the code that answers it.
+//! Routes an ARM request to its handler.
 
 use http::Method;
 use serde_json::Value;
 
-use super::{Arm, Caller, Steer, poll};
+use super::{Arm, Caller, OperationFault, poll};
 use crate::Call;
 use crate::id::Id;
 use crate::json::Json;
 use crate::kinds;
-use crate::wire::{Failure, Layout, Outcome, Reply, Request};
+use crate::wire::{ErrorFormat, Failure, Outcome, Reply, Request};
 
-/// What a request is about.
+/// The parsed method and path of a request.
 pub(crate) struct Route {
     pub(crate) call: Call,
-    /// The resource that faults, limits and the log take the request to be about.
+    /// The resource that the request counts against for faults, throttling and the log.
     pub(crate) subject: Id,
     pub(crate) subject_type: String,
-    /// The URL's path up to its last pair of segments.
+    /// The URL's path up to its last complete pair of segments.
     id: Id,
-    /// A collection or an action after that.
+    /// The final odd segment, if any: a collection or an action.
     tail: Option<String>,
 }
 
@@ -37,9 +37,10 @@ impl Route {
         self.call == Call::Get && self.tail.is_some()
     }
 
-    /// How the subject's provider lays out its errors.
-    pub(crate) fn layout(&self) -> Layout {
-        kinds::named(&self.subject_type).map_or(Layout::Plain, |kind| kind.provider.layout())
+    /// The error format of the subject's resource provider.
+    pub(crate) fn error_format(&self) -> ErrorFormat {
+        kinds::named(&self.subject_type)
+            .map_or(ErrorFormat::Plain, |kind| kind.provider.error_format())
     }
 
     /// The type, with the collection or action after it.
@@ -51,15 +52,15 @@ impl Route {
     }
 }
 
-/// A request that has passed ARM's front door.
-pub(crate) struct Asked<'a> {
+/// An authenticated ARM request, with what its handler needs.
+pub(crate) struct RequestContext<'a> {
     pub(crate) request: &'a Request,
     pub(crate) id: &'a Id,
     pub(crate) caller: &'a Caller,
-    pub(crate) steer: Steer,
+    pub(crate) operation_fault: OperationFault,
 }
 
-impl Asked<'_> {
+impl RequestContext<'_> {
     pub(crate) fn body(&self) -> Outcome<Value> {
         let invalid = |problem: String| Failure::gateway(400, "InvalidRequestContent", problem);
         let body: Value = serde_json::from_slice(&self.request.body)
@@ -106,7 +107,7 @@ impl Arm {
         request: &Request,
         route: &Route,
         caller: &Caller,
-        steer: Steer,
+        operation_fault: OperationFault,
     ) -> Outcome<Reply> {
         check_api_version(&caller.api_version)?;
         let is_of_tenant = route.id.key().starts_with("/providers/");
@@ -121,23 +122,23 @@ impl Arm {
             );
             return Err(Failure::gateway(404, "SubscriptionNotFound", message));
         }
-        let asked = Asked {
+        let ctx = RequestContext {
             request,
             id: &route.id,
             caller,
-            steer,
+            operation_fault,
         };
-        self.atomically(|arm| arm.dispatch(route, &asked))
-            .map_err(|failure| failure.laid_out(route.layout()))
+        self.atomically(|arm| arm.dispatch(route, &ctx))
+            .map_err(|failure| failure.with_format(route.error_format()))
     }
 
-    fn dispatch(&mut self, route: &Route, asked: &Asked) -> Outcome<Reply> {
-        let (method, name) = (&asked.request.method, route.name());
+    fn dispatch(&mut self, route: &Route, ctx: &RequestContext) -> Outcome<Reply> {
+        let (method, name) = (&ctx.request.method, route.name());
         if route.call == Call::Poll && method == Method::GET {
-            return self.poll(asked);
+            return self.poll(ctx);
         }
         if let Some(endpoint) = kinds::endpoint(method, &name, route.tail.is_some()) {
-            return endpoint(self, asked);
+            return endpoint(self, ctx);
         }
         let planted = self
             .store
@@ -148,15 +149,15 @@ impl Arm {
             method,
             &route.tail,
         ) {
-            (Some(kind), &Method::GET, Some(_)) => self.list(kind, &route.subject, asked),
-            (Some(_), &Method::GET, None) => self.get(asked),
-            (Some(_), &Method::HEAD, None) => self.find(asked.id).map(|_| Reply::empty(204)),
-            (Some(kind), &Method::PUT, None) => self.put(kind, asked, &asked.body()?),
-            (Some(kind), &Method::PATCH, None) => self.patch(kind, asked),
-            (Some(kind), &Method::DELETE, None) => self.delete(kind, asked),
+            (Some(kind), &Method::GET, Some(_)) => self.list(kind, &route.subject, ctx),
+            (Some(_), &Method::GET, None) => self.get(ctx),
+            (Some(_), &Method::HEAD, None) => self.find(ctx.id).map(|_| Reply::empty(204)),
+            (Some(kind), &Method::PUT, None) => self.put(kind, ctx, &ctx.body()?),
+            (Some(kind), &Method::PATCH, None) => self.patch(kind, ctx),
+            (Some(kind), &Method::DELETE, None) => self.delete(kind, ctx),
             _ => Err(Failure::not_simulated(format_args!(
                 "{method} {}",
-                asked.request.path
+                ctx.request.path
             ))),
         }
     }

@@ -1,18 +1,18 @@
-//! The refusals that all types share.
+//! The validation rules that all resource types share.
 
 use serde_json::Value;
 
-use super::store::Mark;
+use super::store::Savepoint;
 use super::{Arm, Stored};
 use crate::cloud;
 use crate::id::GROUP_TYPE;
 use crate::json::Json;
-use crate::kinds::{self, Place, Provider};
+use crate::kinds::{self, LocationRule, Provider};
 use crate::wire::{Failure, Outcome, Request, require};
 
-/// Checks the location, and brings it into ARM's spelling.
-pub(super) fn check_place(new: &mut Stored, old: Option<&Stored>) -> Outcome {
-    if new.kind.place == Place::Parent {
+/// Validates the location, and normalises it as ARM does.
+pub(super) fn check_location(new: &mut Stored, old: Option<&Stored>) -> Outcome {
+    if new.kind.location == LocationRule::Parent {
         new.body.remove("location");
         new.body.remove("tags");
         return Ok(());
@@ -26,8 +26,8 @@ pub(super) fn check_place(new: &mut Stored, old: Option<&Stored>) -> Outcome {
             "The location property is required.",
         ));
     }
-    let exists = match new.kind.place {
-        Place::Global => location == "global",
+    let exists = match new.kind.location {
+        LocationRule::Global => location == "global",
         _ => cloud::regions().any(|region| region == location),
     };
     if !exists {
@@ -96,7 +96,7 @@ pub(super) fn check_body(new: &Stored, old: Option<&Stored>) -> Outcome {
     }
 }
 
-/// Equal but for the case of strings and the order of lists.
+/// Whether two values are equal, ignoring the case of strings and the order of lists.
 fn is_same(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::String(left), Value::String(right)) => left.eq_ignore_ascii_case(right),
@@ -157,18 +157,19 @@ pub(super) fn check_tags(tags: &Value) -> Outcome {
     Ok(())
 }
 
-/// What a write newly refers to must exist and, for Network, be at rest.
-pub(super) fn check_references(arm: &Arm, source: &Stored, mark: Mark) -> Outcome {
+/// Checks that newly referenced resources exist and, for Microsoft.Network, have no running operation.
+pub(super) fn check_references(arm: &Arm, source: &Stored, savepoint: Savepoint) -> Outcome {
     let before = arm
         .store
-        .since(mark)
+        .since(savepoint)
         .find(|(_, now)| now.is_some_and(|now| now.id == source.id))
         .and_then(|(old, _)| old);
     for (reference, id) in source.references() {
         let is_new = before.is_none_or(|old| old.references().all(|(_, known)| known != id));
-        // A type that is not modelled is taken on trust, but not a string that is no ID.
-        let is_on_trust = kinds::of(&id).is_none() && id.group().is_some();
-        if is_on_trust || !(is_new || reference.pins) {
+        // A resource of a type that is not modelled is assumed to exist, provided that its ID is
+        // well-formed.
+        let is_assumed_to_exist = kinds::of(&id).is_none() && id.group().is_some();
+        if is_assumed_to_exist || !(is_new || reference.blocks_deletion) {
             continue;
         }
         let Some(target) = arm.store.get(&id) else {
@@ -194,7 +195,7 @@ pub(super) fn check_references(arm: &Arm, source: &Stored, mark: Mark) -> Outcom
                 "Resource {id} used by resource {} is in state {}.",
                 source.id, target.state
             );
-            return Err(match reference.impatient {
+            return Err(match reference.fails_if_busy {
                 true => Failure::bad_request("ReferencedResourceNotProvisioned", message),
                 false => Failure::new(429, "RetryableError", message)
                     .detail("ReferencedResourceNotProvisioned"),
@@ -204,16 +205,16 @@ pub(super) fn check_references(arm: &Arm, source: &Stored, mark: Mark) -> Outcom
     Ok(())
 }
 
-pub(super) fn check_nothing_in_use_is_gone(arm: &Arm, mark: Mark) -> Outcome {
+pub(super) fn check_nothing_in_use_is_gone(arm: &Arm, savepoint: Savepoint) -> Outcome {
     for gone in arm
         .store
-        .since(mark)
+        .since(savepoint)
         .filter_map(|(old, now)| old.filter(|_| now.is_none()))
     {
         if let Some((user, _)) = arm
             .store
             .referrers(&gone.id)
-            .find(|(_, reference)| reference.pins)
+            .find(|(_, reference)| reference.blocks_deletion)
         {
             let (status, code) = gone.kind.in_use;
             return Err(Failure::new(
@@ -229,7 +230,7 @@ pub(super) fn check_nothing_in_use_is_gone(arm: &Arm, mark: Mark) -> Outcome {
     Ok(())
 }
 
-/// `If-Match` and `If-None-Match`.
+/// Checks the `If-Match` and `If-None-Match` headers.
 pub(super) fn check_preconditions(
     arm: &Arm,
     request: &Request,
@@ -237,7 +238,7 @@ pub(super) fn check_preconditions(
 ) -> Outcome {
     let names_current = |wanted: &str| {
         current.is_some_and(|current| {
-            // AKS has a tag only where a direct edit gave it one.
+            // An AKS resource has an ETag only if one was set through the control endpoint.
             let etag = arm
                 .etag(current)
                 .or_else(|| current.body.at("eTag").as_str().map(str::to_owned));

@@ -1,4 +1,4 @@
-//! The resources of one cloud, with an undo log and an index of who refers to whom.
+//! The resources of one cloud, with an undo log and an index of the references between them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,13 +25,13 @@ pub(crate) struct Stored {
     pub(crate) etag: String,
     /// Made at creation. Generated names and GUIDs derive from it.
     pub(crate) uid: String,
-    /// Its place among its siblings.
+    /// Its creation order, which sorts it among its siblings.
     pub(crate) rank: u64,
     /// The tenant of whoever created it.
     pub(crate) tenant: String,
     /// Fingerprints of write-only values, by path.
     pub(crate) secrets: BTreeMap<String, String>,
-    /// What its kind remembers and no client sees.
+    /// Internal state of its kind, which clients never see.
     pub(crate) notes: Value,
 }
 
@@ -70,7 +70,8 @@ impl Stored {
 #[derive(Default)]
 pub(crate) struct Store {
     resources: BTreeMap<String, Arc<Stored>>,
-    /// By the keys of target and source, and the place among the source's references.
+    /// All references, by the target's key, the source's key and the index among the source's
+    /// references.
     references: BTreeMap<(String, String, usize), &'static Reference>,
     /// What each change since the last commit replaced.
     undo: Vec<(Id, Option<Arc<Stored>>)>,
@@ -78,7 +79,7 @@ pub(crate) struct Store {
 
 /// A point in the undo log.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark(usize);
+pub(crate) struct Savepoint(usize);
 
 impl Store {
     pub(crate) fn get(&self, id: &Id) -> Option<&Arc<Stored>> {
@@ -92,7 +93,7 @@ impl Store {
             .map(|(_, stored)| stored)
     }
 
-    /// The resources of one kind below `scope`, in their order.
+    /// The resources of one kind below `scope`, in creation order.
     pub(crate) fn of_kind(&self, scope: &Id, kind: &Kind) -> Vec<Arc<Stored>> {
         let mut found: Vec<_> = self
             .below(scope)
@@ -103,7 +104,7 @@ impl Store {
         found
     }
 
-    /// Who refers to `target`, and through which property.
+    /// The resources that refer to `target`, each with the property that holds the reference.
     pub(crate) fn referrers<'a>(
         &'a self,
         target: &'a Id,
@@ -135,23 +136,23 @@ impl Store {
         self.undo.push((id.clone(), old));
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        Mark(self.undo.len())
+    pub(crate) fn savepoint(&self) -> Savepoint {
+        Savepoint(self.undo.len())
     }
 
-    /// Each change since `mark`: the resource before it, and as it is now.
+    /// Each change since `savepoint`: the resource before it, and as it is now.
     pub(crate) fn since(
         &self,
-        mark: Mark,
+        savepoint: Savepoint,
     ) -> impl Iterator<Item = (Option<&Arc<Stored>>, Option<&Arc<Stored>>)> {
         self.undo
             .iter()
-            .skip(mark.0)
+            .skip(savepoint.0)
             .map(|(id, old)| (old.as_ref(), self.get(id)))
     }
 
-    pub(crate) fn roll_back(&mut self, mark: Mark) {
-        for (id, old) in self.undo.split_off(mark.0).into_iter().rev() {
+    pub(crate) fn roll_back(&mut self, savepoint: Savepoint) {
+        for (id, old) in self.undo.split_off(savepoint.0).into_iter().rev() {
             self.swap(&id, old);
         }
     }
@@ -166,11 +167,11 @@ impl Store {
             .collect()
     }
 
-    /// Replaces a resource without a way back.
+    /// Replaces a resource without writing to the undo log.
     pub(super) fn swap(&mut self, id: &Id, new: Option<Arc<Stored>>) -> Option<Arc<Stored>> {
-        let entry = |(place, (reference, target)): (usize, (_, Id))| {
+        let entry = |(index, (reference, target)): (usize, (_, Id))| {
             (
-                (target.key().to_owned(), id.key().to_owned(), place),
+                (target.key().to_owned(), id.key().to_owned(), index),
                 reference,
             )
         };

@@ -1,4 +1,4 @@
-//! Writing: from a client's body to stored resources, and taking them away again.
+//! Turns request bodies into stored resources, and removes stored resources.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use super::{Arm, Caller, Stored, rules};
 use crate::digest::{fingerprint, guid};
 use crate::id::Id;
 use crate::json::{Json, is_empty, member};
-use crate::kinds::{Child, Form, Kind, Place, Unlisted};
+use crate::kinds::{Child, Form, Kind, LocationRule, Unlisted};
 use crate::wire::{Failure, Outcome, require};
 
-/// A resource on its way into the store, for its kind to complete or refuse.
+/// A resource that is about to be stored. Its kind's `admit` function completes or refuses it.
 pub(crate) struct Draft<'a> {
     pub(crate) arm: &'a mut Arm,
     pub(crate) caller: &'a Caller,
@@ -33,16 +33,16 @@ impl Arm {
         sent: &Value,
         caller: &Caller,
     ) -> Outcome<Vec<Id>> {
-        let mark = self.store.mark();
+        let savepoint = self.store.savepoint();
         let mut written = Vec::new();
         self.write_tree(kind, id, sent, caller, &mut written)?;
-        // Only now, since children refer to their siblings.
+        // References are checked after all children are stored, since children refer to their siblings.
         for id in &written {
             let stored = self.find(id)?;
-            rules::check_references(self, &stored, mark)?;
+            rules::check_references(self, &stored, savepoint)?;
             (stored.kind.check)(self, &stored)?;
         }
-        rules::check_nothing_in_use_is_gone(self, mark)?;
+        rules::check_nothing_in_use_is_gone(self, savepoint)?;
         Ok(written)
     }
 
@@ -57,12 +57,12 @@ impl Arm {
         let old = self.store.get(id).cloned();
         let mut new = match &old {
             Some(old) => Stored::clone(old),
-            None => self.blank(kind, id, caller)?,
+            None => self.new_resource(kind, id, caller)?,
         };
-        new.body = self.understood(&new, sent, caller);
-        rules::check_place(&mut new, old.as_deref())?;
+        new.body = self.normalised_body(&new, sent, caller);
+        rules::check_location(&mut new, old.as_deref())?;
         take_secrets(&mut new);
-        if kind.place != Place::Parent {
+        if kind.location != LocationRule::Parent {
             for (name, value) in self.settings.policy_tags(id) {
                 *member(member(&mut new.body, "tags"), &name) = value.into();
             }
@@ -89,9 +89,10 @@ impl Arm {
             .try_for_each(|child| self.write_children(&id, child, sent, caller, written))
     }
 
-    fn blank(&mut self, kind: &'static Kind, id: &Id, caller: &Caller) -> Outcome<Stored> {
+    fn new_resource(&mut self, kind: &'static Kind, id: &Id, caller: &Caller) -> Outcome<Stored> {
         kind.naming.check(id.name())?;
-        // What contains a resource keeps its casing, whatever this request's URL had.
+        // The parent's part of the ID keeps its stored casing, whatever the casing in this request's
+        // URL.
         let parent = id.parent();
         let parent = self
             .store
@@ -117,8 +118,9 @@ impl Arm {
         })
     }
 
-    /// The body that results from `sent`, before defaults.
-    fn understood(&self, current: &Stored, sent: &Value, caller: &Caller) -> Value {
+    /// Builds the body to store from `sent`, before defaults: drops ignored and unknown properties, and
+    /// keeps the read-only ones.
+    fn normalised_body(&self, current: &Stored, sent: &Value, caller: &Caller) -> Value {
         let kind = current.kind;
         let mut body = sent.clone();
         body.drop_nulls();
@@ -145,7 +147,7 @@ impl Arm {
                 &self.settings.known_properties(&current.id),
             );
         }
-        if let Some(replaced_whole) = kind.absent_keeps {
+        if let Some(replaced_whole) = kind.keeps_omitted {
             let mut kept = current.body.clone();
             for path in replaced_whole.iter().filter(|path| body.has(path)) {
                 kept.remove(path);
@@ -204,7 +206,8 @@ impl Arm {
                 self.erase(&stored.id);
             }
         }
-        // Nothing promises that AKS keeps the order of pools, so no client may come to rely on it.
+        // AKS does not promise to keep the order of pools. Reversing it exposes clients that rely on
+        // the order.
         if child.form == Form::Flat {
             listed.reverse();
         }
@@ -213,36 +216,36 @@ impl Arm {
             .try_for_each(|(id, body)| self.write_tree(child.kind, id, body, caller, written))
     }
 
-    /// Removes a resource, all below it, and whatever else goes with those.
+    /// Removes a resource, everything below it, and the resources that are deleted along with those.
     pub(crate) fn erase(&mut self, id: &Id) {
         let Some(top) = self.store.get(id) else {
             return;
         };
-        let doomed: Vec<_> = [top]
+        let to_delete: Vec<_> = [top]
             .into_iter()
             .chain(self.store.below(id))
             .cloned()
             .collect();
-        for stored in &doomed {
+        for stored in &to_delete {
             self.store.remove(&stored.id);
         }
-        for stored in &doomed {
-            (stored.kind.erased)(self, stored);
+        for stored in &to_delete {
+            (stored.kind.after_delete)(self, stored);
         }
     }
 
-    /// Erases, unless something that stays would be left referring to what goes.
+    /// Like `erase`, but fails if a remaining resource still uses one of the removed ones.
     pub(super) fn erase_unused(&mut self, id: &Id) -> Outcome {
-        let mark = self.store.mark();
+        let savepoint = self.store.savepoint();
         self.atomically(|arm| {
             arm.erase(id);
-            rules::check_nothing_in_use_is_gone(arm, mark)
+            rules::check_nothing_in_use_is_gone(arm, savepoint)
         })
     }
 
-    /// Gives a resource a new ETag, and its family too where they share one.
-    pub(super) fn retag(&mut self, kind: &Kind, id: &Id) {
-        let owner = if kind.etag == crate::kinds::Etag::Family {
+    /// Gives a resource a new ETag. Where a parent and its children share one, all of them get it.
+    pub(super) fn renew_etag(&mut self, kind: &Kind, id: &Id) {
+        let owner = if kind.etag == crate::kinds::Etag::SharedWithChildren {
             id.root()
         } else {
             id.clone()

@@ -18,10 +18,10 @@ pub use types::{
 use crate::folder::Ports;
 use crate::{Cloud, Error};
 
-/// Watches and steers a simulator, in this process or another. Cheap to clone.
+/// Inspects and controls a simulator, in this process or another. Cheap to clone.
 ///
-/// Nothing that it does appears in the request log or meets a fault. A wait fails after two
-/// minutes. An ID is anything that prints as one.
+/// Its calls do not appear in the request log and do not trigger faults. Calls that wait fail after two
+/// minutes. An ID argument is any value that displays as an ARM ID.
 #[derive(Clone, Debug)]
 pub struct Control {
     http: reqwest::Client,
@@ -40,12 +40,14 @@ impl Control {
     }
 
     pub(crate) fn at(ports: Ports) -> Result<Self, Error> {
-        // reqwest wants a provider even for plain HTTP. This fails only when there is one.
-        let _ = crate::front::crypto().install_default();
+        // reqwest needs a crypto provider even for plain HTTP. This fails only if one is already
+        // installed.
+        let _ = crate::listeners::crypto().install_default();
         let http = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
-            // A pooled connection dies with the runtime that opened it, and tests have one each.
+            // A pooled connection dies with the runtime that opened it, and each test has its own
+            // runtime.
             .pool_max_idle_per_host(0)
             .build()?;
         Ok(Self {
@@ -90,7 +92,7 @@ impl Control {
     }
 }
 
-/// Faults. When several match a request, the oldest takes it.
+/// Fault injection. When several faults match a request, the oldest one applies.
 impl Control {
     /// Applies `effect` to the next request that matches.
     pub async fn inject_once(&self, filter: Filter, effect: Effect) -> Result<Injected, Error> {
@@ -132,7 +134,7 @@ impl Control {
     }
 }
 
-/// What clients did.
+/// Inspecting the requests of clients.
 impl Control {
     /// The matching requests, oldest first, refused ones included.
     pub async fn requests(&self, filter: Filter) -> Result<Vec<Exchange>, Error> {
@@ -180,7 +182,7 @@ impl Control {
     }
 }
 
-/// Resources, behind a client's back. Each change is complete when the call returns.
+/// Reading and changing resources out of band. Each change is complete when the call returns.
 impl Control {
     /// All that exists in a subscription, in any cloud, children included.
     pub async fn resources(&self, subscription: &str) -> Result<Vec<Resource>, Error> {
@@ -204,7 +206,7 @@ impl Control {
         .await
     }
 
-    /// Applies a JSON merge patch to what is stored, under no rules: it may set read-only and
+    /// Applies a JSON merge patch to what is stored, without validation: it may set read-only and
     /// unknown properties. A child, such as a pool or a subnet, is edited by its own ID.
     pub async fn edit(&self, id: impl ToString, patch: Value) -> Result<Value, Error> {
         self.send(Command::Edit {
@@ -260,7 +262,7 @@ impl Control {
         self.send(Command::HostApiServers { on }).await
     }
 
-    /// Gives the admin kubeconfig that the cluster's credential calls return from now on.
+    /// Sets the admin kubeconfig that the cluster's credential calls return from now on.
     pub async fn set_api_server(
         &self,
         cluster: impl ToString,
@@ -292,15 +294,15 @@ pub struct Injected {
 }
 
 impl Injected {
-    /// Waits until a request has met the fault, and returns the ID that the first one was for. With
-    /// a held operation this means that Azure has accepted the write.
+    /// Waits until a request has triggered the fault, and returns the first such request's resource ID.
+    /// For a held operation, this means that Azure has accepted the write.
     pub async fn reached(&self) -> Result<String, Error> {
         self.control
             .send(Command::Reached { fault: self.fault })
             .await
     }
 
-    /// Lifts the fault. What it holds goes on: operations end now, and requests are answered.
+    /// Lifts the fault. Operations that it holds end now, and requests that it holds are answered.
     pub async fn finish(&self) -> Result<(), Error> {
         self.control
             .send(Command::Finish { fault: self.fault })

@@ -13,10 +13,10 @@ use crate::state::{Shared, State};
 use crate::wire::{Failure, Reply, Request};
 use crate::{Call, Cloud, Effect, Filter, Inventory};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const LONG_POLL: Duration = Duration::from_secs(30);
-/// An inventory costs as much as it is long. Those who follow a long one get it that much less often,
-/// so that following takes the same small share of a core with any fleet.
+/// Building an inventory takes time in proportion to its size. Pollers are delayed by this much per
+/// entry, so that polling uses the same small share of a core for any fleet size.
 const PAUSE_PER_ENTRY: Duration = Duration::from_millis(1);
 
 type Answer = Result<Value, String>;
@@ -39,7 +39,8 @@ pub(crate) async fn serve(shared: &Shared, request: &Request) -> Reply {
 }
 
 fn parse(request: &Request) -> Result<(Cloud, Command), String> {
-    // A web page can neither send this type to another origin nor name loopback as its own host.
+    // These two checks keep web pages out: a page cannot send this content type to another origin, or
+    // use loopback as its own host name.
     if !request
         .header("content-type")
         .is_some_and(|kind| kind.starts_with("application/json"))
@@ -67,12 +68,14 @@ async fn run(shared: &Shared, cloud: Cloud, command: Command) -> Answer {
     match command {
         Command::Reached { fault } => {
             let met = timeout(
-                PATIENCE,
-                shared.until(|state| state.faults.first_met(fault).transpose()),
+                WAIT_TIMEOUT,
+                shared.until(|state| state.faults.first_match(fault).transpose()),
             )
             .await;
             Ok(met
-                .map_err(|_| format!("no request met fault {fault} within {PATIENCE:?}"))??
+                .map_err(|_| {
+                    format!("no request triggered fault {fault} within {WAIT_TIMEOUT:?}")
+                })??
                 .into())
         }
         Command::WaitFor { filter } => wait_for(shared, &filter).await,
@@ -103,7 +106,8 @@ async fn run(shared: &Shared, cloud: Cloud, command: Command) -> Answer {
             let requests = state.entra.requests.iter();
             json!(
                 requests
-                    .filter(|asked| client.is_empty() || asked.client.eq_ignore_ascii_case(&client))
+                    .filter(|token_request| client.is_empty()
+                        || token_request.client.eq_ignore_ascii_case(&client))
                     .collect::<Vec<_>>()
             )
         })),
@@ -115,7 +119,7 @@ async fn run(shared: &Shared, cloud: Cloud, command: Command) -> Answer {
                 state
                     .clouds
                     .iter()
-                    .flat_map(|arm| arm.survey(&scope))
+                    .flat_map(|arm| arm.resources_in(&scope))
                     .collect::<Vec<_>>()
             )
         })),
@@ -143,8 +147,9 @@ async fn run(shared: &Shared, cloud: Cloud, command: Command) -> Answer {
         ),
         Command::Evict { instance } => {
             let route = Route::to(Call::Delete, instance.into());
-            let evict = |arm: &mut _, steer| compute::evict(arm, &route.subject, steer);
-            done(shared.with(|state| state.steered(cloud, &route, evict))?)
+            let evict =
+                |arm: &mut _, operation_fault| compute::evict(arm, &route.subject, operation_fault);
+            done(shared.with(|state| state.with_operation_fault(cloud, &route, evict))?)
         }
         Command::HostApiServers { on } => shared.with(|state| {
             state.change_settings(|settings| settings.host_api_servers = on);
@@ -164,17 +169,17 @@ fn done((): ()) -> Answer {
     Ok(Value::Null)
 }
 
-/// A fault that could never act would let a test pass for the wrong reason.
+/// Refuses a fault that could never take effect, since it would let a test pass for the wrong reason.
 fn check(filter: &Filter, effect: &Effect) -> Result<(), String> {
     if !filter.scope.is_empty() && !filter.scope.starts_with('/') {
         return Err(format!(
-            "filter.scope: {:?} is no ID; start it with /subscriptions/",
+            "filter.scope: {:?} is not an ARM ID; start it with /subscriptions/",
             filter.scope
         ));
     }
     match effect {
         Effect::Refuse { status, .. } if !(400..600).contains(status) => Err(format!(
-            "effect.refuse.status: {status} is no error; give one from 400 to 599"
+            "effect.refuse.status: {status} is not an error status; give one from 400 to 599"
         )),
         _ => Ok(()),
     }
@@ -191,9 +196,9 @@ async fn wait_for(shared: &Shared, filter: &Filter) -> Answer {
         unseen.after = unseen.after.max(state.log.count());
         found
     });
-    timeout(PATIENCE, found)
+    timeout(WAIT_TIMEOUT, found)
         .await
-        .map_err(|_| format!("no request matched {filter:?} within {PATIENCE:?}"))
+        .map_err(|_| format!("no request matched {filter:?} within {WAIT_TIMEOUT:?}"))
 }
 
 fn lift(state: &mut State, fault: u64, failure_code: Option<&str>) -> Answer {
@@ -226,7 +231,7 @@ fn inventory(state: &mut State) -> Inventory {
         ..Inventory::default()
     };
     for arm in &state.clouds {
-        aks::take_stock(arm, &mut inventory);
+        aks::add_to_inventory(arm, &mut inventory);
         inventory.guests.extend(compute::guests(arm));
     }
     let entries = inventory.clusters.len() + inventory.instances.len() + inventory.guests.len();
@@ -235,7 +240,7 @@ fn inventory(state: &mut State) -> Inventory {
 }
 
 fn set_api_server(state: &mut State, cluster: &Id, kubeconfig: &str) -> Answer {
-    // The inventory does not tell the clouds apart, so neither does this.
+    // The inventory does not say which cloud a cluster is in, so look in all of them.
     let mut hosts = state
         .clouds
         .iter_mut()

@@ -1,4 +1,4 @@
-//! What goes to and comes from the control endpoint. On the wire, names are in camel case.
+//! The commands and results of the control endpoint. In JSON, names are in camel case.
 
 use std::collections::BTreeMap;
 
@@ -179,8 +179,8 @@ pub enum Setting {
         subscription: String,
         cores: Option<u64>,
     },
-    /// The most instances that Azure finds room for in a zone of each region; `None` lifts the
-    /// limit. The zone `""` stands for instances that have none.
+    /// The maximum number of instances that Azure can allocate in a zone of each region; `None` lifts
+    /// the limit. The zone `""` means instances without a zone.
     ZoneCapacity {
         subscription: String,
         zone: String,
@@ -229,7 +229,8 @@ pub struct Exchange {
     /// The client ID in the token, or empty when the token was refused.
     pub client: String,
     pub call: Call,
-    /// The resource meant: for a poll the one being changed, for a list the one that holds it.
+    /// The target resource. For a poll it is the resource being changed, and for a list it is the
+    /// parent.
     pub id: String,
     /// The type of the resource, or of a list's items.
     #[serde(rename = "type")]
@@ -243,7 +244,7 @@ pub struct Exchange {
     pub code: Option<String>,
 }
 
-/// How a client proved who it is.
+/// How a client authenticated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Login {
@@ -263,9 +264,9 @@ pub struct TokenRequest {
     /// The scope without `/.default`.
     pub audience: String,
     pub login: Login,
-    /// Of the secret or assertion, in hexadecimal.
+    /// The SHA-256 of the secret or assertion, in hexadecimal.
     pub credential_sha256: String,
-    /// What an assertion says, unverified, or null. Without the signature it is no secret.
+    /// The claims of an assertion, unverified, or null. Without the signature they are not secret.
     pub claims: Value,
     pub granted: bool,
 }
@@ -304,17 +305,17 @@ pub struct Inventory {
 #[serde(rename_all = "camelCase")]
 pub struct Guest {
     pub id: String,
-    /// A GUID that tells this machine from an earlier one with the same ID.
+    /// A GUID that distinguishes this machine from an earlier one with the same ID.
     pub uid: String,
     pub is_running: bool,
-    /// What [`Guest::mark_of`] gives for its `customData`.
+    /// The hash of its `customData`, as computed by [`Guest::mark_of`].
     pub boot_mark: String,
-    /// What Azure knows of its Node: neither the cluster nor the kubelet's version.
+    /// Its Node, without the cluster ID and the kubelet version, which Azure does not know.
     pub node: Instance,
 }
 
 impl Guest {
-    /// Stands for `customData`, as base64, which the simulator does not keep.
+    /// Hashes base64 `customData`. The simulator keeps only this hash, not the data.
     pub fn mark_of(custom_data: &str) -> String {
         crate::digest::fingerprint(&Value::from(custom_data).to_string())
     }
@@ -324,7 +325,7 @@ impl Guest {
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
     pub id: String,
-    /// A GUID that tells this cluster from an earlier one with the same ID.
+    /// A GUID that distinguishes this cluster from an earlier one with the same ID.
     pub uid: String,
     pub name: String,
     pub fqdn: String,

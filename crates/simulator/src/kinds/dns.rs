@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Endpoint, Etag, Kind, Naming, Pace, Place, Provider, Reference};
-use crate::arm::{Arm, Asked, Stored};
+use super::{Endpoint, Etag, Kind, LocationRule, Naming, Pace, Provider, Reference};
+use crate::arm::{Arm, RequestContext, Stored};
 use crate::json::Json;
 use crate::wire::{Failure, Outcome, Reply};
 
@@ -30,14 +30,14 @@ pub(super) const ENDPOINTS: &[Endpoint] = &[(
 
 const DNS: Kind = Kind {
     provider: Provider::Dns,
-    place: Place::Global,
+    location: LocationRule::Global,
     create: Pace::slow(202, 20).retry_after(30),
     update: Pace::slow(202, 20).retry_after(30),
     delete: Pace::slow(202, 20).retry_after(30),
     poll_waits: &[30],
     etag: Etag::Bare,
     etag_header: true,
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 static ZONE: Kind = Kind {
@@ -64,7 +64,7 @@ static LINK: Kind = Kind {
         "properties.registrationEnabled",
     ],
     immutable: &["properties.virtualNetwork.id"],
-    references: &[Reference::loose("properties.virtualNetwork.id")],
+    references: &[Reference::non_blocking("properties.virtualNetwork.id")],
     render: |_, link, body| {
         body.set(
             "properties.virtualNetworkLinkState",
@@ -92,7 +92,7 @@ const fn record(name: &'static str) -> Kind {
     Kind {
         name,
         provider: Provider::Dns,
-        place: Place::Parent,
+        location: LocationRule::Parent,
         naming: Naming::Any,
         has_state: false,
         etag: Etag::Bare,
@@ -101,24 +101,24 @@ const fn record(name: &'static str) -> Kind {
             let name = format!("{}.{}.", record.id.name(), record.id.parent().name());
             body.merge(&json!({"properties": {"fqdn": name.trim_start_matches("@."), "isAutoRegistered": false}}));
         },
-        ..Kind::PLAIN
+        ..Kind::BASE
     }
 }
 
 /// The record sets of every type. Each zone has a start-of-authority record.
-fn all_records(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    arm.find(asked.id)?;
-    let authority = asked.id.child("SOA", "@");
-    let records = arm.store.below(asked.id).filter(|child| !child.is(&LINK));
+fn all_records(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    arm.find(ctx.id)?;
+    let authority = ctx.id.child("SOA", "@");
+    let records = arm.store.below(ctx.id).filter(|child| !child.is(&LINK));
     let mut records = BTreeMap::from_iter(
-        records.map(|it| (it.id.key(), arm.render(it, &asked.caller.api_version))),
+        records.map(|it| (it.id.key(), arm.render(it, &ctx.caller.api_version))),
     );
     let type_name = authority.type_name();
     records.insert(
         authority.key(),
         json!({"id": authority.as_str(), "name": "@", "type": type_name}),
     );
-    Ok(arm.page(asked, records.into_iter(), |record| record))
+    Ok(arm.page(ctx, records.into_iter(), |record| record))
 }
 
 fn render_zone(arm: &Arm, zone: &Stored, body: &mut Value) {

@@ -4,8 +4,8 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Endpoint, Kind, Naming, Pace, Place};
-use crate::arm::{Arm, Asked};
+use super::{Endpoint, Kind, LocationRule, Naming, Pace};
+use crate::arm::{Arm, RequestContext};
 use crate::id::GROUP_TYPE;
 use crate::json::{Json, member};
 use crate::wire::{Failure, Outcome, Reply, require};
@@ -36,39 +36,39 @@ pub(super) static GROUP: Kind = Kind {
     delete: Pace::slow(202, 15).retry_after(15),
     poll_waits: &[15],
     not_found: Some(|message| Failure::gateway(404, "ResourceGroupNotFound", message)),
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
-/// A resource of a type that is not modelled, such as a database, which a test has put into a group.
-/// It is listed, read and deleted, and means nothing else.
+/// A resource of a type that is not modelled, such as a database, which a test has put into a group. It
+/// can only be listed, read and deleted.
 pub(crate) static PLANTED: Kind = Kind {
     name: "(planted)",
     naming: Naming::Any,
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
-fn subscription(_: &mut Arm, asked: &Asked) -> Outcome<Reply> {
+fn subscription(_: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
     Ok(Reply::json(
         200,
         json!({
-            "id": asked.id.as_str(), "subscriptionId": asked.id.name(), "tenantId": asked.caller.tenant,
+            "id": ctx.id.as_str(), "subscriptionId": ctx.id.name(), "tenantId": ctx.caller.tenant,
             "displayName": "Simulated", "state": "Enabled",
         }),
     ))
 }
 
-fn resources(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    if asked.request.parameter("$filter").is_some() {
+fn resources(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    if ctx.request.parameter("$filter").is_some() {
         return Err(Failure::not_simulated("$filter on a list of resources"));
     }
-    asked.id.group().map(|group| arm.find(&group)).transpose()?;
+    ctx.id.group().map(|group| arm.find(&group)).transpose()?;
     let tracked = arm
         .store
-        .below(asked.id)
-        .filter(|stored| stored.kind.place != Place::Parent && !stored.is(&GROUP));
+        .below(ctx.id)
+        .filter(|stored| stored.kind.location != LocationRule::Parent && !stored.is(&GROUP));
     let listed = tracked.filter(|stored| !stored.is(&super::compute::INSTANCE));
     Ok(arm.page(
-        asked,
+        ctx,
         listed.map(|stored| (stored.id.key(), stored)),
         |stored| {
             let mut summary = json!({
@@ -82,24 +82,24 @@ fn resources(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
     ))
 }
 
-fn tags(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let stored = arm.find(&asked.id.parent())?;
+fn tags(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let stored = arm.find(&ctx.id.parent())?;
     let mut body = json!({
-        "id": asked.id.as_str(), "name": "default", "type": "Microsoft.Resources/tags",
+        "id": ctx.id.as_str(), "name": "default", "type": "Microsoft.Resources/tags",
         "properties": {"tags": stored.body.at("tags")},
     });
     body.drop_nulls();
     Ok(Reply::json(200, body))
 }
 
-fn change_tags(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let (stored, body) = (arm.find(&asked.id.parent())?, asked.body()?);
+fn change_tags(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let (stored, body) = (arm.find(&ctx.id.parent())?, ctx.body()?);
     require(
-        stored.kind.place != Place::Parent,
+        stored.kind.location != LocationRule::Parent,
         "HttpMethodIsNotSupported",
         format!("{} has no tags.", stored.kind.name),
     )?;
-    let operation = if asked.request.method == Method::PUT {
+    let operation = if ctx.request.method == Method::PUT {
         "Replace"
     } else {
         body.text("operation")
@@ -130,11 +130,11 @@ fn change_tags(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
         *member(&mut all, &name) = value.into();
     }
     arm.set_tags(&stored.id, all)?;
-    tags(arm, asked)
+    tags(arm, ctx)
 }
 
-fn health(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let stored = arm.find(&asked.id.parent())?;
+fn health(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let stored = arm.find(&ctx.id.parent())?;
     let (state, reason, summary) = match arm.settings.health(&stored.id) {
         Some(health) => (&*health.state, &*health.reason, &*health.summary),
         None => ("Available", "", "No problem is known."),
@@ -142,7 +142,7 @@ fn health(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
     Ok(Reply::json(
         200,
         json!({
-            "id": asked.id.as_str(), "name": "current", "type": "Microsoft.ResourceHealth/AvailabilityStatuses",
+            "id": ctx.id.as_str(), "name": "current", "type": "Microsoft.ResourceHealth/AvailabilityStatuses",
             "location": stored.body.text("location"),
             "properties": {
                 "availabilityState": state, "title": state, "reasonType": reason, "summary": summary,

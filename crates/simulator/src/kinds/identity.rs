@@ -4,9 +4,9 @@ use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Endpoint, Kind, Naming, Place, Provider};
+use super::{Endpoint, Kind, LocationRule, Naming, Provider};
 use crate::Latency;
-use crate::arm::{Arm, Asked, Draft, Stored};
+use crate::arm::{Arm, Draft, RequestContext, Stored};
 use crate::digest::stable_guid;
 use crate::id::Id;
 use crate::json::Json;
@@ -30,8 +30,8 @@ pub(super) const ENDPOINTS: &[Endpoint] = &[
 const MANAGED: Kind = Kind {
     provider: Provider::Identity,
     has_state: false,
-    lowers_groups: true,
-    ..Kind::PLAIN
+    lowercases_resource_groups: true,
+    ..Kind::BASE
 };
 
 pub(super) static IDENTITY: Kind = Kind {
@@ -50,18 +50,18 @@ pub(super) static IDENTITY: Kind = Kind {
 
 static FEDERATED_CREDENTIAL: Kind = Kind {
     name: "Microsoft.ManagedIdentity/userAssignedIdentities/federatedIdentityCredentials",
-    place: Place::Parent,
+    location: LocationRule::Parent,
     naming: Naming::Common(120),
     required: &[
         "properties.issuer",
         "properties.subject",
         "properties.audiences",
     ],
-    check: |arm, new| match twin(arm, new, &["properties.issuer", "properties.subject"]) {
-        Some(twin) => Err(Failure::new(
+    check: |arm, new| match duplicate(arm, new, &["properties.issuer", "properties.subject"]) {
+        Some(duplicate) => Err(Failure::new(
             409,
             "Conflict",
-            format!("{twin} has the same issuer and subject."),
+            format!("{duplicate} has the same issuer and subject."),
         )),
         None => Ok(()),
     },
@@ -71,7 +71,7 @@ static FEDERATED_CREDENTIAL: Kind = Kind {
 static ROLE_ASSIGNMENT: Kind = Kind {
     name: "Microsoft.Authorization/roleAssignments",
     provider: Provider::Authorization,
-    place: Place::Parent,
+    location: LocationRule::Parent,
     has_state: false,
     delete_returns_body: true,
     not_found: Some(|message| Failure::new(404, "RoleAssignmentNotFound", message)),
@@ -85,23 +85,24 @@ static ROLE_ASSIGNMENT: Kind = Kind {
         }})
     },
     admit: admit_assignment,
-    check: |arm, new| match twin(
+    check: |arm, new| match duplicate(
         arm,
         new,
         &["properties.principalId", "properties.roleDefinitionId"],
     ) {
-        Some(twin) => Err(Failure::new(
+        Some(duplicate) => Err(Failure::new(
             409,
             "RoleAssignmentExists",
-            format!("The assignment exists as {twin}."),
+            format!("The assignment exists as {duplicate}."),
         )),
         None => Ok(()),
     },
-    echo: |_, answer| answer.set("properties.createdBy", Value::Null),
-    ..Kind::PLAIN
+    edit_put_response: |_, answer| answer.set("properties.createdBy", Value::Null),
+    ..Kind::BASE
 };
 
-/// Derived from the ID, so that they are known also for an identity that is taken on trust.
+/// An identity's principal ID and client ID. They are derived from its resource ID, so that they are
+/// also known for an identity that was never created here.
 pub(super) fn principal_and_client(identity: &Id) -> (String, String) {
     (
         stable_guid(&format!("principal {}", identity.key())),
@@ -130,20 +131,20 @@ pub(super) fn assign(new: &mut Stored) {
 }
 
 /// The name of a sibling that equals `new` in all of `paths`.
-fn twin(arm: &Arm, new: &Stored, paths: &[&str]) -> Option<String> {
+fn duplicate(arm: &Arm, new: &Stored, paths: &[&str]) -> Option<String> {
     let scope = new.id.parent();
     let mut siblings = arm
         .store
         .below(&scope)
         .filter(|other| other.is(new.kind) && other.id != new.id);
-    let is_twin = |other: &Stored| {
+    let is_duplicate = |other: &Stored| {
         other.id.parent() == scope
             && paths
                 .iter()
                 .all(|path| other.body.is(path, new.body.text(path)))
     };
     siblings
-        .find(|other| is_twin(other))
+        .find(|other| is_duplicate(other))
         .map(|other| other.id.name().to_owned())
 }
 
@@ -155,10 +156,10 @@ fn admit_assignment(draft: &mut Draft) -> Outcome {
         "the name must be a GUID",
     )?;
     let principal = draft.new.body.text("properties.principalId");
-    let has_spread = draft.sent.has("properties.principalType")
-        || !is_still_spreading(draft.arm, &draft.new.id, principal);
+    let has_replicated = draft.sent.has("properties.principalType")
+        || !is_still_replicating(draft.arm, &draft.new.id, principal);
     draft.require(
-        has_spread,
+        has_replicated,
         "PrincipalNotFound",
         format_args!(
             "principal {principal} is not in the directory yet; setting principalType helps"
@@ -177,8 +178,8 @@ fn admit_assignment(draft: &mut Draft) -> Outcome {
     Ok(())
 }
 
-/// Whether the principal is a managed identity so new that the directory has not heard of it.
-fn is_still_spreading(arm: &Arm, assignment: &Id, principal: &str) -> bool {
+/// Whether the principal is a managed identity that is too new to have replicated to the directory.
+fn is_still_replicating(arm: &Arm, assignment: &Id, principal: &str) -> bool {
     let delay = match (
         arm.settings.subscription(assignment).replication_seconds,
         arm.latency,
@@ -248,8 +249,8 @@ const ROLES: &[(&str, &str)] = &[
     ),
 ];
 
-fn role_definitions(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let filter = asked
+fn role_definitions(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let filter = ctx
         .request
         .parameter("$filter")
         .filter(|filter| filter != "type eq 'BuiltInRole'");
@@ -265,29 +266,29 @@ fn role_definitions(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
     let roles = ROLES
         .iter()
         .filter(|role| name.is_none_or(|name| role.1.eq_ignore_ascii_case(name)));
-    Ok(arm.page(asked, roles.map(|role| (role.0, role)), |role| {
-        describe(asked, role)
+    Ok(arm.page(ctx, roles.map(|role| (role.0, role)), |role| {
+        describe(ctx, role)
     }))
 }
 
-fn role_definition(_: &mut Arm, asked: &Asked) -> Outcome<Reply> {
+fn role_definition(_: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
     let role = ROLES
         .iter()
-        .find(|role| role.0.eq_ignore_ascii_case(asked.id.name()));
+        .find(|role| role.0.eq_ignore_ascii_case(ctx.id.name()));
     let unknown = || {
         Failure::new(
             404,
             "RoleDefinitionDoesNotExist",
-            format!("The role {} does not exist.", asked.id.name()),
+            format!("The role {} does not exist.", ctx.id.name()),
         )
     };
-    Ok(Reply::json(200, describe(asked, role.ok_or_else(unknown)?)))
+    Ok(Reply::json(200, describe(ctx, role.ok_or_else(unknown)?)))
 }
 
-fn describe(asked: &Asked, (guid, name): &(&str, &str)) -> Value {
+fn describe(ctx: &RequestContext, (guid, name): &(&str, &str)) -> Value {
     const TYPE: &str = "Microsoft.Authorization/roleDefinitions";
     json!({
-        "id": asked.id.subscription().unwrap_or_default().provided(TYPE, guid).as_str(), "name": guid, "type": TYPE,
+        "id": ctx.id.subscription().unwrap_or_default().provided(TYPE, guid).as_str(), "name": guid, "type": TYPE,
         "properties": {"roleName": name, "type": "BuiltInRole", "assignableScopes": ["/"]},
     })
 }

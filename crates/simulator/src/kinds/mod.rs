@@ -1,22 +1,23 @@
-//! The table of resource types, and the few endpoints that are no resource.
+//! The table of resource types, and the few endpoints that are not resources.
 
 pub(crate) mod aks;
 pub(crate) mod compute;
 mod dns;
 mod groups;
 mod identity;
+mod kind;
 mod network;
-mod row;
 mod schema;
 
 use http::Method;
 
 pub(crate) use groups::PLANTED;
-pub(crate) use row::{
-    Back, Child, Etag, Form, Kind, Manner, Naming, Pace, Place, Provider, Reference, Unlisted,
+pub(crate) use kind::{
+    BackRef, Child, Completion, Etag, Form, Kind, LocationRule, Naming, Pace, Provider, Reference,
+    Unlisted,
 };
 
-use crate::arm::{Arm, Asked};
+use crate::arm::{Arm, RequestContext};
 use crate::id::Id;
 use crate::wire::{Outcome, Reply};
 
@@ -29,10 +30,10 @@ static KINDS: &[&[&Kind]] = &[
     identity::KINDS,
 ];
 
-type Handler = fn(&mut Arm, &Asked) -> Outcome<Reply>;
+type Handler = fn(&mut Arm, &RequestContext) -> Outcome<Reply>;
 
-/// Method, type, and who answers. A `/` after the type means that the URL ends with the type's last
-/// segment, as that of a list or an action does; otherwise it ends with a name.
+/// An HTTP method, a type and its handler. A `/` after the type means that the URL ends with the type's
+/// last segment, as for a list or an action. Otherwise the URL ends with a name.
 type Endpoint = (Method, &'static str, Handler);
 
 static ENDPOINTS: &[&[Endpoint]] = &[
@@ -64,7 +65,7 @@ pub(crate) fn endpoint(method: &Method, type_name: &str, is_nameless: bool) -> O
         .map(|endpoint| endpoint.2)
 }
 
-/// Stores a kind as its name.
+/// Serialises a kind as its name.
 pub(crate) mod by_name {
     use serde::de::Error;
     use serde::{Deserialize, Deserializer, Serializer};

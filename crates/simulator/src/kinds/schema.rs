@@ -1,4 +1,4 @@
-//! Which properties a type knows. Azure drops the others without a word.
+//! The properties that a type knows. Azure silently drops all others.
 
 use serde_json::Value;
 
@@ -13,8 +13,8 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    /// Removes what neither the API version nor `taught`, a list of dotted paths, knows.
-    pub(crate) fn prune(&self, body: &mut Value, api_version: &str, taught: &[String]) {
+    /// Removes the properties that the API version does not know, except the dotted paths in `extra_paths`.
+    pub(crate) fn prune(&self, body: &mut Value, api_version: &str, extra_paths: &[String]) {
         let preview = if api_version.ends_with("-preview") {
             self.preview
         } else {
@@ -23,7 +23,7 @@ impl Schema {
         let extra: Vec<_> = preview
             .iter()
             .copied()
-            .chain(taught.iter().map(String::as_str))
+            .chain(extra_paths.iter().map(String::as_str))
             .collect();
         for (path, names) in self.stable {
             let is_known = |name: &str| {

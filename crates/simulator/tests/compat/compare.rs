@@ -1,4 +1,4 @@
-//! What counts as the same answer.
+//! Compares the simulator's response with the recorded one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,8 +7,8 @@ use serde_json::Value;
 use crate::client::Answer;
 use crate::recording::{Line, RESULT_URL, STATUS_URL};
 
-/// Keys whose strings Azure generates, words freely, or changes as it is updated. Their presence
-/// and type are still compared.
+/// Keys whose string values Azure generates, rewords or changes over time. Their presence and type are
+/// still compared.
 const GENERATED: [&str; 20] = [
     "message",
     "description",
@@ -33,7 +33,7 @@ const GENERATED: [&str; 20] = [
 ];
 
 pub(crate) struct Comparison<'a> {
-    pub(crate) former_names: &'a [String],
+    pub(crate) original_names: &'a [String],
     /// Azure's generated IDs, and the simulator's in their place.
     pub(crate) counterparts: &'a mut BTreeMap<String, String>,
     pub(crate) differences: Vec<String>,
@@ -121,9 +121,9 @@ impl Comparison<'_> {
             .split(|c: char| !c.is_ascii_hexdigit())
             .any(|run| run.len() >= 8);
         let is_time = text.parse::<jiff::Timestamp>().is_ok();
-        // Such as the node resource group, whose name is made of names that were disguised.
+        // For example the node resource group, whose name is built from names that were randomised.
         let is_derived = self
-            .former_names
+            .original_names
             .iter()
             .any(|name| text.to_lowercase().contains(name));
         GENERATED.contains(&key) || has_hex_run || is_time || is_derived

@@ -1,16 +1,17 @@
 //! Replays recordings of real Azure traffic against the simulator.
 //!
-//! Each recorded request is sent, and the answer compared with Azure's: the status, the operation
-//! headers, and the body key by key in both directions, with the values too unless Azure generates
-//! them. The recording also plays the clock: an operation runs until a poll shows it ended.
+//! Each recorded request is sent, and the response is compared with Azure's: the status, the operation
+//! headers, and the body key by key in both directions, including the values that Azure does not
+//! generate. The recording also controls timing: an operation is held until a recorded poll shows that
+//! it ended.
 //!
 //! `CAPZ_REFERENCE_DATA=DIR cargo test -p capz-simulator --test compat -- --nocapture`
 
 #[path = "../simulator/client.rs"]
 mod client;
 mod compare;
-mod disguise;
 mod exclusions;
+mod randomise;
 mod recording;
 mod replay;
 
@@ -32,7 +33,7 @@ async fn replay_all(seed: Option<u64>) -> Tally {
     let mut tally = Tally::default();
     for mut recording in Recording::all() {
         if let Some(random) = &mut random {
-            disguise::disguise(&mut recording, random);
+            randomise::randomise(&mut recording, random);
         }
         Replay::new(&recording, &client, simulator.control())
             .run(&mut tally)
@@ -41,7 +42,7 @@ async fn replay_all(seed: Option<u64>) -> Tally {
     tally
 }
 
-fn assert_faithful(title: &str, tally: &Tally) {
+fn assert_matches_azure(title: &str, tally: &Tally) {
     let compared = tally.total - tally.excluded.len();
     println!(
         "{title}: {} of {compared} compared exchanges match; {} of {} are excluded; \
@@ -68,7 +69,7 @@ async fn the_simulator_answers_as_azure_did() {
     for exclusion in &tally.excluded {
         println!("excluded: {exclusion}");
     }
-    assert_faithful("as recorded", &tally);
+    assert_matches_azure("as recorded", &tally);
     assert!(
         tally.needlessly_excluded.is_empty(),
         "these match: {:#?}",
@@ -77,9 +78,9 @@ async fn the_simulator_answers_as_azure_did() {
 }
 
 #[tokio::test]
-async fn it_does_so_with_other_names_ids_and_regions() {
+async fn the_simulator_answers_as_azure_did_with_random_names_ids_and_regions() {
     for seed in 1..=3 {
-        assert_faithful(
+        assert_matches_azure(
             &format!("randomised with seed {seed}"),
             &replay_all(Some(seed)).await,
         );

@@ -46,8 +46,8 @@ pub(crate) fn path_of(url: &str) -> &str {
 pub(crate) struct Recording {
     pub(crate) name: String,
     pub(crate) lines: Vec<Line>,
-    /// The names that a disguise has replaced, in lower case.
-    pub(crate) former_names: Vec<String>,
+    /// The original names that were replaced by random ones, in lower case.
+    pub(crate) original_names: Vec<String>,
 }
 
 impl Recording {
@@ -72,7 +72,7 @@ impl Recording {
                 .lines()
                 .map(|line| serde_json::from_str(line).expect("an exchange"))
                 .collect(),
-            former_names: Vec::new(),
+            original_names: Vec::new(),
         };
         paths.iter().map(read).collect()
     }

@@ -39,7 +39,7 @@ impl<'a> Replay<'a> {
     }
 
     pub(crate) async fn run(mut self, tally: &mut Tally) {
-        self.create_what_is_older().await;
+        self.create_preexisting().await;
         for (index, line) in self.recording.lines.iter().enumerate() {
             let place = format!("{}:{} {}", self.recording.name, index + 1, line.method);
             let exclusion = exclusions::of(&self.recording.name, index + 1);
@@ -57,7 +57,7 @@ impl<'a> Replay<'a> {
                 tally.resent += 1;
             }
             let mut comparison = Comparison {
-                former_names: &self.recording.former_names,
+                original_names: &self.recording.original_names,
                 counterparts: &mut self.counterparts,
                 differences: Vec::new(),
             };
@@ -72,8 +72,8 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Creates the resources that the recording finds without ever having created them.
-    async fn create_what_is_older(&self) {
+    /// Creates the resources that already existed when the recording began.
+    async fn create_preexisting(&self) {
         let lines = &self.recording.lines;
         for (index, line) in lines.iter().enumerate() {
             let is_first_mention = lines[..index]
@@ -105,7 +105,7 @@ impl<'a> Replay<'a> {
             return Answer::to(self.client.request("GET", url, &line.request)).await;
         }
         if line.method == "PUT" && line.path().contains("/roleAssignments/") {
-            self.let_principal_spread(line).await;
+            self.set_replication_delay(line).await;
         }
         let mut body = line.request.clone();
         let translate =
@@ -146,8 +146,9 @@ impl<'a> Replay<'a> {
         answer
     }
 
-    /// The directory learns of a new identity when the recording says that it did.
-    async fn let_principal_spread(&self, line: &Line) {
+    /// Sets the replication delay so that a new identity is known exactly when the recorded request
+    /// succeeded.
+    async fn set_replication_delay(&self, line: &Line) {
         let subscription = line.path().split('/').nth(2).unwrap_or_default().to_owned();
         let seconds = if line.status < 400 { 0 } else { 3600 };
         self.control
@@ -159,7 +160,8 @@ impl<'a> Replay<'a> {
             .expect("a setting");
     }
 
-    /// Polls only bound an operation's end. A write that Azure accepted shows that it came sooner.
+    /// Polls give only an upper bound for an operation's end. If Azure accepted a conflicting write,
+    /// the operation had already ended, so end it here too.
     async fn end_operations_not_seen_running_after(&self, index: usize) {
         let later = &self.recording.lines[index..];
         for (path, (_, hold)) in &self.operations {

@@ -44,7 +44,7 @@ async fn kubeconfig(world: &World, role: &str) -> Result<Value, Answer> {
 }
 
 #[tokio::test]
-async fn nodes_carry_the_node_group_in_lower_case_and_cut_short() {
+async fn the_node_group_is_lower_case_in_provider_ids_and_truncated_in_labels() {
     let (world, node_group) = (World::new().await, "Nodes_".repeat(11) + "Fern");
     let mut body = cluster();
     body["properties"]["nodeResourceGroup"] = json!(node_group);
@@ -76,7 +76,7 @@ async fn nodes_carry_the_node_group_in_lower_case_and_cut_short() {
 }
 
 #[tokio::test]
-async fn a_cluster_holds_its_subnet_and_takes_its_node_group_along() {
+async fn a_cluster_blocks_deleting_its_subnet_and_is_deleted_with_its_node_group() {
     let (world, hub) = (World::new().await, id("Network/virtualNetworks/hub"));
     let mut body = cluster();
     body["properties"]["agentPoolProfiles"][0]["vnetSubnetID"] = json!(format!("{hub}/subnets/a"));
@@ -127,7 +127,7 @@ async fn an_absent_field_keeps_its_value_and_an_empty_one_clears_it() {
 }
 
 #[tokio::test]
-async fn a_spot_pool_gets_a_label_and_a_taint_which_a_careless_write_removes() {
+async fn a_spot_pool_gets_a_label_and_a_taint_which_a_write_without_them_removes() {
     let world = with_cluster().await;
     let spot = write_pool(
         &world,
@@ -287,7 +287,7 @@ async fn a_busy_pool_locks_the_cluster_but_not_its_siblings_and_yields_to_a_dele
 }
 
 #[tokio::test]
-async fn a_pool_that_failed_for_quota_exists_and_can_be_mended() {
+async fn a_pool_that_failed_for_quota_exists_and_can_be_fixed() {
     let world = with_cluster().await;
     world
         .set(Setting::CoreQuota {
@@ -363,7 +363,7 @@ async fn the_autoscaler_and_auto_upgrade_act_without_a_request() {
 }
 
 #[tokio::test]
-async fn an_unknown_property_is_dropped_until_it_is_taught() {
+async fn an_unknown_property_is_dropped_until_a_setting_adds_it() {
     let world = with_cluster().await;
     let body = located(
         json!({"dnsPrefx": "x", "securityProfile": {"novelty": {"on": true}}, "enableNamespaceResources": true}),
@@ -444,7 +444,7 @@ async fn a_hosted_cluster_is_ready_only_with_its_api_server() {
 }
 
 #[tokio::test]
-async fn a_long_inventory_is_followed_less_often_and_misses_nothing() {
+async fn polling_a_large_inventory_is_delayed_and_misses_nothing() {
     let world = with_cluster().await;
     write_pool(&world, "sys0", json!({"count": 100})).await;
     let before = world.control.inventory(0).await.unwrap().version;

@@ -28,7 +28,7 @@ async fn instances(world: &World, scale_set: &str, field: &str) -> Value {
 }
 
 #[tokio::test]
-async fn an_evicted_instance_goes_by_way_of_deleting_and_its_number_is_not_reused() {
+async fn an_evicted_instance_passes_through_deleting_and_its_id_is_not_reused() {
     let (world, pool) = (
         World::new().await,
         id("Compute/virtualMachineScaleSets/pool"),
@@ -57,7 +57,7 @@ async fn an_evicted_instance_goes_by_way_of_deleting_and_its_number_is_not_reuse
 }
 
 #[tokio::test]
-async fn a_full_zone_delivers_only_part() {
+async fn a_full_zone_allocates_only_some_instances() {
     let (world, pool) = (
         World::new().await,
         id("Compute/virtualMachineScaleSets/pool"),

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::world::{GROUP, SUBSCRIPTION, VERSION, World, cluster, id, located, network};
 
 #[tokio::test]
-async fn a_hold_takes_the_next_operation_that_matches_and_can_fail_it() {
+async fn a_hold_applies_to_the_next_matching_operation_and_can_fail_it() {
     let (world, hub) = (World::new().await, id("Network/virtualNetworks/hub"));
     let hold = world
         .control

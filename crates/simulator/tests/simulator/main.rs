@@ -4,7 +4,7 @@ mod aks;
 mod client;
 mod compute;
 mod faults;
-mod front;
+mod hosts;
 mod network;
 mod resources;
 mod resuming;

@@ -82,7 +82,7 @@ async fn a_subnet_in_use_cannot_be_removed_in_any_way() {
 }
 
 #[tokio::test]
-async fn subnets_lie_inside_their_network_and_apart() {
+async fn subnets_must_lie_inside_their_network_and_not_overlap() {
     let (world, hub) = with_hub().await;
     let cases = [
         ("192.168.0.0/24", "NetcfgSubnetRangeOutsideVnet"),
@@ -151,7 +151,7 @@ async fn writing_a_child_makes_the_parents_etag_stale() {
 }
 
 #[tokio::test]
-async fn a_busy_child_locks_its_siblings_and_is_overtaken_by_its_own_next_write() {
+async fn a_busy_child_locks_its_siblings_and_is_superseded_by_its_own_next_write() {
     let (world, hub) = with_hub().await;
     let _hold = world.hold(&hub).await;
     let first = world

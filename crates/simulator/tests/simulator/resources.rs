@@ -1,4 +1,4 @@
-//! What holds for every type.
+//! Behaviour that all resource types share.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::client::Answer;
 use crate::world::{GROUP, SUBSCRIPTION, VERSION, World, cluster, id, interface, located, network};
 
 #[tokio::test]
-async fn what_is_not_modelled_is_a_loud_error() {
+async fn what_is_not_modelled_fails_with_501() {
     let world = World::new().await;
     let calls = [
         ("PUT", id("Storage/storageAccounts/logs")),
@@ -188,7 +188,7 @@ async fn a_list_comes_in_pages_that_lose_nothing() {
 }
 
 #[tokio::test]
-async fn a_group_lists_planted_resources_too_and_takes_them_with_it() {
+async fn a_group_lists_and_deletes_planted_resources_too() {
     let world = World::new().await;
     world
         .set(Setting::PageSize {
@@ -279,7 +279,7 @@ async fn a_policy_tags_every_write_whichever_way_it_comes() {
 }
 
 #[tokio::test]
-async fn a_group_takes_its_contents_along_unless_an_outsider_uses_them() {
+async fn deleting_a_group_deletes_its_contents_unless_another_group_uses_them() {
     let world = World::new().await;
     let (hub, other) = (
         id("Network/virtualNetworks/hub"),
@@ -434,7 +434,7 @@ async fn a_subscription_can_be_unknown_and_a_resource_unhealthy() {
 }
 
 #[tokio::test]
-async fn a_role_is_found_by_name_and_given_once() {
+async fn a_role_is_found_by_name_and_cannot_be_assigned_twice() {
     let world = World::new().await;
     let definitions =
         format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Authorization/roleDefinitions");

@@ -85,7 +85,7 @@ async fn a_running_operation_goes_on_and_ends_without_being_polled() {
 }
 
 #[tokio::test]
-async fn a_line_cut_off_by_a_crash_is_ignored_but_other_damage_is_named() {
+async fn a_line_cut_off_by_a_crash_is_ignored_but_other_damage_is_reported() {
     let dir = World::new().await.stop();
     append(dir.path(), "[{\"Arm\":");
     let world = World::start(dir, |_| {}).await;

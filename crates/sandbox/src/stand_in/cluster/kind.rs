@@ -51,7 +51,7 @@ pub(in crate::stand_in) const KIND: Kind = Kind {
             Form::Same,
         ),
     ])],
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 fn spec(version: Version) -> Value {
@@ -82,9 +82,9 @@ fn status(version: Version) -> Value {
         Version::V1Beta1 => each(&["infrastructureReady", "controlPlaneReady"], &boolean())
             .and(object([("failureDomains", map(domain))])),
         Version::V1Beta2 => {
-            let milestones = ["infrastructureProvisioned", "controlPlaneInitialized"];
+            let initialization_flags = ["infrastructureProvisioned", "controlPlaneInitialized"];
             object([
-                ("initialization", each(&milestones, &boolean())),
+                ("initialization", each(&initialization_flags, &boolean())),
                 (
                     "failureDomains",
                     list(domain.and(object([("name", string())]))),

@@ -1,4 +1,5 @@
-//! The Cluster: it owns its infrastructure and control plane, mirrors them, and deletes in order.
+//! The Cluster controller: becomes the owner of the infrastructure and control plane objects, mirrors
+//! their status, and deletes the cluster's objects in order.
 
 mod kind;
 mod status;
@@ -16,7 +17,7 @@ use super::contract::{External, INITIALIZED, PROVISIONED, Reference};
 use super::crd::Version;
 use super::machine::summary::Summaries;
 use super::objects::{has_node, is_control_plane};
-use super::report::Report;
+use super::status::StatusUpdate;
 use super::{Core, is_paused};
 
 const FINALIZER: &str = "cluster.cluster.x-k8s.io";
@@ -61,8 +62,8 @@ struct FailureDomain {
     attributes: BTreeMap<String, String>,
 }
 
-/// What a Cluster's references lead to.
-struct Parts<'a> {
+/// The objects that a Cluster references or that belong to it.
+struct ClusterObjects<'a> {
     infrastructure: Option<External>,
     control_plane: Option<External>,
     deployments: Vec<Arc<Object>>,
@@ -86,11 +87,11 @@ impl Reconciler for Clusters {
         if !cluster.is_deleting() {
             cluster = core.clusters.add_finalizer(&cluster, FINALIZER).await?;
         }
-        let mut report = Report::of(&cluster);
+        let mut status = StatusUpdate::of(&cluster);
         let paused = is_paused(&cluster, &cluster);
-        report.set_paused(paused);
+        status.set_paused(paused);
         if paused {
-            return report.write(&core.clusters, &cluster).await.map(drop);
+            return status.write(&core.clusters, &cluster).await.map(drop);
         }
 
         let Cluster { spec } = cluster.parse()?;
@@ -98,21 +99,22 @@ impl Reconciler for Clusters {
             Some(reference) => core.providers.find(pass, &cluster, reference).await,
             None => Ok(None),
         };
-        let parts = Parts {
+        let parts = ClusterObjects {
             infrastructure: find(&spec.infrastructure_ref).await?,
             control_plane: find(&spec.control_plane_ref).await?,
             deployments: pass.of_cluster(&core.deployments, cluster.namespace(), cluster.name()),
             machines: pass.of_cluster(&core.machines, cluster.namespace(), cluster.name()),
             summaries: &core.summaries,
         };
-        // Neither waits for the other, and a refusal to take one must not hold up a deletion.
-        let mut claimed = Ok(());
+        // Set the owner on both objects even if one fails. The error is returned at the end, so that it
+        // cannot block a deletion.
+        let mut owners_set = Ok(());
         for part in parts.infrastructure.iter().chain(&parts.control_plane) {
-            claimed = claimed.and(part.claim(&cluster, false, cluster.name()).await);
-            report.copy_failure(part)?;
+            owners_set = owners_set.and(part.set_owner(&cluster, false, cluster.name()).await);
+            status.copy_failure(part)?;
         }
 
-        if let Some(endpoint) = observe(&spec, &parts, &mut report)? {
+        if let Some(endpoint) = observe(&spec, &parts, &mut status)? {
             let patch = json!({ "spec": { "controlPlaneEndpoint": endpoint } });
             // The write causes another pass, which reports on the new generation.
             return core.clusters.patch(&cluster, &patch).await.map(drop);
@@ -128,24 +130,30 @@ impl Reconciler for Clusters {
         }
 
         let remote = core.remotes.connect(pass, &cluster).await;
-        status::describe(&spec, &parts, &remote, waiting_for, &mut report);
-        report.set("observedGeneration", cluster.generation());
-        report.write(&core.clusters, &cluster).await?;
-        claimed.and(remote.map(drop))
+        status::update_status(&spec, &parts, &remote, waiting_for, &mut status);
+        status.set("observedGeneration", cluster.generation());
+        status.write(&core.clusters, &cluster).await?;
+        owners_set.and(remote.map(drop))
     }
 }
 
-/// Notes the milestones, which never revert. Returns an endpoint if the Cluster should take one.
-fn observe(spec: &Spec, parts: &Parts, report: &mut Report) -> Result<Option<Endpoint>, Error> {
+/// Records the initialization flags, which never go back to false, and the failure domains. Returns an
+/// endpoint if one should be copied to the Cluster's spec.
+fn observe(
+    spec: &Spec,
+    parts: &ClusterObjects,
+    status: &mut StatusUpdate,
+) -> Result<Option<Endpoint>, Error> {
     if spec.infrastructure_ref.is_none() && spec.topology.is_none() {
-        report.set(INFRASTRUCTURE_PROVISIONED, true);
+        status.set(INFRASTRUCTURE_PROVISIONED, true);
     }
-    let has_come_up = |machine: &Arc<Object>| is_control_plane(machine) && has_node(machine);
-    if spec.control_plane_ref.is_none() && parts.machines.iter().any(has_come_up) {
-        report.set(CONTROL_PLANE_INITIALIZED, true);
+    let is_control_plane_node =
+        |machine: &Arc<Object>| is_control_plane(machine) && has_node(machine);
+    if spec.control_plane_ref.is_none() && parts.machines.iter().any(is_control_plane_node) {
+        status.set(CONTROL_PLANE_INITIALIZED, true);
     }
     let mut offered = Vec::new();
-    for (part, milestone, path) in [
+    for (part, initialization_flag, path) in [
         (
             &parts.infrastructure,
             &PROVISIONED,
@@ -158,17 +166,17 @@ fn observe(spec: &Spec, parts: &Parts, report: &mut Report) -> Result<Option<End
         ),
     ] {
         if let Some(part) = part.as_ref().filter(|part| !part.is_deleting())
-            && (part.has_reached(milestone)? || report.get(path) == true)
+            && (part.is_set(initialization_flag)? || status.get(path) == true)
         {
             offered.extend(part.read::<Endpoint>("spec.controlPlaneEndpoint")?);
-            report.set(path, true);
+            status.set(path, true);
         }
     }
     if let Some(infrastructure) = &parts.infrastructure
-        && report.get(INFRASTRUCTURE_PROVISIONED) == true
+        && status.get(INFRASTRUCTURE_PROVISIONED) == true
     {
         let domains = failure_domains(infrastructure)?;
-        report.set("failureDomains", (!domains.is_empty()).then_some(domains));
+        status.set("failureDomains", (!domains.is_empty()).then_some(domains));
     }
     let endpoint = offered.into_iter().find(Endpoint::is_complete);
     Ok(endpoint.filter(|_| !spec.control_plane_endpoint.is_complete()))
@@ -188,12 +196,13 @@ fn failure_domains(infrastructure: &External) -> Result<Vec<FailureDomain>, Erro
     Ok(domains)
 }
 
-/// Deletes the outermost layer that is left, and gives the reason to wait. `None`: all are gone.
+/// Deletes the next of workers, control plane and infrastructure, in that order. Returns the reason for
+/// the `Deleting` condition, or `None` when all are gone.
 async fn delete_next(
     core: &Core,
     pass: &ReconcileContext,
     cluster: &Object,
-    parts: &Parts<'_>,
+    parts: &ClusterObjects<'_>,
 ) -> Result<Option<&'static str>, Error> {
     let mut has_workers = false;
     for cache in [
@@ -207,7 +216,7 @@ async fn delete_next(
                 continue;
             }
             has_workers = true;
-            // The others go with what controls them.
+            // An object with a controller is deleted by that controller.
             if object.controller().is_none() {
                 cache.delete(&object).await?;
             }

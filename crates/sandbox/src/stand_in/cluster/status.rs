@@ -4,10 +4,10 @@ use capz_runtime::conditions::{Condition, Status};
 use capz_runtime::{Error, chain};
 use serde::Deserialize;
 
-use super::{CONTROL_PLANE_INITIALIZED, INFRASTRUCTURE_PROVISIONED, Parts, Spec, summary};
+use super::{CONTROL_PLANE_INITIALIZED, ClusterObjects, INFRASTRUCTURE_PROVISIONED, Spec, summary};
 use crate::stand_in::contract::{External, Reference};
 use crate::stand_in::remote::Remote;
-use crate::stand_in::report::{Report, mirror, plain};
+use crate::stand_in::status::{StatusUpdate, bool_condition, mirror};
 
 const NO_CLASSES: &str =
     "the stand-in for Cluster API has no ClusterClass; run the real core with --cluster-api";
@@ -21,32 +21,33 @@ pub(super) struct Gate {
     polarity: Option<String>,
 }
 
-/// `deleting` is the reason why a deletion is not over yet.
-pub(super) fn describe(
+/// Sets the Cluster's conditions and phase. `deleting` is the reason why a deletion is not finished
+/// yet.
+pub(super) fn update_status(
     spec: &Spec,
-    parts: &Parts,
+    parts: &ClusterObjects,
     remote: &Result<Remote, Error>,
     deleting: Option<&str>,
-    report: &mut Report,
+    status: &mut StatusUpdate,
 ) {
-    let provisioned = report.get(INFRASTRUCTURE_PROVISIONED) == true;
-    let initialized = report.get(CONTROL_PLANE_INITIALIZED) == true;
-    let infrastructure = Part {
+    let provisioned = status.get(INFRASTRUCTURE_PROVISIONED) == true;
+    let initialized = status.get(CONTROL_PLANE_INITIALIZED) == true;
+    let infrastructure = ProviderObject {
         reference: spec.infrastructure_ref.as_ref(),
         object: parts.infrastructure.as_ref(),
-        came_up: provisioned,
+        is_initialized: provisioned,
     };
-    let control_plane = Part {
+    let control_plane = ProviderObject {
         reference: spec.control_plane_ref.as_ref(),
         object: parts.control_plane.as_ref(),
-        came_up: initialized,
+        is_initialized: initialized,
     };
-    let initialization = plain("ControlPlaneInitialized", initialized, "Initialized");
+    let initialization = bool_condition("ControlPlaneInitialized", initialized, "Initialized");
 
-    report.set_older(infrastructure.condition("InfrastructureReady", "Ready"));
-    report.set_older(control_plane.condition("ControlPlaneReady", "Ready"));
-    report.set_older(initialization.clone());
-    report.summarise_older(&["ControlPlaneReady", "InfrastructureReady"]);
+    status.set_v1beta1_condition(infrastructure.condition("InfrastructureReady", "Ready"));
+    status.set_v1beta1_condition(control_plane.condition("ControlPlaneReady", "Ready"));
+    status.set_v1beta1_condition(initialization.clone());
+    status.summarise_v1beta1(&["ControlPlaneReady", "InfrastructureReady"]);
 
     let own = [
         infrastructure.condition("InfrastructureReady", "Ready"),
@@ -60,12 +61,12 @@ pub(super) fn describe(
         probe(remote),
     ];
     for condition in own.into_iter().chain(summary::of_machines(parts)) {
-        report.set_condition(condition);
+        status.set_condition(condition);
     }
-    report.set_condition(available(report, &spec.availability_gates));
+    status.set_condition(available(status, &spec.availability_gates));
     if spec.topology.is_some() {
         for type_ in ["TopologyReconciled", "Available"] {
-            report.set_condition(
+            status.set_condition(
                 Condition::new(type_, false, "NotSupported").with_message(NO_CLASSES),
             );
         }
@@ -76,23 +77,24 @@ pub(super) fn describe(
         None if provisioned && spec.control_plane_endpoint.is_complete() => "Provisioned",
         None => "Provisioning",
     };
-    report.set("phase", phase);
+    status.set("phase", phase);
 }
 
-struct Part<'a> {
+struct ProviderObject<'a> {
     reference: Option<&'a Reference>,
     object: Option<&'a External>,
-    came_up: bool,
+    is_initialized: bool,
 }
 
-impl Part<'_> {
-    /// Mirrors the provider's condition `source`; without one, its milestone decides.
+impl ProviderObject<'_> {
+    /// Mirrors the provider's condition `source`, or falls back to the initialization flag if there is
+    /// none.
     fn condition(&self, type_: &str, source: &str) -> Condition {
-        let fallback = plain(type_, self.came_up, source);
+        let fallback = bool_condition(type_, self.is_initialized, source);
         let (reason, message) = match (self.object, self.reference) {
             (Some(object), _) => return mirror(object, source, fallback),
             (None, None) => return fallback,
-            (None, Some(Reference { kind, .. })) if self.came_up => {
+            (None, Some(Reference { kind, .. })) if self.is_initialized => {
                 ("ObjectDeleted", format!("the {kind} is gone"))
             }
             (None, Some(Reference { kind, .. })) => {
@@ -107,14 +109,14 @@ fn probe(remote: &Result<Remote, Error>) -> Condition {
     let failed = |message: &str| Condition::new(PROBE, false, "ProbeFailed").with_message(message);
     match remote {
         Ok(Remote::Connected { .. }) => Condition::new(PROBE, true, "ProbeSucceeded"),
-        Ok(Remote::Imagined) => Condition::new(PROBE, true, "NoAPIServer")
+        Ok(Remote::NoApiServer) => Condition::new(PROBE, true, "NoAPIServer")
             .with_message("the cluster is simulated without an API server"),
-        Ok(Remote::Unknown) => failed("there is no kubeconfig yet"),
+        Ok(Remote::NoKubeconfig) => failed("there is no kubeconfig yet"),
         Err(error) => failed(&chain(error)),
     }
 }
 
-fn available(report: &Report, gates: &[Gate]) -> Condition {
+fn available(status: &StatusUpdate, gates: &[Gate]) -> Condition {
     let built_in = [
         ("Deleting", Status::False),
         (PROBE, Status::True),
@@ -129,7 +131,7 @@ fn available(report: &Report, gates: &[Gate]) -> Condition {
 
     let (mut lines, mut is_certain) = (Vec::new(), false);
     for (type_, wanted) in built_in.into_iter().chain(chosen) {
-        let why = match report.conditions.get(type_) {
+        let why = match status.conditions.get(type_) {
             Some(condition) if condition.status == wanted => continue,
             Some(condition) => {
                 is_certain |= condition.status != Status::Unknown;

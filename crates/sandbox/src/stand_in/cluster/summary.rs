@@ -1,23 +1,26 @@
-//! The conditions of a Cluster that sum up its Machines. Core leaves MachinePools out of them.
+//! The Cluster conditions that summarise its Machines. As in Cluster API, MachinePools are not counted.
 
 use capz_runtime::conditions::Condition;
 
-use super::Parts;
-use crate::stand_in::objects::{holds, is_control_plane};
-use crate::stand_in::report::plain;
+use super::ClusterObjects;
+use crate::stand_in::objects::{is_condition_true, is_control_plane};
+use crate::stand_in::status::bool_condition;
 
-pub(super) fn of_machines(parts: &Parts) -> Vec<Condition> {
+pub(super) fn of_machines(parts: &ClusterObjects) -> Vec<Condition> {
     let (control_plane, workers): (Vec<_>, Vec<_>) = parts
         .machines
         .iter()
         .partition(|machine| is_control_plane(machine));
-    let is_available = parts.deployments.iter().all(|one| holds(one, "Available"));
+    let is_available = parts
+        .deployments
+        .iter()
+        .all(|one| is_condition_true(one, "Available"));
     let mut conditions = vec![
         match parts.deployments.is_empty() {
             true => Condition::new("WorkersAvailable", true, "NoWorkers"),
-            false => plain("WorkersAvailable", is_available, "Available"),
+            false => bool_condition("WorkersAvailable", is_available, "Available"),
         },
-        plain("Remediating", false, "Remediating"),
+        bool_condition("Remediating", false, "Remediating"),
     ];
     for (type_, machines) in [
         ("ControlPlaneMachinesReady", control_plane),
@@ -25,7 +28,7 @@ pub(super) fn of_machines(parts: &Parts) -> Vec<Condition> {
     ] {
         conditions.push(match machines.is_empty() {
             true => Condition::new(type_, true, "NoReplicas"),
-            false => plain(
+            false => bool_condition(
                 type_,
                 machines.iter().all(|one| parts.summaries.of(one).is_ready),
                 "Ready",
@@ -35,7 +38,11 @@ pub(super) fn of_machines(parts: &Parts) -> Vec<Condition> {
     for type_ in ["RollingOut", "ScalingUp", "ScalingDown"] {
         let control_plane = parts.control_plane.iter().map(|part| &part.object);
         let mut owners = parts.deployments.iter().chain(control_plane);
-        conditions.push(plain(type_, owners.any(|one| holds(one, type_)), type_));
+        conditions.push(bool_condition(
+            type_,
+            owners.any(|one| is_condition_true(one, type_)),
+            type_,
+        ));
     }
     conditions
 }

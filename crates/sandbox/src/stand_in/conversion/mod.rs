@@ -1,4 +1,4 @@
-//! Conversion between core's v1beta1 and v1beta2, as a list of fields that move.
+//! Converts Cluster API objects between v1beta1 and v1beta2, driven by lists of the fields that move.
 
 use axum::routing::post;
 use axum::{Json, Router};
@@ -14,26 +14,27 @@ use super::{CORE_KINDS, KUBEADM_KINDS};
 /// A field's dotted path in v1beta1 and in v1beta2, and how its value changes on the way.
 pub(super) struct Move(pub &'static str, pub &'static str, pub Form);
 
-/// Moves that lie below one path in v1beta1 and below another in v1beta2.
+/// A group of moves, preceded by their common path prefix in v1beta1 and in v1beta2.
 pub(super) struct Moves(pub &'static str, pub &'static str, pub &'static [Move]);
 
 impl Moves {
-    /// Moves that are given by their whole paths.
+    /// A group of moves without a path prefix.
     pub(super) const fn top(moves: &'static [Move]) -> Self {
         Self("", "", moves)
     }
 }
 
+/// How a value is written in v1beta1 and in v1beta2.
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Same,
-    /// With an API version, or with only the group.
+    /// A reference with `apiVersion` in v1beta1, and with `apiGroup` in v1beta2.
     Reference,
-    /// Text such as "1m30s", or whole seconds.
+    /// Text such as "1m30s" in v1beta1, and whole seconds in v1beta2.
     Duration,
-    /// A map by name, or a list sorted by name.
+    /// A map by name in v1beta1, and a list sorted by name in v1beta2.
     Named,
-    /// A map of flags, or a list of their names and values.
+    /// A map of flags in v1beta1, and a list of names and values in v1beta2.
     Flags,
 }
 
@@ -98,26 +99,26 @@ fn convert(mut object: Value, api_version: &str, versions: Versions) -> Result<V
         ));
     };
 
-    // All are taken out before any is put back, since some fields swap places.
+    // All fields are removed before any is written, since some fields swap places.
     let (original, mut moved) = (object.clone(), Vec::new());
     let common = [Moves::top(&STATUS_MOVES)];
     let groups = common.iter().chain(kind.moves);
-    let moves = groups.flat_map(|Moves(above_older, above_newer, moves)| {
-        moves.iter().map(move |Move(older, newer, form)| {
+    let moves = groups.flat_map(|Moves(v1beta1_prefix, v1beta2_prefix, moves)| {
+        moves.iter().map(move |Move(v1beta1, v1beta2, form)| {
             let paths = (
-                format!("{above_older}{older}"),
-                format!("{above_newer}{newer}"),
+                format!("{v1beta1_prefix}{v1beta1}"),
+                format!("{v1beta2_prefix}{v1beta2}"),
             );
             (paths, form)
         })
     });
-    for ((older, newer), form) in moves {
+    for ((v1beta1, v1beta2), form) in moves {
         let (from, to) = match target {
-            Version::V1Beta2 => (older, newer),
-            Version::V1Beta1 => (newer, older),
+            Version::V1Beta2 => (v1beta1, v1beta2),
+            Version::V1Beta1 => (v1beta2, v1beta1),
         };
         take(&mut object, &from);
-        // From the original, since one field may go to two places.
+        // Read from the original, since one field may be copied to two places.
         if let Some(value) = original.pointer(&format!("/{}", from.replace('.', "/"))) {
             let value = value.clone();
             let value = match target {
@@ -203,7 +204,8 @@ impl Form {
     }
 }
 
-/// A `v1beta1` client compares this with what it sent, so it is written as Go writes it.
+/// Formats seconds as Go formats a duration, because a v1beta1 client compares the text with what it
+/// sent.
 fn duration(total: i64) -> String {
     match (total / 3600, total / 60 % 60, total % 60) {
         (0, 0, seconds) => format!("{seconds}s"),
@@ -228,11 +230,11 @@ fn take(object: &mut Value, path: &str) -> Option<Value> {
     parent.as_object_mut()?.remove(field)
 }
 
-/// v1beta2 has no empty values, which manifests written for v1beta1 are full of.
+/// Removes empty values. v1beta2 does not allow them, and manifests written for v1beta1 have many.
 fn drop_empty(value: &mut Value) {
     let Value::Object(fields) = value else { return };
     fields.retain(|key, field| {
-        // In these maps, an entry means something just by being there.
+        // In these maps, an entry is meaningful even if its value is empty.
         let maps = [
             "labels",
             "matchLabels",

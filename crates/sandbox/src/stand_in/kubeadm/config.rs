@@ -1,4 +1,4 @@
-//! The KubeadmConfig: it writes a Secret with bootstrap data, once all that goes into it is there.
+//! The KubeadmConfig controller: writes the bootstrap data Secret once all of its inputs exist.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use capz_runtime::conditions::Condition;
 use capz_runtime::{Cache, Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
-use crate::stand_in::objects::{create, holds, is_control_plane};
-use crate::stand_in::report::{Report, renamed};
+use crate::stand_in::objects::{create, is_condition_true, is_control_plane};
+use crate::stand_in::status::{StatusUpdate, renamed};
 use crate::stand_in::{CLUSTER_LABEL, Core, GROUP, SECRET_TYPE, is_paused};
 
 pub(in crate::stand_in) struct Configs(pub Arc<Core>, pub Cache);
@@ -33,11 +33,11 @@ impl Reconciler for Configs {
         else {
             return Ok(());
         };
-        let mut report = Report::of(&config);
+        let mut status = StatusUpdate::of(&config);
         let paused = is_paused(&cluster, &config);
-        report.set_paused(paused);
+        status.set_paused(paused);
         if !paused {
-            let waiting_for = match report.get("dataSecretName").is_string() {
+            let waiting_for = match status.get("dataSecretName").is_string() {
                 true => None,
                 false => write_secret(core, pass, &config, &cluster).await?,
             };
@@ -45,21 +45,21 @@ impl Reconciler for Configs {
                 Some(what) => Condition::new("Ready", false, "NotReady")
                     .with_message(&format!("waiting for {what}")),
                 None => {
-                    report.set("dataSecretName", config.name());
-                    report.set("initialization.dataSecretCreated", true);
+                    status.set("dataSecretName", config.name());
+                    status.set("initialization.dataSecretCreated", true);
                     Condition::new("Ready", true, "Ready")
                 }
             };
-            report.set_older(ready.clone());
-            report.set_condition(renamed(ready.clone(), "DataSecretAvailable"));
-            report.set_condition(ready);
-            report.set("observedGeneration", config.generation());
+            status.set_v1beta1_condition(ready.clone());
+            status.set_condition(renamed(ready.clone(), "DataSecretAvailable"));
+            status.set_condition(ready);
+            status.set("observedGeneration", config.generation());
         }
-        report.write(configs, &config).await.map(drop)
+        status.write(configs, &config).await.map(drop)
     }
 }
 
-/// Returns what it has to wait for, if anything.
+/// Creates the bootstrap data Secret, or returns a description of the input that is still missing.
 async fn write_secret(
     core: &Core,
     pass: &ReconcileContext,
@@ -77,7 +77,7 @@ async fn write_secret(
     if cluster.value()["status"]["initialization"]["infrastructureProvisioned"] != true {
         return Ok(Some("the cluster's infrastructure".to_owned()));
     }
-    let is_initialized = holds(cluster, "ControlPlaneInitialized");
+    let is_initialized = is_condition_true(cluster, "ControlPlaneInitialized");
     if !is_initialized && !is_control_plane(config) {
         return Ok(Some("the control plane".to_owned()));
     }
@@ -96,7 +96,8 @@ async fn write_secret(
         *file = json!({ "path": file["path"], "encoding": "base64", "content": content });
     }
 
-    // No machine runs this. It need only differ from all other data, as the real thing does.
+    // No machine runs this data. Like real bootstrap data, it must be unique, since it identifies the
+    // machine's Cluster.
     let verb = if is_initialized { "join" } else { "init" };
     let data =
         json!({ "write_files": files, "runcmd": [format!("kubeadm {verb} # {}", config.uid())] });

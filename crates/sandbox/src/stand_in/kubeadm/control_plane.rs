@@ -1,4 +1,5 @@
-//! The KubeadmControlPlane: it adds and replaces Machines one at a time, across failure domains.
+//! The KubeadmControlPlane controller: adds and replaces Machines one at a time, spread across failure
+//! domains.
 
 use std::sync::Arc;
 
@@ -7,17 +8,18 @@ use serde_json::{Value, json};
 
 use super::CONFIG;
 use crate::stand_in::contract::Reference;
-use crate::stand_in::machine::group::{Part, is_marked};
+use crate::stand_in::machine::group::{ClonedObject, has_delete_annotation};
 use crate::stand_in::names::{as_label, digest, normalised, version_key};
-use crate::stand_in::objects::{has_node, holds, merged};
-use crate::stand_in::report::plain;
-use crate::stand_in::work::Work;
+use crate::stand_in::objects::{has_node, is_condition_true, merged};
+use crate::stand_in::scope::Scope;
+use crate::stand_in::status::bool_condition;
 use crate::stand_in::{CLUSTER_LABEL, CONTROL_PLANE_LABEL, Core};
 
 const FINALIZER: &str = "kubeadm.controlplane.cluster.x-k8s.io";
 const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
-/// On a Machine: stands for all that it was made from.
-const MADE_FROM: &str = "capz-sandbox/made-from";
+/// A Machine annotation: the hash of the version, infrastructure template and kubeadm config that it
+/// was created from.
+const SPEC_HASH: &str = "capz-sandbox/made-from";
 const INITIALIZED: &str = "initialization.controlPlaneInitialized";
 
 pub(in crate::stand_in) struct ControlPlanes(pub Arc<Core>, pub Cache);
@@ -32,15 +34,15 @@ impl Reconciler for ControlPlanes {
         (): &mut (),
     ) -> Result<(), Error> {
         let Self(core, planes) = self;
-        let Some(mut work) = Work::begin(core, pass, (planes, FINALIZER), plane).await? else {
+        let Some(mut scope) = Scope::begin(core, pass, (planes, FINALIZER), plane).await? else {
             return Ok(());
         };
-        if work.object.is_deleting() {
-            return work.release_after(&core.machines).await;
+        if scope.object.is_deleting() {
+            return scope.reconcile_delete(&core.machines).await;
         }
-        let spec = &work.spec;
-        if work
-            .amend(json!({ "version": normalised(&spec["version"]) }))
+        let spec = &scope.spec;
+        if scope
+            .patch_spec(json!({ "version": normalised(&spec["version"]) }))
             .await?
         {
             return Ok(());
@@ -51,43 +53,43 @@ impl Reconciler for ControlPlanes {
             template,
             spec["kubeadmConfigSpec"]
         ]));
-        let outcome = step(&work, &hash).await;
-        let remote = core.remotes.connect(pass, &work.cluster).await;
+        let outcome = step(&scope, &hash).await;
+        let remote = core.remotes.connect(pass, &scope.cluster).await;
         let is_reachable = remote.as_ref().is_ok_and(|remote| remote.is_reachable());
-        describe(&mut work, &hash, is_reachable, &outcome);
-        work.finish().await.and(outcome).and(remote.map(drop))
+        update_status(&mut scope, &hash, is_reachable, &outcome);
+        scope.finish().await.and(outcome).and(remote.map(drop))
     }
 }
 
-async fn step(work: &Work<'_>, hash: &str) -> Result<(), Error> {
+async fn step(scope: &Scope<'_>, hash: &str) -> Result<(), Error> {
     let own = json!({ "metadata": { "labels": {
-        CONTROL_PLANE_LABEL: "", NAME_LABEL: as_label(work.object.name()),
+        CONTROL_PLANE_LABEL: "", NAME_LABEL: as_label(scope.object.name()),
     }}});
-    let template = merged(work.spec["machineTemplate"].clone(), &own);
-    let infrastructure = work
+    let template = merged(scope.spec["machineTemplate"].clone(), &own);
+    let infrastructure = scope
         .template(&template["spec"]["infrastructureRef"])
         .await?;
-    let cluster = work.cluster.value();
+    let cluster = scope.cluster.value();
     if cluster["status"]["initialization"]["infrastructureProvisioned"] != true
         || !cluster["spec"]["controlPlaneEndpoint"]["host"].is_string()
-        || work.cluster.is_deleting()
+        || scope.cluster.is_deleting()
     {
         return Ok(());
     }
-    let machines = work.owned(&work.core.machines);
-    work.propagate(&template, &machines).await?;
+    let machines = scope.owned(&scope.core.machines);
+    scope.propagate(&template, &machines).await?;
     if machines.iter().any(|machine| machine.is_deleting()) {
         return Ok(());
     }
 
-    let is_current = |machine: &Object| machine.annotation(MADE_FROM) == Some(hash);
+    let is_current = |machine: &Object| machine.annotation(SPEC_HASH) == Some(hash);
     let current: Vec<_> = machines.iter().filter(|one| is_current(one)).collect();
-    let surge = &work.spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"];
-    let may_surge = (surge != 0 && surge != "0") || work.replicas() == 1;
+    let surge = &scope.spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"];
+    let may_surge = (surge != 0 && surge != "0") || scope.replicas() == 1;
     let is_rolling = current.len() < machines.len();
-    let most = work.replicas() + usize::from(is_rolling && may_surge);
+    let max_machines = scope.replicas() + usize::from(is_rolling && may_surge);
 
-    if machines.len() < most && current.len() < work.replicas() {
+    if machines.len() < max_machines && current.len() < scope.replicas() {
         if !machines.iter().all(|machine| has_node(machine)) {
             return Ok(());
         }
@@ -105,31 +107,31 @@ async fn step(work: &Work<'_>, hash: &str) -> Result<(), Error> {
         let machine = merged(
             template,
             &json!({
-                "metadata": { "annotations": { MADE_FROM: hash } },
-                "spec": { "version": work.spec["version"], "failureDomain": emptiest },
+                "metadata": { "annotations": { SPEC_HASH: hash } },
+                "spec": { "version": scope.spec["version"], "failureDomain": emptiest },
             }),
         );
-        let config = config(&work.spec["kubeadmConfigSpec"], machines.is_empty());
-        return work
+        let config = config(&scope.spec["kubeadmConfigSpec"], machines.is_empty());
+        return scope
             .add_machine(&machine, infrastructure.as_ref(), config.as_ref())
             .await;
     }
 
-    let next_to_go = machines.iter().min_by_key(|one| {
+    let candidate = machines.iter().min_by_key(|one| {
         let crowding = count_in(&domain_of(one), &machines);
         (
-            !is_marked(one),
+            !has_delete_annotation(one),
             is_current(one),
-            holds(one, "Ready"),
+            is_condition_true(one, "Ready"),
             std::cmp::Reverse(crowding),
         )
     });
-    if let Some(going) = next_to_go.filter(|_| is_rolling || machines.len() > work.replicas())
+    if let Some(to_delete) = candidate.filter(|_| is_rolling || machines.len() > scope.replicas())
         && machines
             .iter()
-            .all(|one| one.name() == going.name() || has_node(one))
+            .all(|one| one.name() == to_delete.name() || has_node(one))
     {
-        work.core.machines.delete(going).await?;
+        scope.core.machines.delete(to_delete).await?;
     }
     Ok(())
 }
@@ -145,53 +147,58 @@ fn count_in<'a>(domain: &Value, machines: impl IntoIterator<Item = &'a Arc<Objec
         .count()
 }
 
-/// The first Machine starts the cluster, and the others join it.
-fn config(spec: &Value, is_first: bool) -> Option<Part> {
+/// Builds a Machine's KubeadmConfig. The first Machine initializes the cluster, and the others join it.
+fn config(spec: &Value, is_first: bool) -> Option<ClonedObject> {
     let unused = if is_first {
         "joinConfiguration"
     } else {
         "initConfiguration"
     };
     let reference = json!({ "apiGroup": CONFIG.group, "kind": CONFIG.name, "name": "" });
-    Some(Part {
+    Some(ClonedObject {
         reference: Reference::at(&reference)?,
         content: json!({ "spec": merged(spec.clone(), &json!({ unused: null })) }),
     })
 }
 
-fn describe(work: &mut Work<'_>, hash: &str, is_reachable: bool, outcome: &Result<(), Error>) {
-    let machines = work.owned(&work.core.machines);
+fn update_status(
+    scope: &mut Scope<'_>,
+    hash: &str,
+    is_reachable: bool,
+    outcome: &Result<(), Error>,
+) {
+    let machines = scope.owned(&scope.core.machines);
     let current = machines
         .iter()
-        .filter(|one| one.annotation(MADE_FROM) == Some(hash));
-    work.count(&machines, current.count(), outcome);
+        .filter(|one| one.annotation(SPEC_HASH) == Some(hash));
+    scope.count(&machines, current.count(), outcome);
 
     let specs: Vec<_> = machines
         .iter()
         .map(|one| one.value()["spec"].take())
         .collect();
-    let has_come_up = is_reachable && specs.iter().any(|spec| spec["providerID"].is_string());
-    let is_initialized = has_come_up || work.report.get(INITIALIZED) == true;
-    let is_available = is_reachable && machines.iter().any(|one| holds(one, "Ready"));
+    let has_machine = is_reachable && specs.iter().any(|spec| spec["providerID"].is_string());
+    let is_initialized = has_machine || scope.status.get(INITIALIZED) == true;
+    let is_available = is_reachable && machines.iter().any(|one| is_condition_true(one, "Ready"));
     let selector = format!(
         "{CLUSTER_LABEL}={},{CONTROL_PLANE_LABEL}",
-        work.cluster.name()
+        scope.cluster.name()
     );
-    let report = &mut work.report;
-    report.set("selector", selector);
+    let status = &mut scope.status;
+    status.set("selector", selector);
     if is_initialized {
-        report.set(INITIALIZED, true);
+        status.set(INITIALIZED, true);
         let versions = specs.iter().filter_map(|spec| spec["version"].as_str());
-        report.set(
+        status.set(
             "version",
             versions.min_by_key(|version| version_key(version)),
         );
     }
-    report.set_condition(plain("Initialized", is_initialized, "Initialized"));
+    status.set_condition(bool_condition("Initialized", is_initialized, "Initialized"));
     let why = if is_available {
         ""
     } else {
         "no control plane Machine is ready"
     };
-    report.set_condition(plain("Available", is_available, "Available").with_message(why));
+    status.set_condition(bool_condition("Available", is_available, "Available").with_message(why));
 }

@@ -1,4 +1,4 @@
-//! The schemas of the four kubeadm kinds. What only kubeadm itself would read is not checked.
+//! The schemas of the four kubeadm kinds. Fields that only kubeadm itself reads are not validated.
 
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ pub(in crate::stand_in) const CONFIG: Kind = Kind {
     name: "KubeadmConfig",
     spec: |_| config(),
     status: |version| {
-        let own = milestone(version, "ready", "dataSecretCreated");
+        let own = initialization_flag(version, "ready", "dataSecretCreated");
         crd::status(version, object([]), object([]))
             .and(own)
             .and(object([("dataSecretName", string())]))
@@ -27,7 +27,7 @@ pub(in crate::stand_in) const CONFIG: Kind = Kind {
             Form::Same,
         )]),
     ],
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 pub(in crate::stand_in) const CONFIG_TEMPLATE: Kind = Kind {
@@ -39,7 +39,7 @@ pub(in crate::stand_in) const CONFIG_TEMPLATE: Kind = Kind {
         "spec.template.spec.",
         CONFIGURATION,
     )],
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 #[rustfmt::skip]
@@ -51,7 +51,7 @@ pub(in crate::stand_in) const CONTROL_PLANE: Kind = Kind {
     spec: control_plane_spec,
     status: |version| {
         schema::group_status(version)
-            .and(milestone(version, "initialized", "controlPlaneInitialized"))
+            .and(initialization_flag(version, "initialized", "controlPlaneInitialized"))
             .and(object([("version", string())]))
     },
     columns: |_| schema::group_columns(".spec.version"),
@@ -74,7 +74,7 @@ pub(in crate::stand_in) const CONTROL_PLANE_TEMPLATE: Kind = Kind {
         Moves("spec.template.spec.kubeadmConfigSpec.", "spec.template.spec.kubeadmConfigSpec.", CONFIGURATION),
         Moves("spec.template.spec.machineTemplate.", "spec.template.spec.machineTemplate.spec.", schema::SPEC),
     ],
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 const fn flags(path: &'static str) -> Move {
@@ -158,7 +158,7 @@ fn control_plane(version: Version) -> Value {
     let own = match version {
         Version::V1Beta1 => {
             each(&["rolloutBefore", "remediationStrategy"], &unchecked()).and(object([
-                ("machineTemplate", schema::essentials(version)),
+                ("machineTemplate", schema::common_spec(version)),
                 ("rolloutStrategy", strategy),
                 ("rolloutAfter", rollout_time()),
             ]))
@@ -172,7 +172,7 @@ fn control_plane(version: Version) -> Value {
             object([
                 (
                     "machineTemplate",
-                    object([("spec", schema::essentials(version))]),
+                    object([("spec", schema::common_spec(version))]),
                 ),
                 ("rollout", object(rollout)),
                 ("remediation", unchecked()),
@@ -220,9 +220,9 @@ fn control_plane_spec(version: Version) -> Value {
         .rules(&[(infrastructure, "machineTemplate needs an infrastructureRef")])
 }
 
-fn milestone(version: Version, older: &str, newer: &str) -> Value {
+fn initialization_flag(version: Version, v1beta1: &str, v1beta2: &str) -> Value {
     match version {
-        Version::V1Beta1 => object([(older, boolean())]),
-        Version::V1Beta2 => object([("initialization", object([(newer, boolean())]))]),
+        Version::V1Beta1 => object([(v1beta1, boolean())]),
+        Version::V1Beta2 => object([("initialization", object([(v1beta2, boolean())]))]),
     }
 }

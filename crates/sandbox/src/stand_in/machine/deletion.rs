@@ -1,18 +1,23 @@
-//! The order in which a Machine goes.
+//! The steps of deleting a Machine.
 
 use capz_runtime::Error;
 use serde_json::json;
 
-use super::Step;
+use super::MachineScope;
 use crate::stand_in::remote::Remote;
 
-impl Step<'_> {
-    /// Takes the next step, and gives the reason to wait. `None`: all is gone.
+impl MachineScope<'_> {
+    /// Takes the next deletion step. Returns the reason for the `Deleting` condition, or `None` when
+    /// done.
     pub(super) async fn delete_next(&self) -> Result<Option<&'static str>, Error> {
-        let work = &self.work;
-        let name = work.report.get("nodeRef.name").as_str().unwrap_or_default();
+        let scope = &self.scope;
+        let name = scope
+            .status
+            .get("nodeRef.name")
+            .as_str()
+            .unwrap_or_default();
         let node = match &self.remote {
-            Ok(Remote::Connected { nodes, .. }) if !work.cluster.is_deleting() => {
+            Ok(Remote::Connected { nodes, .. }) if !scope.cluster.is_deleting() => {
                 nodes.peek("", name).map(|node| (nodes, node))
             }
             _ => None,
@@ -21,11 +26,11 @@ impl Step<'_> {
         if self.has_hook("pre-drain") {
             return Ok(Some("WaitingForPreDrainHook"));
         }
-        let is_exempt = work
+        let is_exempt = scope
             .object
             .annotation("machine.cluster.x-k8s.io/exclude-node-draining");
         if let Some((nodes, node)) = node.as_ref().filter(|_| is_exempt.is_none()) {
-            // No pod runs, so a drain is a cordon.
+            // No pods run here, so draining only cordons the Node.
             let cordon = json!({ "spec": { "unschedulable": true } });
             nodes.patch_regardless(node, &cordon).await?;
         }
@@ -49,7 +54,7 @@ impl Step<'_> {
 
     fn has_hook(&self, moment: &str) -> bool {
         let prefix = format!("{moment}.delete.hook.machine.cluster.x-k8s.io");
-        let mut annotations = self.work.object.metadata.annotations.iter().flatten();
+        let mut annotations = self.scope.object.metadata.annotations.iter().flatten();
         annotations.any(|(key, _)| key.starts_with(&prefix))
     }
 }

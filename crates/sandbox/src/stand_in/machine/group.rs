@@ -1,4 +1,4 @@
-//! What the owners of Machines share: making them from templates, and counting them.
+//! Code shared by the owners of Machines: creating Machines from templates, and counting them.
 
 use std::sync::Arc;
 
@@ -11,24 +11,28 @@ use crate::stand_in::CLUSTER_LABEL;
 use crate::stand_in::contract::{External, Reference};
 use crate::stand_in::names::generated_name;
 use crate::stand_in::objects::{create, merged};
-use crate::stand_in::report::plain;
-use crate::stand_in::work::Work;
+use crate::stand_in::scope::Scope;
+use crate::stand_in::status::bool_condition;
 
-/// The fields of a Machine's spec that change without a new Machine.
+/// The fields of a Machine's spec that are updated in place, without a rollout.
 pub(in crate::stand_in) const IN_PLACE: [&str; 3] =
     ["deletion", "minReadySeconds", "readinessGates"];
 
-/// An object that is made for one Machine, and takes its name.
-pub(in crate::stand_in) struct Part {
-    /// Its name is yet to be set.
+/// An infrastructure machine or bootstrap config to create for one Machine, under the Machine's name.
+pub(in crate::stand_in) struct ClonedObject {
+    /// The reference to the new object. Its name is set at creation.
     pub(in crate::stand_in) reference: Reference,
     /// Its `metadata` and `spec`.
     pub(in crate::stand_in) content: Value,
 }
 
-impl Work<'_> {
-    /// The template that a field refers to. It becomes the Cluster's, which a provider waits for.
-    pub(in crate::stand_in) async fn template(&self, field: &Value) -> Result<Option<Part>, Error> {
+impl Scope<'_> {
+    /// Reads the template that `field` references. Also makes the Cluster an owner of the template,
+    /// which providers wait for.
+    pub(in crate::stand_in) async fn template(
+        &self,
+        field: &Value,
+    ) -> Result<Option<ClonedObject>, Error> {
         let Some(reference) = Reference::at(field) else {
             return Ok(None);
         };
@@ -40,24 +44,25 @@ impl Work<'_> {
             .await?;
         let template: External =
             found.ok_or_else(|| Error::Other(format!("there is no {kind} {name}")))?;
-        template.share_with(&self.cluster).await?;
+        template.add_cluster_owner(&self.cluster).await?;
         let origin = json!({ "metadata": { "annotations": {
             "cluster.x-k8s.io/cloned-from-name": name,
             "cluster.x-k8s.io/cloned-from-groupkind":
                 format!("{kind}.{}", field["apiGroup"].as_str().unwrap_or_default()),
         }}});
-        Ok(Some(Part {
+        Ok(Some(ClonedObject {
             content: merged(template.value["spec"]["template"].clone(), &origin),
             reference: reference.with_kind(kind.strip_suffix("Template").unwrap_or(kind)),
         }))
     }
 
-    /// Makes a Machine from its `metadata` and `spec`, after its parts. A failure leaves no part.
+    /// Creates the infrastructure machine and the bootstrap config, and then the Machine from its
+    /// `metadata` and `spec`. On failure, deletes what it has created.
     pub(in crate::stand_in) async fn add_machine(
         &self,
         machine: &Value,
-        infrastructure: Option<&Part>,
-        config: Option<&Part>,
+        infrastructure: Option<&ClonedObject>,
+        config: Option<&ClonedObject>,
     ) -> Result<(), Error> {
         let name = generated_name(self.object.name());
         let mut machine = merged(
@@ -67,11 +72,11 @@ impl Work<'_> {
         let mut made = Vec::new();
         let outcome = async {
             if let Some(part) = infrastructure {
-                let reference = self.add_part(part, &name, &machine, &mut made).await?;
+                let reference = self.create_clone(part, &name, &machine, &mut made).await?;
                 machine["spec"]["infrastructureRef"] = reference;
             }
             if let Some(part) = config {
-                let reference = self.add_part(part, &name, &machine, &mut made).await?;
+                let reference = self.create_clone(part, &name, &machine, &mut made).await?;
                 machine["spec"]["bootstrap"]["configRef"] = reference;
             }
             machine["spec"]["clusterName"] = json!(self.cluster.name());
@@ -86,9 +91,9 @@ impl Work<'_> {
         outcome.map(drop)
     }
 
-    async fn add_part(
+    async fn create_clone(
         &self,
-        part: &Part,
+        part: &ClonedObject,
         name: &str,
         machine: &Value,
         made: &mut Vec<(Cache, Arc<Object>)>,
@@ -112,7 +117,7 @@ impl Work<'_> {
         Ok(json!(reference))
     }
 
-    /// Brings to existing Machines those changes of their template that need no new Machine.
+    /// Copies the template's metadata and in-place fields to existing Machines.
     pub(in crate::stand_in) async fn propagate(
         &self,
         template: &Value,
@@ -130,7 +135,8 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Reports the counters and conditions of a group, and why `outcome` kept it from growing.
+    /// Sets the replica counters and conditions of a group of Machines. An error in `outcome` becomes
+    /// the message of `ScalingUp`.
     pub(in crate::stand_in) fn count(
         &mut self,
         machines: &[Arc<Object>],
@@ -143,7 +149,7 @@ impl Work<'_> {
             ready += usize::from(summary.is_ready);
             available += usize::from(summary.is_available);
         }
-        let report = &mut self.report;
+        let status = &mut self.status;
         for (counter, count) in [
             ("replicas", total),
             ("readyReplicas", ready),
@@ -154,23 +160,23 @@ impl Work<'_> {
             ("deprecated.v1beta1.unavailableReplicas", total - available),
             ("deprecated.v1beta1.updatedReplicas", up_to_date),
         ] {
-            report.set(counter, count);
+            status.set(counter, count);
         }
         let fault = outcome.as_ref().err().filter(|error| !error.is_stale());
         let fault = fault.map(|error| chain(error)).unwrap_or_default();
-        let own = |type_, holds| plain(type_, holds, type_);
+        let own = |type_, holds| bool_condition(type_, holds, type_);
         for condition in [
             own("ScalingUp", total < wanted).with_message(&fault),
             own("ScalingDown", total > wanted),
             own("RollingOut", up_to_date < total),
             own("Deleting", false),
-            plain("MachinesReady", ready == total, "Ready"),
-            plain("MachinesUpToDate", up_to_date == total, "UpToDate"),
+            bool_condition("MachinesReady", ready == total, "Ready"),
+            bool_condition("MachinesUpToDate", up_to_date == total, "UpToDate"),
         ] {
-            report.set_condition(condition);
+            status.set_condition(condition);
         }
         let is_ready = ready >= wanted;
-        report.set_older(Condition::new(
+        status.set_v1beta1_condition(Condition::new(
             "Ready",
             is_ready,
             if is_ready { "Ready" } else { "ScalingUp" },
@@ -178,8 +184,8 @@ impl Work<'_> {
     }
 }
 
-/// Whether somebody has asked for this Machine to be the next to go.
-pub(in crate::stand_in) fn is_marked(machine: &Object) -> bool {
+/// Whether the Machine is annotated to be deleted first on scale-down.
+pub(in crate::stand_in) fn has_delete_annotation(machine: &Object) -> bool {
     machine
         .annotation("cluster.x-k8s.io/delete-machine")
         .is_some()

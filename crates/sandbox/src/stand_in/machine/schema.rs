@@ -23,8 +23,8 @@ pub(in crate::stand_in) const KIND: Kind = Kind {
             phase(),
         ]
     },
-    moves: &[Moves("spec.", "spec.", SPEC), MILESTONES],
-    ..Kind::PLAIN
+    moves: &[Moves("spec.", "spec.", SPEC), INITIALIZATION_FLAGS],
+    ..Kind::BASE
 };
 
 #[rustfmt::skip]
@@ -40,7 +40,7 @@ pub(in crate::stand_in) const TEMPLATE: Moves =
     Moves("spec.template.spec.", "spec.template.spec.", SPEC);
 
 #[rustfmt::skip]
-pub(in crate::stand_in) const MILESTONES: Moves = Moves("status.", "status.initialization.", &[
+pub(in crate::stand_in) const INITIALIZATION_FLAGS: Moves = Moves("status.", "status.initialization.", &[
     Move("bootstrapReady", "bootstrapDataSecretCreated", Form::Same),
     Move("infrastructureReady", "infrastructureProvisioned", Form::Same),
 ]);
@@ -76,13 +76,13 @@ fn spec(version: Version) -> Value {
         ("providerID", string()),
         ("failureDomain", string()),
     ])
-    .and(essentials(version))
+    .and(common_spec(version))
     .and(own)
     .required(&["clusterName", "bootstrap", "infrastructureRef"])
 }
 
 /// The part of a Machine's spec that a control plane's template has too.
-pub(in crate::stand_in) fn essentials(version: Version) -> Value {
+pub(in crate::stand_in) fn common_spec(version: Version) -> Value {
     let names = [
         "nodeDrainTimeout",
         "nodeVolumeDetachTimeout",
@@ -112,12 +112,12 @@ pub(in crate::stand_in) fn kubernetes_version() -> Value {
     string().with(json!({ "pattern": VERSION_PATTERN }))
 }
 
-pub(in crate::stand_in) fn milestones(version: Version) -> Value {
+pub(in crate::stand_in) fn initialization_flags(version: Version) -> Value {
     match version {
         Version::V1Beta1 => each(&["bootstrapReady", "infrastructureReady"], &boolean()),
         Version::V1Beta2 => {
-            let milestones = ["bootstrapDataSecretCreated", "infrastructureProvisioned"];
-            object([("initialization", each(&milestones, &boolean()))])
+            let initialization_flags = ["bootstrapDataSecretCreated", "infrastructureProvisioned"];
+            object([("initialization", each(&initialization_flags, &boolean()))])
         }
     }
 }
@@ -128,7 +128,7 @@ fn status(version: Version) -> Value {
         Version::V1Beta2 => object([("name", string())]),
     };
     crd::status(version, object([]), object([]))
-        .and(milestones(version))
+        .and(initialization_flags(version))
         .and(object([
             ("nodeRef", node),
             ("nodeInfo", unchecked()),
@@ -137,7 +137,7 @@ fn status(version: Version) -> Value {
         ]))
 }
 
-/// The spec of a kind that holds a number of like Machines.
+/// The common spec of MachineSet, MachineDeployment and MachinePool.
 pub(in crate::stand_in) fn group_spec(version: Version) -> Value {
     let cluster_name = string()
         .with(json!({ "minLength": 1, "maxLength": 63 }))
@@ -178,12 +178,12 @@ pub(in crate::stand_in) fn count_or_percentage() -> Value {
 /// The status of a kind that counts its Machines.
 pub(in crate::stand_in) fn group_status(version: Version) -> Value {
     let both = ["readyReplicas", "availableReplicas"];
-    let older = each(&["unavailableReplicas", "updatedReplicas"], &count());
-    let newer = each(&["upToDateReplicas"], &count());
+    let v1beta1 = each(&["unavailableReplicas", "updatedReplicas"], &count());
+    let v1beta2 = each(&["upToDateReplicas"], &count());
     crd::status(
         version,
-        older.and(each(&both, &count())),
-        newer.and(each(&both, &count())),
+        v1beta1.and(each(&both, &count())),
+        v1beta2.and(each(&both, &count())),
     )
     .and(object([("replicas", count()), ("selector", string())]))
 }

@@ -1,6 +1,7 @@
-//! What owners read from their Machines, parsed once for each change of a Machine.
+//! A cache of the Machine fields that owners read, so that a Machine is parsed once per change.
 //!
-//! Any Machine's change wakes its set, its deployment and its Cluster, and each looks at them all.
+//! A change to one Machine triggers its MachineSet, MachineDeployment and Cluster, and each of them
+//! reads all of its Machines.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -15,7 +16,7 @@ use super::group::IN_PLACE;
 pub(in crate::stand_in) struct Summary {
     pub(in crate::stand_in) is_ready: bool,
     pub(in crate::stand_in) is_available: bool,
-    /// The Machine, cut down to what its owner may change without making a new one.
+    /// The fields of the Machine that its owner updates in place.
     pub(super) in_place: Value,
 }
 
@@ -25,7 +26,7 @@ pub(in crate::stand_in) struct Summaries(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     by_uid: HashMap<String, (Weak<Object>, Arc<Summary>)>,
-    /// At this many entries, those of Machines that are gone are dropped.
+    /// When the map reaches this size, the entries of deleted Machines are dropped.
     sweep_at: usize,
 }
 
@@ -81,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn a_summary_lasts_until_its_machine_changes_or_goes() {
+    fn a_summary_is_cached_until_its_machine_changes_or_is_deleted() {
         let (summaries, before) = (Summaries::default(), machine("a", "False"));
         assert!(Arc::ptr_eq(&summaries.of(&before), &summaries.of(&before)));
         assert!(!summaries.of(&before).is_ready);

@@ -1,4 +1,5 @@
-//! The MachineDeployment: it moves Machines from older MachineSets to one of its present template.
+//! The MachineDeployment controller: scales old MachineSets down and the one with the current template
+//! up.
 
 mod rollout;
 
@@ -15,8 +16,8 @@ pub(super) use super::machine_set::DEPLOYMENT as KIND;
 use super::machine_set::apply_defaults;
 use super::names::{as_label, digest, generated_name};
 use super::objects::{create, merged};
-use super::report::plain;
-use super::work::{Work, replicas};
+use super::scope::{Scope, replicas};
+use super::status::bool_condition;
 
 const FINALIZER: &str = "cluster.x-k8s.io/machinedeployment";
 const DEPLOYMENT_LABEL: &str = "cluster.x-k8s.io/deployment-name";
@@ -34,39 +35,40 @@ impl Reconciler for Deployments {
         (): &mut (),
     ) -> Result<(), Error> {
         let core = &*self.0;
-        let begun = Work::begin(core, pass, (&core.deployments, FINALIZER), object);
-        let Some(mut work) = begun.await? else {
+        let begun = Scope::begin(core, pass, (&core.deployments, FINALIZER), object);
+        let Some(mut scope) = begun.await? else {
             return Ok(());
         };
-        if work.object.is_deleting() {
-            return work.release_after(&core.sets).await;
+        if scope.object.is_deleting() {
+            return scope.reconcile_delete(&core.sets).await;
         }
-        let own = json!({ DEPLOYMENT_LABEL: as_label(work.object.name()) });
-        if apply_defaults(&mut work, own).await? {
+        let own = json!({ DEPLOYMENT_LABEL: as_label(scope.object.name()) });
+        if apply_defaults(&mut scope, own).await? {
             return Ok(());
         }
-        let hash = hash_of(&work.spec["template"]["spec"]);
-        let limits = Limits::of(&work.spec["rollout"]["strategy"], work.replicas());
-        let outcome = roll(&work, &hash, limits).await;
-        describe(&mut work, &hash, limits, &outcome);
-        work.finish().await.and(outcome)
+        let hash = hash_of(&scope.spec["template"]["spec"]);
+        let limits = Limits::of(&scope.spec["rollout"]["strategy"], scope.replicas());
+        let outcome = roll(&scope, &hash, limits).await;
+        update_status(&mut scope, &hash, limits, &outcome);
+        scope.finish().await.and(outcome)
     }
 }
 
-/// Stands for all of a template that takes a new Machine to change.
+/// Hashes the fields of a Machine template whose change requires a rollout.
 fn hash_of(spec: &Value) -> String {
     let without: Value = IN_PLACE.iter().map(|field| (*field, Value::Null)).collect();
     digest(&merged(spec.clone(), &without))
 }
 
-async fn roll(work: &Work<'_>, hash: &str, limits: Limits) -> Result<(), Error> {
-    let (cache, template) = (&work.core.sets, &work.spec["template"]["spec"]);
-    // A set would do this too, but a paused deployment has none.
-    work.template(&template["infrastructureRef"]).await?;
-    work.template(&template["bootstrap"]["configRef"]).await?;
+async fn roll(scope: &Scope<'_>, hash: &str, limits: Limits) -> Result<(), Error> {
+    let (cache, template) = (&scope.core.sets, &scope.spec["template"]["spec"]);
+    // Makes the Cluster an owner of the templates. A MachineSet would do this too, but a paused
+    // deployment may have none.
+    scope.template(&template["infrastructureRef"]).await?;
+    scope.template(&template["bootstrap"]["configRef"]).await?;
 
-    let is_paused = work.spec["paused"] == true;
-    let mut older = work.owned(cache);
+    let is_paused = scope.spec["paused"] == true;
+    let mut older = scope.owned(cache);
     older.retain(|set| !set.is_deleting());
     let at = older
         .iter()
@@ -78,20 +80,20 @@ async fn roll(work: &Work<'_>, hash: &str, limits: Limits) -> Result<(), Error> 
             None => return Ok(()),
         },
         None => {
-            let set = merged(as_set(work, hash), &json!({ "spec": { "replicas": 0 } }));
-            let name = generated_name(work.object.name());
-            create(cache, &work.object, &name, set).await?
+            let set = merged(as_set(scope, hash), &json!({ "spec": { "replicas": 0 } }));
+            let name = generated_name(scope.object.name());
+            create(cache, &scope.object, &name, set).await?
         }
     };
     if is_paused && !older.is_empty() {
         return Ok(());
     }
 
-    let mut sets: Vec<_> = older.iter().map(|set| measure(work, set)).collect();
-    let mut target = measure(work, &newest);
+    let mut sets: Vec<_> = older.iter().map(|set| measure(scope, set)).collect();
+    let mut target = measure(scope, &newest);
     rollout::step(limits, &mut target, &mut sets);
     let mut patch = if at.is_some() {
-        as_set(work, hash)
+        as_set(scope, hash)
     } else {
         json!({})
     };
@@ -107,14 +109,19 @@ async fn roll(work: &Work<'_>, hash: &str, limits: Limits) -> Result<(), Error> 
     Ok(())
 }
 
-/// The metadata and spec of the set for the present template, but for its size.
-fn as_set(work: &Work<'_>, hash: &str) -> Value {
+/// The metadata and spec of the MachineSet for the current template, without `replicas`.
+fn as_set(scope: &Scope<'_>, hash: &str) -> Value {
     let labels = json!({ HASH_LABEL: hash });
     let template = merged(
-        work.spec["template"].clone(),
+        scope.spec["template"].clone(),
         &json!({ "metadata": { "labels": labels } }),
     );
-    let mut annotations = work.object.metadata.annotations.clone().unwrap_or_default();
+    let mut annotations = scope
+        .object
+        .metadata
+        .annotations
+        .clone()
+        .unwrap_or_default();
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     json!({
         "metadata": {
@@ -122,57 +129,57 @@ fn as_set(work: &Work<'_>, hash: &str) -> Value {
             "annotations": (!annotations.is_empty()).then_some(annotations),
         },
         "spec": {
-            "clusterName": work.cluster.name(),
-            "deletion": work.spec["deletion"],
-            "selector": merged(work.spec["selector"].clone(), &json!({ "matchLabels": labels })),
+            "clusterName": scope.cluster.name(),
+            "deletion": scope.spec["deletion"],
+            "selector": merged(scope.spec["selector"].clone(), &json!({ "matchLabels": labels })),
             "template": template,
         },
     })
 }
 
-fn measure(work: &Work<'_>, set: &Object) -> Set {
-    let machines = work.pass.owned_by(&work.core.machines, set);
+fn measure(scope: &Scope<'_>, set: &Object) -> Set {
+    let machines = scope.pass.owned_by(&scope.core.machines, set);
     let staying = machines.iter().filter(|one| !one.is_deleting());
     Set {
         replicas: replicas(&set.value()["spec"]),
         machines: machines.len(),
-        going: machines.len() - staying.clone().count(),
+        deleting: machines.len() - staying.clone().count(),
         available: staying
-            .filter(|one| work.core.summaries.of(one).is_available)
+            .filter(|one| scope.core.summaries.of(one).is_available)
             .count(),
     }
 }
 
-fn describe(work: &mut Work<'_>, hash: &str, limits: Limits, outcome: &Result<(), Error>) {
-    let sets = work.owned(&work.core.sets);
-    let of_set = |set: &Arc<Object>| work.pass.owned_by(&work.core.machines, set);
+fn update_status(scope: &mut Scope<'_>, hash: &str, limits: Limits, outcome: &Result<(), Error>) {
+    let sets = scope.owned(&scope.core.sets);
+    let of_set = |set: &Arc<Object>| scope.pass.owned_by(&scope.core.machines, set);
     let machines: Vec<_> = sets.iter().flat_map(of_set).collect();
     let up_to_date = machines
         .iter()
         .filter(|one| one.label(HASH_LABEL) == Some(hash));
-    work.count(&machines, up_to_date.count(), outcome);
+    scope.count(&machines, up_to_date.count(), outcome);
     let of_sets = sets.iter().map(|set| Conditions::of(&set.value()));
     let mut growing = of_sets.filter_map(|conditions| conditions.get("ScalingUp").cloned());
-    if let Some(hindered) = growing.find(|condition| !condition.message.is_empty()) {
-        work.report.set_condition(hindered);
+    if let Some(blocked) = growing.find(|condition| !condition.message.is_empty()) {
+        scope.status.set_condition(blocked);
     }
 
     let available = machines
         .iter()
-        .filter(|one| work.core.summaries.of(one).is_available)
+        .filter(|one| scope.core.summaries.of(one).is_available)
         .count();
-    let is_available = available >= limits.fewest_available;
-    let mut condition = plain("Available", is_available, "Available");
+    let is_available = available >= limits.min_available;
+    let mut condition = bool_condition("Available", is_available, "Available");
     if !is_available {
-        let message = format!("{available} of {} Machines are available", work.replicas());
+        let message = format!("{available} of {} Machines are available", scope.replicas());
         condition = condition.with_message(&message);
     }
-    work.report.set_older(condition.clone());
-    work.report.set_condition(condition);
-    let phase = match machines.len().cmp(&work.replicas()) {
+    scope.status.set_v1beta1_condition(condition.clone());
+    scope.status.set_condition(condition);
+    let phase = match machines.len().cmp(&scope.replicas()) {
         std::cmp::Ordering::Greater => "ScalingDown",
-        _ if available < work.replicas() => "ScalingUp",
+        _ if available < scope.replicas() => "ScalingUp",
         _ => "Running",
     };
-    work.report.set("phase", phase);
+    scope.status.set("phase", phase);
 }

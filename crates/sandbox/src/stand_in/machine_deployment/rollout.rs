@@ -5,8 +5,8 @@ use serde_json::Value;
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     wanted: usize,
-    most: usize,
-    pub(super) fewest_available: usize,
+    max_machines: usize,
+    pub(super) min_available: usize,
     /// Old Machines stay until somebody deletes them.
     is_on_delete: bool,
 }
@@ -14,9 +14,9 @@ pub(super) struct Limits {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Set {
     pub(super) replicas: usize,
-    /// With those that are going.
+    /// The number of Machines, including those being deleted.
     pub(super) machines: usize,
-    pub(super) going: usize,
+    pub(super) deleting: usize,
     pub(super) available: usize,
 }
 
@@ -34,14 +34,14 @@ impl Limits {
             share.or(value.as_u64().map(|count| count as usize))
         };
         let surge = amount("maxSurge", 99).unwrap_or(1);
-        // With neither allowed, nothing could ever move.
+        // If `maxSurge` and `maxUnavailable` were both 0, the rollout could never progress.
         let unavailable = amount("maxUnavailable", 0)
             .unwrap_or(0)
             .max(usize::from(surge == 0));
         Self {
             wanted,
-            most: wanted.saturating_add(if is_on_delete { 0 } else { surge }),
-            fewest_available: wanted.saturating_sub(unavailable),
+            max_machines: wanted.saturating_add(if is_on_delete { 0 } else { surge }),
+            min_available: wanted.saturating_sub(unavailable),
             is_on_delete,
         }
     }
@@ -54,24 +54,24 @@ pub(super) fn step(limits: Limits, newest: &mut Set, older: &mut [Set]) {
     let available = |set: &Set| set.available.min(set.replicas);
 
     let room = limits
-        .most
+        .max_machines
         .saturating_sub(sum(older, footprint) + footprint(newest));
     newest.replicas = newest.replicas.saturating_add(room).min(limits.wanted);
 
     let mut spare = if limits.is_on_delete {
         for set in older.iter_mut() {
-            set.replicas = set.replicas.min(set.machines - set.going);
+            set.replicas = set.replicas.min(set.machines - set.deleting);
         }
         (sum(older, |set| set.replicas) + newest.replicas).saturating_sub(limits.wanted)
     } else {
-        // An old Machine that does not work costs nothing to lose, once others will do.
-        let hoped_for = sum(older, |set| set.replicas) + available(newest);
-        let mut budget = hoped_for.saturating_sub(limits.fewest_available);
+        // Remove unavailable old Machines first, as long as enough other replicas remain.
+        let expected = sum(older, |set| set.replicas) + available(newest);
+        let mut budget = expected.saturating_sub(limits.min_available);
         for set in older.iter_mut() {
             let cut = budget.min(set.replicas - available(set));
             (set.replicas, budget) = (set.replicas - cut, budget - cut);
         }
-        (sum(older, available) + available(newest)).saturating_sub(limits.fewest_available)
+        (sum(older, available) + available(newest)).saturating_sub(limits.min_available)
     };
     for set in older {
         let cut = spare.min(set.replicas);
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn a_rollout_ends_and_stays_within_its_limits() {
-        for (surge, unavailable, most, fewest) in [
+        for (surge, unavailable, max_machines, min_size) in [
             (json!(null), json!(null), 6, 5),
             (json!(0), json!(2), 5, 3),
             (json!("25%"), json!("25%"), 7, 4),
@@ -99,17 +99,20 @@ mod tests {
             let settled = |replicas| Set {
                 replicas,
                 machines: replicas,
-                going: 0,
+                deleting: 0,
                 available: replicas,
             };
             let (mut newest, mut older) = (settled(0), [settled(5)]);
             for _ in 0..20 {
                 let working = newest.available;
-                // Nothing may follow from a second look at the same Machines.
+                // A second step on the same Machines must change nothing.
                 step(limits, &mut newest, &mut older);
                 step(limits, &mut newest, &mut older);
-                assert!(newest.replicas + older[0].machines <= most, "{strategy}");
-                assert!(working + older[0].replicas >= fewest, "{strategy}");
+                assert!(
+                    newest.replicas + older[0].machines <= max_machines,
+                    "{strategy}"
+                );
+                assert!(working + older[0].replicas >= min_size, "{strategy}");
                 (newest, older) = (settled(newest.replicas), [settled(older[0].replicas)]);
             }
             assert_eq!((newest.replicas, older[0].replicas), (5, 0), "{strategy}");

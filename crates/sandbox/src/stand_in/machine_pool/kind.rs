@@ -6,7 +6,7 @@ use crate::stand_in::conversion::{Form, Move, Moves};
 use crate::stand_in::crd::{
     self, Kind, Schema, Version, column, count, each, list, object, object_reference, phase, string,
 };
-use crate::stand_in::machine::schema::{self, COUNTERS, MILESTONES, TEMPLATE};
+use crate::stand_in::machine::schema::{self, COUNTERS, INITIALIZATION_FLAGS, TEMPLATE};
 
 #[rustfmt::skip]
 pub(in crate::stand_in) const KIND: Kind = Kind {
@@ -16,10 +16,10 @@ pub(in crate::stand_in) const KIND: Kind = Kind {
     spec,
     status,
     columns,
-    moves: &[TEMPLATE, COUNTERS, MILESTONES, Moves::top(&[
+    moves: &[TEMPLATE, COUNTERS, INITIALIZATION_FLAGS, Moves::top(&[
         Move("spec.minReadySeconds", "spec.template.spec.minReadySeconds", Form::Same),
     ])],
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 fn spec(version: Version) -> Value {
@@ -37,7 +37,7 @@ fn status(version: Version) -> Value {
         counters("unavailableReplicas"),
         counters("upToDateReplicas"),
     )
-    .and(schema::milestones(version))
+    .and(schema::initialization_flags(version))
     .and(object([
         ("replicas", count()),
         ("nodeRefs", list(object_reference())),

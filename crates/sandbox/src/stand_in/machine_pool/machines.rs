@@ -1,9 +1,9 @@
-//! A Machine for each of a pool's machines, if its provider keeps such objects.
+//! Creates a Machine for each infrastructure machine of a pool, if the provider has such objects.
 
 use capz_runtime::Error;
 use serde_json::json;
 
-use super::Step;
+use super::MachinePoolScope;
 use crate::stand_in::contract::Reference;
 use crate::stand_in::names::as_label;
 use crate::stand_in::objects::{create, merged};
@@ -12,8 +12,8 @@ use crate::stand_in::{CLUSTER_LABEL, node};
 
 const POOL_LABEL: &str = "cluster.x-k8s.io/pool-name";
 
-impl Step<'_> {
-    pub(super) async fn keep_machines(&self, remote: &Remote) -> Result<(), Error> {
+impl MachinePoolScope<'_> {
+    pub(super) async fn sync_machines(&self, remote: &Remote) -> Result<(), Error> {
         let Some(infrastructure) = self
             .infrastructure
             .as_ref()

@@ -1,4 +1,5 @@
-//! The MachinePool: it controls its infrastructure pool, and mirrors that pool's members.
+//! The MachinePool controller: owns the infrastructure pool, and copies its provider IDs and replica
+//! count.
 
 mod kind;
 mod machines;
@@ -16,14 +17,14 @@ pub(super) use self::kind::KIND;
 use super::contract::{DATA_SECRET_CREATED, External, POOL_PROVISIONED, Reference};
 use super::names::normalised;
 use super::remote::Remote;
-use super::report::{Report, mirror};
+use super::status::{StatusUpdate, mirror};
 use super::{CLUSTER_LABEL, Core, is_paused};
 
 const FINALIZER: &str = "machinepool.cluster.x-k8s.io";
 const MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
 const BOOTSTRAPPED: &str = "initialization.bootstrapDataSecretCreated";
 const PROVISIONED: &str = "initialization.infrastructureProvisioned";
-/// The counter that follows the Nodes. The newer one merely repeats the provider's count.
+/// The counter of ready Nodes. v1beta2's `readyReplicas` only repeats the provider's count.
 const READY_NODES: &str = "deprecated.v1beta1.readyReplicas";
 
 #[derive(Deserialize)]
@@ -79,15 +80,15 @@ impl Reconciler for MachinePools {
         else {
             return Ok(());
         };
-        let mut report = Report::of(&pool);
+        let mut status = StatusUpdate::of(&pool);
         let paused = is_paused(&cluster, &pool);
-        report.set_paused(paused);
+        status.set_paused(paused);
         if paused {
-            return report.write(&core.machine_pools, &pool).await.map(drop);
+            return status.write(&core.machine_pools, &pool).await.map(drop);
         }
 
         let machine = &spec.template.spec;
-        let step = Step {
+        let step = MachinePoolScope {
             core,
             pass,
             config: match &machine.bootstrap.config_ref {
@@ -101,18 +102,18 @@ impl Reconciler for MachinePools {
             pool: pool.clone(),
             cluster,
             spec,
-            report,
+            status,
         };
         if pool.is_deleting() {
             step.delete().await
         } else {
-            step.follow().await
+            step.reconcile_normal().await
         }
     }
 }
 
 /// One pass over a pool that is not paused.
-struct Step<'a> {
+struct MachinePoolScope<'a> {
     core: &'a Core,
     pass: &'a ReconcileContext,
     pool: Arc<Object>,
@@ -120,11 +121,11 @@ struct Step<'a> {
     spec: Spec,
     config: Option<External>,
     infrastructure: Option<External>,
-    report: Report,
+    status: StatusUpdate,
 }
 
-impl Step<'_> {
-    async fn follow(mut self) -> Result<(), Error> {
+impl MachinePoolScope<'_> {
+    async fn reconcile_normal(mut self) -> Result<(), Error> {
         let data_secret = self.observe_bootstrap()?;
         let remote = self.core.remotes.connect(self.pass, &self.cluster).await;
         let is_reachable = remote.as_ref().is_ok_and(Remote::is_reachable);
@@ -138,11 +139,11 @@ impl Step<'_> {
         }
         let mut outcome = Ok(());
         for part in self.config.iter().chain(&self.infrastructure) {
-            outcome = outcome.and(part.claim(&self.pool, true, self.cluster.name()).await);
+            outcome = outcome.and(part.set_owner(&self.pool, true, self.cluster.name()).await);
         }
         outcome = outcome.and(match remote {
             Ok(remote) => {
-                (self.keep_machines(&remote).await).and(self.observe_nodes(&remote).await)
+                (self.sync_machines(&remote).await).and(self.observe_nodes(&remote).await)
             }
             Err(error) => Err(error),
         });
@@ -152,7 +153,7 @@ impl Step<'_> {
     /// Returns the name of the bootstrap data's Secret, if a provider has made one.
     fn observe_bootstrap(&mut self) -> Result<Option<String>, Error> {
         let created = match &self.config {
-            Some(config) => config.has_reached(&DATA_SECRET_CREATED)?,
+            Some(config) => config.is_set(&DATA_SECRET_CREATED)?,
             None => self.spec.template.spec.bootstrap.config_ref.is_none(),
         };
         let reason = if created {
@@ -161,16 +162,18 @@ impl Step<'_> {
             "WaitingForDataSecret"
         };
         let fallback = Condition::new("BootstrapReady", created, reason);
-        self.report.set(BOOTSTRAPPED, created);
+        self.status.set(BOOTSTRAPPED, created);
         let Some(config) = &self.config else {
-            self.report.set_older(fallback);
+            self.status.set_v1beta1_condition(fallback);
             return Ok(None);
         };
-        self.report.set_older(mirror(config, "Ready", fallback));
+        self.status
+            .set_v1beta1_condition(mirror(config, "Ready", fallback));
         Ok(config.read("status.dataSecretName")?.filter(|_| created))
     }
 
-    /// Returns the provider IDs, if they are to be believed.
+    /// Updates the status from the infrastructure pool. Returns its provider IDs if they can be
+    /// trusted.
     fn observe_infrastructure(&mut self, is_reachable: bool) -> Result<Option<Vec<String>>, Error> {
         const CONDITION: &str = "InfrastructureReady";
         let Some(infrastructure) = &self.infrastructure else {
@@ -178,37 +181,37 @@ impl Step<'_> {
             let missing = Condition::new(CONDITION, false, "IncorrectExternalRef")
                 .with_severity(Severity::Error)
                 .with_message(&format!("there is no such {kind}"));
-            self.report.set_older(missing);
+            self.status.set_v1beta1_condition(missing);
             return Ok(None);
         };
         if infrastructure.is_deleting() {
             return Ok(None);
         }
-        let ready = infrastructure.has_reached(&POOL_PROVISIONED)?;
+        let ready = infrastructure.is_set(&POOL_PROVISIONED)?;
         let reason = if ready {
             "Ready"
         } else {
             "WaitingForInfrastructure"
         };
         let fallback = Condition::new(CONDITION, ready, reason);
-        self.report.set(PROVISIONED, ready);
-        self.report
-            .set_older(mirror(infrastructure, "Ready", fallback));
-        self.report.copy_failure(infrastructure)?;
-        self.report.set("upToDateReplicas", self.spec.replicas);
+        self.status.set(PROVISIONED, ready);
+        self.status
+            .set_v1beta1_condition(mirror(infrastructure, "Ready", fallback));
+        self.status.copy_failure(infrastructure)?;
+        self.status.set("upToDateReplicas", self.spec.replicas);
         if !(ready && is_reachable) {
             return Ok(None);
         }
 
         if let Some(replicas) = infrastructure.read::<u64>("status.replicas")? {
             for counter in ["replicas", "readyReplicas", "availableReplicas"] {
-                self.report.set(counter, replicas);
+                self.status.set(counter, replicas);
             }
         }
         let members: Vec<String> = infrastructure
             .read("spec.providerIDList")?
             .unwrap_or_default();
-        // Believing a list that is not filled in yet would delete every Node.
+        // Copying a list that is not filled in yet would delete every Node.
         Ok((!members.is_empty() || self.count("replicas") == 0).then_some(members))
     }
 
@@ -248,7 +251,7 @@ impl Step<'_> {
         if !parts.is_empty() {
             return self.finish().await;
         }
-        // The cluster may be gone already, and must not keep its pool from going too.
+        // The workload cluster may be gone already, so errors here must not block the pool's deletion.
         if let Ok(Remote::Connected { nodes, .. }) =
             self.core.remotes.connect(self.pass, &self.cluster).await
         {
@@ -262,12 +265,12 @@ impl Step<'_> {
 
     async fn finish(mut self) -> Result<(), Error> {
         let phase = self.phase();
-        self.report.set("phase", phase);
-        self.report
+        self.status.set("phase", phase);
+        self.status
             .set("observedGeneration", self.pool.generation());
-        self.report
-            .summarise_older(&["BootstrapReady", "InfrastructureReady", "ReplicasReady"]);
-        self.report
+        self.status
+            .summarise_v1beta1(&["BootstrapReady", "InfrastructureReady", "ReplicasReady"]);
+        self.status
             .write(&self.core.machine_pools, &self.pool)
             .await
             .map(drop)
@@ -277,10 +280,10 @@ impl Step<'_> {
         if self.pool.is_deleting() {
             return "Deleting";
         }
-        if self.report.get(PROVISIONED) != true {
+        if self.status.get(PROVISIONED) != true {
             return match (
-                self.report.get("nodeRefs").is_array(),
-                self.report.get(BOOTSTRAPPED) == true,
+                self.status.get("nodeRefs").is_array(),
+                self.status.get(BOOTSTRAPPED) == true,
             ) {
                 (true, _) => "Provisioned",
                 (false, true) => "Provisioning",
@@ -300,6 +303,6 @@ impl Step<'_> {
     }
 
     fn count(&self, path: &str) -> u64 {
-        self.report.get(path).as_u64().unwrap_or_default()
+        self.status.get(path).as_u64().unwrap_or_default()
     }
 }

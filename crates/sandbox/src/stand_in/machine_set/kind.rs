@@ -11,7 +11,7 @@ use crate::stand_in::machine::schema::{
 };
 
 const VERSION: &str = ".spec.template.spec.version";
-const SETTLING: Move = Move(
+const MIN_READY_SECONDS: Move = Move(
     "minReadySeconds",
     "template.spec.minReadySeconds",
     Form::Same,
@@ -33,10 +33,13 @@ pub(in crate::stand_in) const KIND: Kind = Kind {
         Moves(
             "spec.",
             "spec.",
-            &[SETTLING, Move("deletePolicy", "deletion.order", Form::Same)],
+            &[
+                MIN_READY_SECONDS,
+                Move("deletePolicy", "deletion.order", Form::Same),
+            ],
         ),
     ],
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 #[rustfmt::skip]
@@ -46,7 +49,7 @@ pub(in crate::stand_in) const DEPLOYMENT: Kind = Kind {
     spec: deployment_spec,
     columns: |_| [group_columns(VERSION), vec![phase()]].concat(),
     moves: &[TEMPLATE, COUNTERS, Moves("spec.", "spec.", &[
-        SETTLING,
+        MIN_READY_SECONDS,
         Move("strategy.type", "rollout.strategy.type", Form::Same),
         Move("strategy.rollingUpdate.maxSurge", "rollout.strategy.rollingUpdate.maxSurge", Form::Same),
         Move("strategy.rollingUpdate.maxUnavailable", "rollout.strategy.rollingUpdate.maxUnavailable", Form::Same),

@@ -1,4 +1,4 @@
-//! The MachineSet: it keeps a number of Machines of one template.
+//! The MachineSet controller: keeps the desired number of Machines of one template.
 
 mod kind;
 
@@ -8,16 +8,16 @@ use capz_runtime::{Error, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 pub(super) use self::kind::{DEPLOYMENT, KIND, selector};
-use super::machine::group::is_marked;
+use super::machine::group::has_delete_annotation;
 use super::names::{as_label, normalised, version_key};
 use super::objects::{merged, selection, selector_text};
-use super::work::Work;
+use super::scope::Scope;
 use super::{CLUSTER_LABEL, Core};
 
 const FINALIZER: &str = "cluster.x-k8s.io/machineset";
 const SET_LABEL: &str = "cluster.x-k8s.io/set-name";
 const SKIP_CHECKS: &str = "machineset.cluster.x-k8s.io/skip-preflight-checks";
-const FEWEST: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+const AUTOSCALER_MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 
 pub(super) struct MachineSets(pub(super) Arc<Core>);
 
@@ -31,91 +31,94 @@ impl Reconciler for MachineSets {
         (): &mut (),
     ) -> Result<(), Error> {
         let core = &*self.0;
-        let Some(mut work) = Work::begin(core, pass, (&core.sets, FINALIZER), set).await? else {
+        let Some(mut scope) = Scope::begin(core, pass, (&core.sets, FINALIZER), set).await? else {
             return Ok(());
         };
-        if work.object.is_deleting() {
-            return work.release_after(&core.machines).await;
+        if scope.object.is_deleting() {
+            return scope.reconcile_delete(&core.machines).await;
         }
-        let has_selector = work.spec["selector"]
+        let has_selector = scope.spec["selector"]
             .as_object()
             .is_some_and(|s| !s.is_empty());
-        let own = json!({ SET_LABEL: as_label(work.object.name()) });
-        if apply_defaults(&mut work, if has_selector { json!({}) } else { own }).await? {
+        let own = json!({ SET_LABEL: as_label(scope.object.name()) });
+        if apply_defaults(&mut scope, if has_selector { json!({}) } else { own }).await? {
             return Ok(());
         }
-        let outcome = scale(&work).await;
-        let machines = work.owned(&core.machines);
-        work.count(&machines, machines.len(), &outcome);
-        work.finish().await.and(outcome)
+        let outcome = scale(&scope).await;
+        let machines = scope.owned(&core.machines);
+        scope.count(&machines, machines.len(), &outcome);
+        scope.finish().await.and(outcome)
     }
 }
 
-/// Does what core's webhook does to a set or a deployment. Returns whether the spec changed.
-pub(super) async fn apply_defaults(work: &mut Work<'_>, labels: Value) -> Result<bool, Error> {
-    let labels = merged(labels, &json!({ CLUSTER_LABEL: work.cluster.name() }));
-    let fewest = work
+/// Applies the defaults of Cluster API's webhook to a MachineSet or MachineDeployment. Returns whether
+/// the spec changed.
+pub(super) async fn apply_defaults(scope: &mut Scope<'_>, labels: Value) -> Result<bool, Error> {
+    let labels = merged(labels, &json!({ CLUSTER_LABEL: scope.cluster.name() }));
+    let min_size = scope
         .object
-        .annotation(FEWEST)
+        .annotation(AUTOSCALER_MIN_SIZE)
         .and_then(|text| text.parse().ok());
     let defaults = json!({
-        "replicas": work.spec["replicas"].as_u64().or(fewest).unwrap_or(1),
+        "replicas": scope.spec["replicas"].as_u64().or(min_size).unwrap_or(1),
         "selector": { "matchLabels": labels },
         "template": {
             "metadata": { "labels": labels },
-            "spec": { "version": normalised(&work.spec["template"]["spec"]["version"]) },
+            "spec": { "version": normalised(&scope.spec["template"]["spec"]["version"]) },
         },
     });
-    work.report
-        .set("selector", selector_text(&work.spec["selector"]));
-    work.amend(defaults).await
+    scope
+        .status
+        .set("selector", selector_text(&scope.spec["selector"]));
+    scope.patch_spec(defaults).await
 }
 
-async fn scale(work: &Work<'_>) -> Result<(), Error> {
-    let own = json!({ "metadata": { "labels": { SET_LABEL: as_label(work.object.name()) } } });
-    let template = merged(work.spec["template"].clone(), &own);
-    adopt(work).await?;
-    let mut machines = work.owned(&work.core.machines);
+async fn scale(scope: &Scope<'_>) -> Result<(), Error> {
+    let own = json!({ "metadata": { "labels": { SET_LABEL: as_label(scope.object.name()) } } });
+    let template = merged(scope.spec["template"].clone(), &own);
+    adopt(scope).await?;
+    let mut machines = scope.owned(&scope.core.machines);
 
-    // A Machine that is going still counts, and its place is filled only when it has gone.
-    if work.spec["deletion"]["order"] != "Oldest" {
+    // A Machine that is being deleted still counts, so it is replaced only after it is gone.
+    if scope.spec["deletion"]["order"] != "Oldest" {
         machines.reverse();
     }
     machines.sort_by_cached_key(|one| {
         (
             !one.is_deleting(),
-            !is_marked(one),
-            work.core.summaries.of(one).is_ready,
+            !has_delete_annotation(one),
+            scope.core.summaries.of(one).is_ready,
         )
     });
-    let (surplus, kept) = machines.split_at(machines.len().saturating_sub(work.replicas()));
+    let (surplus, kept) = machines.split_at(machines.len().saturating_sub(scope.replicas()));
     for machine in surplus {
-        work.core.machines.delete(machine).await?;
+        scope.core.machines.delete(machine).await?;
     }
-    work.propagate(&template, kept).await?;
+    scope.propagate(&template, kept).await?;
 
-    let infrastructure = work
+    let infrastructure = scope
         .template(&template["spec"]["infrastructureRef"])
         .await?;
-    let config = work
+    let config = scope
         .template(&template["spec"]["bootstrap"]["configRef"])
         .await?;
-    if kept.len() < work.replicas() && !work.cluster.is_deleting() && may_grow(work).await? {
-        for _ in kept.len()..work.replicas() {
-            work.add_machine(&template, infrastructure.as_ref(), config.as_ref())
+    if kept.len() < scope.replicas() && !scope.cluster.is_deleting() && may_grow(scope).await? {
+        for _ in kept.len()..scope.replicas() {
+            scope
+                .add_machine(&template, infrastructure.as_ref(), config.as_ref())
                 .await?;
         }
     }
     Ok(())
 }
 
-/// Takes control of the Machines that the selector matches and nobody controls.
-async fn adopt(work: &Work<'_>) -> Result<(), Error> {
-    let (cache, set) = (&work.core.machines, &work.object);
-    let selects = selection(set, &work.spec["selector"])?;
-    for machine in work
+/// Adopts the Machines that match the selector and have no controller.
+async fn adopt(scope: &Scope<'_>) -> Result<(), Error> {
+    let (cache, set) = (&scope.core.machines, &scope.object);
+    let selects = selection(set, &scope.spec["selector"])?;
+    for machine in scope
         .pass
-        .of_cluster(cache, set.namespace(), work.cluster.name())
+        .of_cluster(cache, set.namespace(), scope.cluster.name())
     {
         if machine.controller().is_none() && !machine.is_deleting() && selects(&machine) {
             let owners = machine.owners_with(set.as_owner(true));
@@ -126,20 +129,20 @@ async fn adopt(work: &Work<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-/// No Machine is added while the control plane is being made or upgraded.
-async fn may_grow(work: &Work<'_>) -> Result<bool, Error> {
-    let skipped = work.object.annotation(SKIP_CHECKS).unwrap_or_default();
+/// The preflight check: no Machine is added while the control plane is being created or upgraded.
+async fn may_grow(scope: &Scope<'_>) -> Result<bool, Error> {
+    let skipped = scope.object.annotation(SKIP_CHECKS).unwrap_or_default();
     if skipped
         .split(',')
         .any(|check| ["All", "ControlPlaneIsStable"].contains(&check.trim()))
     {
         return Ok(true);
     }
-    let field = work.cluster.value()["spec"]["controlPlaneRef"].take();
-    let Some(plane) = work
+    let field = scope.cluster.value()["spec"]["controlPlaneRef"].take();
+    let Some(plane) = scope
         .core
         .providers
-        .follow(work.pass, &work.cluster, &field)
+        .follow(scope.pass, &scope.cluster, &field)
         .await?
     else {
         return Ok(field.is_null());

@@ -23,7 +23,7 @@ pub(in crate::stand_in) const KIND: Kind = Kind {
         .required(&["clusterSelector"])
     },
     status: |version| crd::status(version, object([]), object([])),
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 pub(in crate::stand_in) const BINDING: Kind = Kind {
@@ -38,5 +38,5 @@ pub(in crate::stand_in) const BINDING: Kind = Kind {
         ]);
         object([("clusterName", string()), ("bindings", list(entry))])
     },
-    ..Kind::PLAIN
+    ..Kind::BASE
 };

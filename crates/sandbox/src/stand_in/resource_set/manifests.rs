@@ -1,4 +1,4 @@
-//! Puts manifests into a workload cluster.
+//! Applies manifests to a workload cluster.
 
 use capz_json::text;
 use capz_runtime::Error;
@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use crate::install::kind_of;
 
-/// Others may need these, so they go first.
+/// Other objects may depend on these kinds, so they are applied first.
 const FIRST: [&str; 3] = ["Namespace", "CustomResourceDefinition", "ServiceAccount"];
 
-/// Creates what is missing, and with `updates` replaces the rest. One failure stops no other.
+/// Creates missing objects and, if `updates` is set, replaces existing ones. Continues after a failure.
 pub(super) async fn apply(
     client: &Client,
     texts: impl Iterator<Item = &String>,
@@ -40,7 +40,8 @@ pub(super) async fn apply(
             text(&object["metadata"]["name"])
         );
         let put = put(client, object, updates).await;
-        // Whatever the workload cluster says, it is not the management cluster's cache that is stale.
+        // Use `Error::Other`, so that a workload cluster's error is never mistaken for a stale cache of
+        // the management cluster.
         outcome =
             outcome.and(put.map_err(|error| Error::Other(Error::kube(action, error).to_string())));
     }

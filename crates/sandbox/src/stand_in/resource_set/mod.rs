@@ -1,4 +1,5 @@
-//! The ClusterResourceSet: it applies manifests to the clusters that it selects, and records that.
+//! The ClusterResourceSet controller: applies manifests to the selected clusters, and records that in a
+//! ClusterResourceSetBinding.
 
 mod kinds;
 mod manifests;
@@ -17,7 +18,7 @@ pub(super) use self::kinds::{BINDING, KIND};
 use super::names::digest;
 use super::objects::selection;
 use super::remote::Remote;
-use super::report::Report;
+use super::status::StatusUpdate;
 use super::{Core, PAUSED_ANNOTATION};
 
 const FINALIZER: &str = "addons.cluster.x-k8s.io";
@@ -58,11 +59,11 @@ impl Reconciler for ResourceSets {
         set: Arc<Object>,
         (): &mut (),
     ) -> Result<(), Error> {
-        let mut report = Report::of(&set);
+        let mut status = StatusUpdate::of(&set);
         let paused = set.annotation(PAUSED_ANNOTATION).is_some();
-        report.set_paused(paused);
+        status.set_paused(paused);
         if paused {
-            return report.write(&self.sets, &set).await.map(drop);
+            return status.write(&self.sets, &set).await.map(drop);
         }
         if set.is_deleting() {
             // What was applied stays in the clusters.
@@ -88,10 +89,10 @@ impl Reconciler for ResourceSets {
                 Condition::new("ResourcesApplied", false, "NotApplied").with_message(&chain(error))
             }
         };
-        report.set_older(applied.clone());
-        report.set_condition(applied);
-        report.set("observedGeneration", set.generation());
-        report.write(&self.sets, &set).await?;
+        status.set_v1beta1_condition(applied.clone());
+        status.set_condition(applied);
+        status.set("observedGeneration", set.generation());
+        status.write(&self.sets, &set).await?;
         outcome
     }
 }
@@ -168,7 +169,7 @@ impl ResourceSets {
         outcome
     }
 
-    /// The manifests by key. A source that does not exist is waited for.
+    /// Reads the manifests of a ConfigMap or Secret, by key. Returns `None` if it does not exist yet.
     async fn read(
         &self,
         pass: &ReconcileContext,
@@ -244,7 +245,8 @@ fn split(binding: &Object, set: &Object) -> (Vec<Value>, Vec<Value>) {
     (others, records.unwrap_or_default())
 }
 
-/// A record must go with its Cluster, or a successor of that name would get nothing.
+/// Deletes a binding together with its Cluster. Otherwise a new Cluster with the same name would get no
+/// resources.
 pub(super) struct Bindings(pub(super) Arc<Core>, pub(super) Cache);
 
 impl Reconciler for Bindings {

@@ -1,12 +1,12 @@
-//! What kubeadm and kubelets would do on the simulated machines of a self-managed cluster.
+//! Does the work of kubeadm and the kubelets for the simulated machines of a self-managed cluster.
 //!
 //! A machine joins the Cluster whose bootstrap data it was given, so one that got none, or the
 //! wrong data, never becomes a Node. The cluster's API server starts with its first machine.
 
 mod control_plane;
-mod member;
+mod membership;
 mod node_manager;
-mod roster;
+mod node_role;
 mod server;
 
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::control_plane::ControlPlane;
-use self::member::Roles;
-use self::roster::Roster;
+use self::membership::Membership;
+use self::node_role::NodeRoles;
 use self::server::Server;
 use super::{FOLLOW, Host};
 use crate::error::{Action, Result};
@@ -36,16 +36,17 @@ pub const STRICT_NODES: &str = "capz-sandbox/strict-nodes";
 const GUESTS: &str = "guests";
 
 #[derive(Clone, Copy)]
-pub(crate) struct Manners {
+pub(crate) struct HostingSettings {
     pub(crate) has_strict_nodes: bool,
-    /// Whether somebody will inspect the control plane's pods and its etcd.
-    pub(crate) shows_control_plane: bool,
+    /// Whether to simulate the static pods and etcd, which the real control plane provider inspects.
+    pub(crate) simulates_control_plane: bool,
 }
 
-struct Hosting {
+struct HostingReconciler {
     host: Host,
-    manners: Manners,
-    /// Machines, and then the kinds that have a template for them.
+    settings: HostingSettings,
+    /// The caches of Machines, MachineSets and MachinePools: the kinds that name a bootstrap data
+    /// Secret.
     owners: [Cache; 3],
     configs: Cache,
     secrets: LazyCache,
@@ -54,27 +55,32 @@ struct Hosting {
     ended: Arc<Notify>,
 }
 
-/// What is kept for one Cluster. Dropping it stops the Cluster's API server.
+/// The state of one Cluster. Dropping it stops the Cluster's API server.
 #[derive(Default)]
-struct Hosted {
-    roles: Roles,
+struct HostedCluster {
+    roles: NodeRoles,
     server: Option<Server>,
-    roster: Option<Roster>,
+    membership: Option<Membership>,
     control_plane: Option<ControlPlane>,
-    end: Option<End>,
+    cleanup: Option<CleanupOnDrop>,
 }
 
-/// Has the remains of clusters that are gone swept away.
-struct End(Arc<Notify>);
+/// When dropped, wakes the task that erases the data of deleted clusters.
+struct CleanupOnDrop(Arc<Notify>);
 
-impl Drop for End {
+impl Drop for CleanupOnDrop {
     fn drop(&mut self) {
         self.0.notify_one();
     }
 }
 
-/// Follows the Clusters and the simulator's machines until something fails.
-pub(crate) async fn follow(host: Host, management: &Client, manners: Manners) -> Result<()> {
+/// Hosts self-managed clusters, watching the Clusters and the simulator's machines, until something
+/// fails.
+pub(crate) async fn follow(
+    host: Host,
+    management: &Client,
+    settings: HostingSettings,
+) -> Result<()> {
     let caches = caches(management);
     let cache = async |group: &str, kind: &str| {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1beta2", kind));
@@ -85,9 +91,9 @@ pub(crate) async fn follow(host: Host, management: &Client, manners: Manners) ->
     let mut version = inventory.version;
     let guests = Arc::new(Mutex::new(Arc::from(inventory.guests)));
     let (changes, ended) = (Topics::default(), Arc::new(Notify::new()));
-    let hosting = Hosting {
+    let hosting = HostingReconciler {
         host: host.clone(),
-        manners,
+        settings,
         owners: [
             cache(GROUP, "Machine").await?,
             cache(GROUP, "MachineSet").await?,
@@ -117,7 +123,8 @@ pub(crate) async fn follow(host: Host, management: &Client, manners: Manners) ->
             ended.notified().await;
         }
     };
-    // Each machine of any cluster wakes them all.
+    // A change to any machine triggers a pass over every Cluster, which the loop guard would take for a
+    // loop.
     let controller = Controller::new("kubeadm", &clusters, hosting, &Metrics::default());
     tokio::select! {
         () = controller.without_loop_guard().run() => Ok(()),
@@ -126,49 +133,53 @@ pub(crate) async fn follow(host: Host, management: &Client, manners: Manners) ->
     }
 }
 
-impl Reconciler for Hosting {
-    type ObjectState = Hosted;
+impl Reconciler for HostingReconciler {
+    type ObjectState = HostedCluster;
 
     async fn reconcile(
         &self,
         pass: &ReconcileContext,
         cluster: Arc<Object>,
-        hosted: &mut Hosted,
+        hosted: &mut HostedCluster,
     ) -> Result<(), Error> {
-        self.learn_roles(pass, &cluster, &mut hosted.roles).await?;
-        if hosted.roles.by_mark.is_empty() && hosted.roster.is_none() {
+        self.update_roles(pass, &cluster, &mut hosted.roles).await?;
+        if hosted.roles.by_data_hash.is_empty() && hosted.membership.is_none() {
             return Ok(());
         }
-        hosted.end.get_or_insert_with(|| End(self.ended.clone()));
+        hosted
+            .cleanup
+            .get_or_insert_with(|| CleanupOnDrop(self.ended.clone()));
         let file = self.host.dir.join(cluster.uid()).join("members.json");
-        let roster = hosted.roster.get_or_insert_with(|| Roster::open(file));
+        let membership = hosted
+            .membership
+            .get_or_insert_with(|| Membership::open(file));
 
         pass.follow(&self.changes, GUESTS);
         let guests = self.guests.lock().clone();
-        roster
-            .admit(&guests, &hosted.roles.by_mark)
-            .map_err(other)?;
+        membership
+            .admit(&guests, &hosted.roles.by_data_hash)
+            .map_err(reconcile_error)?;
         let Some(server) = self
-            .server(pass, &cluster, roster, &mut hosted.server)
+            .server(pass, &cluster, membership, &mut hosted.server)
             .await?
         else {
             return Ok(());
         };
         let is_strict =
-            self.manners.has_strict_nodes || cluster.annotation(STRICT_NODES) == Some("true");
-        let registered = roster.register(pass, server, &guests, is_strict).await;
-        if self.manners.shows_control_plane {
+            self.settings.has_strict_nodes || cluster.annotation(STRICT_NODES) == Some("true");
+        let registered = membership.register(pass, server, &guests, is_strict).await;
+        if self.settings.simulates_control_plane {
             let control_plane = match &mut hosted.control_plane {
                 Some(running) => running,
-                absent => absent.insert(ControlPlane::start().await.map_err(other)?),
+                absent => absent.insert(ControlPlane::start().await.map_err(reconcile_error)?),
             };
-            let shown = control_plane.show(server.client(), roster).await;
-            shown.map_err(|error| Error::kube("show the control plane", error))?;
+            let published = control_plane.publish(server.client(), membership).await;
+            published.map_err(|error| Error::kube("simulate the control plane", error))?;
         }
         registered
     }
 }
 
-fn other(error: crate::Error) -> Error {
+fn reconcile_error(error: crate::Error) -> Error {
     Error::Other(chain(&error))
 }

@@ -3,14 +3,14 @@
 use capz_runtime::{Caches, Error, Object, ReconcileContext};
 use serde_json::json;
 
-use super::roster::Roster;
-use super::{Hosting, other};
+use super::membership::Membership;
+use super::{HostingReconciler, reconcile_error};
 use crate::api_server::ApiServer;
 use crate::kubeconfig;
 use crate::stand_in::{CLUSTER_LABEL, SECRET_TYPE, caches};
 use crate::workload::unreachable_kubeconfig;
 
-/// On a kubeconfig Secret that the sandbox wrote.
+/// The annotation that marks a kubeconfig Secret as written by the sandbox.
 const HOSTED: &str = "capz-sandbox/hosted";
 
 pub(super) struct Server {
@@ -21,13 +21,14 @@ pub(super) struct Server {
     _process: Option<ApiServer>,
 }
 
-impl Hosting {
-    /// The way into the cluster, once it has one.
+impl HostingReconciler {
+    /// Returns the caches of the cluster's API server, starting the server and writing its kubeconfig
+    /// Secret if necessary. Returns `None` while the cluster has no API server.
     pub(super) async fn server<'a>(
         &self,
         pass: &ReconcileContext,
         cluster: &Object,
-        roster: &Roster,
+        membership: &Membership,
         server: &'a mut Option<Server>,
     ) -> Result<Option<&'a Caches>, Error> {
         let name = kubeconfig::secret_name(cluster.name());
@@ -39,7 +40,7 @@ impl Hosting {
             .and_then(|secret| kubeconfig::in_secret(&secret.parse().ok()?));
         let is_ours = secret.is_some_and(|secret| secret.annotation(HOSTED).is_some());
 
-        // Somebody else's server on this machine, such as that of an AKS cluster, is used as it is.
+        // If the Secret points at another local server, such as an AKS cluster's, use that server.
         if let Some(config) = stored
             .as_ref()
             .filter(|config| !is_ours && kubeconfig::is_local(config))
@@ -49,7 +50,9 @@ impl Hosting {
                 .is_none_or(|server| server.kubeconfig != *config)
             {
                 *server = Some(Server {
-                    caches: Some(caches(&kubeconfig::client(config).map_err(other)?)),
+                    caches: Some(caches(
+                        &kubeconfig::client(config).map_err(reconcile_error)?,
+                    )),
                     kubeconfig: config.clone(),
                     is_borrowed: true,
                     _process: None,
@@ -61,12 +64,16 @@ impl Hosting {
         server.take_if(|server| server.is_borrowed);
         if server.is_none() {
             let has_control_plane = cluster.value()["spec"]["controlPlaneRef"].is_object();
-            let mut members = roster.members();
+            let mut members = membership.members();
             let Some(first) = members.find(|one| one.role.is_control_plane || !has_control_plane)
             else {
                 return Ok(None);
             };
-            *server = Some(self.start(cluster, &first.id).await.map_err(other)?);
+            *server = Some(
+                self.start(cluster, &first.id)
+                    .await
+                    .map_err(reconcile_error)?,
+            );
         }
         let Some(server) = server else {
             return Ok(None);
@@ -92,7 +99,7 @@ impl Hosting {
 
     async fn start(&self, cluster: &Object, first_machine: &str) -> crate::Result<Server> {
         let (host, name) = (&self.host, cluster.name());
-        if !host.is_real(first_machine) {
+        if !host.has_real_api_server(first_machine) {
             let dir = host.dir.join(cluster.uid());
             return Ok(Server {
                 kubeconfig: unreachable_kubeconfig(name, &format!("{name}.invalid"), 6443, &dir)?,

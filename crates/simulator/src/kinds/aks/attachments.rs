@@ -1,18 +1,19 @@
-//! What attaches to a cluster: schedules, bindings, extensions, and fleets.
+//! Resources attached to an AKS cluster: maintenance configurations, trusted access role bindings,
+//! extensions and fleets.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{AKS, drop_empty, version};
 use crate::arm::{Arm, Draft, Stored};
-use crate::digest::{letters, stable_guid};
+use crate::digest::{hex_digits, stable_guid};
 use crate::json::Json;
-use crate::kinds::{Etag, Kind, Naming, Pace, Place, Provider, Reference, identity};
+use crate::kinds::{Etag, Kind, LocationRule, Naming, Pace, Provider, Reference, identity};
 use crate::wire::Outcome;
 
 pub(super) static MAINTENANCE: Kind = Kind {
     name: "Microsoft.ContainerService/managedClusters/maintenanceConfigurations",
-    place: Place::Parent,
+    location: LocationRule::Parent,
     create: Pace::at_once(200),
     has_state: false,
     admit: |draft| {
@@ -38,13 +39,13 @@ pub(super) static MAINTENANCE: Kind = Kind {
 
 pub(super) static TRUSTED_ACCESS: Kind = Kind {
     name: "Microsoft.ContainerService/managedClusters/trustedAccessRoleBindings",
-    place: Place::Parent,
+    location: LocationRule::Parent,
     naming: Naming::Common(24),
     create: Pace::slow(201, 20),
     update: Pace::slow(200, 20),
     delete: Pace::slow(202, 20),
     required: &["properties.sourceResourceId", "properties.roles"],
-    references: &[Reference::loose("properties.sourceResourceId")],
+    references: &[Reference::non_blocking("properties.sourceResourceId")],
     ..AKS
 };
 
@@ -53,7 +54,7 @@ const PROTECTED: &str = "properties.configurationProtectedSettings";
 pub(super) static EXTENSION: Kind = Kind {
     name: "Microsoft.KubernetesConfiguration/extensions",
     provider: Provider::Extensions,
-    place: Place::Parent,
+    location: LocationRule::Parent,
     create: Pace::slow(201, 220),
     update: Pace::slow(200, 100),
     delete: Pace::slow(202, 100),
@@ -77,10 +78,10 @@ pub(super) static EXTENSION: Kind = Kind {
         keys.fill(json!({}));
         draft.new.body.set(PROTECTED, keys);
         draft.new.body.remove("identity");
-        stamp(&mut draft.new, &Value::Null, &Value::Null);
+        set_system_data(&mut draft.new, &Value::Null, &Value::Null);
         Ok(())
     },
-    settle: |arm, extension| {
+    on_complete: |arm, extension| {
         let version = extension
             .body
             .at("properties.version")
@@ -96,7 +97,7 @@ pub(super) static EXTENSION: Kind = Kind {
         });
         Ok(())
     },
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 const FLEET_PART: Kind = Kind {
@@ -111,7 +112,7 @@ const FLEET_PART: Kind = Kind {
             json!({"lastOperationId": stored.notes.text("lastOperation")}),
         )
     },
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 pub(super) static FLEET: Kind = Kind {
@@ -129,26 +130,26 @@ pub(super) static FLEET: Kind = Kind {
         ("2025-03-01", "properties.status"),
         ("2023-08-15", "properties.hubProfile.portalFqdn"),
     ],
-    settle: start_hub,
+    on_complete: start_hub,
     ..FLEET_PART
 };
 
 pub(super) static MEMBER: Kind = Kind {
     name: "Microsoft.ContainerService/fleets/members",
-    place: Place::Parent,
+    location: LocationRule::Parent,
     create: Pace::slow(201, 40),
     update: Pace::slow(200, 10),
     delete: Pace::slow(202, 40),
     busy_states: ("Joining", "Updating"),
     required: &["properties.clusterResourceId"],
     immutable: &["properties.clusterResourceId"],
-    references: &[Reference::loose("properties.clusterResourceId")],
+    references: &[Reference::non_blocking("properties.clusterResourceId")],
     ..FLEET_PART
 };
 
 fn admit_to_fleet(draft: &mut Draft) -> Outcome {
     identity::assign(&mut draft.new);
-    stamp(
+    set_system_data(
         &mut draft.new,
         &draft.caller.principal.as_str().into(),
         &"Application".into(),
@@ -157,7 +158,7 @@ fn admit_to_fleet(draft: &mut Draft) -> Outcome {
 }
 
 /// Writes `systemData`.
-fn stamp(new: &mut Stored, author: &Value, author_type: &Value) {
+fn set_system_data(new: &mut Stored, author: &Value, author_type: &Value) {
     let now = json!(Timestamp::now());
     new.body.fill(json!({"systemData": {"createdAt": now, "createdBy": author, "createdByType": author_type}}));
     new.body.set("systemData.lastModifiedAt", now);
@@ -172,7 +173,7 @@ fn start_hub(arm: &mut Arm, fleet: &Stored) -> Outcome {
         .at("properties.hubProfile.dnsPrefix")
         .as_str()
         .unwrap_or(fleet.id.name());
-    let host = format!("{prefix}-{}", letters(&fleet.uid, 8));
+    let host = format!("{prefix}-{}", hex_digits(&fleet.uid, 8));
     let domain = format!(
         "hcp.{}.{}",
         fleet.body.text("location"),

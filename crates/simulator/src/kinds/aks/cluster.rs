@@ -9,7 +9,7 @@ use super::pool::{self, POOL};
 use super::version::{self, Version};
 use super::{AKS, INVALID, drop_empty, properties};
 use crate::arm::{Arm, Draft, Stored};
-use crate::digest::{letters, stable_guid};
+use crate::digest::{hex_digits, stable_guid};
 use crate::id::Id;
 use crate::json::{Json, is_empty};
 use crate::kinds::groups::GROUP;
@@ -21,7 +21,7 @@ use crate::wire::{Failure, Outcome, require};
 const POOLS: &str = "properties.agentPoolProfiles";
 const NETWORK: &str = "properties.networkProfile";
 const KUBELET: &str = "properties.identityProfile.kubeletidentity";
-const ASKED_VERSION: &str = "properties.kubernetesVersion";
+const REQUESTED_VERSION: &str = "properties.kubernetesVersion";
 pub(super) const RUNNING_VERSION: &str = "properties.currentKubernetesVersion";
 
 pub(super) static CLUSTER: Kind = Kind {
@@ -30,7 +30,7 @@ pub(super) static CLUSTER: Kind = Kind {
     create: Pace::slow(201, 260),
     update: Pace::slow(200, 110),
     delete: Pace::slow(202, 180),
-    lowers_groups: true,
+    lowercases_resource_groups: true,
     in_inventory: true,
     immutable: &[
         "properties.dnsPrefix",
@@ -56,7 +56,7 @@ pub(super) static CLUSTER: Kind = Kind {
         "properties.servicePrincipalProfile.secret",
         "properties.aadProfile.serverAppSecret",
     ],
-    absent_keeps: Some(&["tags", "identity"]),
+    keeps_omitted: Some(&["tags", "identity"]),
     schema: Some(&properties::CLUSTER),
     defaults: || {
         json!({
@@ -85,17 +85,17 @@ pub(super) static CLUSTER: Kind = Kind {
     }],
     admit,
     check,
-    echo: echo_empty_maps,
-    waits: |arm, id| {
+    edit_put_response: echo_empty_maps,
+    creation_is_blocked: |arm, id| {
         arm.settings.host_api_servers
             && arm
                 .store
                 .get(id)
                 .is_some_and(|cluster| !cluster.notes.has("kubeconfig"))
     },
-    settle,
+    on_complete,
     render: |_, _, body| body.set("type", "Microsoft.ContainerService/ManagedClusters"),
-    erased: |arm, cluster| arm.erase(&node_group(cluster)),
+    after_delete: |arm, cluster| arm.erase(&node_group(cluster)),
     ..AKS
 };
 
@@ -115,10 +115,10 @@ pub(super) fn fqdn(cluster: &Stored) -> &str {
         .unwrap_or(cluster.body.text("properties.privateFQDN"))
 }
 
-/// The version that the control plane runs, or is on its way to.
+/// The version that the control plane runs or is upgrading to.
 pub(super) fn goal_version(cluster: &Stored) -> Outcome<Version> {
     Version::resolve(
-        cluster.body.text(ASKED_VERSION),
+        cluster.body.text(REQUESTED_VERSION),
         Version::parse(cluster.body.text(RUNNING_VERSION)),
     )
 }
@@ -209,7 +209,7 @@ fn name_endpoints(draft: &mut Draft) -> Outcome {
         "dnsPrefix must be 1 to 54 letters, digits and hyphens",
     )?;
     let (host, access) = (
-        format!("{prefix}-{}", letters(&draft.new.uid, 8)),
+        format!("{prefix}-{}", hex_digits(&draft.new.uid, 8)),
         body.at("properties.apiServerAccessProfile"),
     );
     let domain = format!("{}.{}", body.text("location"), draft.arm.cloud.aks_domain());
@@ -219,7 +219,7 @@ fn name_endpoints(draft: &mut Draft) -> Outcome {
         "fqdn": is_public.then(|| format!("{host}.hcp.{domain}")),
         "privateFQDN": is_private.then(|| format!("{host}.{}.privatelink.{domain}", draft.new.uid)),
         "azurePortalFQDN": format!("{host}.portal.hcp.{domain}"),
-        "resourceUID": letters(&draft.new.uid, 24),
+        "resourceUID": hex_digits(&draft.new.uid, 24),
     }}));
     Ok(())
 }
@@ -247,7 +247,7 @@ fn create_node_group(draft: &mut Draft) -> Outcome {
         format_args!("the node resource group '{}' exists already", id.name()),
     )?;
     let body = json!({
-        "location": location, "managedBy": CLUSTER.spell(&draft.new.id),
+        "location": location, "managedBy": CLUSTER.format_id(&draft.new.id),
         "tags": {"aks-managed-cluster-name": draft.new.id.name(), "aks-managed-cluster-rg": group.name()},
     });
     draft.arm.provision(&id, &body, &draft.new.tenant)
@@ -341,8 +341,8 @@ fn check(arm: &Arm, cluster: &Stored) -> Outcome {
         .try_for_each(|pool| pool::check_version_fits(pool, cluster))
 }
 
-/// Refuses a subnet that shares addresses with the cluster's services.
-pub(super) fn check_clear_of_services(cluster: &Stored, subnet: &Stored) -> Outcome {
+/// Refuses a subnet that overlaps the cluster's service CIDR.
+pub(super) fn check_no_service_cidr_overlap(cluster: &Stored, subnet: &Stored) -> Outcome {
     let services = cluster
         .body
         .at(NETWORK)
@@ -360,7 +360,8 @@ pub(super) fn check_clear_of_services(cluster: &Stored, subnet: &Stored) -> Outc
     )
 }
 
-/// The answer to a PUT still has the empty maps of the pools that it listed.
+/// The response to a PUT repeats the empty `tags` and `nodeLabels` of the pools in the request. A GET
+/// omits them.
 fn echo_empty_maps(sent: &Value, answer: &mut Value) {
     answer.each("properties.agentPoolProfiles.*", &mut |pool| {
         let Some(listed) = sent
@@ -379,17 +380,18 @@ fn echo_empty_maps(sent: &Value, answer: &mut Value) {
     });
 }
 
-/// Moves to the version asked for, and makes what AKS keeps in the node resource group.
-fn settle(arm: &mut Arm, cluster: &Stored) -> Outcome {
+/// Sets the running version to the requested one, and creates the identity and public IPs that AKS
+/// keeps in the node resource group.
+fn on_complete(arm: &mut Arm, cluster: &Stored) -> Outcome {
     let (mut body, group) = (cluster.body.clone(), node_group(cluster));
-    let place = json!({"location": cluster.body.at("location")});
-    let mut provide = |id: &Id| match arm.store.get(id) {
+    let location_only = json!({"location": cluster.body.at("location")});
+    let mut ensure = |id: &Id| match arm.store.get(id) {
         Some(_) => Ok(()),
-        None => arm.provision(id, &place, &cluster.tenant),
+        None => arm.provision(id, &location_only, &cluster.tenant),
     };
     let describe = |id: &Id| {
         let (principal, client) = identity::principal_and_client(id);
-        json!({"resourceId": IDENTITY.spell(id), "objectId": principal, "clientId": client})
+        json!({"resourceId": IDENTITY.format_id(id), "objectId": principal, "clientId": client})
     };
     body.set(RUNNING_VERSION, goal_version(cluster)?.to_string());
     if let Some(own) = body.at(KUBELET).at("resourceId").as_str() {
@@ -398,7 +400,7 @@ fn settle(arm: &mut Arm, cluster: &Stored) -> Outcome {
         body.set(KUBELET, known);
     } else if body.has("identity") {
         let id = IDENTITY.id_in(&group, &format!("{}-agentpool", cluster.id.name()));
-        provide(&id)?;
+        ensure(&id)?;
         body.set(KUBELET, describe(&id));
     }
     body.each("properties.addonProfiles", &mut |addons| {
@@ -428,7 +430,7 @@ fn settle(arm: &mut Arm, cluster: &Stored) -> Outcome {
             &group,
             &stable_guid(&format!("outbound {number} {}", cluster.uid)),
         );
-        provide(&id)?;
+        ensure(&id)?;
         outbound.push(json!({"id": id.as_str()}));
     }
     if !outbound.is_empty() {
@@ -455,11 +457,11 @@ pub(crate) fn auto_upgrade(arm: &mut Arm, id: &Id, version: &str) -> Outcome {
     let goal = Version::resolve(version, None)?;
     goal.check_no_downgrade(Version::parse(cluster.body.text(RUNNING_VERSION)))?;
     arm.change_now(id, |cluster| {
-        cluster.body.set(ASKED_VERSION, goal.to_string())
+        cluster.body.set(REQUESTED_VERSION, goal.to_string())
     })?;
     for pool in arm.store.of_kind(id, &POOL) {
         arm.change_now(&pool.id, |pool| {
-            pool.body.set(pool::ASKED_VERSION, goal.to_string())
+            pool.body.set(pool::REQUESTED_VERSION, goal.to_string())
         })?;
     }
     Ok(())

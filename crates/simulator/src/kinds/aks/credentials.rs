@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::cluster::{self, CLUSTER};
-use crate::arm::{Arm, Asked, Stored};
+use crate::arm::{Arm, RequestContext, Stored};
 use crate::digest::fingerprint;
 use crate::entra::AKS_SERVER;
 use crate::id::Id;
@@ -18,7 +18,7 @@ pub(crate) fn set_api_server(arm: &mut Arm, id: &Id, kubeconfig: &str) -> Outcom
         "BadRequest",
         format!("{id} is not a cluster."),
     )?;
-    // The parser's own message would quote the file, keys and all.
+    // The parser's error message would quote the file, including its keys.
     let is_kubeconfig =
         serde_saphyr::from_str::<Value>(kubeconfig).is_ok_and(|config| config.has("clusters"));
     require(
@@ -32,8 +32,8 @@ pub(crate) fn set_api_server(arm: &mut Arm, id: &Id, kubeconfig: &str) -> Outcom
     Ok(())
 }
 
-pub(super) fn admin(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let cluster = provisioned(arm, asked)?;
+pub(super) fn admin(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let cluster = provisioned(arm, ctx)?;
     let has_accounts = !cluster.body.is_true("properties.disableLocalAccounts");
     require(
         has_accounts,
@@ -46,8 +46,8 @@ pub(super) fn admin(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
     ))
 }
 
-pub(super) fn user(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let cluster = provisioned(arm, asked)?;
+pub(super) fn user(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let cluster = provisioned(arm, ctx)?;
     let mut kubeconfig = static_kubeconfig(arm, &cluster, "clusterUser")?;
     if cluster.body.is_true("properties.aadProfile.managed") {
         let plugin = json!({"exec": {
@@ -61,8 +61,8 @@ pub(super) fn user(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
     Ok(answer("clusterUser", &kubeconfig))
 }
 
-fn provisioned(arm: &Arm, asked: &Asked) -> Outcome<std::sync::Arc<Stored>> {
-    let cluster = arm.find(asked.id)?;
+fn provisioned(arm: &Arm, ctx: &RequestContext) -> Outcome<std::sync::Arc<Stored>> {
+    let cluster = arm.find(ctx.id)?;
     if cluster.state == "Creating" {
         return Err(Failure::new(
             409,
@@ -73,7 +73,8 @@ fn provisioned(arm: &Arm, asked: &Asked) -> Outcome<std::sync::Arc<Stored>> {
     Ok(cluster)
 }
 
-/// That of the cluster's real API server, or else one that names its FQDN.
+/// The kubeconfig of the cluster's real API server, or else a generated one that names the cluster's
+/// FQDN.
 fn static_kubeconfig(arm: &Arm, cluster: &Stored, role: &str) -> Outcome<String> {
     if let Some(hosted) = cluster.notes.at("kubeconfig").as_str() {
         return Ok(hosted.to_owned());

@@ -1,4 +1,4 @@
-//! Microsoft.ContainerService, and what attaches to its clusters.
+//! Microsoft.ContainerService, and the resources attached to its clusters.
 
 mod attachments;
 mod cluster;
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 pub(crate) use cluster::auto_upgrade;
 pub(crate) use credentials::set_api_server;
-pub(crate) use nodes::take_stock;
+pub(crate) use nodes::add_to_inventory;
 pub(crate) use pool::autoscale;
 
 use super::{Endpoint, Kind, Provider};
@@ -44,7 +44,7 @@ pub(super) const ENDPOINTS: &[Endpoint] = &[
 
 const AKS: Kind = Kind {
     provider: Provider::Aks,
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 /// The code of most of AKS's refusals.

@@ -38,7 +38,7 @@ pub(super) fn scale_set_of(pool: &Stored) -> Id {
 }
 
 /// Makes the pool's scale set match the pool.
-pub(super) fn provide(arm: &mut Arm, pool: &Stored) -> Outcome {
+pub(super) fn sync_scale_set(arm: &mut Arm, pool: &Stored) -> Outcome {
     let (cluster, id) = (arm.find(&pool.id.parent())?, scale_set_of(pool));
     let properties = pool.body.at("properties");
     let mut tags = properties.at("tags").clone();
@@ -63,7 +63,8 @@ pub(super) fn provide(arm: &mut Arm, pool: &Stored) -> Outcome {
     })
 }
 
-/// Addresses are unique within a cluster. They are not taken from the subnet's free ones.
+/// Gives new instances addresses that are unique within the cluster. They do not use up the subnet's
+/// free addresses.
 fn assign_addresses(arm: &mut Arm, cluster: &Stored, pool: &Stored) {
     let subnet = arm
         .store
@@ -75,7 +76,7 @@ fn assign_addresses(arm: &mut Arm, cluster: &Stored, pool: &Stored) {
         IpNet::V6(_) => None,
     });
     let base = base.unwrap_or(Ipv4Addr::new(10, 224, 0, 0)).to_bits();
-    // Azure keeps a subnet's first four addresses.
+    // Azure reserves a subnet's first four addresses.
     let first = cluster.notes.at("nextAddress").as_u64().unwrap_or(4) as u32;
     let instances = arm.store.of_kind(&scale_set_of(pool), &INSTANCE);
     for (offset, instance) in (first..).zip(
@@ -93,7 +94,7 @@ fn assign_addresses(arm: &mut Arm, cluster: &Stored, pool: &Stored) {
     }
 }
 
-pub(crate) fn take_stock(arm: &Arm, inventory: &mut Inventory) {
+pub(crate) fn add_to_inventory(arm: &Arm, inventory: &mut Inventory) {
     for cluster in arm.store.of_kind(&Id::default(), &CLUSTER) {
         inventory.clusters.push(Cluster {
             id: cluster.id.to_string(),
@@ -116,8 +117,8 @@ pub(crate) fn take_stock(arm: &Arm, inventory: &mut Inventory) {
 
 fn node(cluster: &Stored, pool: &Stored, instance: &Stored) -> Instance {
     let mut node = compute::node(instance);
-    let most_pods = pool.body.at("properties.maxPods").to_string();
-    node.capacity.insert("pods".to_owned(), most_pods);
+    let max_pods = pool.body.at("properties.maxPods").to_string();
+    node.capacity.insert("pods".to_owned(), max_pods);
     let taints = pool.body.items("properties.nodeTaints");
     Instance {
         cluster_id: cluster.id.to_string(),
@@ -157,7 +158,7 @@ fn labels(cluster: &Stored, pool: &Stored) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// Cut to the 63 characters that a label may have.
+/// Turns text into a valid label value of at most 63 characters.
 fn label_value(text: &str) -> String {
     let cut: String = text
         .chars()

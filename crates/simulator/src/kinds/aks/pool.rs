@@ -9,22 +9,22 @@ use crate::cloud;
 use crate::id::Id;
 use crate::json::{Json, member};
 use crate::kinds::compute::Size;
-use crate::kinds::{Back, Kind, Naming, Pace, Place, Reference};
+use crate::kinds::{BackRef, Kind, LocationRule, Naming, Pace, Reference};
 use crate::wire::{Failure, Outcome, require};
 
-pub(super) const ASKED_VERSION: &str = "properties.orchestratorVersion";
+pub(super) const REQUESTED_VERSION: &str = "properties.orchestratorVersion";
 pub(super) const RUNNING_VERSION: &str = "properties.currentOrchestratorVersion";
 pub(super) const SUBNET: &str = "properties.vnetSubnetID";
 const SPOT_LABEL: &str = "kubernetes.azure.com/scalesetpriority";
 
 pub(super) static POOL: Kind = Kind {
     name: "Microsoft.ContainerService/managedClusters/agentPools",
-    place: Place::Parent,
+    location: LocationRule::Parent,
     naming: Naming::Pool,
     create: Pace::slow(201, 170),
     update: Pace::slow(200, 30),
     delete: Pace::slow(202, 12),
-    lowers_groups: true,
+    lowercases_resource_groups: true,
     in_inventory: true,
     not_found: Some(|message| Failure::new(404, "NotFound", message).detail("Unspecified")),
     immutable: &[
@@ -38,7 +38,7 @@ pub(super) static POOL: Kind = Kind {
         SUBNET,
     ],
     read_only: &[RUNNING_VERSION, "properties.nodeImageVersion"],
-    absent_keeps: Some(&["properties.tags", "properties.nodeLabels"]),
+    keeps_omitted: Some(&["properties.tags", "properties.nodeLabels"]),
     schema: Some(&properties::POOL),
     defaults: || {
         json!({"properties": {
@@ -49,29 +49,29 @@ pub(super) static POOL: Kind = Kind {
         }})
     },
     references: &[
-        Reference::pinning(SUBNET, Back::None),
-        Reference::pinning("properties.podSubnetID", Back::None),
+        Reference::blocking(SUBNET, BackRef::None),
+        Reference::blocking("properties.podSubnetID", BackRef::None),
     ],
     admit,
     check,
-    settle: |arm, pool| {
+    on_complete: |arm, pool| {
         let version = goal_version(pool, &*arm.find(&pool.id.parent())?)?;
-        nodes::provide(arm, pool)?;
+        nodes::sync_scale_set(arm, pool)?;
         arm.store.edit(&pool.id, |stored| {
             stored.body.set(RUNNING_VERSION, version.to_string())
         });
         Ok(())
     },
     before_delete: |arm, pool| check_system_pool_remains(arm, &pool.id.parent(), Some(&pool.id)),
-    erased: |arm, pool| arm.erase(&nodes::scale_set_of(pool)),
+    after_delete: |arm, pool| arm.erase(&nodes::scale_set_of(pool)),
     ..AKS
 };
 
 fn goal_version(pool: &Stored, cluster: &Stored) -> Outcome<Version> {
-    let asked = pool.body.text(ASKED_VERSION);
+    let requested = pool.body.text(REQUESTED_VERSION);
     let running = Version::parse(pool.body.text(RUNNING_VERSION))
-        .filter(|running| Version::resolve(asked, Some(*running)).ok() == Some(*running));
-    Version::resolve(asked, running.or(cluster::goal_version(cluster).ok()))
+        .filter(|running| Version::resolve(requested, Some(*running)).ok() == Some(*running));
+    Version::resolve(requested, running.or(cluster::goal_version(cluster).ok()))
 }
 
 fn admit(draft: &mut Draft) -> Outcome {
@@ -92,7 +92,7 @@ fn admit(draft: &mut Draft) -> Outcome {
     Ok(())
 }
 
-/// The defaults that depend on something.
+/// Applies the defaults that depend on the cluster or on other properties.
 fn fill(draft: &mut Draft, cluster: &Stored) {
     let network = cluster.body.at("properties.networkProfile");
     let max_pods = match network.text("networkPlugin") {
@@ -143,7 +143,7 @@ fn check_properties(draft: &Draft, cluster: &Stored) -> Outcome {
         .as_ref()
         .map(|old| old.body.text("properties.scaleSetPriority"));
     let rules = [
-        // Not even from unset to Regular, which means the same.
+        // The priority cannot change even from unset to Regular, although both mean the same.
         (
             priority.is_none_or(|before| pool.is("scaleSetPriority", before)),
             "PropertyChangeNotAllowed",
@@ -209,7 +209,8 @@ fn check_properties(draft: &Draft, cluster: &Stored) -> Outcome {
         .try_for_each(|(holds, code, problem)| draft.require(holds, code, problem))
 }
 
-/// A PUT's count wins over the autoscaler's, which is the harder case for a client.
+/// Validates `count` and the autoscaler's range. A PUT's count overrides the autoscaler's, which is the
+/// harder case for a client.
 fn admit_count(draft: &mut Draft) -> Outcome {
     let number = |name| draft.new.body.at("properties").at(name).as_u64();
     let allowed = u64::from(draft.new.body.is("properties.mode", "System"))..=1000;
@@ -266,7 +267,7 @@ fn check(arm: &Arm, pool: &Stored) -> Outcome {
         "All pools of a cluster must be in the same virtual network.",
     )?;
     if let Some(subnet) = arm.store.get(&pool.body.text(SUBNET).into()) {
-        cluster::check_clear_of_services(&cluster, subnet)?;
+        cluster::check_no_service_cidr_overlap(&cluster, subnet)?;
     }
     check_system_pool_remains(arm, &cluster.id, None)?;
     check_version_fits(pool, &cluster)

@@ -6,7 +6,7 @@ use crate::wire::{Failure, Outcome, require};
 
 pub(super) const DEFAULT: &str = "1.33";
 
-/// A version 1.x. Every one of them is on offer, so that manifests of any age work.
+/// A Kubernetes version 1.x. All of them are available, so that manifests of any age work.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version {
     minor: u32,
@@ -14,10 +14,10 @@ pub(super) struct Version {
 }
 
 impl Version {
-    /// What `asked` means. A version without a patch is the running one where that has the same
-    /// minor, and otherwise gets a made-up newest patch.
-    pub(super) fn resolve(asked: &str, running: Option<Self>) -> Outcome<Self> {
-        let numbers: Result<Vec<u32>, _> = asked.split('.').map(str::parse).collect();
+    /// Parses a requested version. One without a patch number resolves to the running version if the
+    /// minor matches, and otherwise to patch 5, an invented newest patch.
+    pub(super) fn resolve(requested: &str, running: Option<Self>) -> Outcome<Self> {
+        let numbers: Result<Vec<u32>, _> = requested.split('.').map(str::parse).collect();
         match *numbers.unwrap_or_default().as_slice() {
             [1, minor, patch] => Ok(Self { minor, patch }),
             [1, minor] => Ok(running
@@ -25,7 +25,7 @@ impl Version {
                 .unwrap_or(Self { minor, patch: 5 })),
             _ => Err(Failure::bad_request(
                 "K8sVersionNotSupported",
-                format!("Version '{asked}' is not supported."),
+                format!("Version '{requested}' is not supported."),
             )),
         }
     }

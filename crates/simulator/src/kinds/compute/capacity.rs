@@ -1,18 +1,18 @@
-//! Whether Azure will run a machine: sizes, zones, quota and room.
+//! Checks whether Azure can allocate a machine: sizes, zones, quota and capacity.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::{SCALE_SET, Size};
-use crate::arm::{Arm, Asked, Stored};
+use crate::arm::{Arm, RequestContext, Stored};
 use crate::cloud;
 use crate::id::Id;
 use crate::json::Json;
 use crate::wire::{Failure, Outcome, Reply, require};
 
-/// Reported while no quota is set.
-const AMPLE: u64 = 1_000_000;
+/// The limit that usage reports show while no quota is set.
+const DEFAULT_QUOTA: u64 = 1_000_000;
 
 /// The size of a VM, an instance or a scale set.
 fn size_name(stored: &Stored) -> &str {
@@ -78,7 +78,8 @@ pub(super) fn check_allowed(arm: &Arm, new: &Stored, count: u64) -> Outcome {
         return Ok(());
     };
     let (own, others): (Vec<_>, Vec<_>) = machines(arm, &new.id, region).partition(|machine| {
-        machine.id.is_within(&new.id) || super::flexible::maker(machine).as_ref() == Some(&new.id)
+        machine.id.is_within(&new.id)
+            || super::flexible::owning_scale_set(machine).as_ref() == Some(&new.id)
     });
     let [own, others] = [own, others].map(|machines| machines.into_iter().map(cpus).sum::<u64>());
     let wanted = count * cpus(new);
@@ -93,8 +94,9 @@ pub(super) fn check_allowed(arm: &Arm, new: &Stored, count: u64) -> Outcome {
     Ok(())
 }
 
-/// Fails when a zone, or the region for `""`, has no room for one more machine of `owner`.
-pub(super) fn check_room(arm: &Arm, owner: &Stored, zone: &str) -> Outcome {
+/// Fails if a zone has no capacity for one more machine of `owner`. The zone `""` means machines
+/// without a zone.
+pub(super) fn check_capacity(arm: &Arm, owner: &Stored, zone: &str) -> Outcome {
     let Some(&Some(room)) = arm.settings.subscription(&owner.id).zone_capacity.get(zone) else {
         return Ok(());
     };
@@ -132,16 +134,14 @@ pub(super) fn zone_of(machine: &Stored) -> &str {
         .unwrap_or_default()
 }
 
-pub(super) fn usages(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let region = cloud::region_name(asked.id.name());
+pub(super) fn usages(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let region = cloud::region_name(ctx.id.name());
     let quota = arm
         .settings
-        .subscription(asked.id)
+        .subscription(ctx.id)
         .core_quota
-        .unwrap_or(AMPLE);
-    let everything = arm
-        .store
-        .below(&asked.id.subscription().unwrap_or_default());
+        .unwrap_or(DEFAULT_QUOTA);
+    let everything = arm.store.below(&ctx.id.subscription().unwrap_or_default());
     let scale_sets =
         everything.filter(|stored| stored.is(&SCALE_SET) && stored.body.text("location") == region);
     let mut usages = BTreeMap::from([
@@ -152,7 +152,7 @@ pub(super) fn usages(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
             (scale_sets.count() as u64, 2500),
         ),
     ]);
-    for machine in machines(arm, asked.id, &region) {
+    for machine in machines(arm, ctx.id, &region) {
         let family = Size::named(size_name(machine)).map(|size| (size.family(), size.cpus));
         let counts = [
             ("cores".to_owned(), cpus(machine)),
@@ -162,7 +162,7 @@ pub(super) fn usages(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
             usages.entry(name).or_insert((0, quota)).0 += amount;
         }
     }
-    Ok(arm.page(asked, usages.iter().map(|usage| (usage.0.as_str(), usage)), |(name, (used, limit))| {
+    Ok(arm.page(ctx, usages.iter().map(|usage| (usage.0.as_str(), usage)), |(name, (used, limit))| {
         json!({"name": {"value": name, "localizedValue": name}, "currentValue": used, "limit": limit, "unit": "Count"})
     }))
 }

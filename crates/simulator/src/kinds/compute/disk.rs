@@ -24,7 +24,7 @@ const TIERS: [(u64, &str, u64, u64); 9] = [
     (32_767, "P80", 20_000, 900),
 ];
 
-/// What the answer to a PUT lacks, unless the client sent it.
+/// Properties that a GET returns, but the response to a PUT omits unless the client sent them.
 const ADDED_LATER: [&str; 10] = [
     "sku.tier",
     "properties.diskIOPSReadWrite",
@@ -61,13 +61,13 @@ pub(super) static DISK: Kind = Kind {
         }})
     },
     admit,
-    echo: |sent, answer| {
+    edit_put_response: |sent, answer| {
         ADDED_LATER
             .iter()
             .filter(|path| !sent.has(path))
             .for_each(|path| drop(answer.remove(path)))
     },
-    settle: |arm, disk| {
+    on_complete: |arm, disk| {
         if let Some((_, name, ..)) = tier(disk).filter(|_| disk.body.is("sku.tier", "Premium")) {
             arm.store
                 .edit(&disk.id, |stored| stored.body.set("properties.tier", name));
@@ -84,7 +84,7 @@ pub(super) static DISK: Kind = Kind {
             },
         )
     },
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 fn size(disk: &Stored) -> u64 {

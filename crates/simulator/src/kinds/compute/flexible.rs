@@ -20,20 +20,20 @@ pub(super) fn is_flexible(scale_set: &Stored) -> bool {
 }
 
 /// The scale set that made a virtual machine, if one did.
-pub(super) fn maker(vm: &Stored) -> Option<Id> {
+pub(super) fn owning_scale_set(vm: &Stored) -> Option<Id> {
     let id = vm.body.text(SCALE_SET);
     (vm.is(&VM) && vm.notes.has("model")).then(|| id.into())
 }
 
-/// The oldest first.
+/// The VMs that a Flexible scale set created, oldest first.
 pub(super) fn instances(arm: &Arm, scale_set: &Id) -> Vec<Arc<Stored>> {
     let mut machines = arm.store.of_kind(&scale_set.parent(), &VM);
-    machines.retain(|vm| maker(vm).as_ref() == Some(scale_set));
+    machines.retain(|vm| owning_scale_set(vm).as_ref() == Some(scale_set));
     machines
 }
 
-/// Makes a virtual machine with its interfaces, from the body that a Uniform instance would have.
-/// Its disks and interfaces go with it.
+/// Creates a VM and its network interfaces from the body that a Uniform instance would have. Its disks
+/// and interfaces are deleted with it.
 pub(super) fn add(arm: &mut Arm, scale_set: &Stored, number: u64, mut vm: Value) -> Outcome<Id> {
     let (group, tenant) = (scale_set.id.parent(), &scale_set.tenant);
     let profile = scale_set.body.at("properties.virtualMachineProfile");
@@ -64,7 +64,8 @@ pub(super) fn add(arm: &mut Arm, scale_set: &Stored, number: u64, mut vm: Value)
     Ok(id)
 }
 
-/// Whether a resource is in a list with this `$filter`. Only the one for virtual machines is known.
+/// Whether a resource passes a list's `$filter`. Only the filter for a scale set's VMs is implemented;
+/// others match everything.
 pub(crate) fn passes_filter(stored: &Stored, filter: &str) -> bool {
     let wanted = filter.strip_prefix("'virtualMachineScaleSet/id' eq ");
     wanted.is_none_or(|id| {

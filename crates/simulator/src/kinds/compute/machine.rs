@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::disk::DISK;
-use super::{COMPUTE, EXTENSION_NEEDS, capacity, extension_defaults, fill_machine_profile};
+use super::{COMPUTE, EXTENSION_REQUIRED, capacity, extension_defaults, fill_machine_profile};
 use crate::arm::{Arm, Draft, Stored};
-use crate::digest::{guid, letters};
+use crate::digest::{guid, hex_digits};
 use crate::json::Json;
-use crate::kinds::{Back, Kind, Naming, Pace, Reference, identity};
+use crate::kinds::{BackRef, Kind, Naming, Pace, Reference, identity};
 use crate::wire::{Failure, Outcome, require};
 
 const OS_DISK: &str = "properties.storageProfile.osDisk";
@@ -36,7 +36,7 @@ pub(super) static VM: Kind = Kind {
         "properties.osProfile.adminPassword",
         "properties.osProfile.customData",
     ],
-    absent_keeps: Some(&["tags", "identity"]),
+    keeps_omitted: Some(&["tags", "identity"]),
     defaults: || {
         json!({"properties": {
             "vmId": guid(), "timeCreated": Timestamp::now(),
@@ -44,19 +44,19 @@ pub(super) static VM: Kind = Kind {
         }})
     },
     references: &[
-        Reference::pinning(
+        Reference::blocking(
             "properties.networkProfile.networkInterfaces.*.id",
-            Back::One("properties.virtualMachine"),
+            BackRef::One("properties.virtualMachine"),
         ),
-        Reference::pinning(
+        Reference::blocking(
             "properties.storageProfile.osDisk.managedDisk.id",
-            Back::Text("managedBy"),
+            BackRef::Text("managedBy"),
         ),
-        Reference::pinning(
+        Reference::blocking(
             "properties.storageProfile.dataDisks.*.managedDisk.id",
-            Back::Text("managedBy"),
+            BackRef::Text("managedBy"),
         ),
-        Reference::pinning(SET, Back::List("properties.virtualMachines")),
+        Reference::blocking(SET, BackRef::List("properties.virtualMachines")),
     ],
     admit,
     check: |arm, vm| {
@@ -71,10 +71,10 @@ pub(super) static VM: Kind = Kind {
             "A network interface belongs to another VM.",
         )
     },
-    settle,
-    erased: |arm, vm| {
+    on_complete,
+    after_delete: |arm, vm| {
         erase_attachments(arm, vm);
-        if let Some(scale_set) = super::flexible::maker(vm) {
+        if let Some(scale_set) = super::flexible::owning_scale_set(vm) {
             super::scale_set::lose_instance(arm, &scale_set);
         }
     },
@@ -87,7 +87,7 @@ pub(super) static EXTENSION: Kind = Kind {
     update: Pace::slow(200, 10),
     delete: Pace::slow(202, 21),
     not_found: Some(|message| Failure::new(404, "NotFound", message).target("extensionName")),
-    required: EXTENSION_NEEDS,
+    required: EXTENSION_REQUIRED,
     secrets: &["properties.protectedSettings"],
     defaults: extension_defaults,
     ..COMPUTE
@@ -110,7 +110,7 @@ pub(super) static AVAILABILITY_SET: Kind = Kind {
             "properties": {"platformFaultDomainCount": 3, "platformUpdateDomainCount": 5, "virtualMachines": []},
         })
     },
-    echo: |_, answer| drop(answer.remove("properties.virtualMachines")),
+    edit_put_response: |_, answer| drop(answer.remove("properties.virtualMachines")),
     ..COMPUTE
 };
 
@@ -144,14 +144,14 @@ fn admit(draft: &mut Draft) -> Outcome {
     Ok(())
 }
 
-/// Finds room for the VM, and makes the disks that do not exist yet.
-fn settle(arm: &mut Arm, vm: &Stored) -> Outcome {
-    capacity::check_room(arm, vm, capacity::zone_of(vm))?;
+/// Checks that there is capacity for the VM, and creates the disks that do not exist yet.
+fn on_complete(arm: &mut Arm, vm: &Stored) -> Outcome {
+    capacity::check_capacity(arm, vm, capacity::zone_of(vm))?;
     let mut body = vm.body.clone();
     let mut disks = Vec::new();
     for (path, role) in [(OS_DISK, "OsDisk"), (DATA_DISKS, "disk")] {
         body.each(path, &mut |disk| {
-            let generated = format!("{:.38}_{role}_{}_{}", vm.id.name(), disks.len() + 1, letters(&vm.uid, 32));
+            let generated = format!("{:.38}_{role}_{}_{}", vm.id.name(), disks.len() + 1, hex_digits(&vm.uid, 32));
             disk.fill(json!({"name": generated}));
             disk.fill(json!({"managedDisk": {"id": DISK.id_in(&vm.id.parent(), disk.text("name")).as_str()}}));
             disks.push(disk.clone());
@@ -172,7 +172,7 @@ fn settle(arm: &mut Arm, vm: &Stored) -> Outcome {
     Ok(())
 }
 
-/// Disks and network interfaces outlive their VM unless it says otherwise.
+/// Deletes the VM's disks and network interfaces whose `deleteOption` is `Delete`. The others remain.
 fn erase_attachments(arm: &mut Arm, vm: &Stored) {
     let disks = [OS_DISK, DATA_DISKS]
         .into_iter()

@@ -43,16 +43,16 @@ pub(super) const ENDPOINTS: &[Endpoint] = &[
 const COMPUTE: Kind = Kind {
     provider: Provider::Compute,
     naming: Naming::Common(64),
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
-const EXTENSION_NEEDS: &[&str] = &["properties.publisher", "properties.type"];
+const EXTENSION_REQUIRED: &[&str] = &["properties.publisher", "properties.type"];
 
 fn extension_defaults() -> Value {
     json!({"properties": {"autoUpgradeMinorVersion": false, "settings": {}}})
 }
 
-/// What a VM's `properties` and a scale set's `virtualMachineProfile` both gain.
+/// Applies the defaults that a VM's `properties` and a scale set's `virtualMachineProfile` share.
 fn fill_machine_profile(profile: &mut Value, caching: &str) {
     let is_windows = profile.has("osProfile.windowsConfiguration")
         || profile.is("storageProfile.osDisk.osType", "Windows");

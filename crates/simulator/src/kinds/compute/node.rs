@@ -14,7 +14,7 @@ use crate::json::Json;
 use crate::{Guest, Instance};
 
 /// The kubelet's default.
-const MOST_PODS: &str = "110";
+const MAX_PODS: &str = "110";
 
 pub(crate) fn guests(arm: &Arm) -> impl Iterator<Item = Guest> {
     let machines = arm.store.below(&Id::default());
@@ -55,7 +55,7 @@ fn address(arm: &Arm, machine: &Stored) -> Option<String> {
     Some(first.body.text("properties.privateIPAddress").to_owned())
 }
 
-/// What a kubelet and Azure's cloud provider say of any VM or instance.
+/// The Node that a kubelet and Azure's cloud provider would report for a VM or a scale set instance.
 pub(in crate::kinds) fn node(machine: &Stored) -> Instance {
     let body = &machine.body;
     let size_name = body.text("properties.hardwareProfile.vmSize");
@@ -63,7 +63,7 @@ pub(in crate::kinds) fn node(machine: &Stored) -> Instance {
     let computer_name = body.at("properties.osProfile.computerName").as_str();
     let node_name = computer_name.unwrap_or(machine.id.name()).to_lowercase();
 
-    let mut capacity = BTreeMap::from([("pods".to_owned(), MOST_PODS.to_owned())]);
+    let mut capacity = BTreeMap::from([("pods".to_owned(), MAX_PODS.to_owned())]);
     if let Some(size) = &size {
         capacity.insert("cpu".to_owned(), size.cpus.to_string());
         capacity.insert("memory".to_owned(), format!("{}Mi", size.memory_mib));
@@ -86,7 +86,7 @@ pub(in crate::kinds) fn node(machine: &Stored) -> Instance {
         ("topology.kubernetes.io/zone", &zone),
     ];
     let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned()));
-    // The cloud provider writes the group's name in lower case, and nothing else.
+    // The cloud provider lower-cases only the resource group's name in the provider ID.
     let id = machine.id.with_names(|collection, name| match collection {
         "resourceGroups" => name.to_lowercase(),
         _ => name.to_owned(),

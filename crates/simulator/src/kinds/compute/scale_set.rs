@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::flexible::{self, is_flexible};
-use super::{COMPUTE, EXTENSION_NEEDS, capacity, extension_defaults, fill_machine_profile};
-use crate::arm::{Arm, Draft, Steer, Stored};
+use super::{COMPUTE, EXTENSION_REQUIRED, capacity, extension_defaults, fill_machine_profile};
+use crate::arm::{Arm, Draft, OperationFault, Stored};
 use crate::digest::{fingerprint, guid};
 use crate::id::Id;
 use crate::json::Json;
 use crate::kinds::{
-    Back, Child, Etag, Form, Kind, Naming, Pace, Place, Reference, Unlisted, identity,
+    BackRef, Child, Etag, Form, Kind, LocationRule, Naming, Pace, Reference, Unlisted, identity,
 };
 use crate::wire::{Outcome, require};
 
@@ -46,7 +46,7 @@ pub(in crate::kinds) static SCALE_SET: Kind = Kind {
         "properties.virtualMachineProfile.osProfile.adminPassword",
         "properties.virtualMachineProfile.osProfile.customData",
     ],
-    absent_keeps: Some(&[
+    keeps_omitted: Some(&[
         "tags",
         "identity",
         "properties.virtualMachineProfile.storageProfile.imageReference",
@@ -60,14 +60,14 @@ pub(in crate::kinds) static SCALE_SET: Kind = Kind {
         })
     },
     references: &[
-        Reference::pinning(ip_configuration!("subnet.id"), Back::None),
-        Reference::pinning(
+        Reference::blocking(ip_configuration!("subnet.id"), BackRef::None),
+        Reference::blocking(
             ip_configuration!("loadBalancerBackendAddressPools.*.id"),
-            Back::None,
+            BackRef::None,
         ),
-        Reference::pinning(
+        Reference::blocking(
             ip_configuration!("loadBalancerInboundNatPools.*.id"),
-            Back::None,
+            BackRef::None,
         ),
     ],
     children: &[Child {
@@ -77,8 +77,8 @@ pub(in crate::kinds) static SCALE_SET: Kind = Kind {
         unlisted: Unlisted::KeptWithoutListSince(""),
     }],
     admit,
-    settle: match_capacity,
-    erased: |arm, scale_set| {
+    on_complete: match_capacity,
+    after_delete: |arm, scale_set| {
         for vm in flexible::instances(arm, &scale_set.id) {
             arm.erase(&vm.id);
         }
@@ -88,12 +88,12 @@ pub(in crate::kinds) static SCALE_SET: Kind = Kind {
 
 pub(super) static EXTENSION: Kind = Kind {
     name: "Microsoft.Compute/virtualMachineScaleSets/extensions",
-    place: Place::Parent,
+    location: LocationRule::Parent,
     create: Pace::slow(201, 20).retry_after(10),
     update: Pace::slow(200, 20).retry_after(10),
     delete: Pace::slow(202, 10).retry_after(10),
     poll_waits: &[37],
-    required: EXTENSION_NEEDS,
+    required: EXTENSION_REQUIRED,
     secrets: &["properties.protectedSettings"],
     defaults: extension_defaults,
     ..COMPUTE
@@ -102,8 +102,8 @@ pub(super) static EXTENSION: Kind = Kind {
 pub(in crate::kinds) static INSTANCE: Kind = Kind {
     name: "Microsoft.Compute/virtualMachineScaleSets/virtualMachines",
     naming: Naming::Any,
-    create: Pace::NEVER,
-    update: Pace::NEVER,
+    create: Pace::NOT_SIMULATED,
+    update: Pace::NOT_SIMULATED,
     delete: Pace::slow(202, 31).retry_after(10),
     poll_waits: &[30],
     in_inventory: true,
@@ -121,11 +121,11 @@ pub(in crate::kinds) static INSTANCE: Kind = Kind {
             instance.notes.text("model") == model(scale_set),
         );
     },
-    erased: |arm, instance| lose_instance(arm, &instance.id.parent()),
+    after_delete: |arm, instance| lose_instance(arm, &instance.id.parent()),
     ..COMPUTE
 };
 
-/// The oldest first.
+/// The scale set's instances, oldest first.
 fn instances(arm: &Arm, scale_set: &Stored) -> Vec<Arc<Stored>> {
     match is_flexible(scale_set) {
         true => flexible::instances(arm, &scale_set.id),
@@ -133,7 +133,7 @@ fn instances(arm: &Arm, scale_set: &Stored) -> Vec<Arc<Stored>> {
     }
 }
 
-/// The capacity follows the instances: nothing replaces one that is deleted or evicted.
+/// Lowers a scale set's capacity after an instance is deleted or evicted. The instance is not replaced.
 pub(super) fn lose_instance(arm: &mut Arm, scale_set: &Id) {
     let Some(stored) = arm.store.get(scale_set) else {
         return;
@@ -209,7 +209,7 @@ fn admit(draft: &mut Draft) -> Outcome {
     Ok(())
 }
 
-/// Stands for all that an instance takes from its scale set when it is made.
+/// A hash of the scale set's model: everything that a new instance takes from it.
 fn model(scale_set: &Stored) -> String {
     fingerprint(
         &json!([
@@ -221,7 +221,8 @@ fn model(scale_set: &Stored) -> String {
     )
 }
 
-/// Removes the newest instances, or adds some to the emptiest zones while there is room.
+/// Matches the instances to `sku.capacity`: removes the newest ones, or adds new ones to the emptiest
+/// zones until a zone is full.
 fn match_capacity(arm: &mut Arm, scale_set: &Stored) -> Outcome {
     let wanted = scale_set
         .body
@@ -259,7 +260,7 @@ fn match_capacity(arm: &mut Arm, scale_set: &Stored) -> Outcome {
         let Some((count, zone)) = zones.iter_mut().min() else {
             break;
         };
-        capacity::check_room(arm, scale_set, zone)?;
+        capacity::check_capacity(arm, scale_set, zone)?;
         *count += 1;
         let mut body = instance_body(scale_set, number, zone);
         let id = if is_flexible(scale_set) {
@@ -310,14 +311,15 @@ fn instance_body(scale_set: &Stored, number: u64, zone: &str) -> Value {
     })
 }
 
-pub(crate) fn evict(arm: &mut Arm, instance: &Id, steer: Steer) -> Outcome {
+pub(crate) fn evict(arm: &mut Arm, instance: &Id, operation_fault: OperationFault) -> Outcome {
     let stored = arm.find(instance)?;
-    let scale_set = arm.find(&flexible::maker(&stored).unwrap_or_else(|| instance.parent()))?;
+    let scale_set =
+        arm.find(&flexible::owning_scale_set(&stored).unwrap_or_else(|| instance.parent()))?;
     let is_spot = scale_set.is(&SCALE_SET) && scale_set.body.at(PROFILE).is("priority", "Spot");
     require(
         is_spot,
         "BadRequest",
         format!("{instance} is not an instance of a Spot scale set."),
     )?;
-    arm.start_deletion(&stored, steer).map(drop)
+    arm.start_deletion(&stored, operation_fault).map(drop)
 }

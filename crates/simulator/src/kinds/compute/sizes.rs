@@ -1,9 +1,9 @@
-//! VM sizes. What a size has is read from its name, so every well-formed name can be used; the
-//! SKU list offers the common ones, and those that a setting adds.
+//! VM sizes. A size's resources are derived from its name, so every well-formed name can be used. The
+//! SKU list offers the common sizes, and those that a setting adds.
 
 use serde_json::{Value, json};
 
-use crate::arm::{Arm, Asked};
+use crate::arm::{Arm, RequestContext};
 use crate::cloud;
 use crate::json::Json;
 use crate::wire::{Failure, Outcome, Reply};
@@ -27,7 +27,7 @@ const SERIES: &[(&str, &[u64])] = &[
     ("NC#as_T4_v3", &[4, 8, 16]),
 ];
 
-/// What a virtual machine of one size has.
+/// The resources of a VM size.
 pub struct Size {
     pub cpus: u64,
     pub memory_mib: u64,
@@ -126,8 +126,8 @@ impl Size {
     }
 }
 
-pub(super) fn list(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
-    let wanted = match asked.request.parameter("$filter") {
+pub(super) fn list(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let wanted = match ctx.request.parameter("$filter") {
         None => None,
         Some(filter) => {
             let region = filter
@@ -160,9 +160,9 @@ pub(super) fn list(arm: &mut Arm, asked: &Asked) -> Outcome<Reply> {
         })
         .collect();
     offers.sort();
-    let settings = arm.settings.subscription(asked.id);
+    let settings = arm.settings.subscription(ctx.id);
     let offers = offers.iter().map(|(key, offer)| (key.as_str(), *offer));
-    Ok(arm.page(asked, offers, |(region, name)| {
+    Ok(arm.page(ctx, offers, |(region, name)| {
         describe(region, name, settings.restricted_zones(name))
     }))
 }

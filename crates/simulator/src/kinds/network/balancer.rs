@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::interfaces::assign_private_address;
 use super::{CHILD, IN_SUBNET, PART, TOP, WITH_PUBLIC_IP, dynamic_address};
-use crate::kinds::{Back, Child, Kind, Pace, Reference};
+use crate::kinds::{BackRef, Child, Kind, Pace, Reference};
 
 const FRONTEND_ID: &str = "properties.frontendIPConfiguration.id";
 const BACKEND_ID: &str = "properties.backendAddressPool.id";
@@ -15,8 +15,8 @@ const OUTBOUND_RULES: &str = "properties.outboundRules";
 
 pub(super) static LOAD_BALANCER: Kind = Kind {
     name: "Microsoft.Network/loadBalancers",
-    create: Pace::announced(201),
-    update: Pace::announced(200),
+    create: Pace::instant_operation(201),
+    update: Pace::instant_operation(200),
     immutable: &["sku.name"],
     defaults: || json!({"sku": {"name": "Standard", "tier": "Regional"}}),
     children: &[
@@ -32,8 +32,8 @@ pub(super) static LOAD_BALANCER: Kind = Kind {
 };
 
 const WRITABLE: Kind = Kind {
-    create: Pace::announced(201),
-    update: Pace::announced(200),
+    create: Pace::instant_operation(201),
+    update: Pace::instant_operation(200),
     ..CHILD
 };
 
@@ -64,9 +64,9 @@ pub(super) static RULE: Kind = Kind {
     required: &[FRONTEND_ID],
     defaults: translation_defaults,
     references: &[
-        Reference::pinning(FRONTEND_ID, Back::List(RULES)),
-        Reference::pinning(BACKEND_ID, Back::List(RULES)),
-        Reference::pinning("properties.probe.id", Back::List(RULES)),
+        Reference::blocking(FRONTEND_ID, BackRef::List(RULES)),
+        Reference::blocking(BACKEND_ID, BackRef::List(RULES)),
+        Reference::blocking("properties.probe.id", BackRef::List(RULES)),
     ],
     ..PART
 };
@@ -76,7 +76,7 @@ pub(super) static NAT_RULE: Kind = Kind {
     required: &[FRONTEND_ID],
     read_only: &["properties.backendIPConfiguration"],
     defaults: translation_defaults,
-    references: &[Reference::pinning(FRONTEND_ID, Back::List(NAT_RULES))],
+    references: &[Reference::blocking(FRONTEND_ID, BackRef::List(NAT_RULES))],
     ..WRITABLE
 };
 
@@ -84,18 +84,18 @@ pub(super) static NAT_POOL: Kind = Kind {
     name: "Microsoft.Network/loadBalancers/inboundNatPools",
     required: &[FRONTEND_ID],
     defaults: translation_defaults,
-    references: &[Reference::pinning(FRONTEND_ID, Back::List(NAT_POOLS))],
+    references: &[Reference::blocking(FRONTEND_ID, BackRef::List(NAT_POOLS))],
     ..PART
 };
 
 pub(super) static OUTBOUND_RULE: Kind = Kind {
     name: "Microsoft.Network/loadBalancers/outboundRules",
     references: &[
-        Reference::pinning(
+        Reference::blocking(
             "properties.frontendIPConfigurations.*.id",
-            Back::List(OUTBOUND_RULES),
+            BackRef::List(OUTBOUND_RULES),
         ),
-        Reference::pinning(BACKEND_ID, Back::List(OUTBOUND_RULES)),
+        Reference::blocking(BACKEND_ID, BackRef::List(OUTBOUND_RULES)),
     ],
     ..PART
 };

@@ -7,7 +7,7 @@ use super::{CHILD, PART, SUBNET_ID, TOP};
 use crate::arm::{Arm, Draft, Stored};
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{Back, Child, Kind, Pace, Reference};
+use crate::kinds::{BackRef, Child, Kind, Pace, Reference};
 use crate::wire::Outcome;
 
 const SERVICE: &str = "properties.privateLinkServiceId";
@@ -26,9 +26,9 @@ pub(super) static PRIVATE_ENDPOINT: Kind = Kind {
             "customNetworkInterfaceName": "", "ipConfigurations": [], "customDnsConfigs": [], "isIPv6EnabledPrivateEndpoint": false,
         }})
     },
-    references: &[Reference::pinning(
+    references: &[Reference::blocking(
         SUBNET_ID,
-        Back::List("properties.privateEndpoints"),
+        BackRef::List("properties.privateEndpoints"),
     )],
     children: &[
         Child::at("properties.privateLinkServiceConnections", &CONNECTION),
@@ -38,8 +38,8 @@ pub(super) static PRIVATE_ENDPOINT: Kind = Kind {
         ),
     ],
     admit: create_interface,
-    settle: publish_names,
-    erased: |arm, endpoint| arm.erase(&interface_of(endpoint)),
+    on_complete: publish_names,
+    after_delete: |arm, endpoint| arm.erase(&interface_of(endpoint)),
     ..TOP
 };
 
@@ -47,7 +47,7 @@ pub(super) static CONNECTION: Kind = Kind {
     name: "Microsoft.Network/privateEndpoints/privateLinkServiceConnections",
     busy_states: ("Succeeded", "Succeeded"),
     required: &[SERVICE],
-    references: &[Reference::loose(SERVICE)],
+    references: &[Reference::non_blocking(SERVICE)],
     defaults: || connection_state("Approved"),
     ..PART
 };
@@ -68,7 +68,7 @@ pub(super) static ZONE_CONFIG: Kind = Kind {
     name: "Microsoft.Network/privateEndpoints/privateDnsZoneGroups/privateDnsZoneConfigs",
     required: &[ZONE],
     read_only: &["properties.recordSets"],
-    references: &[Reference::loose(ZONE)],
+    references: &[Reference::non_blocking(ZONE)],
     render: render_records,
     ..PART
 };
@@ -112,7 +112,7 @@ fn create_interface(draft: &mut Draft) -> Outcome {
         .first()
         .and_then(Value::as_str)
         .unwrap_or_default();
-    // Only storage accounts have a name that is known here.
+    // The simulator knows the FQDN only for storage accounts.
     let service = Id::from(connection.text(SERVICE));
     let is_storage = service.collection().eq_ignore_ascii_case("storageAccounts");
     let names =

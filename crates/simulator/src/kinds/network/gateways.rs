@@ -1,4 +1,4 @@
-//! Ways into and out of a network: NAT gateways, bastions and VPN gateways.
+//! NAT gateways, bastion hosts and VPN gateways.
 
 use serde_json::{Value, json};
 
@@ -6,7 +6,7 @@ use super::{IN_SUBNET, PART, SUBNET_ID, TOP, WITH_PUBLIC_IP, dynamic_address, pr
 use crate::arm::{Arm, Draft, Stored};
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{Back, Child, Kind, Pace, Reference};
+use crate::kinds::{BackRef, Child, Kind, Pace, Reference};
 use crate::wire::Outcome;
 
 pub(super) static NAT_GATEWAY: Kind = Kind {
@@ -15,9 +15,9 @@ pub(super) static NAT_GATEWAY: Kind = Kind {
     in_use: (400, "InUseNatGatewayCannotBeDeleted"),
     read_only: &["properties.subnets"],
     defaults: || json!({"sku": {"name": "Standard", "tier": "Regional"}, "properties": {"idleTimeoutInMinutes": 4, "type": "Public"}}),
-    references: &[Reference::pinning(
+    references: &[Reference::blocking(
         "properties.publicIpAddresses.*.id",
-        Back::One("properties.natGateway"),
+        BackRef::One("properties.natGateway"),
     )],
     ..TOP
 };
@@ -29,7 +29,7 @@ pub(super) static BASTION: Kind = Kind {
     delete: Pace::slow(202, 430).retry_after(10),
     defaults: || json!({"sku": {"name": "Basic"}, "properties": {"scaleUnits": 2}}),
     children: &[Child::at("properties.ipConfigurations", &BASTION_ADDRESS)],
-    settle: |arm, bastion| {
+    on_complete: |arm, bastion| {
         let name = format!("bst-{}.bastion.azure.com", bastion.uid);
         arm.store.edit(&bastion.id, |stored| {
             stored.body.fill(json!({"properties": {"dnsName": name}}))
@@ -94,7 +94,8 @@ fn require_subnet(draft: &Draft, name: &str) -> Outcome {
     )
 }
 
-/// A gateway that is still being built has client settings and no BGP addresses; later the reverse.
+/// While its operation runs, a gateway shows VPN client settings and no BGP addresses. Afterwards it
+/// shows BGP addresses and no client settings.
 fn render_vpn_gateway(arm: &Arm, gateway: &Stored, body: &mut Value) {
     super::add_guid(gateway, body);
     let is_built = gateway.operation.is_none();

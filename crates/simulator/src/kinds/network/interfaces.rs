@@ -10,7 +10,7 @@ use crate::arm::{Arm, Draft, Stored};
 use crate::digest;
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{Back, Child, Kind, Pace, Reference};
+use crate::kinds::{BackRef, Child, Kind, Pace, Reference};
 use crate::wire::{Failure, Outcome, require};
 
 pub(super) const ADDRESS: &str = "properties.privateIPAddress";
@@ -45,7 +45,7 @@ pub(in crate::kinds) static PUBLIC_IP: Kind = Kind {
         }
         Ok(())
     },
-    settle: assign_public_address,
+    on_complete: assign_public_address,
     ..TOP
 };
 
@@ -68,9 +68,9 @@ pub(super) static INTERFACE: Kind = Kind {
         ("2021-08-01", "properties.allowPort25Out"),
         ("2021-08-01", "properties.auxiliaryMode"),
     ],
-    references: &[Reference::pinning(
+    references: &[Reference::blocking(
         "properties.networkSecurityGroup.id",
-        Back::List("properties.networkInterfaces"),
+        BackRef::List("properties.networkInterfaces"),
     )],
     children: &[Child::at("properties.ipConfigurations", &IP_CONFIGURATION)],
     check: |arm, interface| {
@@ -90,17 +90,17 @@ pub(super) static IP_CONFIGURATION: Kind = Kind {
     defaults: || json!({"properties": {"privateIPAllocationMethod": "Dynamic", "privateIPAddressVersion": "IPv4"}}),
     references: &[
         Reference {
-            back: Back::ListInCapitals("properties.ipConfigurations"),
+            back_ref: BackRef::ListInCapitals("properties.ipConfigurations"),
             ..IN_SUBNET
         },
         WITH_PUBLIC_IP,
-        Reference::pinning(
+        Reference::blocking(
             "properties.loadBalancerBackendAddressPools.*.id",
-            Back::List("properties.backendIPConfigurations"),
+            BackRef::List("properties.backendIPConfigurations"),
         ),
-        Reference::pinning(
+        Reference::blocking(
             "properties.loadBalancerInboundNatRules.*.id",
-            Back::One("properties.backendIPConfiguration"),
+            BackRef::One("properties.backendIPConfiguration"),
         ),
     ],
     admit: |draft| {
@@ -120,10 +120,11 @@ pub(super) static IP_CONFIGURATION: Kind = Kind {
     ..PART
 };
 
-/// Checks a static address, or finds a dynamic one: the one it had, or the lowest that is free.
+/// Validates a static address, or assigns a dynamic one: the previous address, or else the lowest free
+/// one.
 pub(super) fn assign_private_address(draft: &mut Draft) -> Outcome {
     let (body, subnet_id) = (&draft.new.body, Id::from(draft.new.body.text(SUBNET_ID)));
-    // A missing subnet is refused with the other references.
+    // A missing subnet is reported later, by the common check of references.
     let Some(subnet) = draft.arm.store.get(&subnet_id) else {
         return Ok(());
     };
@@ -139,7 +140,7 @@ pub(super) fn assign_private_address(draft: &mut Draft) -> Outcome {
         .into_iter()
         .filter(|range| range.addr().is_ipv6() == is_v6)
         .collect();
-    // Azure keeps a subnet's first four addresses and its last.
+    // Azure reserves a subnet's first four addresses and its last.
     let is_reserved = |address: &IpAddr| {
         ranges.iter().any(|range| {
             let mut first = std::iter::once(range.network()).chain(
@@ -192,7 +193,8 @@ pub(super) fn assign_private_address(draft: &mut Draft) -> Outcome {
     Ok(())
 }
 
-/// From the ranges set aside for benchmarks and documentation, so that it is nobody's.
+/// Assigns an address from the ranges reserved for benchmarks and documentation, so that it belongs to
+/// no real host.
 fn assign_public_address(arm: &mut Arm, public_ip: &Stored) -> Outcome {
     let number = digest::number(&public_ip.uid);
     let address = match public_ip

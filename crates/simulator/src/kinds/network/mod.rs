@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 pub(super) use interfaces::PUBLIC_IP;
 pub(super) use vnet::prefixes;
 
-use super::{Back, Etag, Kind, Pace, Place, Provider, Reference};
+use super::{BackRef, Etag, Kind, LocationRule, Pace, Provider, Reference};
 use crate::arm::Stored;
 use crate::json::Json;
 
@@ -49,7 +49,7 @@ pub(super) const KINDS: &[&Kind] = &[
     &endpoints::ZONE_CONFIG,
 ];
 
-/// A top-level resource. Network never says `Creating`.
+/// The base for top-level resources. Microsoft.Network reports `Updating` even during creation.
 const TOP: Kind = Kind {
     provider: Provider::Network,
     create: Pace::slow(201, 3).retry_after(10),
@@ -57,35 +57,35 @@ const TOP: Kind = Kind {
     delete: Pace::slow(202, 10).retry_after(10),
     poll_waits: &[10, 20, 20, 40, 40, 80, 160, 100],
     busy_states: ("Updating", "Updating"),
-    etag: Etag::Family,
+    etag: Etag::SharedWithChildren,
     etag_header: true,
     render: |_, stored, body| add_guid(stored, body),
-    ..Kind::PLAIN
+    ..Kind::BASE
 };
 
 /// A child that is written by its own URL, or with its parent.
 const CHILD: Kind = Kind {
-    place: Place::Parent,
+    location: LocationRule::Parent,
     render: |_, _, _| {},
     ..TOP
 };
 
 /// A child that is written only with its parent.
 const PART: Kind = Kind {
-    create: Pace::NEVER,
-    update: Pace::NEVER,
-    delete: Pace::NEVER,
+    create: Pace::NOT_SIMULATED,
+    update: Pace::NOT_SIMULATED,
+    delete: Pace::NOT_SIMULATED,
     ..CHILD
 };
 
 const SUBNET_ID: &str = "properties.subnet.id";
 
-/// What any IP configuration refers to.
+/// The references that every IP configuration has.
 const IN_SUBNET: Reference =
-    Reference::pinning(SUBNET_ID, Back::List("properties.ipConfigurations"));
-const WITH_PUBLIC_IP: Reference = Reference::pinning(
+    Reference::blocking(SUBNET_ID, BackRef::List("properties.ipConfigurations"));
+const WITH_PUBLIC_IP: Reference = Reference::blocking(
     "properties.publicIPAddress.id",
-    Back::One("properties.ipConfiguration"),
+    BackRef::One("properties.ipConfiguration"),
 );
 
 fn dynamic_address() -> Value {

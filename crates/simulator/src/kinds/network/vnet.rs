@@ -8,7 +8,7 @@ use crate::arm::{Arm, Stored};
 use crate::id::Id;
 use crate::json::Json;
 use crate::kinds::compute::INSTANCE;
-use crate::kinds::{Back, Child, Kind, Naming, Pace, Reference, Unlisted};
+use crate::kinds::{BackRef, Child, Kind, Naming, Pace, Reference, Unlisted};
 use crate::wire::{Failure, Outcome, require};
 
 const ADDRESS_SPACE: &str = "properties.addressSpace.addressPrefixes";
@@ -48,12 +48,18 @@ pub(super) static SUBNET: Kind = Kind {
         }})
     },
     references: &[
-        Reference::pinning(
+        Reference::blocking(
             "properties.networkSecurityGroup.id",
-            Back::List("properties.subnets"),
+            BackRef::List("properties.subnets"),
         ),
-        Reference::pinning("properties.routeTable.id", Back::List("properties.subnets")),
-        Reference::pinning("properties.natGateway.id", Back::List("properties.subnets")),
+        Reference::blocking(
+            "properties.routeTable.id",
+            BackRef::List("properties.subnets"),
+        ),
+        Reference::blocking(
+            "properties.natGateway.id",
+            BackRef::List("properties.subnets"),
+        ),
     ],
     children: &[Child::at("properties.delegations", &DELEGATION)],
     admit: |draft| {
@@ -61,7 +67,7 @@ pub(super) static SUBNET: Kind = Kind {
             .arm
             .store
             .referrers(&draft.new.id)
-            .any(|(_, reference)| reference.pins);
+            .any(|(_, reference)| reference.blocks_deletion);
         let now = prefixes(&draft.new);
         let is_covered = |before: &IpNet| now.iter().any(|prefix| prefix.contains(before));
         let keeps_range = draft
@@ -92,8 +98,8 @@ pub(super) static PEERING: Kind = Kind {
     required: &[REMOTE],
     immutable: &[REMOTE],
     references: &[Reference {
-        impatient: true,
-        ..Reference::loose(REMOTE)
+        fails_if_busy: true,
+        ..Reference::non_blocking(REMOTE)
     }],
     defaults: || {
         json!({"properties": {
@@ -154,7 +160,7 @@ fn check_notation(stored: &Stored) -> Outcome {
     Ok(())
 }
 
-/// Subnets lie inside their network, and clear of each other.
+/// Checks that the subnets lie inside the network's address space and do not overlap.
 fn check_ranges(arm: &Arm, vnet: &Stored) -> Outcome {
     check_notation(vnet)?;
     let space = prefixes(vnet);
@@ -183,7 +189,8 @@ fn check_ranges(arm: &Arm, vnet: &Stored) -> Outcome {
     Ok(())
 }
 
-/// A subnet lists the interfaces of a scale set's instances too, an agent pool's among them.
+/// Adds the IP configurations of scale set instances, including those of agent pools, to a subnet's
+/// list.
 fn render_subnet(arm: &Arm, subnet: &Stored, body: &mut Value) {
     for (user, _) in arm.store.referrers(&subnet.id) {
         let scale_set = match user.notes.at("scaleSet").as_str() {
@@ -202,12 +209,12 @@ fn render_subnet(arm: &Arm, subnet: &Stored, body: &mut Value) {
 
 fn render_peering(arm: &Arm, peering: &Stored, body: &mut Value) {
     add_guid(peering, body);
-    let (home, remote) = (peering.id.parent(), Id::from(peering.body.text(REMOTE)));
+    let (local, remote) = (peering.id.parent(), Id::from(peering.body.text(REMOTE)));
     let is_mutual = arm
         .store
         .of_kind(&remote, &PEERING)
         .iter()
-        .any(|other| other.body.is(REMOTE, home.as_str()));
+        .any(|other| other.body.is(REMOTE, local.as_str()));
     let space = arm
         .store
         .get(&remote)

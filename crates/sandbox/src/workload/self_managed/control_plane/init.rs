@@ -1,4 +1,5 @@
-//! What `kubeadm init` leaves in a cluster. The control plane provider keeps it up to date from then on.
+//! Creates the objects that `kubeadm init` leaves in a cluster. The control plane provider updates them
+//! afterwards.
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -21,7 +22,7 @@ pub(super) async fn configure(client: &Client, version: &str) -> kube::Result<()
         .patch(PROXY, &params, &Patch::Apply(proxy(version)))
         .await?;
 
-    // Last, since it stands for the whole.
+    // The ConfigMap is written last, because its existence marks the whole setup as done.
     let configuration = json!({
         "apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": version,
     });
@@ -34,7 +35,7 @@ pub(super) async fn configure(client: &Client, version: &str) -> kube::Result<()
         .map(drop)
 }
 
-/// It gets no pods.
+/// The kube-proxy DaemonSet. No controller creates pods for it.
 fn proxy(version: &str) -> Value {
     let labels = json!({ "k8s-app": PROXY });
     let image = format!("registry.k8s.io/{PROXY}:{}", version.replace('+', "_"));

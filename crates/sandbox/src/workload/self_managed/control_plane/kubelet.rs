@@ -23,19 +23,19 @@ const UPGRADE: &[u8] = b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade
     Upgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: portforward.k8s.io\r\n\r\n";
 const REFUSAL: &[u8] = b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n";
 
-/// The first word of SPDY/3 control frames. That of a data frame is its stream.
+/// The first 32-bit word of each SPDY/3 control frame. In a data frame, that word is the stream ID.
 const SYN_STREAM: u32 = 0x8003_0001;
 const SYN_REPLY: u32 = 0x8003_0002;
 const PING: u32 = 0x8003_0006;
 const GO_AWAY: u32 = 0x8003_0007;
-/// A client opens a stream for errors first, and this one second.
+/// The ID of the data stream. A client opens the error stream first, and this one second.
 const DATA_STREAM: u32 = 3;
-/// A connection's header blocks are one zlib stream, which begins so.
+/// The zlib header. All header blocks of a connection form one zlib stream.
 const ZLIB: [u8; 2] = [0x78, 0x01];
-/// A count of zero headers as a stored block, and a flush.
+/// A SPDY header block with no headers, as an uncompressed deflate block followed by a sync flush.
 const NO_HEADERS: [u8; 14] = [0, 4, 0, 0xfb, 0xff, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff];
 
-/// Returns its port.
+/// Starts the kubelet's server, and returns its port.
 pub(super) async fn start(members: Arc<Mutex<Members>>, tasks: &mut JoinSet<()>) -> Outcome<u16> {
     let mut listener = TcpListener::bind("127.0.0.1:0").await?;
     let (port, tls) = (listener.local_addr()?.port(), acceptor()?);
@@ -55,7 +55,8 @@ pub(super) async fn start(members: Arc<Mutex<Members>>, tasks: &mut JoinSet<()>)
     Ok(port)
 }
 
-/// No caller verifies this certificate. One reads the expiry of the API server's from it.
+/// No client verifies this certificate. The control plane provider only reads the API server's
+/// certificate expiry from it.
 fn acceptor() -> Outcome<TlsAcceptor> {
     let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
     params

@@ -12,21 +12,21 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// A flag for compression and a length come before each gRPC message.
+/// The length of a gRPC message's prefix: a compression flag and the message length.
 const PREFIX: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Members {
     /// The names of the Nodes, by member ID.
     names: BTreeMap<u64, String>,
-    /// These have left, though their machines still run.
+    /// The IDs of members that were removed from etcd, although their machines still run.
     removed: BTreeSet<u64>,
     last_id: u64,
     leader: u64,
 }
 
 impl Members {
-    /// Has a member for each of these Nodes.
+    /// Adds and drops members so that there is one for each of these Nodes.
     pub(super) fn follow(&mut self, nodes: &BTreeSet<String>) {
         self.names.retain(|_, name| nodes.contains(name));
         for node in nodes {
@@ -37,7 +37,8 @@ impl Members {
         }
     }
 
-    /// Takes and gives protocol buffers. `None`: there is no such method.
+    /// Answers a call. Request and response are encoded as protobuf. Returns `None` for an unknown
+    /// method.
     fn answer(&mut self, method: &str, request: &[u8]) -> Option<Vec<u8>> {
         // The requests that matter have one field, a member's ID.
         let groups = request.iter().skip(1).take(10).rev();
@@ -144,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_removed_member_stays_out_and_gives_up_the_lead() {
+    fn a_removed_member_stays_removed_and_loses_leadership() {
         let nodes = BTreeSet::from(["a".to_owned(), "b".to_owned()]);
         let mut members = Members {
             last_id: 299,

@@ -1,5 +1,5 @@
-//! What Cluster API's real control plane provider inspects before it takes a step: what
-//! `kubeadm init` leaves, the static pods, and etcd's members, which it reaches through a kubelet.
+//! Simulates what the real kubeadm control plane provider inspects before each step: the objects that
+//! `kubeadm init` creates, the static pods, and the etcd members, which it reaches through a kubelet.
 
 mod init;
 mod kubelet;
@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use self::members::Members;
-use super::roster::Roster;
+use super::membership::Membership;
 use crate::error::{Action, Result};
 
 const NAMESPACE: &str = "kube-system";
@@ -31,8 +31,8 @@ const COMPONENTS: [&str; 4] = [
 pub(super) struct ControlPlane {
     kubelet_port: u16,
     members: Arc<Mutex<Members>>,
-    /// The names of the Nodes that have their pods.
-    shown: BTreeSet<String>,
+    /// The names of the Nodes whose static pods have been created.
+    published: BTreeSet<String>,
     _kubelet: JoinSet<()>,
 }
 
@@ -43,19 +43,23 @@ impl ControlPlane {
         Ok(Self {
             kubelet_port: started.action("start a kubelet's server")?,
             members,
-            shown: BTreeSet::new(),
+            published: BTreeSet::new(),
             _kubelet: tasks,
         })
     }
 
-    pub(super) async fn show(&mut self, client: &Client, roster: &Roster) -> kube::Result<()> {
+    pub(super) async fn publish(
+        &mut self,
+        client: &Client,
+        membership: &Membership,
+    ) -> kube::Result<()> {
         let hosts = || {
-            roster
+            membership
                 .members()
                 .filter(|one| one.role.is_control_plane && one.has_node())
         };
         let names: BTreeSet<_> = hosts().map(|host| host.name.clone()).collect();
-        if names == self.shown {
+        if names == self.published {
             return Ok(());
         }
         self.members.lock().follow(&names);
@@ -71,14 +75,14 @@ impl ControlPlane {
                     .await?;
             }
         }
-        for host in hosts().filter(|host| !self.shown.contains(&host.name)) {
+        for host in hosts().filter(|host| !self.published.contains(&host.name)) {
             self.announce_kubelet(client, &host.name).await?;
             for component in COMPONENTS {
                 run(&pods, component, &host.name).await?;
             }
             init::configure(client, &host.role.version).await?;
         }
-        self.shown = names;
+        self.published = names;
         Ok(())
     }
 
@@ -95,7 +99,7 @@ impl ControlPlane {
             .patch_status(node, &params, &Patch::Apply(status))
             .await
         {
-            // Somebody has deleted it.
+            // The Node has been deleted in the meantime.
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
             other => other.map(drop),
         }
@@ -110,7 +114,7 @@ async fn run(pods: &Api<Pod>, component: &str, node: &str) -> kube::Result<()> {
         "metadata": {
             "name": name,
             "labels": { "tier": "control-plane", "component": component },
-            // A drain leaves such pods alone.
+            // This marks a mirror pod, which a drain skips.
             "annotations": { "kubernetes.io/config.mirror": "simulated" },
         },
         "spec": { "nodeName": node, "containers": [{ "name": component, "image": component }] },

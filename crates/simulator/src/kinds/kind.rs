@@ -1,17 +1,17 @@
-//! The columns of the table of types.
+//! `Kind`, which describes one resource type, and the types of its fields.
 
 use serde_json::Value;
 
 use super::schema::Schema;
 use crate::arm::{Arm, Draft, Stored};
 use crate::id::{GROUP_TYPE, Id};
-use crate::wire::{Failure, Layout, Outcome, require};
+use crate::wire::{ErrorFormat, Failure, Outcome, require};
 
 /// One resource type. Paths are dotted, and start at the body.
 pub(crate) struct Kind {
     pub(crate) name: &'static str,
     pub(crate) provider: Provider,
-    pub(crate) place: Place,
+    pub(crate) location: LocationRule,
     pub(crate) naming: Naming,
 
     pub(crate) create: Pace,
@@ -20,62 +20,66 @@ pub(crate) struct Kind {
     /// `Retry-After` of the first poll, the second and so on; the last repeats.
     pub(crate) poll_waits: &'static [u64],
     pub(crate) delete_returns_body: bool,
+    /// Whether its body has a `provisioningState`.
     pub(crate) has_state: bool,
-    /// Its state while it is being created, and while it is being updated.
+    /// Its `provisioningState` while it is being created, and while it is being updated.
     pub(crate) busy_states: (&'static str, &'static str),
     pub(crate) etag: Etag,
     /// Whether the ETag is also a header.
     pub(crate) etag_header: bool,
     /// Whether its `id` comes back with `resourcegroups` in lower case.
-    pub(crate) lowers_groups: bool,
-    /// Its 404 with a given message, where that is not the usual one.
+    pub(crate) lowercases_resource_groups: bool,
+    /// Builds its 404 from a message, if the type does not use the usual one.
     pub(crate) not_found: Option<fn(String) -> Failure>,
     /// Status and code of the refusal to delete it while something refers to it.
     pub(crate) in_use: (u16, &'static str),
     /// Whether a change to it can change the inventory.
     pub(crate) in_inventory: bool,
 
-    /// Added where the client says nothing.
+    /// The values of properties that the client leaves out.
     pub(crate) defaults: fn() -> Value,
     pub(crate) required: &'static [&'static str],
     /// Fixed once set.
     pub(crate) immutable: &'static [&'static str],
-    /// Ignored in a request, and kept over a write.
+    /// Ignored in a request. The stored values survive a write.
     pub(crate) read_only: &'static [&'static str],
-    /// Taken and never returned.
+    /// Write-only properties, which are accepted but never returned.
     pub(crate) secrets: &'static [&'static str],
-    /// Returned only from an API version on.
+    /// Pairs of an API version and a path. Earlier API versions do not return the path.
     pub(crate) since: &'static [(&'static str, &'static str)],
-    /// Set when a write keeps what it leaves out. Lists the maps that are replaced whole if sent.
-    pub(crate) absent_keeps: Option<&'static [&'static str]>,
-    /// Set when unknown properties are dropped.
+    /// If set, a write keeps the properties that it omits. The list names the maps that are replaced
+    /// whole when they are sent.
+    pub(crate) keeps_omitted: Option<&'static [&'static str]>,
+    /// If set, properties that are not in the schema are dropped.
     pub(crate) schema: Option<&'static Schema>,
     pub(crate) references: &'static [Reference],
     pub(crate) children: &'static [Child],
 
-    /// Completes or refuses a write.
+    /// Defaults and validates a resource before it is stored.
     pub(crate) admit: fn(&mut Draft) -> Outcome,
-    /// Refuses a write in the light of all else that the request wrote.
+    /// Validates a resource after everything in the request has been stored.
     pub(crate) check: fn(&Arm, &Stored) -> Outcome,
-    /// Changes the answer to a PUT, given the body sent, where that differs from a GET.
-    pub(crate) echo: fn(&Value, &mut Value),
+    /// Edits the response to a PUT where it differs from a GET. The first argument is the request's
+    /// body.
+    pub(crate) edit_put_response: fn(&Value, &mut Value),
     /// Whether its creation cannot end yet.
-    pub(crate) waits: fn(&Arm, &Id) -> bool,
-    /// What happens when a write ends. An error fails the operation.
-    pub(crate) settle: fn(&mut Arm, &Stored) -> Outcome,
-    /// Completes a body that is being read.
+    pub(crate) creation_is_blocked: fn(&Arm, &Id) -> bool,
+    /// Applies the side effects of a completed write. An error fails the operation.
+    pub(crate) on_complete: fn(&mut Arm, &Stored) -> Outcome,
+    /// Adds computed properties to a body that is being read.
     pub(crate) render: fn(&Arm, &Stored, &mut Value),
     pub(crate) before_delete: fn(&Arm, &Stored) -> Outcome,
-    /// Removes what goes with it.
-    pub(crate) erased: fn(&mut Arm, &Stored),
+    /// Removes or updates dependent resources after it is deleted.
+    pub(crate) after_delete: fn(&mut Arm, &Stored),
 }
 
 impl Kind {
-    /// A type in a region, which answers every write at once and has no rules of its own.
-    pub(super) const PLAIN: Self = Self {
+    /// The base for other kinds: a regional type that completes every write at once and has no rules of
+    /// its own.
+    pub(super) const BASE: Self = Self {
         name: "",
         provider: Provider::Groups,
-        place: Place::Region,
+        location: LocationRule::Region,
         naming: Naming::Common(80),
         create: Pace::at_once(201),
         update: Pace::at_once(200),
@@ -86,7 +90,7 @@ impl Kind {
         busy_states: ("Creating", "Updating"),
         etag: Etag::None,
         etag_header: false,
-        lowers_groups: false,
+        lowercases_resource_groups: false,
         not_found: None,
         in_use: (400, "InUseResourceCannotBeDeleted"),
         in_inventory: false,
@@ -96,18 +100,18 @@ impl Kind {
         read_only: &[],
         secrets: &[],
         since: &[],
-        absent_keeps: None,
+        keeps_omitted: None,
         schema: None,
         references: &[],
         children: &[],
         admit: |_| Ok(()),
         check: |_, _| Ok(()),
-        echo: |_, _| {},
-        waits: |_, _| false,
-        settle: |_, _| Ok(()),
+        edit_put_response: |_, _| {},
+        creation_is_blocked: |_, _| false,
+        on_complete: |_, _| Ok(()),
         render: |_, _, _| {},
         before_delete: |_, _| Ok(()),
-        erased: |_, _| {},
+        after_delete: |_, _| {},
     };
 
     /// The ID of a resource of this type in `parent`.
@@ -120,9 +124,9 @@ impl Kind {
         }
     }
 
-    /// An ID as this type returns it.
-    pub(crate) fn spell(&self, id: &Id) -> String {
-        match self.lowers_groups {
+    /// Formats an ID in the casing that this type returns.
+    pub(crate) fn format_id(&self, id: &Id) -> String {
+        match self.lowercases_resource_groups {
             true => id
                 .as_str()
                 .replacen("/resourceGroups/", "/resourcegroups/", 1),
@@ -131,7 +135,8 @@ impl Kind {
     }
 }
 
-/// The service behind a type. It decides on poll URLs, poll answers, locks and error layout.
+/// The Azure service behind a type. It determines poll URLs, poll responses, locking and the error
+/// format.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Provider {
     Groups,
@@ -147,16 +152,16 @@ pub(crate) enum Provider {
 }
 
 impl Provider {
-    pub(crate) fn layout(self) -> Layout {
+    pub(crate) fn error_format(self) -> ErrorFormat {
         match self {
-            Self::Groups => Layout::Gateway,
-            Self::Network => Layout::Network,
-            Self::Aks => Layout::Aks,
-            _ => Layout::Plain,
+            Self::Groups => ErrorFormat::Gateway,
+            Self::Network => ErrorFormat::Network,
+            Self::Aks => ErrorFormat::Aks,
+            _ => ErrorFormat::Plain,
         }
     }
 
-    /// The code for a body that lacks something.
+    /// The error code for a missing required property.
     pub(crate) fn invalid_code(self) -> &'static str {
         if self == Self::Network {
             "InvalidRequestFormat"
@@ -166,15 +171,16 @@ impl Provider {
     }
 }
 
+/// Which locations a type accepts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum LocationRule {
     Region,
     Global,
     /// It has neither location nor tags of its own.
     Parent,
 }
 
-/// The rule for names, with the greatest length.
+/// The rule for a type's names. `Common` holds the maximum length.
 #[derive(Clone, Copy)]
 pub(crate) enum Naming {
     /// Letters, digits and `_.-`, from a letter or digit to a letter, digit or `_`.
@@ -241,7 +247,7 @@ impl Naming {
 pub(crate) enum Etag {
     None,
     /// Weak, and shared by a parent and all its children.
-    Family,
+    SharedWithChildren,
     Bare,
     Quoted,
     /// Quoted, and spelt `eTag`.
@@ -252,46 +258,46 @@ pub(crate) enum Etag {
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
     pub(crate) status: u16,
-    pub(crate) manner: Manner,
+    pub(crate) completion: Completion,
     pub(crate) seconds: u64,
     pub(crate) retry_after: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Manner {
+pub(crate) enum Completion {
     AtOnce,
-    /// Done at once, yet with an operation to poll.
-    Announced,
-    Slow,
+    /// Completes at once, but still returns an operation to poll.
+    InstantOperation,
+    LongRunning,
     /// The simulator does not model this write.
-    Never,
+    NotSimulated,
 }
 
 impl Pace {
-    pub(super) const NEVER: Self = Self {
-        manner: Manner::Never,
+    pub(super) const NOT_SIMULATED: Self = Self {
+        completion: Completion::NotSimulated,
         ..Self::at_once(501)
     };
 
     pub(super) const fn at_once(status: u16) -> Self {
         Self {
             status,
-            manner: Manner::AtOnce,
+            completion: Completion::AtOnce,
             seconds: 0,
             retry_after: None,
         }
     }
 
-    pub(crate) const fn announced(status: u16) -> Self {
+    pub(crate) const fn instant_operation(status: u16) -> Self {
         Self {
-            manner: Manner::Announced,
+            completion: Completion::InstantOperation,
             ..Self::at_once(status)
         }
     }
 
     pub(super) const fn slow(status: u16, seconds: u64) -> Self {
         Self {
-            manner: Manner::Slow,
+            completion: Completion::LongRunning,
             seconds,
             ..Self::at_once(status)
         }
@@ -309,16 +315,17 @@ impl Pace {
 pub(crate) struct Reference {
     /// May contain `*`.
     pub(crate) path: &'static str,
-    /// Whether the target cannot be deleted meanwhile.
-    pub(crate) pins: bool,
-    /// Whether a busy target gives a 400 in place of Network's 429.
-    pub(crate) impatient: bool,
-    pub(crate) back: Back,
+    /// Whether the target cannot be deleted while the reference exists.
+    pub(crate) blocks_deletion: bool,
+    /// Whether a target with a running operation gives a 400, instead of Microsoft.Network's retryable
+    /// 429.
+    pub(crate) fails_if_busy: bool,
+    pub(crate) back_ref: BackRef,
 }
 
-/// Where the target shows who refers to it.
+/// The property in which the target lists the resources that refer to it.
 #[derive(Clone, Copy)]
-pub(crate) enum Back {
+pub(crate) enum BackRef {
     None,
     One(&'static str),
     /// The bare ID.
@@ -328,19 +335,19 @@ pub(crate) enum Back {
 }
 
 impl Reference {
-    pub(super) const fn pinning(path: &'static str, back: Back) -> Self {
+    pub(super) const fn blocking(path: &'static str, back_ref: BackRef) -> Self {
         Self {
             path,
-            pins: true,
-            impatient: false,
-            back,
+            blocks_deletion: true,
+            fails_if_busy: false,
+            back_ref,
         }
     }
 
-    pub(super) const fn loose(path: &'static str) -> Self {
+    pub(super) const fn non_blocking(path: &'static str) -> Self {
         Self {
-            pins: false,
-            ..Self::pinning(path, Back::None)
+            blocks_deletion: false,
+            ..Self::blocking(path, BackRef::None)
         }
     }
 }

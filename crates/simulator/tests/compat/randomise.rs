@@ -23,7 +23,7 @@ const FIXED_NAMES: [&str; 3] = [
     "aksmanagedautoupgradeschedule",
 ];
 
-pub(crate) fn disguise(recording: &mut Recording, random: &mut Rng) {
+pub(crate) fn randomise(recording: &mut Recording, random: &mut Rng) {
     let mut regions = OTHER_REGIONS;
     random.shuffle(&mut regions);
     let mut names: BTreeMap<_, _> = RECORDED_REGIONS
@@ -66,7 +66,7 @@ pub(crate) fn disguise(recording: &mut Recording, random: &mut Rng) {
         each_string(&mut line.request, &rename);
         each_string(&mut line.response, &rename);
     }
-    recording.former_names = names.into_keys().collect();
+    recording.original_names = names.into_keys().collect();
 }
 
 /// Keeps the pattern, so that a GUID stays one and a name stays valid for its type.

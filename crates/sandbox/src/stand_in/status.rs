@@ -1,4 +1,4 @@
-//! A status being brought up to date, with conditions in both of core's shapes.
+//! Builds an object's new status, with both the v1beta2 and the v1beta1 conditions.
 
 use std::sync::Arc;
 
@@ -9,20 +9,20 @@ use serde_json::{Value, json};
 
 use super::contract::External;
 
-pub(super) struct Report {
+pub(super) struct StatusUpdate {
     status: Value,
     pub(super) conditions: Conditions,
-    /// What clients of v1beta1 see as the conditions.
-    older: Conditions,
+    /// The conditions that v1beta1 clients see, stored in `status.deprecated.v1beta1`.
+    v1beta1: Conditions,
 }
 
-impl Report {
+impl StatusUpdate {
     pub(super) fn of(object: &Object) -> Self {
         let value = object.value();
         let status = value["status"].clone();
         Self {
             conditions: Conditions::of(&value),
-            older: Conditions::of(&json!({ "status": status["deprecated"]["v1beta1"] })),
+            v1beta1: Conditions::of(&json!({ "status": status["deprecated"]["v1beta1"] })),
             status,
         }
     }
@@ -53,23 +53,25 @@ impl Report {
         });
     }
 
-    pub(super) fn set_older(&mut self, mut condition: Condition) {
+    pub(super) fn set_v1beta1_condition(&mut self, mut condition: Condition) {
         condition.severity =
             (!condition.is_true()).then(|| condition.severity.unwrap_or(Severity::Info));
-        self.older.set(condition);
+        self.v1beta1.set(condition);
     }
 
-    /// Sets the older `Ready` to the first of `parts` that does not hold.
-    pub(super) fn summarise_older(&mut self, parts: &[&str]) {
-        let mut parts = parts.iter().filter_map(|type_| self.older.get(type_));
+    /// Sets the v1beta1 `Ready` condition from the first of `parts` that is not true, or to true if
+    /// there is none.
+    pub(super) fn summarise_v1beta1(&mut self, parts: &[&str]) {
+        let mut parts = parts.iter().filter_map(|type_| self.v1beta1.get(type_));
         let ready = match parts.find(|part| !part.is_true()) {
             Some(part) => renamed(part.clone(), "Ready"),
             None => Condition::new("Ready", true, "Ready"),
         };
-        self.set_older(ready);
+        self.set_v1beta1_condition(ready);
     }
 
-    /// Failures are for information only: they stop nothing.
+    /// Copies the provider's `failureReason` and `failureMessage`. They are informational and stop
+    /// nothing.
     pub(super) fn copy_failure(&mut self, from: &External) -> Result<(), Error> {
         for field in ["failureReason", "failureMessage"] {
             if let Some(text) = from.read::<String>(&format!("status.{field}"))? {
@@ -85,8 +87,8 @@ impl Report {
         object: &Arc<Object>,
     ) -> Result<Arc<Object>, Error> {
         self.set("conditions", json!(self.conditions));
-        if self.older.iter().next().is_some() {
-            self.set("deprecated.v1beta1.conditions", json!(self.older));
+        if self.v1beta1.iter().next().is_some() {
+            self.set("deprecated.v1beta1.conditions", json!(self.v1beta1));
         }
         cache.set_status(object, &self.status).await
     }
@@ -99,13 +101,14 @@ pub(super) fn renamed(condition: Condition, type_: &str) -> Condition {
     }
 }
 
-/// A condition whose reason is `word`, or that with `Not` before it.
-pub(super) fn plain(type_: &str, holds: bool, word: &str) -> Condition {
+/// A condition whose reason is `word` when it is true, and `Not<word>` when it is false.
+pub(super) fn bool_condition(type_: &str, holds: bool, word: &str) -> Condition {
     let negation = if holds { "" } else { "Not" };
     Condition::new(type_, holds, &format!("{negation}{word}"))
 }
 
-/// A provider's condition under the name that its owner gives it, or else `fallback`.
+/// The provider's condition `source` under the type of `fallback`, or `fallback` itself if there is
+/// none.
 pub(super) fn mirror(from: &External, source: &str, fallback: Condition) -> Condition {
     let Some(mut condition) = from.condition(source) else {
         return fallback;

@@ -16,7 +16,7 @@ use crate::{Cloud, Error};
 
 const FILE: &str = "tls.json";
 
-/// The authority's key is thrown away, so trusting the authority trusts nothing but this server.
+/// The CA's private key is discarded, so a client that trusts the CA trusts only this server.
 #[derive(Serialize, Deserialize)]
 struct Pems {
     authority: String,
@@ -32,9 +32,9 @@ pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// Also returns the authority's certificate as PEM.
+/// Returns the TLS acceptor, and the CA certificate as PEM.
 pub(super) fn acceptor(folder: &Folder) -> Result<(TlsAcceptor, String), Error> {
-    let pems: Pems = folder.keep(FILE, || generate().map_err(Error::serve))?;
+    let pems: Pems = folder.load_or_create(FILE, || generate().map_err(Error::serve))?;
     folder::replace(
         &folder.private(AUTHORITY_CERTIFICATE),
         pems.authority.as_bytes(),
@@ -74,7 +74,7 @@ fn generate() -> Result<Pems, rcgen::Error> {
         .distinguished_name
         .push(DnType::CommonName, "capz simulator");
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    // Python insists on this from 3.13 on.
+    // Python requires this extension from 3.13 on.
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
     Ok(Pems {

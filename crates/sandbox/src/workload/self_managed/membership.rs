@@ -1,4 +1,5 @@
-//! The machines that have booted into a cluster, kept from one run of the sandbox to the next.
+//! The machines that have joined a cluster. The list is saved, so that it survives a restart of the
+//! sandbox.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -12,14 +13,14 @@ use kube::api::DeleteParams;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::member::{Role, uninitialised};
-use super::{node_manager, other};
+use super::node_role::{NodeRole, uninitialised};
+use super::{node_manager, reconcile_error};
 use crate::error::Result;
 use crate::files;
 use crate::stand_in::built_in;
 use crate::workload::nodes;
 
-pub(super) struct Roster {
+pub(super) struct Membership {
     file: PathBuf,
     /// By the machine's UID.
     members: BTreeMap<String, Member>,
@@ -30,11 +31,12 @@ pub(super) struct Member {
     /// The machine's ID.
     pub(super) id: String,
     pub(super) name: String,
-    pub(super) role: Role,
+    pub(super) role: NodeRole,
     stage: Stage,
 }
 
-/// It only advances: as with a kubelet, a deleted Node stays deleted.
+/// How far a machine has joined. It never goes back: as with a real kubelet, a deleted Node stays
+/// deleted.
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 enum Stage {
     Booted,
@@ -42,7 +44,7 @@ enum Stage {
     Registered,
 }
 
-impl Roster {
+impl Membership {
     pub(super) fn open(file: PathBuf) -> Self {
         let saved = files::read(&file).ok();
         let members = saved.and_then(|text| serde_json::from_str(&text).ok());
@@ -56,8 +58,12 @@ impl Roster {
         self.members.values()
     }
 
-    /// Takes in the running machines that have this cluster's bootstrap data.
-    pub(super) fn admit(&mut self, guests: &[Guest], roles: &HashMap<String, Role>) -> Result<()> {
+    /// Adds the running machines that booted with this cluster's bootstrap data.
+    pub(super) fn admit(
+        &mut self,
+        guests: &[Guest],
+        roles: &HashMap<String, NodeRole>,
+    ) -> Result<()> {
         let known = self.members.len();
         for guest in guests.iter().filter(|guest| guest.is_running) {
             if let Some(role) = roles.get(&guest.boot_mark)
@@ -90,7 +96,7 @@ impl Roster {
         let by_uid = HashMap::<_, _>::from_iter(guests.iter().map(|guest| (&*guest.uid, guest)));
         let find = |uid: &str| by_uid.get(uid).copied();
         let mut uids: Vec<_> = self.members.keys().cloned().collect();
-        // A successor may have the name of one that is gone.
+        // Handle deleted machines first, since a new machine may have the same name.
         uids.sort_by_key(|uid| find(uid).is_some());
 
         let mut outcome = Ok(());
@@ -116,9 +122,9 @@ impl Roster {
                 .get(&uid)
                 .is_none_or(|member| member.stage != before)
             {
-                self.save().map_err(other)?;
+                self.save().map_err(reconcile_error)?;
             }
-            // One Node that the server refuses must not keep the others out.
+            // If the API server refuses one Node, still register the others.
             outcome = outcome.and(step);
         }
         outcome

@@ -1,27 +1,28 @@
-//! How a pass over one of a Cluster's objects begins and ends.
+//! The steps that begin and end a pass over an object that belongs to a Cluster.
 
 use std::sync::Arc;
 
 use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
-use super::report::Report;
+use super::status::StatusUpdate;
 use super::{CLUSTER_LABEL, Core, is_paused};
 
-/// A pass over an object that is not paused.
-pub(super) struct Work<'a> {
+/// The state of one pass over an object that is not paused.
+pub(super) struct Scope<'a> {
     pub(super) core: &'a Core,
     pub(super) pass: &'a ReconcileContext,
     pub(super) object: Arc<Object>,
     pub(super) spec: Value,
     pub(super) cluster: Arc<Object>,
-    pub(super) report: Report,
+    pub(super) status: StatusUpdate,
     cache: &'a Cache,
     finalizer: &'static str,
 }
 
-impl<'a> Work<'a> {
-    /// Ties the object to its Cluster. `None`: there is no such Cluster, or work is paused.
+impl<'a> Scope<'a> {
+    /// Adds the finalizer, the cluster-name label and the owner reference. Returns `None` if the
+    /// Cluster does not exist or reconciliation is paused.
     pub(super) async fn begin(
         core: &'a Core,
         pass: &'a ReconcileContext,
@@ -39,11 +40,11 @@ impl<'a> Work<'a> {
         if !object.is_deleting() {
             object = cache.add_finalizer(&object, finalizer).await?;
         }
-        let mut report = Report::of(&object);
+        let mut status = StatusUpdate::of(&object);
         let paused = is_paused(&cluster, &object);
-        report.set_paused(paused);
+        status.set_paused(paused);
         if paused {
-            return report.write(cache, &object).await.map(|_| None);
+            return status.write(cache, &object).await.map(|_| None);
         }
         if !object.is_deleting() {
             let mut metadata = json!({
@@ -62,14 +63,15 @@ impl<'a> Work<'a> {
             object,
             spec,
             cluster,
-            report,
+            status,
             cache,
             finalizer,
         }))
     }
 
-    /// Whether this changed the spec. If so the pass is over, and the write causes the next.
-    pub(super) async fn amend(&self, spec: Value) -> Result<bool, Error> {
+    /// Patches the spec, and returns whether that changed it. If so, the caller should end the pass,
+    /// since the write triggers another.
+    pub(super) async fn patch_spec(&self, spec: Value) -> Result<bool, Error> {
         let patched = self
             .cache
             .patch(&self.object, &json!({ "spec": spec }))
@@ -88,26 +90,26 @@ impl<'a> Work<'a> {
     }
 
     pub(super) async fn finish(mut self) -> Result<(), Error> {
-        self.report
+        self.status
             .set("observedGeneration", self.object.generation());
-        self.report.write(self.cache, &self.object).await.map(drop)
+        self.status.write(self.cache, &self.object).await.map(drop)
     }
 
-    /// Deletes what the object owns, and lets it go after them.
-    pub(super) async fn release_after(mut self, cache: &Cache) -> Result<(), Error> {
+    /// Deletes the objects in `cache` that this one owns, and removes the finalizer once they are gone.
+    pub(super) async fn reconcile_delete(mut self, cache: &Cache) -> Result<(), Error> {
         let owned = self.owned(cache);
         if owned.is_empty() {
-            return self.release().await;
+            return self.remove_finalizer().await;
         }
         for object in &owned {
             cache.delete(object).await?;
         }
-        self.report
-            .set_condition(super::report::plain("Deleting", true, "Deleting"));
+        self.status
+            .set_condition(super::status::bool_condition("Deleting", true, "Deleting"));
         self.finish().await
     }
 
-    pub(super) async fn release(self) -> Result<(), Error> {
+    pub(super) async fn remove_finalizer(self) -> Result<(), Error> {
         self.cache
             .remove_finalizer(&self.object, self.finalizer)
             .await

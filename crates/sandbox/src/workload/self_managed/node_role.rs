@@ -1,4 +1,4 @@
-//! What a machine's bootstrap data would make of it.
+//! Derives a Node's role, version, labels and taints from the configuration behind its bootstrap data.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,14 +8,14 @@ use capz_simulator::{Guest, Instance, Taint};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Hosting;
+use super::HostingReconciler;
 use crate::stand_in::CONTROL_PLANE_LABEL;
 
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 
 #[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Role {
+pub(super) struct NodeRole {
     pub(super) is_control_plane: bool,
     pub(super) version: String,
     pub(super) has_external_provider: bool,
@@ -23,24 +23,26 @@ pub(super) struct Role {
     taints: Vec<Taint>,
 }
 
-/// The roles that go with a Cluster's bootstrap data.
+/// The Node role for each of a Cluster's bootstrap data Secrets.
 #[derive(Default)]
-pub(super) struct Roles {
-    /// By the mark of the data. Older data stays, since a machine may still boot with it.
-    pub(super) by_mark: HashMap<String, Role>,
-    /// By an owner's UID. Most passes are about one of hundreds, and need not read the others.
-    read: HashMap<String, Read>,
+pub(super) struct NodeRoles {
+    /// Roles by the hash of the bootstrap data. Old entries stay, since a machine may still boot with
+    /// old data.
+    pub(super) by_data_hash: HashMap<String, NodeRole>,
+    /// The inputs last read, by the UID of the Machine, MachineSet or MachinePool. A pass is usually
+    /// caused by one of hundreds of these, and this lets it skip the unchanged ones.
+    inputs: HashMap<String, RoleInputs>,
 }
 
-/// What a role was made from.
-struct Read {
+/// The inputs that a role was derived from.
+struct RoleInputs {
     generation: i64,
     spec: Value,
-    /// Of the Secret and the configuration.
+    /// The resource versions of the bootstrap data Secret and the KubeadmConfig.
     versions: [Option<String>; 2],
 }
 
-impl Read {
+impl RoleInputs {
     fn of(owner: &Object) -> Self {
         let spec = owner.field("spec");
         let spec = spec.pointer("/template/spec").unwrap_or(&spec);
@@ -52,23 +54,23 @@ impl Read {
     }
 }
 
-impl Hosting {
-    /// Notes the role that goes with each piece of bootstrap data in the Cluster.
-    pub(super) async fn learn_roles(
+impl HostingReconciler {
+    /// Records the role for each bootstrap data Secret of the Cluster.
+    pub(super) async fn update_roles(
         &self,
         pass: &ReconcileContext,
         cluster: &Object,
-        roles: &mut Roles,
+        roles: &mut NodeRoles,
     ) -> Result<(), Error> {
         let namespace = cluster.namespace();
-        let mut earlier = std::mem::take(&mut roles.read);
+        let mut earlier = std::mem::take(&mut roles.inputs);
         for cache in &self.owners {
             for owner in pass.of_cluster(cache, namespace, cluster.name()) {
                 let known = earlier.remove(owner.uid());
-                let known = known.filter(|read| read.generation == owner.generation());
-                let entry = roles.read.entry(owner.uid().to_owned());
-                let Read { spec, versions, .. } =
-                    entry.or_insert(known.unwrap_or_else(|| Read::of(&owner)));
+                let known = known.filter(|inputs| inputs.generation == owner.generation());
+                let entry = roles.inputs.entry(owner.uid().to_owned());
+                let RoleInputs { spec, versions, .. } =
+                    entry.or_insert(known.unwrap_or_else(|| RoleInputs::of(&owner)));
                 let name = text(&spec["bootstrap"]["dataSecretName"]);
                 let Some(secret) = pass.fetch(&self.secrets, namespace, name).await? else {
                     continue;
@@ -85,16 +87,16 @@ impl Hosting {
                 }
                 let config = config.map_or(Value::Null, |config| config.field("spec"));
                 let is_control_plane = owner.label(CONTROL_PLANE_LABEL).is_some();
-                let role = Role::of(&config, is_control_plane, text(&spec["version"]));
-                let mark = Guest::mark_of(text(&secret.field("data")["value"]));
-                roles.by_mark.insert(mark, role);
+                let role = NodeRole::of(&config, is_control_plane, text(&spec["version"]));
+                let hash = Guest::mark_of(text(&secret.field("data")["value"]));
+                roles.by_data_hash.insert(hash, role);
             }
         }
         Ok(())
     }
 }
 
-impl Role {
+impl NodeRole {
     fn of(config: &Value, is_control_plane: bool, version: &str) -> Self {
         let sections = ["joinConfiguration", "initConfiguration"];
         let mut found = sections
@@ -142,7 +144,7 @@ impl Role {
     }
 }
 
-/// The Node as its kubelet alone registers it.
+/// The Node as the kubelet registers it, before the cloud provider initializes it.
 pub(super) fn uninitialised(mut node: Instance) -> Instance {
     node.provider_id.clear();
     node.taints.push(taint(UNINITIALISED, "true", "NoSchedule"));

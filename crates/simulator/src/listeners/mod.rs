@@ -1,7 +1,7 @@
 //! The two loopback listeners.
 //!
-//! One speaks HTTPS and is the public cloud's login and ARM host in one. The other speaks plain
-//! HTTP: it is the CONNECT proxy, the VM metadata service and the control endpoint.
+//! One serves HTTPS, and acts as both the login host and the ARM host of the public cloud. The other
+//! serves plain HTTP: the CONNECT proxy, the VM metadata service and the control endpoint.
 
 mod tls;
 
@@ -37,15 +37,15 @@ const LARGEST_COMMAND: usize = 64 << 20;
 type HttpRequest = http::Request<Incoming>;
 type HttpResponse = Response<Full<Bytes>>;
 
-/// Whom a TLS connection believes it has reached.
+/// The host that a TLS client asked for.
 #[derive(Clone, Copy)]
-enum Site {
+enum VirtualHost {
     Login(Cloud),
     Arm(Cloud),
     Loopback,
 }
 
-impl Site {
+impl VirtualHost {
     fn named(authority: &str) -> Option<Self> {
         let host = authority.strip_suffix(":443")?;
         Cloud::ALL
@@ -56,11 +56,13 @@ impl Site {
                     (cloud.arm_host(), Self::Arm(cloud)),
                 ]
             })
-            .find_map(|(name, site)| name.eq_ignore_ascii_case(host).then_some(site))
+            .find_map(|(name, virtual_host)| {
+                name.eq_ignore_ascii_case(host).then_some(virtual_host)
+            })
     }
 }
 
-pub(crate) struct Front {
+pub(crate) struct Listeners {
     https: std::net::TcpListener,
     http: std::net::TcpListener,
     ports: Ports,
@@ -68,7 +70,7 @@ pub(crate) struct Front {
     authority: String,
 }
 
-impl Front {
+impl Listeners {
     pub(crate) fn bind(folder: &Folder) -> Result<Self, Error> {
         // Stored poll URLs and running clients name the old ports, so those are tried first.
         let before = Ports::of(folder.path()).unwrap_or_default();
@@ -108,7 +110,7 @@ impl Front {
         };
         loop {
             tokio::select! {
-                stream = accept(&https) => tokio::spawn(server.clone().secure(stream, Site::Loopback)),
+                stream = accept(&https) => tokio::spawn(server.clone().secure(stream, VirtualHost::Loopback)),
                 stream = accept(&http) => tokio::spawn(server.clone().plain(stream)),
             };
         }
@@ -132,7 +134,7 @@ async fn accept(listener: &TcpListener) -> TcpStream {
         {
             Ok(stream) => return stream,
             Err(error) => {
-                // Usually a lack of file descriptors, which passes.
+                // Usually a temporary lack of file descriptors.
                 tracing::warn!(%error, "the simulator could not accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
@@ -150,11 +152,11 @@ impl Server {
     async fn secure(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        site: Site,
+        virtual_host: VirtualHost,
     ) {
         let served = async {
             let stream = TokioIo::new(self.tls.accept(stream).await?);
-            let service = service_fn(|request| self.answer_secure(request, site));
+            let service = service_fn(|request| self.answer_secure(request, virtual_host));
             http1::Builder::new()
                 .serve_connection(stream, service)
                 .await
@@ -176,11 +178,15 @@ impl Server {
     }
 
     /// An error closes the connection without an answer.
-    async fn answer_secure(&self, request: HttpRequest, site: Site) -> io::Result<HttpResponse> {
-        let (cloud, is_login) = match site {
-            Site::Login(cloud) => (cloud, true),
-            Site::Arm(cloud) => (cloud, false),
-            Site::Loopback => (Cloud::Public, entra::serves(request.uri().path())),
+    async fn answer_secure(
+        &self,
+        request: HttpRequest,
+        virtual_host: VirtualHost,
+    ) -> io::Result<HttpResponse> {
+        let (cloud, is_login) = match virtual_host {
+            VirtualHost::Login(cloud) => (cloud, true),
+            VirtualHost::Arm(cloud) => (cloud, false),
+            VirtualHost::Loopback => (Cloud::Public, entra::serves(request.uri().path())),
         };
         let reply = match read(request, cloud, LARGEST_REQUEST).await {
             Err(failure) => Some(failure.into()),
@@ -215,9 +221,10 @@ impl Server {
     }
 
     fn proxy(&self, request: HttpRequest, authority: String) -> Outcome<Reply> {
-        let Some(site) = Site::named(&authority).filter(|_| request.method() == Method::CONNECT)
+        let Some(virtual_host) =
+            VirtualHost::named(&authority).filter(|_| request.method() == Method::CONNECT)
         else {
-            // What precedes an @ is a password.
+            // Anything before an @ is a credential, which must not be logged.
             let host = authority.rsplit('@').next().unwrap_or_default();
             tracing::warn!(host, "the simulator's proxy refused a host");
             self.shared
@@ -230,7 +237,7 @@ impl Server {
         let server = self.clone();
         tokio::spawn(async move {
             if let Ok(tunnel) = hyper::upgrade::on(request).await {
-                server.secure(TokioIo::new(tunnel), site).await;
+                server.secure(TokioIo::new(tunnel), virtual_host).await;
             }
         });
         Ok(Reply::empty(200))
