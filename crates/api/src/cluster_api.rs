@@ -154,7 +154,7 @@ impl MachinePool {
         self.machine().version()
     }
 
-    /// What each of the pool's machines is.
+    /// The spec of the pool's Machine template.
     pub fn machine(&self) -> &MachineSpec {
         &self.spec.template.spec
     }
@@ -167,7 +167,7 @@ impl MachinePool {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    /// Who decides the number of machines, if `spec.replicas` does not.
+    /// The external autoscaler that sets the number of machines, if `spec.replicas` does not.
     pub fn replicas_managed_by(&self) -> Option<&str> {
         let annotations = self.metadata.annotations.as_ref()?;
         let manager = annotations.get(annotation::REPLICAS_MANAGED_BY)?;

@@ -46,7 +46,7 @@ fn generate(kind: Kind) -> Value {
         Kind::ManagedControlPlaneTemplate => template::<ControlPlaneSpec>(&[
             "controlPlaneEndpoint",
             "dnsPrefix",
-            "fleetsMember/properties/name",
+            "fleetsMember.name",
             "nodeResourceGroupName",
             "sshPublicKey",
         ]),
@@ -68,7 +68,8 @@ fn with_status<Status: JsonSchema>(mut schema: Value) -> Value {
     schema
 }
 
-/// A template has the spec of its kind, but for the fields that belong to a single object.
+/// The schema of a template: the spec of its kind, `without` the fields that are specific to one
+/// object.
 fn template<Spec: Default + JsonSchema>(without: &[&str]) -> Value {
     let mut spec = structural::<TemplateSpec<Spec>>();
     spec["description"] = "A pattern from which a ClusterClass makes objects.".into();
@@ -77,7 +78,7 @@ fn template<Spec: Default + JsonSchema>(without: &[&str]) -> Value {
         template["required"] = json!(["spec"]);
     }
     for field in without {
-        let pointer = format!("/properties/template/properties/spec/properties/{field}");
+        let pointer = format!(".template.spec.{field}").replace('.', "/properties/");
         if let Some((parent, name)) = pointer.rsplit_once('/')
             && let Some(Value::Object(fields)) = spec.pointer_mut(parent)
         {
@@ -114,12 +115,11 @@ fn cluster_template() -> Value {
         ("networkSpec.nodeOutboundLB.", balancer),
         ("networkSpec.controlPlaneOutboundLB.", balancer),
     ];
-    let fields = parts.iter().flat_map(|(part, fields)| {
-        let pointer = move |field| format!("{part}{field}").replace('.', "/properties/");
-        fields.split(' ').map(pointer)
-    });
-    let without: Vec<String> = fields.collect();
-    template::<AzureClusterSpec>(&without.iter().map(String::as_str).collect::<Vec<_>>())
+    let paths = parts
+        .iter()
+        .flat_map(|(part, fields)| fields.split(' ').map(move |field| format!("{part}{field}")));
+    let without = Vec::from_iter(paths);
+    template::<AzureClusterSpec>(&Vec::from_iter(without.iter().map(String::as_str)))
 }
 
 /// Turns the map of failure domains in an AzureCluster's schema into a list.
@@ -153,7 +153,8 @@ pub(crate) fn conversion() -> Value {
     })
 }
 
-/// An AzureCluster of an earlier manifest or export, in the stored version if its own is retired.
+/// Converts an AzureCluster in the retired API version, as in an old manifest or export, to the
+/// storage version. Any other object is returned unchanged.
 pub fn unretired(mut object: Value) -> Value {
     if Kind::of(&object) == Some(Kind::Cluster)
         && let Value::Object(fields) = &mut object
@@ -164,7 +165,7 @@ pub fn unretired(mut object: Value) -> Value {
     object
 }
 
-/// Restates an object of any of our kinds, ASO's included, in another version.
+/// Converts an AzureCluster or an ASO object to another API version.
 pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Fault> {
     match (Kind::of(&object), &mut object) {
         (Some(Kind::Cluster), Value::Object(fields)) => convert_cluster(fields, api_version),
@@ -211,7 +212,7 @@ fn simplify(schema: &mut Schema) {
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
     }
-    // Rust's empty values stand for "not set", and must not be written into objects.
+    // Rust's empty values mean "not set", and must not be written into objects.
     let is_empty =
         |value: &Value| value.is_null() || value.is_object() || value.is_array() || value == "";
     if schema.get("default").is_some_and(is_empty) {

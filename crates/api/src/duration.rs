@@ -1,29 +1,17 @@
-//! Durations, which both autoscalers take in the form that Go reads.
+//! Durations in Go's format, as the cluster autoscaler and the autoscaler of AKS expect them.
 
-use std::sync::LazyLock;
+use std::time;
 
-use regex::Regex;
+use kube_core::Duration;
 
-/// Whether Go reads `text` as a duration that is not negative.
+/// Go counts nanoseconds in 63 bits.
+const MAX: time::Duration = time::Duration::from_secs(9_200_000_000);
+
+/// Whether `text` is a Go duration without a sign.
 pub(crate) fn is_duration(text: &str) -> bool {
-    static PART: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h)").expect("a constant")
-    });
-    let (mut length, mut seconds) = (0, 0.0);
-    for (part, [amount, unit]) in PART.captures_iter(text).map(|found| found.extract()) {
-        let unit = match unit {
-            "h" => 3600.0,
-            "m" => 60.0,
-            "s" => 1.0,
-            "ms" => 1e-3,
-            "ns" => 1e-9,
-            _ => 1e-6,
-        };
-        length += part.len();
-        seconds += amount.parse().unwrap_or(f64::INFINITY) * unit;
-    }
-    // Go counts nanoseconds in 63 bits.
-    text == "0" || (length > 0 && length == text.len() && seconds < 9.2e9)
+    // Unlike Go, kube's parser accepts an empty string, repeated signs and a final `0` without a unit.
+    let has_unit = text == "0" || text.ends_with(char::is_alphabetic);
+    has_unit && !text.starts_with(['+', '-']) && text.parse().is_ok_and(|it: Duration| it < MAX)
 }
 
 #[cfg(test)]
@@ -36,6 +24,17 @@ mod tests {
             assert!(is_duration(text), "{text}");
         }
         for text in ["", "10", "-1m", "1d", "1m ", "ten", "9999999h", "1m-2s"] {
+            assert!(!is_duration(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn signs_missing_units_and_huge_numbers_are_refused() {
+        let huge = "9".repeat(400) + "h";
+        let huge_sum = "10000000000000000000s".repeat(2);
+        for text in [
+            "+", "-0", "+-1s", "1m0", "1e3s", "infs", "é", &huge, &huge_sum,
+        ] {
             assert!(!is_duration(text), "{text}");
         }
     }

@@ -4,7 +4,7 @@
 /// Keys of Kubernetes labels.
 pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
-    /// On a CRD whose objects clusterctl looks at.
+    /// On a CRD whose objects clusterctl discovers.
     pub const CLUSTERCTL: &str = "clusterctl.cluster.x-k8s.io";
     /// On an object that `clusterctl move` takes along although no cluster owns it.
     pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
@@ -44,7 +44,7 @@ pub mod annotation {
     /// On a Machine, with any value: it goes first when its group shrinks.
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
-    /// On an object that was made from a template: that one's `<Kind>.<group>`.
+    /// On an object that was made from a template: the template's `<Kind>.<group>`.
     pub const CLONED_FROM_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
     pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
@@ -67,15 +67,16 @@ pub mod annotation {
     /// On a cluster: where its nodes' identities get their role by default.
     pub const NODE_ROLE_SCOPE: &str = "capz-rs.infrastructure.cluster.x-k8s.io/node-role-scope";
 
-    /// The protected Cluster or MachinePool of an object, so that the protection outlasts that one.
+    /// Names the protected Cluster or MachinePool that an object belongs to, so that the object stays
+    /// protected after that owner is gone.
     pub const PROTECTED_BY: &str = "capz-rs.infrastructure.cluster.x-k8s.io/protected-by";
     /// On an ASO object: what is known about who owns its resource.
     pub const OWNERSHIP: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ownership";
-    /// On an ASO object: the object that generated or embedded it, and that one's Cluster.
+    /// On an ASO object: the object that generated or embedded it, and that owner's Cluster.
     pub const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
     /// On an ASO object: what its owner has decided about deleting its resource.
     pub const DELETION: &str = "capz-rs.infrastructure.cluster.x-k8s.io/deletion";
-    /// On the AzureCluster of a Cluster that is being deleted: what becomes of the machines.
+    /// On the AzureCluster of a Cluster that is being deleted: how its machines are to be deleted.
     pub const MACHINE_DELETION: &str = "capz-rs.infrastructure.cluster.x-k8s.io/machine-deletion";
 }
 
@@ -140,7 +141,7 @@ pub mod condition {
     pub const FLEET_READY: &str = "FleetReady";
     pub const AKS_EXTENSIONS_READY: &str = "AKSExtensionsReady";
     pub const AGENT_POOLS_READY: &str = "AgentPoolsReady";
-    /// Not part of `Ready`: the components can only come after the infrastructure.
+    /// Not part of `Ready`: the cloud provider can only be installed once the infrastructure is ready.
     pub const CLOUD_PROVIDER_READY: &str = "CloudProviderReady";
     pub const AZURE_RESOURCE_AVAILABLE: &str = "AzureResourceAvailable";
 }

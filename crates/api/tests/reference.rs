@@ -22,7 +22,8 @@ fn type_of(schema: &Value) -> String {
     }
 }
 
-/// `seen` holds each group of fields with where it first stood, so that none is listed twice.
+/// Appends a table row for each field. `seen` holds each group of fields with the path where it first
+/// appeared, so that none is listed twice.
 fn rows(
     page: &mut String,
     path: &str,

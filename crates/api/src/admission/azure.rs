@@ -1,23 +1,23 @@
-//! Azure's rules that AKS clusters and self-managed ones meet alike.
+//! Azure's naming and addressing rules, which apply to both AKS and self-managed clusters.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::check::{Check, fits};
+use super::check::{Check, is_match};
 use crate::infrastructure::PrivateEndpoint;
 
-/// The fields of a cluster that say where it goes.
+/// Validates a cluster's region, subscription and Azure cloud.
 pub(super) fn account(check: &mut Check, location: &str, subscription: &str, environment: &str) {
     let remedy = "set it to an Azure region, such as westeurope";
     check.required("spec.location", location, remedy);
     let is_region = location.is_ascii();
-    check.form("spec.location", location, is_region, "a region", remedy);
+    check.format("spec.location", location, is_region, "a region", remedy);
     let remedy = "copy it from `az account show`";
-    check.form(
+    check.format(
         "spec.subscriptionID",
         subscription,
-        fits!(subscription, "[-a-zA-Z0-9]+"),
+        is_match!(subscription, "[-a-zA-Z0-9]+"),
         "a subscription's ID",
         remedy,
     );
@@ -32,7 +32,7 @@ pub(super) fn account(check: &mut Check, location: &str, subscription: &str, env
         .chain(&aliases)
         .any(|cloud| cloud.eq_ignore_ascii_case(environment));
     let remedy = format!("use one of {}", clouds.join(", "));
-    check.form(
+    check.format(
         "spec.azureEnvironment",
         environment,
         is_cloud,
@@ -41,14 +41,14 @@ pub(super) fn account(check: &mut Check, location: &str, subscription: &str, env
     );
 }
 
-/// Returns whether the name is sound.
-pub(super) fn group_name(check: &mut Check, field: &str, name: &str, longest: usize) -> bool {
+/// Validates the name of a resource group, and returns whether it is valid.
+pub(super) fn group_name(check: &mut Check, field: &str, name: &str, max_len: usize) -> bool {
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.()".contains(c);
     let is_name =
-        name.chars().count() <= longest && name.chars().all(is_allowed) && !name.ends_with('.');
+        name.chars().count() <= max_len && name.chars().all(is_allowed) && !name.ends_with('.');
     let remedy =
-        format!("set it to at most {longest} letters, digits or - _ . ( ), with no dot at the end");
-    check.form(field, name, is_name, "a name for a resource group", &remedy);
+        format!("set it to at most {max_len} letters, digits or - _ . ( ), with no dot at the end");
+    check.format(field, name, is_name, "a name for a resource group", &remedy);
     is_name
 }
 
@@ -68,19 +68,20 @@ pub(super) fn overlap(a: IpNet, b: IpNet) -> bool {
     a.contains(&b.network()) || b.contains(&a.network())
 }
 
-/// Whether `text` is an address in one of `ranges`, or any address if those are not known.
+/// Whether `text` is an address in one of `ranges`, or any IP address if `ranges` is empty.
 pub(super) fn is_address_in(text: &str, ranges: &[IpNet]) -> bool {
     let is_inside = |it: IpAddr| ranges.is_empty() || ranges.iter().any(|r| r.contains(&it));
     text.parse().is_ok_and(is_inside)
 }
 
 /// Azure's rule for the names of network resources.
-pub(super) fn resource_name(check: &mut Check, field: &str, name: &str, longest: usize) {
-    let is_name = name.len() <= longest && fits!(name, "[a-zA-Z0-9]([-._a-zA-Z0-9]*[_a-zA-Z0-9])?");
+pub(super) fn resource_name(check: &mut Check, field: &str, name: &str, max_len: usize) {
+    let is_name =
+        name.len() <= max_len && is_match!(name, "[a-zA-Z0-9]([-._a-zA-Z0-9]*[_a-zA-Z0-9])?");
     let remedy = format!(
-        "use at most {longest} letters, digits or . _ -, with a letter or digit at each end"
+        "use at most {max_len} letters, digits or . _ -, with a letter or digit at each end"
     );
-    check.form(
+    check.format(
         field,
         name,
         is_name,
@@ -89,7 +90,7 @@ pub(super) fn resource_name(check: &mut Check, field: &str, name: &str, longest:
     );
 }
 
-/// `ranges` are those of its subnet, if they are known.
+/// `ranges` are the address ranges of the endpoint's subnet, or empty if they are unknown.
 pub(super) fn private_endpoint(
     check: &mut Check,
     path: &str,
@@ -104,7 +105,7 @@ pub(super) fn private_endpoint(
         check.refuse(
             &connections,
             "is required",
-            "add the service that the endpoint leads to",
+            "add the service that the endpoint connects to",
         );
     }
     for (index, connection) in endpoint.private_link_service_connections.iter().enumerate() {

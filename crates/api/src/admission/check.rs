@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use capz_json::without_empty;
-use serde::Serialize;
-use serde_json::{Value, json};
-
 use crate::Fault;
-use crate::infrastructure::{Kind, Tags, parse_patch};
+use crate::infrastructure::{Kind, Tags, non_empty, parse_patch};
+use crate::names::tag;
 
 /// Whether the whole of a text matches a regular expression, which is compiled once.
-macro_rules! fits {
+macro_rules! is_match {
     ($text:expr, $pattern:literal) => {{
         static PATTERN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
             regex::Regex::new(concat!("^(?:", $pattern, ")$")).expect("the pattern is a constant")
@@ -19,43 +16,14 @@ macro_rules! fits {
         PATTERN.is_match($text)
     }};
 }
-pub(super) use fits;
+pub(super) use is_match;
 
-/// The faults of one object. Rules name fields as they are in the object, not in its template.
+/// The faults of one object. Rules always use paths such as `spec.location`; for a template,
+/// [`Check::add`] adds the prefix `spec.template`.
 pub(super) struct Check {
     /// A template may hold placeholders that a ClusterClass fills in, so fewer rules apply to it.
     pub(super) is_template: bool,
     faults: Vec<Fault>,
-}
-
-/// An object, or a part of one, before and after an update.
-#[derive(Clone, Copy)]
-pub(super) struct Edit<'a> {
-    pub(super) old: &'a Value,
-    pub(super) new: &'a Value,
-}
-
-impl Edit<'_> {
-    /// The edit of the field at a dotted path.
-    pub(super) fn at(self, path: &str) -> Self {
-        let step = |edit: Self, key: &str| Self {
-            old: &edit.old[key],
-            new: &edit.new[key],
-        };
-        path.split('.').fold(self, step)
-    }
-
-    pub(super) fn was_set(self) -> bool {
-        !without_empty(self.old).is_null()
-    }
-
-    pub(super) fn is_set(self) -> bool {
-        !without_empty(self.new).is_null()
-    }
-
-    pub(super) fn is_change(self) -> bool {
-        without_empty(self.old) != without_empty(self.new)
-    }
 }
 
 impl Check {
@@ -95,14 +63,26 @@ impl Check {
     }
 
     /// Refuses a value that is set but not `valid`. `what` is what it should be, with its article.
-    pub(super) fn form(&mut self, field: &str, value: &str, valid: bool, what: &str, remedy: &str) {
+    pub(super) fn format(
+        &mut self,
+        field: &str,
+        value: &str,
+        valid: bool,
+        what: &str,
+        remedy: &str,
+    ) {
         if !value.is_empty() && !valid {
             self.refuse(field, format!("{value:?} is not {what}"), remedy);
         }
     }
 
-    pub(super) fn within(&mut self, field: &str, value: Option<i64>, range: RangeInclusive<i64>) {
-        if let Some(value) = value.filter(|value| !range.contains(value)) {
+    pub(super) fn within(
+        &mut self,
+        field: &str,
+        value: Option<impl Into<i64>>,
+        range: RangeInclusive<i64>,
+    ) {
+        if let Some(value) = value.map(Into::into).filter(|it: &i64| !range.contains(it)) {
             let remedy = format!("use a number from {} to {}", range.start(), range.end());
             self.refuse(field, format!("{value} is out of range"), remedy);
         }
@@ -110,28 +90,16 @@ impl Check {
 
     /// `arm_type` is the type that the resource must have, or empty for any.
     pub(super) fn resource_id(&mut self, field: &str, id: &str, arm_type: &str) {
-        let is_id = fits!(
+        let is_id = is_match!(
             id,
             "(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/[^/]+(/[^/]+/[^/]+)+/?"
         );
-        let has_type = arm_type.is_empty()
-            || id
-                .to_lowercase()
-                .contains(&format!("/{}/", arm_type.to_lowercase()));
-        let arm_type = if arm_type.is_empty() {
-            "<type>"
-        } else {
-            arm_type
-        };
+        let segment = format!("/{}/", arm_type.to_lowercase());
+        let is_valid = is_id && (arm_type.is_empty() || id.to_lowercase().contains(&segment));
+        let arm_type = non_empty(arm_type).unwrap_or("<type>");
         let remedy =
             format!("write /subscriptions/<ID>/resourceGroups/<group>/providers/{arm_type}/<name>");
-        self.form(
-            field,
-            id,
-            is_id && has_type,
-            "the ID of such a resource",
-            &remedy,
-        );
+        self.format(field, id, is_valid, "the ID of such a resource", &remedy);
     }
 
     /// Refuses each item of a list whose `key` repeats an earlier one's.
@@ -153,14 +121,14 @@ impl Check {
         }
     }
 
-    /// Azure's limits, with `ours` more tags added by the controller.
-    pub(super) fn tags(&mut self, field: &str, tags: &Tags, ours: usize) {
-        let most = 50 - ours;
-        if tags.len() > most {
+    /// Checks Azure's limits on tags, leaving room for the `reserved` tags that the controller adds.
+    pub(super) fn tags(&mut self, field: &str, tags: &Tags, reserved: usize) {
+        let max = tag::MOST - reserved;
+        if tags.len() > max {
             self.refuse(
                 field,
                 format!("has {} tags", tags.len()),
-                format!("keep at most {most}"),
+                format!("keep at most {max}"),
             );
         }
         for (name, value) in tags {
@@ -199,59 +167,5 @@ impl Check {
                 }
             }
         }
-    }
-
-    /// Fields that cannot change, not even from unset to set.
-    pub(super) fn fixed(&mut self, edit: Edit, fields: &[&str]) {
-        for field in fields {
-            self.unchanged(field, edit.at(field));
-        }
-    }
-
-    /// Applies `rules` to the edit from one spec to another. In a template, no field can change.
-    pub(super) fn specs(
-        &mut self,
-        specs: [impl Serialize; 2],
-        rules: impl FnOnce(&mut Self, Edit),
-    ) {
-        let [old, new] = &specs.map(|spec| json!({ "spec": spec }));
-        let edit = Edit { old, new };
-        if !self.is_template {
-            return rules(self, edit);
-        }
-        let specs = [old, new]
-            .into_iter()
-            .filter_map(|it| it["spec"].as_object());
-        for field in BTreeSet::from_iter(specs.flat_map(|spec| spec.keys())) {
-            self.fixed(edit, &[&format!("spec.{field}")]);
-        }
-    }
-
-    /// Fields that can be set later, but not changed or removed.
-    pub(super) fn fixed_once_set(&mut self, edit: Edit, fields: &[&str]) {
-        for field in fields.iter().filter(|field| edit.at(field).was_set()) {
-            self.unchanged(field, edit.at(field));
-        }
-    }
-
-    /// Refuses `edit`, which is that of `field`, if it is a change.
-    pub(super) fn unchanged(&mut self, field: &str, edit: Edit) {
-        let region = |value: &Value| value.as_str().map(crate::names::region_name);
-        if !edit.is_change() || field == "spec.location" && region(edit.old) == region(edit.new) {
-            return;
-        }
-        let restore = match without_empty(edit.old) {
-            Value::Null => "remove it".to_owned(),
-            // Objects may hold secrets, such as a proxy's password.
-            old if old.is_object() || old.to_string().len() > 80 => {
-                "restore its earlier value".to_owned()
-            }
-            old => format!("set it back to {old}"),
-        };
-        self.refuse(
-            field,
-            "cannot change",
-            format!("{restore}, or create a new object with the new value"),
-        );
     }
 }

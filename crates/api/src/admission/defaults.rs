@@ -1,17 +1,17 @@
 //! Defaults: those of the schema, which an API server would apply, and those that are computed.
 
-use serde_json::{Value, json};
+use capz_json::text;
+use serde_json::{Map, Value, json};
 
 use super::{is_aso, machine, replacement, scale_set, structure, vm};
 use crate::infrastructure::{AzureManagedControlPlane, Kind, SkuTier, non_empty, parse};
 use crate::names::label;
 use crate::{aso, crd, version};
 
-/// Fills in what `object` leaves open. `old` is the object that an update replaces.
+/// Sets the defaults of `object`. `old` is the object that an update replaces.
 ///
-/// Doing it twice changes nothing more, and a faulty field is left for validation to name.
-/// `ssh_key` is called at most once: pass [`super::generate_ssh_key`], or a function that returns
-/// [`super::PLACEHOLDER_SSH_KEY`].
+/// It is idempotent, and leaves invalid fields for validation to report. `ssh_key` is called at most
+/// once: pass [`super::generate_ssh_key`], or a function that returns [`super::PLACEHOLDER_SSH_KEY`].
 pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
     if let Some(old) = old.filter(|_| Kind::of(object).is_some() || is_aso(object)) {
         replacement::keep_written(object, old);
@@ -22,17 +22,18 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
         }
         return;
     };
-    by_schema(kind, object);
-    let name = object["metadata"]["name"]
-        .as_str()
-        .unwrap_or_default()
-        .to_owned();
+    schema_defaults(kind, object);
+    let name = text(&object["metadata"]["name"]).to_owned();
     match kind {
         Kind::Cluster | Kind::ClusterTemplate => super::cluster::default(kind, object, old),
         Kind::ManagedControlPlane => {
             control_plane(object);
-            if let Some(spec) = object.get_mut("spec") {
-                ssh_public_key(spec, old, ssh_key);
+            // An empty key asks for a generated one.
+            if let Some(Value::Object(spec)) = object.get_mut("spec")
+                && spec.get("sshPublicKey").is_some_and(|key| key == "")
+            {
+                spec.remove("sshPublicKey");
+                set_ssh_key(spec, old.map(|old| &old["spec"]), ssh_key);
             }
         }
         Kind::Machine => {
@@ -61,7 +62,7 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
         Kind::ManagedControlPlaneTemplate => {
             if let Some(spec) = object.pointer_mut("/spec/template/spec") {
                 normalise(spec);
-                // The schema then adds the ranges. The network's name is left to each cluster.
+                // The schema's defaults then add the ranges. Each cluster names its own network.
                 fill(spec, "virtualNetwork.subnet.name", &name);
             }
         }
@@ -72,7 +73,7 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
                 *slot = mode;
             }
             fill(object, "spec.name", &name);
-            // The controller chose it, so the manifest does not have it.
+            // Keep the subnet that the controller chose, which a reapplied manifest lacks.
             let subnet = old.and_then(|old| old["spec"]["subnetName"].as_str());
             fill(object, "spec.subnetName", subnet.unwrap_or_default());
         }
@@ -80,10 +81,10 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
         _ => return,
     }
     // As in an API server, objects that were just added get their schema's defaults too.
-    by_schema(kind, object);
+    schema_defaults(kind, object);
 }
 
-fn by_schema(kind: Kind, object: &mut Value) {
+fn schema_defaults(kind: Kind, object: &mut Value) {
     fn apply(schema: &Value, value: &mut Value) {
         match value {
             Value::Array(items) => items
@@ -95,10 +96,9 @@ fn by_schema(kind: Kind, object: &mut Value) {
                     if let Some(default) = schema.get("default") {
                         fields.entry(key).or_insert_with(|| default.clone());
                     }
-                    fields
-                        .get_mut(key)
-                        .into_iter()
-                        .for_each(|field| apply(schema, field));
+                    if let Some(field) = fields.get_mut(key) {
+                        apply(schema, field);
+                    }
                 }
             }
             _ => {}
@@ -109,7 +109,7 @@ fn by_schema(kind: Kind, object: &mut Value) {
     }
 }
 
-/// The place at `path`, made if need be, unless something other than an object is in the way.
+/// The value at `path`, created as null if it is missing. `None` if a parent is not an object.
 pub(super) fn slot<'a>(
     root: &mut Value,
     path: impl IntoIterator<Item = &'a str>,
@@ -119,7 +119,7 @@ pub(super) fn slot<'a>(
     })
 }
 
-/// Sets the text at a dotted path, unless it is set.
+/// Sets the string at a dotted path to `default`, unless it is set already.
 pub(super) fn fill(root: &mut Value, path: &str, default: &str) {
     if !default.is_empty()
         && let Some(slot) = slot(root, path.split('.'))
@@ -129,7 +129,7 @@ pub(super) fn fill(root: &mut Value, path: &str, default: &str) {
     }
 }
 
-/// What a control plane and its template have in common.
+/// The defaults that a control plane shares with its template: the version's `v` and the SKU tier.
 fn normalise(spec: &mut Value) {
     if let Some(Value::String(given)) = spec.get_mut("version")
         && !given.is_empty()
@@ -146,15 +146,15 @@ fn normalise(spec: &mut Value) {
 }
 
 fn control_plane(object: &mut Value) {
-    let (sound, _) = structure::check(Kind::ManagedControlPlane, object);
+    let (valid, _) = structure::check(Kind::ManagedControlPlane, object);
     let (Ok(typed), Some(spec)) = (
-        parse::<AzureManagedControlPlane>(&sound),
+        parse::<AzureManagedControlPlane>(&valid),
         object.get_mut("spec"),
     ) else {
         return;
     };
     normalise(spec);
-    // With generateName, the name comes later. The planner then falls back on the same values.
+    // With generateName, the object has no name yet. The planner then falls back on the same values.
     if typed.name().is_empty() {
         return;
     }
@@ -193,17 +193,14 @@ fn control_plane(object: &mut Value) {
     }
 }
 
-/// An empty key asks for a generated one. Applying that manifest again must keep what it got.
-fn ssh_public_key(spec: &mut Value, old: Option<&Value>, generate: impl FnOnce() -> String) {
+/// Keeps the SSH key of the `old` spec on an update, so that reapplying a manifest does not change a
+/// generated key. On creation, generates one.
+pub(super) fn set_ssh_key(
+    spec: &mut Map<String, Value>,
+    old: Option<&Value>,
+    generate: impl FnOnce() -> String,
+) {
     const FIELD: &str = "sshPublicKey";
-    if let Value::Object(spec) = spec
-        && spec.get(FIELD).is_some_and(|key| key == "")
-    {
-        spec.remove(FIELD);
-        let key = old.map_or_else(
-            || Some(generate().into()),
-            |old| old["spec"].get(FIELD).cloned(),
-        );
-        spec.extend(key.map(|key| (FIELD.to_owned(), key)));
-    }
+    let key = old.map_or_else(|| Some(generate().into()), |old| old.get(FIELD).cloned());
+    spec.extend(key.map(|key| (FIELD.to_owned(), key)));
 }

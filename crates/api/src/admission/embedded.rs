@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capz_json::group_of;
+use capz_json::{group_of, items, text};
 use serde_json::Value;
 
 use super::Context;
@@ -10,8 +10,8 @@ use super::check::Check;
 use crate::infrastructure::Kind;
 use crate::{aso, version};
 
-pub(super) fn values(check: &mut Check, kind: Kind, spec: &Value, context: &Context) {
-    let given = spec["version"].as_str().unwrap_or_default();
+pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Context) {
+    let given = text(&spec["version"]);
     if kind == Kind::AsoManagedMachinePoolTemplate && !given.is_empty() {
         check.refuse(
             "spec.version",
@@ -20,7 +20,7 @@ pub(super) fn values(check: &mut Check, kind: Kind, spec: &Value, context: &Cont
         );
     } else if kind == Kind::AsoManagedControlPlane {
         let is_version = version::parse(given).is_some();
-        check.form(
+        check.format(
             "spec.version",
             given,
             is_version,
@@ -30,21 +30,10 @@ pub(super) fn values(check: &mut Check, kind: Kind, spec: &Value, context: &Cont
     }
 
     let mut seen = BTreeSet::new();
-    for (index, resource) in spec["resources"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .enumerate()
-    {
+    for (index, resource) in items(&spec["resources"]).enumerate() {
         let path = format!("spec.resources[{index}]");
-        let text = |pointer| {
-            resource
-                .pointer(pointer)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
-        let (api_version, kind, name) =
-            (text("/apiVersion"), text("/kind"), text("/metadata/name"));
+        let (api_version, kind) = (text(&resource["apiVersion"]), text(&resource["kind"]));
+        let name = text(&resource["metadata"]["name"]);
         for (field, value) in [("apiVersion", api_version), ("kind", kind)] {
             check.required(
                 &format!("{path}.{field}"),

@@ -1,35 +1,32 @@
 //! The rules for AzureClusterIdentity.
 
+use capz_json::text;
+use serde_json::json;
+
 use super::check::Check;
+use super::update::{Field, Update, fields};
 use crate::infrastructure::{AzureClusterIdentity, IdentityType};
 
-pub(super) fn values(check: &mut Check, identity: &AzureClusterIdentity) {
+pub(super) fn validate(check: &mut Check, identity: &AzureClusterIdentity) {
     use IdentityType::*;
     let spec = &identity.spec;
-    for (field, value, only_for, name) in [
-        (
-            "spec.resourceID",
-            &spec.resource_id,
-            UserAssignedMsi,
-            "UserAssignedMSI",
-        ),
-        (
-            "spec.userAssignedIdentityCredentialsPath",
-            &spec.user_assigned_identity_credentials_path,
-            UserAssignedIdentityCredential,
-            "UserAssignedIdentityCredential",
-        ),
-        (
-            "spec.userAssignedIdentityCredentialsCloudType",
-            &spec.user_assigned_identity_credentials_cloud_type,
-            UserAssignedIdentityCredential,
-            "UserAssignedIdentityCredential",
-        ),
-    ] {
-        if !value.is_empty() && spec.type_ != only_for {
-            check.refuse(field, format!("is only for type {name}"), "remove it");
+    let mut only_for = |type_: IdentityType, field: &str, value: &str| {
+        if !value.is_empty() && spec.type_ != type_ {
+            let problem = format!("is only for type {}", text(&json!(type_)));
+            check.refuse(field, problem, "remove it");
         }
-    }
+    };
+    only_for(UserAssignedMsi, "spec.resourceID", &spec.resource_id);
+    only_for(
+        UserAssignedIdentityCredential,
+        "spec.userAssignedIdentityCredentialsPath",
+        &spec.user_assigned_identity_credentials_path,
+    );
+    only_for(
+        UserAssignedIdentityCredential,
+        "spec.userAssignedIdentityCredentialsCloudType",
+        &spec.user_assigned_identity_credentials_cloud_type,
+    );
 
     if !matches!(spec.type_, UserAssignedMsi | UserAssignedIdentityCredential) {
         check.required(
@@ -76,4 +73,14 @@ pub(super) fn values(check: &mut Check, identity: &AzureClusterIdentity) {
             );
         }
     }
+}
+
+fields! {
+    ClusterIdentity {
+        TYPE = "spec.type";
+    }
+}
+
+pub(super) fn validate_update(check: &mut Check, update: Update) {
+    check.immutable(update, TYPE);
 }

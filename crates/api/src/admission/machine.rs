@@ -2,35 +2,37 @@
 
 use std::net::IpAddr;
 
+use capz_json::text;
 use serde_json::Value;
 
-use super::check::{Check, Edit};
+use super::check::Check;
 use super::defaults::fill;
+use super::update::{Field, Update, fields};
 use super::vm;
 use crate::infrastructure::{AzureMachine, AzureMachineSpec, Price, parse};
 
 /// Azure's limits on names.
-const LONGEST_VM_NAME: usize = 64;
-const LONGEST_DISK_NAME: usize = 80;
-/// Name, role, and two tags of ownership.
-const OUR_TAGS: usize = 4;
+const MAX_VM_NAME_LEN: usize = 64;
+const MAX_DISK_NAME_LEN: usize = 80;
+/// The number of tags that the controller adds: name, role and two ownership tags.
+const RESERVED_TAGS: usize = 4;
 
 pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
     vm::default_vm(spec, old, ssh_key);
     vm::default_machine(spec);
     vm::default_identity(spec, old);
-    // The controller chose it, so the manifest does not have it.
+    // Keep the subnet that the controller chose, which a reapplied manifest lacks.
     let subnet = old.and_then(|old| old["networkInterfaces"][0]["subnetName"].as_str());
     if let Some(first) = spec.pointer_mut("/networkInterfaces/0") {
         fill(first, "subnetName", subnet.unwrap_or_default());
     }
 }
 
-pub(super) fn values(check: &mut Check, machine: &AzureMachine) {
+pub(super) fn validate(check: &mut Check, machine: &AzureMachine) {
     let spec = &machine.spec;
-    vm::values(check, "spec", &spec.vm);
+    vm::validate(check, "spec", &spec.vm);
     vm::identity(check, &spec.identity);
-    check.tags("spec.additionalTags", &spec.additional_tags, OUR_TAGS);
+    check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
     check.resource_id(
         "spec.capacityReservationGroupID",
         &spec.capacity_reservation_group_id,
@@ -49,7 +51,7 @@ pub(super) fn values(check: &mut Check, machine: &AzureMachine) {
         );
     }
     for (index, server) in spec.dns_servers.iter().enumerate() {
-        check.form(
+        check.format(
             &format!("spec.dnsServers[{index}]"),
             server,
             server.parse::<IpAddr>().is_ok() || server == "AzureProvidedDNS",
@@ -68,14 +70,14 @@ pub(super) fn values(check: &mut Check, machine: &AzureMachine) {
 fn names(check: &mut Check, machine: &AzureMachine) {
     let name = machine.vm_name();
     let (field, is_windows) = ("metadata.name", machine.spec.vm.is_windows());
-    if name.len() > LONGEST_VM_NAME {
+    if name.len() > MAX_VM_NAME_LEN {
         check.refuse(
             field,
             format!("has {} characters, too many for a virtual machine", name.len()),
-            format!("use at most {LONGEST_VM_NAME}, by shortening the name of the MachineDeployment or control plane"),
+            format!("use at most {MAX_VM_NAME_LEN}, by shortening the name of the MachineDeployment or control plane"),
         );
     }
-    check.form(
+    check.format(
         field,
         &name,
         !is_windows || vm::is_windows_name(&name),
@@ -83,64 +85,54 @@ fn names(check: &mut Check, machine: &AzureMachine) {
         "leave out dots, and include a letter",
     );
     for (index, disk) in machine.spec.vm.data_disks.iter().enumerate() {
-        if name.len().min(LONGEST_VM_NAME) + 1 + disk.name_suffix.len() > LONGEST_DISK_NAME {
+        if name.len().min(MAX_VM_NAME_LEN) + 1 + disk.name_suffix.len() > MAX_DISK_NAME_LEN {
             check.refuse(
                 &format!("spec.dataDisks[{index}].nameSuffix"),
-                format!("makes the disk's name longer than {LONGEST_DISK_NAME} characters"),
+                format!("makes the disk's name longer than {MAX_DISK_NAME_LEN} characters"),
                 "shorten it",
             );
         }
     }
 }
 
-pub(super) fn changes(check: &mut Check, edit: Edit) {
-    if let (Some(old), Some(new)) = (canonical(edit.old), canonical(edit.new)) {
-        check.specs([old, new], fields);
-    }
-}
-
-fn fields(check: &mut Check, edit: Edit) {
-    check.fixed(
-        edit,
-        &[
-            "spec.image",
-            "spec.identity",
-            "spec.userAssignedIdentities",
-            "spec.roleAssignmentName",
-            "spec.osDisk",
-            "spec.dataDisks",
-            "spec.sshPublicKey",
-            "spec.allocatePublicIP",
-            "spec.enableIPForwarding",
-            "spec.spotVMOptions",
-            "spec.securityProfile",
-            "spec.capacityReservationGroupID",
-            "spec.virtualMachineScaleSetID",
+fields! {
+    Machine {
+        IMMUTABLE = [
+            "spec.image", "spec.identity", "spec.userAssignedIdentities", "spec.roleAssignmentName",
+            "spec.osDisk", "spec.dataDisks", "spec.sshPublicKey", "spec.allocatePublicIP",
+            "spec.enableIPForwarding", "spec.spotVMOptions", "spec.securityProfile",
+            "spec.capacityReservationGroupID", "spec.virtualMachineScaleSetID",
             "spec.disableExtensionOperations",
-        ],
-    );
-    check.fixed_once_set(
-        edit,
-        &[
-            "spec.diagnostics",
-            "spec.disableVMBootstrapExtension",
-            "spec.systemAssignedIdentityRole.name",
-            "spec.systemAssignedIdentityRole.definitionID",
+        ];
+        IMMUTABLE_ONCE_SET = [
+            "spec.diagnostics", "spec.disableVMBootstrapExtension",
+            "spec.systemAssignedIdentityRole.name", "spec.systemAssignedIdentityRole.definitionID",
             "spec.systemAssignedIdentityRole.scope",
-        ],
-    );
-
-    let Edit { old, new } = edit.at("spec.networkInterfaces");
-    let mut old = old.clone();
-    if let Some(first) = old.get_mut(0) {
-        let subnet = new[0]["subnetName"].as_str();
-        fill(first, "subnetName", subnet.unwrap_or_default());
+        ];
+        INTERFACES = "spec.networkInterfaces";
     }
-    check.unchanged("spec.networkInterfaces", Edit { old: &old, new });
 }
 
-/// The spec with one spelling for each value. Upstream stored its own: no `false`, and prices
-/// with a suffix.
+pub(super) fn validate_update(check: &mut Check, update: Update) {
+    let (Some(old), Some(new)) = (canonical(update.old), canonical(update.new)) else {
+        return;
+    };
+    check.specs([old, new], |check, update| {
+        check.immutable(update, IMMUTABLE);
+        check.immutable_once_set(update, IMMUTABLE_ONCE_SET);
+        // The interfaces are immutable, except that the first one's subnet may be filled in.
+        let mut interfaces = update.at(INTERFACES);
+        let mut old = interfaces.old.clone();
+        if let Some(first) = old.get_mut(0) {
+            fill(first, "subnetName", text(&interfaces.new[0]["subnetName"]));
+        }
+        interfaces.old = &old;
+        check.unchanged(interfaces);
+    });
+}
+
+/// The spec in a normal form, so that equivalent values compare equal. Upstream omits `false`, and
+/// stores prices with a suffix.
 fn canonical(object: &Value) -> Option<AzureMachineSpec> {
     let mut spec: AzureMachineSpec = parse(&object["spec"]).ok()?;
     if let Some(spot) = &mut spec.vm.spot_vm_options {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use capz_json::{list, text};
 use serde_json::Value;
 
-use super::check::{Check, Edit, fits};
+use super::check::{Check, is_match};
+use super::update::{Field, Update, fields};
 use super::{Change, Context};
 use crate::Fault;
 use crate::infrastructure::{
@@ -13,7 +15,7 @@ use crate::infrastructure::{
 use crate::names::MOST_POOLS;
 use crate::names::annotation;
 
-pub(super) fn values(check: &mut Check, pool: &AzureManagedMachinePool, context: &Context) {
+pub(super) fn validate(check: &mut Check, pool: &AzureManagedMachinePool, context: &Context) {
     let spec = &pool.spec;
     name(check, pool);
     if spec.mode == PoolMode::System && spec.os_type != OsType::Linux {
@@ -36,18 +38,18 @@ pub(super) fn values(check: &mut Check, pool: &AzureManagedMachinePool, context:
         );
     }
     public_ip_prefix(check, spec);
-    spec.kubelet_config
-        .iter()
-        .for_each(|config| kubelet(check, config));
+    if let Some(config) = &spec.kubelet_config {
+        kubelet(check, config);
+    }
     kernel(check, spec);
     if check.is_template {
         return;
     }
 
-    check.form(
+    check.format(
         "spec.subnetName",
         &spec.subnet_name,
-        fits!(
+        is_match!(
             &spec.subnet_name,
             "[a-zA-Z0-9][-._a-zA-Z0-9]{0,78}[a-zA-Z0-9]"
         ),
@@ -60,7 +62,8 @@ pub(super) fn values(check: &mut Check, pool: &AzureManagedMachinePool, context:
         &spec.aso_managed_clusters_agent_pool_patches,
     );
     // A pool that is being renamed has two objects for a while.
-    let names = BTreeSet::from_iter(others(pool.name(), context).map(|other| other.pool_name()));
+    let names =
+        BTreeSet::from_iter(other_pools(pool.name(), context).map(|other| other.pool_name()));
     if names.len() >= MOST_POOLS && !names.contains(pool.pool_name()) {
         let problem =
             format!("would be one more than the {MOST_POOLS} pools that AKS allows a cluster");
@@ -72,8 +75,8 @@ pub(super) fn values(check: &mut Check, pool: &AzureManagedMachinePool, context:
     }
 }
 
-/// The cluster's other pools that are here to stay.
-fn others<'a>(
+/// The cluster's other pools, except those that are being deleted.
+fn other_pools<'a>(
     name: &str,
     context: &'a Context,
 ) -> impl Iterator<Item = &'a AzureManagedMachinePool> {
@@ -84,18 +87,18 @@ fn others<'a>(
 }
 
 fn name(check: &mut Check, pool: &AzureManagedMachinePool) {
-    let longest = match pool.spec.os_type {
+    let max_len = match pool.spec.os_type {
         OsType::Linux => 12,
         OsType::Windows => 6,
     };
     let name = pool.pool_name();
     let remedy = format!(
-        "set it to at most {longest} lower-case letters and digits, starting with a letter"
+        "set it to at most {max_len} lower-case letters and digits, starting with a letter"
     );
-    check.form(
+    check.format(
         "spec.name",
         name,
-        name.len() <= longest && fits!(name, "[a-z][a-z0-9]*"),
+        name.len() <= max_len && is_match!(name, "[a-z][a-z0-9]*"),
         "a pool name",
         &remedy,
     );
@@ -104,10 +107,10 @@ fn name(check: &mut Check, pool: &AzureManagedMachinePool) {
 fn public_ip_prefix(check: &mut Check, spec: &MachinePoolSpec) {
     const FIELD: &str = "spec.nodePublicIPPrefixID";
     let id = &spec.node_public_ip_prefix_id;
-    check.form(
+    check.format(
         FIELD,
         id,
-        fits!(id, r"(?i)/?subscriptions/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[^/]+"),
+        is_match!(id, r"(?i)/?subscriptions/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[^/]+"),
         "the ID of a public IP prefix",
         "write /subscriptions/<GUID>/resourceGroups/<group>/providers/Microsoft.Network/publicIPPrefixes/<name>",
     );
@@ -123,7 +126,7 @@ fn public_ip_prefix(check: &mut Check, spec: &MachinePoolSpec) {
 fn kubelet(check: &mut Check, config: &KubeletConfig) {
     let period = config.cpu_cfs_quota_period.as_deref().unwrap_or_default();
     let field = "spec.kubeletConfig.cpuCfsQuotaPeriod";
-    check.form(
+    check.format(
         field,
         period,
         period.ends_with("ms"),
@@ -143,10 +146,10 @@ fn kubelet(check: &mut Check, config: &KubeletConfig) {
         );
     }
     for (index, sysctl) in config.allowed_unsafe_sysctls.iter().flatten().enumerate() {
-        check.form(
+        check.format(
             &format!("spec.kubeletConfig.allowedUnsafeSysctls[{index}]"),
             sysctl,
-            fits!(sysctl, r"kernel\.(shm.+|msg.+|sem)|fs\.mqueue\..+|net\..+"),
+            is_match!(sysctl, r"kernel\.(shm.+|msg.+|sem)|fs\.mqueue\..+|net\..+"),
             "a sysctl that AKS allows",
             "use kernel.shm*, kernel.msg*, kernel.sem, fs.mqueue.* or net.*",
         );
@@ -179,7 +182,7 @@ fn kernel(check: &mut Check, spec: &MachinePoolSpec) {
     let ports = range
         .split_once(' ')
         .and_then(|(a, b)| a.parse::<u16>().ok().zip(b.parse::<u16>().ok()));
-    check.form(
+    check.format(
         "spec.linuxOSConfig.sysctls.netIpv4IPLocalPortRange",
         range,
         matches!(ports, Some((first @ 1024..=60999, last @ 32768..=65000)) if first <= last),
@@ -195,7 +198,7 @@ fn kernel(check: &mut Check, spec: &MachinePoolSpec) {
     );
 }
 
-/// What upstream lets through, for Azure to refuse minutes later.
+/// Refuses values that upstream accepts, but that Azure would reject minutes later.
 fn azure_limits(check: &mut Check, spec: &MachinePoolSpec) {
     let is_system = spec.mode == PoolMode::System;
     check.required(
@@ -224,12 +227,12 @@ fn azure_limits(check: &mut Check, spec: &MachinePoolSpec) {
         );
     }
     if let Some(range) = &spec.scaling {
-        let fewest = i64::from(is_system);
-        check.within("spec.scaling.minSize", range.min_size, fewest..=1000);
+        let min_nodes = i64::from(is_system);
+        check.within("spec.scaling.minSize", range.min_size, min_nodes..=1000);
         check.within(
             "spec.scaling.maxSize",
             range.max_size,
-            range.min_size.unwrap_or(0).clamp(fewest, 1000)..=1000,
+            range.min_size.unwrap_or(0).clamp(min_nodes, 1000)..=1000,
         );
         for (field, size) in [
             ("spec.scaling.minSize", range.min_size),
@@ -257,13 +260,13 @@ fn azure_limits(check: &mut Check, spec: &MachinePoolSpec) {
     }
 }
 
-/// Kubernetes has one syntax for labels and taints.
+/// Validates the key and value of a label or a taint, which have the same syntax.
 fn label(check: &mut Check, field: &str, key: &str, value: &str) {
     const WORD: &str = "at most 63 letters, digits or . _ -, with a letter or digit at each end";
-    let is_word = |text: &str| fits!(text, "[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?");
+    let is_word = |text: &str| is_match!(text, "[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?");
     let is_key = match key.split_once('/') {
         Some((domain, name)) => {
-            fits!(domain, "[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?") && is_word(name)
+            is_match!(domain, "[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?") && is_word(name)
         }
         None => is_word(key),
     };
@@ -274,7 +277,7 @@ fn label(check: &mut Check, field: &str, key: &str, value: &str) {
             format!("after an optional domain and /, use {WORD}"),
         );
     }
-    check.form(
+    check.format(
         field,
         value,
         is_word(value),
@@ -283,53 +286,52 @@ fn label(check: &mut Check, field: &str, key: &str, value: &str) {
     );
 }
 
-pub(super) fn changes(check: &mut Check, edit: Edit) {
-    check.fixed(
-        edit,
-        &[
-            "spec.name",
-            "spec.sku",
-            "spec.osType",
-            "spec.osDiskType",
-            "spec.osDiskSizeGB",
-            "spec.maxPods",
-            "spec.scaleSetPriority",
-            "spec.enableUltraSSD",
-            "spec.enableNodePublicIP",
-            "spec.nodePublicIPPrefixID",
-            "spec.kubeletDiskType",
-            "spec.kubeletConfig",
-            "spec.linuxOSConfig",
-        ],
-    );
-    check.fixed_once_set(edit, &["spec.subnetName", "spec.enableFIPS"]);
-    if !check.is_template {
-        check.fixed_once_set(edit, &["spec.enableEncryptionAtHost"]);
+fields! {
+    ManagedMachinePool {
+        IMMUTABLE = [
+            "spec.name", "spec.sku", "spec.osType", "spec.osDiskType", "spec.osDiskSizeGB",
+            "spec.maxPods", "spec.scaleSetPriority", "spec.enableUltraSSD",
+            "spec.enableNodePublicIP", "spec.nodePublicIPPrefixID", "spec.kubeletDiskType",
+            "spec.kubeletConfig", "spec.linuxOSConfig",
+        ];
+        IMMUTABLE_ONCE_SET = ["spec.subnetName", "spec.enableFIPS"];
+        ENCRYPTION_AT_HOST = "spec.enableEncryptionAtHost";
+        ZONES = "spec.availabilityZones";
     }
-    let zones = edit.at("spec.availabilityZones");
+}
+
+pub(super) fn validate_update(check: &mut Check, update: Update) {
+    check.immutable(update, IMMUTABLE);
+    check.immutable_once_set(update, IMMUTABLE_ONCE_SET);
+    if !check.is_template {
+        check.immutable_once_set(update, ENCRYPTION_AT_HOST);
+    }
+    let zones = update.at(ZONES);
     let sorted = |zones: &Value| {
-        let mut zones = zones.as_array().cloned().unwrap_or_default();
+        let mut zones = list(zones).to_vec();
         zones.sort_by_key(Value::to_string);
         zones
     };
     if sorted(zones.old) != sorted(zones.new) {
-        check.unchanged("spec.availabilityZones", zones);
+        check.unchanged(zones);
     }
 }
 
-/// For a change that ends a system pool: the refusal, if no other would be left.
+/// Refuses to delete a system pool, or to change its mode, if it is the cluster's last one.
 pub(super) fn last_system_pool(change: Change, context: &Context) -> Option<Fault> {
     let metadata = &change.object()["metadata"];
     let cluster = context
         .cluster
         .as_ref()
         .filter(|cluster| !cluster.is_deleting())?;
-    let is_leaving = metadata["annotations"]
+    let is_being_removed = metadata["annotations"]
         .get(annotation::DELETE_FOR_MOVE)
         .is_some()
         || !metadata["deletionTimestamp"].is_null();
-    let name = metadata["name"].as_str().unwrap_or_default();
-    if is_leaving || others(name, context).any(|other| other.spec.mode == PoolMode::System) {
+    let name = text(&metadata["name"]);
+    if is_being_removed
+        || other_pools(name, context).any(|other| other.spec.mode == PoolMode::System)
+    {
         return None;
     }
     Some(Fault::new(

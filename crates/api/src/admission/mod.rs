@@ -1,8 +1,8 @@
 //! Defaults and validation for all of our kinds, ASO's included, over plain JSON.
 //!
-//! Call [`default`], then [`validate`] with whatever [`needs`] asks for. An update is refused only
-//! for what it makes worse, so an object stored under other rules can always be labelled, lose its
-//! finalizers or be repaired one field at a time.
+//! Call [`default`], then [`validate`] with whatever [`needs`] asks for. An update is refused only for
+//! the faults that it introduces, so an object stored under other rules can always be labelled, lose
+//! its finalizers or be repaired one field at a time.
 
 mod azure;
 mod check;
@@ -18,14 +18,15 @@ mod replacement;
 mod scale_set;
 mod ssh;
 mod structure;
+mod update;
 mod vm;
 mod webhooks;
 
 use capz_json::group_of;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::check::Check;
+use self::update::Update;
 use crate::cluster_api::{Cluster, MachinePool};
 use crate::features::{Gate, Gates};
 use crate::infrastructure::{AzureManagedMachinePool, GROUP, Kind, non_empty, parse};
@@ -38,7 +39,7 @@ pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
 pub use self::structure::closest;
 pub use self::webhooks::{Stage, Webhook, webhooks};
 
-/// What a request would do to one object.
+/// The operation of an admission request, with its objects.
 #[derive(Clone, Copy, Debug)]
 pub enum Change<'a> {
     Create(&'a Value),
@@ -46,11 +47,11 @@ pub enum Change<'a> {
     Delete(&'a Value),
 }
 
-/// What the rules know beyond the object itself.
+/// The settings and related objects that validation needs.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
     pub gates: Gates,
-    /// Whether ASO objects are left to a service operator of the user's, which may know any kind.
+    /// Whether the user runs their own service operator, which may support any ASO kind.
     pub external_service_operator: bool,
     pub dry_run: bool,
     /// The Cluster that [`needs`] names, if it exists. Rules about it are skipped otherwise, since
@@ -91,7 +92,7 @@ impl<'a> Change<'a> {
     }
 
     /// Whether a pool would stop being a system pool.
-    fn ends_system_pool(self) -> bool {
+    fn removes_system_pool(self) -> bool {
         let is_system = |pool: &Value| pool["spec"]["mode"] == "System";
         match self {
             Self::Create(_) => false,
@@ -109,7 +110,7 @@ pub fn needs(change: Change) -> Needs {
         (kind, Change::Delete(object)) => Needs {
             cluster: protection::cluster_of(object),
             pools: name
-                .filter(|_| kind == Some(Kind::ManagedMachinePool) && change.ends_system_pool()),
+                .filter(|_| kind == Some(Kind::ManagedMachinePool) && change.removes_system_pool()),
             machine_pools: protection::is_infrastructure_pool(object),
         },
         (Some(Kind::ManagedControlPlane), Change::Create(_)) => Needs {
@@ -121,7 +122,7 @@ pub fn needs(change: Change) -> Needs {
             pools: name,
             ..Needs::default()
         },
-        (Some(Kind::ManagedMachinePool), _) if change.ends_system_pool() => Needs {
+        (Some(Kind::ManagedMachinePool), _) if change.removes_system_pool() => Needs {
             cluster: name,
             pools: name,
             ..Needs::default()
@@ -138,7 +139,8 @@ pub fn needs(change: Change) -> Needs {
     }
 }
 
-/// Every reason to refuse a change to a defaulted object. Objects of other projects have none.
+/// Every reason to refuse a change to a defaulted object. Objects of other projects are checked only
+/// for deletion protection.
 ///
 /// This includes the checks that an API server makes against our CRDs, so it is complete offline:
 /// unknown fields, types, enumerations, ranges and required fields.
@@ -148,7 +150,7 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
     let mut faults = match (kind, change) {
         (_, Change::Delete(object)) => Vec::from_iter(protection::refusal(object, context)),
         (Some(kind), Change::Create(new)) => {
-            let mut faults = Vec::from_iter(closed_gate(kind, &context.gates));
+            let mut faults = Vec::from_iter(disabled_gate(kind, &context.gates));
             faults.extend(value_faults(kind, new, context));
             faults
         }
@@ -158,7 +160,7 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
         }
         (None, _) => Vec::from_iter(unknown_kind(object)),
     };
-    if kind == Some(Kind::ManagedMachinePool) && change.ends_system_pool() {
+    if kind == Some(Kind::ManagedMachinePool) && change.removes_system_pool() {
         faults.extend(machine_pool::last_system_pool(change, context));
     }
     faults
@@ -168,7 +170,7 @@ fn is_aso(object: &Value) -> bool {
     aso::is_aso_group(group_of(object))
 }
 
-/// Other providers share our group, so only names that start like ours are questioned.
+/// Other providers share our group, so only an unknown kind that starts with `Azure` is a fault.
 fn unknown_kind(object: &Value) -> Option<Fault> {
     let name = object["kind"]
         .as_str()
@@ -185,8 +187,8 @@ fn unknown_kind(object: &Value) -> Option<Fault> {
     ))
 }
 
-/// A closed gate stops new objects only: those that exist must remain deletable.
-fn closed_gate(kind: Kind, gates: &Gates) -> Option<Fault> {
+/// A disabled feature gate blocks only new objects: existing ones must remain deletable.
+fn disabled_gate(kind: Kind, gates: &Gates) -> Option<Fault> {
     let gate = match kind {
         Kind::Cluster | Kind::ClusterTemplate | Kind::ClusterIdentity => return None,
         Kind::Machine | Kind::MachineTemplate => return None,
@@ -205,7 +207,7 @@ fn closed_gate(kind: Kind, gates: &Gates) -> Option<Fault> {
 }
 
 fn update_faults(kind: Kind, old: &Value, new: &Value, context: &Context) -> Vec<Fault> {
-    // A default that is newer than the stored object is no change to it.
+    // A default that was introduced after the object was stored does not count as a change.
     let mut defaulted = old.clone();
     default(&mut defaulted, Some(old), String::new);
     if old["spec"] == new["spec"] || defaulted["spec"] == new["spec"] {
@@ -215,77 +217,83 @@ fn update_faults(kind: Kind, old: &Value, new: &Value, context: &Context) -> Vec
     let mut faults = value_faults(kind, new, context);
     faults.retain(|fault| !known.contains(fault));
 
-    // ClusterClass tries a changed template out this way, to learn whether it must make a new one.
-    let is_trial = context.dry_run
+    // The topology controller dry-runs a template update to learn whether it must create a new
+    // template.
+    let is_topology_dry_run = context.dry_run
         && new["metadata"]["annotations"]
             .get(annotation::TOPOLOGY_DRY_RUN)
             .is_some();
-    if !(is_trial && kind.is_template()) {
-        faults.extend(change_faults(kind, &defaulted, new));
+    if !(is_topology_dry_run && kind.is_template()) {
+        faults.extend(transition_faults(kind, &defaulted, new));
     }
     faults
 }
 
-/// The faults of an object by itself.
+/// The faults of an object, regardless of its previous version.
 fn value_faults(kind: Kind, object: &Value, context: &Context) -> Vec<Fault> {
-    let (sound, mut faults) = structure::check(kind, object);
-    let object = &instance(kind, &sound);
+    let (valid, mut faults) = structure::check(kind, object);
+    let object = &instance(kind, &valid);
     let mut check = Check::new(kind);
-    match kind {
-        Kind::Cluster | Kind::ClusterTemplate => typed(&mut check, object, |check, object| {
-            cluster::values(check, object, &context.gates)
-        }),
-        Kind::ClusterIdentity => typed(&mut check, object, identity::values),
-        Kind::Machine | Kind::MachineTemplate => typed(&mut check, object, machine::values),
-        Kind::MachinePool => typed(&mut check, object, |check, object| {
-            scale_set::values(check, object, context)
-        }),
-        Kind::MachinePoolMachine => {}
-        Kind::ManagedCluster | Kind::ManagedClusterTemplate => {}
-        Kind::ManagedControlPlane | Kind::ManagedControlPlaneTemplate => {
-            typed(&mut check, object, |check, object| {
-                control_plane::values(check, object, context)
-            });
-        }
-        Kind::ManagedMachinePool | Kind::ManagedMachinePoolTemplate => {
-            typed(&mut check, object, |check, object| {
-                machine_pool::values(check, object, context)
-            });
-        }
-        _ => embedded::values(&mut check, kind, &object["spec"], context),
+    if let Err(fault) = validate_values(&mut check, kind, object, context) {
+        check.add(fault);
     }
-    // A field that had to be replaced with a stand-in has been reported already.
+    // A field that had to be replaced with a placeholder has been reported already.
     let mut found = check.into_faults();
     found.retain(|fault| !faults.iter().any(|earlier| earlier.covers(&fault.field)));
     faults.extend(found);
     faults
 }
 
-fn change_faults(kind: Kind, old: &Value, new: &Value) -> Vec<Fault> {
-    let [old, new] = [old, new].map(|object| instance(kind, object));
-    let mut check = Check::new(kind);
-    let edit = check::Edit {
-        old: &old,
-        new: &new,
-    };
+/// Applies the rules of `kind`. Fails if the object cannot be parsed.
+fn validate_values(
+    check: &mut Check,
+    kind: Kind,
+    object: &Value,
+    context: &Context,
+) -> Result<(), Fault> {
     match kind {
-        Kind::Cluster | Kind::ClusterTemplate => cluster::changes(&mut check, edit),
-        Kind::ClusterIdentity => check.fixed(edit, &["spec.type"]),
-        Kind::Machine | Kind::MachineTemplate => machine::changes(&mut check, edit),
-        Kind::MachinePool => scale_set::changes(&mut check, edit),
-        Kind::MachinePoolMachine => check.fixed_once_set(edit, &["spec.providerID"]),
+        Kind::Cluster | Kind::ClusterTemplate => {
+            cluster::validate(check, &parse(object)?, &context.gates)
+        }
+        Kind::ClusterIdentity => identity::validate(check, &parse(object)?),
+        Kind::Machine | Kind::MachineTemplate => machine::validate(check, &parse(object)?),
+        Kind::MachinePool => scale_set::validate(check, &parse(object)?, context),
+        Kind::MachinePoolMachine | Kind::ManagedCluster | Kind::ManagedClusterTemplate => {}
         Kind::ManagedControlPlane | Kind::ManagedControlPlaneTemplate => {
-            control_plane::changes(&mut check, edit)
+            control_plane::validate(check, &parse(object)?, context)
         }
         Kind::ManagedMachinePool | Kind::ManagedMachinePoolTemplate => {
-            machine_pool::changes(&mut check, edit)
+            machine_pool::validate(check, &parse(object)?, context)
         }
-        _ => {}
+        _ => embedded::validate(check, kind, &object["spec"], context),
     }
+    Ok(())
+}
+
+/// The faults of the transition from `old` to `new`, such as a change to an immutable field.
+fn transition_faults(kind: Kind, old: &Value, new: &Value) -> Vec<Fault> {
+    let rules: fn(&mut Check, Update) = match kind {
+        Kind::Cluster | Kind::ClusterTemplate => cluster::validate_update,
+        Kind::ClusterIdentity => identity::validate_update,
+        Kind::Machine | Kind::MachineTemplate => machine::validate_update,
+        Kind::MachinePool => scale_set::validate_update,
+        Kind::MachinePoolMachine => scale_set::validate_instance_update,
+        Kind::ManagedControlPlane | Kind::ManagedControlPlaneTemplate => {
+            control_plane::validate_update
+        }
+        Kind::ManagedMachinePool | Kind::ManagedMachinePoolTemplate => {
+            machine_pool::validate_update
+        }
+        _ => return Vec::new(),
+    };
+    let [old, new] = [old, new].map(|object| instance(kind, object));
+    let mut check = Check::new(kind);
+    rules(&mut check, Update::new(&old, &new));
     check.into_faults()
 }
 
-/// The object itself, or what a template would make, so that both go through the same rules.
+/// The object itself, or the object that a template would create, so that both go through the same
+/// rules.
 fn instance(kind: Kind, object: &Value) -> Value {
     if kind.is_template() {
         let spec = object
@@ -295,16 +303,5 @@ fn instance(kind: Kind, object: &Value) -> Value {
         json!({"metadata": object["metadata"], "spec": spec})
     } else {
         object.clone()
-    }
-}
-
-fn typed<T: DeserializeOwned>(
-    check: &mut Check,
-    object: &Value,
-    rules: impl FnOnce(&mut Check, &T),
-) {
-    match parse(object) {
-        Ok(object) => rules(check, &object),
-        Err(fault) => check.add(fault),
     }
 }

@@ -1,4 +1,4 @@
-//! Deletion protection: an object's own, and that which the parts of a Cluster get from it.
+//! Deletion protection, which is set on an object or inherited from its Cluster.
 
 use std::collections::BTreeSet;
 
@@ -19,12 +19,13 @@ const POOLS: [Kind; 3] = [
     Kind::AsoManagedMachinePool,
 ];
 
-/// Whether a value of the annotation [`DELETION_PROTECTION`] switches it on. A misspelt one does.
+/// Whether a value of the annotation [`DELETION_PROTECTION`] enables protection. Any value but `false`
+/// does, so that a typo is safe.
 pub fn is_protected(value: Option<&str>) -> bool {
     value.is_some_and(|value| value != "false")
 }
 
-/// The parts of a Cluster that its protection covers. Machines and templates come and go as usual.
+/// The resources that inherit a Cluster's protection. Machines and templates can always be deleted.
 pub fn cluster_parts() -> Resources {
     let others = [
         Kind::Cluster,
@@ -49,7 +50,8 @@ pub fn cluster_parts() -> Resources {
     ]
 }
 
-/// All that can have the annotation. With an external service operator too, since it is ours.
+/// All resources that the annotation can protect. ASO's are included even with an external service
+/// operator, since the annotation is ours.
 pub fn protectable() -> Resources {
     let aso_groups = BTreeSet::from_iter(aso::KINDS.iter().map(|kind| kind.group));
     let mut all = cluster_parts();
@@ -94,14 +96,15 @@ pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
         .cluster
         .as_ref()
         .filter(|it| !it.is_deleting() && is_protected(it.annotation(DELETION_PROTECTION)))?;
-    // Cluster API deletes a pool's infrastructure after its MachinePool has been let go.
-    let is_wanted = context.machine_pools.iter().any(|pool| {
+    // Cluster API deletes a pool's infrastructure once the deletion of its MachinePool has been
+    // admitted.
+    let is_in_use = context.machine_pools.iter().any(|pool| {
         let reference = pool.infrastructure_ref();
         object["kind"] == reference.kind
             && object["metadata"]["name"] == reference.name
             && !pool.is_deleting()
     });
-    (is_wanted || !is_infrastructure_pool(object)).then(|| {
+    (is_in_use || !is_infrastructure_pool(object)).then(|| {
         let problem = format!(
             "is not set, and Cluster {} has deletion protection",
             cluster.name()

@@ -1,7 +1,7 @@
 //! What an object keeps when its manifest replaces it whole, as with `kubectl replace`.
 //!
-//! Such a request lacks all that controllers wrote. Some of that cannot be found out again, and
-//! some may not change.
+//! Such a request lacks everything that controllers wrote. Some of that cannot be recovered, and some
+//! is immutable.
 
 use serde_json::{Value, json};
 
@@ -10,16 +10,16 @@ use crate::aso;
 use crate::infrastructure::Kind;
 use crate::names::{annotation, label};
 
-/// Our records of what was sent to Azure, and of what we created there.
-const OUR_ANNOTATIONS: &str = "capz-rs.infrastructure.cluster.x-k8s.io/";
-const USERS_ANNOTATIONS: [&str; 2] = [annotation::ADOPT_RESOURCES, annotation::DELETION_PROTECTION];
+/// The prefix of the annotations in which we record what we sent to Azure and created there.
+const ANNOTATION_PREFIX: &str = "capz-rs.infrastructure.cluster.x-k8s.io/";
+const USER_ANNOTATIONS: [&str; 2] = [annotation::ADOPT_RESOURCES, annotation::DELETION_PROTECTION];
 const OTHER_ANNOTATIONS: [&str; 3] = [
     annotation::BLOCK_MOVE,
     annotation::OWNED_ASO_KINDS,
     aso::annotation::RESOURCE_ID,
 ];
 
-/// Copies into `object` what controllers wrote into `old`, if the one replaces the other.
+/// Copies into `object` what controllers wrote into `old`, if the update is a replacement.
 pub(super) fn keep_written(object: &mut Value, old: &Value) {
     if !is_replacement(object, old) {
         return;
@@ -39,16 +39,17 @@ pub(super) fn keep_written(object: &mut Value, old: &Value) {
     }
 }
 
-/// A manifest lists no finalizer and no owner. A patch may drop those too, as to end a deletion, but
-/// then leaves the spec and our annotations alone.
+/// A replacement drops all finalizers and owner references, since manifests list none. A patch may
+/// drop them too, for example to force a deletion, but it leaves the spec and our annotations
+/// unchanged.
 fn is_replacement(object: &Value, old: &Value) -> bool {
-    let is_held = |object: &Value| {
+    let has_finalizer_or_owner = |object: &Value| {
         let lists = ["finalizers", "ownerReferences"].map(|list| &object["metadata"][list]);
         lists.iter().any(|list| list.get(0).is_some())
     };
     let loses_more = object["spec"] != old["spec"]
         || written_annotations(object).count() < written_annotations(old).count();
-    is_held(old) && !is_held(object) && loses_more
+    has_finalizer_or_owner(old) && !has_finalizer_or_owner(object) && loses_more
 }
 
 fn written_annotations(object: &Value) -> impl Iterator<Item = &str> {
@@ -57,12 +58,12 @@ fn written_annotations(object: &Value) -> impl Iterator<Item = &str> {
         .into_iter()
         .flat_map(|all| all.keys().map(String::as_str));
     let is_record =
-        |name: &str| name.starts_with(OUR_ANNOTATIONS) && !USERS_ANNOTATIONS.contains(&name);
+        |name: &str| name.starts_with(ANNOTATION_PREFIX) && !USER_ANNOTATIONS.contains(&name);
     names.filter(move |name| is_record(name) || OTHER_ANNOTATIONS.contains(name))
 }
 
-/// The fields of a spec that are written once it exists. Those that applying a manifest could undo
-/// too are kept by each kind's defaults.
+/// The spec fields that are filled in after creation. Fields that `kubectl apply` could also reset are
+/// preserved by each kind's defaults instead.
 fn written_fields(kind: Option<Kind>) -> &'static [&'static str] {
     match kind {
         Some(Kind::Machine) => &["providerID"],
@@ -72,7 +73,7 @@ fn written_fields(kind: Option<Kind>) -> &'static [&'static str] {
             &["controlPlaneEndpoint.host", "controlPlaneEndpoint.port"]
         }
         Some(_) => &[],
-        // Of an ASO object. A role assignment's may have been drawn at random.
+        // An ASO object. The name of a role assignment may have been generated at random.
         None => &["azureName"],
     }
 }

@@ -2,24 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::check::{Check, Edit};
+use super::check::Check;
 use super::defaults::fill;
+use super::update::{Field, Update, fields};
 use super::{Context, vm};
 use crate::infrastructure::{AzureMachinePool, Kind, OrchestrationMode, RollingUpdate};
 use crate::version;
 
 /// Azure adds six characters to make a host name, which may have 64.
-const LONGEST_NAME: usize = 58;
-/// Name, role, two tags of ownership, and the hash of the bootstrap data.
-const OUR_TAGS: usize = 5;
-/// The first release whose cloud provider knows Flexible scale sets.
+const MAX_NAME_LEN: usize = 58;
+/// The number of tags that the controller adds: name, role, two ownership tags and the hash of the
+/// bootstrap data.
+const RESERVED_TAGS: usize = 5;
+/// The first release whose cloud provider supports Flexible scale sets.
 const FIRST_FLEXIBLE: semver::Version = semver::Version::new(1, 26, 0);
 
 pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
     if let Some(template) = spec.get_mut("template").filter(|found| found.is_object()) {
         vm::default_vm(template, old.map(|old| &old["template"]), ssh_key);
         vm::default_machine(template);
-        // The controller chose them, so the manifest does not have them.
+        // Keep the subnets that the controller chose, which a reapplied manifest lacks.
         let interfaces = template
             .get_mut("networkInterfaces")
             .and_then(Value::as_array_mut);
@@ -35,31 +37,31 @@ pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnc
     vm::default_identity(spec, old);
 }
 
-pub(super) fn values(check: &mut Check, pool: &AzureMachinePool, context: &Context) {
+pub(super) fn validate(check: &mut Check, pool: &AzureMachinePool, context: &Context) {
     let spec = &pool.spec;
     let remedy = "set it to the cluster's region";
     check.required("spec.location", &spec.location, remedy);
-    vm::values(check, "spec.template", &spec.template.vm);
+    vm::validate(check, "spec.template", &spec.template.vm);
     vm::identity(check, &spec.identity);
-    check.tags("spec.additionalTags", &spec.additional_tags, OUR_TAGS);
+    check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
     check.within(
         "spec.template.terminateNotificationTimeout",
         spec.template.terminate_notification_timeout,
         5..=15,
     );
-    let domains = spec.platform_fault_domain_count.map(i64::from);
+    let domains = spec.platform_fault_domain_count;
     check.within("spec.platformFaultDomainCount", domains, 1..=5);
-    pace(check, &spec.strategy.rolling_update);
+    rolling_update(check, &spec.strategy.rolling_update);
     name(check, pool);
     if spec.orchestration_mode == OrchestrationMode::Flexible {
         flexible(check, pool, context);
     }
 }
 
-fn pace(check: &mut Check, pace: &RollingUpdate) {
+fn rolling_update(check: &mut Check, rolling_update: &RollingUpdate) {
     let shares = [
-        ("maxSurge", &pace.max_surge),
-        ("maxUnavailable", &pace.max_unavailable),
+        ("maxSurge", &rolling_update.max_surge),
+        ("maxUnavailable", &rolling_update.max_unavailable),
     ];
     let field = |name| format!("spec.strategy.rollingUpdate.{name}");
     for (name, share) in shares {
@@ -73,14 +75,14 @@ fn pace(check: &mut Check, pace: &RollingUpdate) {
 
 fn name(check: &mut Check, pool: &AzureMachinePool) {
     let (field, name) = ("metadata.name", pool.scale_set_name());
-    if name.len() > LONGEST_NAME {
+    if name.len() > MAX_NAME_LEN {
         check.refuse(
             field,
             format!("has {} characters, too many for a scale set", name.len()),
-            format!("use at most {LONGEST_NAME}"),
+            format!("use at most {MAX_NAME_LEN}"),
         );
     }
-    check.form(
+    check.format(
         field,
         &name,
         !pool.spec.template.vm.is_windows() || vm::is_windows_name(&name),
@@ -109,30 +111,36 @@ fn flexible(check: &mut Check, pool: &AzureMachinePool, context: &Context) {
     }
 }
 
-pub(super) fn changes(check: &mut Check, edit: Edit) {
-    check.fixed_once_set(
-        edit,
-        &[
-            "spec.systemAssignedIdentityRole.name",
-            "spec.template.disableVMBootstrapExtension",
-        ],
-    );
-    // Azure takes these only at creation. Until then, a mistake can still be corrected.
-    if !edit.at("spec.providerID").was_set() {
+fields! {
+    MachinePool {
+        IMMUTABLE_ONCE_SET = [
+            "spec.systemAssignedIdentityRole.name", "spec.template.disableVMBootstrapExtension",
+        ];
+        IMMUTABLE_ONCE_CREATED = [
+            "spec.location", "spec.orchestrationMode", "spec.template.osDisk.osType",
+        ];
+        PROVIDER_ID = "spec.providerID";
+        SPOT_OPTIONS = "spec.template.spotVMOptions";
+    }
+    MachinePoolMachine {
+        INSTANCE_PROVIDER_ID = "spec.providerID";
+    }
+}
+
+pub(super) fn validate_update(check: &mut Check, update: Update) {
+    check.immutable_once_set(update, IMMUTABLE_ONCE_SET);
+    // Azure accepts the fields below only at creation. Until then, a mistake can still be corrected.
+    if !update.at(PROVIDER_ID).was_set() {
         return;
     }
-    check.fixed(
-        edit,
-        &[
-            "spec.location",
-            "spec.orchestrationMode",
-            "spec.template.osDisk.osType",
-        ],
-    );
-    let field = "spec.template.spotVMOptions";
-    let Edit { old, new } = edit.at(field);
-    if old.is_object() != new.is_object() {
+    check.immutable(update, IMMUTABLE_ONCE_CREATED);
+    let spot = update.at(SPOT_OPTIONS);
+    if spot.old.is_object() != spot.new.is_object() {
         let problem = "cannot be added to a scale set or removed from one";
-        check.refuse(field, problem, "create another pool");
+        check.refuse(&spot.path, problem, "create another pool");
     }
+}
+
+pub(super) fn validate_instance_update(check: &mut Check, update: Update) {
+    check.immutable_once_set(update, INSTANCE_PROVIDER_ID);
 }

@@ -6,7 +6,7 @@ use ssh_key::getrandom::SysRng;
 use ssh_key::private::RsaKeypair;
 use ssh_key::rand_core::UnwrapErr;
 
-/// Stands in for a generated key in a preview. It decodes to `(generated when applied)`.
+/// Replaces a generated key in a preview. It decodes to `(generated when applied)`.
 pub const PLACEHOLDER_SSH_KEY: &str = "KGdlbmVyYXRlZCB3aGVuIGFwcGxpZWQp";
 
 /// A fresh RSA key whose private half is thrown away, so that nobody can log in with it.
@@ -20,8 +20,8 @@ pub fn generate_ssh_key() -> String {
     BASE64_STANDARD.encode(line + "\n")
 }
 
-/// Whether it is a key, its placeholder, or unset.
-pub(super) fn is_sound(encoded: &str) -> bool {
+/// Whether `encoded` is a public key in base64, the placeholder, or empty.
+pub(super) fn is_valid(encoded: &str) -> bool {
     if ["", PLACEHOLDER_SSH_KEY].contains(&encoded) {
         return true;
     }

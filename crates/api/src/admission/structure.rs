@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use capz_json::{items, text};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::check::fits;
+use super::check::is_match;
 use crate::infrastructure::{API_VERSION, Kind, parse};
 use crate::{Fault, crd};
 
@@ -29,35 +30,35 @@ const METADATA_FIELDS: [&str; 15] = [
     "uid",
 ];
 
-/// The object's faults, and a copy in which stand-ins replace the faulty parts. Further rules can read
-/// the copy, so that one typo does not hide the other mistakes.
+/// Returns a copy of the object with its invalid parts removed or replaced by placeholders, and the
+/// faults. Further rules can read the copy, so that one typo does not hide the other mistakes.
 pub(super) fn check(kind: Kind, object: &Value) -> (Value, Vec<Fault>) {
-    let mut walk = Walk::default();
-    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    let mut check = SchemaCheck::default();
+    let api_version = text(&object["apiVersion"]);
     if !kind
         .versions()
         .iter()
         .any(|version| api_version.ends_with(&format!("/{version}")))
     {
-        walk.refuse(
+        check.refuse(
             "apiVersion",
             format!("{api_version} is not served"),
             format!("write {API_VERSION}"),
         );
     }
     let parts = ["apiVersion", "kind", "metadata", "spec", "status"];
-    walk.only_known("", object, &parts);
-    let metadata = walk.metadata(&object["metadata"]);
+    check.only_known("", object, &parts);
+    let metadata = check.metadata(&object["metadata"]);
     let spec = object
         .get("spec")
         .filter(|spec| !spec.is_null())
         .cloned()
         .unwrap_or_else(|| json!({}));
     let schema = &crd::schema(kind)["properties"]["spec"];
-    let spec = walk
+    let spec = check
         .value("spec", schema, &spec)
-        .unwrap_or_else(|| stand_in(schema));
-    (json!({"metadata": metadata, "spec": spec}), walk.faults)
+        .unwrap_or_else(|| placeholder(schema));
+    (json!({"metadata": metadata, "spec": spec}), check.faults)
 }
 
 /// The one of `known` that `name` is most likely a misspelling of.
@@ -71,11 +72,11 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 #[derive(Default)]
-struct Walk {
+struct SchemaCheck {
     faults: Vec<Fault>,
 }
 
-impl Walk {
+impl SchemaCheck {
     fn refuse(&mut self, path: &str, problem: impl Into<String>, remedy: impl Into<String>) {
         self.faults
             .push(Fault::new(path.trim_start_matches('.'), problem, remedy));
@@ -94,9 +95,9 @@ impl Walk {
 
     fn metadata(&mut self, metadata: &Value) -> Value {
         self.only_known("metadata", metadata, &METADATA_FIELDS);
-        let name = metadata["name"].as_str().unwrap_or_default();
+        let name = text(&metadata["name"]);
         let is_name = name.len() <= 253
-            && fits!(
+            && is_match!(
                 name,
                 r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
             );
@@ -116,7 +117,7 @@ impl Walk {
         json!({"name": name})
     }
 
-    /// The sound parts of `value`, or `None` if it is faulty as a whole.
+    /// The valid parts of `value`, or `None` if it is invalid as a whole.
     fn value(&mut self, path: &str, schema: &Value, value: &Value) -> Option<Value> {
         if let Some((problem, remedy)) =
             wrong_type(schema, value).or_else(|| wrong_value(schema, value))
@@ -133,7 +134,7 @@ impl Walk {
                 let schema = &schema["items"];
                 let item = |(index, item)| {
                     self.value(&format!("{path}[{index}]"), schema, item)
-                        .unwrap_or_else(|| stand_in(schema))
+                        .unwrap_or_else(|| placeholder(schema))
                 };
                 items.iter().enumerate().map(item).collect()
             }
@@ -150,7 +151,7 @@ impl Walk {
                 .flat_map(Map::keys);
             self.only_known(path, object, &known.map(String::as_str).collect::<Vec<_>>());
         }
-        let mut sound = Map::new();
+        let mut valid = Map::new();
         for (key, field) in object
             .as_object()
             .into_iter()
@@ -158,7 +159,7 @@ impl Walk {
             .filter(|(_, field)| !field.is_null())
         {
             if let Some(schema) = schema["properties"].get(key).or(entries) {
-                sound.extend(
+                valid.extend(
                     self.value(&format!("{path}.{key}"), schema, field)
                         .map(|field| (key.clone(), field)),
                 );
@@ -173,18 +174,14 @@ impl Walk {
                 );
                 self.refuse(&format!("{path}.{key}"), "is required", remedy);
             }
-            sound.entry(key).or_insert_with(|| stand_in(schema));
+            valid.entry(key).or_insert_with(|| placeholder(schema));
         }
-        sound
+        valid
     }
 }
 
 fn required(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["required"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
+    items(&schema["required"]).filter_map(Value::as_str)
 }
 
 fn choices(schema: &Value) -> Option<String> {
@@ -192,14 +189,14 @@ fn choices(schema: &Value) -> Option<String> {
     Some(choices.collect::<Vec<_>>().join(", "))
 }
 
-/// The blandest value that the Rust type behind `schema` can be read from.
-fn stand_in(schema: &Value) -> Value {
+/// A minimal value that deserialises into the Rust type behind `schema`.
+fn placeholder(schema: &Value) -> Value {
     if let Some(choice) = schema["enum"].as_array().and_then(|choices| choices.last()) {
         return choice.clone();
     }
     match schema["type"].as_str() {
         Some("object") => required(schema)
-            .map(|key| (key, stand_in(&schema["properties"][key])))
+            .map(|key| (key, placeholder(&schema["properties"][key])))
             .collect(),
         Some("array") => json!([]),
         Some("boolean") => json!(false),
@@ -212,7 +209,7 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<(String, String)> {
     let is_int32 = value
         .as_i64()
         .is_some_and(|number| i32::try_from(number).is_ok());
-    let (fits, wanted, remedy) = match schema["type"].as_str() {
+    let (has_type, wanted, remedy) = match schema["type"].as_str() {
         Some("object") => (
             value.is_object(),
             "an object",
@@ -235,7 +232,7 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<(String, String)> {
             "put a fraction in quotes",
         ),
     };
-    (!fits).then(|| (format!("must be {wanted}"), remedy.to_owned()))
+    (!has_type).then(|| (format!("must be {wanted}"), remedy.to_owned()))
 }
 
 fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
@@ -261,7 +258,7 @@ fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
         return Some((format!("has {length} characters"), format!("use {bounds}")));
     }
     let pattern = schema["pattern"].as_str()?;
-    // In Kubernetes, `\d` stands for ASCII digits only.
+    // In Kubernetes, `\d` matches ASCII digits only.
     let matches = text.is_ascii() && matches_pattern(pattern, text);
     let example = schema
         .get("default")
@@ -275,7 +272,7 @@ fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
     })
 }
 
-/// The patterns are the few of our schemas, and each is compiled once.
+/// Compiles each pattern once. The cache stays small, since all patterns come from our schemas.
 fn matches_pattern(pattern: &str, text: &str) -> bool {
     static COMPILED: Mutex<BTreeMap<String, Option<Regex>>> = Mutex::new(BTreeMap::new());
     let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
@@ -286,13 +283,13 @@ fn matches_pattern(pattern: &str, text: &str) -> bool {
 }
 
 /// The bounds in words, if `number` lies outside them.
-fn outside(number: i64, least: &Value, most: &Value) -> Option<String> {
-    match (least.as_i64(), most.as_i64()) {
-        (Some(least), Some(most)) => {
-            (number < least || number > most).then(|| format!("between {least} and {most}"))
+fn outside(number: i64, min: &Value, max: &Value) -> Option<String> {
+    match (min.as_i64(), max.as_i64()) {
+        (Some(min), Some(max)) => {
+            (number < min || number > max).then(|| format!("between {min} and {max}"))
         }
-        (Some(least), None) => (number < least).then(|| format!("at least {least}")),
-        (None, Some(most)) => (number > most).then(|| format!("at most {most}")),
+        (Some(min), None) => (number < min).then(|| format!("at least {min}")),
+        (None, Some(max)) => (number > max).then(|| format!("at most {max}")),
         (None, None) => None,
     }
 }

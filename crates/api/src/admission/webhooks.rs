@@ -22,8 +22,8 @@ pub struct Webhook {
     pub group: &'static str,
     pub plural: String,
     pub operations: &'static [&'static str],
-    /// Whether an update can do without it if it leaves the spec and `annotations` alone, and does
-    /// not replace the object.
+    /// Whether the webhook can be skipped for an update that changes neither the spec nor
+    /// `annotations`, and does not replace the object.
     pub is_for_spec_only: bool,
     pub annotations: &'static [&'static str],
 }
@@ -35,7 +35,7 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
     let mut webhooks = Vec::new();
     for kind in Kind::ALL {
         let webhook = |stage| Webhook {
-            // These get two patches of their journals for each write to Azure.
+            // Each write to Azure patches the journal annotation of these kinds twice.
             is_for_spec_only: matches!(kind, Kind::Cluster | Kind::Machine),
             ..Webhook::new(stage, GROUP, VERSION, kind.name(), kind.plural())
         };

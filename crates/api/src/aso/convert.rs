@@ -1,7 +1,7 @@
 //! Conversion between versions.
 //!
 //! Every version keeps every field, so nothing is lost and we never fill a property bag. We do read
-//! the bags in which upstream parked the fields that its storage version lacks.
+//! the `$propertyBag` in which upstream ASO stores the fields that its storage version lacks.
 
 use serde_json::{Map, Value};
 
@@ -12,23 +12,23 @@ const ORIGINAL_VERSION: &str = "originalVersion";
 const PROPERTY_BAG: &str = "$propertyBag";
 
 /// A key of `spec` and `status` that one version spells in its own way.
-struct Respelling {
+struct RenamedField {
     kind: &'static str,
     version: &'static str,
-    there: &'static str,
-    elsewhere: &'static str,
+    name_in_version: &'static str,
+    usual_name: &'static str,
 }
 
-const RESPELLINGS: &[Respelling] = &[Respelling {
+const RENAMED_FIELDS: &[RenamedField] = &[RenamedField {
     kind: "VirtualNetworksSubnet",
     version: "v1api20201101",
-    there: "applicationGatewayIpConfigurations",
-    elsewhere: "applicationGatewayIPConfigurations",
+    name_in_version: "applicationGatewayIpConfigurations",
+    usual_name: "applicationGatewayIPConfigurations",
 }];
 
 /// Converts an object to another `group/version` of its kind.
 ///
-/// On the way into a storage twin, `spec.originalVersion` records the version that was left.
+/// When converting to a storage version, `spec.originalVersion` records the source version.
 pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Fault> {
     let (kind, from) = kind_of(&object)?;
     let from = from.to_owned();
@@ -44,7 +44,7 @@ pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Fault> 
             unpack_bags(section);
         }
         if let Some(fields) = section.as_object_mut() {
-            respell(kind, to, fields);
+            rename_fields(kind, to, fields);
         }
     }
     if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
@@ -58,10 +58,10 @@ pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Fault> 
     Ok(object)
 }
 
-/// The object in the version that it was last written in, which decides what Azure is sent.
+/// The object in the version that it was last written in, which decides the ARM API version.
 pub fn to_original(object: Value) -> Result<Value, Fault> {
     let (kind, version) = kind_of(&object)?;
-    let Some(twin) = version.strip_suffix(STORAGE) else {
+    let Some(base) = version.strip_suffix(STORAGE) else {
         return Ok(object);
     };
     let original = object["spec"][ORIGINAL_VERSION]
@@ -70,7 +70,7 @@ pub fn to_original(object: Value) -> Result<Value, Fault> {
     let api_version = format!(
         "{}/{}",
         kind.group,
-        original.unwrap_or(twin).trim_end_matches(STORAGE)
+        original.unwrap_or(base).trim_end_matches(STORAGE)
     );
     convert(object, &api_version).map_err(|fault| Fault {
         field: format!("spec.{ORIGINAL_VERSION}"),
@@ -78,12 +78,12 @@ pub fn to_original(object: Value) -> Result<Value, Fault> {
     })
 }
 
-fn respell(kind: &Kind, version: &str, fields: &mut Map<String, Value>) {
-    for rule in RESPELLINGS.iter().filter(|rule| rule.kind == kind.name) {
+fn rename_fields(kind: &Kind, version: &str, fields: &mut Map<String, Value>) {
+    for rule in RENAMED_FIELDS.iter().filter(|rule| rule.kind == kind.name) {
         let (old, new) = if version.trim_end_matches(STORAGE) == rule.version {
-            (rule.elsewhere, rule.there)
+            (rule.usual_name, rule.name_in_version)
         } else {
-            (rule.there, rule.elsewhere)
+            (rule.name_in_version, rule.usual_name)
         };
         if !fields.contains_key(new)
             && let Some(value) = fields.remove(old)
@@ -100,10 +100,10 @@ fn unpack_bags(value: &mut Value) {
             if fields.get(PROPERTY_BAG).is_some_and(Value::is_object)
                 && let Some(Value::Object(bag)) = fields.remove(PROPERTY_BAG)
             {
-                for (name, parked) in bag {
+                for (name, stored) in bag {
                     fields
                         .entry(camel_case(&name))
-                        .or_insert_with(|| unpark(parked));
+                        .or_insert_with(|| parse_bag_value(stored));
                 }
             }
             fields.values_mut().for_each(unpack_bags);
@@ -125,12 +125,12 @@ fn camel_case(name: &str) -> String {
 
 /// A bag holds strings as they are and all else as JSON text, and only a schema could tell the two
 /// apart for certain. No field of these kinds is a fraction, so `1.30` is a version.
-fn unpark(parked: Value) -> Value {
-    parked
+fn parse_bag_value(stored: Value) -> Value {
+    stored
         .as_str()
         .and_then(|text| serde_json::from_str::<Value>(text).ok())
         .filter(|parsed| !parsed.is_f64())
-        .unwrap_or(parked)
+        .unwrap_or(stored)
 }
 
 #[cfg(test)]
@@ -173,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn fields_that_upstream_parked_come_back() {
+    fn fields_in_upstreams_property_bags_are_restored() {
         let stored = json!({
             "apiVersion": "containerservice.azure.com/v1api20250801storage",
             "kind": "ManagedCluster",
@@ -200,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn one_storage_twin_to_another_keeps_the_original_version() {
+    fn converting_between_storage_versions_keeps_the_original_version() {
         let stored = json!({
             "apiVersion": "network.azure.com/v1api20240301storage",
             "kind": "VirtualNetwork",

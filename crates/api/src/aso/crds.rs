@@ -55,8 +55,8 @@ fn version(kind: &Kind, name: &str) -> Value {
         let path = format!(".status.conditions[?(@.type=='Ready')].{field}");
         json!({"name": title, "type": "string", "jsonPath": path})
     });
-    let is_twin = name.ends_with(STORAGE);
-    let description = if is_twin {
+    let is_storage = name.ends_with(STORAGE);
+    let description = if is_storage {
         format!(
             "The form in which a {} is stored. Manifests use the other versions.",
             kind.name
@@ -78,14 +78,14 @@ fn version(kind: &Kind, name: &str) -> Value {
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": if is_twin { stored_spec() } else { spec(kind) },
+            "spec": if is_storage { stored_spec() } else { spec(kind) },
             "status": status(),
         }))},
     })
 }
 
 fn stored_spec() -> Value {
-    open(object(
+    preserve_unknown(object(
         "The spec as it was written.",
         json!({"originalVersion": string("The version of the latest write, which Azure is called with.")}),
     ))
@@ -99,7 +99,7 @@ fn spec(kind: &Kind) -> Value {
     if kind.owner != Owner::Subscription {
         fields["owner"] = owner(kind);
     }
-    open(object(
+    preserve_unknown(object(
         "The resource as it should be. Fields not listed here are sent to Azure, which checks them.",
         fields,
     ))
@@ -162,7 +162,7 @@ fn operator_spec(kind: &Kind) -> Value {
 
 fn status() -> Value {
     let text = json!({"type": "string"});
-    open(object(
+    preserve_unknown(object(
         "The resource as Azure last reported it.",
         json!({
             "id": string("The Azure resource ID."),
@@ -195,7 +195,7 @@ fn object(description: &str, properties: Value) -> Value {
     json!({"type": "object", "description": description, "properties": properties})
 }
 
-fn open(mut schema: Value) -> Value {
+fn preserve_unknown(mut schema: Value) -> Value {
     schema["x-kubernetes-preserve-unknown-fields"] = true.into();
     schema
 }
@@ -205,7 +205,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_definition_stores_one_twin_and_fits_a_client_side_apply() {
+    fn each_crd_has_one_storage_version_and_fits_a_client_side_apply() {
         for crd in crds() {
             let stored: Vec<_> = crd.spec.versions.iter().filter(|v| v.storage).collect();
             assert!(matches!(stored[..], [version] if version.name.ends_with(STORAGE)));

@@ -1,9 +1,11 @@
 //! The one default that ASO objects have: the name in Azure.
 
+use capz_json::text;
 use serde_json::{Value, json};
 use uuid::{Uuid, uuid};
 
-/// Upstream's namespace for role assignment names. With another, a takeover would assign twice.
+/// Upstream's namespace for role assignment names. Any other would duplicate the assignments after a
+/// takeover.
 const ROLE_ASSIGNMENT_NAMES: Uuid = uuid!("9a329043-7ad7-4b1c-812f-9c7a93d6392a");
 
 /// Fills in `spec.azureName`.
@@ -26,16 +28,11 @@ pub fn default(object: &mut Value) {
     }
 }
 
-/// The resource's name in Azure, given or by default. `None` when admission has yet to draw it at
-/// random, or the object has no name.
+/// The resource's name in Azure, given or by default. `None` when admission has yet to generate a
+/// random name, or the object has no name.
 pub fn azure_name(object: &Value) -> Option<String> {
-    let text = |pointer| {
-        object
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-    };
-    let (given, name) = (text("/spec/azureName"), text("/metadata/name"));
+    let (metadata, spec) = (&object["metadata"], &object["spec"]);
+    let (given, name) = (text(&spec["azureName"]), text(&metadata["name"]));
     if !given.is_empty() {
         return Some(given.to_owned());
     }
@@ -49,20 +46,17 @@ pub fn azure_name(object: &Value) -> Option<String> {
     if wants_random_name(object) {
         return None;
     }
-    let namespace = text("/metadata/namespace");
+    let namespace = text(&metadata["namespace"]);
+    let [group, kind, owner] = ["group", "kind", "name"].map(|key| text(&spec["owner"][key]));
     let seed = format!(
-        "{}/{}:{namespace}/{}:RoleAssignment/authorization.azure.com:{namespace}/{name}",
-        text("/spec/owner/group"),
-        text("/spec/owner/kind"),
-        text("/spec/owner/name"),
+        "{group}/{kind}:{namespace}/{owner}:RoleAssignment/authorization.azure.com:{namespace}/{name}"
     );
     Some(Uuid::new_v5(&ROLE_ASSIGNMENT_NAMES, seed.as_bytes()).to_string())
 }
 
 fn wants_random_name(object: &Value) -> bool {
-    let convention = object["spec"]["operatorSpec"]["namingConvention"].as_str();
-    object["kind"] == "RoleAssignment"
-        && convention.is_some_and(|c| c.eq_ignore_ascii_case("random"))
+    let convention = text(&object["spec"]["operatorSpec"]["namingConvention"]);
+    object["kind"] == "RoleAssignment" && convention.eq_ignore_ascii_case("random")
 }
 
 #[cfg(test)]

@@ -15,22 +15,22 @@ use super::kinds::{Kind, Source, Store};
 use crate::Fault;
 
 const MAX_LENGTH: usize = 4096;
-/// Parser and interpreter recurse once for each operator. Only the pages touched are paid for.
+/// Parser and interpreter recurse once for each operator. Only the pages in use take memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// The interpreter finds an unknown function only when it gets there, which is too late to refuse.
+/// The interpreter finds an unknown function only on evaluation, which is too late for admission.
 const FUNCTIONS: &str = "bytes charAt contains double duration endsWith format hasValue indexOf int \
     join lastIndexOf lowerAscii matches none of ofNonZeroValue or orValue quote replace reverse size \
     split startsWith string substring timestamp trim uint upperAscii value";
 
-/// An expression that is known to compile. The fields of its faults are empty.
+/// An expression that is known to compile. The faults that it returns have an empty `field`.
 #[derive(Debug)]
 pub struct Expression {
     tree: IdedExpr,
     secrets: BTreeSet<&'static str>,
 }
 
-/// What an expression gave. It may be secret, so there is no `Debug`.
+/// The result of an expression. It may be secret, so there is no `Debug`.
 #[derive(PartialEq, Eq)]
 pub enum Output {
     Text(String),
@@ -62,7 +62,7 @@ impl Expression {
                         .map(|error| format!("{} at column {}", error.msg, error.pos.1))
                         .unwrap_or_default()
                 })?;
-            let mut names = Names {
+            let mut names = NameCheck {
                 variables: ["self", "optional", "strings"].map(String::from).into(),
                 offered,
                 secrets: BTreeSet::new(),
@@ -122,7 +122,8 @@ impl Expression {
     }
 }
 
-/// Runs the CEL library where neither its recursion nor its panics on odd input can hurt.
+/// Runs `work` on its own thread with a large stack, since the CEL library recurses deeply and panics
+/// on some input.
 fn isolated<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new()
@@ -135,14 +136,14 @@ fn isolated<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<
     })
 }
 
-/// Checks that each name means something, and notes which secrets are read.
-struct Names {
+/// Checks that every variable and function is defined, and records which secrets are read.
+struct NameCheck {
     variables: Vec<String>,
     offered: Vec<&'static str>,
     secrets: BTreeSet<&'static str>,
 }
 
-impl Names {
+impl NameCheck {
     fn check(&mut self, node: &mut IdedExpr) -> Result<(), String> {
         if self.is_secret(node) {
             self.secrets.extend(&self.offered);
@@ -217,7 +218,7 @@ impl Names {
     }
 }
 
-/// The library's own conversion makes counts unsigned, and `count + 1` then has no meaning.
+/// The library's own conversion makes counts unsigned, and `count + 1` is then a type error.
 fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
@@ -310,7 +311,7 @@ mod tests {
     }
 
     #[test]
-    fn what_could_never_run_does_not_compile() {
+    fn invalid_expressions_do_not_compile() {
         for (source, expected) in [
             ("self.status.", "column"),
             ("status.id", "no variable status"),

@@ -1,10 +1,11 @@
-//! The table of kinds. Everything else that knows of a kind starts from its row.
+//! The table of kinds. A kind's CRD, conversion and validation are derived from its row.
 
+use capz_json::text;
 use serde_json::Value;
 
 use crate::Fault;
 
-/// A kind of Kubernetes object that stands for one Azure resource.
+/// An ASO kind. Each object represents one Azure resource.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Kind {
     pub name: &'static str,
@@ -13,9 +14,10 @@ pub struct Kind {
     pub plural: &'static str,
     pub arm_type: &'static str,
     pub owner: Owner,
-    /// Oldest first. Each also has a twin whose name ends in `storage`.
+    /// Oldest first. Each also has a storage version, named with the suffix `storage`.
     pub versions: &'static [&'static str],
-    /// The version whose twin is kept in etcd. It is upstream's, so either operator can take over.
+    /// The version whose storage version is kept in etcd. It is upstream's, so either operator can
+    /// take over.
     pub stored: &'static str,
     /// The keys of `spec` that must be set, besides `owner`.
     pub required: &'static [&'static str],
@@ -23,7 +25,7 @@ pub struct Kind {
     pub exports: &'static [Export],
 }
 
-/// What a resource lives in.
+/// The parent of a resource in Azure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     Subscription,
@@ -82,6 +84,19 @@ const AKS_SINCE_2023: &[&str] = &[
 ];
 const FLEET: &[&str] = &["v1api20230315preview", "v1api20250301"];
 
+/// What most kinds of the network group have in common.
+const NETWORK_DEFAULTS: Kind = Kind {
+    name: "",
+    group: NETWORK,
+    plural: "",
+    arm_type: "",
+    owner: Owner::ResourceGroup,
+    versions: NETWORK_SINCE_2020,
+    stored: "v20250301",
+    required: &[],
+    exports: &[],
+};
+
 /// Every kind that the built-in service operator serves.
 pub static KINDS: &[Kind] = &[
     Kind {
@@ -97,94 +112,59 @@ pub static KINDS: &[Kind] = &[
     },
     Kind {
         name: "VirtualNetwork",
-        group: NETWORK,
         plural: "virtualnetworks",
         arm_type: "Microsoft.Network/virtualNetworks",
-        owner: Owner::ResourceGroup,
-        versions: NETWORK_SINCE_2020,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "VirtualNetworksSubnet",
-        group: NETWORK,
         plural: "virtualnetworkssubnets",
         arm_type: "Microsoft.Network/virtualNetworks/subnets",
         owner: Owner::Parent("VirtualNetwork"),
-        versions: NETWORK_SINCE_2020,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "NatGateway",
-        group: NETWORK,
         plural: "natgateways",
         arm_type: "Microsoft.Network/natGateways",
-        owner: Owner::ResourceGroup,
         versions: NETWORK_SINCE_2022,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "BastionHost",
-        group: NETWORK,
         plural: "bastionhosts",
         arm_type: "Microsoft.Network/bastionHosts",
-        owner: Owner::ResourceGroup,
         versions: NETWORK_SINCE_2022,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "PrivateEndpoint",
-        group: NETWORK,
         plural: "privateendpoints",
         arm_type: "Microsoft.Network/privateEndpoints",
-        owner: Owner::ResourceGroup,
         versions: NETWORK_SINCE_2022,
-        stored: "v20250301",
-        required: &[],
         exports: &[config(
             "primaryNicPrivateIpAddress",
             Source::InterfaceAddress,
         )],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "NetworkSecurityGroup",
-        group: NETWORK,
         plural: "networksecuritygroups",
         arm_type: "Microsoft.Network/networkSecurityGroups",
-        owner: Owner::ResourceGroup,
-        versions: NETWORK_SINCE_2020,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "RouteTable",
-        group: NETWORK,
         plural: "routetables",
         arm_type: "Microsoft.Network/routeTables",
-        owner: Owner::ResourceGroup,
-        versions: NETWORK_SINCE_2020,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "PublicIPAddress",
-        group: NETWORK,
         plural: "publicipaddresses",
         arm_type: "Microsoft.Network/publicIPAddresses",
-        owner: Owner::ResourceGroup,
-        versions: NETWORK_SINCE_2020,
-        stored: "v20250301",
-        required: &[],
-        exports: &[],
+        ..NETWORK_DEFAULTS
     },
     Kind {
         name: "ManagedCluster",
@@ -355,7 +335,7 @@ impl Kind {
         format!("{}/{}{STORAGE}", self.group, self.stored)
     }
 
-    /// The kind that `spec.owner.name` names, where the kind alone decides that.
+    /// The kind of the object that `spec.owner.name` refers to, if only one kind is possible.
     pub fn owner_kind(&self) -> Option<&'static Kind> {
         match self.owner {
             Owner::ResourceGroup => kind(RESOURCES, "ResourceGroup"),
@@ -364,7 +344,7 @@ impl Kind {
         }
     }
 
-    /// The version in `api_version`, storage twins included, if this kind has it.
+    /// The version in `api_version`, storage versions included, if this kind has it.
     pub(super) fn version_in<'a>(&self, api_version: &'a str) -> Result<&'a str, Fault> {
         api_version
             .split_once('/')
@@ -431,8 +411,8 @@ pub fn is_aso_group(group: &str) -> bool {
 
 /// An object's kind, and the version it is written in.
 pub fn kind_of(object: &Value) -> Result<(&'static Kind, &str), Fault> {
-    let api_version = object["apiVersion"].as_str().unwrap_or_default();
-    let name = object["kind"].as_str().unwrap_or_default();
+    let api_version = text(&object["apiVersion"]);
+    let name = text(&object["kind"]);
     let group = api_version.split('/').next().unwrap_or_default();
     let kind = kind(group, name).ok_or_else(|| unknown_kind(group, name))?;
     Ok((kind, kind.version_in(api_version)?))

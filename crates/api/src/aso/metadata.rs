@@ -13,7 +13,7 @@ pub mod annotation {
     pub const CREDENTIAL_FROM: &str = "serviceoperator.azure.com/credential-from";
     /// The ARM ID, set when the operator claims the object.
     pub const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
-    /// The namespace of the operator that looks after the object.
+    /// The namespace of the operator that reconciles the object.
     pub const OPERATOR_NAMESPACE: &str = "serviceoperator.azure.com/operator-namespace";
     /// Upstream's record of an operation in flight.
     pub const POLLER_RESUME_TOKEN: &str = "serviceoperator.azure.com/poller-resume-token";

@@ -22,7 +22,10 @@ pub fn validate(object: &Value, old: Option<&Value>) -> Vec<Fault> {
             Ok(found) => faults.extend(found),
             Err(fault) => faults.push(fault),
         }
-        faults.extend(old.into_iter().flat_map(|old| moves(object, old)));
+        faults.extend(
+            old.into_iter()
+                .flat_map(|old| retargeting_faults(object, old)),
+        );
     }
     faults
 }
@@ -59,27 +62,20 @@ fn annotations(object: &Value, old: Option<&Value>) -> Vec<Fault> {
 }
 
 /// Changes that would point a claimed object at another resource, and orphan the first.
-fn moves(object: &Value, old: &Value) -> Vec<Fault> {
+fn retargeting_faults(object: &Value, old: &Value) -> Vec<Fault> {
     if old["metadata"]["annotations"][annotation::RESOURCE_ID].is_null() {
         return Vec::new();
     }
-    [
-        ("spec.azureName", azure_name(object) != azure_name(old)),
-        (
-            "spec.owner",
-            object["spec"]["owner"] != old["spec"]["owner"],
-        ),
-    ]
-    .into_iter()
-    .filter(|(_, changed)| *changed)
-    .map(|(field, _)| {
-        Fault::new(
-            field,
-            "cannot change once the object stands for an Azure resource",
-            "restore it, and create another object for the other resource",
-        )
-    })
-    .collect()
+    let problem = "cannot change once the object manages an Azure resource";
+    let remedy = "restore it, and create another object for the other resource";
+    let mut faults = Vec::new();
+    if azure_name(object) != azure_name(old) {
+        faults.push(Fault::new("spec.azureName", problem, remedy));
+    }
+    if object["spec"]["owner"] != old["spec"]["owner"] {
+        faults.push(Fault::new("spec.owner", problem, remedy));
+    }
+    faults
 }
 
 fn spec_faults(object: &Value) -> Result<Vec<Fault>, Fault> {
@@ -127,7 +123,7 @@ impl Check {
         if !(value.is_array() || value.is_null()) {
             self.refuse(path, "must be a list", "start each entry with `- `");
         }
-        let items = value.as_array().into_iter().flatten().enumerate();
+        let items = capz_json::items(value).enumerate();
         items
             .map(|(index, item)| (format!("{path}[{index}]"), item))
             .collect()
@@ -156,7 +152,8 @@ impl Check {
                 "azureName" | "location" => self.string(&path, value),
                 "owner" => self.owner(&path, value),
                 "operatorSpec" => self.operator_spec(&path, value),
-                // Sent on, these would silently leave the resource with another name or no exports.
+                // If passed on to Azure, such a typo would silently leave the resource with another
+                // name or no exports.
                 _ if let Some(meant) = misspelt_common_field(key) => {
                     self.refuse(&path, "is not a known field", format!("write {meant}"));
                 }
@@ -248,12 +245,13 @@ impl Check {
         };
         let path = format!("{base}.{key}");
         let field = Field::of(parent, key);
-        if let Field::Reference(twin) | Field::References(twin) | Field::FromConfig(twin) = &field
-            && siblings.get(twin).is_some_and(|value| !value.is_null())
+        if let Field::Reference(arm_key) | Field::References(arm_key) | Field::FromConfig(arm_key) =
+            &field
+            && siblings.get(arm_key).is_some_and(|value| !value.is_null())
         {
             self.refuse(
                 &path,
-                format!("cannot be set together with {twin}"),
+                format!("cannot be set together with {arm_key}"),
                 "remove one of them",
             );
         }
@@ -405,13 +403,14 @@ fn misspelt_common_field(key: &str) -> Option<&'static str> {
         .find(|common| strsim::osa_distance(&common.to_lowercase(), &key.to_lowercase()) <= 1)
 }
 
-/// Whether `text` stays one part of an ID. The client sends nothing else.
+/// Whether `text` is a single path segment of a resource ID. The ARM client refuses anything else.
 fn is_segment(text: &str) -> bool {
     !matches!(text, "" | "." | "..")
         && !text.contains(|c: char| c == '/' || c == '\\' || c.is_control())
 }
 
-/// Whether a resource can be placed under `id`. A reference may also name one of the whole tenant.
+/// Whether a resource can be placed under `id`. Unlike an owner, a reference may also have a
+/// tenant-level ID.
 fn is_in_subscription(id: &str) -> bool {
     let id = id.to_ascii_lowercase();
     let keys = Vec::from_iter(id.split('/').skip(1).step_by(2));
@@ -548,13 +547,13 @@ mod tests {
     }
 
     #[test]
-    fn fields_that_we_have_never_heard_of_are_admitted() {
+    fn unknown_azure_fields_are_admitted() {
         let object = cluster(json!({"unheardOf": {"a": [1]}, "tags": {"costReference": "7"}}));
         assert_eq!(validate(&object, None), []);
     }
 
     #[test]
-    fn a_claimed_object_cannot_move() {
+    fn a_claimed_object_cannot_point_at_another_resource() {
         let mut old = cluster(json!({}));
         let moved = cluster(json!({"azureName": "oak", "owner": {"name": "other"}}));
         assert_eq!(fields(&moved, Some(&old)), ["spec.azureName", "spec.owner"]);
@@ -563,7 +562,7 @@ mod tests {
     }
 
     #[test]
-    fn an_update_answers_only_for_what_it_changes() {
+    fn an_update_is_validated_only_for_what_it_changes() {
         let old = cluster(json!({"location": null}));
         let mut new = old.clone();
         new["metadata"]["annotations"][annotation::RECONCILE_POLICY] = "Skip".into();

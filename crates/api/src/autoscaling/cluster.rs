@@ -29,7 +29,7 @@ pub struct ClusterAutoscalerSpec {
     pub scale_down: Option<ScaleDown>,
     /// When Nodes are added.
     pub scale_up: ScaleUp,
-    /// Keeps groups with like machines and labels at like sizes.
+    /// Keeps groups with similar machines and labels at similar sizes.
     pub balance_similar_node_groups: Option<bool>,
     /// Leaves DaemonSets out when judging how busy a Node is.
     pub ignore_daemonsets_utilization: Option<bool>,
@@ -77,10 +77,10 @@ pub struct ResourceLimits {
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct ResourceRange {
-    /// The least.
+    /// The lower limit.
     #[schemars(range(min = 0))]
     pub min: i32,
-    /// The most.
+    /// The upper limit.
     pub max: i32,
 }
 
@@ -109,9 +109,9 @@ pub struct ScaleDown {
     pub delay_after_delete: Option<String>,
     /// The pause after a removal failed.
     pub delay_after_failure: Option<String>,
-    /// How long a Node must have been needless.
+    /// How long a Node must have been unneeded before it is removed.
     pub unneeded_time: Option<String>,
-    /// The share of a Node that its Pods request, below which it may go, such as "0.5".
+    /// The share of a Node that its Pods request, below which it may be removed, such as "0.5".
     pub utilization_threshold: Option<String>,
     /// Whether a Node is cordoned before it is drained.
     pub cordon_node_before_terminating: Option<Switch>,
@@ -190,7 +190,7 @@ impl ResourceLimits {
                 faults.push(Fault::new(
                     format!("{field}.min"),
                     format!("{min} is above max, which is {max}"),
-                    "lower the one or raise the other",
+                    "lower min or raise max",
                 ));
             }
         }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Fault;
-use crate::infrastructure::{Condition, Object};
+use crate::infrastructure::{Condition, Object, non_empty};
 
 pub type MachineAutoscaler = Object<MachineAutoscalerSpec, MachineAutoscalerStatus>;
 
@@ -39,7 +39,8 @@ pub struct ScaleTarget {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MachineAutoscalerStatus {
-    /// The group that may hold these limits. It loses them when the spec names another.
+    /// The group that these limits were last applied to. They are removed from it when the spec names
+    /// another.
     pub last_target_ref: Option<ScaleTarget>,
     /// Ready says whether the limits are in place and the autoscaler can act on them.
     pub conditions: Vec<Condition>,
@@ -48,12 +49,7 @@ pub struct MachineAutoscalerStatus {
 impl ScaleTarget {
     pub fn group(&self) -> &str {
         // A bare group is accepted too.
-        let group = capz_json::api_group(&self.api_version);
-        if group.is_empty() {
-            &self.api_version
-        } else {
-            group
-        }
+        non_empty(capz_json::api_group(&self.api_version)).unwrap_or(&self.api_version)
     }
 }
 
@@ -65,7 +61,7 @@ impl MachineAutoscalerSpec {
             Fault::new(
                 "spec.minReplicas",
                 format!("{min} is not between 0 and spec.maxReplicas, which is {max}"),
-                "lower the one or raise the other",
+                "lower minReplicas or raise maxReplicas",
             )
         })
     }

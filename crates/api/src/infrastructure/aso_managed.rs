@@ -20,7 +20,7 @@ fn embedded_objects(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     })
 }
 
-/// What an AKS cluster stands on, such as its resource group, given as ASO objects.
+/// The infrastructure that an AKS cluster needs, such as its resource group, given as ASO objects.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AsoClusterSpec {
@@ -77,7 +77,7 @@ pub struct AsoClusterStatus {
     pub initialization: Provisioning,
     /// The state of each embedded resource.
     pub resources: Vec<ResourceStatus>,
-    /// The state of the object, with the resource that holds it up.
+    /// The state of the object, naming any resource that is not ready.
     pub conditions: Vec<Condition>,
 }
 
@@ -102,7 +102,7 @@ pub struct AsoControlPlaneStatus {
     pub versions: Vec<RunningVersion>,
     /// The state of each embedded resource.
     pub resources: Vec<ResourceStatus>,
-    /// The state of the object, with the resource that holds it up.
+    /// The state of the object, naming any resource that is not ready.
     pub conditions: Vec<Condition>,
 }
 
@@ -118,7 +118,7 @@ pub struct AsoMachinePoolStatus {
     pub replicas: Option<i32>,
     /// The state of each embedded resource.
     pub resources: Vec<ResourceStatus>,
-    /// The state of the object, with the resource that holds it up.
+    /// The state of the object, naming any resource that is not ready.
     pub conditions: Vec<Condition>,
 }
 

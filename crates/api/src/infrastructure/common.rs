@@ -34,8 +34,7 @@ impl<Spec: Default, Status: Default> Object<Spec, Status> {
 
     /// The Cluster that this object is labelled as a part of.
     pub fn cluster_name(&self) -> Option<&str> {
-        let name = self.metadata.labels.as_ref()?.get(label::CLUSTER_NAME)?;
-        (!name.is_empty()).then_some(name)
+        non_empty(self.metadata.labels.as_ref()?.get(label::CLUSTER_NAME)?)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -132,7 +131,7 @@ pub struct Condition {
     /// The cause and its remedy, for people.
     #[schemars(length(min = 1, max = 10240))]
     pub message: Option<String>,
-    /// The generation of the object that was judged.
+    /// The generation of the object that the condition describes.
     pub observed_generation: Option<i64>,
     /// When the status last changed.
     #[schemars(extend("format" = "date-time"))]

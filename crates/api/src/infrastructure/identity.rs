@@ -25,7 +25,7 @@ pub struct IdentitySpec {
     /// A PEM or PKCS#12 file in the manager's pod, used in place of the Secret.
     #[serde(default)]
     pub cert_path: String,
-    /// The ARM ID of a UserAssignedMSI, as a note. The identity is chosen by its client ID.
+    /// The ARM ID of a UserAssignedMSI, for information only. The identity is chosen by its client ID.
     #[serde(default, rename = "resourceID")]
     pub resource_id: String,
     /// For UserAssignedIdentityCredential: the credentials file in the manager's pod.
@@ -166,7 +166,7 @@ impl Requirement {
         }
     }
 
-    /// A requirement that makes no sense never holds, so a mistake admits nobody.
+    /// An invalid requirement never holds, so a mistake admits no namespace.
     fn holds(&self, labels: &Tags) -> bool {
         let value = labels.get(&self.key);
         let listed = value.is_some_and(|value| self.values.contains(value));

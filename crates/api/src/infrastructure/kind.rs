@@ -7,78 +7,47 @@ use serde_json::Value;
 
 use super::{GROUP, LIST_VERSION, VERSION};
 
-/// A kind of group `infrastructure.cluster.x-k8s.io` that we serve.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Cluster,
-    ClusterTemplate,
-    ClusterIdentity,
-    Machine,
-    MachineTemplate,
-    MachinePool,
-    MachinePoolMachine,
-    ManagedCluster,
-    ManagedClusterTemplate,
-    ManagedControlPlane,
-    ManagedControlPlaneTemplate,
-    ManagedMachinePool,
-    ManagedMachinePoolTemplate,
-    AsoManagedCluster,
-    AsoManagedClusterTemplate,
-    AsoManagedControlPlane,
-    AsoManagedControlPlaneTemplate,
-    AsoManagedMachinePool,
-    AsoManagedMachinePoolTemplate,
+/// Declares [`Kind`] from one list of variants and their names, so that `Kind::ALL` cannot miss one.
+macro_rules! kinds {
+    ($($variant:ident = $name:literal,)+) => {
+        /// A kind of group `infrastructure.cluster.x-k8s.io` that we serve.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($variant),+ }
+
+        impl Kind {
+            pub const ALL: [Self; [$($name),+].len()] = [$(Self::$variant),+];
+
+            /// The name in a manifest's `kind`.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),+ }
+            }
+        }
+    };
+}
+
+kinds! {
+    Cluster = "AzureCluster",
+    ClusterTemplate = "AzureClusterTemplate",
+    ClusterIdentity = "AzureClusterIdentity",
+    Machine = "AzureMachine",
+    MachineTemplate = "AzureMachineTemplate",
+    MachinePool = "AzureMachinePool",
+    MachinePoolMachine = "AzureMachinePoolMachine",
+    ManagedCluster = "AzureManagedCluster",
+    ManagedClusterTemplate = "AzureManagedClusterTemplate",
+    ManagedControlPlane = "AzureManagedControlPlane",
+    ManagedControlPlaneTemplate = "AzureManagedControlPlaneTemplate",
+    ManagedMachinePool = "AzureManagedMachinePool",
+    ManagedMachinePoolTemplate = "AzureManagedMachinePoolTemplate",
+    AsoManagedCluster = "AzureASOManagedCluster",
+    AsoManagedClusterTemplate = "AzureASOManagedClusterTemplate",
+    AsoManagedControlPlane = "AzureASOManagedControlPlane",
+    AsoManagedControlPlaneTemplate = "AzureASOManagedControlPlaneTemplate",
+    AsoManagedMachinePool = "AzureASOManagedMachinePool",
+    AsoManagedMachinePoolTemplate = "AzureASOManagedMachinePoolTemplate",
 }
 
 impl Kind {
-    pub const ALL: [Self; 19] = [
-        Self::Cluster,
-        Self::ClusterTemplate,
-        Self::ClusterIdentity,
-        Self::Machine,
-        Self::MachineTemplate,
-        Self::MachinePool,
-        Self::MachinePoolMachine,
-        Self::ManagedCluster,
-        Self::ManagedClusterTemplate,
-        Self::ManagedControlPlane,
-        Self::ManagedControlPlaneTemplate,
-        Self::ManagedMachinePool,
-        Self::ManagedMachinePoolTemplate,
-        Self::AsoManagedCluster,
-        Self::AsoManagedClusterTemplate,
-        Self::AsoManagedControlPlane,
-        Self::AsoManagedControlPlaneTemplate,
-        Self::AsoManagedMachinePool,
-        Self::AsoManagedMachinePoolTemplate,
-    ];
-
-    /// The name in a manifest's `kind`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Cluster => "AzureCluster",
-            Self::ClusterTemplate => "AzureClusterTemplate",
-            Self::ClusterIdentity => "AzureClusterIdentity",
-            Self::Machine => "AzureMachine",
-            Self::MachineTemplate => "AzureMachineTemplate",
-            Self::MachinePool => "AzureMachinePool",
-            Self::MachinePoolMachine => "AzureMachinePoolMachine",
-            Self::ManagedCluster => "AzureManagedCluster",
-            Self::ManagedClusterTemplate => "AzureManagedClusterTemplate",
-            Self::ManagedControlPlane => "AzureManagedControlPlane",
-            Self::ManagedControlPlaneTemplate => "AzureManagedControlPlaneTemplate",
-            Self::ManagedMachinePool => "AzureManagedMachinePool",
-            Self::ManagedMachinePoolTemplate => "AzureManagedMachinePoolTemplate",
-            Self::AsoManagedCluster => "AzureASOManagedCluster",
-            Self::AsoManagedClusterTemplate => "AzureASOManagedClusterTemplate",
-            Self::AsoManagedControlPlane => "AzureASOManagedControlPlane",
-            Self::AsoManagedControlPlaneTemplate => "AzureASOManagedControlPlaneTemplate",
-            Self::AsoManagedMachinePool => "AzureASOManagedMachinePool",
-            Self::AsoManagedMachinePoolTemplate => "AzureASOManagedMachinePoolTemplate",
-        }
-    }
-
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
@@ -96,7 +65,7 @@ impl Kind {
         self.api_resource().plural
     }
 
-    /// The served versions. But for AzureCluster's, they share one schema and need no conversion.
+    /// The served versions. Except for AzureCluster's, they share one schema and need no conversion.
     pub fn versions(self) -> &'static [&'static str] {
         if self.embeds_resources() {
             &["v1alpha1", VERSION]

@@ -130,13 +130,13 @@ pub enum NodeOs {
 impl AzureMachine {
     /// The name of the virtual machine, which is also its host name and its Node's.
     pub fn vm_name(&self) -> String {
-        /// Windows allows no longer computer name.
-        const LONGEST: usize = 15;
+        /// The maximum length of a Windows computer name.
+        const MAX_LEN: usize = 15;
         if let Some((_, name)) = self.spec.provider_id.rsplit_once('/') {
             return name.to_owned();
         }
         let name: Vec<char> = self.name().chars().collect();
-        if !self.spec.vm.is_windows() || name.len() <= LONGEST {
+        if !self.spec.vm.is_windows() || name.len() <= MAX_LEN {
             return self.name().to_owned();
         }
         let [start, end] = [&name[..9], &name[name.len() - 5..]].map(String::from_iter);

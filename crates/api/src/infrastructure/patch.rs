@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::Fault;
 
-/// What ties the patched object to its Azure resource.
+/// The fields that tie the patched object to its Azure resource.
 const IDENTIFYING_FIELDS: [&str; 4] = [
     "/metadata/name",
     "/metadata/namespace",

@@ -21,8 +21,8 @@ pub type AzureMachinePoolMachine = Object<PoolMachineSpec, PoolMachineStatus>;
 pub struct ScaleSetSpec {
     /// The Azure region, which is that of the cluster's network.
     pub location: String,
-    /// What each instance is. Another image or size replaces the instances; any other edit reaches
-    /// only those that are made after it.
+    /// The template of the instances. Another image or size replaces the instances; any other edit
+    /// reaches only those that are made after it.
     pub template: InstanceTemplate,
     #[serde(flatten)]
     pub identity: VmIdentity,
@@ -92,7 +92,7 @@ pub struct RollingUpdate {
 }
 
 impl RollingUpdate {
-    /// Whether it leaves room to replace an instance. With both limits at 0, the old ones stay.
+    /// Whether the limits allow replacing an instance. With both limits at 0, the old ones stay.
     pub fn allows_rollout(&self) -> bool {
         let limits = [&self.max_surge, &self.max_unavailable];
         limits.iter().any(|limit| limit.hundredths_of(1) != Some(0))
@@ -158,7 +158,7 @@ pub struct ScaleSetStatus {
     pub initialization: Provisioning,
     /// How many instances have a ready Node.
     pub replicas: Option<i32>,
-    /// The MachinePool's replicas when the pool last had as many.
+    /// The MachinePool's replicas at the last time that the pool had reached that number.
     pub last_reconciled_replicas: Option<i32>,
     /// Azure's provisioning state of the scale set, or Updating while the count is not yet right.
     pub provisioning_state: String,
@@ -174,7 +174,7 @@ pub struct ScaleSetStatus {
     pub conditions: Vec<Condition>,
     /// Not written: each instance has an AzureMachinePoolMachine.
     pub instances: Vec<InstanceStatus>,
-    /// Left by upstream CAPZ, and cleared. Conditions tell of failures.
+    /// Left by upstream CAPZ, and cleared. Failures are reported in conditions.
     pub failure_reason: String,
     /// Left by upstream CAPZ, and cleared.
     pub failure_message: String,
@@ -238,7 +238,7 @@ pub struct PoolMachineStatus {
     pub version: String,
     /// The state of the instance.
     pub conditions: Vec<Condition>,
-    /// Left by upstream CAPZ. Conditions tell of failures.
+    /// Left by upstream CAPZ. Failures are reported in conditions.
     pub failure_reason: String,
     /// Left by upstream CAPZ.
     pub failure_message: String,
@@ -269,9 +269,9 @@ impl AzureMachinePool {
     /// The name of the scale set, which is also how its instances' host names begin.
     pub fn scale_set_name(&self) -> String {
         /// Azure adds six characters, and Windows allows fifteen.
-        const LONGEST: usize = 9;
+        const MAX_LEN: usize = 9;
         let name: Vec<char> = self.name().chars().collect();
-        if !self.spec.template.vm.is_windows() || name.len() <= LONGEST {
+        if !self.spec.template.vm.is_windows() || name.len() <= MAX_LEN {
             return self.name().to_owned();
         }
         format!("win-{}", String::from_iter(&name[name.len() - 5..]))

@@ -7,7 +7,7 @@ const TEMPLATE: Kind = Kind::ClusterTemplate;
 const OWNED: &str = "id: x, tags: {sigs.k8s.io_cluster-api-provider-azure_cluster_fern: owned}";
 const RULE: &str = "name: a, protocol: Tcp, priority: 200, source: '*', sourcePorts: '*', destination: '*', destinationPorts: '80'";
 
-/// Cases about `spec.networkSpec`, which `~` stands for in a refusal.
+/// Cases about `spec.networkSpec`, whose path `~` abbreviates in a refusal.
 #[track_caller]
 fn assert_networks(cases: &[(&str, &str)]) {
     for (network, expected) in cases {
@@ -16,7 +16,7 @@ fn assert_networks(cases: &[(&str, &str)]) {
     }
 }
 
-/// Cases about the first subnet, one for nodes, which `~` stands for in a refusal.
+/// Cases about the first subnet, one for nodes, whose path `~` abbreviates in a refusal.
 #[track_caller]
 fn assert_subnets(cases: &[(&str, &str)]) {
     for (subnet, expected) in cases {
@@ -26,7 +26,7 @@ fn assert_subnets(cases: &[(&str, &str)]) {
 }
 
 #[test]
-fn a_bare_cluster_gets_upstreams_defaults_and_nothing_blank() {
+fn a_minimal_cluster_gets_upstreams_defaults_and_no_empty_fields() {
     let once = defaulted(object(KIND, ""), None);
     let expected = "
         vnet: {name: fern-vnet, resourceGroup: fern, cidrBlocks: [10.0.0.0/8]}
@@ -59,7 +59,7 @@ fn a_bare_cluster_gets_upstreams_defaults_and_nothing_blank() {
 }
 
 #[test]
-fn a_cluster_needs_a_place_an_identity_and_a_name_that_azure_takes() {
+fn a_cluster_needs_a_location_an_identity_and_a_valid_name() {
     #[rustfmt::skip]
     assert_creations(KIND, &[
         ("", ACCEPTED),
@@ -90,7 +90,7 @@ fn a_cluster_needs_a_place_an_identity_and_a_name_that_azure_takes() {
 }
 
 #[test]
-fn ranges_must_nest_and_lie_apart() {
+fn subnet_ranges_must_be_inside_the_network_and_not_overlap() {
     #[rustfmt::skip]
     assert_networks(&[
         ("vnet: {cidrBlocks: [ten]}", "~.vnet.cidrBlocks[0]: not an address range"),
@@ -137,7 +137,7 @@ fn names_and_links_must_suit_azure() {
     #[rustfmt::skip]
     assert_subnets(&[
         ("routeTable: {name: 'a/b'}", "~.routeTable.name: not a name"),
-        ("natGateway: {zones: ['1', '2']}", "~.natGateway.zones: lies in one"),
+        ("natGateway: {zones: ['1', '2']}", "~.natGateway.zones: can only be in one"),
         ("natGateway: {ip: {dnsName: A_b.example.com}}", "~.natGateway.ip.dnsName: lower-case"),
         ("serviceEndpoints: [{service: Microsoft.Storage.Global, locations: ['*', eastus2]}]", ACCEPTED),
         ("serviceEndpoints: [{service: Storage, locations: []}]", "~.serviceEndpoints[0].service: not an Azure service | ~.serviceEndpoints[0].locations: is required"),
@@ -229,7 +229,7 @@ fn load_balancers_must_suit_their_purpose() {
 }
 
 #[test]
-fn what_resources_are_found_by_cannot_change() {
+fn fields_that_identify_resources_are_immutable() {
     let network = |fields: &str| format!("networkSpec: {{{fields}}}");
     let nodes = |vnet: &str, fields: &str| {
         network(&format!(
@@ -301,7 +301,7 @@ fn applying_a_manifest_again_keeps_what_the_controller_wrote() {
 }
 
 #[test]
-fn a_template_is_checked_like_a_cluster_and_changes_only_on_trial() {
+fn a_template_is_checked_like_a_cluster_and_changes_only_in_a_dry_run() {
     #[rustfmt::skip]
     assert_creations(TEMPLATE, &[
         ("location: null, identityRef: null", ACCEPTED),

@@ -28,7 +28,7 @@ fn the_schema_is_checked_offline() {
 }
 
 #[test]
-fn all_faults_come_at_once() {
+fn all_faults_are_reported_together() {
     #[rustfmt::skip]
     assert_creations(KIND, &[(
         "location: null, verison: v1, networkPolicy: strict, dnsPrefix: '-', loadBalancerProfile: {managedOutboundIPs: 0}",
@@ -183,7 +183,7 @@ fn the_clusters_ranges_are_checked_when_it_exists() {
 }
 
 #[test]
-fn a_cluster_counts_if_the_label_names_it_or_it_refers_to_its_namesake() {
+fn a_cluster_is_matched_by_label_or_by_its_control_plane_ref() {
     const OVERLAPS: &str = "spec.virtualNetwork.subnet.cidrBlock: overlaps";
     for (label, refers_to, expected) in [
         ("''", "fern", OVERLAPS),
@@ -245,7 +245,7 @@ fn autoscaler_settings_extensions_and_patches_are_checked() {
 }
 
 #[test]
-fn fixed_fields_cannot_change() {
+fn immutable_fields_cannot_change() {
     #[rustfmt::skip]
     let edits = [
         ("subscriptionID", "subscriptionID: s"),
@@ -277,7 +277,7 @@ fn fixed_fields_cannot_change() {
 }
 
 #[test]
-fn what_azure_cannot_undo_cannot_be_taken_back() {
+fn irreversible_settings_cannot_be_removed() {
     let entra = "aadProfile: {managed: true, adminGroupObjectIDs: [g]}";
     let fleet = "fleetsMember: {name: a, managerName: f, managerResourceGroup: g}";
     let extension = |settings: &str| {
@@ -376,7 +376,7 @@ fn a_stored_object_that_breaks_a_rule_is_not_stuck() {
 }
 
 #[test]
-fn f38_a_newly_defaulted_field_is_no_change() {
+fn a_newly_defaulted_field_is_no_change() {
     for kind in [KIND, Kind::ManagedControlPlaneTemplate] {
         let stored_without_defaults = object(kind, "");
         let edited = object(kind, "additionalTags: {a: b}");
@@ -418,7 +418,7 @@ fn templates_may_hold_placeholders_but_keep_the_rules() {
 }
 
 #[test]
-fn only_a_marked_dry_run_may_change_a_templates_fixed_fields() {
+fn only_a_topology_dry_run_may_change_a_templates_immutable_fields() {
     let kind = Kind::ManagedControlPlaneTemplate;
     let (old, unmarked) = (object(kind, ""), object(kind, "location: eastus"));
     let marked = patched(

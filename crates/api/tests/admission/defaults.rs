@@ -103,8 +103,8 @@ fn a_replacement_keeps_what_controllers_wrote_and_a_patch_does_not() {
     }
 }
 
-/// Values that mostly follow `schema`, with here and there something of another type.
-fn near(schema: &Value) -> BoxedStrategy<Value> {
+/// Values that mostly follow `schema`, with an occasional value of the wrong type.
+fn values_near_schema(schema: &Value) -> BoxedStrategy<Value> {
     let stray = prop::sample::select(vec![
         Value::Null,
         json!(7),
@@ -115,17 +115,20 @@ fn near(schema: &Value) -> BoxedStrategy<Value> {
     let fitting = match (schema["enum"].as_array(), schema["type"].as_str()) {
         (Some(choices), _) => prop::sample::select(choices.clone()).boxed(),
         (_, Some("object")) => {
-            let fields = schema["properties"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, schema)| prop::option::of((Just(key.clone()), near(schema))));
+            let fields =
+                schema["properties"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, schema)| {
+                        prop::option::of((Just(key.clone()), values_near_schema(schema)))
+                    });
             fields
                 .collect::<Vec<_>>()
                 .prop_map(|fields| fields.into_iter().flatten().collect())
                 .boxed()
         }
-        (_, Some("array")) => prop::collection::vec(near(&schema["items"]), 0..3)
+        (_, Some("array")) => prop::collection::vec(values_near_schema(&schema["items"]), 0..3)
             .prop_map(Value::from)
             .boxed(),
         (_, Some("boolean")) => any::<bool>().prop_map(Value::from).boxed(),
@@ -143,7 +146,7 @@ fn near(schema: &Value) -> BoxedStrategy<Value> {
 fn for_every_kind(cases: u32, property: impl Fn(Value, Value) -> Result<(), TestCaseError>) {
     for crd in capz_api::crds() {
         let kind = Kind::named(&crd.spec.names.kind).expect("a kind of ours");
-        let specs = near(
+        let specs = values_near_schema(
             &json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
         );
         let objects = (specs, any::<bool>()).prop_map(move |(spec, is_labelled)| {
@@ -168,7 +171,7 @@ fn for_every_kind(cases: u32, property: impl Fn(Value, Value) -> Result<(), Test
 }
 
 #[test]
-fn defaults_settle_at_once_on_creation_and_on_update() {
+fn defaulting_is_idempotent_on_creation_and_on_update() {
     for_every_kind(30, |one, other| {
         let stored = defaulted(one, None);
         prop_assert_eq!(&defaulted(stored.clone(), None), &stored);
@@ -179,7 +182,7 @@ fn defaults_settle_at_once_on_creation_and_on_update() {
 }
 
 #[test]
-fn no_input_breaks_the_rules() {
+fn arbitrary_input_gives_only_precise_faults() {
     for_every_kind(16, |one, other| {
         let stored = defaulted(one, None);
         prop_assert_eq!(update(&stored, stored.clone(), &Context::default()), []);
@@ -193,7 +196,7 @@ fn no_input_breaks_the_rules() {
 }
 
 #[test]
-fn the_default_of_every_aso_kind_settles_at_once() {
+fn defaulting_is_idempotent_for_every_aso_kind() {
     for kind in capz_api::aso::KINDS {
         for spec in [
             "null",

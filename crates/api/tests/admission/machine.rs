@@ -48,7 +48,7 @@ fn an_image_has_one_complete_source() {
 }
 
 #[test]
-fn the_system_disk_is_one_that_azure_makes() {
+fn the_os_disk_must_be_valid_for_azure() {
     const SET: &str = "diskEncryptionSet: {id: '@/Microsoft.Compute/diskEncryptionSets/k'}";
     let managed = |more: &str| format!("managedDisk: {{storageAccountType: Premium_LRS, {more}}}");
     assert_both(&[
@@ -401,7 +401,7 @@ fn a_machine_gets_its_defaults_once() {
 }
 
 #[test]
-fn what_shapes_the_virtual_machine_cannot_change() {
+fn virtual_machine_settings_are_immutable() {
     let user = |name: &str| {
         format!(
             "identity: UserAssigned, userAssignedIdentities: [{{providerID: '@/Microsoft.ManagedIdentity/userAssignedIdentities/{name}'}}]"
@@ -522,7 +522,7 @@ fn a_template_changes_only_in_a_dry_run_of_a_cluster_class() {
         assert_faults(&update(&old, new, &context), expected, &case);
     }
 
-    // One that an older release stored lacks defaults, and its manifest can be applied again.
+    // A template that an older release stored lacks defaults, but its manifest can be applied again.
     let stored = object(
         Kind::MachineTemplate,
         "subnetName: a, dataDisks: [{nameSuffix: a, diskSizeGB: 4}]",

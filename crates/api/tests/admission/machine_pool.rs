@@ -64,7 +64,7 @@ fn values_must_suit_aks() {
 }
 
 #[test]
-fn what_is_built_into_the_nodes_cannot_change() {
+fn node_settings_are_immutable() {
     for (field, value) in [
         ("name", "other"),
         ("sku", "Standard_D4s_v3"),

@@ -20,7 +20,7 @@ const GROUP_ID: &str =
     "/subscriptions/0b1e6c3a-52f4-4f0e-9d57-1c2a3b4c5d6e/resourceGroups/g/providers";
 const ACCEPTED: &str = "";
 
-/// `@` stands for the start of a resource ID.
+/// Parses YAML, in which `@` abbreviates the start of a resource ID.
 fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(&text.replace('@', GROUP_ID)).expect(text)
 }

@@ -78,7 +78,7 @@ fn aso_objects_are_defaulted_and_other_projects_objects_are_left_alone() {
 }
 
 #[test]
-fn the_head_of_an_object_is_checked() {
+fn api_version_kind_and_metadata_are_checked() {
     for (patch, expected) in [
         ("spec: null", ACCEPTED),
         (
@@ -105,7 +105,7 @@ fn the_head_of_an_object_is_checked() {
 }
 
 #[test]
-fn a_closed_gate_stops_only_new_objects() {
+fn a_disabled_feature_gate_blocks_only_new_objects() {
     let gates = "MachinePool=false,ASOAPI=false".parse().unwrap();
     let context = Context {
         gates,
@@ -188,7 +188,7 @@ fn every_field_of_every_crd_is_described() {
 }
 
 #[test]
-fn a_protected_object_cannot_be_deleted_but_by_a_move() {
+fn only_clusterctl_move_can_delete_a_protected_object() {
     let key = capz_api::names::annotation::DELETION_PROTECTION;
     let refused = format!("metadata.annotations[{key}]: remove the annotation first");
     let cluster =

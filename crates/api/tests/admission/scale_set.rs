@@ -133,7 +133,7 @@ fn flexible_needs_a_recent_machine_pool() {
 }
 
 #[test]
-fn what_azure_takes_only_at_creation_is_fixed_once_the_scale_set_exists() {
+fn creation_only_fields_are_immutable_once_the_scale_set_exists() {
     let built = "providerID: azure://set";
     assert_updates(
         Kind::MachinePool,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use capz_api::admission::{self, Change, Context, PLACEHOLDER_SSH_KEY};
+use capz_json::list;
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
@@ -18,10 +19,6 @@ fn documents(text: &str) -> Vec<Value> {
         .split("\n---\n")
         .map(|document| serde_saphyr::from_str(document).expect("YAML"));
     documents.collect()
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Checks that `ours` has every field of `theirs` and accepts as much. Returns the number of fields.

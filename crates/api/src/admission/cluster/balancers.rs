@@ -4,21 +4,26 @@ use std::collections::HashSet;
 
 use ipnet::IpNet;
 
-use super::ranges::Layout;
-use super::{LONGEST_NAME, NETWORK, public_ip};
+use super::ranges::SubnetRanges;
+use super::{MAX_NAME_LEN, NETWORK, public_ip};
 use crate::admission::azure::{is_address_in, resource_name};
 use crate::admission::check::Check;
 use crate::features::{Gate, Gates};
 use crate::infrastructure::{AzureClusterSpec, LoadBalancerSpec};
 
-pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout, gates: &Gates) {
+pub(super) fn validate(
+    check: &mut Check,
+    spec: &AzureClusterSpec,
+    subnet_ranges: &SubnetRanges,
+    gates: &Gates,
+) {
     let network = &spec.network_spec;
-    // Upstream lets any timeout through for nodes without IPv6, so Azure's limit is the only one.
-    let longest_idle = if network.has_ipv6_nodes() { 30 } else { 120 };
+    // Upstream accepts any timeout for nodes without IPv6, so only Azure's own limit applies.
+    let max_idle = if network.has_ipv6_nodes() { 30 } else { 120 };
     let mut names = HashSet::new();
-    for (key, balancer, longest_idle) in [
+    for (key, balancer, max_idle) in [
         ("apiServerLB", &network.api_server_lb, 30),
-        ("nodeOutboundLB", &network.node_outbound_lb, longest_idle),
+        ("nodeOutboundLB", &network.node_outbound_lb, max_idle),
         (
             "controlPlaneOutboundLB",
             &network.control_plane_outbound_lb,
@@ -27,17 +32,17 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout
     ] {
         let Some(balancer) = balancer else { continue };
         let field = |name: &str| format!("{NETWORK}.{key}.{name}");
-        resource_name(check, &field("name"), &balancer.name, LONGEST_NAME);
+        resource_name(check, &field("name"), &balancer.name, MAX_NAME_LEN);
         if !balancer.name.is_empty() && !names.insert(balancer.name.to_lowercase()) {
             let problem = "is the name of another of the load balancers";
             check.refuse(&field("name"), problem, "give each its own name");
         }
-        let idle = balancer.idle_timeout_in_minutes.map(i64::from);
-        check.within(&field("idleTimeoutInMinutes"), idle, 4..=longest_idle);
-        let count = balancer.frontend_ips_count.map(i64::from);
+        let idle = balancer.idle_timeout_in_minutes;
+        check.within(&field("idleTimeoutInMinutes"), idle, 4..=max_idle);
+        let count = balancer.frontend_ips_count;
         let counts = match key {
             "apiServerLB" => 1..=1,
-            _ => 0..=LoadBalancerSpec::MOST_FRONTENDS.into(),
+            _ => 0..=LoadBalancerSpec::MAX_FRONTENDS.into(),
         };
         check.within(&field("frontendIPsCount"), count, counts);
         part_names(check, &format!("{NETWORK}.{key}"), balancer);
@@ -46,25 +51,26 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout
     if let Some(balancer) = &network.api_server_lb {
         let ranges = network
             .control_plane_subnet()
-            .map_or(&[][..], |it| layout.of(it));
+            .map_or(&[][..], |it| subnet_ranges.of(it));
         api_server(check, balancer, ranges, gates.enabled(Gate::ApiServerIlb));
         if !balancer.is_internal() && network.control_plane_outbound_lb.is_some() {
             check.refuse(
                 &format!("{NETWORK}.controlPlaneOutboundLB"),
-                "is only for a private API server; a public one's load balancer is the way out",
+                "is only for a private API server; a public one's load balancer carries the outbound traffic",
                 "remove it, or set apiServerLB.type to Internal",
             );
         }
     }
-    further_ports(check, spec);
+    additional_ports(check, spec);
 }
 
-/// Those that are made from the load balancer's own name would only repeat a fault in its letters.
+/// Validates the names of the backend pool, the frontends and their public IPs. A name derived from
+/// the load balancer's is only checked for length, so that a bad character is reported once.
 fn part_names(check: &mut Check, path: &str, balancer: &LoadBalancerSpec) {
     let part = |check: &mut Check, field: String, name: &str| {
         let is_derived = !balancer.name.is_empty() && name.starts_with(&balancer.name);
-        if !is_derived || name.len() > LONGEST_NAME && balancer.name.len() <= LONGEST_NAME {
-            resource_name(check, &field, name, LONGEST_NAME);
+        if !is_derived || name.len() > MAX_NAME_LEN && balancer.name.len() <= MAX_NAME_LEN {
+            resource_name(check, &field, name, MAX_NAME_LEN);
         }
     };
     part(
@@ -83,14 +89,19 @@ fn part_names(check: &mut Check, path: &str, balancer: &LoadBalancerSpec) {
     }
 }
 
-/// `ranges` are those of the control plane's subnet, if they are known.
-fn api_server(check: &mut Check, balancer: &LoadBalancerSpec, ranges: &[IpNet], has_second: bool) {
+/// `ranges` are the address ranges of the control plane's subnet, or empty if they are unknown.
+fn api_server(
+    check: &mut Check,
+    balancer: &LoadBalancerSpec,
+    ranges: &[IpNet],
+    has_internal_lb: bool,
+) {
     let field = |name: &str| format!("{NETWORK}.apiServerLB.{name}");
     let (sku, type_) = (&balancer.sku, &balancer.type_);
     let is_standard = sku == LoadBalancerSpec::STANDARD;
-    check.form(&field("sku"), sku, is_standard, "supported", "use Standard");
+    check.format(&field("sku"), sku, is_standard, "supported", "use Standard");
     let is_type = balancer.is_internal() || type_ == LoadBalancerSpec::PUBLIC;
-    check.form(
+    check.format(
         &field("type"),
         type_,
         is_type,
@@ -105,7 +116,7 @@ fn api_server(check: &mut Check, balancer: &LoadBalancerSpec, ranges: &[IpNet], 
     let private =
         Vec::from_iter((0..frontends.len()).filter(|at| !frontends[*at].private_ip.is_empty()));
     let public = balancer.public_ips().count();
-    let (is_sound, wanted) = match (balancer.is_internal(), has_second) {
+    let (is_valid, wanted) = match (balancer.is_internal(), has_internal_lb) {
         (true, _) => (
             (frontends.len(), public, private.len()) == (1, 0, 1),
             "one entry, with a privateIP and no publicIP",
@@ -119,11 +130,11 @@ fn api_server(check: &mut Check, balancer: &LoadBalancerSpec, ranges: &[IpNet], 
             "one entry with a publicIP, and at most one with a privateIP",
         ),
     };
-    if !is_sound {
+    if !is_valid {
         let problem = format!("does not suit a load balancer of type {type_}");
         return check.refuse(&field("frontendIPs"), problem, format!("list {wanted}"));
     }
-    if balancer.is_internal() || has_second {
+    if balancer.is_internal() || has_internal_lb {
         let field = field(&match private.first() {
             Some(index) => format!("frontendIPs[{index}].privateIP"),
             None => "frontendIPs".to_owned(),
@@ -131,7 +142,7 @@ fn api_server(check: &mut Check, balancer: &LoadBalancerSpec, ranges: &[IpNet], 
         let address = balancer.private_ip();
         let what = "an address in the control plane's subnet";
         let remedy = "list a frontend whose privateIP lies in that subnet's cidrBlocks";
-        check.form(
+        check.format(
             &field,
             address,
             is_address_in(address, ranges),
@@ -141,16 +152,16 @@ fn api_server(check: &mut Check, balancer: &LoadBalancerSpec, ranges: &[IpNet], 
     }
 }
 
-fn further_ports(check: &mut Check, spec: &AzureClusterSpec) {
+fn additional_ports(check: &mut Check, spec: &AzureClusterSpec) {
     let list = format!("{NETWORK}.additionalAPIServerLBPorts");
     let ports = &spec.network_spec.additional_api_server_lb_ports;
-    // The API server's own port may be among them. Whether that clashes depends on the Cluster, so
-    // the planner decides.
+    // The list may contain the API server's own port. Whether that conflicts depends on the Cluster,
+    // so the planner decides.
     let mut seen = HashSet::new();
     for (index, entry) in ports.iter().enumerate() {
         let field = format!("{list}[{index}].name");
         check.required(&field, &entry.name, "give the rule a name");
-        resource_name(check, &field, &entry.name, LONGEST_NAME);
+        resource_name(check, &field, &entry.name, MAX_NAME_LEN);
         if entry.name.eq_ignore_ascii_case("LBRuleHTTPS") {
             check.refuse(
                 &field,
@@ -159,7 +170,7 @@ fn further_ports(check: &mut Check, spec: &AzureClusterSpec) {
             );
         }
         let field = format!("{list}[{index}].port");
-        check.within(&field, Some(entry.port.into()), 1..=65534);
+        check.within(&field, Some(entry.port), 1..=65534);
         if entry.port != 0 && !seen.insert(entry.port) {
             let problem = format!("{} is passed on already", entry.port);
             check.refuse(&field, problem, "remove this entry");

@@ -1,16 +1,16 @@
 //! The defaults and rules for AzureCluster and its template.
 
 mod balancers;
-mod changes;
 mod ranges;
 mod security;
 mod subnets;
+mod update;
 
 use serde_json::Value;
 
-pub(super) use self::changes::changes;
+pub(super) use self::update::validate_update;
 use super::azure::{account, group_name, resource_name};
-use super::check::{Check, fits};
+use super::check::{Check, is_match};
 use super::defaults::fill;
 use super::{instance, structure};
 use crate::features::{Gate, Gates};
@@ -20,23 +20,23 @@ use crate::infrastructure::{
 
 const NETWORK: &str = "spec.networkSpec";
 const BASTION: &str = "spec.bastionSpec.azureBastion";
-/// Name, role and ownership.
-const OUR_TAGS: usize = 3;
+/// The number of tags that the controller adds: name, role and ownership.
+const RESERVED_TAGS: usize = 3;
 /// Azure's limit on the names of most network resources.
-const LONGEST_NAME: usize = 80;
+const MAX_NAME_LEN: usize = 80;
 
 pub(super) fn default(kind: Kind, object: &mut Value, old: Option<&Value>) {
     let pointer = match kind.is_template() {
         true => "/spec/template/spec",
         false => "/spec",
     };
-    // The schema requires it, so it must be there before the object is read.
+    // The schema requires the subnet's role, so it must be set before the object is parsed.
     if let Some(subnet) = object.pointer_mut(&format!("{pointer}/bastionSpec/azureBastion/subnet"))
     {
         fill(subnet, "role", "bastion");
     }
-    let (sound, _) = structure::check(kind, object);
-    let Ok(given) = parse::<AzureCluster>(&instance(kind, &sound)) else {
+    let (valid, _) = structure::check(kind, object);
+    let Ok(given) = parse::<AzureCluster>(&instance(kind, &valid)) else {
         return;
     };
     let mut cluster = given.clone();
@@ -49,12 +49,13 @@ pub(super) fn default(kind: Kind, object: &mut Value, old: Option<&Value>) {
     if let Some(stored) = object.pointer_mut(pointer) {
         given
             .spec
-            .restate(&complete(&cluster, kind.is_template()), stored);
+            .restate(&with_defaults(&cluster, kind.is_template()), stored);
     }
 }
 
-/// The spec with its defaults. Names are left to each cluster; with generateName, they come later.
-fn complete(cluster: &AzureCluster, is_template: bool) -> AzureClusterSpec {
+/// The spec with its defaults. Resource names derive from the cluster's name, so they stay empty in a
+/// template, and in an object with generateName that has no name yet.
+fn with_defaults(cluster: &AzureCluster, is_template: bool) -> AzureClusterSpec {
     if !is_template && !cluster.name().is_empty() {
         return cluster.defaulted();
     }
@@ -63,13 +64,13 @@ fn complete(cluster: &AzureCluster, is_template: bool) -> AzureClusterSpec {
     spec
 }
 
-/// Whether the controller has found the network to be the cluster's own.
+/// Whether the controller has recorded in the spec that the cluster owns its virtual network.
 fn owns_network(cluster: &AzureCluster) -> bool {
     let mut names = cluster.cluster_name().into_iter().chain([cluster.name()]);
     names.any(|name| cluster.spec.network_spec.vnet.is_owned_by(name))
 }
 
-/// Every subnet, with the path to it.
+/// Every subnet, including the bastion's, with its field path.
 fn subnets(spec: &AzureClusterSpec) -> impl Iterator<Item = (String, &SubnetSpec)> {
     let listed = spec.network_spec.subnets.len();
     let path = move |index| match index < listed {
@@ -79,9 +80,9 @@ fn subnets(spec: &AzureClusterSpec) -> impl Iterator<Item = (String, &SubnetSpec
     (0..).map(path).zip(spec.subnets())
 }
 
-pub(super) fn values(check: &mut Check, cluster: &AzureCluster, gates: &Gates) {
-    let spec = &complete(cluster, check.is_template);
-    if !check.is_template && !placement(check, cluster.name(), spec) {
+pub(super) fn validate(check: &mut Check, cluster: &AzureCluster, gates: &Gates) {
+    let spec = &with_defaults(cluster, check.is_template);
+    if !check.is_template && !basics(check, cluster.name(), spec) {
         return;
     }
     if spec.extended_location.is_some() && !gates.enabled(Gate::EdgeZone) {
@@ -91,22 +92,23 @@ pub(super) fn values(check: &mut Check, cluster: &AzureCluster, gates: &Gates) {
             "run the manager with --feature-gates=EdgeZone=true",
         );
     }
-    check.tags("spec.additionalTags", &spec.additional_tags, OUR_TAGS);
+    check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
 
-    // Azure has the last word on the ranges of a borrowed network, and the controller writes them.
+    // The controller copies the ranges of a borrowed network from Azure, so only their syntax is
+    // checked.
     let is_borrowed = !spec.network_spec.vnet.id.is_empty() && !owns_network(cluster);
-    let layout = ranges::values(check, spec, is_borrowed);
+    let subnet_ranges = ranges::validate(check, spec, is_borrowed);
     network(check, spec);
-    subnets::values(check, spec, &layout);
-    security::values(check, spec);
-    balancers::values(check, spec, &layout, gates);
+    subnets::validate(check, spec, &subnet_ranges);
+    security::validate(check, spec);
+    balancers::validate(check, spec, &subnet_ranges, gates);
     private_dns(check, spec);
     bastion(check, spec);
 }
 
-/// Returns whether the cluster's name is sound. Most other names come from it, and would repeat its
-/// fault.
-fn placement(check: &mut Check, name: &str, spec: &AzureClusterSpec) -> bool {
+/// Validates the cluster's location, identity, endpoint, name and resource group. Returns whether the
+/// name is valid: most other names derive from it, and would repeat its fault.
+fn basics(check: &mut Check, name: &str, spec: &AzureClusterSpec) -> bool {
     account(
         check,
         &spec.location,
@@ -128,12 +130,12 @@ fn placement(check: &mut Check, name: &str, spec: &AzureClusterSpec) -> bool {
             }
         }
     }
-    let port = Some(spec.control_plane_endpoint.port.into()).filter(|port| *port != 0);
+    let port = Some(spec.control_plane_endpoint.port).filter(|port| *port != 0);
     check.within("spec.controlPlaneEndpoint.port", port, 1..=65535);
 
-    let is_name = fits!(name, "[a-z0-9][-a-z0-9]{0,42}[a-z0-9]");
+    let is_name = is_match!(name, "[a-z0-9][-a-z0-9]{0,42}[a-z0-9]");
     let remedy = "use 2 to 44 lower-case letters, digits or -, with a letter or digit at each end";
-    check.form(
+    check.format(
         "metadata.name",
         name,
         is_name,
@@ -146,7 +148,7 @@ fn placement(check: &mut Check, name: &str, spec: &AzureClusterSpec) -> bool {
     is_name
 }
 
-/// A group that is not the cluster's own, which has been checked.
+/// Validates the name of a resource group, unless it is the cluster's, which is validated already.
 fn other_group(check: &mut Check, field: &str, name: &str, spec: &AzureClusterSpec) {
     if name != spec.resource_group {
         group_name(check, field, name, 90);
@@ -186,8 +188,8 @@ fn network(check: &mut Check, spec: &AzureClusterSpec) {
             && group.eq_ignore_ascii_case(&vnet.resource_group)
         {
             check.refuse(&field, "is the cluster's own network", "name another one");
-        } else if vnet.name.len() + "-To-".len() + peer.len() > LONGEST_NAME {
-            let problem = format!("makes the peering's name longer than {LONGEST_NAME} characters");
+        } else if vnet.name.len() + "-To-".len() + peer.len() > MAX_NAME_LEN {
+            let problem = format!("makes the peering's name longer than {MAX_NAME_LEN} characters");
             check.refuse(&field, problem, "give the cluster's network a shorter name");
         }
     }
@@ -205,9 +207,9 @@ fn private_dns(check: &mut Check, spec: &AzureClusterSpec) {
         format!("{NETWORK}.privateDNSZoneName"),
         &network.private_dns_zone_name,
     );
-    let is_zone = zone.len() <= 253 && fits!(zone, r"(?-u:\w[-\w]{0,62}(\.\w[-\w]{0,62})+)");
+    let is_zone = zone.len() <= 253 && is_match!(zone, r"(?-u:\w[-\w]{0,62}(\.\w[-\w]{0,62})+)");
     let remedy = "write at least two labels, as in k8s.example.com";
-    check.form(&field, zone, is_zone, "the name of a DNS zone", remedy);
+    check.format(&field, zone, is_zone, "the name of a DNS zone", remedy);
     if !zone.is_empty() && spec.has_control_plane() && !network.is_private() {
         let remedy = "set apiServerLB.type to Internal, or remove this field";
         check.refuse(&field, "is only for a private API server", remedy);
@@ -225,7 +227,7 @@ fn bastion(check: &mut Check, spec: &AzureClusterSpec) {
     let Some(host) = &spec.bastion_spec.azure_bastion else {
         return;
     };
-    resource_name(check, &format!("{BASTION}.name"), &host.name, LONGEST_NAME);
+    resource_name(check, &format!("{BASTION}.name"), &host.name, MAX_NAME_LEN);
     public_ip(check, &format!("{BASTION}.publicIP"), &host.public_ip);
     if host.enable_tunneling && host.sku != BastionSku::Standard {
         let field = format!("{BASTION}.enableTunneling");
@@ -239,11 +241,11 @@ fn bastion(check: &mut Check, spec: &AzureClusterSpec) {
 }
 
 fn public_ip(check: &mut Check, path: &str, ip: &PublicIpSpec) {
-    resource_name(check, &format!("{path}.name"), &ip.name, LONGEST_NAME);
-    check.form(
+    resource_name(check, &format!("{path}.name"), &ip.name, MAX_NAME_LEN);
+    check.format(
         &format!("{path}.dnsName"),
         &ip.dns_name,
-        fits!(
+        is_match!(
             &ip.dns_name,
             r"[a-z0-9][-a-z0-9]{1,61}[a-z0-9](\.[-a-zA-Z0-9]{1,63})*"
         ),

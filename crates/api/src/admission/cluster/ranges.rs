@@ -11,25 +11,29 @@ use crate::infrastructure::{AzureClusterSpec, BASTION_RANGE, SubnetSpec};
 
 const REAL_RANGE: &str = "for a network or subnet that exists, write its real range";
 
-/// The ranges of the subnets, by name, as far as they are sound and certain.
+/// The address ranges of each subnet, by name. Subnets with invalid or unknown ranges are left out.
 #[derive(Default)]
-pub(super) struct Layout(HashMap<String, Vec<IpNet>>);
+pub(super) struct SubnetRanges(HashMap<String, Vec<IpNet>>);
 
-impl Layout {
+impl SubnetRanges {
     pub(super) fn of(&self, subnet: &SubnetSpec) -> &[IpNet] {
         self.0.get(&subnet.name).map_or(&[], Vec::as_slice)
     }
 }
 
-pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, is_borrowed: bool) -> Layout {
-    let mut layout = Layout::default();
+pub(super) fn validate(
+    check: &mut Check,
+    spec: &AzureClusterSpec,
+    is_borrowed: bool,
+) -> SubnetRanges {
+    let mut subnet_ranges = SubnetRanges::default();
     let space = parse_all(
         check,
         &format!("{NETWORK}.vnet"),
         &spec.network_spec.vnet.cidr_blocks,
     );
     if let Some(space) = space.as_ref().filter(|_| !is_borrowed) {
-        apart(check, space);
+        no_overlap(check, space);
     }
     let mut taken = Vec::new();
     for (path, subnet) in super::subnets(spec) {
@@ -41,7 +45,7 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, is_borrowed: bo
             let remedy = format!("give the subnet a range; {REAL_RANGE}");
             check.refuse(&format!("{path}.cidrBlocks"), "is required", remedy);
         }
-        // The subnet may exist in a borrowed network, with a range that nobody has written down.
+        // This is only the default: in a borrowed network the subnet may exist with another range.
         if subnet.cidr_blocks == [BASTION_RANGE] {
             continue;
         }
@@ -58,14 +62,16 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, is_borrowed: bo
             }
         }
         let ranges = own.iter().map(|(_, range)| *range);
-        layout.0.insert(subnet.name.clone(), ranges.collect());
+        subnet_ranges
+            .0
+            .insert(subnet.name.clone(), ranges.collect());
         taken.extend(own);
     }
-    apart(check, &taken);
-    layout
+    no_overlap(check, &taken);
+    subnet_ranges
 }
 
-/// The `cidrBlocks` below `path`, each with its field, if all are sound.
+/// Parses the `cidrBlocks` under `path` into field paths and ranges. `None` if any is invalid.
 fn parse_all(check: &mut Check, path: &str, texts: &[String]) -> Option<Vec<(String, IpNet)>> {
     let parsed = texts.iter().enumerate().map(|(index, text)| {
         let field = format!("{path}.cidrBlocks[{index}]");
@@ -80,7 +86,7 @@ fn parse_all(check: &mut Check, path: &str, texts: &[String]) -> Option<Vec<(Str
     Vec::from_iter(parsed).into_iter().collect()
 }
 
-fn apart(check: &mut Check, ranges: &[(String, IpNet)]) {
+fn no_overlap(check: &mut Check, ranges: &[(String, IpNet)]) {
     for (index, (field, range)) in ranges.iter().enumerate() {
         let mut earlier = ranges[..index].iter();
         if let Some((other_field, other)) = earlier.find(|(_, other)| overlap(*range, *other)) {
@@ -88,7 +94,7 @@ fn apart(check: &mut Check, ranges: &[(String, IpNet)]) {
             check.refuse(
                 field,
                 problem,
-                format!("choose ranges that lie apart; {REAL_RANGE}"),
+                format!("choose ranges that do not overlap; {REAL_RANGE}"),
             );
         }
     }

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::{LONGEST_NAME, OUR_TAGS};
+use super::{MAX_NAME_LEN, RESERVED_TAGS};
 use crate::admission::azure::resource_name;
 use crate::admission::check::Check;
 use crate::infrastructure::{AzureClusterSpec, SecurityRule, SubnetRole};
 
 /// How many rules Azure allows in one group.
-const MOST_RULES: usize = 1000;
-/// For SSH and the API server, in the control plane's group.
+const MAX_RULES: usize = 1000;
+/// The number of rules that are added to the control plane's group: SSH and the API server.
 const DEFAULT_RULES: usize = 2;
 
-pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec) {
+pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec) {
     // Subnets may share a group, which then has the rules of all of them.
     let mut earlier: Vec<(String, &SecurityRule)> = Vec::new();
     for (path, subnet) in super::subnets(spec) {
         let (path, group) = (format!("{path}.securityGroup"), &subnet.security_group);
-        check.tags(&format!("{path}.tags"), &group.tags, OUR_TAGS);
+        check.tags(&format!("{path}.tags"), &group.tags, RESERVED_TAGS);
         let key = match group.name.is_empty() {
             true => path.clone(),
             false => group.name.to_lowercase(),
@@ -34,11 +34,11 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec) {
             let others = earlier.iter().enumerate().filter(|(_, (of, _))| *of == key);
             for (at, (_, other)) in others {
                 if !other.name.eq_ignore_ascii_case(&own.name) {
-                    same_place(check, &path, own, other);
+                    distinct_priority(check, &path, own, other);
                 } else if at < own_from && *other != own {
                     let problem =
                         "differs from the rule of that name on another subnet of the group";
-                    check.refuse(&path, problem, "make the two alike, or rename one");
+                    check.refuse(&path, problem, "make the two identical, or rename one");
                 }
             }
             earlier.push((key.clone(), own));
@@ -52,16 +52,16 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec) {
         } else {
             DEFAULT_RULES
         };
-        if BTreeSet::from_iter(of_group).len() + defaults > MOST_RULES {
+        if BTreeSet::from_iter(of_group).len() + defaults > MAX_RULES {
             let remedy = format!(
-                "Azure allows at most {MOST_RULES} in a group, {defaults} of which are added for you; merge some with sources"
+                "Azure allows at most {MAX_RULES} in a group, {defaults} of which are added for you; merge some with sources"
             );
             check.refuse(&list, "has too many rules", remedy);
         }
     }
 }
 
-fn same_place(check: &mut Check, path: &str, rule: &SecurityRule, other: &SecurityRule) {
+fn distinct_priority(check: &mut Check, path: &str, rule: &SecurityRule, other: &SecurityRule) {
     if rule.priority.is_some()
         && (rule.priority, rule.direction) == (other.priority, other.direction)
     {
@@ -81,14 +81,14 @@ fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
     let field = |name: &str| format!("{path}.{name}");
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
     check.required(&field("name"), &rule.name, "give the rule a name");
-    resource_name(check, &field("name"), &rule.name, LONGEST_NAME);
+    resource_name(check, &field("name"), &rule.name, MAX_NAME_LEN);
     match rule.priority {
         None => check.refuse(
             &field("priority"),
             "is required",
             "use a number from 100 to 4096",
         ),
-        Some(priority) => check.within(&field("priority"), Some(priority.into()), 100..=4096),
+        priority => check.within(&field("priority"), priority, 100..=4096),
     }
     if rule.description.chars().count() > 140 {
         check.refuse(
@@ -110,7 +110,7 @@ fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
     ];
     let remedy = "write one port, one range such as 1000-2000, or *";
     for (name, value) in &ports {
-        check.form(
+        check.format(
             &field(name),
             value,
             is_ports(value),
@@ -121,16 +121,16 @@ fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
     let single = [("source", &rule.source), ("destination", &rule.destination)];
     let single = single.into_iter().map(|(name, value)| (name, text(value)));
     for (name, value) in single.chain(rule.sources.iter().map(|value| ("sources", value.clone()))) {
-        // Service tags begin with a letter, and Azure adds to them all the time.
+        // Service tags begin with a letter, and Azure adds new ones too often for us to list them.
         let is_tag = !value.contains(':') && !value.starts_with(|c: char| c.is_ascii_digit());
-        let is_sound = is_tag
+        let is_valid = is_tag
             || value.parse::<ipnet::IpNet>().is_ok()
             || value.parse::<std::net::IpAddr>().is_ok();
         let remedy = "write one such as 10.0.0.4 or 10.0.0.0/16, a service tag or *";
-        check.form(
+        check.format(
             &field(name),
             &value,
-            is_sound,
+            is_valid,
             "an address or a range",
             remedy,
         );

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::ranges::Layout;
-use super::{LONGEST_NAME, public_ip};
+use super::ranges::SubnetRanges;
+use super::{MAX_NAME_LEN, public_ip};
 use crate::admission::azure::{private_endpoint, resource_name};
-use crate::admission::check::{Check, fits};
+use crate::admission::check::{Check, is_match};
 use crate::infrastructure::{AzureClusterSpec, NatGatewaySpec, ServiceEndpoint};
 
-pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout) {
+pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec, subnet_ranges: &SubnetRanges) {
     let (mut names, mut endpoints) = (HashSet::new(), HashSet::new());
     let (mut gateways, mut checked) = (Vec::new(), HashSet::new());
     for (path, subnet) in super::subnets(spec) {
@@ -19,15 +19,15 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout
             ("routeTable.name", &subnet.route_table.name),
             ("natGateway.name", &subnet.nat_gateway.name),
         ] {
-            // Subnets share these, by default too, and one refusal is enough.
+            // Subnets may share these resources, and do by default. Report each name once.
             if checked.insert((name, value)) {
-                resource_name(check, &field(name), value, LONGEST_NAME);
+                resource_name(check, &field(name), value, MAX_NAME_LEN);
             }
         }
         if !check.is_template {
             check.required(&field("name"), &subnet.name, "give the subnet a name");
         }
-        once(check, &field("name"), &subnet.name, &mut names);
+        unique_name(check, &field("name"), &subnet.name, &mut names);
         if let Some(own) = subnet.gateway() {
             gateway(check, &field("natGateway"), own, &gateways);
             gateways.push(own);
@@ -37,9 +37,9 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout
         for (index, endpoint) in subnet.private_endpoints.iter().enumerate() {
             let path = field(&format!("privateEndpoints[{index}]"));
             if !check.is_template {
-                private_endpoint(check, &path, endpoint, layout.of(subnet));
+                private_endpoint(check, &path, endpoint, subnet_ranges.of(subnet));
             }
-            once(
+            unique_name(
                 check,
                 &format!("{path}.name"),
                 &endpoint.name,
@@ -49,7 +49,7 @@ pub(super) fn values(check: &mut Check, spec: &AzureClusterSpec, layout: &Layout
     }
 }
 
-fn once(check: &mut Check, field: &str, name: &str, seen: &mut HashSet<String>) {
+fn unique_name(check: &mut Check, field: &str, name: &str, seen: &mut HashSet<String>) {
     if !name.is_empty() && !seen.insert(name.to_lowercase()) {
         check.refuse(
             field,
@@ -62,7 +62,7 @@ fn once(check: &mut Check, field: &str, name: &str, seen: &mut HashSet<String>) 
 fn gateway(check: &mut Check, path: &str, gateway: &NatGatewaySpec, earlier: &[&NatGatewaySpec]) {
     public_ip(check, &format!("{path}.ip"), &gateway.ip);
     if gateway.zones.len() > 1 {
-        let problem = "has several zones, but a NAT gateway lies in one";
+        let problem = "has several zones, but a NAT gateway can only be in one";
         check.refuse(&format!("{path}.zones"), problem, "keep one, or none");
     }
     let is_same = |other: &&&NatGatewaySpec| other.name.eq_ignore_ascii_case(&gateway.name);
@@ -78,8 +78,8 @@ fn service_endpoints(check: &mut Check, list: &str, endpoints: &[ServiceEndpoint
         let (field, service) = (format!("{list}[{index}].service"), &endpoint.service);
         let remedy = "name one such as Microsoft.Storage";
         check.required(&field, service, remedy);
-        let is_service = fits!(service, r"Microsoft(\.[a-zA-Z][a-zA-Z0-9]{0,83})+");
-        check.form(&field, service, is_service, "an Azure service", remedy);
+        let is_service = is_match!(service, r"Microsoft(\.[a-zA-Z][a-zA-Z0-9]{0,83})+");
+        check.format(&field, service, is_service, "an Azure service", remedy);
 
         let field = format!("{list}[{index}].locations");
         let remedy = "list regions such as westeurope, or *";
@@ -90,8 +90,8 @@ fn service_endpoints(check: &mut Check, list: &str, endpoints: &[ServiceEndpoint
         for (index, location) in endpoint.locations.iter().enumerate() {
             let field = format!("{field}[{index}]");
             check.required(&field, location, remedy);
-            let is_region = fits!(location, r"\*|[a-z]{1,42}[0-9]{0,5}");
-            check.form(&field, location, is_region, "a region", remedy);
+            let is_region = is_match!(location, r"\*|[a-z]{1,42}[0-9]{0,5}");
+            check.format(&field, location, is_region, "a region", remedy);
             if !seen.insert(location) {
                 check.refuse(
                     &field,

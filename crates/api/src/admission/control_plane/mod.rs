@@ -1,11 +1,11 @@
 //! The rules for AzureManagedControlPlane and its template.
 
-mod changes;
 mod network;
+mod update;
 
-pub(super) use self::changes::changes;
+pub(super) use self::update::validate_update;
 use super::azure::{account, group_name};
-use super::check::{Check, fits};
+use super::check::{Check, is_match};
 use super::{Context, ssh};
 use crate::duration::is_duration;
 use crate::infrastructure::{
@@ -16,7 +16,7 @@ use crate::version;
 
 const MANAGED_IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
 
-pub(super) fn values(
+pub(super) fn validate(
     check: &mut Check,
     control_plane: &AzureManagedControlPlane,
     context: &Context,
@@ -36,18 +36,18 @@ pub(super) fn values(
     let is_version = version::bare(&spec.version)
         .parse::<semver::Version>()
         .is_ok();
-    check.form(
+    check.format(
         "spec.version",
         &spec.version,
         is_version,
         "a version with three parts",
         "write it like v1.34.3",
     );
-    network::values(check, control_plane, context.cluster.as_ref());
+    network::validate(check, control_plane, context.cluster.as_ref());
     security(check, spec);
-    spec.autoscaler_profile
-        .iter()
-        .for_each(|profile| autoscaler(check, profile));
+    if let Some(profile) = &spec.autoscaler_profile {
+        autoscaler(check, profile);
+    }
     for (index, entry) in spec.extensions.iter().enumerate() {
         extension(check, &format!("spec.extensions[{index}]"), entry);
     }
@@ -65,7 +65,7 @@ pub(super) fn values(
         return;
     }
 
-    placement(check, control_plane);
+    basics(check, control_plane);
     access(check, spec);
     fleet(check, spec);
     check.tags("spec.additionalTags", &spec.additional_tags, 3);
@@ -75,12 +75,12 @@ pub(super) fn values(
     );
 }
 
-/// Where the cluster goes, and under which names.
-fn placement(check: &mut Check, control_plane: &AzureManagedControlPlane) {
+/// Validates the cluster's location, name, resource groups and DNS prefix.
+fn basics(check: &mut Check, control_plane: &AzureManagedControlPlane) {
     let spec = &control_plane.spec;
     let name = control_plane.name();
     let remedy = "use at most 63 letters, digits and -";
-    check.form(
+    check.format(
         "metadata.name",
         name,
         name.len() <= 63 && !name.contains('.'),
@@ -122,22 +122,22 @@ fn placement(check: &mut Check, control_plane: &AzureManagedControlPlane) {
         );
     }
     let prefix = control_plane.dns_prefix();
-    check.form(
+    check.format(
         "spec.dnsPrefix",
         prefix,
-        fits!(prefix, "[a-zA-Z0-9][-a-zA-Z0-9]{0,52}[a-zA-Z0-9]"),
+        is_match!(prefix, "[a-zA-Z0-9][-a-zA-Z0-9]{0,52}[a-zA-Z0-9]"),
         "a DNS prefix",
         "set it to 2 to 54 letters, digits or -, with a letter or digit at each end",
     );
 }
 
-fn brings_identity(spec: &ControlPlaneSpec) -> bool {
+fn has_user_assigned_identity(spec: &ControlPlaneSpec) -> bool {
     spec.identity
         .as_ref()
         .is_some_and(|identity| identity.type_ == ManagedIdentityType::UserAssigned)
 }
 
-/// Who signs in, to Azure and to the cluster.
+/// Validates the identities, the SSH key and the sign-in settings.
 fn access(check: &mut Check, spec: &ControlPlaneSpec) {
     let reference = &spec.identity_ref;
     check.required(
@@ -146,7 +146,7 @@ fn access(check: &mut Check, spec: &ControlPlaneSpec) {
         "name an AzureClusterIdentity",
     );
     let is_identity = reference.kind == Kind::ClusterIdentity.name();
-    check.form(
+    check.format(
         "spec.identityRef.kind",
         &reference.kind,
         is_identity,
@@ -159,7 +159,7 @@ fn access(check: &mut Check, spec: &ControlPlaneSpec) {
         .identity
         .as_ref()
         .map_or("", |identity| &identity.user_assigned_identity_resource_id);
-    if brings_identity(spec) {
+    if has_user_assigned_identity(spec) {
         check.required(
             field,
             id,
@@ -180,7 +180,7 @@ fn access(check: &mut Check, spec: &ControlPlaneSpec) {
     );
 
     let key = spec.ssh_public_key.as_deref().unwrap_or_default();
-    if !ssh::is_sound(key) {
+    if !ssh::is_valid(key) {
         // The value is not quoted, since it may be a private key pasted by mistake.
         let remedy = "set it to the output of `base64 < key.pub`, or to \"\" for a generated key";
         check.refuse(
@@ -226,7 +226,7 @@ fn security(check: &mut Check, spec: &ControlPlaneSpec) {
         return;
     };
     let field = |name: &str| format!("spec.securityProfile.azureKeyVaultKms{name}");
-    if !brings_identity(spec) {
+    if !has_user_assigned_identity(spec) {
         check.refuse(
             &field(""),
             "needs a UserAssigned identity",
@@ -245,7 +245,7 @@ fn security(check: &mut Check, spec: &ControlPlaneSpec) {
         }
         "Public" | "" if vault.is_empty() => {}
         "Public" | "" => check.refuse(&vault_field, "is only for Private access", "remove it"),
-        other => check.form(
+        other => check.format(
             &field(".keyVaultNetworkAccess"),
             other,
             false,
@@ -260,7 +260,7 @@ fn autoscaler(check: &mut Check, profile: &AutoscalerProfile) {
     let mut rule =
         |name: &str, value: &Option<String>, valid: fn(&str) -> bool, what: &str, example: &str| {
             let value = value.as_deref().unwrap_or_default();
-            check.form(
+            check.format(
                 &format!("spec.autoscalerProfile.{name}"),
                 value,
                 valid(value),
@@ -313,10 +313,10 @@ fn fleet(check: &mut Check, spec: &ControlPlaneSpec) {
         ("spec.fleetsMember.group", &member.group),
     ] {
         let remedy = "use at most 50 lower-case letters and digits, with - between them";
-        check.form(
+        check.format(
             field,
             name,
-            fits!(name, "[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?"),
+            is_match!(name, "[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?"),
             "a name in a fleet",
             remedy,
         );
@@ -372,7 +372,7 @@ fn extension(check: &mut Check, path: &str, extension: &Extension) {
         return;
     }
     check.required(&field("name"), &extension.name, "give the extension a name");
-    check.form(
+    check.format(
         &field("name"),
         &extension.name,
         !extension.name.contains('/'),

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::admission::azure::{overlap, parse_range, private_endpoint, resource_name};
-use crate::admission::check::{Check, fits};
+use crate::admission::check::{Check, is_match};
 use crate::cluster_api::Cluster;
 use crate::infrastructure::{
     ApiServerAccessProfile, AzureManagedControlPlane, ClusterRanges, ControlPlaneSpec, DNS_HOST,
@@ -13,7 +13,7 @@ use crate::infrastructure::{
     range_fault,
 };
 
-/// Ranges that AKS keeps for itself.
+/// Address ranges that AKS reserves.
 const RESERVED: [Ipv4Net; 4] = [
     Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16),
     Ipv4Net::new_assert(Ipv4Addr::new(172, 30, 0, 0), 16),
@@ -22,25 +22,25 @@ const RESERVED: [Ipv4Net; 4] = [
 ];
 const SUBNET_RANGE: &str = "spec.virtualNetwork.subnet.cidrBlock";
 
-pub(super) fn values(
+pub(super) fn validate(
     check: &mut Check,
     control_plane: &AzureManagedControlPlane,
     cluster: Option<&Cluster>,
 ) {
     let spec = &control_plane.spec;
     plugins(check, spec);
-    spec.load_balancer_profile
-        .iter()
-        .for_each(|profile| load_balancer(check, profile));
-    spec.api_server_access_profile
-        .iter()
-        .for_each(|profile| api_server(check, profile));
+    if let Some(profile) = &spec.load_balancer_profile {
+        load_balancer(check, profile);
+    }
+    if let Some(profile) = &spec.api_server_access_profile {
+        api_server(check, profile);
+    }
     let dns = spec.dns_service_ip.as_deref().unwrap_or_default();
     let is_dns = dns
         .parse()
         .is_ok_and(|ip: Ipv4Addr| ip.octets()[3] == DNS_HOST);
     let remedy = "choose such an address in the Cluster's service range";
-    check.form(
+    check.format(
         "spec.dnsServiceIP",
         dns,
         is_dns,
@@ -53,7 +53,13 @@ pub(super) fn values(
     if check.is_template {
         return;
     }
-    names(check, &network);
+    resource_name(check, "spec.virtualNetwork.name", &network.name, 64);
+    resource_name(
+        check,
+        "spec.virtualNetwork.subnet.name",
+        &network.subnet.name,
+        80,
+    );
     let path = "spec.virtualNetwork.subnet.privateEndpoints";
     let endpoints = &network.subnet.private_endpoints;
     for (index, endpoint) in endpoints.iter().enumerate() {
@@ -172,13 +178,13 @@ fn api_server(check: &mut Check, profile: &ApiServerAccessProfile) {
     }
     let field = "spec.apiServerAccessProfile.privateDNSZone";
     let zone = profile.private_dns_zone.as_deref().unwrap_or_default();
-    if fits!(zone, "(?i)|system|none") {
+    if is_match!(zone, "(?i)|system|none") {
         return;
     }
-    check.form(
+    check.format(
         field,
         zone,
-        fits!(zone, r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/privateDnsZones/([-a-z0-9]{1,32}\.)?private(link)?\.[a-z0-9]+\.azmk8s\.io"),
+        is_match!(zone, r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/privateDnsZones/([-a-z0-9]{1,32}\.)?private(link)?\.[a-z0-9]+\.azmk8s\.io"),
         "a zone that AKS can use",
         "use System, None, or the ID of a private DNS zone named [<prefix>.]privatelink.<region>.azmk8s.io",
     );
@@ -217,16 +223,6 @@ fn reserved_in(range: IpNet) -> Option<Ipv4Net> {
         .find(|reserved| overlap(range, IpNet::V4(*reserved)))
 }
 
-fn names(check: &mut Check, network: &VirtualNetwork) {
-    resource_name(check, "spec.virtualNetwork.name", &network.name, 64);
-    resource_name(
-        check,
-        "spec.virtualNetwork.subnet.name",
-        &network.subnet.name,
-        80,
-    );
-}
-
 fn cluster_ranges(
     check: &mut Check,
     control_plane: &AzureManagedControlPlane,
@@ -240,7 +236,8 @@ fn cluster_ranges(
     let ranges = match ClusterRanges::of(cluster, &control_plane.spec) {
         Ok(ranges) if is_labelled || is_named => ranges,
         Err(faults) if is_labelled => return faults.into_iter().for_each(|fault| check.add(fault)),
-        // Either it is another's Cluster, or the planner will name the fault before AKS is asked.
+        // Either the Cluster belongs to another control plane, or the planner reports the fault before
+        // any request to AKS.
         _ => return,
     };
     for (which, range) in [("pods", ranges.pods), ("services", ranges.services)] {

@@ -3,10 +3,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::admission::defaults::{fill, slot};
+use crate::admission::defaults::{fill, set_ssh_key, slot};
 use crate::infrastructure::{DataDisk, parse};
 
-/// What a template gets too: the SSH key, data disks and network interfaces.
+/// The defaults that also apply to templates: the SSH key, data disks and network interfaces.
 pub(in crate::admission) fn default_vm(
     spec: &mut Value,
     old: Option<&Value>,
@@ -14,11 +14,7 @@ pub(in crate::admission) fn default_vm(
 ) {
     let Value::Object(fields) = spec else { return };
     if fields.get("sshPublicKey").is_none_or(|key| key == "") {
-        let key = old.map_or_else(
-            || Some(ssh_key().into()),
-            |old| old.get("sshPublicKey").cloned(),
-        );
-        fields.extend(key.map(|key| ("sshPublicKey".to_owned(), key)));
+        set_ssh_key(fields, old, ssh_key);
     }
     if let Some(disks) = fields.get_mut("dataDisks") {
         data_disks(disks);
@@ -26,7 +22,7 @@ pub(in crate::admission) fn default_vm(
     interfaces(fields, old);
 }
 
-/// What a template is left without: boot diagnostics and the eviction policy.
+/// The defaults that do not apply to templates: boot diagnostics and the eviction policy.
 pub(in crate::admission) fn default_machine(spec: &mut Value) {
     if spec["diagnostics"]["boot"].is_null() {
         fill(spec, "diagnostics.boot.storageAccountType", "Managed");
@@ -38,7 +34,8 @@ pub(in crate::admission) fn default_machine(spec: &mut Value) {
     }
 }
 
-/// The rest of the role depends on the cluster, which may not exist yet, so the planner supplies it.
+/// Moves `roleAssignmentName` into `systemAssignedIdentityRole`, and keeps that role's stored fields.
+/// The role's defaults depend on the cluster, which may not exist yet, so the planner supplies them.
 pub(in crate::admission) fn default_identity(spec: &mut Value, old: Option<&Value>) {
     const ROLE: &str = "systemAssignedIdentityRole";
     if spec["identity"] != "SystemAssigned" {
@@ -78,9 +75,10 @@ fn interfaces(spec: &mut Map<String, Value>, old: Option<&Value>) {
     const LIST: &str = "networkInterfaces";
     spec.retain(|field, value| field != "subnetName" || value != "");
     let given = spec.get(LIST).filter(|list| **list != json!([]));
-    // A manifest with the older fields, applied again, arrives beside the list that they became.
-    let is_ours = |list: &Value| list.get(1).is_none() && old.is_some_and(|old| old[LIST] == *list);
-    if given.is_none_or(is_ours) {
+    // Reapplying a manifest with the older fields sets them next to the list that they were moved to.
+    let is_generated =
+        |list: &Value| list.get(1).is_none() && old.is_some_and(|old| old[LIST] == *list);
+    if given.is_none_or(is_generated) {
         let mut only = given.map_or_else(|| json!({}), |list| list[0].clone());
         for field in ["subnetName", "acceleratedNetworking"] {
             if let Some(value) = spec.remove(field).filter(|value| value != "")

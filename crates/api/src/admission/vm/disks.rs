@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::admission::check::{Check, fits};
+use crate::admission::check::{Check, is_match};
 use crate::infrastructure::{
     Caching, ConfidentialEncryption, DataDisk, LINUX, ManagedDisk, OsDisk, VmSpec, WINDOWS,
 };
@@ -19,7 +19,7 @@ const STORAGE_TYPES: [&str; 7] = [
 ];
 const ENCRYPTION_SET: &str = "Microsoft.Compute/diskEncryptionSets";
 
-pub(super) fn values(check: &mut Check, at: &str, vm: &VmSpec) {
+pub(super) fn validate(check: &mut Check, at: &str, vm: &VmSpec) {
     system(check, &format!("{at}.osDisk"), &vm.os_disk);
 
     let list = format!("{at}.dataDisks");
@@ -40,14 +40,14 @@ fn system(check: &mut Check, field: &str, disk: &OsDisk) {
     let (os_type, remedy) = (format!("{field}.osType"), "use Linux or Windows");
     let is_known = disk.os_type.eq_ignore_ascii_case(LINUX) || disk.os_type == WINDOWS;
     check.required(&os_type, &disk.os_type, remedy);
-    check.form(
+    check.format(
         &os_type,
         &disk.os_type,
         is_known,
         "an operating system",
         remedy,
     );
-    let size = disk.disk_size_gb.map(i64::from);
+    let size = disk.disk_size_gb;
     check.within(&format!("{field}.diskSizeGB"), size, 1..=2048);
 
     let Some(managed) = &disk.managed_disk else {
@@ -66,12 +66,12 @@ fn system(check: &mut Check, field: &str, disk: &OsDisk) {
 fn data(check: &mut Check, field: &str, disk: &DataDisk) {
     let (suffix, name) = (format!("{field}.nameSuffix"), &disk.name_suffix);
     let remedy = "use letters, digits and _ - . and not OSDisk, which names the system disk";
-    let valid = fits!(name, r"(?-u)[-\w.]*\w") && !name.eq_ignore_ascii_case("OSDisk");
+    let valid = is_match!(name, r"(?-u)[-\w.]*\w") && !name.eq_ignore_ascii_case("OSDisk");
     check.required(&suffix, name, remedy);
-    check.form(&suffix, name, valid, "the end of a disk's name", remedy);
-    let size = Some(disk.disk_size_gb.into());
+    check.format(&suffix, name, valid, "the end of a disk's name", remedy);
+    let size = Some(disk.disk_size_gb);
     check.within(&format!("{field}.diskSizeGB"), size, 4..=32767);
-    check.within(&format!("{field}.lun"), disk.lun.map(i64::from), 0..=63);
+    check.within(&format!("{field}.lun"), disk.lun, 0..=63);
     if !disk.can_be_cached() && disk.caching() != Caching::None {
         check.refuse(
             &format!("{field}.cachingType"),
@@ -90,7 +90,7 @@ fn storage(check: &mut Check, disk: &str, managed: &ManagedDisk, types: &[&str])
     let remedy = format!("use one of {}", types.join(", "));
     let is_known = types.contains(&given.as_str());
     check.required(&type_field, given, &remedy);
-    check.form(
+    check.format(
         &type_field,
         given,
         is_known,

@@ -4,19 +4,19 @@ mod defaults;
 mod disks;
 
 pub(super) use self::defaults::{default_identity, default_machine, default_vm};
-use super::check::{Check, fits};
+use super::check::{Check, is_match};
 use super::ssh;
 use crate::infrastructure::{
     ConfidentialEncryption, DiagnosticsStorage, EvictionPolicy, Image, NetworkInterface,
     SecurityType, VmIdentity, VmIdentityType, VmSpec,
 };
 
-pub(super) fn values(check: &mut Check, at: &str, vm: &VmSpec) {
+pub(super) fn validate(check: &mut Check, at: &str, vm: &VmSpec) {
     if !check.is_template {
         let remedy = "set it to a size such as Standard_D2s_v5";
         check.required(&format!("{at}.vmSize"), &vm.vm_size, remedy);
     }
-    if !ssh::is_sound(&vm.ssh_public_key) {
+    if !ssh::is_valid(&vm.ssh_public_key) {
         check.refuse(
             &format!("{at}.sshPublicKey"),
             "is not a public key in base64",
@@ -26,7 +26,7 @@ pub(super) fn values(check: &mut Check, at: &str, vm: &VmSpec) {
     if let Some(found) = &vm.image {
         image(check, &format!("{at}.image"), found);
     }
-    disks::values(check, at, vm);
+    disks::validate(check, at, vm);
     security(check, at, vm);
     interfaces(check, at, vm);
     diagnostics(check, at, vm);
@@ -38,14 +38,14 @@ pub(super) fn values(check: &mut Check, at: &str, vm: &VmSpec) {
         let (field, name) = (format!("{list}[{index}].name"), &extension.name);
         let remedy = "use the type that its publisher documents, such as CustomScript";
         check.required(&field, name, remedy);
-        let valid = fits!(name, r"\w[-\w.]*");
-        check.form(&field, name, valid, "an extension's type", remedy);
+        let valid = is_match!(name, r"\w[-\w.]*");
+        check.format(&field, name, valid, "an extension's type", remedy);
     }
 }
 
-/// Whether Windows takes the letters of `name` for a computer's.
+/// Whether Windows accepts the characters of `name` in a computer name.
 pub(super) fn is_windows_name(name: &str) -> bool {
-    !(name.contains('.') || fits!(name, r"\d+"))
+    !(name.contains('.') || is_match!(name, r"\d+"))
 }
 
 fn image(check: &mut Check, field: &str, image: &Image) {
@@ -138,7 +138,7 @@ fn interfaces(check: &mut Check, at: &str, vm: &VmSpec) {
         check.within(
             &format!("{at}.networkInterfaces[{index}].privateIPConfigs"),
             interface.private_ip_configs,
-            1..=NetworkInterface::MOST_ADDRESSES,
+            1..=NetworkInterface::MAX_ADDRESSES,
         );
     }
 }
@@ -187,7 +187,7 @@ fn spot(check: &mut Check, at: &str, vm: &VmSpec) {
     }
 }
 
-/// The identity's fields lie directly under `spec`.
+/// Validates the identity fields, which are directly under `spec` in both machines and pools.
 pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
     let list = "spec.userAssignedIdentities";
     let is_user_assigned = spec.identity == VmIdentityType::UserAssigned;
@@ -234,24 +234,24 @@ pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
             check.refuse(field, problem, "remove it");
         } else {
             let valid = uuid::Uuid::try_parse(name).is_ok();
-            check.form(field, name, valid, "a UUID", "use one, or leave it out");
+            check.format(field, name, valid, "a UUID", "use one, or leave it out");
         }
     }
     if !role.name.is_empty() && !older.1.is_empty() {
         let problem = format!("cannot be combined with {block}.name");
         check.refuse(older.0, problem, "remove it");
     }
-    check.form(
+    check.format(
         &format!("{block}.scope"),
         &role.scope,
-        fits!(&role.scope, "(?i)/?subscriptions/[^/]+(/[^/]+/[^/]+)*/?"),
+        is_match!(&role.scope, "(?i)/?subscriptions/[^/]+(/[^/]+/[^/]+)*/?"),
         "the ID of a subscription, or of a group or resource in one",
         "write /subscriptions/<ID>/resourceGroups/<group>, for example",
     );
-    check.form(
+    check.format(
         &format!("{block}.definitionID"),
         &role.definition_id,
-        fits!(&role.definition_id, "(?i).*/roleDefinitions/[^/]+"),
+        is_match!(&role.definition_id, "(?i).*/roleDefinitions/[^/]+"),
         "the ID of a role definition",
         "write /subscriptions/<ID>/providers/Microsoft.Authorization/roleDefinitions/<UUID>",
     );

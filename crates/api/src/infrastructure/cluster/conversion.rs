@@ -14,7 +14,7 @@ pub(crate) const RETIRED_VERSION: &str = "v1beta2";
 
 const DOMAINS: &str = "failureDomains";
 
-/// Restates `object` in `api_version`, which is one of these or the stored one.
+/// Converts `object` to `api_version`: the list version, the retired version or the storage version.
 pub(crate) fn convert_cluster(object: &mut Map<String, Value>, api_version: &str) {
     object.insert("apiVersion".into(), api_version.into());
     let Some(Value::Object(status)) = object.get_mut("status") else {
@@ -28,7 +28,7 @@ pub(crate) fn convert_cluster(object: &mut Map<String, Value>, api_version: &str
     };
     status.extend(domains.map(|domains| (DOMAINS.to_owned(), domains)));
 
-    // Whoever manages the infrastructure from outside may know only one of the two flags.
+    // An external manager of the infrastructure may set only one of the two flags.
     let provisioned = status.get("initialization").map(|i| &i["provisioned"]);
     match (status.get("ready"), provisioned) {
         (Some(Value::Bool(true)), None | Some(Value::Null)) if as_list => {

@@ -1,5 +1,5 @@
-//! The defaults of an AzureCluster. Admission stores them, and the planner does not count on that,
-//! since objects may be older than a default. The names are upstream's: resources are found by them.
+//! The defaults of an AzureCluster. Admission stores them, but the planner applies them again, since
+//! objects may be older than a default. The names are upstream's: resources are found by them.
 
 use super::*;
 use crate::infrastructure::common::fill;
@@ -29,7 +29,7 @@ impl AzureClusterSpec {
             name: added_subnet(cluster, SubnetRole::ControlPlane),
             ..SubnetSpec::default()
         });
-        // Unlike the node subnets that are listed, this one has no number in its names.
+        // Unlike the node subnets in the spec, this one has no number in its names.
         let nodes = lacks(SubnetRole::Node).then(|| SubnetSpec {
             role: Some(SubnetRole::Node),
             name: added_subnet(cluster, SubnetRole::Node),
@@ -160,9 +160,9 @@ fn name_subnets(subnets: &mut [SubnetSpec], cluster: &str) {
         let table = format!("{prefix}-routetable");
         fill(&mut subnet.route_table.name, &table);
         // An ID marks a subnet that was there before gateways became the default.
-        let is_balanced = subnet.role == Some(SubnetRole::Node) && subnet.has_ipv6();
+        let uses_outbound_lb = subnet.role == Some(SubnetRole::Node) && subnet.has_ipv6();
         let gateway = &mut subnet.nat_gateway;
-        if subnet.id.is_empty() && !is_balanced {
+        if subnet.id.is_empty() && !uses_outbound_lb {
             fill(&mut gateway.name, &format!("{prefix}-natgw{number}"));
         }
         if !gateway.name.is_empty() {
@@ -202,8 +202,8 @@ fn name_api_server(balancer: &mut LoadBalancerSpec, cluster: &str) {
 fn name_outbound(balancer: &mut LoadBalancerSpec, pool: &str, address: &str) {
     fill(&mut balancer.backend_pool.name, pool);
     let count = *balancer.frontend_ips_count.get_or_insert(1);
-    // Validation refuses a larger count, and it must not fill the memory before that.
-    let frontends = (1..=count.min(LoadBalancerSpec::MOST_FRONTENDS)).map(|index| {
+    // Validation refuses a larger count, but runs later. The cap keeps it from exhausting memory.
+    let frontends = (1..=count.min(LoadBalancerSpec::MAX_FRONTENDS)).map(|index| {
         let number = match count {
             1 => String::new(),
             _ => format!("-{index}"),

@@ -8,10 +8,10 @@ use crate::infrastructure::common::fill;
 use crate::names::tag;
 
 impl AzureClusterSpec {
-    /// Makes in `stored`, which this spec was read from, the changes that lead to `edited`. All else
-    /// stays as it was written.
+    /// Applies the difference between this spec and `edited` to `stored`, the JSON that this spec was
+    /// parsed from. Everything else in `stored` stays as it was written.
     pub fn restate(&self, edited: &Self, stored: &mut Value) {
-        restate(stored, &json!(self), &json!(edited));
+        apply_diff(stored, &json!(self), &json!(edited));
     }
 
     /// Keeps what the controller wrote into `old`, and the defaults that depend on a subnet's place in
@@ -25,9 +25,9 @@ impl AzureClusterSpec {
         let (network, old) = (&mut self.network_spec, &old.network_spec);
         if network.vnet.id.is_empty() {
             network.vnet.id.clone_from(&old.vnet.id);
-            let is_mark = |(key, _): &(String, _)| key.starts_with(&tag::ownership(""));
-            let marks = old.vnet.tags.clone().into_iter().filter(is_mark);
-            network.vnet.tags.extend(marks);
+            let is_ownership_tag = |(key, _): &(String, _)| key.starts_with(&tag::ownership(""));
+            let ownership_tags = old.vnet.tags.clone().into_iter().filter(is_ownership_tag);
+            network.vnet.tags.extend(ownership_tags);
         }
         if network.vnet.cidr_blocks.is_empty() {
             network.vnet.cidr_blocks.clone_from(&old.vnet.cidr_blocks);
@@ -46,7 +46,7 @@ impl AzureClusterSpec {
             }
         }
 
-        // The controller names the host of the default frontend, which no manifest lists.
+        // Keep the default frontend: the controller wrote its DNS name, and manifests do not list it.
         if let Some(old) = &old.api_server_lb
             && old.frontend_ips.len() == 1
             && old
@@ -85,8 +85,9 @@ impl SubnetSpec {
     }
 }
 
-/// A part of `stored` that has the wrong type is left for validation to name.
-fn restate(stored: &mut Value, before: &Value, after: &Value) {
+/// Applies the difference between `before` and `after` to `stored`. A value of the wrong type is left
+/// for validation to report.
+fn apply_diff(stored: &mut Value, before: &Value, after: &Value) {
     if before == after {
         return;
     }
@@ -95,7 +96,7 @@ fn restate(stored: &mut Value, before: &Value, after: &Value) {
             for key in before.keys().chain(after.keys()) {
                 let [was, is] = [before, after].map(|it| it.get(key).unwrap_or(&Value::Null));
                 if was != is {
-                    restate(&mut stored[key], was, is);
+                    apply_diff(&mut stored[key], was, is);
                 }
             }
             if let Value::Object(fields) = stored {
@@ -106,7 +107,7 @@ fn restate(stored: &mut Value, before: &Value, after: &Value) {
             let Value::Array(items) = stored else { return };
             items.resize(after.len(), Value::Null);
             for (index, (item, is)) in items.iter_mut().zip(after).enumerate() {
-                restate(item, before.get(index).unwrap_or(&Value::Null), is);
+                apply_diff(item, before.get(index).unwrap_or(&Value::Null), is);
             }
         }
         _ if stored.is_null() || stored == before || before.is_object() && after.is_null() => {

@@ -29,7 +29,7 @@ pub struct LoadBalancerSpec {
     #[schemars(length(max = 3), inner(regex(pattern = "^[1-3]$")))]
     #[schemars(extend("x-kubernetes-list-type" = "set"))]
     pub availability_zones: Vec<String>,
-    /// The load balancer's ARM ID, as a note. It is found by its name.
+    /// The load balancer's ARM ID, for information only. It is found by its name.
     pub id: String,
 }
 
@@ -87,13 +87,14 @@ impl LoadBalancerSpec {
     pub const STANDARD: &str = "Standard";
     /// The private address of an API server's load balancer, unless a frontend has another.
     pub(super) const DEFAULT_PRIVATE_IP: &str = "10.0.0.100";
-    pub(crate) const MOST_FRONTENDS: i32 = 16;
+    pub(crate) const MAX_FRONTENDS: i32 = 16;
 
     pub fn is_internal(&self) -> bool {
         self.type_ == Self::INTERNAL
     }
 
-    /// Its own frontends. A public one may list another, for the internal one beside it.
+    /// The frontends of this load balancer. A public load balancer's spec may also list a private
+    /// frontend, which belongs to the additional internal load balancer.
     pub fn frontends(&self) -> impl Iterator<Item = &FrontendIp> {
         let frontends = self.frontend_ips.iter();
         frontends.filter(|frontend| self.is_internal() || frontend.public_ip.is_some())

@@ -1,4 +1,4 @@
-//! The virtual network of an AzureCluster, and what surrounds it.
+//! The network spec of an AzureCluster: virtual network, peerings and private DNS.
 
 use ipnet::Ipv6Net;
 use schemars::JsonSchema;
@@ -19,16 +19,17 @@ pub struct NetworkSpec {
     /// The load balancer in front of the API servers.
     #[serde(rename = "apiServerLB")]
     pub api_server_lb: Option<LoadBalancerSpec>,
-    /// Further ports that the API servers' load balancer passes on. Each needs a security rule too.
+    /// Additional ports that the API servers' load balancer forwards. Each needs a security rule too.
     #[serde(rename = "additionalAPIServerLBPorts")]
     pub additional_api_server_lb_ports: Vec<LoadBalancerPort>,
-    /// A way out for nodes that have no NAT gateway. A public cluster with IPv6 nodes always has one.
+    /// The outbound load balancer for nodes that have no NAT gateway. A public cluster with IPv6 nodes
+    /// always has one.
     #[serde(rename = "nodeOutboundLB")]
     pub node_outbound_lb: Option<LoadBalancerSpec>,
-    /// A way out for the control plane of a private cluster. Cannot change.
+    /// The outbound load balancer for the control plane of a private cluster. Cannot change.
     #[serde(rename = "controlPlaneOutboundLB")]
     pub control_plane_outbound_lb: Option<LoadBalancerSpec>,
-    /// With None, a private cluster gets no DNS zone, and you see to it that its API server's name
+    /// With None, a private cluster gets no DNS zone, and you must ensure that its API server's name
     /// resolves. Cannot change.
     #[serde(rename = "privateDNSZone")]
     pub private_dns_zone: Option<PrivateDnsMode>,
@@ -73,10 +74,10 @@ pub struct Peering {
     /// The other network's resource group; by default the cluster's.
     #[serde(default)]
     pub resource_group: String,
-    /// Settings of the half in the cluster's network.
+    /// Settings of the peering in the cluster's network.
     #[serde(default)]
     pub forward_peering_properties: PeeringProperties,
-    /// Settings of the half in the other network.
+    /// Settings of the peering in the other network.
     #[serde(default)]
     pub reverse_peering_properties: PeeringProperties,
 }
@@ -100,7 +101,7 @@ impl NetworkSpec {
         self.subnets_for(SubnetRole::ControlPlane).next()
     }
 
-    /// The subnets that serve `role`, which a `cluster` subnet does too.
+    /// The subnets with this `role`, or with the role `cluster`, which serves every role.
     pub fn subnets_for(&self, role: SubnetRole) -> impl Iterator<Item = &SubnetSpec> {
         let serves = move |subnet: &&SubnetSpec| {
             subnet.role == Some(role) || subnet.role == Some(SubnetRole::Cluster)
@@ -122,10 +123,10 @@ impl NetworkSpec {
 }
 
 impl VnetSpec {
-    /// Whether the controller has found the network to be the own of the Cluster of this name.
+    /// Whether `tags` has the ownership tag of the Cluster named `cluster`. The controller writes it.
     pub fn is_owned_by(&self, cluster: &str) -> bool {
-        let mark = self.tags.get(&tag::ownership(cluster));
-        mark.is_some_and(|value| value == tag::OWNED)
+        let ownership = self.tags.get(&tag::ownership(cluster));
+        ownership.is_some_and(|value| value == tag::OWNED)
     }
 
     pub fn has_ipv6(&self) -> bool {

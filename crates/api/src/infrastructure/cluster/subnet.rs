@@ -22,7 +22,8 @@ pub struct SubnetSpec {
     pub security_group: SecurityGroupSpec,
     /// The route table, which the cloud provider fills.
     pub route_table: RouteTableSpec,
-    /// The way out for nodes. Node subnets get one by default, unless they have IPv6 or an id.
+    /// The NAT gateway for the nodes' outbound traffic. Node subnets get one by default, unless they
+    /// have IPv6 or an id.
     pub nat_gateway: NatGatewaySpec,
     /// Azure services that the subnet reaches over Azure's own network.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["service"]))]
@@ -54,7 +55,7 @@ pub struct SecurityGroupSpec {
     pub security_rules: Vec<SecurityRule>,
     /// Further tags for the group.
     pub tags: Tags,
-    /// The group's ARM ID, as a note. The group is found by its name.
+    /// The group's ARM ID, for information only. The group is found by its name.
     pub id: String,
 }
 
@@ -116,7 +117,7 @@ pub enum SecurityAction {
 pub struct RouteTableSpec {
     /// The table's name, in the network's resource group. Cannot change once set.
     pub name: String,
-    /// The table's ARM ID, as a note. The table is found by its name.
+    /// The table's ARM ID, for information only. The table is found by its name.
     pub id: String,
 }
 

@@ -10,7 +10,7 @@ const SECONDS: &str = r"^(\d+)s$";
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AutoscalerProfile {
-    /// Whether pools of like nodes are kept at like sizes.
+    /// Whether pools of similar nodes are kept at similar sizes.
     #[schemars(extend("default" = "false", "enum" = ["true", "false"]))]
     pub balance_similar_node_groups: Option<String>,
     /// How the pool to grow is chosen.
@@ -34,22 +34,22 @@ pub struct AutoscalerProfile {
     /// How many nodes may be unready whatever their percentage.
     #[schemars(extend("default" = "3"), pattern(COUNT))]
     pub ok_total_unready_count: Option<String>,
-    /// The pause in shrinking after growth, in minutes.
+    /// The delay of scale-down after a scale-up, in minutes.
     #[schemars(extend("default" = "10m"), pattern(MINUTES))]
     pub scale_down_delay_after_add: Option<String>,
-    /// The pause in shrinking after a node was removed, in seconds.
+    /// The delay of scale-down after a node was removed, in seconds.
     #[schemars(extend("default" = "10s"), pattern(SECONDS))]
     pub scale_down_delay_after_delete: Option<String>,
-    /// The pause in shrinking after a failed attempt, in minutes.
+    /// The delay of scale-down after a failed attempt, in minutes.
     #[schemars(extend("default" = "3m"), pattern(MINUTES))]
     pub scale_down_delay_after_failure: Option<String>,
-    /// How long a node must be spare before it is removed, in minutes.
+    /// How long a node must be unneeded before it is removed, in minutes.
     #[schemars(extend("default" = "10m"), pattern(MINUTES))]
     pub scale_down_unneeded_time: Option<String>,
     /// The same for a node that is not ready, in minutes.
     #[schemars(extend("default" = "20m"), pattern(MINUTES))]
     pub scale_down_unready_time: Option<String>,
-    /// The requested share of a node, 0 to 1, below which it may be spare.
+    /// The requested share of a node, 0 to 1, below which it may be removed.
     #[schemars(extend("default" = "0.5"))]
     pub scale_down_utilization_threshold: Option<String>,
     /// The time between two decisions, in seconds.

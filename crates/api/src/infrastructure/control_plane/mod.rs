@@ -214,7 +214,7 @@ pub struct ControlPlaneStatus {
     pub long_running_operation_states: Vec<UpstreamOperation>,
 }
 
-/// Values with their defaults. Admission stores them, and the planner does not count on that, since
+/// Values with their defaults. Admission stores them, but the planner applies them again, since
 /// objects may be older than a default.
 impl AzureManagedControlPlane {
     pub fn resource_group(&self) -> &str {

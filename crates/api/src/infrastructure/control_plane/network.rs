@@ -56,7 +56,7 @@ pub struct PrivateEndpoint {
     /// The endpoint's region; by default the cluster's.
     #[serde(default)]
     pub location: String,
-    /// What the endpoint leads to. At least one is needed.
+    /// The services that the endpoint connects to. At least one is needed.
     #[serde(default)]
     pub private_link_service_connections: Vec<PrivateLinkConnection>,
     /// Whether the owner of the service has to approve the connections.

@@ -20,7 +20,8 @@ pub struct ClusterRanges {
 }
 
 impl ClusterRanges {
-    /// Both admission and the planner ask, since either object may be written first.
+    /// Reads and validates the ranges. Both admission and the planner call this, since either object
+    /// may be written first.
     pub fn of(cluster: &Cluster, spec: &ControlPlaneSpec) -> Result<Self, Vec<Fault>> {
         let pods = only_range(cluster, "pods", cluster.pod_cidrs());
         let services = only_range(cluster, "services", cluster.service_cidrs());
@@ -63,7 +64,7 @@ fn only_range(cluster: &Cluster, which: &str, blocks: &[String]) -> Result<Optio
             cluster,
             which,
             "has more than one range",
-            "keep one, as AKS takes no more",
+            "keep one, as AKS supports only one",
         )),
     }
 }

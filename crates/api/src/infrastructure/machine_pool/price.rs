@@ -47,7 +47,8 @@ impl Price {
         })
     }
 
-    /// Whether Azure takes it as the most to pay for a Spot machine, where -1 is the regular price.
+    /// Whether Azure accepts it as the maximum price of a Spot machine, where -1 means the regular
+    /// price.
     pub(crate) fn is_spot_limit(&self) -> bool {
         self.amount()
             .is_some_and(|amount| amount > 0.0 || amount == -1.0)

@@ -1,4 +1,4 @@
-//! Who a virtual machine is to Azure.
+//! The managed identities of a virtual machine.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

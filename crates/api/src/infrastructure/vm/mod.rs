@@ -1,4 +1,4 @@
-//! What an AzureMachine and an AzureMachinePool say alike about their virtual machines.
+//! The virtual machine settings that AzureMachine and AzureMachinePool share.
 
 mod disks;
 mod identity;
@@ -92,18 +92,18 @@ pub struct NetworkInterface {
     /// How many private IPv4 addresses the interface gets; by default 1.
     #[serde(rename = "privateIPConfigs")]
     pub private_ip_configs: Option<i64>,
-    /// Bypasses the host's virtual switch. By default on, if the size can.
+    /// Bypasses the host's virtual switch. By default on, if the size supports it.
     pub accelerated_networking: Option<bool>,
 }
 
 impl NetworkInterface {
     /// Azure's limit of private addresses on one interface.
-    pub(crate) const MOST_ADDRESSES: i64 = 256;
+    pub(crate) const MAX_ADDRESSES: i64 = 256;
 
     /// The number of private IPv4 addresses.
     pub fn addresses(&self) -> i64 {
         let asked = self.private_ip_configs.unwrap_or(1);
-        asked.clamp(1, Self::MOST_ADDRESSES)
+        asked.clamp(1, Self::MAX_ADDRESSES)
     }
 }
 
