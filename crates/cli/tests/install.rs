@@ -42,7 +42,7 @@ fn the_command_the_image_and_the_provider_have_one_version() {
     );
 }
 
-/// Those of CAPZ 1.26, with klog's. With --help after them, they are checked and nothing runs.
+/// The flags of CAPZ 1.26, including klog's. With --help after them, they are checked and nothing runs.
 #[test]
 fn every_flag_of_upstreams_manager_is_accepted() {
     let flags = "

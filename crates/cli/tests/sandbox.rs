@@ -6,21 +6,17 @@
     reason = "a helper that fails should fail its test"
 )]
 
-#[path = "harness/mod.rs"]
-mod harness;
-
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use capz_harness::{capz_binary, folder, patience};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use harness::{CAPZ, folder, patience};
-
 fn up(dir: &Path, args: &[&str]) -> Command {
-    let mut command = Command::new(CAPZ);
+    let mut command = Command::new(capz_binary());
     command.args(["sandbox", "up", "--dir"]).arg(dir).args(args);
     command
         .stdout(Stdio::piped())
@@ -71,7 +67,7 @@ fn children(parent: &Child) -> Vec<(u32, String)> {
 }
 
 async fn until_ended(processes: &[(u32, String)]) {
-    // One that nobody has collected yet has no program any more.
+    // A zombie process has no `exe` link.
     let runs = |(pid, _): &(u32, String)| PathBuf::from(format!("/proc/{pid}/exe")).exists();
     until("the children to end", || !processes.iter().any(runs)).await;
 }
@@ -201,7 +197,7 @@ async fn once_waits_for_every_machine_of_a_self_managed_cluster() {
     );
     command
         .env("CONTROL_PLANE_MACHINE_COUNT", "3")
-        .env("AZURE_SSH_PUBLIC_KEY_B64", harness::kubeadm::SSH_KEY);
+        .env("AZURE_SSH_PUBLIC_KEY_B64", capz_harness::kubeadm::SSH_KEY);
     let output = command.output().await.unwrap();
     let progress = errors(&output);
     assert!(output.status.success(), "{progress}");
@@ -233,7 +229,7 @@ async fn another_program_is_the_manager_and_has_its_rights_once_there_is_a_kubec
     assert!(errors(&refused).contains("--manager <FILE>': there is no such file"));
 
     std::fs::create_dir_all(&elsewhere).unwrap();
-    std::os::unix::fs::symlink(CAPZ, &program).unwrap();
+    std::os::unix::fs::symlink(capz_binary(), &program).unwrap();
     let _sandbox = up(&dir, &flags).spawn().unwrap();
     let kubeconfig = dir.join("kubeconfig");
     until("the kubeconfig", || kubeconfig.exists()).await;
@@ -268,7 +264,7 @@ async fn without_progress_the_files_are_applied_and_any_well_formed_size_is_offe
     command
         .env("AZURE_CONTROL_PLANE_MACHINE_TYPE", "Standard_A4_v2")
         .env("AZURE_NODE_MACHINE_TYPE", "Standard_E20ads_v6")
-        .env("AZURE_SSH_PUBLIC_KEY_B64", harness::kubeadm::SSH_KEY);
+        .env("AZURE_SSH_PUBLIC_KEY_B64", capz_harness::kubeadm::SSH_KEY);
     let _sandbox = command.spawn().unwrap();
     let is_sent = |size: &str| {
         let log = std::fs::read_to_string(dir.join("azure-requests.jsonl")).unwrap_or_default();
@@ -279,7 +275,7 @@ async fn without_progress_the_files_are_applied_and_any_well_formed_size_is_offe
         until(size, || is_sent(size)).await;
     }
 
-    // One that comes later, as from kubectl.
+    // A size that is set later, as with kubectl.
     let _ = capz_runtime::serve::crypto().install_default();
     let client = capz_runtime::connect(Some(&dir.join("kubeconfig")))
         .await

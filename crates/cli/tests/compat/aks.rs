@@ -1,8 +1,7 @@
 //! Upstream's AKS templates, unchanged, with the values of its `example.env`.
 
+use capz_harness::{AksApi, CLUSTER, Objects, World, has_real_core};
 use serde_json::{Value, json};
-
-use crate::harness::{AksApi, CLUSTER, Objects, World, has_real_core};
 
 const POOLS: [&str; 2] = ["fern-pool0", "fern-pool1"];
 
@@ -13,18 +12,12 @@ fn template(world: &World, flavour: &str, given: &[(&str, &str)]) -> Objects {
         world.client_id.as_str(),
     );
     let name = format!("cluster-template-{flavour}.yaml");
-    world.upstream_template(&name, &[given, &[client]].concat())
+    crate::upstream_template(world, &name, &[given, &[client]].concat())
 }
 
 /// Upstream's aks-aso templates leave this Secret to the user.
 fn credential(world: &World) -> Value {
-    let data = json!({
-        "AZURE_SUBSCRIPTION_ID": world.subscription,
-        "AZURE_TENANT_ID": world.tenant,
-        "AZURE_CLIENT_ID": world.client_id,
-        "AZURE_CLIENT_SECRET": "made up",
-    });
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "demo-aso-credential"}, "stringData": data})
+    world.credential("demo-aso-credential", Some("made up"))
 }
 
 async fn until_nodes(world: &World, count: usize, version: &str) {

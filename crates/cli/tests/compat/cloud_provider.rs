@@ -1,10 +1,10 @@
 //! Upstream's templates, and the cloud provider that they leave to the user.
 
+use capz_harness::cloud_provider::labelled;
+use capz_harness::{CLUSTER, Ran, World, capz_binary};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::harness::cloud_provider::labelled;
-use crate::harness::{CAPZ, CLUSTER, Ran, World};
 use crate::reference;
 
 fn all_at(cloud_provider: &str) -> [String; 10] {
@@ -30,9 +30,8 @@ async fn the_default_template_with_the_label_gets_all_components_and_their_upgra
         ("KUBERNETES_VERSION", "v1.33.5"),
         ("WORKER_MACHINE_COUNT", "1"),
     ];
-    let cluster = world
-        .upstream_template("cluster-template.yaml", &variables)
-        .with_strict_nodes();
+    let cluster =
+        crate::upstream_template(&world, "cluster-template.yaml", &variables).with_strict_nodes();
     world
         .create_self_managed(cluster.edit("Cluster", CLUSTER, labelled("managed")))
         .await;
@@ -78,7 +77,7 @@ async fn each_kubeadm_template_can_be_upgraded() {
         .map(str::to_owned),
     );
     for files in inputs {
-        let mut command = Command::new(CAPZ);
+        let mut command = Command::new(capz_binary());
         command.env_clear().current_dir(reference("templates"));
         command.args("cloud-provider check --to 1.36 --env-file example.env -f".split(' '));
         let text = Ran::of(command.args(files.split(' '))).await.text();

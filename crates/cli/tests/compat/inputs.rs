@@ -1,8 +1,7 @@
 //! Ordinary manifests, from beside the reference data, that must become ready and then stay quiet.
 
+use capz_harness::{CLUSTER, Objects, World};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, World};
 
 /// The file's objects in this world's namespace and subscription.
 fn input(world: &World, name: &str) -> Objects {
@@ -58,7 +57,10 @@ async fn the_api_servers_port_listed_again_gives_one_rule() {
 #[tokio::test]
 async fn a_pool_without_surge_is_accepted() {
     let mut world = World::new().await;
-    world.apply(input(&world, "no-surge.yaml")).await;
+    let control_plane = world.control_plane_for_real_core("maple");
+    world
+        .apply(input(&world, "no-surge.yaml").and(control_plane))
+        .await;
     world.until_scale_set_has("maple-pool", 1).await;
     world.assert_quiet().await;
 }

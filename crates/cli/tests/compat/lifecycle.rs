@@ -1,9 +1,8 @@
 //! Upstream's default and ClusterClass templates, from creation to deletion.
 
+use capz_harness::kubeadm::SSH_KEY;
+use capz_harness::{CLUSTER, Objects, World, condition};
 use serde_json::{Value, json};
-
-use crate::harness::kubeadm::SSH_KEY;
-use crate::harness::{CLUSTER, Objects, World, condition};
 
 const OLD: &str = "v1.33.5";
 const NEW: &str = "v1.34.3";
@@ -17,11 +16,11 @@ fn templates(world: &World, names: &[&str]) -> Objects {
     ];
     let each = names
         .iter()
-        .map(|name| world.upstream_template(&format!("cluster-{name}.yaml"), &variables));
+        .map(|name| crate::upstream_template(world, &format!("cluster-{name}.yaml"), &variables));
     each.fold(Objects::default(), Objects::and)
 }
 
-/// Waits for just so many Nodes, all of one version.
+/// Waits for exactly `count` Nodes, all of one version.
 async fn until_nodes(world: &World, count: usize, version: &str) {
     let has_version = |node: &Value| node["status"]["nodeInfo"]["kubeletVersion"] == version;
     world
@@ -32,7 +31,7 @@ async fn until_nodes(world: &World, count: usize, version: &str) {
         .await;
 }
 
-/// The writes so far that start so, as in `PUT virtualMachines/`.
+/// Counts the writes that start with `start`, as in `PUT virtualMachines/`.
 async fn count(world: &World, start: &str) -> usize {
     world
         .writes()

@@ -1,8 +1,8 @@
 //! Upstream's template with a machine pool.
 
+use capz_harness::{CLUSTER, World};
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, World};
 use crate::reference;
 
 const POOL: &str = "fern-mp-0";
@@ -33,7 +33,11 @@ async fn the_machinepool_template_is_created_scaled_upgraded_and_deleted() {
         ("WORKER_MACHINE_COUNT", "2"),
     ];
     world
-        .apply(world.upstream_template("cluster-template-machinepool.yaml", &counts))
+        .apply(crate::upstream_template(
+            &world,
+            "cluster-template-machinepool.yaml",
+            &counts,
+        ))
         .await;
     let first = world.until_scale_set_has(POOL, 2).await;
 

@@ -6,8 +6,6 @@
 
 mod aks;
 mod cloud_provider;
-#[path = "../harness/mod.rs"]
-mod harness;
 mod inputs;
 mod lifecycle;
 mod machine_pool;
@@ -19,8 +17,7 @@ mod templates;
 use std::path::PathBuf;
 
 use capz::manifests::Variables;
-
-use harness::{Objects, World};
+use capz_harness::{Objects, World};
 
 /// A file or folder of the reference data.
 fn reference(path: &str) -> PathBuf {
@@ -28,12 +25,10 @@ fn reference(path: &str) -> PathBuf {
     PathBuf::from(root.expect("CAPZ_REFERENCE_DATA must name the reference data")).join(path)
 }
 
-impl World {
-    /// One of upstream's templates, by its file name, filled in from `example.env` and for this world.
-    fn upstream_template(&self, name: &str, variables: &[(&str, &str)]) -> Objects {
-        let mut defaults = Variables::default();
-        defaults.load(&reference("templates/example.env")).unwrap();
-        let text = std::fs::read_to_string(reference("templates").join(name)).unwrap();
-        self.fill(&text, defaults, variables)
-    }
+/// One of upstream's templates, by its file name, filled in from `example.env` and for this world.
+fn upstream_template(world: &World, name: &str, variables: &[(&str, &str)]) -> Objects {
+    let mut defaults = Variables::default();
+    defaults.load(&reference("templates/example.env")).unwrap();
+    let text = std::fs::read_to_string(reference("templates").join(name)).unwrap();
+    world.fill(&text, defaults, variables)
 }

@@ -132,7 +132,7 @@ fn spec_schema(version: &Value) -> &Value {
     &version["schema"]["openAPIV3Schema"]["properties"]["spec"]
 }
 
-/// Asserts that the spelling of each key tells us what upstream's schema says of it.
+/// Asserts that what we infer from the name of each field agrees with upstream's schema.
 fn assert_fields_are_understood(parent: &str, schema: &Value) {
     for (key, schema) in schema["properties"].as_object().into_iter().flatten() {
         let (members, values) = (

@@ -116,7 +116,7 @@ fn recorded_clusters_are_adopted_without_a_write_and_in_upstreams_terms() {
         let (id, cluster) = clusters
             .map(|(id, answer)| (id.clone(), answer.clone()))
             .unwrap();
-        // Nobody asked for the first pool by itself, nor for the group.
+        // The recording has no separate GET of the first pool, nor of the group.
         for profile in cluster["properties"]["agentPoolProfiles"]
             .as_array()
             .unwrap()

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capz::manifests::{Manifests, Variables};
+use capz_harness::{CLUSTER, World};
 use capz_simulator::{Call, Filter};
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, World};
 use crate::reference;
 
 const FLAVOURS: [&str; 11] = [
@@ -23,7 +23,7 @@ const FLAVOURS: [&str; 11] = [
     "windows",
 ];
 const SUBSCRIPTION: &str = "5d1c7a30-4b8e-4f62-9a17-c3e0b6d24f01";
-/// The ends of the paths of values that are new with each cluster. Cluster API picks the zone.
+/// The path suffixes of values that differ for each cluster. Cluster API picks the zone.
 const DRAWN: [&str; 6] = [
     "/capz-rs_cluster",
     "-control-plane-*?api-version=2024-03-01 /zones/0",
@@ -46,7 +46,7 @@ fn input(flavour: &str) -> (String, String) {
     )
 }
 
-/// Upstream's PUTs in their order, less the repeats of a DNS record.
+/// Upstream's PUTs in their order, without the repeats of a DNS record.
 fn upstreams(flavour: &str) -> Vec<Put> {
     let log = std::fs::read_to_string(reference(&format!("requests/{flavour}.jsonl"))).unwrap();
     let mut puts = Vec::new();
@@ -165,35 +165,33 @@ fn every_template_plans_to_what_upstream_sent() {
     }
 }
 
-impl World {
-    /// Compares all PUTs so far for `cluster`, which is `fern` or `fern-<flavour>`, with upstream's.
-    /// It may have another number of workers.
-    pub(crate) async fn assert_sent_what_upstream_did(&self, flavour: &str, cluster: &str) {
-        let filter = Filter::under(self.group(cluster)).call(Call::Put);
-        let sent = self.requests(filter).await.into_iter();
-        let ours = Vec::from_iter(sent.map(|put| (put.url, put.body)));
-        let urls = BTreeSet::from_iter(ours.iter().map(|(url, _)| url));
-        assert_eq!(
-            urls.len(),
-            ours.len(),
-            "{cluster} had something written twice"
-        );
-        let theirs = upstreams(flavour);
-        // It holds a hash of the subscription and the group.
-        let label = |puts: &[Put]| {
-            let pointer = "/properties/dnsSettings/domainNameLabel";
-            let label = puts
-                .iter()
-                .find_map(|(_, body)| body.pointer(pointer)?.as_str());
-            label.unwrap_or("no label").to_owned()
-        };
-        let labels = (label(&ours), label(&theirs));
-        let ours = replaced(ours, &labels.0, &labels.1);
-        let ours = replaced(ours, &self.subscription, SUBSCRIPTION);
-        let ours = replaced(ours, cluster, &input(flavour).1);
-        let once = |puts| lines(puts).into_keys().map(|line| (line, 1)).collect();
-        assert_same(flavour, once(ours), once(theirs));
-    }
+/// Compares all PUTs so far for `cluster`, which is `fern` or `fern-<flavour>`, with upstream's.
+/// It may have another number of workers.
+pub(crate) async fn assert_sent_what_upstream_did(world: &World, flavour: &str, cluster: &str) {
+    let filter = Filter::under(world.group(cluster)).call(Call::Put);
+    let sent = world.requests(filter).await.into_iter();
+    let ours = Vec::from_iter(sent.map(|put| (put.url, put.body)));
+    let urls = BTreeSet::from_iter(ours.iter().map(|(url, _)| url));
+    assert_eq!(
+        urls.len(),
+        ours.len(),
+        "{cluster} had something written twice"
+    );
+    let theirs = upstreams(flavour);
+    // It holds a hash of the subscription and the group.
+    let label = |puts: &[Put]| {
+        let pointer = "/properties/dnsSettings/domainNameLabel";
+        let label = puts
+            .iter()
+            .find_map(|(_, body)| body.pointer(pointer)?.as_str());
+        label.unwrap_or("no label").to_owned()
+    };
+    let labels = (label(&ours), label(&theirs));
+    let ours = replaced(ours, &labels.0, &labels.1);
+    let ours = replaced(ours, &world.subscription, SUBSCRIPTION);
+    let ours = replaced(ours, cluster, &input(flavour).1);
+    let once = |puts| lines(puts).into_keys().map(|line| (line, 1)).collect();
+    assert_same(flavour, once(ours), once(theirs));
 }
 
 /// Nothing but Azure's resources is carried over, so there is no record of what was applied.
@@ -206,7 +204,7 @@ async fn infrastructure_that_upstream_built_is_taken_over_without_a_write() {
         let id = url.split('?').next().unwrap();
         world.azure.put(id, body).await.unwrap();
     }
-    let mut objects = world.upstream_template("cluster-template-private.yaml", &[]);
+    let mut objects = crate::upstream_template(&world, "cluster-template-private.yaml", &[]);
     let kinds = ["Cluster", "AzureCluster", "AzureClusterIdentity"];
     (objects.0).retain(|object| kinds.iter().any(|kind| object["kind"] == *kind));
     let without_machines = json!({"spec": {"controlPlaneRef": null}});

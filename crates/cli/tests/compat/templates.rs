@@ -1,11 +1,12 @@
 //! Upstream's templates, unchanged but for their namespace.
 
+use capz_harness::kubeadm::SSH_KEY;
+use capz_harness::{CLUSTER, Objects, World, condition, has_real_core};
 use kube::api::{Api, ApiResource, DynamicObject, Patch, PatchParams, TypeMeta};
 use serde_json::Value;
 
-use crate::harness::kubeadm::SSH_KEY;
-use crate::harness::{CLUSTER, Objects, World, condition, has_real_core};
 use crate::reference;
+use crate::requests::assert_sent_what_upstream_did;
 
 const WITH_POOL: &str = "cluster-template-machinepool.yaml";
 
@@ -25,7 +26,7 @@ fn filled(world: &World, template: &str, cluster: &str) -> Objects {
         ("AZURE_SSH_PUBLIC_KEY", "ssh-ed25519 AAAA"),
         ("AZURE_SSH_PUBLIC_KEY_B64", SSH_KEY),
     ];
-    world.upstream_template(template, &variables)
+    crate::upstream_template(world, template, &variables)
 }
 
 #[tokio::test]
@@ -117,7 +118,7 @@ async fn each_template_of_single_machines_becomes_ready_and_leaves_nothing() {
     until_available(&world, &clusters, machines).await;
     for cluster in &clusters {
         let flavour = cluster.strip_prefix("demo-").unwrap_or("default");
-        world.assert_sent_what_upstream_did(flavour, cluster).await;
+        assert_sent_what_upstream_did(&world, flavour, cluster).await;
     }
     delete_without_remains(&world, &clusters).await;
 }

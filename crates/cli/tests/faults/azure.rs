@@ -1,13 +1,13 @@
 //! Faults at writes to Azure, through the simulator's controls.
 
+use capz_harness::World;
 use capz_simulator::{Call, Effect, Exchange, Filter, Injected};
 
-use crate::crew::{Hand, Wish};
-use crate::harness::World;
 use crate::point::{Fault, Point, Target, Write};
+use crate::shared_manager::{Action, Worker};
 use crate::state::scrub;
 
-/// Names each of `requests`.
+/// Describes each of `requests` in a way that is the same in every run.
 pub(crate) fn writes(world: &World<()>, requests: &[Exchange]) -> Vec<Write> {
     let mut writes = Vec::new();
     for request in requests {
@@ -69,7 +69,7 @@ impl Trap {
     }
 
     /// Resolves when the write is held.
-    pub(crate) async fn sprung(&self) {
+    pub(crate) async fn triggered(&self) {
         for pass in &self.passes {
             reached(pass).await;
             pass.finish().await.unwrap();
@@ -77,23 +77,27 @@ impl Trap {
         reached(&self.gate).await;
     }
 
-    pub(crate) async fn lift(&self) {
+    pub(crate) async fn release(&self) {
         for fault in self.passes.iter().chain([&self.gate]) {
             fault.finish().await.unwrap();
         }
     }
 
-    /// Brings the fault about. It cannot if that needs an operation, and the write has none.
-    pub(crate) async fn strike(&self, world: &World<()>, hand: &Hand) -> bool {
+    /// Injects the fault. Returns false if it needs a long-running operation, and the write starts none.
+    pub(crate) async fn inject(&self, world: &World<()>, worker: &Worker) -> bool {
         let meet = async |effect| {
             let fault = once(world, &self.filter, effect).await;
-            self.lift().await;
+            self.release().await;
             (reached(&fault).await, fault)
         };
-        // What holds the request is never lifted then, so it ends with its connection.
+        // After a kill the held request is never released, so it ends when its connection closes.
         let die = async || {
-            hand.proxy.tap(&world.namespace).lock().doomed = Some(hand.proxy.life());
-            hand.ask(Wish::Death).await;
+            worker
+                .proxy
+                .namespace_state(&world.namespace)
+                .lock()
+                .blocked_process = Some(worker.proxy.process());
+            worker.request(Action::Kill).await;
         };
         let refusal = match self.point.fault {
             Fault::DiesBefore => {
@@ -123,7 +127,7 @@ impl Trap {
                             calls: vec![Call::Get],
                             ..self.filter.clone()
                         };
-                        // One that does not look is found out by the end state.
+                        // A manager that never reads the resource fails the check of the end state.
                         let _ = world
                             .azure
                             .wait_for(read.after(log.last().unwrap().number))
@@ -139,11 +143,11 @@ impl Trap {
             Fault::Throttled => Effect::Throttle { seconds: 1 },
             Fault::ServerError => Effect::refuse(500, "InternalServerError"),
             _ => {
-                self.lift().await;
+                self.release().await;
                 return true;
             }
         };
-        // Such trouble seldom hits one request alone: the next read and the next poll meet it too.
+        // Such errors seldom affect only one request, so the next read and the next poll get them too.
         for call in [Call::Get, Call::Poll] {
             let filter = Filter {
                 calls: vec![call],

@@ -1,13 +1,12 @@
-//! The kinds that a run can leave objects of, each in the version that needs no conversion.
+//! The kinds of which a run can create objects, each in the version that needs no conversion.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
+use capz_harness::World;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::{Value, json};
-
-use crate::harness::World;
 
 const CORE: &str = "cluster.x-k8s.io";
 
@@ -74,9 +73,9 @@ pub(crate) async fn everything(world: &World<()>, written: &BTreeSet<String>) ->
     futures::future::join_all(lists).await.concat()
 }
 
-/// Whether the status of a kind, given by name or plural, repeats what Azure last said. That lags
+/// Whether a kind, given by name or plural, is ASO's. Its status copies Azure's last answer, and so lags
 /// when a child changes its parent, as a subnet does its network.
-pub(crate) fn is_mirror(kind: &str) -> bool {
+pub(crate) fn is_aso_kind(kind: &str) -> bool {
     let mut of_operator = KINDS.values().filter(|it| it.group.ends_with(".azure.com"));
     of_operator.any(|it| it.kind == kind || it.plural == kind)
 }

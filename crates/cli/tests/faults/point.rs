@@ -1,4 +1,4 @@
-//! A fault point: what goes wrong, at which write, in which phase of which story.
+//! A fault point: what goes wrong, at which write, in which phase of which scenario.
 
 use std::fmt;
 
@@ -16,11 +16,11 @@ pub(crate) enum Fault {
     ServerError,
     /// The watch of the kind that is written falls behind.
     StaleKind,
-    /// All other watches do.
+    /// All other watches fall behind.
     StaleOthers,
-    /// The user takes the phase's edit back.
+    /// The user reverts the phase's edit.
     Reverted,
-    /// The API server dies with the answer.
+    /// The API server is killed after it has stored the write, and before it answers.
     ApiServerRestarts,
 }
 
@@ -60,7 +60,7 @@ impl Fault {
     }
 }
 
-/// A write is known by what it is, so that its name outlasts changes to the others.
+/// A write is identified by its description, so that its name survives changes to other writes.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Write {
     /// The verb and the resource, and for a patch the fields that it sets.
@@ -74,7 +74,7 @@ pub(crate) struct Write {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Target {
     pub(crate) call: Call,
-    /// The ID, from after the subscription.
+    /// The resource ID, without its subscription prefix.
     pub(crate) path: String,
     pub(crate) resource_type: String,
 }
@@ -92,7 +92,7 @@ impl Write {
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Point {
-    pub(crate) story: &'static str,
+    pub(crate) scenario: &'static str,
     pub(crate) phase: &'static str,
     pub(crate) fault: Fault,
     pub(crate) write: Write,
@@ -101,7 +101,7 @@ pub(crate) struct Point {
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
-            story,
+            scenario,
             phase,
             fault,
             write,
@@ -109,7 +109,7 @@ impl fmt::Display for Point {
         let side = write.azure.as_ref().map_or("Kubernetes", |_| "Azure");
         write!(
             f,
-            "{story} {phase} {fault:?} {side} {} #{}",
+            "{scenario} {phase} {fault:?} {side} {} #{}",
             write.what, write.nth
         )
     }

@@ -1,5 +1,5 @@
-//! Stands between the manager and the API server: it names each write, and can hold it, refuse it,
-//! lose its answer, or let a watch fall behind.
+//! A proxy between the manager and the API server. It describes each write, and can hold it, refuse it,
+//! lose its answer, or delay a watch.
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::pending;
@@ -31,42 +31,42 @@ use crate::point::{Fault, Point, Write};
 const LAG: Duration = Duration::from_millis(1500);
 
 type Answer = Response<UnsyncBoxBody<Bytes, io::Error>>;
-/// Gives the point to strike at a write, if any. It is asked before the write, and once it is stored.
+/// Returns the point to inject at a write, if any. It is called before the write, and once it is stored.
 pub(crate) type Chooser = Box<dyn Fn(&Write, bool) -> Option<Point> + Send>;
 
-/// A write that has met its fault. It is held until this is dropped.
+/// A write at which a fault is injected. The write is held until this is dropped.
 pub(crate) struct Hit {
     pub(crate) point: Point,
     _hold: oneshot::Sender<()>,
 }
 
-/// What is known of, and planned for, the writes in one namespace.
+/// The recorded writes and the planned fault of one namespace.
 #[derive(Default)]
-pub(crate) struct Tap {
-    /// Those that were stored, less Events.
+pub(crate) struct NamespaceState {
+    /// The writes that were stored, except those of Events.
     pub(crate) writes: Vec<Write>,
-    /// Those that were sent, each with the life of the manager that sent it.
+    /// The writes that were sent, each with the number of the manager process that sent it.
     pub(crate) sent: Vec<(usize, String)>,
     /// The plurals of all kinds that were ever written.
     pub(crate) kinds: BTreeSet<String>,
-    pub(crate) last_stirred: Option<Instant>,
-    /// A life that is about to end, and whose writes get no further.
-    pub(crate) doomed: Option<usize>,
+    pub(crate) last_activity: Option<Instant>,
+    /// A manager process that is about to be killed. Its writes are not forwarded.
+    pub(crate) blocked_process: Option<usize>,
     pub(crate) trap: Option<(Chooser, oneshot::Sender<Hit>)>,
-    /// How many of `writes` must be stored before the trap can spring.
-    pub(crate) spared: usize,
+    /// How many of `writes` must be stored before the trap can trigger.
+    pub(crate) min_writes: usize,
     /// How many had been stored at the last fault.
-    pub(crate) struck_at: usize,
+    pub(crate) injected_at: usize,
 }
 
 pub(crate) struct Proxy {
     pub(crate) port: u16,
     upstream: String,
     http: reqwest::Client,
-    /// Counts the manager's deaths.
-    life: AtomicUsize,
-    last_stirred: Mutex<Instant>,
-    taps: Mutex<HashMap<String, Arc<Mutex<Tap>>>>,
+    /// The number of the current manager process, which rises with each kill.
+    process: AtomicUsize,
+    last_activity: Mutex<Instant>,
+    namespaces: Mutex<HashMap<String, Arc<Mutex<NamespaceState>>>>,
     /// A kind's plural, whether it lags or all the others do, and until when.
     lags: Mutex<Vec<(String, bool, Instant)>>,
 }
@@ -84,44 +84,44 @@ impl Proxy {
             port: listener.local_addr().unwrap().port(),
             upstream: format!("https://{}", config.cluster_url.authority().unwrap()),
             http: http.build().unwrap(),
-            life: AtomicUsize::new(0),
-            last_stirred: Mutex::new(Instant::now()),
-            taps: Mutex::default(),
+            process: AtomicUsize::new(0),
+            last_activity: Mutex::new(Instant::now()),
+            namespaces: Mutex::default(),
             lags: Mutex::default(),
         });
         tokio::spawn(proxy.clone().serve(listener));
         proxy
     }
 
-    pub(crate) fn tap(&self, namespace: &str) -> Arc<Mutex<Tap>> {
-        let mut taps = self.taps.lock();
-        taps.entry(namespace.to_owned()).or_default().clone()
+    pub(crate) fn namespace_state(&self, namespace: &str) -> Arc<Mutex<NamespaceState>> {
+        let mut namespaces = self.namespaces.lock();
+        namespaces.entry(namespace.to_owned()).or_default().clone()
     }
 
-    pub(crate) fn life(&self) -> usize {
-        self.life.load(Ordering::SeqCst)
+    pub(crate) fn process(&self) -> usize {
+        self.process.load(Ordering::SeqCst)
     }
 
-    pub(crate) fn stir(&self) {
-        *self.last_stirred.lock() = Instant::now();
+    pub(crate) fn note_activity(&self) {
+        *self.last_activity.lock() = Instant::now();
     }
 
     /// For how long no run has had a write.
     pub(crate) fn silence(&self) -> Duration {
-        self.last_stirred.lock().elapsed()
+        self.last_activity.lock().elapsed()
     }
 
-    pub(crate) fn note_death(&self) {
-        self.life.fetch_add(1, Ordering::SeqCst);
+    pub(crate) fn note_kill(&self) {
+        self.process.fetch_add(1, Ordering::SeqCst);
     }
 
     async fn serve(self: Arc<Self>, listener: TcpListener) {
         loop {
             let (stream, _) = listener.accept().await.unwrap();
             stream.set_nodelay(true).unwrap();
-            let (proxy, life) = (self.clone(), self.life());
+            let (proxy, process) = (self.clone(), self.process());
             // An error closes the connection without an answer.
-            let service = service_fn(move |request| proxy.clone().answer(request, life));
+            let service = service_fn(move |request| proxy.clone().answer(request, process));
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         }
     }
@@ -129,7 +129,7 @@ impl Proxy {
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-        life: usize,
+        process: usize,
     ) -> io::Result<Answer> {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
@@ -147,21 +147,21 @@ impl Proxy {
             let watched = path.rsplit('/').next().filter(|_| is_watch);
             return Ok(self.relay(send().await?, watched.map(str::to_owned)));
         };
-        let tap = self.tap(namespace);
-        if tap.lock().doomed == Some(life) {
+        let state = self.namespace_state(namespace);
+        if state.lock().blocked_process == Some(process) {
             return pending().await;
         }
-        // Nothing reads an Event, so to die before or after one is to die at the neighbouring write.
+        // Nothing reads an Event, so a kill before or after one equals a kill at the neighbouring write.
         if resource.starts_with("events") {
             return Ok(self.relay(send().await?, None));
         }
 
         let what = describe(&head.method, resource, &body);
-        self.stir();
+        self.note_activity();
         let plural = resource.split('/').next().unwrap().to_owned();
-        tap.lock().kinds.insert(plural.clone());
-        tap.lock().sent.push((life, what.clone()));
-        match spring(&tap, &what, false, life).await {
+        state.lock().kinds.insert(plural.clone());
+        state.lock().sent.push((process, what.clone()));
+        match trigger(&state, &what, false, process).await {
             Some(Fault::Throttled) => return Ok(refusal(429, "TooManyRequests")),
             Some(Fault::ServerError) => return Ok(refusal(500, "InternalError")),
             Some(fault @ (Fault::StaleKind | Fault::StaleOthers)) => {
@@ -171,7 +171,7 @@ impl Proxy {
             _ => {}
         }
         let answer = send().await?;
-        if answer.status().is_success() && spring(&tap, &what, true, life).await.is_some() {
+        if answer.status().is_success() && trigger(&state, &what, true, process).await.is_some() {
             return Err(io::Error::other("the answer is lost"));
         }
         Ok(self.relay(answer, None))
@@ -205,27 +205,33 @@ impl Proxy {
     }
 }
 
-/// Springs the trap if it is meant for this moment, and returns once the write is let go. One that
-/// the manager is to die at never is.
-async fn spring(tap: &Mutex<Tap>, what: &str, is_stored: bool, life: usize) -> Option<Fault> {
+/// Triggers the trap if it matches this write, and returns once the write is released. It never returns
+/// if the manager is to be killed at this write.
+async fn trigger(
+    state: &Mutex<NamespaceState>,
+    what: &str,
+    is_stored: bool,
+    process: usize,
+) -> Option<Fault> {
     let (hold, released) = oneshot::channel();
     let fault = {
-        let mut tap = tap.lock();
-        let write = Write::after(&tap.writes, what);
-        tap.last_stirred = Some(Instant::now());
-        tap.writes.extend(is_stored.then(|| write.clone()));
-        let (choose, _) = (tap.trap.as_ref()).filter(|_| tap.writes.len() >= tap.spared)?;
+        let mut state = state.lock();
+        let write = Write::after(&state.writes, what);
+        state.last_activity = Some(Instant::now());
+        state.writes.extend(is_stored.then(|| write.clone()));
+        let (choose, _) =
+            (state.trap.as_ref()).filter(|_| state.writes.len() >= state.min_writes)?;
         let point = choose(&write, is_stored)?;
-        tap.struck_at = tap.writes.len();
+        state.injected_at = state.writes.len();
         let fault = point.fault;
         if fault.is_death() {
-            tap.doomed = Some(life);
+            state.blocked_process = Some(process);
         }
-        let _ = tap.trap.take()?.1.send(Hit { point, _hold: hold });
+        let _ = state.trap.take()?.1.send(Hit { point, _hold: hold });
         fault
     };
     let _ = released.await;
-    if tap.lock().doomed == Some(life) {
+    if state.lock().blocked_process == Some(process) {
         pending::<()>().await;
     }
     Some(fault)

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_harness::{World, is_ready};
 use serde_json::{Value, json};
 
-use crate::harness::{World, is_ready};
 use crate::kinds;
 
 const AZURE: &str = "Azure";
 const JOURNAL: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
-/// Fields that tell when or how often something happened, or that Azure draws by lot.
-const INCIDENTAL: [&str; 12] = [
+/// Timestamps, counters, and values that Azure picks at random.
+const IGNORED_FIELDS: [&str; 12] = [
     "managedFields",
     "resourceVersion",
     "generation",
@@ -27,14 +27,14 @@ const INCIDENTAL: [&str; 12] = [
 ];
 
 /// Values by path, as in `AzureCluster/fern status.ready`.
-type Facts = BTreeMap<String, String>;
+type Fields = BTreeMap<String, String>;
 
-/// Facts by where they are read: a kind, or Azure.
+/// Fields by their source, which is a kind or Azure.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct State(BTreeMap<String, Facts>);
+pub(crate) struct State(BTreeMap<String, Fields>);
 
 impl State {
-    /// `None` while an object is not ready, or is yet to go.
+    /// Reads the state. Returns `None` while an object is not ready, or is about to be deleted.
     pub(crate) async fn at_rest(world: &World<()>, written: &BTreeSet<String>) -> Option<Self> {
         let objects = kinds::everything(world, written).await;
         if !objects.iter().all(|object| is_at_rest(object, &objects)) {
@@ -43,13 +43,14 @@ impl State {
         let mut state = Self([(AZURE.to_owned(), read(world, AZURE).await)].into());
         for object in objects {
             let kind = object["kind"].as_str().unwrap().to_owned();
-            let facts = state.0.entry(kind.clone()).or_default();
-            add_object(world, &kind, object, facts);
+            let flattened = state.0.entry(kind.clone()).or_default();
+            add_object(world, &kind, object, flattened);
         }
         Some(state)
     }
 
-    /// Makes it say that there is nothing of the kinds that only `other` has.
+    /// Adds an empty entry for each kind that only `other` has, so that objects of it count as a
+    /// difference.
     pub(crate) fn cover(&mut self, other: &Self) {
         for source in other.0.keys() {
             self.0.entry(source.clone()).or_default();
@@ -58,30 +59,31 @@ impl State {
 
     /// The value at the path that has this ending.
     pub(crate) fn find(&self, ending: &str) -> Option<&str> {
-        let mut facts = self.0.values().flatten();
+        let mut flattened = self.0.values().flatten();
         let is_meant = |path: &str| {
             let rest = path.strip_suffix(ending);
             rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
         };
-        facts
+        flattened
             .find(|(path, _)| is_meant(path))
             .map(|(_, value)| value.as_str())
     }
 
-    /// How the world differs, in the first source where it does. Looking begins at `suspect`, which
-    /// is left at that source, so that a look at a world that is still changing takes one request.
+    /// Describes how the world differs, for the first source that does. The comparison starts at
+    /// `next_source` and leaves it at that source, so that polling a world that is still changing takes
+    /// one request.
     pub(crate) async fn difference(
         &self,
         world: &World<()>,
-        suspect: &mut usize,
+        next_source: &mut usize,
     ) -> Option<String> {
         for _ in 0..self.0.len() {
-            let (source, wanted) = self.0.iter().nth(*suspect % self.0.len()).unwrap();
+            let (source, wanted) = self.0.iter().nth(*next_source % self.0.len()).unwrap();
             let found = read(world, source).await;
             if found != *wanted {
                 return Some(describe(wanted, &found));
             }
-            *suspect += 1;
+            *next_source += 1;
         }
         None
     }
@@ -98,36 +100,36 @@ fn is_at_rest(object: &Value, all: &[Value]) -> bool {
     metadata["deletionTimestamp"].is_null() && owners.all(exists) && (!reports || is_ready(object))
 }
 
-async fn read(world: &World<()>, source: &str) -> Facts {
-    let mut facts = Facts::new();
+async fn read(world: &World<()>, source: &str) -> Fields {
+    let mut flattened = Fields::new();
     if source == AZURE {
         for resource in world.azure.resources(&world.subscription).await.unwrap() {
             let name = scrub(world, &resource.id);
-            flatten(world, format!("{name} "), &resource.body, &mut facts);
+            flatten(world, format!("{name} "), &resource.body, &mut flattened);
         }
     } else {
         for object in kinds::list(world, source).await {
-            add_object(world, source, object, &mut facts);
+            add_object(world, source, object, &mut flattened);
         }
     }
-    facts
+    flattened
 }
 
-fn add_object(world: &World<()>, kind: &str, mut object: Value, facts: &mut Facts) {
+fn add_object(world: &World<()>, kind: &str, mut object: Value, flattened: &mut Fields) {
     let name = object["metadata"]["name"].as_str().unwrap().to_owned();
-    // The stories write these themselves, and leave them.
+    // The scenarios create these bootstrap Secrets themselves, and never delete them.
     if name.ends_with("-boot") {
         return;
     }
     let is_core = (object["apiVersion"].as_str()).is_some_and(|it| it.starts_with("cluster."));
-    if kinds::is_mirror(kind) {
+    if kinds::is_aso_kind(kind) {
         let status = &object["status"];
         object["status"] = json!({"id": status["id"], "conditions": status["conditions"]});
     }
     let fields = object.as_object_mut().unwrap();
     fields.retain(|key, _| match key.as_str() {
         "apiVersion" | "kind" => false,
-        // What Cluster API makes of our objects is not the manager's work.
+        // The status of Cluster API's objects is not written by the manager.
         "status" => !is_core,
         _ => true,
     });
@@ -145,14 +147,15 @@ fn add_object(world: &World<()>, kind: &str, mut object: Value, facts: &mut Fact
     if let Some(annotations) = object["metadata"]["annotations"].as_object_mut() {
         *annotations = std::mem::take(annotations)
             .into_iter()
-            .map(open_journal)
+            .map(summarise_journal)
             .collect();
     }
-    flatten(world, format!("{kind}/{name} "), &object, facts);
+    flatten(world, format!("{kind}/{name} "), &object, flattened);
 }
 
-/// Of a journal, what decides later steps: whether the resource is ours, and all is confirmed.
-fn open_journal((key, text): (String, Value)) -> (String, Value) {
+/// Reduces a journal to the names of its entries, which tell whether the resource is ours and whether
+/// all writes are confirmed.
+fn summarise_journal((key, text): (String, Value)) -> (String, Value) {
     if !key.starts_with(JOURNAL) {
         return (key, text);
     }
@@ -163,7 +166,7 @@ fn open_journal((key, text): (String, Value)) -> (String, Value) {
     (format!("journal{id}"), has)
 }
 
-fn flatten(world: &World<()>, path: String, value: &Value, facts: &mut Facts) {
+fn flatten(world: &World<()>, path: String, value: &Value, flattened: &mut Fields) {
     let below = |key: &str| match path.ends_with(' ') {
         true => format!("{path}{key}"),
         false => format!("{path}.{key}"),
@@ -172,14 +175,14 @@ fn flatten(world: &World<()>, path: String, value: &Value, facts: &mut Facts) {
         Value::Null => {}
         Value::Object(fields) => {
             for (key, field) in fields {
-                if !INCIDENTAL.contains(&key.as_str()) {
-                    flatten(world, below(&scrub(world, key)), field, facts);
+                if !IGNORED_FIELDS.contains(&key.as_str()) {
+                    flatten(world, below(&scrub(world, key)), field, flattened);
                 }
             }
         }
         Value::Array(items) => {
-            facts.insert(below("length"), items.len().to_string());
-            // The order of these is that of their arrival.
+            flattened.insert(below("length"), items.len().to_string());
+            // The order of these lists depends on timing.
             let mut items = Vec::from_iter(items);
             if ["conditions", "finalizers", "ownerReferences"]
                 .iter()
@@ -188,11 +191,11 @@ fn flatten(world: &World<()>, path: String, value: &Value, facts: &mut Facts) {
                 items.sort_by_key(|item| [item, &item["type"], &item["kind"]].map(Value::as_str));
             }
             for (index, item) in items.into_iter().enumerate() {
-                flatten(world, below(&index.to_string()), item, facts);
+                flatten(world, below(&index.to_string()), item, flattened);
             }
         }
-        Value::String(text) => drop(facts.insert(path, scrub(world, text))),
-        other => drop(facts.insert(path, other.to_string())),
+        Value::String(text) => drop(flattened.insert(path, scrub(world, text))),
+        other => drop(flattened.insert(path, other.to_string())),
     }
 }
 
@@ -223,11 +226,11 @@ pub(crate) fn scrub(world: &World<()>, text: &str) -> String {
     scrubbed
 }
 
-fn describe(wanted: &Facts, found: &Facts) -> String {
+fn describe(wanted: &Fields, found: &Fields) -> String {
     const SHOWN: usize = 12;
     let paths = BTreeSet::from_iter(wanted.keys().chain(found.keys()));
     let lines = paths.into_iter().filter_map(|path| {
-        let [wanted, found] = [wanted, found].map(|facts| facts.get(path));
+        let [wanted, found] = [wanted, found].map(|flattened| flattened.get(path));
         (wanted != found).then(|| format!("  {path}: {found:?}, and in the clean run {wanted:?}"))
     });
     let lines = lines

@@ -1,8 +1,7 @@
 //! `capz adopt`: a cluster that was made by other means comes under the manager, unchanged.
 
+use capz_harness::World;
 use serde_json::json;
-
-use crate::harness::World;
 
 const NAME: &str = "old-fern";
 

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use capz_harness::{AksApi, CLUSTER, World, on_both_apis};
 use capz_simulator::{Call, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::{AksApi, CLUSTER, World, on_both_apis};
 
 const KUBECONFIG: &str = "fern-kubeconfig";
 
@@ -44,7 +43,7 @@ async fn until_renewed(world: &World) {
 }
 
 #[tokio::test]
-async fn f06_without_local_accounts_the_kubeconfig_has_a_token_that_is_renewed() {
+async fn without_local_accounts_the_kubeconfig_has_a_token_that_is_renewed() {
     let (mut world, api) = (World::with_nodes().await, AksApi::Managed);
     limit_tokens(&world, 4).await;
     world
@@ -57,7 +56,7 @@ async fn f06_without_local_accounts_the_kubeconfig_has_a_token_that_is_renewed()
     );
     until_renewed(&world).await;
 
-    // Only a renewal can bring a token that lasts, and the API server asks Entra about each.
+    // A long-lived token can only come from a renewal. The API server validates each token with Entra.
     limit_tokens(&world, 3600).await;
     until_lasting(&world).await;
     world.until_aks_ready().await;
@@ -100,7 +99,7 @@ async fn until_lasting(world: &World) {
 }
 
 #[tokio::test]
-async fn f06_an_embedded_cluster_gains_and_loses_its_local_accounts() {
+async fn an_embedded_cluster_gains_and_loses_its_local_accounts() {
     let (mut world, api) = (World::new().await, AksApi::Embedded);
     limit_tokens(&world, 2).await;
     world

@@ -1,9 +1,8 @@
 //! What only the AzureASOManaged kinds do: keep a list of ASO objects, and adopt clusters.
 
+use capz_harness::{CLUSTER, Objects, World};
 use capz_simulator::Effect;
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, World};
 
 const INFRASTRUCTURE: &str = "AzureASOManagedCluster";
 const CONTROL_PLANE: &str = "AzureASOManagedControlPlane";
@@ -68,7 +67,7 @@ async fn the_example_is_created_and_its_whole_file_deleted_but_for_the_credentia
     );
     world.assert_quiet().await;
 
-    // The group's holder goes first, and must neither take AKS with it nor be left behind.
+    // The object that embeds the group is deleted first. It must neither delete AKS nor be left behind.
     world.delete(INFRASTRUCTURE, CLUSTER).await;
     world
         .until_message(INFRASTRUCTURE, CLUSTER, "delete the Cluster")
@@ -170,7 +169,7 @@ async fn a_condition_names_the_resource_that_is_stuck_and_why() {
     );
     world.set(POOL, "fern-apps", json!({"count": null})).await;
 
-    // What leaves a list is deleted.
+    // A resource that is removed from a list is deleted.
     embed(&world, INFRASTRUCTURE, json!([group(CLUSTER)])).await;
     world.until_ready(INFRASTRUCTURE, CLUSTER).await;
     world.until_aks_ready().await;
@@ -283,7 +282,7 @@ fn credential_and_group(world: &World) -> Objects {
 }
 
 #[tokio::test]
-async fn f35_a_live_cluster_is_adopted_without_a_write() {
+async fn a_live_cluster_is_adopted_without_a_write() {
     let mut world = World::new().await;
     let declared = live_cluster(&world, CLUSTER).await;
     let before = world.resources().await;

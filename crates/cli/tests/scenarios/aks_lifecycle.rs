@@ -1,9 +1,8 @@
 //! An AKS cluster from its manifests to its deletion.
 
+use capz_harness::{AksApi, CLUSTER, World, condition};
 use capz_simulator::Effect;
 use serde_json::json;
-
-use crate::harness::{CLUSTER, World, condition};
 
 const CONTROL_PLANE: &str = "AzureManagedControlPlane";
 const CREATION: [&str; 4] = [
@@ -28,7 +27,9 @@ async fn a_cluster_is_created_scaled_and_deleted() {
         .patch("MachinePool", "fern-apps", json!({"spec": {"replicas": 3}}))
         .await;
     world.until_pool_has("fern-apps", 3).await;
-    world.apply(world.aks_pool("batch", 1)).await;
+    world
+        .apply(world.pool_of(AksApi::Managed, "batch", 1))
+        .await;
     world.until_pool_has("fern-batch", 1).await;
     assert_eq!(world.nodes(CLUSTER).await.len(), 5);
 
@@ -60,7 +61,7 @@ async fn a_cluster_is_created_scaled_and_deleted() {
 async fn a_manager_that_is_killed_repeats_no_accepted_write() {
     let mut world = World::new().await;
     let network = world.hold_next_put("virtualNetworks").await;
-    // Azure has the cluster, but the manager dies before it hears so.
+    // Azure accepts the cluster, but the manager is killed before it gets the answer.
     let unanswered = world
         .azure
         .inject_once(world.puts("managedClusters"), Effect::HoldAnswer);

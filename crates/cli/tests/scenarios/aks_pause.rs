@@ -1,10 +1,9 @@
 //! Pausing an AKS cluster, as `clusterctl move` does.
 
+use capz_harness::{AksApi, CLUSTER, World, condition, on_both_apis};
 use capz_simulator::Call;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use serde_json::{Value, json};
-
-use crate::harness::{AksApi, CLUSTER, World, condition, on_both_apis};
 
 const POLICY: &str = "serviceoperator.azure.com/reconcile-policy";
 const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";

@@ -1,21 +1,20 @@
 //! The agent pools of an AKS cluster: their labels, their failures, their size and their nodes.
 
-use capz_simulator::{Call, Effect, Setting};
+use capz_harness::{AksApi, CLUSTER, World, condition, on_both_apis};
+use capz_simulator::{Call, Effect};
 use serde_json::{Value, json};
-
-use crate::harness::{AksApi, CLUSTER, World, condition, on_both_apis};
 
 const MANAGED_BY: &str = "cluster.x-k8s.io/replicas-managed-by";
 
 on_both_apis!(
-    f02_f03_labels_and_taints_come_and_go_and_those_of_aks_stay,
-    f08_a_pool_that_failed_says_why_and_takes_the_next_edit,
-    f26_f27_f28_an_autoscaler_owns_the_count,
+    labels_and_taints_come_and_go_and_those_of_aks_stay,
+    a_pool_that_failed_says_why_and_takes_the_next_edit,
+    an_autoscaler_owns_the_count,
     a_creation_that_failed_takes_smaller_pools,
     a_pool_that_is_deleted_while_aks_is_being_created_does_not_stay,
 );
 
-async fn f02_f03_labels_and_taints_come_and_go_and_those_of_aks_stay(api: AksApi) {
+async fn labels_and_taints_come_and_go_and_those_of_aks_stay(api: AksApi) {
     let mut world = World::new().await;
     let taints = api.pick("taints", "nodeTaints");
     let taint = api.pick(
@@ -77,21 +76,9 @@ async fn f02_f03_labels_and_taints_come_and_go_and_those_of_aks_stay(api: AksApi
     assert_eq!(bodies[1]["properties"]["nodeTaints"], json!([]));
 }
 
-async fn limit_cores(world: &World, cores: u64) {
-    let (subscription, cores) = (world.subscription.clone(), Some(cores));
-    world
-        .azure
-        .set(Setting::CoreQuota {
-            subscription,
-            cores,
-        })
-        .await
-        .unwrap();
-}
-
-async fn f08_a_pool_that_failed_says_why_and_takes_the_next_edit(api: AksApi) {
+async fn a_pool_that_failed_says_why_and_takes_the_next_edit(api: AksApi) {
     let mut world = World::new().await;
-    limit_cores(&world, 12).await;
+    world.limit_cores(Some(12)).await;
     world.create_aks(world.template(api.template())).await;
 
     world.apply(world.pool_of(api, "big", 8)).await;
@@ -121,7 +108,7 @@ async fn f08_a_pool_that_failed_says_why_and_takes_the_next_edit(api: AksApi) {
 
 async fn a_creation_that_failed_takes_smaller_pools(api: AksApi) {
     let world = World::new().await;
-    limit_cores(&world, 12).await;
+    world.limit_cores(Some(12)).await;
     let objects = world.template_with(api.template(), &[("WORKER_MACHINE_COUNT", "8")]);
     world.apply(objects).await;
     world
@@ -155,7 +142,7 @@ async fn a_pool_that_is_deleted_while_aks_is_being_created_does_not_stay(api: Ak
     assert_eq!(world.resource(&world.pool_id("apps")).await, Value::Null);
 }
 
-async fn f26_f27_f28_an_autoscaler_owns_the_count(api: AksApi) {
+async fn an_autoscaler_owns_the_count(api: AksApi) {
     let flags = ["--sync-period=1h", "--autoscaled-sync-period=1s"];
     let mut world = World::with_flags(&flags).await;
     let (on, off) = api.pick(
@@ -213,7 +200,7 @@ async fn f26_f27_f28_an_autoscaler_owns_the_count(api: AksApi) {
     }
     world.until_aks_ready().await;
 
-    // One commit, whose MachinePool arrives first.
+    // Two edits of one Git commit, of which the MachinePool's arrives first.
     world
         .set("MachinePool", "fern-apps", json!({"replicas": 4}))
         .await;
@@ -236,7 +223,7 @@ async fn f26_f27_f28_an_autoscaler_owns_the_count(api: AksApi) {
 }
 
 #[tokio::test]
-async fn f07_provider_ids_are_the_nodes_own_whether_azure_or_the_nodes_tell() {
+async fn provider_ids_are_the_nodes_own_whether_azure_or_the_nodes_tell() {
     let (world, api) = (World::with_nodes().await, AksApi::Managed);
     let group = json!({"nodeResourceGroupName": format!("{:X<70}", "MC_Fern_")});
     let objects = world.template_with("aks.yaml", &[("WORKER_MACHINE_COUNT", "3")]);

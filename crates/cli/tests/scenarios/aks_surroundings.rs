@@ -1,19 +1,13 @@
-//! What lies around an AzureManagedControlPlane: networks, endpoints, fleets, extensions and health.
+//! The resources around an AzureManagedControlPlane: networks, endpoints, fleets, extensions and health.
 
+use capz_harness::{CLUSTER, World, condition};
 use capz_simulator::{Call, Setting};
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, World, condition};
-
 const CONTROL_PLANE: &str = "AzureManagedControlPlane";
 
-async fn put(world: &World, id: &str, properties: Value) {
-    let body = json!({"location": "westeurope", "properties": properties});
-    world.azure.put(id, body).await.unwrap();
-}
-
-/// All that exists, as a GET would return it.
-async fn holdings(world: &World) -> Vec<Value> {
+/// Every resource, as a GET would return it.
+async fn resource_bodies(world: &World) -> Vec<Value> {
     let resources = world.azure.resources(&world.subscription).await.unwrap();
     resources
         .into_iter()
@@ -22,7 +16,7 @@ async fn holdings(world: &World) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn f16_a_borrowed_network_is_never_written() {
+async fn a_borrowed_network_is_never_written() {
     let mut world = World::new().await;
     let [network, rules, routes] = [
         "virtualNetworks/corp",
@@ -31,19 +25,19 @@ async fn f16_a_borrowed_network_is_never_written() {
     ]
     .map(|rest| world.id("net", &format!("Microsoft.Network/{rest}")));
     for id in [&world.group("net"), &rules, &routes] {
-        put(&world, id, json!({})).await;
+        world.provide(id, json!({})).await;
     }
     let subnets = [("nodes", "10.1.0.0/20"), ("more", "10.1.16.0/20")].map(|(name, range)| {
         let properties = json!({"addressPrefix": range, "networkSecurityGroup": {"id": rules}, "routeTable": {"id": routes}});
         json!({"name": name, "properties": properties})
     });
-    put(
-        &world,
-        &network,
-        json!({"addressSpace": {"addressPrefixes": ["10.1.0.0/16"]}, "subnets": subnets}),
-    )
-    .await;
-    let before = holdings(&world).await;
+    world
+        .provide(
+            &network,
+            json!({"addressSpace": {"addressPrefixes": ["10.1.0.0/16"]}, "subnets": subnets}),
+        )
+        .await;
+    let before = resource_bodies(&world).await;
 
     // The ranges are left at their defaults, which are not the network's.
     let fields = json!({
@@ -68,13 +62,13 @@ async fn f16_a_borrowed_network_is_never_written() {
         "DELETE resourceGroups/fern-rg",
     ];
     assert_eq!(world.writes().await, writes);
-    assert_eq!(holdings(&world).await, before);
+    assert_eq!(resource_bodies(&world).await, before);
 }
 
 #[tokio::test]
 async fn in_a_borrowed_group_the_network_goes_after_the_cluster_that_uses_it() {
     let world = World::new().await;
-    put(&world, &world.group(CLUSTER), json!({})).await;
+    world.provide(&world.group(CLUSTER), json!({})).await;
     world.create_aks(world.aks()).await;
     let deletions = world.filter().call(Call::Delete).of_type("managedClusters");
     let deletion = world.azure.hold_next(deletions).await.unwrap();
@@ -101,8 +95,8 @@ async fn in_a_borrowed_group_the_network_goes_after_the_cluster_that_uses_it() {
 async fn endpoints_extensions_and_a_fleet_membership_follow_the_spec() {
     let mut world = World::new().await;
     let fleet = world.id("fleets", "Microsoft.ContainerService/fleets/all");
-    put(&world, &world.group("fleets"), json!({})).await;
-    put(&world, &fleet, json!({})).await;
+    world.provide(&world.group("fleets"), json!({})).await;
+    world.provide(&fleet, json!({})).await;
     let before = world.resources().await;
     let account = world.id("data", "Microsoft.Storage/storageAccounts/files");
     let endpoint = |name: &str, manual: bool| {
@@ -140,7 +134,7 @@ async fn endpoints_extensions_and_a_fleet_membership_follow_the_spec() {
         json!({"properties": {"privateLinkServiceConnectionState": {"status": "Approved"}}});
     let connection = format!("{asked}/manualPrivateLinkServiceConnections/asked-0");
     world.azure.edit(connection, approved).await.unwrap();
-    // A new manager looks at once.
+    // A new manager reads Azure at once.
     world.restart_manager().await;
     world.until_aks_ready().await;
     let member = world.resource(&format!("{fleet}/members/fern")).await;

@@ -1,15 +1,14 @@
 //! Edits of a running AKS cluster: versions, tags, and properties that only Azure knows.
 
+use capz_harness::{
+    AksApi, CARELESS_SUBSCRIPTION, CLUSTER, Objects, Setup, World, has_real_core, on_both_apis,
+};
 use capz_simulator::Setting;
 use serde_json::json;
 
-use crate::harness::{
-    AksApi, CARELESS_SUBSCRIPTION, CLUSTER, Objects, Setup, World, has_real_core, on_both_apis,
-};
-
 on_both_apis!(
-    f01_f04_the_control_plane_is_upgraded_first_and_keeps_what_azure_filled_in,
-    f05_a_version_that_azure_left_behind_is_never_sent_again,
+    the_control_plane_is_upgraded_first_and_keeps_what_azure_filled_in,
+    a_version_that_azure_left_behind_is_never_sent_again,
     a_version_that_azure_refuses_can_be_taken_back,
 );
 
@@ -28,7 +27,7 @@ async fn until_running(world: &World, api: AksApi, version: &str) {
     world.until_aks_ready().await;
 }
 
-async fn f01_f04_the_control_plane_is_upgraded_first_and_keeps_what_azure_filled_in(api: AksApi) {
+async fn the_control_plane_is_upgraded_first_and_keeps_what_azure_filled_in(api: AksApi) {
     let mut world = World::new().await;
     world.create_aks(old_cluster(&world, api)).await;
     world.assert_quiet().await;
@@ -36,7 +35,7 @@ async fn f01_f04_the_control_plane_is_upgraded_first_and_keeps_what_azure_filled
     assert_eq!(world.bodies("agentPools").await.len(), 0);
     let created = world.writes().await.len();
 
-    // The objects of one commit arrive one by one, and here in the worse order.
+    // The objects of one Git commit arrive one by one, and here in the less favourable order.
     let upgrade = world.hold_next_put("managedClusters").await;
     let version = json!({"template": {"spec": {"version": "v1.32.2"}}});
     world.set("MachinePool", "fern-apps", version).await;
@@ -80,7 +79,7 @@ async fn f01_f04_the_control_plane_is_upgraded_first_and_keeps_what_azure_filled
     );
 }
 
-async fn f05_a_version_that_azure_left_behind_is_never_sent_again(api: AksApi) {
+async fn a_version_that_azure_left_behind_is_never_sent_again(api: AksApi) {
     let mut world = World::new().await;
     let channel = json!({"autoUpgradeProfile": {"upgradeChannel": "patch"}});
     world
@@ -89,7 +88,7 @@ async fn f05_a_version_that_azure_left_behind_is_never_sent_again(api: AksApi) {
     world.until_idle().await;
     let created = world.writes().await.len();
 
-    // The edits come before the manager has had a reason to look.
+    // The edits come before the manager has noticed the upgrade.
     world
         .azure
         .auto_upgrade(world.aks_id(), "1.31.7")
@@ -140,7 +139,7 @@ async fn a_version_that_azure_refuses_can_be_taken_back(api: AksApi) {
 }
 
 #[tokio::test]
-async fn f20_a_removed_tag_goes_and_a_policys_stays() {
+async fn a_removed_tag_goes_and_a_policys_stays() {
     const CONTROL_PLANE: &str = "AzureManagedControlPlane";
     let mut world = World::new().await;
     let policy = Setting::PolicyTags {
@@ -177,7 +176,7 @@ async fn f20_a_removed_tag_goes_and_a_policys_stays() {
     assert_eq!(world.writes_after(4).await.len(), 3);
 }
 
-/// The SDK's models know neither of these bodies, and there is one subscription for such.
+/// The SDK's models would reject both bodies, so they go to the subscription that its check skips.
 #[tokio::test]
 async fn properties_beyond_our_types_reach_azure() {
     let subscription = (!has_real_core()).then(|| CARELESS_SUBSCRIPTION.to_owned());

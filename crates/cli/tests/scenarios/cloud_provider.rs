@@ -1,11 +1,10 @@
-//! The life of the components in one cluster, whose Nodes are strict about their cloud provider.
+//! Installing, repairing and abandoning the cloud provider in a cluster whose Nodes wait for it.
 
+use capz_harness::cloud_provider::labelled;
+use capz_harness::kubeadm::WORKERS;
+use capz_harness::{CLUSTER, Objects, Setup, World};
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
-
-use crate::harness::cloud_provider::labelled;
-use crate::harness::kubeadm::WORKERS;
-use crate::harness::{CLUSTER, Objects, Setup, World};
 
 const SET: &str = "fern-azure-addons";
 const USERS_OWN: &str = "
@@ -89,7 +88,7 @@ async fn the_label_brings_what_is_missing_and_its_removal_takes_nothing_away() {
     let guest = world.guest().await;
     assert_eq!(guest.delivered().await, [""; 0]);
 
-    // A mistake is named, and nothing is done on the strength of the rest.
+    // An invalid setting is reported, and the valid ones are not applied either.
     world
         .patch("Cluster", CLUSTER, option("disk-drivers", "disabled"))
         .await;

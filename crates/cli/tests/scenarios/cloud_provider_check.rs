@@ -1,13 +1,12 @@
 //! `capz cloud-provider` on files.
 
 use capz::manifests::{Manifests, Variables};
+use capz_harness::{Ran, capz_binary};
 use tokio::process::Command;
-
-use crate::harness::{CAPZ, Ran};
 
 /// Runs in the folder of our templates.
 async fn run(version: &str, arguments: &str) -> Ran {
-    let mut command = Command::new(CAPZ);
+    let mut command = Command::new(capz_binary());
     command.env_clear().env("KUBERNETES_VERSION", version);
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../templates"));
     Ran::of(

@@ -1,13 +1,12 @@
-//! A running in-tree cluster does as `capz cloud-provider check` says.
+//! A running in-tree cluster is migrated by the steps that `capz cloud-provider check` gives.
 
 use std::time::Duration;
 
+use capz_harness::cloud_provider::{Guest, labelled};
+use capz_harness::{CLUSTER, Ran, World};
 use capz_simulator::Call;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-
-use crate::harness::cloud_provider::{Guest, labelled};
-use crate::harness::{CLUSTER, Ran, World};
 
 const CONTROLLER: &str = "cloud-controller-manager";
 /// Each driver's agent and name, and the first version that needs it.
@@ -105,7 +104,7 @@ async fn follow(world: &World, guest: &Guest, step: &Value) {
             register_drivers(world, guest).await;
         }
         "editControlPlane" => {
-            // The last in-tree machine lingers, beside a new one that is ready.
+            // The last in-tree machine still exists, beside a new one that is ready.
             let deletions = world.filter().call(Call::Delete).of_type("virtualMachines");
             let deletion = world.azure.hold_next(deletions).await.unwrap();
             make_edits(world, step).await;

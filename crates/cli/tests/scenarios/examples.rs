@@ -1,9 +1,8 @@
 //! The examples under `templates/`.
 
+use capz_harness::kubeadm::CONTROL_PLANE;
+use capz_harness::{CLUSTER, Objects, World, condition, kind_and_name, promised};
 use serde_json::{Value, json};
-
-use crate::harness::kubeadm::CONTROL_PLANE;
-use crate::harness::{CLUSTER, Objects, World, condition, kind_and_name, promised};
 
 const VARIANTS: [&str; 4] = ["pool", "private", "dual-stack", "spot"];
 
@@ -191,7 +190,8 @@ async fn a_private_control_plane_machine_finds_its_own_api_server_at_the_right_t
     }
 }
 
-/// Cluster API narrows only an empty selector, and the cluster's name alone fits its control plane too.
+/// Cluster API fills in only an empty selector, and the cluster's name alone also matches control plane
+/// Machines.
 #[tokio::test]
 async fn each_deployment_selects_only_its_own_machines() {
     let world = World::new().await;

@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
+use capz_harness::{CLUSTER, Objects, World};
 use capz_simulator::{Call, Effect, Filter};
 use serde_json::json;
 
-use crate::harness::{CLUSTER, Objects, World};
 use crate::identities::sibling;
 
 #[tokio::test]
 async fn a_malformed_object_and_a_cluster_that_always_fails_hold_up_no_other() {
-    // With one worker for each kind, whatever kept a worker would stop everything.
+    // With one worker for each kind, a pass that blocks would stop everything.
     let world = World::with_flags(&[
         "--azurecluster-concurrency=1",
         "--azuremachinepool-concurrency=1",
@@ -43,7 +43,7 @@ async fn a_malformed_object_and_a_cluster_that_always_fails_hold_up_no_other() {
     let tries = world.requests(refused.call(Call::Get)).await.len();
     assert!(tries as u64 <= 3 + started.elapsed().as_secs(), "{tries}");
 
-    // All three hold the one identity, and each lets go of it alone.
+    // Each of the three clusters has its own finalizer on the identity, and removes only that.
     let holders = async || {
         let identity = world.get("AzureClusterIdentity", CLUSTER).await;
         identity["metadata"]["finalizers"].as_array().unwrap().len()

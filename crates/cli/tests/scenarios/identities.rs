@@ -1,9 +1,8 @@
 //! Who signs in to which cloud, and what happens when Azure throttles.
 
+use capz_harness::{CLUSTER, Objects, World, kind_and_name};
 use capz_simulator::{Call, Cloud, Effect, Filter, Login, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, World};
 
 const IDENTITY: &str = "AzureClusterIdentity";
 const CONTROL_PLANE: &str = "AzureManagedControlPlane";
@@ -23,7 +22,6 @@ pub(crate) fn sibling(world: &World, name: &str, variables: &[(&str, &str)]) -> 
         .edit(CONTROL_PLANE, name, shared)
 }
 
-/// F11.
 #[tokio::test]
 async fn a_changed_credential_is_used_without_a_restart() {
     let mut world = World::new().await;
@@ -59,7 +57,8 @@ async fn a_changed_credential_is_used_without_a_restart() {
     };
     world.until("the new secret to be used", is_new).await;
 
-    // The type cannot be edited, and the cluster holds the identity, so its user lets go by hand.
+    // The type is immutable and the cluster has a finalizer on the identity, so the user removes that by
+    // hand.
     world.delete(IDENTITY, CLUSTER).await;
     world
         .patch(IDENTITY, CLUSTER, json!({"metadata": {"finalizers": null}}))
@@ -88,7 +87,6 @@ async fn a_changed_credential_is_used_without_a_restart() {
     world.assert_quiet().await;
 }
 
-/// F12.
 #[tokio::test]
 async fn an_identity_serves_only_the_namespaces_that_it_admits() {
     let (red, mut blue) = (World::new().await, World::new().await);
@@ -138,7 +136,6 @@ async fn an_identity_serves_only_the_namespaces_that_it_admits() {
     red.until_aks_ready().await;
 }
 
-/// F13.
 #[tokio::test]
 async fn a_deleted_identity_lingers_until_its_last_cluster_has_gone() {
     let world = World::new().await;
@@ -147,8 +144,7 @@ async fn a_deleted_identity_lingers_until_its_last_cluster_has_gone() {
         .await;
 
     for object in world.aks().0 {
-        let [kind, name] =
-            [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap());
+        let [kind, name] = kind_and_name(&object);
         // The Cluster's deletion may have taken some of the others already.
         if let Err(refusal) = world.try_delete(kind, name).await {
             assert!(refusal.contains("not found"), "{refusal}");
@@ -163,7 +159,6 @@ async fn a_deleted_identity_lingers_until_its_last_cluster_has_gone() {
     assert_eq!(world.resources().await, [""; 0]);
 }
 
-/// F14.
 #[tokio::test]
 async fn each_cluster_talks_to_its_own_cloud_alone() {
     let mut world = World::new().await;
@@ -199,7 +194,6 @@ async fn each_cluster_talks_to_its_own_cloud_alone() {
     }
 }
 
-/// F33.
 #[tokio::test]
 async fn a_throttled_subscription_slows_no_other() {
     let world = throttled_for(3600).await;
@@ -212,7 +206,7 @@ async fn a_throttled_subscription_slows_no_other() {
     }
 }
 
-/// One cluster meets the throttling of polls and the next that of writes, with nothing else in flight.
+/// Throttles the polls of one cluster and then the writes of another, with nothing else in flight.
 async fn throttled_for(seconds: u64) -> World {
     let world = World::new().await;
     let throttle = async |filter: Filter| {

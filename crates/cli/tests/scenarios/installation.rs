@@ -3,15 +3,14 @@
 use std::process::Output;
 
 use capz_api::aso::annotation;
+use capz_harness::{CLUSTER, Objects, Setup, World, capz_binary};
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
-
-use crate::harness::{CAPZ, CLUSTER, Objects, Setup, World};
 
 const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 
 async fn capz(world: &World, args: &[&str]) -> Output {
-    let mut command = tokio::process::Command::new(CAPZ);
+    let mut command = tokio::process::Command::new(capz_binary());
     command
         .args(args)
         .env("KUBECONFIG", world.sandbox.dir().join("kubeconfig"));
@@ -35,7 +34,6 @@ async fn installing_upgrading_and_the_check_before_a_takeover() {
     preflight_names_what_would_not_carry_over(&world).await;
 }
 
-/// F38.
 async fn the_manifests_are_small_and_run_restricted(world: &World) {
     let printed = capz(world, &["manifests", "--image=registry.example/capz:v1"]).await;
     let mut objects = world.yaml(std::str::from_utf8(&printed.stdout).unwrap());
@@ -90,7 +88,6 @@ async fn the_manifests_are_small_and_run_restricted(world: &World) {
     assert!(parsed.status.success(), "{parsed:?}");
 }
 
-/// F38.
 async fn objects_of_an_older_release_can_be_applied_again(world: &mut World) {
     const CONTROL_PLANE: &str = "AzureManagedControlPlane";
     let template = world
@@ -149,7 +146,7 @@ async fn preflight_names_what_would_not_carry_over(world: &World) {
     let clean = capz(world, &["preflight"]).await;
     assert_eq!(
         String::from_utf8_lossy(&clean.stdout),
-        "0 to mend, 0 to check.\n",
+        "Errors: 0, warnings: 0.\n",
         "{clean:?}"
     );
     assert!(clean.status.success());
@@ -212,12 +209,12 @@ async fn preflight_names_what_would_not_carry_over(world: &World) {
     let external = String::from_utf8(external.stdout).unwrap();
     assert!(
         external.contains("kubectl label crd vaults.keyvault.azure.com")
-            && external.ends_with("1 to mend, 0 to check.\n"),
+            && external.ends_with("Errors: 1, warnings: 0.\n"),
         "{external}"
     );
 }
 
-/// F34. The steps are those of `clusterctl move`, and the target is another namespace with a manager of its own.
+/// The steps are those of `clusterctl move`, and the target is another namespace with a manager of its own.
 #[tokio::test]
 async fn a_cluster_moves_with_its_credential_and_its_policies() {
     let (source, mut target) = (World::new().await, World::new().await);

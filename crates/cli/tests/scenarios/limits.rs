@@ -1,8 +1,7 @@
 //! Specs as large as Azure allows. The planner's own tests check the size of their records.
 
+use capz_harness::{AksApi, CLUSTER, Objects, World};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, World};
 
 fn with_rules(world: &World, count: usize, first_port: usize) -> Objects {
     let rule = |number: usize| {
@@ -78,7 +77,7 @@ async fn aks_is_created_with_a_hundred_pools_of_45_tags() {
     let mut objects = world.aks();
     for number in 2..100 {
         let spec = json!({"additionalTags": serde_json::Map::from_iter(tags(number))});
-        let pool = world.aks_pool(&format!("p{number}"), 0);
+        let pool = world.pool_of(AksApi::Managed, &format!("p{number}"), 0);
         objects =
             objects.and(pool.set("AzureManagedMachinePool", &format!("fern-p{number}"), spec));
     }

@@ -1,8 +1,7 @@
 //! An object whose passes go round in a loop is slowed down, and that is reported.
 
+use capz_harness::{CLUSTER, World, condition, is_ready};
 use serde_json::json;
-
-use crate::harness::{CLUSTER, World, condition, is_ready};
 
 #[tokio::test]
 async fn a_fight_with_another_writer_is_slowed_reported_and_forgotten_once_it_ends() {
@@ -11,7 +10,7 @@ async fn a_fight_with_another_writer_is_slowed_reported_and_forgotten_once_it_en
     world.create_aks(world.aks()).await;
     let writes = world.writes().await;
 
-    // As a GitOps tool might, it puts back its own value each time that we have written ours.
+    // Like a GitOps tool, the test restores its own value each time the manager has written.
     let mut rounds = 0;
     let theirs = json!({"data": {"tls.key": "dGhlaXJz"}});
     let is_reported = async || {

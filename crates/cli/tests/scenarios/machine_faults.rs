@@ -1,23 +1,13 @@
 //! What goes wrong with single machines.
 
+use capz_harness::{CLUSTER, World, condition};
 use capz_simulator::{Effect, Setting};
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, World, condition};
-
 const MACHINE: &str = "AzureMachine";
 
-async fn limit_cores(world: &World, cores: Option<u64>) {
-    let subscription = world.subscription.clone();
-    let quota = Setting::CoreQuota {
-        subscription,
-        cores,
-    };
-    world.azure.set(quota).await.unwrap();
-}
-
 #[tokio::test]
-async fn f17_quota_that_runs_out_halfway_leaks_nothing() {
+async fn quota_that_runs_out_halfway_leaks_nothing() {
     let world = World::new().await;
     world.create_bare_cluster(json!({})).await;
     let before = world.resources().await;
@@ -44,7 +34,7 @@ async fn f17_quota_that_runs_out_halfway_leaks_nothing() {
         (pool["properties"]["backendIPConfigurations"].as_array()).map_or(0, Vec::len)
     };
     assert_eq!(members().await, 1);
-    limit_cores(&world, Some(0)).await;
+    world.limit_cores(Some(0)).await;
     held.finish().await.unwrap();
 
     for name in ["main", "edge"] {
@@ -53,7 +43,7 @@ async fn f17_quota_that_runs_out_halfway_leaks_nothing() {
             .await;
         assert_eq!(ready["reason"], "OperationNotAllowed");
     }
-    // However often it is woken, it asks again only when a retry is due.
+    // However often the machine is reconciled, the PUT is repeated only when a retry is due.
     let tries = async || world.requests(world.puts("virtualMachines")).await;
     for number in 0..5 {
         let nudge = json!({"metadata": {"annotations": {"nudge": number.to_string()}}});
@@ -72,7 +62,7 @@ async fn f17_quota_that_runs_out_halfway_leaks_nothing() {
 }
 
 #[tokio::test]
-async fn f18_a_virtual_machine_that_was_removed_is_not_created_again() {
+async fn a_virtual_machine_that_was_removed_is_not_created_again() {
     let mut world = World::new().await;
     world
         .create_external_cluster(world.bare_cluster(json!({})))
@@ -110,7 +100,7 @@ async fn f18_a_virtual_machine_that_was_removed_is_not_created_again() {
     assert!(world.resource(&disk).await.is_object());
     world.assert_quiet().await;
 
-    // What is left is not given up, even while the way to it is lost.
+    // The remaining resources are still deleted, even after the AzureCluster was missing for a while.
     world.delete("AzureCluster", CLUSTER).await;
     world.delete("Cluster", CLUSTER).await;
     world.until_reason(MACHINE, name, "ClusterGone").await;
@@ -124,7 +114,7 @@ async fn f18_a_virtual_machine_that_was_removed_is_not_created_again() {
 }
 
 #[tokio::test]
-async fn f19_a_size_that_one_zone_lacks_is_never_sent_there() {
+async fn a_size_that_one_zone_lacks_is_never_sent_there() {
     let world = World::new().await;
     let restriction = Setting::RestrictedZones {
         subscription: world.subscription.clone(),
@@ -172,7 +162,7 @@ async fn what_azure_would_refuse_is_said_before_the_first_write() {
     world
         .create_external_cluster(world.bare_cluster(json!({})))
         .await;
-    limit_cores(&world, Some(1)).await;
+    world.limit_cores(Some(1)).await;
     let writes = world.writes().await;
     let ephemeral =
         json!({"vmSize": "Standard_D2s_v5", "osDisk": {"diffDiskSettings": {"option": "Local"}}});
@@ -203,12 +193,12 @@ async fn what_azure_would_refuse_is_said_before_the_first_write() {
     world.delete_machines(&["typo", "unfit"]).await;
     assert_eq!(world.writes().await, writes);
 
-    limit_cores(&world, None).await;
+    world.limit_cores(None).await;
     world.until_ready(MACHINE, "greedy").await;
 }
 
 #[tokio::test]
-async fn a_failed_creation_or_bootstrap_is_reported_until_it_is_mended() {
+async fn a_failed_creation_or_bootstrap_is_reported_until_it_is_fixed() {
     let world = World::watchful().await;
     world
         .create_external_cluster(world.bare_cluster(json!({})))

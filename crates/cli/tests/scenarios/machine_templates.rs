@@ -1,10 +1,9 @@
 //! What a template reports, and the cloud provider's configuration.
 
+use capz_harness::{CLUSTER, Objects, World, vm_spec};
 use capz_simulator::{Call, Setting};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, World, vm_spec};
 
 const TEMPLATE: &str = "AzureMachineTemplate";
 const EMPTY_POOL: &str = "
@@ -32,7 +31,7 @@ metadata: {name: empty}
 spec: {location: westeurope}
 ";
 
-/// With the owner that Cluster API gives a template that is in use.
+/// A template with the owner that Cluster API gives one that is in use.
 async fn template(world: &World, name: &str, spec: Value) -> Value {
     let cluster = world.get("Cluster", CLUSTER).await;
     let owner = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "name": CLUSTER, "uid": cluster["metadata"]["uid"]});
@@ -55,7 +54,7 @@ async fn until_config(world: &World, owner: &str, holds: impl Fn(&Value) -> bool
 }
 
 #[tokio::test]
-async fn f31_groups_without_nodes_report_their_capacity_from_one_list_of_sizes() {
+async fn groups_without_nodes_report_their_capacity_from_one_list_of_sizes() {
     let world = World::new().await;
     world.create_bare_cluster(json!({})).await;
     let arm = json!({"vmSize": "Standard_D4ps_v5"});
@@ -101,7 +100,7 @@ async fn f31_groups_without_nodes_report_their_capacity_from_one_list_of_sizes()
             "2"
         );
     }
-    // No page of the list was asked for twice, by them or by the cluster.
+    // No page of the list of sizes was requested twice, for the templates or for the cluster.
     let mut pages = world.requests(world.filter().call(Call::Get)).await;
     pages.retain(|read| read.url.contains("/skus?"));
     let different = std::collections::BTreeSet::from_iter(pages.iter().map(|page| &page.url));
@@ -189,7 +188,7 @@ async fn azure_json_follows_the_identity_unless_it_is_the_users() {
     assert_eq!(world.get("Secret", "own-azure-json").await, own);
     assert_eq!(world.events("VMIdentityNone").await.len(), 2);
 
-    // A ClusterClass tries an edit out to learn whether it needs a new template.
+    // The ClusterClass controller uses a dry run to learn whether an edit needs a new template.
     let edit = json!({
         "metadata": {"annotations": {"topology.cluster.x-k8s.io/dry-run": ""}},
         "spec": {"template": {"spec": {"vmSize": "Standard_D4s_v3"}}},

@@ -1,10 +1,9 @@
 //! Single machines from their creation to their deletion.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_harness::{CLUSTER, World, condition};
 use capz_simulator::{Call, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, World, condition};
 
 const MACHINE: &str = "AzureMachine";
 
@@ -36,7 +35,7 @@ async fn a_machine_with_every_part_is_built_once_and_leaves_nothing() {
     world.apply(world.worker("full", spec)).await;
     let vm = creation.reached().await.unwrap();
     world.restart_manager().await;
-    // Not even an edit that comes before the virtual machine is lost.
+    // An edit that is made while the VM is still being created is not lost.
     let edit = json!({"spec": {"additionalTags": {"squad": null, "tier": "gold"}}});
     world.patch(MACHINE, "full", edit).await;
     let policy = [("cost".to_owned(), "77".to_owned())].into();
@@ -111,7 +110,7 @@ async fn a_machine_with_every_part_is_built_once_and_leaves_nothing() {
     assert!(!(told.to_string() + &world.manager_log()).contains("hush-one"));
     world.assert_quiet().await;
 
-    // Extensions follow the spec. The size cannot, which a condition says.
+    // Extensions follow the spec. The size cannot change, which a condition reports.
     let edit = json!({"spec": {"vmExtensions": script("hush-two"), "vmSize": "Standard_D4s_v3"}});
     world.patch(MACHINE, "full", edit).await;
     let machine = world.until_ready(MACHINE, "full").await;
@@ -211,7 +210,7 @@ async fn a_machine_never_takes_or_deletes_anothers_virtual_machine() {
     world
         .create_external_cluster(world.bare_cluster(json!({})))
         .await;
-    // Windows has room for the start and the end of a name, which these two share.
+    // A Windows name is shortened to its start and its end, which these two share.
     let (first, second) = ("fern-pool-one-12345", "fern-pool-two-12345");
     let windows = |name| world.worker(name, json!({"osDisk": {"osType": "Windows"}}));
     world.apply(windows(first)).await;

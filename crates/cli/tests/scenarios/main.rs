@@ -19,8 +19,6 @@ mod cloud_provider_migration;
 mod drawn;
 mod examples;
 mod fleet;
-#[path = "../harness/mod.rs"]
-mod harness;
 mod identities;
 mod installation;
 mod limits;

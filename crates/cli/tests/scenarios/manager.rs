@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 use std::path::Path;
 
+use capz_harness::{CLUSTER, Objects, World};
 use capz_sandbox::Manager;
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -10,8 +11,6 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::Api;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, World};
 
 fn signal(manager: &Manager, signal: Signal) {
     kill_process(Pid::from_raw(manager.pid() as i32).unwrap(), signal).unwrap();
@@ -45,7 +44,7 @@ async fn one_manager_leads_and_a_frozen_one_sends_nothing_on_waking() {
     world.until_aks_ready().await;
     assert_eq!(world.writes().await.len(), 4);
 
-    // The survivor is frozen, and a third takes over and stops in good order.
+    // The second manager is suspended. A third takes over, and then shuts down cleanly.
     let first = std::mem::replace(&mut world.manager, survivor);
     drop(first);
     world.until_idle().await;
@@ -66,7 +65,7 @@ async fn one_manager_leads_and_a_frozen_one_sends_nothing_on_waking() {
     };
     world.until("the Lease to be given up", is_free).await;
 
-    // Work that it would do at once is waiting for it.
+    // These edits would make the suspended manager write as soon as it resumes.
     world
         .patch("MachinePool", "fern-apps", json!({"spec": {"replicas": 5}}))
         .await;
@@ -194,7 +193,11 @@ async fn metrics_need_permission_and_certificates_reload() {
         .until("the permission", async || scrape(&token).await == Some(200))
         .await;
 
-    let review = json!({"request": {"uid": "1", "desiredAPIVersion": "v1", "objects": []}});
+    let review = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "ConversionReview",
+        "request": {"uid": "1", "desiredAPIVersion": "v1", "objects": []},
+    });
     let renewed = renew_certificate(dir.path()).post(format!("https://{webhooks}/convert"));
     assert_eq!(renewed.json(&review).send().await.unwrap().status(), 200);
 
@@ -209,7 +212,7 @@ async fn metrics_need_permission_and_certificates_reload() {
 }
 
 #[tokio::test]
-async fn metrics_tell_of_readiness_and_drift() {
+async fn metrics_report_readiness_and_drift() {
     let world = World::with_flags(&["--sync-period=1s"]).await;
     world.create_aks(world.aks()).await;
     let drift = json!({"properties": {"count": 7}});

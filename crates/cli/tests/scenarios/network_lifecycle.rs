@@ -1,10 +1,9 @@
 //! An AzureCluster from creation to deletion.
 
+use capz_harness::kubeadm::WORKERS;
+use capz_harness::{CLUSTER, World, condition};
 use capz_simulator::{Effect, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::kubeadm::WORKERS;
-use crate::harness::{CLUSTER, World, condition};
 
 const KIND: &str = "AzureCluster";
 
@@ -208,7 +207,7 @@ async fn what_lies_outside_the_clusters_own_groups_goes_with_them() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_told_and_holds_up_only_what_depends_on_it() {
+async fn a_refusal_is_reported_and_holds_up_only_what_depends_on_it() {
     let world = World::new().await;
     let refusal = Effect::refuse(400, "PublicIPCountLimitReached");
     let refusal = (world.azure).inject_always(world.puts("publicIPAddresses"), refusal);
@@ -282,7 +281,7 @@ async fn infrastructure_and_control_plane_may_be_somebody_elses() {
 }
 
 #[tokio::test]
-async fn f36_a_cluster_with_a_wrong_subscription_can_be_deleted() {
+async fn a_cluster_with_a_wrong_subscription_can_be_deleted() {
     let world = World::new().await;
     let unknown = Setting::SubscriptionKnown {
         subscription: world.subscription.clone(),
@@ -301,7 +300,7 @@ async fn f36_a_cluster_with_a_wrong_subscription_can_be_deleted() {
 }
 
 #[tokio::test]
-async fn f36_a_group_that_vanishes_during_the_deletion_is_not_created_again() {
+async fn a_group_that_vanishes_during_the_deletion_is_not_created_again() {
     let world = World::watchful().await;
     world.create_self_managed(world.self_managed()).await;
     let finalizers = |held: &[&str]| json!({"metadata": {"finalizers": held}});

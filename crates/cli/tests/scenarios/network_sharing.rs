@@ -1,9 +1,8 @@
 //! An AzureCluster among other writers: the cloud provider, policies, and the owners of a network.
 
+use capz_harness::{CLUSTER, World};
 use capz_simulator::{Effect, Filter, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, World};
 
 const KIND: &str = "AzureCluster";
 const OWNERSHIP: &str = "sigs.k8s.io_cluster-api-provider-azure_cluster_fern";
@@ -43,7 +42,7 @@ async fn race(world: &World, id: &str, spec: Value, meanwhile: impl Future<Outpu
 }
 
 #[tokio::test]
-async fn f15_what_the_cloud_provider_adds_survives_our_writes() {
+async fn what_the_cloud_provider_adds_survives_our_writes() {
     let mut world = World::new().await;
     (world.create_bare_cluster(with_rules(&[("ssh", 22), ("metrics", 9100)]))).await;
 
@@ -79,7 +78,7 @@ async fn f15_what_the_cloud_provider_adds_survives_our_writes() {
 }
 
 #[tokio::test]
-async fn drift_is_put_right_and_a_balancer_in_use_outlasts_its_spec() {
+async fn drift_is_corrected_and_a_balancer_in_use_outlasts_its_spec() {
     let world = World::watchful().await;
     let mut spec = with_rules(&[("ssh", 22)]);
     spec["networkSpec"]["nodeOutboundLB"] = json!({});
@@ -135,7 +134,7 @@ async fn provide_network(world: &World) -> Value {
 }
 
 #[tokio::test]
-async fn f16_a_borrowed_network_is_never_written() {
+async fn a_borrowed_network_is_never_written() {
     let mut world = World::new().await;
     let spec = provide_network(&world).await;
     let before = world.resources().await;
@@ -189,7 +188,7 @@ async fn a_subnet_that_we_add_to_a_borrowed_network_is_all_that_we_take_from_it(
 }
 
 #[tokio::test]
-async fn f20_a_policys_tag_stays_and_a_withdrawn_one_goes() {
+async fn a_policys_tag_stays_and_a_withdrawn_one_goes() {
     let mut world = World::new().await;
     let policy = Setting::PolicyTags {
         scope: format!("/subscriptions/{}", world.subscription),
@@ -221,8 +220,8 @@ async fn f20_a_policys_tag_stays_and_a_withdrawn_one_goes() {
     world.assert_quiet().await;
 }
 
-/// The subnet's real range lacks the default address of an internal API server. Our webhook would
-/// refuse that of a user, but must let the controller note it.
+/// The subnet's real range does not contain the default address of an internal API server. The webhook
+/// would refuse that from a user, but must let the controller record the range.
 #[tokio::test]
 async fn the_range_of_a_borrowed_subnet_is_noted_even_if_the_spec_then_breaks_a_rule() {
     let world = World::new().await;

@@ -1,8 +1,7 @@
 //! A virtual machine that the Machine API built passes to this provider, and is not built again.
 
+use capz_harness::{Ran, Setup, World, condition, is_ready, promised};
 use serde_json::{Value, json};
-
-use crate::harness::{Ran, Setup, World, condition, is_ready, promised};
 
 const MACHINE_API: &str = "openshift-machine-api";
 const CLUSTER_API: &str = "openshift-cluster-api";

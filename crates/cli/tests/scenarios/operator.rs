@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use capz_api::aso::{self, annotation};
+use capz_harness::{CLUSTER, Objects, Setup, World, kind_and_name};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Objects, Setup, World};
 
 fn policy(name: &str) -> Value {
     json!({annotation::RECONCILE_POLICY: name})
@@ -16,9 +15,7 @@ async fn every_kind_is_created_exports_its_values_and_goes_with_its_group() {
     let mut world = World::new().await;
     let objects = world.yaml(include_str!("fixtures/every-kind.yaml"));
     let names = objects.0.iter().filter(|object| object["kind"] != "Secret");
-    let names = Vec::from_iter(names.map(|object| {
-        [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap())
-    }));
+    let names = Vec::from_iter(names.map(kind_and_name));
     let kinds = BTreeSet::from_iter(names.iter().map(|[kind, _]| *kind));
     assert_eq!(
         kinds,
@@ -125,8 +122,10 @@ async fn the_policy_decides_what_is_written_and_deleted() {
         .edit(world.group("managed"), drift)
         .await
         .unwrap();
-    let mended = |group: &Value| group["tags"] == json!({"owner": "us", "cost": "77"});
-    world.until_resource(&world.group("managed"), mended).await;
+    let is_corrected = |group: &Value| group["tags"] == json!({"owner": "us", "cost": "77"});
+    world
+        .until_resource(&world.group("managed"), is_corrected)
+        .await;
     world.assert_quiet().await;
 
     for (name, _) in groups {
@@ -140,7 +139,6 @@ async fn the_policy_decides_what_is_written_and_deleted() {
     assert_eq!(world.writes().await.len(), 4, "{:?}", world.writes().await);
 }
 
-/// F09.
 #[tokio::test]
 async fn a_write_of_a_parent_keeps_its_children() {
     let mut world = World::new().await;
@@ -211,7 +209,6 @@ async fn a_write_of_a_parent_keeps_its_children() {
     assert_eq!(world.writes().await.len(), 4);
 }
 
-/// F10.
 #[tokio::test]
 async fn a_very_large_answer_makes_no_large_object() {
     let mut world = World::new().await;
@@ -288,7 +285,7 @@ async fn a_namespace_cannot_help_itself_to_the_managers_identity() {
     world.until_ready("ResourceGroup", "first").await;
 }
 
-/// These are seen from every namespace, so they share a sandbox of their own.
+/// These objects affect every namespace, so the tests share a sandbox of their own.
 #[tokio::test]
 async fn the_global_credential_and_another_operator() {
     let setup = Setup {
@@ -362,7 +359,7 @@ async fn ours_stands_down_while_another_operator_runs(world: &World) {
     let has_said = async || world.manager_log().contains("--service-operator external");
     world.until("the notice", has_said).await;
 
-    // As that operator would leave it when stopped in the middle of a write.
+    // The annotations that the other operator leaves when it is stopped in the middle of a write.
     let left = json!({
         annotation::RESOURCE_ID: world.group("left"),
         annotation::OPERATOR_NAMESPACE: "azureserviceoperator-system",

@@ -1,103 +1,101 @@
 //! A plan says what the manager then does.
 
+use capz_harness::kubeadm::WORKERS;
+use capz_harness::{AksApi, CLUSTER, Objects, World, is_ready, kind_and_name, promised};
 use capz_simulator::{Call, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::kubeadm::WORKERS;
-use crate::harness::{CLUSTER, Objects, World, is_ready, promised};
 
 const CONTROL_PLANE: &str = "AzureManagedControlPlane";
 const POOL: &str = "AzureManagedMachinePool";
 const SEED: u64 = 8;
 const EDITS: usize = 24;
 
-impl World {
-    /// Waits until every object of the provider's is ready.
-    async fn until_applied(&self, objects: &Objects) {
-        for object in &objects.0 {
-            let [kind, name] =
-                [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap());
-            if kind.starts_with("Azure")
-                && !kind.ends_with("Identity")
-                && !kind.ends_with("Template")
-            {
-                self.until_object(kind, name, is_ready).await;
-            }
+/// Waits until every object of the provider's is ready.
+async fn until_applied(world: &World, objects: &Objects) {
+    for object in &objects.0 {
+        let [kind, name] = kind_and_name(object);
+        if kind.starts_with("Azure") && !kind.ends_with("Identity") && !kind.ends_with("Template") {
+            world.until_object(kind, name, is_ready).await;
         }
-        if objects
-            .0
-            .iter()
-            .any(|object| object["kind"] == "KubeadmControlPlane")
-        {
-            self.until_machines_ready().await;
-        }
-        self.until_idle().await;
     }
-
-    /// Plans the change both ways, makes it, and holds the plans against the requests that follow.
-    /// Tells whether it was admitted.
-    async fn change(&self, old: &Objects, new: &Objects, what: &str) -> bool {
-        self.save_objects("old.json", old);
-        self.save_objects("new.json", new);
-        let first = self.writes().await.len();
-        let (offline, live) = tokio::join!(
-            self.plan("--from old.json"),
-            self.plan("--from old.json --live")
-        );
-        assert_eq!(self.writes().await.len(), first, "planning wrote to Azure");
-
-        let applied = self.try_apply(new.clone()).await;
-        for plan in [&offline, &live] {
-            assert_eq!(
-                plan["refusals"].is_null(),
-                applied.is_ok(),
-                "{what}: {applied:?} {}",
-                plan["refusals"]
-            );
-        }
-        if applied.is_err() {
-            return false;
-        }
-        let key = |object: &Value| {
-            [&object["kind"], &object["metadata"]["name"]]
-                .map(|text| text.as_str().unwrap().to_owned())
-        };
-        for [kind, name] in old.0.iter().map(key) {
-            // Cluster API deletes the provider's objects along with its own.
-            if !kind.starts_with("Azure") && !new.0.iter().any(|kept| key(kept) == [&*kind, &*name])
-            {
-                self.delete(&kind, &name).await;
-                self.until_gone(&kind, &name).await;
-            }
-        }
-
-        let expected = promised(&live);
-        self.until(what, async || {
-            self.writes().await.len() >= first + expected.len()
-        })
-        .await;
-        self.until_applied(new).await;
-        let sent = self.sent_for(&live, first).await;
-        assert_eq!(sent, expected, "{what}, with --live");
-        assert_eq!(sent, promised(&offline), "{what}, offline");
-        let puts = self.requests(self.filter().writes()).await.split_off(first);
-        for put in puts.iter().filter(|_| !expected.concat().contains('*')) {
-            let mut resources = live["resources"].as_array().unwrap().iter();
-            let planned = resources.find(|planned| {
-                planned["id"]
-                    .as_str()
-                    .unwrap()
-                    .eq_ignore_ascii_case(&put.id)
-            });
-            if put.call == Call::Put && expected.len() == 1 {
-                assert_eq!(planned.unwrap()["body"], put.body, "{what}");
-            }
-        }
-        true
+    if objects
+        .0
+        .iter()
+        .any(|object| object["kind"] == "KubeadmControlPlane")
+    {
+        world.until_machines_ready().await;
     }
+    world.until_idle().await;
 }
 
-/// One edit such as people make, sound or not, and its name.
+/// Plans the change offline and live, applies it, and compares both plans with the requests that follow.
+/// Returns whether admission accepted it.
+async fn assert_change_matches_plan(
+    world: &World,
+    old: &Objects,
+    new: &Objects,
+    what: &str,
+) -> bool {
+    world.save_objects("old.json", old);
+    world.save_objects("new.json", new);
+    let first = world.writes().await.len();
+    let (offline, live) = tokio::join!(
+        world.plan("--from old.json"),
+        world.plan("--from old.json --live")
+    );
+    assert_eq!(world.writes().await.len(), first, "planning wrote to Azure");
+
+    let applied = world.try_apply(new.clone()).await;
+    for plan in [&offline, &live] {
+        assert_eq!(
+            plan["refusals"].is_null(),
+            applied.is_ok(),
+            "{what}: {applied:?} {}",
+            plan["refusals"]
+        );
+    }
+    if applied.is_err() {
+        return false;
+    }
+    let key = |object: &Value| kind_and_name(object).map(str::to_owned);
+    for [kind, name] in old.0.iter().map(key) {
+        // Cluster API deletes the provider's objects along with its own.
+        if !kind.starts_with("Azure") && !new.0.iter().any(|kept| key(kept) == [&*kind, &*name]) {
+            world.delete(&kind, &name).await;
+            world.until_gone(&kind, &name).await;
+        }
+    }
+
+    let expected = promised(&live);
+    world
+        .until(what, async || {
+            world.writes().await.len() >= first + expected.len()
+        })
+        .await;
+    until_applied(world, new).await;
+    let sent = world.sent_for(&live, first).await;
+    assert_eq!(sent, expected, "{what}, with --live");
+    assert_eq!(sent, promised(&offline), "{what}, offline");
+    let puts = world
+        .requests(world.filter().writes())
+        .await
+        .split_off(first);
+    for put in puts.iter().filter(|_| !expected.concat().contains('*')) {
+        let mut resources = live["resources"].as_array().unwrap().iter();
+        let planned = resources.find(|planned| {
+            planned["id"]
+                .as_str()
+                .unwrap()
+                .eq_ignore_ascii_case(&put.id)
+        });
+        if put.call == Call::Put && expected.len() == 1 {
+            assert_eq!(planned.unwrap()["body"], put.body, "{what}");
+        }
+    }
+    true
+}
+
+/// A typical edit, valid or not, and its description.
 fn edit(
     world: &World,
     mut objects: Objects,
@@ -113,7 +111,7 @@ fn edit(
     let has = |objects: &mut Objects, kind, name, pointer: &str| {
         objects.find(kind, name).pointer(pointer).is_some()
     };
-    // Each sort of edit has its turn. What is there goes, and what is not comes.
+    // `turn` selects the kind of edit. A field that is set is removed, and one that is missing is set.
     let (kind, name, field, value) = match turn % 12 {
         0 => (
             CONTROL_PLANE,
@@ -163,7 +161,7 @@ fn edit(
         }
         9 => {
             return (
-                objects.and(world.aks_pool(&format!("p{turn}"), number)),
+                objects.and(world.pool_of(AksApi::Managed, &format!("p{turn}"), number)),
                 "adding a pool".to_owned(),
             );
         }
@@ -209,9 +207,7 @@ async fn random_edits_cause_the_writes_that_were_planned() {
     let mut world = World::new().await;
     let mut objects = world.aks();
     assert!(
-        world
-            .change(&Objects::default(), &objects, "the creation")
-            .await
+        assert_change_matches_plan(&world, &Objects::default(), &objects, "the creation").await
     );
 
     let seed = std::env::var("CAPZ_TEST_SEED").map_or(SEED, |seed| seed.parse().unwrap());
@@ -221,7 +217,7 @@ async fn random_edits_cause_the_writes_that_were_planned() {
     let mut refused = 0;
     for turn in turns {
         let (edited, what) = edit(&world, objects.clone(), turn, &mut random);
-        match world.change(&objects, &edited, &what).await {
+        match assert_change_matches_plan(&world, &objects, &edited, &what).await {
             true => objects = edited,
             false => refused += 1,
         }
@@ -244,18 +240,14 @@ async fn random_edits_cause_the_writes_that_were_planned() {
 async fn the_embedded_example_is_built_and_edited_as_planned() {
     let world = World::new().await;
     let old = world.template("aks-aso.yaml");
-    assert!(
-        world
-            .change(&Objects::default(), &old, "the creation")
-            .await
-    );
+    assert!(assert_change_matches_plan(&world, &Objects::default(), &old, "the creation").await);
     let mut new = old
         .clone()
         .edit("MachinePool", "fern-apps", json!({"spec": {"replicas": 1}}));
     let resources = &mut new.find("AzureASOManagedControlPlane", CLUSTER)["spec"]["resources"];
     resources[0]["spec"]["tags"] = json!({"env": "dev"});
     resources.as_array_mut().unwrap().truncate(1);
-    assert!(world.change(&old, &new, "three edits").await);
+    assert!(assert_change_matches_plan(&world, &old, &new, "three edits").await);
     assert_eq!(
         world
             .writes()
@@ -271,11 +263,7 @@ async fn the_embedded_example_is_built_and_edited_as_planned() {
 async fn the_self_managed_example_is_built_and_edited_as_planned() {
     let world = World::new().await;
     let mut old = world.self_managed();
-    assert!(
-        world
-            .change(&Objects::default(), &old, "the creation")
-            .await
-    );
+    assert!(assert_change_matches_plan(&world, &Objects::default(), &old, "the creation").await);
     assert_eq!(promised(&world.plan("--live").await), [""; 0]);
     let tree = world.status(CLUSTER).await.text();
     for part in [
@@ -287,11 +275,7 @@ async fn the_self_managed_example_is_built_and_edited_as_planned() {
     }
 
     let more = json!({"spec": {"replicas": 3}});
-    let quota = Setting::CoreQuota {
-        subscription: world.subscription.clone(),
-        cores: Some(8),
-    };
-    world.azure.set(quota).await.unwrap();
+    world.limit_cores(Some(8)).await;
     for (replicas, is_refused) in [(3, false), (4, true)] {
         let patch = json!({"spec": {"replicas": replicas}});
         world.save_objects(
@@ -330,7 +314,7 @@ async fn the_self_managed_example_is_built_and_edited_as_planned() {
         ),
     ] {
         let new = old.clone().edit(kind, name, patch.clone());
-        assert!(world.change(&old, &new, &patch.to_string()).await);
+        assert!(assert_change_matches_plan(&world, &old, &new, &patch.to_string()).await);
         old = new;
     }
 }

@@ -1,9 +1,8 @@
 //! Replacing and removing the instances of scale sets.
 
+use capz_harness::{CLUSTER, Setup, World, condition};
 use capz_simulator::Setting;
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Setup, World, condition};
 
 const POOL: &str = "AzureMachinePool";
 
@@ -12,7 +11,7 @@ fn text(value: &Value) -> &str {
 }
 
 #[tokio::test]
-async fn f21_f22_tags_replace_no_node_and_a_new_size_replaces_all() {
+async fn tags_replace_no_node_and_a_new_size_replaces_all() {
     let mut world = World::new().await;
     let pool = world.scale_set_pool("web", 3, json!({}));
     world
@@ -49,7 +48,7 @@ async fn f21_f22_tags_replace_no_node_and_a_new_size_replaces_all() {
     let size = json!({"spec": {"template": {"vmSize": "Standard_D4s_v5"}}});
     world.patch(POOL, "web", size).await;
     for (round, (oldest, deletion)) in first.iter().zip(deletions).enumerate() {
-        // Each old instance is at its last moment, and has a ready successor.
+        // The old instance is about to be deleted, and its replacement is ready.
         world
             .until("the oldest instance's Machine to be deleted", async || {
                 world
@@ -103,7 +102,7 @@ async fn f21_f22_tags_replace_no_node_and_a_new_size_replaces_all() {
 }
 
 #[tokio::test]
-async fn f25_f29_a_shrinking_pool_loses_the_instance_that_never_joined_or_the_marked_one() {
+async fn a_shrinking_pool_loses_the_instance_that_never_joined_or_the_marked_one() {
     let flags = vec!["--autoscaled-sync-period=1s".to_owned()];
     let world = World::with(Setup {
         nodes: true,

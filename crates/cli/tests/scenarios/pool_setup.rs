@@ -1,9 +1,8 @@
 //! What a scale set needs before it is written, and what comes with it.
 
+use capz_harness::{CLUSTER, World, condition};
 use capz_simulator::Setting;
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, World, condition};
 
 const POOL: &str = "AzureMachinePool";
 

@@ -1,10 +1,9 @@
-//! Scale sets that Azure, or an autoscaler, changes behind our back.
+//! Scale sets that Azure or an autoscaler changes.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_harness::{World, condition};
 use capz_simulator::{Call, Setting};
 use serde_json::{Value, json};
-
-use crate::harness::{World, condition};
 
 const POOL: &str = "AzureMachinePool";
 
@@ -13,7 +12,7 @@ async fn world() -> World {
 }
 
 #[tokio::test]
-async fn f23_f28_an_outside_autoscaler_owns_the_count_and_always_finds_a_valid_token() {
+async fn an_outside_autoscaler_owns_the_count_and_always_finds_a_valid_token() {
     let mut world = world().await;
     let outside =
         json!({"metadata": {"annotations": {"cluster.x-k8s.io/replicas-managed-by": "outside"}}});
@@ -76,7 +75,7 @@ async fn f23_f28_an_outside_autoscaler_owns_the_count_and_always_finds_a_valid_t
         );
     }
 
-    // Nor is it ours to replace them.
+    // The manager does not replace the instances of an externally scaled pool either.
     world
         .patch(
             POOL,
@@ -99,7 +98,7 @@ async fn f23_f28_an_outside_autoscaler_owns_the_count_and_always_finds_a_valid_t
 }
 
 #[tokio::test]
-async fn f24_f30_a_pool_recovers_from_an_eviction_and_from_a_zone_that_is_full() {
+async fn a_pool_recovers_from_an_eviction_and_from_a_zone_that_is_full() {
     let mut world = world().await;
     let spot = world.scale_set_pool(
         "spot",
@@ -185,7 +184,7 @@ async fn bootstrap_data_that_goes_with_its_machine_pool_is_no_fault() {
         .await;
     world.until_ready("AzureMachinePool", "p").await;
 
-    // The pause holds Cluster API between deleting the Secret and deleting our object.
+    // The pause stops Cluster API after the Secret is deleted and before it deletes our object.
     world
         .annotate("MachinePool", "p", "cluster.x-k8s.io/paused", Some(""))
         .await;

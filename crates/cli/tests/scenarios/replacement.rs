@@ -1,10 +1,9 @@
 //! `kubectl replace`, and the tools that work like it, with the manifests that made a cluster.
 
+use capz_harness::{CLUSTER, Objects, World, is_ours, kind_and_name};
 use serde_json::{Value, json};
 
-use crate::harness::{CLUSTER, Objects, World, is_ours, kind_and_name};
-
-/// Each of our objects must keep its spec, its finalizers and its journals, and Azure see no write.
+/// Each of our objects must keep its spec, its finalizers and its journals, and Azure must get no write.
 async fn assert_replaceable(world: &mut World, manifests: &Objects) {
     world.assert_no_loop().await;
     let writes = world.writes().await;

@@ -1,8 +1,7 @@
 //! Objects that have lost their owner references, as in a restore from a backup.
 
+use capz_harness::{AksApi, CLUSTER, World, condition, is_ours, kind_and_name, on_both_apis};
 use serde_json::{Value, json};
-
-use crate::harness::{AksApi, CLUSTER, World, condition, is_ours, kind_and_name, on_both_apis};
 
 on_both_apis!(an_aks_cluster_takes_its_objects_back);
 
@@ -17,7 +16,8 @@ fn our_owners(object: &Value) -> Vec<String> {
     ours
 }
 
-/// Takes all owners from the objects that ours own, during a pause, and waits for ours to return.
+/// During a pause, removes all owner references from the objects that ours own. Then waits until the
+/// manager has restored its own.
 async fn lose_and_regain_owners(world: &World) {
     world.set("Cluster", CLUSTER, json!({"paused": true})).await;
     let is_at_work = |object: &Value| {

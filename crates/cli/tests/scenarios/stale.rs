@@ -1,10 +1,9 @@
-//! What the manager knew a moment ago must not outlive a change.
+//! The manager must not act on cached state that a change has made stale.
 
 use capz_api::aso::annotation::RECONCILE_POLICY;
+use capz_harness::{CLUSTER, World};
 use capz_simulator::{Call, Effect};
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, World};
 
 #[tokio::test]
 async fn a_policy_that_changes_just_before_a_delete_prevents_it() {

@@ -1,19 +1,18 @@
-//! `capz status` names the cause of a stall in its first lines.
+//! `capz status` names in its first lines why a cluster is stuck.
 
 use std::process::Stdio;
 
+use capz_harness::{CLUSTER, Objects, Ran, World, patience};
 use capz_simulator::Setting;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
-
-use crate::harness::{CLUSTER, Objects, Ran, World, patience};
 
 const CONTROL_PLANE: &str = "AzureManagedControlPlane";
 const IDENTITY: &str = "AzureClusterIdentity";
 const POOL: &str = "AzureManagedMachinePool";
 
-/// Applies `objects`, and waits for the control plane to tell of the trouble. Both forms of status
-/// must then open with it, as the only cause.
+/// Applies `objects`, and waits for the control plane to report `reason`. The status of the cluster and
+/// that of the namespace must both start with it, as the only cause.
 async fn opening(world: &World, objects: Objects, reason: &str) -> String {
     world.apply(objects).await;
     world.until_reason(CONTROL_PLANE, CLUSTER, reason).await;
@@ -45,11 +44,7 @@ async fn a_wrong_secret_is_named() {
 #[tokio::test]
 async fn exhausted_quota_is_named() {
     let world = World::new().await;
-    let quota = Setting::CoreQuota {
-        subscription: world.subscription.clone(),
-        cores: Some(2),
-    };
-    world.azure.set(quota).await.unwrap();
+    world.limit_cores(Some(2)).await;
     insta::assert_snapshot!(opening(&world, world.aks(), "QuotaExceeded").await);
 }
 

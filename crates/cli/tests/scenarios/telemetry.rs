@@ -1,8 +1,9 @@
-//! What the manager tells of its work: traces that follow a change, and never a secret.
+//! The manager's telemetry: traces follow a change, and no output contains a secret.
 
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use capz_harness::{CLUSTER, Setup, World, capz_binary, is_ready};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
     TraceService, TraceServiceServer,
 };
@@ -14,8 +15,6 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
-
-use crate::harness::{CAPZ, CLUSTER, Setup, World, is_ready};
 
 const CLUSTERS: &str = "Microsoft.ContainerService/managedClusters";
 
@@ -129,7 +128,7 @@ async fn one_trace_leads_from_the_control_plane_to_its_put() {
 }
 
 #[tokio::test]
-async fn no_secret_is_told_anywhere() {
+async fn no_secret_appears_in_any_output() {
     let (world, collector) = traced_world().await;
     let secret = |name: &str, key: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {key: format!("Planted-9-{name}")}});
     let login = |type_: &str, name: &str| json!({"spec": {"type": type_, "clientSecret": {"name": name, "namespace": world.namespace}}});
@@ -213,7 +212,7 @@ async fn no_secret_is_told_anywhere() {
     )
     .unwrap();
     for form in ["text", "json"] {
-        let mut plan = tokio::process::Command::new(CAPZ);
+        let mut plan = tokio::process::Command::new(capz_binary());
         let plan = plan
             .args(["plan", "-o", form, "-f"])
             .arg(file.path())

@@ -2,12 +2,11 @@
 
 use std::net::TcpListener;
 
+use capz_harness::{CLUSTER, Setup, World};
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
-
-use crate::harness::{CLUSTER, Setup, World};
 
 const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 const CRD: &str = "CustomResourceDefinition";
@@ -25,7 +24,7 @@ async fn older_objects_open_and_an_older_core_is_named() {
     a_manager_without_the_core_is_not_ready(&world).await;
 }
 
-/// Has a CRD serve its v1beta2 or not, and waits until discovery agrees.
+/// Sets whether a CRD serves v1beta2, and waits until discovery agrees.
 async fn serve_v1beta2(world: &World, plural: &str, group: &str, served: bool) {
     let name = format!("{plural}.{group}");
     let mut versions = world.get(CRD, &name).await["spec"]["versions"].take();

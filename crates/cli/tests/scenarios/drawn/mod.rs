@@ -4,12 +4,12 @@
 
 mod specs;
 
+use capz_harness::{AksApi, CLUSTER, Objects, World, condition, is_ours, is_ready, kind_and_name};
 use serde_json::{Value, json};
 
 use self::specs::{Specs, is_admitted};
-use crate::harness::{CLUSTER, Objects, World, condition, is_ours, is_ready, kind_and_name};
 
-/// As many as a price has valid values in the list that is drawn from.
+/// The number of valid values for a price in the list that is drawn from.
 const DRAWS: usize = 5;
 
 fn specs(kind: &str) -> Specs {
@@ -56,7 +56,7 @@ impl Drawn {
             stored["metadata"] = manifest["metadata"].clone();
             assert!(is_admitted(&stored), "{stored}");
         }
-        // A cause hides all that would have come after it.
+        // An error stops the rest of a spec from being tested, so enough objects must be ready.
         assert!(
             ready.iter().filter(|ready| **ready).count() * 3 >= ready.len(),
             "{ready:?}"
@@ -102,7 +102,7 @@ fn names_a_cause(object: &Value) -> bool {
         && ready["observedGeneration"] == object["metadata"]["generation"]
 }
 
-/// Of each object that is ours or the service operator's.
+/// One field of each provider object and each ASO object.
 async fn field_of_each(world: &World, pointer: &str) -> Vec<String> {
     let all = world.everything().await;
     let ours = all.iter().filter(|object| is_ours(object));
@@ -141,7 +141,10 @@ async fn drawn_aks_pools() {
     world.create_aks(world.aks()).await;
     for number in 0..DRAWS {
         let name = format!("drawn{number}");
-        let (objects, full) = (world.aks_pool(&name, 1), format!("{CLUSTER}-{name}"));
+        let (objects, full) = (
+            world.pool_of(AksApi::Managed, &name, 1),
+            format!("{CLUSTER}-{name}"),
+        );
         drawn
             .apply(&world, &mut specs, objects, [KIND, &full])
             .await;
@@ -182,7 +185,7 @@ async fn drawn_machines_and_scale_sets() {
             .apply(&world, &mut machines, objects, ["AzureMachine", &name])
             .await;
         let name = format!("set{number}");
-        let key = json!({"template": {"sshPublicKey": crate::harness::kubeadm::SSH_KEY}});
+        let key = json!({"template": {"sshPublicKey": capz_harness::kubeadm::SSH_KEY}});
         let objects = world.scale_set_pool(&name, 1, key);
         drawn
             .apply(&world, &mut pools, objects, ["AzureMachinePool", &name])

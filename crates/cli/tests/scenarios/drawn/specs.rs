@@ -10,7 +10,7 @@ use capz_api::admission::{self, Change, Context, PLACEHOLDER_SSH_KEY};
 use capz_api::features::Gates;
 use serde_json::{Value, json};
 
-/// Another value there would only send the object elsewhere, or hide the rest behind one error.
+/// Changing these fields would only target another place, or hide the rest behind one error.
 const LEFT_ALONE: [&str; 12] = [
     "azureEnvironment",
     "extendedLocation",
@@ -33,7 +33,7 @@ enum Step {
 }
 
 struct Field {
-    /// Each step, with the value that it leads to where there is none yet.
+    /// Each step of the path, with the value to insert there if it is missing.
     path: Vec<(Step, Value)>,
     values: VecDeque<Value>,
     is_number: bool,
@@ -66,7 +66,7 @@ impl Specs {
         let mut object = object.clone();
         assert!(is_admitted(&object), "{object}");
         self.random.shuffle(&mut self.fields);
-        // Last, since a number often needs a switch, such as a price needs Spot.
+        // Numbers come last, since one often depends on another field, as a price does on Spot.
         self.fields.sort_by_key(|field| field.is_number);
         for field in &mut self.fields {
             if !field.is_number && self.random.u8(..4) > 0 {

@@ -1,11 +1,11 @@
 //! Resources of other teams, under our names and in our groups.
 
 use capz_api::names::annotation::ADOPT_RESOURCES;
+use capz_harness::{AksApi, CLUSTER, Objects, World};
 use capz_simulator::{Call, Effect};
 use serde_json::{Value, json};
 
 use super::CONTROL_PLANE;
-use crate::harness::{CLUSTER, Objects, World};
 
 #[tokio::test]
 async fn an_aks_cluster_of_our_name_is_refused_until_it_is_adopted() {
@@ -85,12 +85,12 @@ async fn a_borrowed_group_stays_borrowed_whatever_azure_answers() {
     world.deny_until_read_again(&group, 2).await;
     world.until_aks_ready().await;
 
-    // Nor is a pool that someone added to our cluster ours for being there.
+    // A pool that someone else added to our cluster is not ours either.
     let subnet = world.network_id(CLUSTER, "virtualNetworks/fern/subnets/fern");
     let pool = json!({"properties": {"mode": "User", "count": 3, "vmSize": "Standard_D2s_v3", "vnetSubnetID": subnet}});
     world.azure.put(world.pool_id("gpu"), pool).await.unwrap();
     let writes = world.writes().await.len();
-    world.apply(world.aks_pool("gpu", 1)).await;
+    world.apply(world.pool_of(AksApi::Managed, "gpu", 1)).await;
     world
         .until_reason("AzureManagedMachinePool", "fern-gpu", "NameTaken")
         .await;
@@ -176,7 +176,11 @@ async fn a_group_with_only_the_clusters_own_resources_goes_with_one_request() {
     let world = World::new().await;
     let objects = cluster_with_workload(&world).await;
     world
-        .apply(world.scale_set_pool("flex", 1, json!({"orchestrationMode": "Flexible"})))
+        .apply(
+            world
+                .scale_set_pool("flex", 1, json!({"orchestrationMode": "Flexible"}))
+                .and(world.control_plane_for_real_core(CLUSTER)),
+        )
         .await;
     world.until_scale_set_has("flex", 1).await;
     let planned = planned_deletion(&world, &objects).await;
@@ -348,7 +352,7 @@ async fn a_balancer_a_bastion_and_a_dns_record_of_our_names_are_left_as_they_are
         .until_object("AzureCluster", CLUSTER, |it| {
             taken
                 .iter()
-                .all(|type_| crate::harness::condition(it, type_)["reason"] == "NameTaken")
+                .all(|type_| capz_harness::condition(it, type_)["reason"] == "NameTaken")
         })
         .await;
     world.delete_cluster(CLUSTER).await;

@@ -1,10 +1,9 @@
 //! Objects that are lost, renamed or restored, and answers of Azure that are false.
 
 use capz_api::admission::PLACEHOLDER_SSH_KEY;
+use capz_harness::{AksApi, CLUSTER, Objects, Setup, World, is_ready, on_both_apis};
 use capz_simulator::Call;
 use serde_json::{Value, json};
-
-use crate::harness::{AksApi, CLUSTER, Objects, Setup, World, is_ready, on_both_apis};
 
 on_both_apis!(
     a_renamed_pool_keeps_its_nodes,
@@ -113,7 +112,7 @@ async fn a_renamed_embedded_cluster_is_the_same_cluster() {
     }
     world.save_objects("new.json", &example);
     assert_eq!(
-        crate::harness::promised(&world.plan("--from old.json --live").await),
+        capz_harness::promised(&world.plan("--from old.json --live").await),
         [""; 0]
     );
     world.apply(example).await;
@@ -128,13 +127,12 @@ async fn a_renamed_embedded_cluster_is_the_same_cluster() {
 #[tokio::test]
 async fn false_404s_cost_no_machine() {
     let world = World::watchful().await;
-    world
-        .create_external_cluster(world.bare_cluster(json!({})))
-        .await;
+    world.create_bare_cluster(json!({})).await;
     world
         .apply(
             world
                 .scale_set_pool("pool", 2, json!({}))
+                .and(world.control_plane_for_real_core(CLUSTER))
                 .and(world.worker("one", json!({}))),
         )
         .await;
@@ -174,7 +172,7 @@ async fn nothing_is_written_after_the_deletion_of_the_group() {
     world.delete("Cluster", CLUSTER).await;
     held.reached().await.unwrap();
 
-    // What has vanished or drifted by now would be written, if anything were.
+    // This drift would be corrected if the manager still wrote anything.
     world
         .azure
         .edit(world.aks_id(), json!({"tags": {"Name": "other"}}))
@@ -229,7 +227,8 @@ async fn a_deleted_namespace_leaves_no_machine_in_a_borrowed_group() {
     let identity = json!({"spec": {"type": "ServicePrincipal", "clientSecret": {"name": "login"}}});
     let cluster = world
         .bare_cluster(json!({"networkSpec": {"vnet": {"resourceGroup": "net"}}}))
-        .edit("AzureClusterIdentity", CLUSTER, identity);
+        .edit("AzureClusterIdentity", CLUSTER, identity)
+        .and(world.control_plane_for_real_core(CLUSTER));
     world
         .apply(
             cluster
@@ -274,11 +273,14 @@ async fn a_cluster_is_taken_back_from_a_backup(api: AksApi) {
 #[tokio::test]
 async fn machines_are_taken_back_from_a_backup_and_a_cluster_from_its_manifests() {
     let mut world = World::new().await;
-    let manifests = world.bare_cluster(json!({})).and(world.scale_set_pool(
-        "pool",
-        2,
-        json!({"template": {"sshPublicKey": PLACEHOLDER_SSH_KEY}}),
-    ));
+    let manifests = world
+        .bare_cluster(json!({}))
+        .and(world.control_plane_for_real_core(CLUSTER))
+        .and(world.scale_set_pool(
+            "pool",
+            2,
+            json!({"template": {"sshPublicKey": PLACEHOLDER_SSH_KEY}}),
+        ));
     world.apply(manifests.clone()).await;
     let instances = world.until_scale_set_has("pool", 2).await;
     let writes = world.writes().await.len();

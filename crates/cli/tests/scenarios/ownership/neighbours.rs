@@ -1,10 +1,10 @@
 //! Clusters that share a group or a network, or that ask for the same names.
 
+use capz_harness::{AksApi, CLUSTER, Objects, World, on_both_apis};
 use kube::api::{DeleteParams, PropagationPolicy};
 use serde_json::{Value, json};
 
 use super::CONTROL_PLANE;
-use crate::harness::{AksApi, CLUSTER, Objects, World, on_both_apis};
 
 on_both_apis!(the_same_template_in_a_second_namespace_is_refused);
 
@@ -94,7 +94,7 @@ async fn a_cluster_in_the_group_of_another_outlasts_that_one_however_it_goes() {
     world.delete("ResourceGroup", CLUSTER).await;
     world
         .until_object("ResourceGroup", CLUSTER, |it| {
-            it["metadata"]["uid"] != uid && crate::harness::is_ready(it)
+            it["metadata"]["uid"] != uid && capz_harness::is_ready(it)
         })
         .await;
     assert_eq!(world.writes_after(writes).await, [""; 0]);
@@ -178,6 +178,7 @@ async fn a_self_managed_cluster_of_the_same_name_and_group_is_refused() {
         .apply(
             world
                 .bare_cluster(json!({}))
+                .and(world.control_plane_for_real_core(CLUSTER))
                 .and(world.scale_set_pool("pool", 2, json!({}))),
         )
         .await;
@@ -229,7 +230,7 @@ async fn two_clusters_of_one_namespace_each_get_a_child_of_the_same_name() {
     }
     assert_eq!(
         world.sent_for(&plan, 0).await,
-        crate::harness::promised(&plan)
+        capz_harness::promised(&plan)
     );
 
     world.delete_cluster("elm").await;

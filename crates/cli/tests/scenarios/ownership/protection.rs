@@ -1,15 +1,15 @@
-//! What the user has said must stay: by a policy, by a tag, or by deletion protection.
+//! Resources that the user wants kept: by a policy, by a tag, or by deletion protection.
 
 use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::names::tag;
+use capz_harness::{AksApi, CLUSTER, World, on_both_apis};
 use serde_json::{Value, json};
 
 use super::{CONTROL_PLANE, POLICY};
-use crate::harness::{AksApi, CLUSTER, World, on_both_apis};
 
 on_both_apis!(a_protected_cluster_keeps_its_resources_when_its_objects_vanish);
 
-/// Each of four clusters in one namespace is restrained in another way.
+/// Each of four clusters in one namespace is kept from deletion in a different way.
 #[tokio::test]
 async fn aks_stays_with_its_network_under_each_kind_of_restraint() {
     let world = World::new().await;
@@ -75,7 +75,7 @@ async fn assert_refused(world: &World, kind: &str, name: &str) {
     assert!(refusal.contains("remove the annotation first"), "{refusal}");
 }
 
-/// Deletes an object past admission, as the deletion of its definition does.
+/// Deletes an object without admission's check, as the deletion of its CRD does.
 async fn make_vanish(world: &World, kind: &str, name: &str) {
     world
         .annotate(
@@ -164,7 +164,8 @@ async fn a_protected_cluster_replaces_machines_and_keeps_them_when_its_namespace
     let protected = json!({"metadata": {"annotations": {DELETION_PROTECTION: "true"}}});
     let cluster = world
         .bare_cluster(json!({}))
-        .edit("Cluster", CLUSTER, protected);
+        .edit("Cluster", CLUSTER, protected)
+        .and(world.control_plane_for_real_core(CLUSTER));
     let machines = world
         .worker("one", json!({}))
         .and(world.worker("two", json!({})));
@@ -230,7 +231,10 @@ async fn a_protected_scale_set_keeps_what_it_needs_of_its_cluster() {
     let pool = world
         .scale_set_pool("pool", 1, json!({}))
         .edit("MachinePool", "pool", protected);
-    world.apply(world.bare_cluster(json!({})).and(pool)).await;
+    let cluster = world
+        .bare_cluster(json!({}))
+        .and(world.control_plane_for_real_core(CLUSTER));
+    world.apply(cluster.and(pool)).await;
     world.until_scale_set_has("pool", 1).await;
     make_vanish(&world, "MachinePool", "pool").await;
     world.delete_cluster(CLUSTER).await;

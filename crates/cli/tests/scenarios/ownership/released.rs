@@ -1,10 +1,9 @@
 //! What format version 1 stored. The fixtures were written by that release: its sandbox built an AKS
 //! cluster of each API, a cluster with a machine, and one with a scale set.
 
+use capz_harness::{Objects, Setup, World, has_real_core, is_ours, is_ready, kind_and_name};
 use capz_simulator::Call;
 use serde_json::{Value, json};
-
-use crate::harness::{Setup, World, is_ours, is_ready, kind_and_name};
 
 const CLUSTERS: [&str; 4] = ["managed", "embedded", "machines", "sets"];
 
@@ -15,7 +14,7 @@ async fn clusters_of_format_1_get_no_write_and_still_scale_and_go() {
 
 /// Upstream stores the same objects, without our annotations.
 #[tokio::test]
-async fn so_do_clusters_that_have_no_record_of_ours() {
+async fn clusters_without_our_annotations_get_no_write_and_still_scale_and_go() {
     open_scale_and_delete(|object| {
         if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
             annotations.retain(|key, _| !key.starts_with("capz-rs."));
@@ -42,7 +41,10 @@ async fn open_scale_and_delete(edit: fn(&mut Value)) {
     world.restart_manager_with(&["--sync-period=1s"]).await;
     for object in objects.iter().filter(|it| is_ours(it) && is_ready(it)) {
         let [kind, name] = kind_and_name(object);
-        world.until_ready(kind, name).await;
+        // Under the real core, the pool needs a control plane. Creating one writes, so that comes later.
+        if !(has_real_core() && kind.starts_with("AzureMachinePool")) {
+            world.until_ready(kind, name).await;
+        }
     }
     world
         .until("every resource to have been read", async || {
@@ -69,6 +71,7 @@ async fn open_scale_and_delete(edit: fn(&mut Value)) {
         world.set_replicas(pool, 3).await;
         world.until_pool_has(pool, 3).await;
     }
+    world.apply(world.control_plane_for_real_core("sets")).await;
     world.set_replicas("pool", 2).await;
     world.until_scale_set_has("pool", 2).await;
     let text = json!(
@@ -78,7 +81,7 @@ async fn open_scale_and_delete(edit: fn(&mut Value)) {
     )
     .to_string();
     world
-        .apply(crate::harness::Objects(
+        .apply(Objects(
             serde_json::from_str(&text.replace("\"fern\"", "\"machines\"")).unwrap(),
         ))
         .await;
@@ -94,7 +97,7 @@ async fn open_scale_and_delete(edit: fn(&mut Value)) {
         "an existing cluster keeps its scope: {role}"
     );
 
-    // A write that is due brings the new tag, and leaves SSH as open as it was.
+    // The next necessary write adds the new ownership tag, and leaves the SSH rule unchanged.
     world
         .set(
             "AzureCluster",

@@ -1,10 +1,10 @@
 //! Secrets stay where they are, and nodes get no more access than they need.
 
 use capz_api::names::annotation::ALLOWED_NAMESPACES;
+use capz_harness::{CLUSTER, Objects, Ran, World};
 use serde_json::{Value, json};
 
 use super::CONTROL_PLANE;
-use crate::harness::{CLUSTER, Objects, Ran, World};
 
 const PASSWORD: &str = "hunter2-of-another-team";
 
@@ -64,7 +64,7 @@ async fn an_identity_needs_permission_for_a_secret_of_another_namespace() {
         preflight.stdout
     );
 
-    // A cluster that upstream or an earlier release gave a copy goes on with that.
+    // A cluster keeps using a copy of the secret that upstream or an earlier release made.
     let mut copy = secret(
         "fern-aso-secret",
         json!({"AZURE_CLIENT_ID": world.client_id, "AZURE_CLIENT_SECRET": PASSWORD}),
@@ -73,7 +73,7 @@ async fn an_identity_needs_permission_for_a_secret_of_another_namespace() {
     world.apply(copy).await;
     let ready = world.until_ready("AzureCluster", CLUSTER).await;
     assert_eq!(
-        crate::harness::condition(&ready, "CredentialUpToDate")["reason"],
+        capz_harness::condition(&ready, "CredentialUpToDate")["reason"],
         "SecretNotAllowed"
     );
 
@@ -111,7 +111,7 @@ async fn the_secret_of_a_central_identity_is_not_copied() {
         .await;
     let machine = world.until_ready("AzureMachine", "one").await;
     assert_eq!(
-        crate::harness::condition(&machine, "CloudProviderConfigReady")["reason"],
+        capz_harness::condition(&machine, "CloudProviderConfigReady")["reason"],
         "SecretNotAllowed"
     );
     assert!(!has_password(&world).await);
@@ -187,6 +187,7 @@ async fn a_new_cluster_admits_ssh_from_its_network_and_gives_nodes_a_role_on_its
         .apply(
             cluster
                 .and(world.worker("one", identity.clone()))
+                .and(world.control_plane_for_real_core(CLUSTER))
                 .and(world.scale_set_pool("pool", 1, identity)),
         )
         .await;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use capz_harness::{AksApi, Objects, World, is_ready};
 use capz_simulator::Injected;
 use serde_json::{Value, json};
 
@@ -9,7 +10,6 @@ use super::losses::{renamed_pool, restore_from_backup};
 use super::neighbours::self_managed;
 use super::script::{Api, Foreign, Ids, Place, Script, Spec, Step};
 use super::{CONTROL_PLANE, POLICY};
-use crate::harness::{AksApi, Objects, World, is_ready};
 
 /// `CAPZ_TEST_WORLDS=10..50` runs others.
 #[tokio::test]
@@ -28,9 +28,9 @@ struct Run {
     namespaces: [World<()>; 2],
     clusters: Vec<Spec>,
     living: BTreeSet<usize>,
-    /// Those that have been ready, and so must stay so.
+    /// The clusters that have been ready, and so must stay ready.
     ready: BTreeSet<usize>,
-    /// What other teams made, each with the number of the last request before that.
+    /// Other teams' resources, each with the number of the last request before its creation.
     foreign: BTreeMap<String, u64>,
     restrained: Vec<String>,
     renamed: BTreeSet<usize>,
@@ -268,7 +268,7 @@ impl Run {
             };
             world.list(kind).await.into_iter().find(is_it).unwrap()["metadata"].take()
         };
-        // A resource that is denied at first sight cannot be told from a missing one.
+        // A false 404 on the first read of a resource cannot be told from a missing resource.
         if !matches!(step, Step::Delete(_) | Step::Deny(_)) {
             for denial in self.denials.drain(..) {
                 denial.finish().await.unwrap();

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::{World, kind_and_name};
+use crate::{World, kind_and_name};
 
 impl<M> World<M> {
     /// Every object, in the version in which it is stored or was written.
-    pub(crate) async fn backup(&self) -> Vec<Value> {
+    pub async fn backup(&self) -> Vec<Value> {
         let mut objects = self.everything().await;
         objects.retain(|object| object["metadata"]["name"] != "kube-root-ca.crt");
         for object in &mut objects {
@@ -31,8 +31,8 @@ impl<M> World<M> {
         objects
     }
 
-    /// Removes objects past their finalizers. No manager may be running.
-    pub(crate) async fn wipe(&self, objects: &[Value]) {
+    /// Deletes objects and strips their finalizers. No manager may be running.
+    pub async fn wipe(&self, objects: &[Value]) {
         self.until("the objects to go", async || {
             let mut rest = self.everything().await;
             rest.retain(|found| {
@@ -52,9 +52,10 @@ impl<M> World<M> {
     }
 
     /// Creates objects with new UIDs. Unless `whole`, they lack their status and owner references.
-    pub(crate) async fn restore(&self, objects: &[Value], whole: bool) {
+    pub async fn restore(&self, objects: &[Value], whole: bool) {
         let (mut rest, mut uids) = (Vec::from_iter(objects), HashMap::new());
-        // Cluster API would act on a Cluster whose other objects are yet to come.
+        // Cluster API's objects come last, or it would reconcile a Cluster whose other objects are
+        // missing.
         rest.sort_by_key(|object| {
             object["apiVersion"]
                 .as_str()

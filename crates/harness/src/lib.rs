@@ -1,25 +1,29 @@
-//! What every scenario runs in.
+//! The harness for the integration tests of `capz`.
 //!
 //! One sandbox serves a whole test program: its API server, its simulator, and a manager that only
-//! answers webhooks. Each [`World`] adds a namespace, a subscription and a manager process of its
-//! own, which it may kill. With `CAPZ_CLUSTER_API=<folder>`, Cluster API's real core runs in place
-//! of the stand-in.
+//! answers webhooks. Each [`World`] adds a namespace, a subscription and a manager process of its own,
+//! which it may kill. With `CAPZ_CLUSTER_API=<folder>`, Cluster API's real core runs in place of the
+//! stand-in.
 
-#![allow(dead_code, unused_imports, reason = "each test program uses a part")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a helper that fails should fail its test"
+)]
 
 mod aks;
 mod aks_apis;
 mod azure;
 mod backup;
-pub(crate) mod cloud_provider;
+pub mod cloud_provider;
 mod commands;
-pub(crate) mod kubeadm;
+pub mod kubeadm;
 mod kubernetes;
 mod machines;
 mod network;
 mod objects;
 mod operator;
 mod ownership;
+mod passes;
 mod quiet;
 mod scale_sets;
 mod shared;
@@ -35,64 +39,65 @@ use capz_simulator::Control;
 use kube::Client;
 use serde_json::json;
 
-pub(crate) use aks_apis::{AksApi, on_both_apis};
-pub(crate) use commands::{Ran, promised};
-pub(crate) use machines::vm_spec;
-pub(crate) use objects::{Objects, condition, is_ours, is_ready, kind_and_name};
-pub(crate) use quiet::sum;
-pub(crate) use shared::{CAPZ, folder, has_real_core, manager, sandbox};
-pub(crate) use waiting::patience;
+pub use aks_apis::AksApi;
+pub use commands::{Ran, promised};
+pub use machines::vm_spec;
+pub use objects::{Objects, condition, is_ours, is_ready, kind_and_name};
+pub use quiet::sum;
+pub use shared::{capz_binary, folder, has_real_core, manager, sandbox};
+pub use waiting::patience;
 
 /// The name of the cluster that templates are filled in with.
-pub(crate) const CLUSTER: &str = "fern";
+pub const CLUSTER: &str = "fern";
 /// For scenarios that send wrong bodies on purpose. The check against the SDK's models skips it.
-pub(crate) const CARELESS_SUBSCRIPTION: &str = "bad00000-0000-4000-8000-000000000000";
+pub const CARELESS_SUBSCRIPTION: &str = "bad00000-0000-4000-8000-000000000000";
 
-/// How a [`World`] differs from the usual one.
+/// Options for a [`World`].
 #[derive(Clone, Default)]
-pub(crate) struct Setup {
+pub struct Setup {
     /// Whether its clusters get a real API server, with Nodes. That takes seconds.
-    pub(crate) nodes: bool,
+    pub nodes: bool,
     /// Whether it gets a sandbox to itself, because it changes what all namespaces see. That is slow.
-    pub(crate) alone: bool,
-    /// A simulator's stored state for that sandbox to begin with. Its namespace is then `default`.
-    pub(crate) stored: Option<&'static str>,
+    pub alone: bool,
+    /// The simulator's initial state in that sandbox. The world's namespace is then `default`.
+    pub stored: Option<&'static str>,
     /// Whether that sandbox has OpenShift's Machine API.
-    pub(crate) openshift: bool,
-    /// Whether its manager watches all namespaces, so that it can have [neighbours](World::neighbour).
-    /// A watch filter keeps it from other worlds.
-    pub(crate) neighbours: bool,
+    pub openshift: bool,
+    /// Whether its manager watches all namespaces, so that it can have [neighbours](World::neighbour). A
+    /// watch filter hides the objects of other worlds from it.
+    pub neighbours: bool,
     /// Further flags for its manager, as `--name=value`.
-    pub(crate) flags: Vec<String>,
-    pub(crate) env: Vec<(&'static str, String)>,
-    /// By default, a new one.
-    pub(crate) subscription: Option<String>,
+    pub flags: Vec<String>,
+    pub env: Vec<(&'static str, String)>,
+    /// The subscription's ID. By default a new one is generated.
+    pub subscription: Option<String>,
 }
 
-/// `World<()>` has no manager of its own: one that watches all namespaces serves it.
-pub(crate) struct World<M = Manager> {
-    pub(crate) sandbox: Arc<Sandbox>,
+/// One test's namespace, Azure subscription and manager process. A `World<()>` has no manager of its
+/// own: one that watches all namespaces serves it.
+pub struct World<M = Manager> {
+    pub sandbox: Arc<Sandbox>,
     /// An administrator of the management cluster.
-    pub(crate) client: Client,
-    pub(crate) azure: Control,
-    pub(crate) namespace: String,
-    pub(crate) subscription: String,
-    pub(crate) tenant: String,
-    pub(crate) client_id: String,
-    pub(crate) manager: M,
-    /// The value that its objects need in the label for a watch filter.
+    pub client: Client,
+    pub azure: Control,
+    pub namespace: String,
+    pub subscription: String,
+    pub tenant: String,
+    pub client_id: String,
+    pub manager: M,
+    /// The value of the watch filter label that its objects must have.
     watch_filter: Option<String>,
     log: PathBuf,
     setup: Setup,
 }
 
 impl World {
-    pub(crate) async fn new() -> Self {
+    pub async fn new() -> Self {
         Self::with(Setup::default()).await
     }
 
     /// Its clusters get a real API server.
-    pub(crate) async fn with_nodes() -> Self {
+    pub async fn with_nodes() -> Self {
         let setup = Setup {
             nodes: true,
             ..Setup::default()
@@ -100,12 +105,12 @@ impl World {
         Self::with(setup).await
     }
 
-    /// Its manager looks at Azure every second, and so notices changes made behind its back.
-    pub(crate) async fn watchful() -> Self {
+    /// Its manager compares with Azure every second, and so notices drift quickly.
+    pub async fn watchful() -> Self {
         Self::with_flags(&["--sync-period=1s"]).await
     }
 
-    pub(crate) async fn with_flags(flags: &[&str]) -> Self {
+    pub async fn with_flags(flags: &[&str]) -> Self {
         let setup = Setup {
             flags: flags.iter().map(ToString::to_string).collect(),
             ..Setup::default()
@@ -113,7 +118,7 @@ impl World {
         Self::with(setup).await
     }
 
-    pub(crate) async fn with(setup: Setup) -> Self {
+    pub async fn with(setup: Setup) -> Self {
         let name = new_namespace();
         let namespace = setup.stored.map_or(name.clone(), |_| "default".to_owned());
         let sandbox = match setup.alone {
@@ -122,11 +127,11 @@ impl World {
         };
         let manager = start_manager(&sandbox, &namespace, &setup).await;
         let log = manager.log().to_owned();
-        Self::around(manager, log, sandbox, namespace, setup).await
+        Self::assemble(manager, log, sandbox, namespace, setup).await
     }
 
-    /// Its manager also serves its neighbours, and looks at Azure every `sync_period`.
-    pub(crate) async fn with_neighbours(sync_period: &str) -> Self {
+    /// Its manager also serves its neighbours, and compares with Azure every `sync_period`.
+    pub async fn with_neighbours(sync_period: &str) -> Self {
         let flags = vec![format!("--sync-period={sync_period}")];
         Self::with(Setup {
             neighbours: true,
@@ -137,12 +142,12 @@ impl World {
     }
 
     /// Another namespace with the same manager and subscription.
-    pub(crate) async fn neighbour(&self) -> World<()> {
+    pub async fn neighbour(&self) -> World<()> {
         let setup = Setup {
             subscription: Some(self.subscription.clone()),
             ..Setup::default()
         };
-        let mut other = World::around(
+        let mut other = World::assemble(
             (),
             self.log.clone(),
             self.sandbox.clone(),
@@ -155,7 +160,7 @@ impl World {
     }
 
     /// The same world without its manager, to be used like a neighbour.
-    pub(crate) fn view(&self) -> World<()> {
+    pub fn view(&self) -> World<()> {
         World {
             sandbox: self.sandbox.clone(),
             client: self.client.clone(),
@@ -172,24 +177,24 @@ impl World {
     }
 
     /// Sends SIGKILL to the manager, and starts it again.
-    pub(crate) async fn restart_manager(&mut self) {
+    pub async fn restart_manager(&mut self) {
         self.manager.restart().await.unwrap();
     }
 
     /// Replaces the manager by one with these flags in place of those of the setup.
-    pub(crate) async fn restart_manager_with(&mut self, flags: &[&str]) {
+    pub async fn restart_manager_with(&mut self, flags: &[&str]) {
         self.setup.flags = flags.iter().map(ToString::to_string).collect();
         self.replace_manager(&self.setup.clone()).await;
     }
 
     /// A further manager with the same flags, and a log of its own.
-    pub(crate) async fn start_replica(&self, name: &str) -> Manager {
+    pub async fn start_replica(&self, name: &str) -> Manager {
         let flags = Vec::from_iter(self.setup.flags.iter().map(String::as_str));
         self.start_beside(name, &flags).await
     }
 
     /// A further manager with these flags in place of those of the setup.
-    pub(crate) async fn start_beside(&self, name: &str, flags: &[&str]) -> Manager {
+    pub async fn start_beside(&self, name: &str, flags: &[&str]) -> Manager {
         let setup = Setup {
             flags: flags.iter().map(ToString::to_string).collect(),
             ..self.setup.clone()
@@ -208,14 +213,14 @@ impl World {
 }
 
 impl World<()> {
-    /// For a manager that runs already, and writes to `log`.
-    pub(crate) async fn in_sandbox(sandbox: Arc<Sandbox>, log: PathBuf, namespace: String) -> Self {
-        Self::around((), log, sandbox, namespace, Setup::default()).await
+    /// A world for a manager that is already running and logs to `log`.
+    pub async fn in_sandbox(sandbox: Arc<Sandbox>, log: PathBuf, namespace: String) -> Self {
+        Self::assemble((), log, sandbox, namespace, Setup::default()).await
     }
 }
 
 impl<M> World<M> {
-    async fn around(
+    async fn assemble(
         manager: M,
         log: PathBuf,
         sandbox: Arc<Sandbox>,
@@ -225,8 +230,8 @@ impl<M> World<M> {
         let object =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         sandbox.apply(&[object]).await.unwrap();
-        // The real core counts only the Nodes that it can see.
-        let subscription = || shared::new_subscription(setup.nodes || has_real_core());
+
+        let subscription = || shared::new_subscription(setup.nodes);
         Self {
             client: sandbox.client().unwrap(),
             azure: sandbox.control(),
@@ -243,7 +248,7 @@ impl<M> World<M> {
     }
 
     /// The variables that point a template at this world.
-    pub(crate) fn variables(&self) -> [(&'static str, String); 5] {
+    pub fn variables(&self) -> [(&'static str, String); 5] {
         [
             ("CLUSTER_NAME", CLUSTER.to_owned()),
             ("NAMESPACE", self.namespace.clone()),
@@ -254,34 +259,29 @@ impl<M> World<M> {
     }
 
     /// One of our examples under `templates/`, such as `aks.yaml`.
-    pub(crate) fn template(&self, name: &str) -> Objects {
+    pub fn template(&self, name: &str) -> Objects {
         self.template_with(name, &[])
     }
 
-    pub(crate) fn template_with(&self, name: &str, variables: &[(&str, &str)]) -> Objects {
+    pub fn template_with(&self, name: &str, variables: &[(&str, &str)]) -> Objects {
         let path = format!("{}/../../templates/{name}", env!("CARGO_MANIFEST_DIR"));
         let text = std::fs::read_to_string(path).unwrap();
         self.fill(&text, Variables::default(), variables)
     }
 
     /// Manifests as text, with this world's variables filled in.
-    pub(crate) fn yaml(&self, text: &str) -> Objects {
+    pub fn yaml(&self, text: &str) -> Objects {
         self.fill(text, Variables::default(), &[])
     }
 
-    /// `given` wins over this world's variables, and those over `defaults`.
-    pub(crate) fn fill(
-        &self,
-        text: &str,
-        mut defaults: Variables,
-        given: &[(&str, &str)],
-    ) -> Objects {
+    /// Fills in manifests. `given` overrides this world's variables, which override `defaults`.
+    pub fn fill(&self, text: &str, mut defaults: Variables, given: &[(&str, &str)]) -> Objects {
         defaults.extend(self.variables());
         defaults.extend(given.iter().copied());
         Objects::parse(text, defaults, &self.namespace)
     }
 
-    pub(crate) fn manager_log(&self) -> String {
+    pub fn manager_log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }
 }

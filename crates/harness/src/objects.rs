@@ -1,14 +1,14 @@
-//! Manifests that a scenario edits before it applies them, and a look into objects.
+//! Manifests that a scenario edits before it applies them, and helpers that read objects.
 
 use capz::manifests::{Manifests, Variables};
 use serde_json::{Value, json};
 
 #[derive(Clone, Default)]
-pub(crate) struct Objects(pub(crate) Vec<Value>);
+pub struct Objects(pub Vec<Value>);
 
 impl Objects {
     /// Objects that name no namespace, or `default` as upstream's templates do, go into `namespace`.
-    pub(super) fn parse(text: &str, variables: Variables, namespace: &str) -> Self {
+    pub(crate) fn parse(text: &str, variables: Variables, namespace: &str) -> Self {
         let manifests = Manifests::parse("scenario", text, variables).unwrap();
         let objects = manifests.documents.into_iter().map(|document| {
             let is_default = document.namespace() == "default";
@@ -21,24 +21,24 @@ impl Objects {
         Self(objects.collect())
     }
 
-    pub(crate) fn find(&mut self, kind: &str, name: &str) -> &mut Value {
+    pub fn find(&mut self, kind: &str, name: &str) -> &mut Value {
         let found = self.0.iter_mut().find(|object| is(object, kind, name));
         found.unwrap_or_else(|| panic!("the manifests have no {kind} {name}"))
     }
 
     /// Applies a JSON merge patch to one object.
-    pub(crate) fn edit(mut self, kind: &str, name: &str, patch: Value) -> Self {
+    pub fn edit(mut self, kind: &str, name: &str, patch: Value) -> Self {
         json_patch::merge(self.find(kind, name), &patch);
         self
     }
 
-    pub(crate) fn without(mut self, kind: &str, name: &str) -> Self {
+    pub fn without(mut self, kind: &str, name: &str) -> Self {
         self.find(kind, name);
         self.0.retain(|object| !is(object, kind, name));
         self
     }
 
-    pub(crate) fn and(mut self, others: impl Into<Self>) -> Self {
+    pub fn and(mut self, others: impl Into<Self>) -> Self {
         self.0.extend(others.into().0);
         self
     }
@@ -54,18 +54,18 @@ fn is(object: &Value, kind: &str, name: &str) -> bool {
     object["kind"] == kind && object["metadata"]["name"] == name
 }
 
-pub(crate) fn kind_and_name(object: &Value) -> [&str; 2] {
+pub fn kind_and_name(object: &Value) -> [&str; 2] {
     [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap())
 }
 
 /// Whether it is of one of the provider's kinds, or of the service operator's.
-pub(crate) fn is_ours(object: &Value) -> bool {
+pub fn is_ours(object: &Value) -> bool {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     api_version.starts_with("infrastructure.") || api_version.contains(".azure.com/")
 }
 
-/// Null if the object lacks it.
-pub(crate) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+/// The condition of this type, or null.
+pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     let mut conditions = object["status"]["conditions"]
         .as_array()
         .into_iter()
@@ -74,8 +74,8 @@ pub(crate) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     found.unwrap_or(&Value::Null)
 }
 
-/// Whether the object is ready as it is now, not as it was before its last edit.
-pub(crate) fn is_ready(object: &Value) -> bool {
+/// Whether the object is Ready at its current generation.
+pub fn is_ready(object: &Value) -> bool {
     let ready = condition(object, "Ready");
     ready["status"] == "True" && ready["observedGeneration"] == object["metadata"]["generation"]
 }

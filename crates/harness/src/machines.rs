@@ -3,20 +3,20 @@
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::kubeadm::SSH_KEY;
-use super::{CLUSTER, Objects, World};
+use crate::kubeadm::SSH_KEY;
+use crate::{CLUSTER, Objects, World};
 
-/// A machine's spec: a small size, with `more` merged in.
-pub(crate) fn vm_spec(more: &Value) -> Value {
+/// An AzureMachine's spec with a small size, and `more` merged in.
+pub fn vm_spec(more: &Value) -> Value {
     let mut spec = json!({"vmSize": "Standard_D2s_v3", "osDisk": {"osType": "Linux"}, "sshPublicKey": SSH_KEY});
     json_patch::merge(&mut spec, more);
     spec
 }
 
 impl<M> World<M> {
-    /// A cluster whose infrastructure another tool has built, with a subnet for workers. It is much
-    /// quicker than one of ours.
-    pub(crate) async fn create_external_cluster(&self, cluster: Objects) {
+    /// Creates an externally managed cluster with a subnet for workers. That is much quicker than having
+    /// the manager build the infrastructure.
+    pub async fn create_external_cluster(&self, cluster: Objects) {
         self.provide(&self.group(CLUSTER), json!({})).await;
         let subnet =
             json!({"name": "fern-node-subnet", "properties": {"addressPrefix": "10.1.0.0/16"}});
@@ -41,7 +41,7 @@ impl<M> World<M> {
     }
 
     /// A Machine and its AzureMachine, both called `name`, and the Secret that they boot with.
-    pub(crate) fn worker(&self, name: &str, spec: Value) -> Objects {
+    pub fn worker(&self, name: &str, spec: Value) -> Objects {
         let metadata = json!({"name": name, "labels": {"cluster.x-k8s.io/cluster-name": CLUSTER}});
         let group = "infrastructure.cluster.x-k8s.io";
         Objects(vec![
@@ -56,20 +56,20 @@ impl<M> World<M> {
         ])
     }
 
-    pub(crate) fn control_plane_machine(&self, name: &str, spec: Value) -> Objects {
+    pub fn control_plane_machine(&self, name: &str, spec: Value) -> Objects {
         let label = json!({"metadata": {"labels": {"cluster.x-k8s.io/control-plane": ""}}});
         self.worker(name, spec).edit("Machine", name, label)
     }
 
-    pub(crate) fn vm_id(&self, name: &str) -> String {
+    pub fn vm_id(&self, name: &str) -> String {
         self.id(
             CLUSTER,
             &format!("Microsoft.Compute/virtualMachines/{name}"),
         )
     }
 
-    /// Deletes Machines side by side, and waits until they have gone.
-    pub(crate) async fn delete_machines(&self, names: &[&str]) {
+    /// Deletes Machines concurrently, and waits until they have gone.
+    pub async fn delete_machines(&self, names: &[&str]) {
         for name in names {
             self.delete("Machine", name).await;
         }

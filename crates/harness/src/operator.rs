@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::World;
+use crate::World;
 
 impl World {
-    /// A credential Secret for this world's subscription and client. `aso-credential` is the
-    /// namespace's. Without a client secret it asks for workload identity.
-    pub(crate) fn credential(&self, name: &str, client_secret: Option<&str>) -> Value {
+    /// A credential Secret for this world's subscription and client. The name `aso-credential` makes it
+    /// the namespace's default. Without a client secret it selects workload identity.
+    pub fn credential(&self, name: &str, client_secret: Option<&str>) -> Value {
         let mut data = json!({
             "AZURE_SUBSCRIPTION_ID": self.subscription,
             "AZURE_TENANT_ID": self.tenant,
@@ -19,7 +19,7 @@ impl World {
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data})
     }
 
-    pub(crate) fn resource_group(&self, name: &str, annotations: Value) -> Value {
+    pub fn resource_group(&self, name: &str, annotations: Value) -> Value {
         json!({
             "apiVersion": "resources.azure.com/v1api20200601",
             "kind": "ResourceGroup",

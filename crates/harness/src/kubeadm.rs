@@ -3,21 +3,21 @@
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{CLUSTER, Objects, World, condition};
+use crate::{CLUSTER, Objects, World, condition};
 
 /// The example's KubeadmControlPlane, and its AzureMachineTemplate.
-pub(crate) const CONTROL_PLANE: &str = "fern-control-plane";
+pub const CONTROL_PLANE: &str = "fern-control-plane";
 /// The example's MachineDeployment, and its two templates.
-pub(crate) const WORKERS: &str = "fern-workers";
-pub(crate) const SSH_KEY: &str = "c3NoLWVkMjU1MTkgQUFBQUMzTnphQzFsWkRJMU5URTVBQUFBSUFFQ0F3UUZCZ2NJQ1FvTERBME9EeEFSRWhNVUZSWVhHQmthR3h3ZEhoOGcK";
+pub const WORKERS: &str = "fern-workers";
+pub const SSH_KEY: &str = "c3NoLWVkMjU1MTkgQUFBQUMzTnphQzFsWkRJMU5URTVBQUFBSUFFQ0F3UUZCZ2NJQ1FvTERBME9EeEFSRWhNVUZSWVhHQmthR3h3ZEhoOGcK";
 
 impl World {
-    pub(crate) fn self_managed(&self) -> Objects {
+    pub fn self_managed(&self) -> Objects {
         self.self_managed_example("self-managed.yaml", CLUSTER)
     }
 
-    /// With an SSH key, since generating one for each machine takes time.
-    pub(crate) fn self_managed_example(&self, file: &str, cluster: &str) -> Objects {
+    /// An example with a fixed SSH key, since generating one for each machine is slow.
+    pub fn self_managed_example(&self, file: &str, cluster: &str) -> Objects {
         self.template_with(
             file,
             &[
@@ -28,7 +28,7 @@ impl World {
     }
 
     /// The example with its control plane and no MachineDeployment.
-    pub(crate) fn self_managed_without_workers(&self) -> Objects {
+    pub fn self_managed_without_workers(&self) -> Objects {
         let kinds = [
             "MachineDeployment",
             "AzureMachineTemplate",
@@ -39,14 +39,14 @@ impl World {
     }
 
     /// Applies the objects, and waits for all their machines.
-    pub(crate) async fn create_self_managed(&self, objects: Objects) {
+    pub async fn create_self_managed(&self, objects: Objects) {
         self.apply(objects).await;
         self.until_machines_ready().await;
     }
 
-    /// Waits until every control plane and MachineDeployment has just the Machines that it asks
-    /// for now, and all have a ready Node.
-    pub(crate) async fn until_machines_ready(&self) {
+    /// Waits until every control plane and MachineDeployment has exactly its desired number of Machines,
+    /// all up to date and with a ready Node.
+    pub async fn until_machines_ready(&self) {
         self.until("the Machines to be ready and up to date", async || {
             let planes = self.list("KubeadmControlPlane").await;
             let deployments = self.list("MachineDeployment").await;
@@ -61,14 +61,14 @@ impl World {
     }
 
     /// Sets `spec.replicas` through the scale subresource, as `kubectl scale` does.
-    pub(crate) async fn scale(&self, kind: &str, name: &str, replicas: u32) {
+    pub async fn scale(&self, kind: &str, name: &str, replicas: u32) {
         let patch = Patch::Merge(json!({"spec": {"replicas": replicas}}));
         let (api, params) = (self.api(kind).await, PatchParams::default());
         api.patch_scale(name, &params, &patch).await.unwrap();
     }
 
     /// Upgrades every control plane, then every MachineDeployment, and waits for both.
-    pub(crate) async fn upgrade_machines(&self, version: &str) {
+    pub async fn upgrade_machines(&self, version: &str) {
         let spec = json!({"spec": {"version": version}});
         for (kind, patch) in [
             ("KubeadmControlPlane", spec.clone()),
@@ -85,7 +85,7 @@ impl World {
 
 impl Objects {
     /// Nodes with an external cloud provider stay uninitialised until cloud-node-manager would run.
-    pub(crate) fn with_strict_nodes(self) -> Self {
+    pub fn with_strict_nodes(self) -> Self {
         let annotations = json!({capz_sandbox::STRICT_NODES: "true"});
         self.edit(
             "Cluster",

@@ -5,24 +5,20 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{World, condition, is_ready};
+use crate::{World, condition, is_ready};
 
 /// How long a wait lasts before the test fails: `CAPZ_TEST_PATIENCE` seconds, or three minutes.
-pub(crate) fn patience() -> Duration {
+pub fn patience() -> Duration {
     let given = std::env::var("CAPZ_TEST_PATIENCE").ok();
     Duration::from_secs(given.map_or(180, |seconds| seconds.parse().unwrap()))
 }
 
 impl<M> World<M> {
-    /// Looks until there is something to return.
-    pub(crate) async fn until_some<T>(
-        &self,
-        what: &str,
-        mut look: impl AsyncFnMut() -> Option<T>,
-    ) -> T {
+    /// Polls until `poll` returns a value.
+    pub async fn until_some<T>(&self, what: &str, mut poll: impl AsyncFnMut() -> Option<T>) -> T {
         let started = Instant::now();
         loop {
-            if let Some(found) = look().await {
+            if let Some(found) = poll().await {
                 return found;
             }
             if started.elapsed() > patience() {
@@ -33,30 +29,30 @@ impl<M> World<M> {
         }
     }
 
-    pub(crate) async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    pub async fn until(&self, what: &str, mut holds: impl AsyncFnMut() -> bool) {
         self.until_some(what, async || holds().await.then_some(()))
             .await;
     }
 
     /// `holds` is given null while there is no such object.
-    pub(crate) async fn until_object(
+    pub async fn until_object(
         &self,
         kind: &str,
         name: &str,
         holds: impl Fn(&Value) -> bool,
     ) -> Value {
-        let look = async || Some(self.get(kind, name).await).filter(&holds);
-        self.until_some(&format!("a state of {kind} {name}"), look)
+        let poll = async || Some(self.get(kind, name).await).filter(&holds);
+        self.until_some(&format!("a state of {kind} {name}"), poll)
             .await
     }
 
     /// Waits for the Ready condition of the object's present generation.
-    pub(crate) async fn until_ready(&self, kind: &str, name: &str) -> Value {
+    pub async fn until_ready(&self, kind: &str, name: &str) -> Value {
         self.until_object(kind, name, is_ready).await
     }
 
     /// Waits for the Ready condition to give this reason, and returns its message.
-    pub(crate) async fn until_reason(&self, kind: &str, name: &str, reason: &str) -> String {
+    pub async fn until_reason(&self, kind: &str, name: &str, reason: &str) -> String {
         let has_reason = |object: &Value| condition(object, "Ready")["reason"] == reason;
         let object = self.until_object(kind, name, has_reason).await;
         condition(&object, "Ready")["message"]
@@ -65,8 +61,8 @@ impl<M> World<M> {
             .to_owned()
     }
 
-    /// Waits for the message of the Ready condition to hold `text`, and returns the condition.
-    pub(crate) async fn until_message(&self, kind: &str, name: &str, text: &str) -> Value {
+    /// Waits for the message of the Ready condition to contain `text`, and returns the condition.
+    pub async fn until_message(&self, kind: &str, name: &str, text: &str) -> Value {
         let says = |object: &Value| {
             let message = condition(object, "Ready")["message"].as_str();
             message.is_some_and(|message| message.contains(text))
@@ -74,18 +70,18 @@ impl<M> World<M> {
         condition(&self.until_object(kind, name, says).await, "Ready").clone()
     }
 
-    pub(crate) async fn until_gone(&self, kind: &str, name: &str) {
+    pub async fn until_gone(&self, kind: &str, name: &str) {
         self.until_object(kind, name, Value::is_null).await;
     }
 
     /// `holds` is given null while Azure has no such resource.
-    pub(crate) async fn until_resource(&self, id: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        let look = async || Some(self.resource(id).await).filter(&holds);
-        self.until_some(&format!("a state of {id}"), look).await
+    pub async fn until_resource(&self, id: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let poll = async || Some(self.resource(id).await).filter(&holds);
+        self.until_some(&format!("a state of {id}"), poll).await
     }
 
-    /// Deletes a Cluster, and waits until it has gone with all that bears its name as a label.
-    pub(crate) async fn delete_cluster(&self, name: &str) {
+    /// Deletes a Cluster, and waits until it and every object with its cluster-name label have gone.
+    pub async fn delete_cluster(&self, name: &str) {
         self.delete("Cluster", name).await;
         self.until_gone("Cluster", name).await;
         self.until("the Cluster's objects to go", async || {

@@ -4,20 +4,20 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch,
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::{CLUSTER, World, condition};
+use crate::{CLUSTER, World, condition, kind_and_name};
 
-pub(crate) const LABEL: &str = "infrastructure.cluster.x-k8s.io/azure-addons";
+pub const LABEL: &str = "infrastructure.cluster.x-k8s.io/azure-addons";
 
-/// A patch of the Cluster. Null removes the label.
-pub(crate) fn labelled(value: impl Into<Value>) -> Value {
+/// A patch that sets the add-on label of a Cluster. Null removes the label.
+pub fn labelled(value: impl Into<Value>) -> Value {
     json!({"metadata": {"labels": {LABEL: value.into()}}})
 }
 
 /// A workload cluster's API server; its namespaced objects are those of `kube-system`.
-pub(crate) struct Guest(Client);
+pub struct Guest(Client);
 
 impl World {
-    pub(crate) async fn guest(&self) -> Guest {
+    pub async fn guest(&self) -> Guest {
         let client = async || {
             self.sandbox
                 .workload_client(&self.namespace, CLUSTER)
@@ -27,8 +27,8 @@ impl World {
         Guest(self.until_some("the workload cluster", client).await)
     }
 
-    /// Waits for the AzureCluster's `CloudProviderReady` to give this reason and hold this text.
-    pub(crate) async fn until_cloud_provider(&self, reason: &str, text: &str) -> Value {
+    /// Waits until the AzureCluster's `CloudProviderReady` has this reason, and `text` in its message.
+    pub async fn until_cloud_provider(&self, reason: &str, text: &str) -> Value {
         let says = |object: &Value| {
             let found = condition(object, "CloudProviderReady");
             found["reason"] == reason && found["message"].as_str().unwrap().contains(text)
@@ -38,7 +38,7 @@ impl World {
     }
 
     /// The names of the Nodes that wait for a cloud provider.
-    pub(crate) async fn waiting_nodes(&self) -> Vec<String> {
+    pub async fn waiting_nodes(&self) -> Vec<String> {
         let nodes = self.nodes(CLUSTER).await.into_iter();
         let waiting = nodes.filter(|node| {
             node["spec"]["taints"]
@@ -52,7 +52,7 @@ impl World {
 }
 
 impl Guest {
-    pub(crate) fn api(&self, kind: &str) -> Api<DynamicObject> {
+    pub fn api(&self, kind: &str) -> Api<DynamicObject> {
         let resource = |group| ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
         match kind {
             "Deployment" | "DaemonSet" => {
@@ -64,13 +64,12 @@ impl Guest {
     }
 
     /// Null if there is no such object.
-    pub(crate) async fn get(&self, kind: &str, name: &str) -> Value {
+    pub async fn get(&self, kind: &str, name: &str) -> Value {
         json!(self.api(kind).get_opt(name).await.unwrap())
     }
 
-    pub(crate) async fn apply(&self, object: Value) {
-        let [kind, name] =
-            [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap());
+    pub async fn apply(&self, object: Value) {
+        let [kind, name] = kind_and_name(&object);
         let params = PatchParams::apply("test");
         self.api(kind)
             .patch(name, &params, &Patch::Apply(&object))
@@ -78,8 +77,9 @@ impl Guest {
             .unwrap();
     }
 
-    /// What capz has delivered: each workload with its image's tag, then drivers and classes.
-    pub(crate) async fn delivered(&self) -> Vec<String> {
+    /// What capz has installed: each workload with its image's tag, then CSI drivers and storage
+    /// classes.
+    pub async fn delivered(&self) -> Vec<String> {
         let ours = ListParams::default().labels("app.kubernetes.io/managed-by=capz-rs");
         let mut found = Vec::new();
         for kind in ["Deployment", "DaemonSet", "CSIDriver", "StorageClass"] {

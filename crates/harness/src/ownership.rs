@@ -1,19 +1,19 @@
-//! Other teams' resources, false answers, and what a deletion says that it spared.
+//! Helpers for ownership tests: other teams' resources, false 404s, and resources that a deletion kept.
 
 use capz_simulator::{Call, Effect, Filter, Injected};
 use serde_json::{Value, json};
 
-use super::{World, condition};
+use crate::{World, condition};
 
 impl<M> World<M> {
     /// Puts another team's database into a group, and returns its ID.
-    pub(crate) async fn plant_database(&self, group: &str) -> String {
+    pub async fn plant_database(&self, group: &str) -> String {
         let id = self.id(group, "Microsoft.Sql/servers/orders");
         self.provide(&id, json!({})).await;
         id
     }
 
-    pub(crate) async fn plant_disk(&self, group: &str, name: &str, tags: Value) -> String {
+    pub async fn plant_disk(&self, group: &str, name: &str, tags: Value) -> String {
         let id = self.id(group, &format!("Microsoft.Compute/disks/{name}"));
         let properties = json!({"creationData": {"createOption": "Empty"}, "diskSizeGB": 8});
         self.azure
@@ -26,16 +26,16 @@ impl<M> World<M> {
         id
     }
 
-    /// An AKS cluster without tags.
-    pub(crate) async fn plant_aks(&self, id: &str, subnet: Option<&str>) {
+    /// Creates another team's AKS cluster, without tags.
+    pub async fn plant_aks(&self, id: &str, subnet: Option<&str>) {
         let pool = json!({"name": "theirs", "mode": "System", "count": 1, "vmSize": "Standard_D2s_v3", "vnetSubnetID": subnet});
         let properties = json!({"dnsPrefix": "theirs", "agentPoolProfiles": [pool]});
         let body = json!({"location": "westeurope", "identity": {"type": "SystemAssigned"}, "properties": properties});
         self.azure.put(id, body).await.unwrap();
     }
 
-    /// The next reads of a resource answer 404.
-    pub(crate) async fn deny(&self, id: &str, times: usize) -> Vec<Injected> {
+    /// Makes the next `times` reads of a resource return a false 404.
+    pub async fn deny(&self, id: &str, times: usize) -> Vec<Injected> {
         let type_ = id.rsplit('/').nth(1).unwrap();
         let mut faults = Vec::new();
         for _ in 0..times {
@@ -50,8 +50,8 @@ impl<M> World<M> {
         faults
     }
 
-    /// Waits until the resource has been denied, and then read again.
-    pub(crate) async fn deny_until_read_again(&self, id: &str, times: usize) {
+    /// Injects false 404s, and waits until they have been returned and a later read has succeeded.
+    pub async fn deny_until_read_again(&self, id: &str, times: usize) {
         let seen = self.requests(self.filter()).await.len() as u64;
         self.deny(id, times).await;
         self.until("the false answers to pass", async || {
@@ -65,13 +65,13 @@ impl<M> World<M> {
         .await;
     }
 
-    /// The notes of the events with this reason, as one text.
-    pub(crate) async fn notes(&self, reason: &str) -> String {
+    /// The messages of the events with this reason, one on each line.
+    pub async fn notes(&self, reason: &str) -> String {
         let events = self.events(reason).await;
         Vec::from_iter(events.iter().filter_map(|event| event["message"].as_str())).join("\n")
     }
 
-    pub(crate) async fn assert_spared(&self, id: &str, reason: &str) {
+    pub async fn assert_spared(&self, id: &str, reason: &str) {
         assert_ne!(self.resource(id).await, Value::Null, "{id} is gone");
         let notes = self.notes("ResourceSpared").await;
         let is_it = |note: &str| {
@@ -82,7 +82,7 @@ impl<M> World<M> {
         assert!(notes.lines().any(is_it), "{id}, {reason}: {notes}");
     }
 
-    pub(crate) async fn annotate(&self, kind: &str, name: &str, key: &str, value: Option<&str>) {
+    pub async fn annotate(&self, kind: &str, name: &str, key: &str, value: Option<&str>) {
         self.patch(
             kind,
             name,
@@ -91,8 +91,8 @@ impl<M> World<M> {
         .await;
     }
 
-    /// The resources that are not parts of another, as in `disks/data`, less the nodes of AKS.
-    pub(crate) async fn top_level(&self) -> Vec<String> {
+    /// The top-level resources, as in `disks/data`, without those in the node resource groups of AKS.
+    pub async fn top_level(&self) -> Vec<String> {
         let mut ids = self.resources().await;
         ids.retain(|id| matches!(id.matches('/').count(), 4 | 8) && !id.contains("/MC_"));
         let names = ids
@@ -103,12 +103,12 @@ impl<M> World<M> {
         names
     }
 
-    /// Waits until an object is ready, or is stopped by more than work in progress.
-    pub(crate) async fn until_settled(&self, kind: &str, name: &str) -> bool {
+    /// Waits until an object is ready or reports `NameTaken`. Returns whether it is ready.
+    pub async fn until_settled(&self, kind: &str, name: &str) -> bool {
         let is_settled = |object: &Value| {
             let ready = condition(object, "Ready");
-            super::is_ready(object) || ready["reason"] == "NameTaken"
+            crate::is_ready(object) || ready["reason"] == "NameTaken"
         };
-        super::is_ready(&self.until_object(kind, name, is_settled).await)
+        crate::is_ready(&self.until_object(kind, name, is_settled).await)
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CLUSTER, Objects, World};
+use crate::{CLUSTER, Objects, World};
 
 const MANIFESTS: &str = "
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
@@ -31,24 +31,24 @@ spec:
 
 impl<M> World<M> {
     /// An identity, a Cluster, and an AzureCluster with `spec` merged into its own.
-    pub(crate) fn bare_cluster(&self, spec: Value) -> Objects {
+    pub fn bare_cluster(&self, spec: Value) -> Objects {
         let patch = json!({"spec": spec});
         self.yaml(MANIFESTS).edit("AzureCluster", CLUSTER, patch)
     }
 
     /// Applies [`World::bare_cluster`], and returns the AzureCluster once it is ready.
-    pub(crate) async fn create_bare_cluster(&self, spec: Value) -> Value {
+    pub async fn create_bare_cluster(&self, spec: Value) -> Value {
         self.apply(self.bare_cluster(spec)).await;
         self.until_ready("AzureCluster", CLUSTER).await
     }
 
     /// The ID of a `Microsoft.Network` resource, as in `("fern", "loadBalancers/fern")`.
-    pub(crate) fn network_id(&self, group: &str, rest: &str) -> String {
+    pub fn network_id(&self, group: &str, rest: &str) -> String {
         self.id(group, &format!("Microsoft.Network/{rest}"))
     }
 
-    /// Creates a resource of somebody else's. A group has no properties.
-    pub(crate) async fn provide(&self, id: &str, properties: Value) {
+    /// Creates a resource directly in Azure, as another team would. A resource group has no properties.
+    pub async fn provide(&self, id: &str, properties: Value) {
         let body = json!({"location": "westeurope", "properties": properties});
         self.azure.put(id, body).await.unwrap();
     }

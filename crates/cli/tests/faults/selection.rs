@@ -1,19 +1,19 @@
-//! Which of the points that a clean run offers are tried.
+//! Selects the fault points to try, from the writes of a clean run.
 
 use std::collections::BTreeMap;
 
-use crate::point::{Fault, Point};
+use crate::point::{Fault, Point, Write};
 use crate::run::Recorded;
-use crate::stories::Story;
+use crate::scenarios::Scenario;
 
 /// Points that once failed. Every sample has them.
 const PINNED: [&str; 1] = [
-    // The conditions of parts that only the creation looks at were never brought up to date.
+    // The conditions of resources that are checked only during creation were never updated.
     "machines create DiesAfter Kubernetes PATCH azuremachines/first spec #2",
 ];
 
 /// Every fault at every write that it fits.
-pub(crate) fn offered(story: Story, clean: &[Recorded]) -> Vec<Point> {
+pub(crate) fn candidates(scenario: Scenario, clean: &[Recorded]) -> Vec<Point> {
     let mut points = Vec::new();
     for fault in Fault::ALL {
         for phase in clean
@@ -22,7 +22,7 @@ pub(crate) fn offered(story: Story, clean: &[Recorded]) -> Vec<Point> {
         {
             let writes = phase.writes.iter().filter(|write| fault.fits(write));
             points.extend(writes.map(|write| Point {
-                story: story.name(),
+                scenario: scenario.name(),
                 phase: phase.name,
                 fault,
                 write: write.clone(),
@@ -32,7 +32,8 @@ pub(crate) fn offered(story: Story, clean: &[Recorded]) -> Vec<Point> {
     points
 }
 
-/// Deaths and lost answers at every write, and of each other fault a few in each phase, on each side.
+/// The full sweep: kills and lost answers at every write, and a few of each other fault in each phase,
+/// both at Azure and at Kubernetes.
 pub(crate) fn full(points: Vec<Point>, seed: u64) -> Vec<Point> {
     draw(points, seed, |point| {
         let most = match point.fault {
@@ -44,18 +45,29 @@ pub(crate) fn full(points: Vec<Point>, seed: u64) -> Vec<Point> {
     })
 }
 
-/// One point in each phase, which makes one run of each story, and the pinned ones.
+/// The default sample: the pinned points, and one point in each other phase. That takes one run of each
+/// scenario.
 pub(crate) fn sample(mut points: Vec<Point>, seed: u64) -> Vec<Point> {
     let pinned = named(&points, PINNED);
-    // The first takes as long as all the rest, and the second ends a run early.
-    let is_dear = |fault| matches!(fault, Fault::ApiServerRestarts | Fault::Reverted);
+    // A restart of the API server takes as long as all the rest, and a revert ends a run early.
+    let is_excluded = |fault| matches!(fault, Fault::ApiServerRestarts | Fault::Reverted);
     let has_pin = |point: &Point| {
         pinned
             .iter()
-            .any(|it| (it.story, it.phase) == (point.story, point.phase))
+            .any(|it| (it.scenario, it.phase) == (point.scenario, point.phase))
     };
-    points.retain(|point| !is_dear(point.fault) && !has_pin(point));
+    points.retain(|point| {
+        !is_excluded(point.fault) && !has_pin(point) && is_in_every_run(&point.write)
+    });
     [draw(points, seed, |_| (None, 1)), pinned].concat()
+}
+
+/// Whether every run makes this write. In Kubernetes, timing decides how often a status or a journal is
+/// patched, and whether the manager or the garbage collector deletes an object.
+fn is_in_every_run(write: &Write) -> bool {
+    let depends_on_timing =
+        write.nth > 1 || write.what.ends_with("/status") || write.what.starts_with("DELETE");
+    write.azure.is_some() || !depends_on_timing
 }
 
 /// The points whose names begin with one of `starts`.
@@ -72,8 +84,9 @@ pub(crate) fn named<'a>(points: &[Point], starts: impl IntoIterator<Item = &'a s
     found.cloned().collect()
 }
 
-/// `quota` gives a point's class within its phase, and how many of that class are wanted. A point's
-/// lot depends on its name alone, so that a change to other writes seldom changes the draw.
+/// Draws points at random. `quota` gives a point's class within its phase, and how many of that class
+/// are wanted. A point's rank depends on its name alone, so changes to other writes seldom change the
+/// draw.
 fn draw(
     points: Vec<Point>,
     seed: u64,
@@ -87,7 +100,9 @@ fn draw(
     let mut drawn = BTreeMap::<_, usize>::new();
     points.retain(|(_, point)| {
         let (class, most) = quota(point);
-        let count = drawn.entry((point.story, point.phase, class)).or_default();
+        let count = drawn
+            .entry((point.scenario, point.phase, class))
+            .or_default();
         *count += 1;
         *count <= most
     });

@@ -1,20 +1,21 @@
-//! The lives of three small clusters.
+//! The scenarios of the sweep: three small clusters, from creation to deletion.
 
+use capz_harness::kubeadm::SSH_KEY;
+use capz_harness::{CLUSTER, Objects, World};
 use kube::api::PostParams;
 use serde_json::{Value, json};
 
-use crate::harness::kubeadm::SSH_KEY;
-use crate::harness::{CLUSTER, Objects, World};
 use crate::kinds;
 
 const OLD: &str = "v1.33.5";
 const NEW: &str = "v1.34.3";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Story {
+pub(crate) enum Scenario {
     /// An AKS cluster with one pool, in a group of its own.
     Aks,
-    /// An AzureCluster and its machines in a borrowed group, where each part must go by itself.
+    /// An AzureCluster and its machines in a borrowed group, so that each resource must be deleted
+    /// separately.
     Machines,
     /// A scale set in a borrowed group and network.
     Pools,
@@ -26,18 +27,18 @@ pub(crate) enum Edit {
     Delete(&'static str, &'static str),
 }
 
-/// The last phase of a story deletes its cluster.
+/// One step of a scenario. The last phase deletes the cluster.
 pub(crate) struct Phase {
     pub(crate) name: &'static str,
     pub(crate) edits: Vec<Edit>,
-    /// What takes the edits back, where a user can.
+    /// The edit that reverts `edits`, if a user could make one.
     pub(crate) undo: Option<Edit>,
-    /// What a clean run ends with: how a path of the [`State`](crate::state::State) ends, and its
-    /// value. `None` is for what must not exist.
+    /// What a clean run must end with: the suffix of a path in the [`State`](crate::state::State), and
+    /// its value. `None` means that the path must not exist.
     pub(crate) outcome: Vec<(&'static str, Option<&'static str>)>,
 }
 
-impl Story {
+impl Scenario {
     pub(crate) const ALL: [Self; 3] = [Self::Aks, Self::Machines, Self::Pools];
 
     pub(crate) fn name(self) -> &'static str {
@@ -48,7 +49,7 @@ impl Story {
         }
     }
 
-    /// Creates what the story borrows.
+    /// Creates what the scenario borrows.
     pub(crate) async fn prepare(self, world: &World<()>) {
         match self {
             Self::Aks => {}
@@ -103,12 +104,12 @@ fn scale(pool: &'static str, replicas: u32) -> Edit {
     Edit::Patch("MachinePool", pool, json!({"spec": {"replicas": replicas}}))
 }
 
-/// An identity with a role on the subscription, which no deletion of a group would clear away.
+/// An identity with a role on the subscription, which deleting a resource group would not remove.
 fn with_role(name: &str) -> Value {
     json!({"identity": "SystemAssigned", "systemAssignedIdentityRole": {"name": name}})
 }
 
-/// Azure allows the name of a role assignment once, so it is made from the subscription's.
+/// The name of a role assignment must be unique, so it is derived from the subscription's ID.
 fn role_name(world: &World<()>) -> String {
     format!("11111111{}", &world.subscription[8..])
 }
@@ -198,7 +199,7 @@ fn machines(world: &World<()>) -> Vec<Phase> {
 fn pools(world: &World<()>) -> Vec<Phase> {
     let mut spec = with_role(&role_name(world));
     spec["template"] = json!({"sshPublicKey": SSH_KEY});
-    // So that growth that is taken back leaves the instance that was there.
+    // So that reverting a scale-up keeps the original instance.
     spec["strategy"] = json!({"rollingUpdate": {"deletePolicy": "Newest"}});
     let older = json!({"template": {"spec": {"version": OLD}}});
     let pool = world

@@ -3,7 +3,7 @@
 use capz_simulator::{Call, Effect, Filter, Injected};
 use serde_json::{Value, json};
 
-use super::{CLUSTER, Objects, World, is_ready};
+use crate::{CLUSTER, Objects, World, has_real_core, is_ready};
 
 const MANIFESTS: &str = "
 apiVersion: v1
@@ -33,8 +33,8 @@ spec:
 
 impl<M> World<M> {
     /// A pool with `spec` merged into its AzureMachinePool's, and a Secret for its bootstrap data.
-    pub(crate) fn scale_set_pool(&self, name: &str, replicas: u32, spec: Value) -> Objects {
-        // Its own data, so that its instances join no other world's cluster.
+    pub fn scale_set_pool(&self, name: &str, replicas: u32, spec: Value) -> Objects {
+        // The data is unique, so that the instances do not join another world's cluster.
         let data = json!({"stringData": {"value": format!("join {} {name}", self.namespace)}});
         self.yaml(&MANIFESTS.replace("NAME", name))
             .edit("Secret", name, data)
@@ -42,7 +42,21 @@ impl<M> World<M> {
             .edit("AzureMachinePool", name, json!({ "spec": spec }))
     }
 
-    pub(crate) fn scale_set_id(&self, pool: &str) -> String {
+    /// What a cluster without a control plane provider needs before a pool's instances can be ready.
+    /// Cluster API's real core reports no Node as ready until a control plane Machine has one, so this
+    /// is one such Machine. The stand-in needs nothing.
+    pub fn control_plane_for_real_core(&self, cluster: &str) -> Objects {
+        if !has_real_core() {
+            return Objects::default();
+        }
+        let label = json!({"metadata": {"labels": {"cluster.x-k8s.io/cluster-name": cluster}}});
+        self.control_plane_machine("head", json!({}))
+            .edit("AzureMachine", "head", label.clone())
+            .edit("Machine", "head", label)
+            .set("Machine", "head", json!({"clusterName": cluster}))
+    }
+
+    pub fn scale_set_id(&self, pool: &str) -> String {
         self.id(
             CLUSTER,
             &format!("Microsoft.Compute/virtualMachineScaleSets/{pool}"),
@@ -50,7 +64,7 @@ impl<M> World<M> {
     }
 
     /// The bodies of the PUTs of a pool's scale set, oldest first.
-    pub(crate) async fn scale_set_bodies(&self, pool: &str) -> Vec<Value> {
+    pub async fn scale_set_bodies(&self, pool: &str) -> Vec<Value> {
         let puts = self
             .requests(Filter::under(self.scale_set_id(pool)).call(Call::Put))
             .await;
@@ -58,7 +72,7 @@ impl<M> World<M> {
     }
 
     /// The capacities that those PUTs name.
-    pub(crate) async fn capacities(&self, pool: &str) -> Vec<u64> {
+    pub async fn capacities(&self, pool: &str) -> Vec<u64> {
         let bodies = self.scale_set_bodies(pool).await;
         bodies
             .iter()
@@ -66,8 +80,8 @@ impl<M> World<M> {
             .collect()
     }
 
-    /// A pool's instances in Azure, of either mode.
-    pub(crate) async fn instances(&self, pool: &str) -> Vec<Value> {
+    /// A pool's instances in Azure, in either orchestration mode.
+    pub async fn instances(&self, pool: &str) -> Vec<Value> {
         let all = self.azure.resources(&self.subscription).await.unwrap();
         let own = all.into_iter().filter(|resource| {
             let name = resource.body["name"].as_str().unwrap_or_default();
@@ -78,15 +92,15 @@ impl<M> World<M> {
     }
 
     /// The Machines, or the AzureMachinePoolMachines, of a pool.
-    pub(crate) async fn of_pool(&self, kind: &str, pool: &str) -> Vec<Value> {
+    pub async fn of_pool(&self, kind: &str, pool: &str) -> Vec<Value> {
         let mut all = self.list(kind).await;
         all.retain(|each| each["metadata"]["labels"]["cluster.x-k8s.io/pool-name"] == pool);
         all
     }
 
-    /// Waits until a pool is ready with this many instances, and its MachinePool has their IDs.
-    /// Returns those.
-    pub(crate) async fn until_scale_set_has(&self, pool: &str, replicas: usize) -> Vec<String> {
+    /// Waits until a pool is ready with this many instances, and its MachinePool has their provider IDs.
+    /// Returns those IDs.
+    pub async fn until_scale_set_has(&self, pool: &str, replicas: usize) -> Vec<String> {
         self.until_some(
             &format!("{replicas} ready instances in {pool}"),
             async || {
@@ -102,13 +116,13 @@ impl<M> World<M> {
         .await
     }
 
-    pub(crate) async fn set_replicas(&self, pool: &str, replicas: u32) {
+    pub async fn set_replicas(&self, pool: &str, replicas: u32) {
         self.patch("MachinePool", pool, json!({"spec": {"replicas": replicas}}))
             .await;
     }
 
-    /// Requests to delete the instance with this provider ID wait, unapplied, until it is finished.
-    pub(crate) async fn hold_deletion_of(&self, provider_id: &str) -> Injected {
+    /// Holds back requests to delete the instance with this provider ID, until the test releases them.
+    pub async fn hold_deletion_of(&self, provider_id: &str) -> Injected {
         let deletions =
             Filter::under(provider_id.trim_start_matches("azure://")).call(Call::Delete);
         self.azure
@@ -118,7 +132,7 @@ impl<M> World<M> {
     }
 
     /// The IDs of the instances whose deletion was asked for, oldest first.
-    pub(crate) async fn deleted_instances(&self) -> Vec<String> {
+    pub async fn deleted_instances(&self) -> Vec<String> {
         let deletions = self.filter().call(Call::Delete).of_type("virtualMachines");
         let mut ids = Vec::from_iter(
             self.requests(deletions)
@@ -132,7 +146,7 @@ impl<M> World<M> {
     }
 
     /// The provider IDs of the Nodes that are cordoned.
-    pub(crate) async fn cordoned(&self) -> Vec<String> {
+    pub async fn cordoned(&self) -> Vec<String> {
         let nodes = self.nodes(CLUSTER).await;
         let cordoned = nodes
             .iter()

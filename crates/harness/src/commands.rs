@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{CAPZ, Objects, World};
+use crate::{Objects, World, capz_binary};
 
-pub(crate) struct Ran {
-    pub(crate) status: Option<i32>,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 impl Ran {
-    pub(crate) async fn of(command: &mut Command) -> Self {
+    pub async fn of(command: &mut Command) -> Self {
         let output = command.output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self {
@@ -25,25 +25,25 @@ impl Ran {
     }
 
     /// The standard output of a command that succeeded.
-    pub(crate) fn text(self) -> String {
+    pub fn text(self) -> String {
         assert_eq!(self.status, Some(0), "{}{}", self.stdout, self.stderr);
         self.stdout
     }
 
-    pub(crate) fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}", self.stderr))
     }
 }
 
-/// As in `PUT agentPools/apps`, with `*` for a name that is drawn at random.
+/// Describes a request as in `PUT agentPools/apps`, with `*` for a generated name.
 fn request(call: &str, id: &str, is_named: bool) -> String {
     let mut parts = id.rsplit('/');
     let name = parts.next().filter(|_| is_named).unwrap_or("*");
     format!("{call} {}/{name}", parts.next().unwrap())
 }
 
-/// The requests that a plan stands for, sorted. A set may grow, but not shrink or be replaced.
-pub(crate) fn promised(plan: &Value) -> Vec<String> {
+/// The requests that a plan predicts, sorted. A set of machines may grow, but not shrink or be replaced.
+pub fn promised(plan: &Value) -> Vec<String> {
     let mut requests = Vec::new();
     for resource in plan["resources"].as_array().unwrap() {
         let call = match resource["action"].as_str().unwrap() {
@@ -65,36 +65,36 @@ pub(crate) fn promised(plan: &Value) -> Vec<String> {
 
 impl World {
     /// A folder of this world's own, in which its commands run.
-    fn desk(&self) -> PathBuf {
-        let desk = self.sandbox.dir().join("desks").join(&self.namespace);
-        std::fs::create_dir_all(&desk).unwrap();
-        desk
+    fn work_dir(&self) -> PathBuf {
+        let work_dir = self.sandbox.dir().join("work").join(&self.namespace);
+        std::fs::create_dir_all(&work_dir).unwrap();
+        work_dir
     }
 
-    pub(crate) fn save(&self, name: &str, content: impl AsRef<[u8]>) {
-        std::fs::write(self.desk().join(name), content).unwrap();
+    pub fn save(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.work_dir().join(name), content).unwrap();
     }
 
-    pub(crate) fn save_objects(&self, name: &str, objects: &Objects) {
+    pub fn save_objects(&self, name: &str, objects: &Objects) {
         let text = serde_json::to_string_pretty(&objects.0).unwrap();
         self.save(name, text.replace('$', "$$"));
     }
 
-    /// Knows the management cluster, and nothing of Azure.
-    pub(crate) fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(CAPZ);
+    /// A `capz` command with the management cluster's kubeconfig, and no Azure credentials.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(capz_binary());
         command
             .env_clear()
             .kill_on_drop(true)
-            .current_dir(self.desk());
+            .current_dir(self.work_dir());
         command.env("KUBECONFIG", self.sandbox.dir().join("kubeconfig"));
         command.args(arguments.split_whitespace());
         command
     }
 
-    /// `capz manager` under its ServiceAccount, for flags that the sandbox would set otherwise. It does
-    /// not know the simulator, so it must have no cluster to look after.
-    pub(crate) fn manager_command(&self, log: &Path) -> Command {
+    /// `capz manager` under its ServiceAccount, for flags that the sandbox would set otherwise. It is
+    /// not connected to the simulator, so it must have no cluster to reconcile.
+    pub fn manager_command(&self, log: &Path) -> Command {
         let kubeconfig = "sandbox-state/management/manager.kubeconfig";
         let mut command = self.command("manager --kubeconfig");
         command.arg(self.sandbox.dir().join(kubeconfig));
@@ -102,8 +102,8 @@ impl World {
         command
     }
 
-    /// With the simulator's `azure.env` as an env file.
-    pub(crate) async fn capz_with_azure(&self, arguments: &str) -> Ran {
+    /// Runs a `capz` command with the simulator's `azure.env` as an env file.
+    pub async fn capz_with_azure(&self, arguments: &str) -> Ran {
         self.save(
             "own.env",
             format!("AZURE_SUBSCRIPTION_ID={}", self.subscription),
@@ -116,16 +116,16 @@ impl World {
     }
 
     /// The plan for `new.json`.
-    pub(crate) async fn plan(&self, flags: &str) -> Value {
+    pub async fn plan(&self, flags: &str) -> Value {
         let arguments = format!("plan -f new.json -o json {flags}");
         self.capz_with_azure(&arguments).await.json()
     }
 
     /// The writes from the `first` on, in the form of [`promised`].
-    pub(crate) async fn sent_for(&self, plan: &Value, first: usize) -> Vec<String> {
+    pub async fn sent_for(&self, plan: &Value, first: usize) -> Vec<String> {
         let writes = self.requests(self.filter().writes()).await.split_off(first);
         let described = writes.iter().map(|write| {
-            // A running machine is tagged through a resource of its own.
+            // The tags of a running VM are written through a separate resource.
             let id = write
                 .id
                 .trim_end_matches("/providers/Microsoft.Resources/tags/default");
@@ -140,13 +140,13 @@ impl World {
     }
 
     /// `capz status` in this world's namespace.
-    pub(crate) async fn status(&self, arguments: &str) -> Ran {
+    pub async fn status(&self, arguments: &str) -> Ran {
         let arguments = format!("status -n {} {arguments}", self.namespace);
         Ran::of(&mut self.command(&arguments)).await
     }
 
-    /// `text` without what differs from run to run.
-    pub(crate) fn timeless(&self, text: &str) -> String {
+    /// Masks what differs from run to run in `text`: the namespace, the subscription and ages.
+    pub fn timeless(&self, text: &str) -> String {
         let text = (text.replace(&self.namespace, "team")).replace(&self.subscription, "SUB");
         let age = regex::Regex::new(r"(  |for )\d+[sm]\b *").unwrap();
         let lines = text

@@ -11,19 +11,19 @@ use kube::discovery::{Discovery, Scope};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Objects, World, kind_and_name};
+use crate::{Objects, World, kind_and_name};
 
 /// Each served kind in its preferred version, and whether it has a namespace.
 static KINDS: Mutex<Vec<(ApiResource, bool)>> = Mutex::new(Vec::new());
 
 impl<M> World<M> {
     /// Server-side apply: a field that an earlier call set, and this one leaves out, is removed.
-    pub(crate) async fn apply(&self, objects: impl Into<Objects>) {
+    pub async fn apply(&self, objects: impl Into<Objects>) {
         self.try_apply(objects).await.unwrap();
     }
 
-    /// The error holds each refusal, with its field.
-    pub(crate) async fn try_apply(&self, objects: impl Into<Objects>) -> Result<(), String> {
+    /// The error lists each validation failure, with its field.
+    pub async fn try_apply(&self, objects: impl Into<Objects>) -> Result<(), String> {
         let mut objects = objects.into().0;
         for object in &mut objects {
             if object["metadata"]["namespace"].is_null() && object["kind"] != "Namespace" {
@@ -32,7 +32,7 @@ impl<M> World<M> {
             if let Some(filter) = self
                 .watch_filter
                 .as_ref()
-                .filter(|_| super::is_ours(object))
+                .filter(|_| crate::is_ours(object))
             {
                 object["metadata"]["labels"]["cluster.x-k8s.io/watch-filter"] = json!(filter);
             }
@@ -44,7 +44,7 @@ impl<M> World<M> {
     }
 
     /// Replaces an object by its manifest, as `kubectl replace` does, and returns what was stored.
-    pub(crate) async fn try_replace(&self, manifest: &Value) -> Result<Value, String> {
+    pub async fn try_replace(&self, manifest: &Value) -> Result<Value, String> {
         let ([_, name], api) = (kind_and_name(manifest), self.api_of(manifest));
         let mut object: DynamicObject = serde_json::from_value(manifest.clone()).unwrap();
         loop {
@@ -62,7 +62,7 @@ impl<M> World<M> {
     }
 
     /// The API for an object's kind, in its version.
-    pub(super) fn api_of(&self, object: &Value) -> Api<DynamicObject> {
+    pub(crate) fn api_of(&self, object: &Value) -> Api<DynamicObject> {
         let api_version = object["apiVersion"].as_str().unwrap();
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(
@@ -74,36 +74,31 @@ impl<M> World<M> {
     }
 
     /// Null if there is no such object.
-    pub(crate) async fn get(&self, kind: &str, name: &str) -> Value {
+    pub async fn get(&self, kind: &str, name: &str) -> Value {
         json!(self.api(kind).await.get_opt(name).await.unwrap())
     }
 
-    pub(crate) async fn list(&self, kind: &str) -> Vec<Value> {
+    pub async fn list(&self, kind: &str) -> Vec<Value> {
         all(&self.api(kind).await).await
     }
 
     /// A JSON merge patch.
-    pub(crate) async fn patch(&self, kind: &str, name: &str, patch: Value) {
+    pub async fn patch(&self, kind: &str, name: &str, patch: Value) {
         self.try_patch(kind, name, patch).await.unwrap();
     }
 
-    pub(crate) async fn try_patch(
-        &self,
-        kind: &str,
-        name: &str,
-        patch: Value,
-    ) -> Result<(), String> {
+    pub async fn try_patch(&self, kind: &str, name: &str, patch: Value) -> Result<(), String> {
         let (api, params) = (self.api(kind).await, PatchParams::default());
         let patched = api.patch(name, &params, &Patch::Merge(patch)).await;
         patched.map(drop).map_err(|error| error.to_string())
     }
 
     /// Asks for the deletion, and does not wait for it.
-    pub(crate) async fn delete(&self, kind: &str, name: &str) {
+    pub async fn delete(&self, kind: &str, name: &str) {
         self.try_delete(kind, name).await.unwrap();
     }
 
-    pub(crate) async fn try_delete(&self, kind: &str, name: &str) -> Result<(), String> {
+    pub async fn try_delete(&self, kind: &str, name: &str) -> Result<(), String> {
         let deleted = self
             .api(kind)
             .await
@@ -113,7 +108,7 @@ impl<M> World<M> {
     }
 
     /// One value of a Secret, decoded.
-    pub(crate) async fn secret(&self, name: &str, key: &str) -> Option<String> {
+    pub async fn secret(&self, name: &str, key: &str) -> Option<String> {
         let secret = self.get("Secret", name).await;
         let bytes = BASE64_STANDARD
             .decode(secret["data"][key].as_str()?)
@@ -122,21 +117,21 @@ impl<M> World<M> {
     }
 
     /// The events with this reason, in their `v1` form.
-    pub(crate) async fn events(&self, reason: &str) -> Vec<Value> {
+    pub async fn events(&self, reason: &str) -> Vec<Value> {
         let mut events = self.list("Event.").await;
         events.retain(|event| event["reason"] == reason);
         events
     }
 
     /// The Nodes of a workload cluster, read through its kubeconfig Secret.
-    pub(crate) async fn nodes(&self, cluster: &str) -> Vec<Value> {
+    pub async fn nodes(&self, cluster: &str) -> Vec<Value> {
         let client = self.sandbox.workload_client(&self.namespace, cluster).await;
         let node = ApiResource::erase::<k8s_openapi::api::core::v1::Node>(&());
         all(&Api::all_with(client.unwrap(), &node)).await
     }
 
     /// Every Secret, ConfigMap, and object of Cluster API or ASO.
-    pub(crate) async fn everything(&self) -> Vec<Value> {
+    pub async fn everything(&self) -> Vec<Value> {
         self.api("Secret").await;
         let kinds = KINDS
             .lock()
@@ -159,7 +154,7 @@ impl<M> World<M> {
         futures::future::join_all(lists).await.concat()
     }
 
-    pub(crate) async fn api(&self, kind: &str) -> Api<DynamicObject> {
+    pub async fn api(&self, kind: &str) -> Api<DynamicObject> {
         let (name, group) = kind
             .split_once('.')
             .map_or((kind, None), |(name, group)| (name, Some(group)));
