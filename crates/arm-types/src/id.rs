@@ -180,7 +180,7 @@ impl ArmId {
 
     /// Whether [`resource_type`](Self::resource_type) is `arm_type`, in any casing.
     pub fn has_type(&self, arm_type: &str) -> bool {
-        // The last part of the type rules out most others, without building the whole.
+        // Compare the last segment first, which rejects most types without allocating the full type.
         let last = self.text.rsplit('/').nth(1).unwrap_or_default();
         let wanted = arm_type.rsplit('/').next().unwrap_or_default();
         last.eq_ignore_ascii_case(wanted) && self.resource_type().eq_ignore_ascii_case(arm_type)
@@ -210,7 +210,7 @@ impl ArmId {
     }
 
     fn new(text: &str) -> Self {
-        // Character by character: `str::to_lowercase` treats a final sigma by its neighbours.
+        // Fold each character alone: `str::to_lowercase` maps a sigma differently at the end of a word.
         let folded: String = match text.is_ascii() {
             true => text.to_ascii_lowercase(),
             false => text.chars().flat_map(char::to_lowercase).collect(),

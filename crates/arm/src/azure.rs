@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::budget::Budget;
 use crate::http::Http;
 use crate::idle::IdleMap;
-use crate::login::{Gateway, Identity, Tokens};
+use crate::login::{Authenticator, Identity, Tokens};
 use crate::registration::Registrations;
 use crate::{Client, Cloud, Credential, Error, Observer, Permit, Proxy};
 
@@ -30,9 +30,10 @@ pub struct Options {
     pub register_providers: bool,
     /// Appended to the user agent: the value of `AZURE_USER_AGENT_SUFFIX`.
     pub user_agent_suffix: String,
-    /// Hears of every request that is sent.
+    /// Called for every request that is sent.
     pub observer: Option<Observer>,
-    /// Asked right before each request. One that it refuses is never sent, and never answered.
+    /// Checked right before each request. If it returns false, the request is not sent and the call
+    /// never returns.
     pub permit: Option<Permit>,
     /// Gives the parent for the span of each request, which has the target `trace`.
     pub parent_span: fn() -> tracing::Span,
@@ -44,7 +45,7 @@ impl Default for Options {
             proxy: Proxy::default(),
             extra_roots: Vec::new(),
             managed_identity_host: None,
-            // Resource Manager gives a provider 60 s, and its own timeout says more than ours.
+            // Resource Manager times a provider out after 60 s, with a better error than ours.
             timeout: Duration::from_secs(70),
             register_providers: true,
             user_agent_suffix: String::new(),
@@ -61,7 +62,7 @@ pub struct Azure(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) http: Http,
-    pub(crate) gateway: Gateway,
+    pub(crate) authenticator: Authenticator,
     pub(crate) budget: Budget,
     pub(crate) registrations: Option<Registrations>,
     tokens: Mutex<IdleMap<Identity, Arc<Tokens>>>,
@@ -72,7 +73,7 @@ impl Azure {
     pub fn new(options: Options) -> Result<Self, Error> {
         let http = Http::remote(&options)?;
         Ok(Self(Arc::new(Shared {
-            gateway: Gateway::new(http.clone(), &options)?,
+            authenticator: Authenticator::new(http.clone(), &options)?,
             http,
             budget: Budget::default(),
             registrations: options.register_providers.then(Registrations::default),

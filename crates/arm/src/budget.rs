@@ -1,9 +1,9 @@
 //! The request budget of each subscription.
 //!
-//! Azure keeps the real count, and other clients draw on it too, so the budget follows what Azure
-//! reports instead of assuming limits: it pauses briefly when the remaining count runs out, and for
-//! as long as it is told after a 429. Refusing here costs nothing, while an early retry earns a
-//! longer wait.
+//! Azure keeps the real count, and other clients use it up too, so the budget follows what Azure
+//! reports instead of assuming limits. It pauses briefly when the remaining count runs out, and for the
+//! `Retry-After` time after a 429. Refusing a request here costs nothing, while an early retry makes
+//! Azure extend the wait.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::error::ArmErrorBody;
-use crate::http::Answer;
+use crate::http::Response;
 use crate::idle::IdleMap;
 use crate::{ArmId, Cloud, Error};
 
-/// For a throttling answer that names no wait.
+/// The wait after a 429 that has no `Retry-After`.
 const DEFAULT_HOLD: Duration = Duration::from_secs(10);
-/// Lets a few requests' worth flow back, so that callers do not queue up for each single one.
+/// Long enough for Azure to refill several requests, so that callers do not wait for each single one.
 const REFILL_PAUSE: Duration = Duration::from_secs(1);
 
 /// The kinds of request that Azure limits separately.
@@ -42,7 +42,7 @@ impl Kind {
 
 /// What a request is counted against.
 #[derive(Clone, Copy)]
-pub(crate) struct Charge<'a> {
+pub(crate) struct RequestInfo<'a> {
     pub(crate) cloud: &'a Cloud,
     pub(crate) id: &'a ArmId,
     /// The type that is asked for; in a list, that of the items.
@@ -52,11 +52,11 @@ pub(crate) struct Charge<'a> {
 
 /// One subscription of one cloud.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Account(String, String);
+pub(crate) struct SubscriptionKey(String, String);
 
-impl Charge<'_> {
-    pub(crate) fn account(&self) -> Account {
-        Account(
+impl RequestInfo<'_> {
+    pub(crate) fn subscription_key(&self) -> SubscriptionKey {
+        SubscriptionKey(
             self.cloud.resource_manager().to_owned(),
             self.id.subscription().to_lowercase(),
         )
@@ -67,14 +67,14 @@ impl Charge<'_> {
         self.resource_type.split('/').next().unwrap_or_default()
     }
 
-    fn provider(&self) -> Reach {
-        Reach::Provider(self.namespace().to_ascii_lowercase())
+    fn provider(&self) -> LimitScope {
+        LimitScope::Provider(self.namespace().to_ascii_lowercase())
     }
 
-    /// How far the limit behind a throttling answer reaches. In doubt, the whole subscription.
-    fn reach(&self, error_body: &ArmErrorBody) -> Reach {
+    /// The requests that share the limit behind a 429. If unclear, the whole subscription.
+    fn limit_scope(&self, error_body: &ArmErrorBody) -> LimitScope {
         if !error_body.has(&["Throttled", "OperationNotAllowed", "RetryableError"]) {
-            return Reach::Subscription;
+            return LimitScope::Subscription;
         }
         // AKS counts these for each cluster or pool. Compute names the policy, as in `PutVMResource`.
         let aks_counts_singly = match self.resource_type.to_ascii_lowercase().as_str() {
@@ -89,7 +89,7 @@ impl Charge<'_> {
                 .targets()
                 .any(|policy| policy.ends_with("Resource"));
         if single && self.id.has_type(self.resource_type) {
-            Reach::Resource(self.id.clone())
+            LimitScope::Resource(self.id.clone())
         } else {
             self.provider()
         }
@@ -97,46 +97,46 @@ impl Charge<'_> {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Reach {
+enum LimitScope {
     Subscription,
     Provider(String),
     Resource(ArmId),
 }
 
 #[derive(Default)]
-pub(crate) struct Budget(Mutex<IdleMap<Account, Ledger>>);
+pub(crate) struct Budget(Mutex<IdleMap<SubscriptionKey, SubscriptionBudget>>);
 
 #[derive(Default)]
-struct Ledger {
-    /// The end of each wait, and the error that began it.
-    holds: HashMap<(Kind, Reach), (Instant, Error)>,
+struct SubscriptionBudget {
+    /// When each wait ends, and the error that started it.
+    holds: HashMap<(Kind, LimitScope), (Instant, Error)>,
     /// The requests left in each bucket when Azure last said so, less those sent since.
     remaining: HashMap<&'static str, (Instant, f64)>,
 }
 
 impl Budget {
     /// Counts a request, or refuses it with the time to wait.
-    pub(crate) fn admit(&self, charge: Charge<'_>, now: Instant) -> Result<(), Error> {
-        let mut ledgers = self.0.lock();
-        let ledger = ledgers.touch(charge.account(), now);
-        ledger.holds.retain(|_, (until, _)| *until > now);
+    pub(crate) fn admit(&self, request: RequestInfo<'_>, now: Instant) -> Result<(), Error> {
+        let mut budgets = self.0.lock();
+        let budget = budgets.touch(request.subscription_key(), now);
+        budget.holds.retain(|_, (until, _)| *until > now);
         let longest = [
-            Reach::Subscription,
-            charge.provider(),
-            Reach::Resource(charge.id.clone()),
+            LimitScope::Subscription,
+            request.provider(),
+            LimitScope::Resource(request.id.clone()),
         ]
         .into_iter()
-        .filter_map(|reach| ledger.holds.get(&(charge.kind, reach)))
+        .filter_map(|scope| budget.holds.get(&(request.kind, scope)))
         .max_by_key(|(until, _)| until);
         if let Some((until, cause)) = longest {
-            // Not the cause's message: it may name a resource of another tenant's cluster.
+            // Do not reuse the cause's message: it may name a resource of another tenant's cluster.
             let message =
                 "Azure is throttling such requests in this subscription, so this one was not sent";
             return Err(Error::throttled(cause.code(), message, *until - now));
         }
 
-        let (bucket, refill) = charge.kind.bucket();
-        if let Some((reported, left)) = ledger.remaining.get_mut(bucket) {
+        let (bucket, refill) = request.kind.bucket();
+        if let Some((reported, left)) = budget.remaining.get_mut(bucket) {
             if *left + refill * now.duration_since(*reported).as_secs_f64() < 1.0 {
                 let message = format!(
                     "the subscription has no {bucket} left for the moment, so this request was not sent"
@@ -152,13 +152,13 @@ impl Budget {
         Ok(())
     }
 
-    /// Takes over Azure's own count, if `answer` has one.
-    pub(crate) fn note(&self, charge: Charge<'_>, answer: &Answer, now: Instant) {
-        let (bucket, _) = charge.kind.bucket();
-        if let Some(left) = answer.remaining(bucket) {
+    /// Records Azure's count of remaining requests, if `response` has one.
+    pub(crate) fn record(&self, request: RequestInfo<'_>, response: &Response, now: Instant) {
+        let (bucket, _) = request.kind.bucket();
+        if let Some(left) = response.remaining(bucket) {
             self.0
                 .lock()
-                .touch(charge.account(), now)
+                .touch(request.subscription_key(), now)
                 .remaining
                 .insert(bucket, (now, left.into()));
         }
@@ -168,16 +168,16 @@ impl Budget {
     /// error with the wait filled in.
     pub(crate) fn hold(
         &self,
-        charge: Charge<'_>,
+        request: RequestInfo<'_>,
         error_body: &ArmErrorBody,
         throttled: Error,
         now: Instant,
     ) -> Error {
         let wait = throttled.retry_after().unwrap_or(DEFAULT_HOLD);
-        let mut ledgers = self.0.lock();
-        let holds = &mut ledgers.touch(charge.account(), now).holds;
+        let mut budgets = self.0.lock();
+        let holds = &mut budgets.touch(request.subscription_key(), now).holds;
         let (until, _) = holds
-            .entry((charge.kind, charge.reach(error_body)))
+            .entry((request.kind, request.limit_scope(error_body)))
             .or_insert_with(|| (now, throttled.clone()));
         *until = (*until).max(now + wait);
         throttled.with_retry_after(Some(*until - now))
@@ -190,25 +190,30 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn with_charge(test: impl FnOnce(&Budget, Charge<'_>, Instant)) {
+    fn with_request(test: impl FnOnce(&Budget, RequestInfo<'_>, Instant)) {
         let (cloud, id) = (Cloud::public(), ArmId::group("sub", "demo").unwrap());
-        let charge = Charge {
+        let request = RequestInfo {
             cloud: &cloud,
             id: &id,
             resource_type: &id.resource_type(),
             kind: Kind::Write,
         };
-        test(&Budget::default(), charge, Instant::now());
+        test(&Budget::default(), request, Instant::now());
     }
 
     #[test]
     fn a_hold_lasts_as_long_as_the_longest_wait_that_azure_named() {
-        with_charge(|budget, charge, start| {
+        with_request(|budget, request, start| {
             let hold = |headers| {
-                let answer = Answer::of(429, headers, "");
-                let error_body = ArmErrorBody::from_answer(&answer);
+                let response = Response::of(429, headers, "");
+                let error_body = ArmErrorBody::from_answer(&response);
                 budget
-                    .hold(charge, &error_body, error_body.refusal(&answer, &[]), start)
+                    .hold(
+                        request,
+                        &error_body,
+                        error_body.refusal(&response, &[]),
+                        start,
+                    )
                     .retry_after()
             };
             assert_eq!(hold(&[]), Some(DEFAULT_HOLD));
@@ -217,24 +222,24 @@ mod tests {
 
             assert_eq!(
                 budget
-                    .admit(charge, start + 119 * SECOND)
+                    .admit(request, start + 119 * SECOND)
                     .unwrap_err()
                     .retry_after(),
                 Some(SECOND)
             );
-            assert!(budget.admit(charge, start + 120 * SECOND).is_ok());
+            assert!(budget.admit(request, start + 120 * SECOND).is_ok());
         });
     }
 
     #[test]
     fn requests_stop_short_of_the_count_that_azure_reports() {
-        with_charge(|budget, charge, start| {
-            let admitted = |charge, now| {
+        with_request(|budget, request, start| {
+            let admitted = |request, now| {
                 (0..500)
-                    .filter(|_| budget.admit(charge, now).is_ok())
+                    .filter(|_| budget.admit(request, now).is_ok())
                     .count()
             };
-            assert_eq!(admitted(charge, start), 500);
+            assert_eq!(admitted(request, start), 500);
 
             let counts = [
                 ("x-ms-ratelimit-remaining-subscription-writes", "3"),
@@ -243,14 +248,14 @@ mod tests {
                     "2999",
                 ),
             ];
-            budget.note(charge, &Answer::of(200, &counts, ""), start);
-            assert_eq!(admitted(charge, start), 3);
-            assert_eq!(admitted(charge, start + SECOND), 10);
+            budget.record(request, &Response::of(200, &counts, ""), start);
+            assert_eq!(admitted(request, start), 3);
+            assert_eq!(admitted(request, start + SECOND), 10);
             assert_eq!(
                 admitted(
-                    Charge {
+                    RequestInfo {
                         kind: Kind::Delete,
-                        ..charge
+                        ..request
                     },
                     start
                 ),
@@ -258,9 +263,9 @@ mod tests {
             );
             assert_eq!(
                 admitted(
-                    Charge {
+                    RequestInfo {
                         cloud: &Cloud::china(),
-                        ..charge
+                        ..request
                     },
                     start
                 ),

@@ -12,9 +12,9 @@ use serde_json::Value;
 use url::Url;
 
 use crate::azure::Shared;
-use crate::budget::{Charge, Kind};
+use crate::budget::{Kind, RequestInfo};
 use crate::error::{ArmErrorBody, secrets_in};
-use crate::http::Answer;
+use crate::http::Response;
 use crate::login::{Identity, Tokens};
 use crate::operation::Verb;
 use crate::{ArmId, Class, Cloud, Error, Operation, Progress, Token, registration};
@@ -41,14 +41,14 @@ pub struct Client {
 
 struct Request<'a> {
     method: Method,
-    /// Always from [`Cloud::resolve`], which is what keeps the token at home.
+    /// Always from [`Cloud::resolve`], which ensures that the token goes only to Resource Manager.
     url: Url,
     id: &'a ArmId,
     resource_type: String,
     kind: Kind,
     body: Option<&'a Value>,
     if_match: Option<&'a str>,
-    /// What the answer may quote, beside the body's secrets.
+    /// Secrets to mask in the response's error message, in addition to those in `body`.
     secrets: &'a [&'a str],
 }
 
@@ -91,9 +91,9 @@ impl Client {
     pub async fn get(&self, id: &ArmId, api_version: &str) -> Result<Option<Value>, Error> {
         let request = Request::new(Method::GET, self.url(id, None, api_version)?, id);
         match self.send(&request).await {
-            Ok(answer) => match answer.json()? {
+            Ok(response) => match response.json()? {
                 resource @ Value::Object(_) => Ok(Some(resource)),
-                _ => Err(answer.unreadable("is not a resource")),
+                _ => Err(response.unreadable("is not a resource")),
             },
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
@@ -108,17 +108,10 @@ impl Client {
         body: &Value,
         if_match: Option<&str>,
     ) -> Result<Progress, Error> {
-        let request = Request::new(Method::PUT, self.url(id, None, api_version)?, id);
-        self.change(
-            Request {
-                body: Some(body),
-                if_match,
-                ..request
-            },
-            Verb::Write,
-            api_version,
-        )
-        .await
+        let mut request = Request::new(Method::PUT, self.url(id, None, api_version)?, id);
+        request.body = Some(body);
+        request.if_match = if_match;
+        self.change(request, Verb::Write, api_version).await
     }
 
     /// Changes part of a resource.
@@ -128,19 +121,12 @@ impl Client {
         api_version: &str,
         body: &Value,
     ) -> Result<Progress, Error> {
-        let request = Request::new(Method::PATCH, self.url(id, None, api_version)?, id);
-        self.change(
-            Request {
-                body: Some(body),
-                ..request
-            },
-            Verb::Write,
-            api_version,
-        )
-        .await
+        let mut request = Request::new(Method::PATCH, self.url(id, None, api_version)?, id);
+        request.body = Some(body);
+        self.change(request, Verb::Write, api_version).await
     }
 
-    /// Deletes a resource. One that is not there is done.
+    /// Deletes a resource. If it does not exist, the result is [`Progress::Done`].
     pub async fn delete(&self, id: &ArmId, api_version: &str) -> Result<Progress, Error> {
         let request = Request::new(Method::DELETE, self.url(id, None, api_version)?, id);
         match self.change(request, Verb::Delete, api_version).await {
@@ -151,17 +137,12 @@ impl Client {
 
     /// Calls an action that answers at once, such as `listClusterAdminCredential`.
     pub async fn post(&self, id: &ArmId, action: &str, api_version: &str) -> Result<Value, Error> {
-        let answer = self
-            .send(&Request::new(
-                Method::POST,
-                self.url(id, Some(action), api_version)?,
-                id,
-            ))
-            .await?;
-        if answer.status == StatusCode::ACCEPTED {
-            return Err(answer.unreadable("begins an operation where a result was expected"));
+        let request = Request::new(Method::POST, self.url(id, Some(action), api_version)?, id);
+        let response = self.send(&request).await?;
+        if response.status == StatusCode::ACCEPTED {
+            return Err(response.unreadable("begins an operation where a result was expected"));
         }
-        answer.json()
+        response.json()
     }
 
     /// Begins an action that takes time, such as `deleteMachines`.
@@ -183,20 +164,15 @@ impl Client {
         self.poll_write(operation, &Value::Null).await
     }
 
-    /// The same for an operation that sending `body` began. A failure may quote its secrets.
+    /// Like [`Client::poll`], but masks the secrets of `body`, which started the operation.
     pub async fn poll_write(&self, operation: &Operation, body: &Value) -> Result<Progress, Error> {
         let secrets = secrets_in(body);
-        let request = Request::new(Method::GET, operation.url(self.cloud())?, operation.id());
-        match self
-            .send(&Request {
-                kind: Kind::Poll,
-                secrets: &secrets,
-                ..request
-            })
-            .await
-        {
-            Ok(answer) => operation.answered(self.cloud(), &answer, &secrets),
-            Err(error) => operation.refused(error),
+        let mut request = Request::new(Method::GET, operation.url(self.cloud())?, operation.id());
+        request.kind = Kind::Poll;
+        request.secrets = &secrets;
+        match self.send(&request).await {
+            Ok(response) => operation.on_poll_response(self.cloud(), &response, &secrets),
+            Err(error) => operation.on_poll_error(error),
         }
     }
 
@@ -221,24 +197,24 @@ impl Client {
 
         let (mut items, mut visited, mut bytes) = (Vec::new(), HashSet::new(), 0);
         while visited.insert(request.url.clone()) {
-            let answer = self.send(&request).await?;
-            let mut page = answer.json()?;
+            let response = self.send(&request).await?;
+            let mut page = response.json()?;
             let Some(Value::Array(values)) = page.get_mut("value") else {
-                return Err(answer.unreadable("is not a list"));
+                return Err(response.unreadable("is not a list"));
             };
             items.append(values);
             let Some(next) = page["nextLink"].as_str().filter(|link| !link.is_empty()) else {
                 return Ok(items);
             };
-            bytes += answer.body.len();
+            bytes += response.body.len();
             if visited.len() == MAX_LIST_PAGES || bytes > MAX_LIST_BYTES {
                 return Err(Error::too_large(&format!(
                     "the list of {collection} does not end"
                 )));
             }
-            let home = self.cloud().resource_manager();
+            let endpoint = self.cloud().resource_manager();
             request.url = self.cloud().resolve(next).ok_or_else(|| {
-                answer.unreadable(&format!("has a next page that is not at {home}"))
+                response.unreadable(&format!("has a next page that is not at {endpoint}"))
             })?;
         }
         Err(Error::unreadable(&format!(
@@ -250,7 +226,9 @@ impl Client {
     /// [`Token::renew_at`].
     pub async fn token(&self, scope: &str) -> Result<Token, Error> {
         self.tokens
-            .get(scope, || self.shared.gateway.sign_in(&self.identity, scope))
+            .get(scope, || {
+                self.shared.authenticator.sign_in(&self.identity, scope)
+            })
             .await
     }
 
@@ -285,24 +263,24 @@ impl Client {
         )
     }
 
-    /// Sends `request`, and sees to the registration of its provider if that is what it lacked.
-    async fn send(&self, request: &Request<'_>) -> Result<Answer, Error> {
+    /// Sends `request`, and registers a resource provider if the request failed for lack of it.
+    async fn send(&self, request: &Request<'_>) -> Result<Response, Error> {
         let (error, error_body) = match self.exchange(request).await? {
-            Outcome::Accepted(answer) => return Ok(answer),
+            Outcome::Accepted(response) => return Ok(response),
             Outcome::Refused(error, error_body) => (error, error_body),
         };
-        let charge = self.charge(request);
-        // Without its provider a resource cannot exist, which is all that a read or a delete asks.
+        let info = self.request_info(request);
+        // An unregistered provider has no resources, so "not found" settles a read or a delete.
         let needed =
             request.kind == Kind::Write || (request.kind != Kind::Poll && !error.is_not_found());
         match (
             &self.shared.registrations,
-            registration::missing_provider(&error_body, &charge),
+            registration::missing_provider(&error_body, &info),
         ) {
             (Some(registrations), Some(namespace)) if needed => Err(registrations
                 .ensure(
                     &self.identity,
-                    charge,
+                    info,
                     namespace,
                     self.register(request.id, namespace),
                 )
@@ -333,9 +311,9 @@ impl Client {
         let scope = self.cloud().scope();
         let token = self.token(&scope).await?;
         let bearer = token.secret.expose_str().unwrap_or_default();
-        // After the login, which can take long enough for a hold to begin.
-        let charge = self.charge(request);
-        budget.admit(charge, Instant::now())?;
+        // Check the budget after the login, since throttling may have begun in the meantime.
+        let info = self.request_info(request);
+        budget.admit(info, Instant::now())?;
 
         let mut builder = http
             .request(request.method.clone(), request.url.clone())
@@ -349,28 +327,28 @@ impl Client {
         if let Some(etag) = request.if_match {
             builder = builder.header(IF_MATCH, etag);
         }
-        let answer = http.send(builder, &request.resource_type).await?;
-        budget.note(charge, &answer, Instant::now());
-        if answer.status.is_success() {
-            return Ok(Outcome::Accepted(answer));
+        let response = http.send(builder, &request.resource_type).await?;
+        budget.record(info, &response, Instant::now());
+        if response.status.is_success() {
+            return Ok(Outcome::Accepted(response));
         }
 
-        if answer.status == StatusCode::UNAUTHORIZED {
+        if response.status == StatusCode::UNAUTHORIZED {
             self.tokens.rejected(&scope, &token);
         }
         let mut secrets = request.body.map(secrets_in).unwrap_or_default();
         secrets.extend(request.secrets);
         secrets.push(bearer);
-        let error_body = ArmErrorBody::from_answer(&answer);
-        let mut error = error_body.refusal(&answer, &secrets);
+        let error_body = ArmErrorBody::from_answer(&response);
+        let mut error = error_body.refusal(&response, &secrets);
         if error.class() == Class::Throttled {
-            error = budget.hold(charge, &error_body, error, Instant::now());
+            error = budget.hold(info, &error_body, error, Instant::now());
         }
         Ok(Outcome::Refused(error, error_body))
     }
 
-    fn charge<'a>(&'a self, request: &'a Request<'_>) -> Charge<'a> {
-        Charge {
+    fn request_info<'a>(&'a self, request: &'a Request<'_>) -> RequestInfo<'a> {
+        RequestInfo {
             cloud: self.cloud(),
             id: request.id,
             resource_type: &request.resource_type,
@@ -380,7 +358,7 @@ impl Client {
 }
 
 enum Outcome {
-    Accepted(Answer),
+    Accepted(Response),
     Refused(Error, ArmErrorBody),
 }
 

@@ -83,12 +83,12 @@ impl Cloud {
         &self.resource_manager
     }
 
-    /// Whom tokens for Resource Manager are made out to.
+    /// The audience of tokens for Resource Manager.
     pub fn audience(&self) -> &str {
         &self.audience
     }
 
-    /// An audience's final slash is part of its name, so the scope may well have two.
+    /// The OAuth scope. An audience's final slash is part of its name, so the scope may contain `//`.
     pub(crate) fn scope(&self) -> String {
         format!("{}/.default", self.audience)
     }

@@ -13,11 +13,11 @@ use tracing::field::Empty;
 use crate::idle::IDLE_LIMIT;
 use crate::{Class, Error, Options};
 
-/// Twice what Resource Manager allows a provider to answer.
-const MAX_ANSWER_BYTES: usize = 16 << 20;
+/// Twice the largest response that Resource Manager allows a provider to send.
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Three times the longest wait that Azure documents; it keeps one bad header from parking a
-/// subscription for good, and a hold from outliving the entry that records it.
+/// Three times the longest wait that Azure documents. The cap keeps one bad header from blocking a
+/// subscription indefinitely, and a wait from outliving the `IdleMap` entry that records it.
 const MAX_RETRY_AFTER: Duration = IDLE_LIMIT;
 
 /// How to reach Entra and Resource Manager. Managed identity never uses a proxy.
@@ -32,14 +32,14 @@ pub enum Proxy {
     Url { url: String, no_proxy: String },
 }
 
-/// A request that was sent, as an [`Observer`] hears of it.
+/// A request that was sent, as reported to an [`Observer`].
 #[derive(Clone, Copy, Debug)]
 pub struct Exchange<'a> {
     /// The ARM type that the request was about, or `login` for a token request.
     pub resource_type: &'a str,
     /// The HTTP method.
     pub method: &'a str,
-    /// The HTTP status, if a whole answer came.
+    /// The HTTP status, if a whole response came.
     pub status: Option<u16>,
     /// The time until the last byte, or until the failure.
     pub duration: Duration,
@@ -52,7 +52,7 @@ pub struct Exchange<'a> {
 /// Called after each request, on the task that made it.
 pub type Observer = Arc<dyn Fn(&Exchange<'_>) + Send + Sync>;
 
-/// Whether this process may still act, as a leader that has lost its lease may not.
+/// Returns whether this process may still send requests. A leader that has lost its Lease may not.
 pub type Permit = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Clone)]
@@ -90,7 +90,7 @@ impl Http {
     }
 
     fn build(builder: reqwest::ClientBuilder, options: &Options) -> Result<Self, Error> {
-        // This fails only if a provider is installed already, which serves as well.
+        // This fails only if a crypto provider is already installed, which is fine.
         #[expect(
             deprecated,
             reason = "the alternative, aws-lc, needs more build tools than a C compiler"
@@ -122,19 +122,19 @@ impl Http {
         self.client.request(method, url)
     }
 
-    /// Sends `request` once. Any status is an answer; only the lack of one is an error.
+    /// Sends `request` once. Any HTTP status is `Ok`; only the lack of a response is an error.
     pub(crate) async fn send(
         &self,
         request: RequestBuilder,
         resource_type: &str,
-    ) -> Result<Answer, Error> {
+    ) -> Result<Response, Error> {
         let request = request
             .build()
             .map_err(|error| Error::invalid_request(&causes(error)))?;
         if self.permit.as_ref().is_some_and(|permit| !permit()) {
             std::future::pending::<()>().await;
         }
-        // The query is left out of what is told, since that of a poll is signed.
+        // Traces and logs get only the path, because the query of a poll URL is signed.
         let (method, path) = (request.method().clone(), request.url().path().to_owned());
         let span = tracing::info_span!(
             target: "trace",
@@ -147,23 +147,26 @@ impl Http {
             az.correlation_request_id = Empty,
         );
         let started = Instant::now();
-        let answer = self.receive(request).await;
-        if let Ok(answer) = &answer {
+        let response = self.receive(request).await;
+        if let Ok(response) = &response {
             span.record(
                 "http.response.status_code",
-                i64::from(answer.status.as_u16()),
+                i64::from(response.status.as_u16()),
             );
             span.record(
                 "az.correlation_request_id",
-                answer.header("x-ms-correlation-request-id"),
+                response.header("x-ms-correlation-request-id"),
             );
         }
-        let left = |bucket| Some((bucket, answer.as_ref().ok()?.remaining(bucket)?));
+        let left = |bucket| Some((bucket, response.as_ref().ok()?.remaining(bucket)?));
         let subscription = path.strip_prefix("/subscriptions/").unwrap_or_default();
         let exchange = Exchange {
             resource_type,
             method: method.as_str(),
-            status: answer.as_ref().ok().map(|answer| answer.status.as_u16()),
+            status: response
+                .as_ref()
+                .ok()
+                .map(|response| response.status.as_u16()),
             duration: started.elapsed(),
             subscription: subscription.split('/').next().unwrap_or_default(),
             remaining: ["reads", "writes", "deletes"].into_iter().find_map(left),
@@ -172,24 +175,24 @@ impl Http {
         if let Some(observer) = &self.observer {
             observer(&exchange);
         }
-        answer
+        response
     }
 
-    async fn receive(&self, request: reqwest::Request) -> Result<Answer, Error> {
+    async fn receive(&self, request: reqwest::Request) -> Result<Response, Error> {
         let host = request.url().host_str().unwrap_or_default().to_owned();
-        let failed = |error| unanswered(&host, error);
+        let failed = |error| transport_error(&host, error);
         let mut response = self.client.execute(request).await.map_err(failed)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
-            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
+            if body.len() + chunk.len() > MAX_RESPONSE_BYTES {
                 return Err(Error::too_large(&format!(
                     "{host} answered with more than {} MiB",
-                    MAX_ANSWER_BYTES >> 20
+                    MAX_RESPONSE_BYTES >> 20
                 )));
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Answer {
+        Ok(Response {
             status: response.status(),
             headers: std::mem::take(response.headers_mut()),
             body,
@@ -197,13 +200,13 @@ impl Http {
     }
 }
 
-pub(crate) struct Answer {
+pub(crate) struct Response {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Vec<u8>,
 }
 
-impl Answer {
+impl Response {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         let value = self.headers.get(name)?.to_str().ok()?.trim();
         (!value.is_empty()).then_some(value)
@@ -221,7 +224,7 @@ impl Answer {
         serde_json::from_slice(body).map_err(|_| self.unreadable("is not JSON"))
     }
 
-    /// The error for an answer that breaks the protocol. It does not quote the body.
+    /// The error for a response that breaks the protocol. It does not quote the body.
     pub(crate) fn unreadable(&self, problem: &str) -> Error {
         Error::unreadable(&format!(
             "the answer (HTTP {}) {problem}",
@@ -260,7 +263,7 @@ impl Answer {
     }
 }
 
-fn unanswered(host: &str, error: reqwest::Error) -> Error {
+fn transport_error(host: &str, error: reqwest::Error) -> Error {
     let (code, message) = if error.is_timeout() {
         ("RequestTimedOut", format!("{host} did not answer in time"))
     } else {
@@ -293,7 +296,7 @@ fn causes(error: reqwest::Error) -> String {
 }
 
 #[cfg(test)]
-impl Answer {
+impl Response {
     pub(crate) fn of(status: u16, headers: &[(&'static str, &str)], body: impl ToString) -> Self {
         let name = reqwest::header::HeaderName::from_static;
         Self {
@@ -313,7 +316,7 @@ mod tests {
 
     #[test]
     fn retry_after_is_read_in_every_form_and_bounded() {
-        let wait = |headers| Answer::of(429, headers, "").retry_after();
+        let wait = |headers| Response::of(429, headers, "").retry_after();
         assert_eq!(
             wait(&[("retry-after", "1200")]),
             Some(Duration::from_secs(1200))

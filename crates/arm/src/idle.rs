@@ -1,4 +1,4 @@
-//! A map that forgets what is no longer asked for, so that memory follows the objects in use.
+//! A map that evicts unused entries, so that its memory is bounded by what is in use.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -23,7 +23,7 @@ impl<K, V> Default for IdleMap<K, V> {
 }
 
 impl<K: Eq + Hash, V: Default> IdleMap<K, V> {
-    /// The value for `key`, made anew if there is none.
+    /// The value for `key`, inserted as the default if it is missing. Marks the entry as used.
     pub(crate) fn touch(&mut self, key: K, now: Instant) -> &mut V {
         if now >= self.swept + SWEEP_INTERVAL {
             self.entries

@@ -5,12 +5,12 @@
 //!
 //! # Invariants
 //!
-//! - No call sleeps or retries. An [`Error`] says who moves next and when, and the caller's work
+//! - No call sleeps or retries. An [`Error`] says whether and when to retry, and the caller's work
 //!   queue does the waiting.
-//! - A bearer token goes only to its cloud's Resource Manager. Redirects are not followed, and
-//!   poll URLs and page links that lead elsewhere are not visited.
+//! - A bearer token goes only to its cloud's Resource Manager. Redirects are not followed, and neither
+//!   are poll URLs or page links that lead elsewhere.
 //! - A resource counts as absent only when Azure said so.
-//! - What one subscription or identity runs into never slows another.
+//! - Throttling or failures of one subscription or identity never slow another.
 //! - No secret, token or signed URL appears in an error, a log line or `Debug` output.
 
 mod azure;

@@ -1,4 +1,4 @@
-//! Long-running operations: what an answer says about work that Azure has begun.
+//! Long-running operations: what a response says about work that Azure has begun.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 
-use crate::error::{ArmErrorBody, Proof};
-use crate::http::Answer;
+use crate::error::{ArmErrorBody, ErrorKind};
+use crate::http::Response;
 use crate::{ArmId, Cloud, Error};
 
 /// How far a change has come. One that failed is an [`Error`].
@@ -22,7 +22,7 @@ pub enum Progress {
     Running {
         /// What to poll next. It may differ from the operation that was polled.
         operation: Operation,
-        /// How long Azure asks to be left alone. AKS never says.
+        /// How long Azure asks us to wait before polling. AKS never says.
         retry_after: Option<Duration>,
     },
 }
@@ -48,15 +48,15 @@ pub(crate) enum Verb {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Style {
-    /// `Azure-AsyncOperation`: the body's `status` tells.
+    /// Poll the `Azure-AsyncOperation` URL, and read `status` in the body.
     Status,
-    /// `Location`: the HTTP status tells.
+    /// Poll the `Location` URL, and read the HTTP status.
     Location,
-    /// No usable header: the resource itself tells.
+    /// There is no usable header: poll the resource, and read its `provisioningState`.
     Resource,
 }
 
-/// Any word but a few means running: AKS reports its steps as free text.
+/// An unknown state counts as running, because AKS reports its steps as free text.
 #[derive(Clone, Copy)]
 enum State<'a> {
     Succeeded,
@@ -97,13 +97,13 @@ impl Operation {
         self.verb == Verb::Delete
     }
 
-    /// Reads the successful answer to a change of the resource `id`, which is read at `resource`.
+    /// Interprets the successful response to a change of the resource `id`, whose URL is `resource`.
     pub(crate) fn begin(
         cloud: &Cloud,
         id: &ArmId,
         resource: Url,
         verb: Verb,
-        answer: &Answer,
+        response: &Response,
     ) -> Result<Progress, Error> {
         let running = |style, url: Url| {
             Self {
@@ -112,19 +112,19 @@ impl Operation {
                 style,
                 url: url.into(),
             }
-            .running(answer)
+            .running(response)
         };
-        // The change was accepted, so neither an odd body nor a foreign link may pass for a refusal.
-        let link = |header| cloud.resolve(answer.header(header)?);
-        let body = answer.json();
+        // Azure accepted the change, so a malformed body or a foreign link must not be an error.
+        let link = |header| cloud.resolve(response.header(header)?);
+        let body = response.json();
         let state = body
             .as_ref()
             .ok()
             .filter(|_| verb == Verb::Write)
             .and_then(State::of_resource);
-        let accepted = answer.status == StatusCode::ACCEPTED;
+        let accepted = response.status == StatusCode::ACCEPTED;
 
-        // Network names an operation even for a change that is complete.
+        // Microsoft.Network returns an operation URL even for a change that is already complete.
         if !accepted && matches!(state, Some(State::Succeeded)) {
             return Ok(Progress::Done);
         }
@@ -136,7 +136,7 @@ impl Operation {
             return running(Style::Location, url);
         }
         let unfinished =
-            accepted || body.is_err() || answer.header("azure-asyncoperation").is_some();
+            accepted || body.is_err() || response.header("azure-asyncoperation").is_some();
         match state {
             Some(State::Failed(word)) if !unfinished => {
                 Err(ArmErrorBody::default().failure(word, &[]))
@@ -156,25 +156,25 @@ impl Operation {
         })
     }
 
-    /// Reads the successful answer to a poll.
-    pub(crate) fn answered(
+    /// Reads the successful response to a poll.
+    pub(crate) fn on_poll_response(
         &self,
         cloud: &Cloud,
-        answer: &Answer,
+        response: &Response,
         secrets: &[&str],
     ) -> Result<Progress, Error> {
-        let accepted = answer.status == StatusCode::ACCEPTED;
+        let accepted = response.status == StatusCode::ACCEPTED;
         if self.style == Style::Location && accepted {
-            let moved = answer
+            let moved = response
                 .header("location")
                 .and_then(|link| cloud.resolve(link));
             return Self {
                 url: moved.map_or_else(|| self.url.clone(), Into::into),
                 ..self.clone()
             }
-            .running(answer);
+            .running(response);
         }
-        let body = answer.json()?;
+        let body = response.json()?;
         let state = match self.style {
             Style::Status => State::of_operation(&body),
             // The body is the result, unless the provider serves its status document here too.
@@ -194,17 +194,17 @@ impl Operation {
             Some(State::Succeeded) => Ok(Progress::Done),
             Some(State::Failed(word)) => Err(ArmErrorBody::from_body(&body).failure(word, secrets)),
             None if !accepted => Err(Error::operation_lost("its answer has no status")),
-            Some(State::Running) | None => self.clone().running(answer),
+            Some(State::Running) | None => self.clone().running(response),
         }
     }
 
     /// Reads the error of a poll, which may concern the poll, the operation or its address.
-    pub(crate) fn refused(&self, error: Error) -> Result<Progress, Error> {
+    pub(crate) fn on_poll_error(&self, error: Error) -> Result<Progress, Error> {
         match (self.style, error.status()) {
             (Style::Resource, _) if self.is_delete() && error.is_not_found() => Ok(Progress::Done),
             (_, None | Some(401 | 408 | 429 | 500..)) => Err(error),
             (Style::Location, Some(400 | 409 | 412 | 422)) => {
-                Err(error.proving(Proof::OperationFailed))
+                Err(error.with_kind(ErrorKind::OperationFailed))
             }
             // 403 too: a role on the resource group does not cover every provider's operations.
             // The refusal's own message may quote the address, so only its code is passed on.
@@ -215,10 +215,10 @@ impl Operation {
         }
     }
 
-    fn running(self, answer: &Answer) -> Result<Progress, Error> {
+    fn running(self, response: &Response) -> Result<Progress, Error> {
         Ok(Progress::Running {
             operation: self,
-            retry_after: answer.retry_after(),
+            retry_after: response.retry_after(),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::budget::{Account, Charge};
+use crate::budget::{RequestInfo, SubscriptionKey};
 use crate::error::ArmErrorBody;
 use crate::idle::IdleMap;
 use crate::login::Identity;
@@ -20,14 +20,14 @@ pub(crate) const REMEDY: &str =
     "if this lasts, register the resource provider with `az provider register --namespace <name>`";
 
 /// Registering takes a minute or so, during which every resource of the provider is refused.
-const ASK_INTERVAL: Duration = Duration::from_secs(120);
+const ATTEMPT_INTERVAL: Duration = Duration::from_secs(120);
 const RECHECK: Duration = Duration::from_secs(10);
 
-/// The provider that `error_body` finds unregistered. It need not be the one that was called: an
-/// AKS add-on, for one, depends on others.
+/// The resource provider that `error_body` reports as unregistered. It need not be the one that was
+/// called: an AKS add-on, for example, depends on other providers.
 pub(crate) fn missing_provider<'a>(
     error_body: &'a ArmErrorBody,
-    charge: &'a Charge<'_>,
+    request: &'a RequestInfo<'_>,
 ) -> Option<&'a str> {
     let is_namespace = |text: &&str| {
         text.contains('.')
@@ -38,7 +38,7 @@ pub(crate) fn missing_provider<'a>(
     error_body.has(UNREGISTERED).then(|| {
         error_body
             .targets()
-            .chain([charge.namespace()])
+            .chain([request.namespace()])
             .find(is_namespace)
     })?
 }
@@ -49,23 +49,23 @@ struct Attempt {
     refusal: Option<Error>,
 }
 
-/// The latest attempts. They are kept by identity, since one may have the right that another lacks.
+/// The latest attempts, by identity, since one identity may have a permission that another lacks.
 #[derive(Default)]
-pub(crate) struct Registrations(Mutex<IdleMap<(Identity, Account, String), Attempt>>);
+pub(crate) struct Registrations(Mutex<IdleMap<(Identity, SubscriptionKey, String), Attempt>>);
 
 impl Registrations {
     /// Runs `register` unless that was done lately, and returns the error for the refused request.
     pub(crate) async fn ensure(
         &self,
         identity: &Identity,
-        charge: Charge<'_>,
+        request: RequestInfo<'_>,
         namespace: &str,
         register: impl Future<Output = Result<(), Error>>,
     ) -> Error {
         let key = || {
             (
                 identity.clone(),
-                charge.account(),
+                request.subscription_key(),
                 namespace.to_ascii_lowercase(),
             )
         };
@@ -73,11 +73,11 @@ impl Registrations {
         {
             let mut attempts = self.0.lock();
             let attempt = attempts.touch(key(), now);
-            if attempt.at.is_some_and(|at| now < at + ASK_INTERVAL) {
+            if attempt.at.is_some_and(|at| now < at + ATTEMPT_INTERVAL) {
                 return attempt
                     .refusal
                     .clone()
-                    .unwrap_or_else(|| under_way(namespace));
+                    .unwrap_or_else(|| in_progress(namespace));
             }
             *attempt = Attempt {
                 at: Some(now),
@@ -87,10 +87,10 @@ impl Registrations {
         let Err(error) = register.await else {
             tracing::info!(
                 namespace,
-                subscription = charge.id.subscription(),
+                subscription = request.id.subscription(),
                 "registering a resource provider"
             );
-            return under_way(namespace);
+            return in_progress(namespace);
         };
         let mut attempts = self.0.lock();
         let attempt = attempts.touch(key(), now);
@@ -108,7 +108,7 @@ impl Registrations {
     }
 }
 
-fn under_way(namespace: &str) -> Error {
+fn in_progress(namespace: &str) -> Error {
     let message = format!("the subscription is being registered for {namespace}");
     Error::new(Class::RetrySoon, UNREGISTERED[0], &message, REMEDY).with_retry_after(Some(RECHECK))
 }

@@ -1,4 +1,4 @@
-//! Which half of a pair rules. All of that is written on the Machine API's half.
+//! Which API is authoritative for a pair. The Machine API object records this in its spec and status.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,40 +9,49 @@ const MIGRATING: &str = "Migrating";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Authority {
-    /// The authoritative API; during a handover, the one that was.
-    pub(crate) ruler: Api,
-    pub(crate) wanted: Api,
+    /// The authoritative API. During a handover, the API that was authoritative before it.
+    pub(crate) active: Api,
+    pub(crate) desired: Api,
     pub(crate) is_migrating: bool,
-    /// False where OpenShift's CRDs lack the fields, so that the Machine API always rules.
-    pub(crate) can_move: bool,
+    /// False if OpenShift's CRDs lack `authoritativeAPI`. The Machine API is then always authoritative.
+    pub(crate) supports_handover: bool,
 }
 
 impl Authority {
     pub(crate) fn of(object: &Value) -> Self {
         let api = |value: &Value| Api::deserialize(value).ok();
         let (asked, status) = (api(&object["spec"]["authoritativeAPI"]), &object["status"]);
-        let wanted = asked.unwrap_or(Api::Machine);
+        let desired = asked.unwrap_or(Api::Machine);
         let is_migrating = status["authoritativeAPI"] == MIGRATING;
-        let ruler = if is_migrating {
-            api(&status["synchronizedAPI"]).unwrap_or(wanted.other())
+        let active = if is_migrating {
+            api(&status["synchronizedAPI"]).unwrap_or(desired.other())
         } else {
-            api(&status["authoritativeAPI"]).unwrap_or(wanted)
+            api(&status["authoritativeAPI"]).unwrap_or(desired)
         };
         Self {
-            ruler,
-            wanted,
+            active,
+            desired,
             is_migrating,
-            can_move: asked.is_some(),
+            supports_handover: asked.is_some(),
         }
     }
 
-    /// The status in which `ruler` rules.
-    pub(crate) fn settled(ruler: Api) -> Value {
-        json!({"authoritativeAPI": ruler, "synchronizedAPI": ruler})
+    /// The API that is authoritative once any handover in progress has ended.
+    pub(crate) fn next(self) -> Api {
+        if self.is_migrating {
+            self.desired
+        } else {
+            self.active
+        }
     }
 
-    /// The status in which neither API's controllers act.
+    /// The status that makes `active` the authoritative API.
+    pub(crate) fn settled(active: Api) -> Value {
+        json!({"authoritativeAPI": active, "synchronizedAPI": active})
+    }
+
+    /// The status during a handover, which stops the controllers of both APIs.
     pub(crate) fn migrating(self) -> Value {
-        json!({"authoritativeAPI": MIGRATING, "synchronizedAPI": self.ruler})
+        json!({"authoritativeAPI": MIGRATING, "synchronizedAPI": self.active})
     }
 }

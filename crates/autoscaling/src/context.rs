@@ -1,4 +1,4 @@
-//! What the controllers share while the platform stays the same.
+//! State that the controllers share. It is rebuilt when the detected platform changes.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ pub(crate) struct Context {
     pub(crate) events: Events,
     /// Limited only by `--namespace`.
     pub(crate) caches: Caches,
-    /// One for each of OpenShift's two namespaces.
-    homes: [Caches; 2],
+    /// The caches of OpenShift's two machine namespaces, in the order of [`Api::BOTH`].
+    namespaced: [Caches; 2],
 }
 
 impl Context {
@@ -42,7 +42,7 @@ impl Context {
             platform,
             events: Events::new(client.clone(), FIELD_MANAGER),
             caches: caches(settings.namespace.clone()),
-            homes: Api::BOTH.map(|api| caches(Some(api.namespace().to_owned()))),
+            namespaced: Api::BOTH.map(|api| caches(Some(api.namespace().to_owned()))),
         })
     }
 
@@ -50,8 +50,8 @@ impl Context {
     pub(crate) fn caches_of(&self, api: Api) -> &Caches {
         match api {
             _ if !self.platform.has_machine_api => &self.caches,
-            Api::Machine => &self.homes[0],
-            Api::Cluster => &self.homes[1],
+            Api::Machine => &self.namespaced[0],
+            Api::Cluster => &self.namespaced[1],
         }
     }
 
@@ -65,36 +65,36 @@ impl Context {
         filter.is_none() || object.label(label::WATCH_FILTER) == filter
     }
 
-    /// Sets the Ready condition. OpenShift's CRDs drop conditions, so a change is an event too.
+    /// Sets the Ready condition. OpenShift's CRDs drop conditions, so a new failure is also an event.
     pub(crate) async fn report(
         &self,
         cache: &Cache,
         object: &Arc<Object>,
         ready: Condition,
-        said: &mut Option<Condition>,
+        reported: &mut Option<Condition>,
     ) -> Result<(), Error> {
         let mut conditions = Conditions::of(&object.value());
         let is_same = |old: &Condition| old.reason == ready.reason && old.message == ready.message;
-        let is_news = !conditions.iter().chain(&*said).any(is_same);
+        let is_new = !conditions.iter().chain(&*reported).any(is_same);
         conditions.set(ready.clone());
         cache
             .patch_status(object, &json!({"conditions": conditions}))
             .await?;
-        if is_news && !ready.is_true() {
+        if is_new && !ready.is_true() {
             self.events
                 .warning(object, &ready.reason, &ready.message)
                 .await;
         }
-        *said = Some(ready);
+        *reported = Some(ready);
         Ok(())
     }
 }
 
-pub(crate) fn ready(holds: bool, reason: &str, message: &str) -> Condition {
-    Condition::new(capz_api::names::condition::READY, holds, reason).with_message(message)
+pub(crate) fn ready(is_ready: bool, reason: &str, message: &str) -> Condition {
+    Condition::new(capz_api::names::condition::READY, is_ready, reason).with_message(message)
 }
 
-/// The Ready condition of both kinds where OpenShift's operator runs.
+/// The Ready condition of ClusterAutoscalers and MachineAutoscalers when OpenShift's own operator runs.
 pub(crate) fn standing_down() -> Condition {
     let message = format!(
         "OpenShift's own {} is in charge, so capz does nothing here",

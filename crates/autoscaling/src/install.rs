@@ -10,8 +10,8 @@ use crate::{platform, policies};
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 const READ: &str = "get list watch";
 
-/// CRDs, the manager's rules, the roles that it binds to the autoscaler, and the policy against a
-/// second MachineAutoscaler.
+/// The CRDs, the manager's ClusterRole, the roles that it binds to the autoscaler, and the admission
+/// policy that refuses a second MachineAutoscaler for one target.
 pub fn objects() -> Vec<Value> {
     let role = |metadata: Value, rules: Vec<Value>| json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules});
     let aggregated = json!({"cluster.x-k8s.io/aggregate-to-capz-manager": "true"});
@@ -39,9 +39,9 @@ pub fn objects() -> Vec<Value> {
 }
 
 fn manager_rules() -> Vec<Value> {
-    // A creation by server-side apply has a name, so it can be limited to that name.
+    // A create by server-side apply names its object, so `resourceNames` can restrict it.
     const APPLY: &str = "get list watch create patch";
-    const KEEP: &str = "get list watch create patch delete";
+    const MANAGE: &str = "get list watch create patch delete";
     let policies = policies::for_mirrors("", "");
     let policies = policies
         .iter()
@@ -65,7 +65,7 @@ fn manager_rules() -> Vec<Value> {
             "update",
         ),
         rule("events.k8s.io", "events", "create patch"),
-        // To learn which Cluster this is.
+        // To find out which Cluster this cluster's Nodes belong to.
         rule("", "nodes", "list"),
         only(rule("apps", "deployments", APPLY), &[DEPLOYMENT]),
         only(rule("", "services", APPLY), &[DEPLOYMENT]),
@@ -88,7 +88,7 @@ fn manager_rules() -> Vec<Value> {
             "get list watch patch",
         ),
         rule(azure, "azureclusters azuremachinepools", READ),
-        // To notice OpenShift.
+        // To detect OpenShift.
         only(
             rule("apiextensions.k8s.io", "customresourcedefinitions", READ),
             &platform::CRDS,
@@ -98,7 +98,7 @@ fn manager_rules() -> Vec<Value> {
             rule("config.openshift.io", "featuregates", READ),
             &[platform::GATES],
         ),
-        // The sync.
+        // For the Machine API sync.
         only(
             rule(
                 "admissionregistration.k8s.io",
@@ -109,11 +109,11 @@ fn manager_rules() -> Vec<Value> {
         ),
         rule(cluster_api, "clusters", READ),
         rule(cluster_api, "clusters/finalizers", "update"),
-        rule(azure, "azuremachines azuremachinetemplates", KEEP),
+        rule(azure, "azuremachines azuremachinetemplates", MANAGE),
         rule("", "secrets", APPLY),
     ];
     for group in Api::BOTH.map(Api::group) {
-        rules.push(rule(group, "machinesets machines", KEEP));
+        rules.push(rule(group, "machinesets machines", MANAGE));
         rules.push(rule(group, "machinesets/status machines/status", "patch"));
         rules.push(rule(
             group,
@@ -128,7 +128,7 @@ fn autoscaler_rules() -> Vec<Value> {
     const SCALE: &str = "get patch update";
     let (machine_api, cluster_api) = (Api::Machine.group(), Api::Cluster.group());
     vec![
-        // What the scheduler reads, whose work the autoscaler simulates.
+        // The autoscaler simulates the scheduler, so it reads what the scheduler reads.
         rule(
             "",
             "namespaces persistentvolumeclaims persistentvolumes pods podtemplates replicationcontrollers services",

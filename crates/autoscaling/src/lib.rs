@@ -1,14 +1,15 @@
 //! ClusterAutoscaler, MachineAutoscaler, and the sync with OpenShift's Machine API.
 //!
-//! The autoscaler itself is upstream's program. This crate runs it, tells it each group's limits,
-//! and on OpenShift keeps every MachineSet and Machine in both APIs, of which one rules.
+//! The autoscaler itself is the upstream program. This crate deploys it and annotates each node group
+//! with its limits. On OpenShift it also keeps every MachineSet and Machine in both APIs, one of which
+//! is authoritative. The `sync` module defines the terms pair, half, mirror and handover.
 //!
 //! Invariants:
 //! - Conversions and decisions are pure. Controllers fetch their inputs and write their results.
-//! - Every write to a pair is conditional, and complete in itself: any instant may be the last.
-//! - A delete mark is on both halves before a lower count reaches the authoritative one.
-//! - No limit that the autoscaler cannot read is ever written.
-//! - Without the Machine API's CRDs, nothing of the sync runs or is installed.
+//! - Every write to a pair is conditional and leaves a valid state, so a crash at any point is safe.
+//! - A delete mark is on both halves before a lower replica count is written to the authoritative half.
+//! - We never write a limit that the autoscaler cannot parse.
+//! - Without the Machine API's CRDs, no part of the sync runs or is installed.
 
 mod authority;
 mod cluster_autoscaler;
@@ -78,8 +79,8 @@ async fn serve(client: &Client, settings: &Settings, platform: Platform, metrics
         }
         let mut tasks = None;
         loop {
-            // First, since the sync trusts that only the autoscaler can have scaled a mirror.
-            retrying(|| policies::keep(ctx)).await;
+            // Install the policies first: the sync assumes that only the autoscaler can scale a mirror.
+            retrying(|| policies::reconcile(ctx)).await;
             if tasks.is_none() && platform.needs_sync() {
                 tasks = Some(retrying(|| sync::start(ctx, metrics)).await);
             }

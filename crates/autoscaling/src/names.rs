@@ -18,17 +18,17 @@ pub(crate) const MACHINE: &str = "Machine";
 pub(crate) const MIN_SIZE: &str = "cluster-api-autoscaler-node-group-min-size";
 pub(crate) const MAX_SIZE: &str = "cluster-api-autoscaler-node-group-max-size";
 
-/// On a group: the MachineAutoscaler whose limits it has.
+/// The annotation on a node group that names the MachineAutoscaler that set its limits.
 pub(crate) const LIMITS_OWNER: &str = "autoscaling.openshift.io/machineautoscaler";
-/// Begins the annotations that describe a Node of an empty group.
+/// The prefix of the annotations that describe a group's Nodes, for scaling up from zero.
 pub(crate) const CAPACITY: &str = "capacity.cluster-autoscaler.kubernetes.io/";
 
 pub(crate) const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
 pub(crate) const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 
-/// On both halves of a pair.
+/// The finalizer on both halves of a pair.
 pub(crate) const SYNC_FINALIZER: &str = "sync.machine.openshift.io/finalizer";
-/// Begins the annotations in which the sync keeps its state.
+/// The prefix of the annotations in which the sync keeps its state.
 pub(crate) const SYNC_STATE: &str = "sigs.k8s.io/cluster-api-provider-azure-sync-";
 
 /// The name of the autoscaler's ServiceAccount and container.
@@ -88,7 +88,8 @@ impl Api {
         before.is_some_and(|before| before.is_empty() || before.ends_with('.'))
     }
 
-    /// The annotations that make a Machine the first to go. The first is the current spelling.
+    /// The delete marks: annotations that make a scale-down remove this Machine first. The first one is
+    /// the current name.
     pub(crate) fn delete_marks(self) -> &'static [&'static str] {
         match self {
             Self::Machine => &[

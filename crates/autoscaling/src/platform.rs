@@ -1,4 +1,4 @@
-//! Finds out whether this is OpenShift, and what of our work it already does.
+//! Detects OpenShift, and which of this crate's jobs OpenShift's own controllers already do.
 
 use std::sync::Arc;
 
@@ -37,13 +37,13 @@ pub(crate) struct Platform {
 }
 
 impl Platform {
-    /// Whether the MachineSet sync is ours to run.
+    /// Whether we have to run the MachineSet sync.
     pub(crate) fn needs_sync(self) -> bool {
         self.has_machine_api && !self.lacks_cluster_api && !self.has_own_sync
     }
 }
 
-/// Follows the platform. Away from OpenShift, that is one watch for a CRD that does not exist.
+/// Watches for platform changes. On plain Kubernetes, that is one watch for an absent CRD.
 pub(crate) struct Detector {
     seen: watch::Receiver<Option<Platform>>,
     _task: JoinSet<()>,
@@ -54,11 +54,19 @@ impl Detector {
         let crd = crd(&caches, CRDS[0]).await?;
         let (found, seen) = watch::channel(crd.peek_all().is_empty().then(Platform::default));
         let mut task = JoinSet::new();
-        task.spawn(Controller::new("platform", &crd, Look { caches, found }, metrics).run());
+        task.spawn(
+            Controller::new(
+                "platform",
+                &crd,
+                PlatformReconciler { caches, found },
+                metrics,
+            )
+            .run(),
+        );
         Ok(Self { seen, _task: task })
     }
 
-    /// The platform, once it is known and is not `other_than`.
+    /// Waits until the platform is known and differs from `other_than`.
     pub(crate) async fn platform(&mut self, other_than: Option<Platform>) -> Platform {
         let seen = self
             .seen
@@ -68,12 +76,12 @@ impl Detector {
     }
 }
 
-struct Look {
+struct PlatformReconciler {
     caches: Caches,
     found: watch::Sender<Option<Platform>>,
 }
 
-impl Reconciler for Look {
+impl Reconciler for PlatformReconciler {
     type ObjectState = ();
 
     async fn reconcile(
@@ -133,14 +141,9 @@ fn is_served(crd: &Object) -> bool {
             .is_some_and(Condition::is_true)
 }
 
-/// During an upgrade there is a list for each release, and either may be running.
+/// During an upgrade the gates are listed for each release, and either release may be running.
 fn is_enabled(gates: &Value, name: &str) -> bool {
-    let releases = gates["status"]["featureGates"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    let mut enabled = releases
-        .filter_map(|release| release["enabled"].as_array())
-        .flatten();
+    let releases = capz_json::items(&gates["status"]["featureGates"]);
+    let mut enabled = releases.flat_map(|release| capz_json::items(&release["enabled"]));
     enabled.any(|gate| gate["name"] == name)
 }

@@ -1,7 +1,7 @@
 //! ValidatingAdmissionPolicies: mirrors are read-only, and a group has one MachineAutoscaler.
 //!
-//! Those for mirrors take the Machine API's objects as parameters. An API server that lacks that
-//! kind would keep looking for it, so the manager installs them, and only on OpenShift.
+//! The mirror policies take Machine API objects as parameters. An API server that lacks that kind would
+//! keep looking for it, so the manager installs these policies itself, and only on OpenShift.
 
 use capz_api::names::annotation;
 use capz_api::{autoscaling, infrastructure};
@@ -26,7 +26,7 @@ const CONTROLLERS: [&str; 3] = [
 ];
 const ONE_AUTOSCALER: &str = "capz-one-machineautoscaler";
 
-/// The policy against a second MachineAutoscaler, with its bindings.
+/// The policy that refuses a second MachineAutoscaler for one target, with its bindings.
 pub(crate) fn for_autoscalers() -> Vec<Value> {
     let group = |object: &str| {
         let version = format!("{object}.spec.scaleTargetRef.?apiVersion.orValue('')");
@@ -43,13 +43,13 @@ pub(crate) fn for_autoscalers() -> Vec<Value> {
     };
     let autoscalers = autoscaling::machine_autoscalers();
     let spec = json!({
-        // It fails while its CRD is new, and the controller settles duplicates anyway.
+        // The policy fails while its CRD is new, and the controller resolves duplicates anyway.
         "failurePolicy": "Ignore",
         "paramKind": {"apiVersion": autoscalers.api_version, "kind": autoscalers.kind},
         "matchConstraints": {"resourceRules": [rule(&autoscalers, &["CREATE", "UPDATE"])]},
         "matchConditions": named([
             ("targetsGroup", group("object")),
-            // An old duplicate must still be able to lose its finalizer.
+            // An existing duplicate must stay editable, so that its finalizer can be removed.
             ("targetIsNew", format!("oldObject == null || !({})", same("oldObject"))),
             ("isAnother", "params.metadata.name != object.metadata.name || params.metadata.namespace != request.namespace".into()),
             ("otherStays", "!has(params.metadata.deletionTimestamp)".into()),
@@ -59,7 +59,7 @@ pub(crate) fn for_autoscalers() -> Vec<Value> {
             "messageExpression": "'spec.scaleTargetRef: MachineAutoscaler ' + params.metadata.namespace + '/' + params.metadata.name + ' already has this target; edit or delete that one'",
         }],
     });
-    // On OpenShift, those of both namespaces share their targets.
+    // On OpenShift, MachineAutoscalers in the two namespaces can name the same target.
     let across = Api::BOTH.map(|api| {
         let name = format!("{ONE_AUTOSCALER}-{}", api.namespace());
         binding(
@@ -76,8 +76,8 @@ pub(crate) fn for_autoscalers() -> Vec<Value> {
         .collect()
 }
 
-/// Installs the policies for mirrors, or removes them if the sync is not ours.
-pub(crate) async fn keep(ctx: &Context) -> Result<(), Error> {
+/// Installs the mirror policies, or removes them if we do not run the sync.
+pub(crate) async fn reconcile(ctx: &Context) -> Result<(), Error> {
     let client = ctx.caches.client();
     let reviews = kube::Api::<SelfSubjectReview>::all(client.clone());
     let review = reviews
@@ -97,7 +97,7 @@ pub(crate) async fn keep(ctx: &Context) -> Result<(), Error> {
         ];
         let kind = &kinds[usize::from(object["kind"] == kinds[1].kind)];
         let api = kube::Api::<DynamicObject>::all_with(client.clone(), kind);
-        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let name = capz_json::text(&object["metadata"]["name"]);
         let outcome = if ctx.platform.needs_sync() {
             let params = PatchParams::apply(FIELD_MANAGER).force();
             api.patch(name, &params, &Patch::Apply(&object))
@@ -126,7 +126,7 @@ pub(crate) fn for_mirrors(manager: &str, autoscaler: &str) -> Vec<Value> {
         for api in Api::BOTH {
             for (job, (mut spec, params_in)) in [
                 ("mirrors", read_only(api, kind, autoscaler)),
-                ("twins", no_second_ruler(api, kind)),
+                ("twins", no_second_authority(api, kind)),
             ] {
                 let mut conditions = vec![outsider.clone()];
                 if let Some(resource) = params_in.map(|api| api.resource(kind)) {
@@ -149,7 +149,7 @@ pub(crate) fn for_mirrors(manager: &str, autoscaler: &str) -> Vec<Value> {
     objects
 }
 
-/// Returns the policy's spec, and the API whose objects are its parameters.
+/// The spec of the policy that makes mirrors read-only, and the API whose objects are its parameters.
 fn read_only(api: Api, kind: &str, autoscaler: &str) -> (Value, Option<Api>) {
     let (is_set, resource) = (kind == MACHINE_SET, api.resource(kind));
     let mut rules = vec![rule(&resource, &["UPDATE"])];
@@ -161,7 +161,7 @@ fn read_only(api: Api, kind: &str, autoscaler: &str) -> (Value, Option<Api>) {
             &["UPDATE"],
         ));
     }
-    // A Scale says nothing of its object, so even the Machine API's own sets need the parameter.
+    // A Scale object has no `authoritativeAPI`, so even Machine API sets need the parameter.
     let (state, params_in) = match (api, is_set) {
         (Api::Machine, false) => ("oldObject", None),
         (Api::Machine, true) => (
@@ -230,8 +230,9 @@ fn read_only(api: Api, kind: &str, autoscaler: &str) -> (Value, Option<Api>) {
     (spec, params_in)
 }
 
-/// An object that is created beside its namesake must not begin to act as well.
-fn no_second_ruler(api: Api, kind: &str) -> (Value, Option<Api>) {
+/// The policy that refuses to create an active object while the other API has an authoritative object
+/// of the same name. Returns the same as [`read_only`].
+fn no_second_authority(api: Api, kind: &str) -> (Value, Option<Api>) {
     let (expression, remedy) = match api {
         Api::Machine => (
             format!(
@@ -293,7 +294,7 @@ fn rule(resource: &ApiResource, operations: &[&str]) -> Value {
     json!({"apiGroups": [resource.group], "apiVersions": ["*"], "resources": [resource.plural], "operations": operations})
 }
 
-/// Every object of the parameter's kind, in an API's namespace or else in the request's.
+/// A `paramRef` for every object in the namespace of `api`, or else in the request's namespace.
 fn params(api: Option<Api>) -> Value {
     let mut params = json!({"selector": {}, "parameterNotFoundAction": "Allow"});
     if let Some(api) = api {
@@ -306,7 +307,7 @@ fn policy(name: &str, spec: &Value) -> Value {
     object("ValidatingAdmissionPolicy", name, spec)
 }
 
-/// With `api`, it applies in that API's namespace only.
+/// With `api`, the binding applies only in that API's namespace.
 fn binding(name: &str, policy: &str, api: Option<Api>, params: Option<Value>) -> Value {
     let mut spec = json!({"policyName": policy, "validationActions": ["Deny"]});
     if let Some(api) = api {

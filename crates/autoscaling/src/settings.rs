@@ -1,21 +1,21 @@
-//! What the manager's flags and environment decide.
+//! The autoscaling settings that come from the manager's flags and environment.
 
 use std::fmt;
 use std::str::FromStr;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Limits the manager to the MachineAutoscalers of one namespace. Whatever spans namespaces is
-    /// then left to the manager of the namespace in which the autoscaler runs.
+    /// Limits the manager to the MachineAutoscalers of one namespace. The ClusterAutoscaler and the
+    /// sync are then run only by the manager of the namespace in which the autoscaler runs.
     pub namespace: Option<String>,
     /// Limits the controllers to objects with this `watch-filter` label.
     pub watch_filter: Option<String>,
-    /// Where the manager runs.
+    /// The namespace in which the manager runs.
     pub own_namespace: String,
     pub autoscaler: Autoscaler,
 }
 
-/// The cluster autoscaler that a ClusterAutoscaler runs. What is not set follows from the cluster.
+/// How to run the cluster autoscaler. Unset fields get defaults that suit the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Autoscaler {
     pub namespace: Option<String>,
@@ -23,7 +23,7 @@ pub struct Autoscaler {
     pub provider: Option<Provider>,
     /// The version of the image, if its tag does not say.
     pub version: Option<String>,
-    /// For a ClusterAutoscaler without `logVerbosity`.
+    /// The default for a ClusterAutoscaler without `logVerbosity`.
     pub verbosity: Option<u8>,
     /// Appended to the generated arguments.
     pub extra_args: Vec<String>,

@@ -11,13 +11,13 @@ pub fn effective(target: &Value, patch: &Value) -> Option<Value> {
         .iter()
         .filter_map(|(key, value)| effective(&target[key], value).map(|it| (key.clone(), it)))
         .collect();
-    // Removing keys from a map that is not there is no reason to create it.
+    // A patch that only removes keys from a missing map must not create that map.
     let creates_empty = fields.is_empty() && !target.is_object();
     (!changes.is_empty() || creates_empty).then_some(Value::Object(changes))
 }
 
-/// Whether the API server, sent `value`, would return `stored`. It writes `-1.0` as `-1`, and drops
-/// the fields that are null.
+/// Whether the API server would store `value` as `stored`. It writes `-1.0` as `-1`, and drops null
+/// fields.
 fn is_stored_as(value: &Value, stored: &Value) -> bool {
     match (value, stored) {
         (Value::Number(ours), Value::Number(theirs)) if ours.is_f64() || theirs.is_f64() => {
@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn a_value_that_the_api_server_spells_otherwise_is_no_change() {
+    fn a_value_that_the_api_server_normalises_is_no_change() {
         let target = json!({"price": -1, "pools": [{"price": 1000, "zero": 0}]});
         let patch = json!({"price": -1.0, "pools": [{"price": 1e3, "zero": -0.0, "unset": null}]});
         assert_eq!(effective(&target, &patch), None);

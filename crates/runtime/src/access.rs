@@ -1,4 +1,4 @@
-//! Lets Kubernetes decide who may read a path, as it does for its own components' metrics.
+//! Authorises HTTP requests by TokenReview and SubjectAccessReview, as Kubernetes components do.
 
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
@@ -28,7 +28,7 @@ pub(crate) async fn check(
         Err(error) => {
             tracing::warn!(
                 "{}",
-                chain(&Error::kube("review a reader of metrics", error))
+                chain(&Error::kube("authorise a metrics request", error))
             );
             Err(StatusCode::INTERNAL_SERVER_ERROR)
         }
@@ -37,19 +37,22 @@ pub(crate) async fn check(
 
 async fn review(client: Client, token: String, path: String) -> Result<StatusCode, kube::Error> {
     let params = PostParams::default();
-    let who = TokenReview {
+    let review = TokenReview {
         spec: TokenReviewSpec {
             token: Some(token),
             ..Default::default()
         },
         ..Default::default()
     };
-    let who = Api::all(client.clone()).create(&params, &who).await?.status;
-    let Some(user) = who.and_then(|who| who.user.filter(|_| who.authenticated == Some(true)))
-    else {
+    let status = Api::all(client.clone())
+        .create(&params, &review)
+        .await?
+        .status;
+    let status = status.filter(|status| status.authenticated == Some(true));
+    let Some(user) = status.and_then(|status| status.user) else {
         return Ok(StatusCode::UNAUTHORIZED);
     };
-    let may = SubjectAccessReview {
+    let review = SubjectAccessReview {
         spec: SubjectAccessReviewSpec {
             user: user.username,
             uid: user.uid,
@@ -63,8 +66,8 @@ async fn review(client: Client, token: String, path: String) -> Result<StatusCod
         },
         ..Default::default()
     };
-    let may = Api::all(client).create(&params, &may).await?.status;
-    Ok(match may.is_some_and(|may| may.allowed) {
+    let status = Api::all(client).create(&params, &review).await?.status;
+    Ok(match status.is_some_and(|status| status.allowed) {
         true => StatusCode::OK,
         false => StatusCode::FORBIDDEN,
     })

@@ -23,7 +23,7 @@ impl Backoff {
     }
 }
 
-/// Up to a quarter more, so that objects that started together drift apart.
+/// Adds up to 25% at random, so that objects that started together drift apart.
 pub fn jitter(delay: Duration) -> Duration {
     delay.mul_f64(1.0 + fastrand::f64() / 4.0)
 }

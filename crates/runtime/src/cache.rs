@@ -24,12 +24,12 @@ pub struct Caches {
     client: Client,
     namespace: Option<String>,
     field_manager: &'static str,
-    started: Mutex<HashMap<(ApiResource, Form), Arc<Shared>>>,
+    started: Mutex<HashMap<(ApiResource, Scope), Arc<Shared>>>,
     watches: Mutex<JoinSet<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Form {
+enum Scope {
     Namespaced,
     Everywhere,
     Named(&'static str),
@@ -37,12 +37,13 @@ enum Form {
     Lazy,
 }
 
-/// Every object of one kind. Read it through a [`ReconcileContext`](crate::ReconcileContext); it also writes.
+/// A cache of one kind. Read it through a [`ReconcileContext`](crate::ReconcileContext). It
+/// dereferences to a [`Writer`].
 #[derive(Clone)]
 pub struct Cache(pub(crate) Writer);
 
-/// For kinds such as Secret, where most objects are none of our business: it watches names only,
-/// and keeps an object once it has been asked for.
+/// A cache for kinds such as Secret, of which we need few objects. It watches only metadata, and
+/// fetches and keeps an object when it is first read.
 #[derive(Clone)]
 pub struct LazyCache(pub(crate) Writer);
 
@@ -52,14 +53,14 @@ pub(crate) struct Shared {
     pub(crate) field_manager: &'static str,
     pub(crate) store: RwLock<Store>,
     pub(crate) topics: Topics,
-    /// The controllers whose own kind this is.
+    /// The work queues of the controllers that reconcile this kind.
     pub(crate) queues: Mutex<Vec<Arc<Queue>>>,
-    /// `None` until the first listing has ended, one way or the other.
+    /// `None` until the first list has succeeded or failed.
     listed: watch::Sender<Option<Result<(), (String, bool)>>>,
 }
 
 impl Caches {
-    /// `namespace` limits every watch; `field_manager` signs every write.
+    /// `namespace` limits the watches of [`Caches::of`]. `field_manager` is sent with every write.
     pub fn new(client: Client, namespace: Option<String>, field_manager: &'static str) -> Self {
         Self {
             client,
@@ -76,17 +77,17 @@ impl Caches {
 
     /// The cache of a namespaced kind, once it is filled.
     pub async fn of(&self, resource: &ApiResource) -> Result<Cache, Error> {
-        self.filled(resource, Form::Namespaced).await.map(Cache)
+        self.synced(resource, Scope::Namespaced).await.map(Cache)
     }
 
     /// The cache of a kind across all namespaces, or of a cluster-scoped kind.
     pub async fn of_cluster_scoped(&self, resource: &ApiResource) -> Result<Cache, Error> {
-        self.filled(resource, Form::Everywhere).await.map(Cache)
+        self.synced(resource, Scope::Everywhere).await.map(Cache)
     }
 
     /// The objects of one name, in any namespace.
     pub async fn named(&self, resource: &ApiResource, name: &'static str) -> Result<Cache, Error> {
-        self.filled(resource, Form::Named(name)).await.map(Cache)
+        self.synced(resource, Scope::Named(name)).await.map(Cache)
     }
 
     /// The objects that match a label selector, in any namespace.
@@ -95,7 +96,7 @@ impl Caches {
         resource: &ApiResource,
         selector: &'static str,
     ) -> Result<Cache, Error> {
-        self.filled(resource, Form::Labelled(selector))
+        self.synced(resource, Scope::Labelled(selector))
             .await
             .map(Cache)
     }
@@ -103,15 +104,15 @@ impl Caches {
     /// The lazy cache of a namespaced kind. It spans all namespaces, since an identity may keep its
     /// Secret anywhere.
     pub async fn lazy(&self, resource: &ApiResource) -> Result<LazyCache, Error> {
-        self.filled(resource, Form::Lazy).await.map(LazyCache)
+        self.synced(resource, Scope::Lazy).await.map(LazyCache)
     }
 
-    async fn filled(&self, resource: &ApiResource, form: Form) -> Result<Writer, Error> {
+    async fn synced(&self, resource: &ApiResource, scope: Scope) -> Result<Writer, Error> {
         let shared = self
             .started
             .lock()
-            .entry((resource.clone(), form))
-            .or_insert_with(|| self.start(resource, form))
+            .entry((resource.clone(), scope))
+            .or_insert_with(|| self.start(resource, scope))
             .clone();
         let mut listed = shared.listed.subscribe();
         let outcome = listed
@@ -132,7 +133,7 @@ impl Caches {
         }
     }
 
-    fn start(&self, resource: &ApiResource, form: Form) -> Arc<Shared> {
+    fn start(&self, resource: &ApiResource, scope: Scope) -> Arc<Shared> {
         let shared = Arc::new(Shared {
             client: self.client.clone(),
             resource: resource.clone(),
@@ -143,31 +144,31 @@ impl Caches {
             listed: watch::Sender::new(None),
         });
         let client = self.client.clone();
-        let config = match form {
-            Form::Named(name) => {
+        let config = match scope {
+            Scope::Named(name) => {
                 watcher::Config::default().fields(&format!("metadata.name={name}"))
             }
-            Form::Labelled(selector) => watcher::Config::default().labels(selector),
+            Scope::Labelled(selector) => watcher::Config::default().labels(selector),
             _ => watcher::Config::default(),
         };
         let mut watches = self.watches.lock();
-        if form == Form::Lazy {
+        if scope == Scope::Lazy {
             let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client, resource);
             watches.spawn(
                 shared
                     .clone()
-                    .follow(api, config, |seen| Entry::Unread(revision_of(seen.meta()))),
+                    .watch(api, config, |seen| Entry::Unread(revision_of(seen.meta()))),
             );
         } else {
             let api = match &self.namespace {
-                Some(namespace) if form == Form::Namespaced => {
+                Some(namespace) if scope == Scope::Namespaced => {
                     Api::<Object>::namespaced_with(client, namespace, resource)
                 }
                 _ => Api::all_with(client, resource),
             };
             let resource = resource.clone();
-            watches.spawn(shared.clone().follow(api, config, move |mut object| {
-                // The items of a built-in kind's list do not say what they are.
+            watches.spawn(shared.clone().watch(api, config, move |mut object| {
+                // The items in a list of a built-in kind have no `apiVersion` or `kind`.
                 object.api_version.clone_from(&resource.api_version);
                 object.kind.clone_from(&resource.kind);
                 Entry::Read(Arc::new(object))
@@ -178,7 +179,7 @@ impl Caches {
 }
 
 impl Shared {
-    async fn follow<K>(
+    async fn watch<K>(
         self: Arc<Self>,
         api: Api<K>,
         config: watcher::Config,
@@ -196,7 +197,7 @@ impl Shared {
             match event {
                 Ok(watcher::Event::Init) => self.store.write().begin_listing(),
                 Ok(watcher::Event::InitApply(seen) | watcher::Event::Apply(seen)) => {
-                    self.update(|store| store.watched(key(&seen), entry(seen)));
+                    self.update(|store| store.on_event(key(&seen), entry(seen)));
                 }
                 Ok(watcher::Event::Delete(seen)) => {
                     self.update(|store| store.deleted(key(&seen), revision_of(seen.meta())));
@@ -210,11 +211,11 @@ impl Shared {
         }
     }
 
-    /// `logged` is the problem that the log already has, if the watch has not worked since.
+    /// `logged` is the last problem logged since the watch last worked. It is not logged again.
     fn watch_failed(&self, error: &watcher::Error, logged: &mut String) {
         let problem = match error {
             watcher::Error::InitialListFailed(kube::Error::Api(status)) => status.message.clone(),
-            // The server ends old watches as a matter of course.
+            // The API server routinely expires old watches.
             watcher::Error::WatchError(status) if status.code == 410 => return,
             other => chain(other),
         };
@@ -247,7 +248,7 @@ impl Shared {
 }
 
 impl Cache {
-    /// Reads without following, for callers that are not reconcilers.
+    /// Reads an object without subscribing to its changes, for callers that are not reconcilers.
     pub fn peek(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
         self.0
             .0
@@ -257,27 +258,27 @@ impl Cache {
             .object()
     }
 
-    /// Every object, without following.
+    /// Every object, without subscribing.
     pub fn peek_all(&self) -> Vec<Arc<Object>> {
         self.0.0.store.read().starting_at("").collect()
     }
 
-    /// The objects of a namespace, without following.
+    /// The objects of a namespace, without subscribing.
     pub fn peek_namespace(&self, namespace: &str) -> Vec<Arc<Object>> {
         self.0.0.store.read().in_namespace(namespace)
     }
 
-    /// The ASO objects of all namespaces that are tied to an Azure resource, without following.
+    /// The ASO objects in any namespace that have this Azure resource ID, without subscribing.
     pub fn tied_to(&self, resource_id: &str) -> Vec<Arc<Object>> {
         self.0.0.store.read().tied_to(resource_id, false)
     }
 
-    /// The same, with those that are tied to anything below it.
+    /// Like [`Cache::tied_to`], but includes the objects of the resource's descendants.
     pub fn tied_within(&self, resource_id: &str) -> Vec<Arc<Object>> {
         self.0.0.store.read().tied_to(resource_id, true)
     }
 
-    /// The first object that is `wanted`, without following. Those of namespace `near` come first.
+    /// The first `wanted` object, without subscribing. The search starts in the namespace `near`.
     pub fn find(&self, near: &str, wanted: impl Fn(&Arc<Object>) -> bool) -> Option<Arc<Object>> {
         self.0.0.store.read().starting_at(near).find(wanted)
     }

@@ -1,4 +1,4 @@
-//! The span that follows one change of one object until the object has settled.
+//! The tracing span that covers one change of one object, until the object has settled.
 //!
 //! A write to another object makes the writer's span the parent of that object's.
 //! The link is kept in memory, since an annotation would cost a write and wake every watcher.
@@ -11,7 +11,7 @@ use crate::{Key, Object};
 
 /// The target of spans that belong in traces, and not in logs.
 pub const TARGET: &str = "trace";
-/// A span is exported when it ends, so that of an object which never settles is cut here.
+/// A span is exported only when it ends, so the span of an object that never settles ends after this.
 const LONGEST: std::time::Duration = std::time::Duration::from_secs(60 * 60);
 
 tokio::task_local! {
@@ -34,7 +34,7 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    /// The change that a pass over `object` works on: `ongoing`, unless a write is a new `cause`.
+    /// The change that a pass over `object` belongs to: `ongoing`, unless there is a new `cause`.
     pub(crate) fn of(object: &Object, cause: Option<Span>, ongoing: Option<Self>) -> Self {
         let parent = cause.as_ref().and_then(Span::id);
         let ongoing = ongoing.filter(|change| {
@@ -65,8 +65,8 @@ impl Change {
         CURRENT.scope(current, pass).await
     }
 
-    /// Ends the change if `object` has gone or is ready, or if nobody is tracing. One that reports
-    /// nothing is ready once it asks for no further pass.
+    /// Ends the change if `object` is gone or ready, or if tracing is off. An object without a Ready
+    /// condition counts as ready once it asks for no requeue.
     pub(crate) fn unless_settled(
         self,
         wakes_again: bool,
@@ -84,7 +84,7 @@ impl Change {
     }
 }
 
-/// The change that causes a write to an object, if the running pass is traced and over another.
+/// The span of the running change, if it is traced and this write goes to a different object.
 pub(crate) fn cause(kind: &str, key: &Key) -> Option<Span> {
     let of_another = |current: &Current| {
         let is_another = (current.kind.as_str(), &current.key) != (kind, key);

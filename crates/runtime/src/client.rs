@@ -95,9 +95,9 @@ pub fn supervised(client: &Client, metrics: &Metrics, lease_guard: Option<LeaseG
                 std::future::pending::<()>().await;
             }
             let method = request.method().clone();
-            let answer = inner.send(request).await;
-            metrics.requested(&method, answer.as_ref().ok().map(http::Response::status));
-            answer
+            let response = inner.send(request).await;
+            metrics.requested(&method, response.as_ref().ok().map(http::Response::status));
+            response
         }
     });
     Client::new(service, client.default_namespace())

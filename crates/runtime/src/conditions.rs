@@ -32,7 +32,7 @@ pub struct Condition {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub severity: Option<Severity>,
-    /// Upstream stores none with a true condition, and the schema refuses an empty one.
+    /// Upstream CAPZ stores no reason on a true condition, and the schema refuses an empty string.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -69,7 +69,7 @@ impl Condition {
     }
 }
 
-/// Cluster API copies reasons into fields whose schema takes little more than a word.
+/// Reduces `text` to a valid reason. Cluster API copies reasons into fields that have a strict pattern.
 fn as_reason(text: &str) -> String {
     let word = text
         .chars()
@@ -100,9 +100,9 @@ impl Conditions {
         Self::of_status(&object["status"], object["metadata"]["generation"].as_i64())
     }
 
-    /// The same, given the object's status and generation.
+    /// Like [`Conditions::of`], given the object's status and generation.
     pub fn of_status(status: &Value, generation: Option<i64>) -> Self {
-        let items = status["conditions"].as_array().into_iter().flatten();
+        let items = capz_json::items(&status["conditions"]);
         Self {
             list: items
                 .filter_map(|item| Condition::deserialize(item).ok())
@@ -115,7 +115,7 @@ impl Conditions {
         self.list.iter().find(|condition| condition.type_ == type_)
     }
 
-    /// The condition, if it speaks of the object's present spec.
+    /// The condition, if it was observed at the object's current generation.
     pub fn current(&self, type_: &str) -> Option<&Condition> {
         self.get(type_)
             .filter(|condition| condition.observed_generation >= self.generation)
@@ -125,8 +125,8 @@ impl Conditions {
         self.list.iter()
     }
 
-    /// Adds or replaces a condition. Its time moves only with its status, so that saying the same
-    /// again changes nothing.
+    /// Adds or replaces a condition. `lastTransitionTime` changes only with the status, so setting the
+    /// same condition again changes nothing.
     pub fn set(&mut self, mut condition: Condition) {
         condition.observed_generation = self.generation;
         condition.last_transition_time = match self.get(&condition.type_) {
@@ -155,7 +155,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_time_moves_only_with_the_status() {
+    fn the_transition_time_changes_only_with_the_status() {
         let then = "2020-01-01T00:00:00Z";
         let mut conditions = Conditions::of(&json!({
             "metadata": {"generation": 3},

@@ -14,7 +14,7 @@ use tracing::Instrument;
 
 use crate::change::Change;
 use crate::loops::{self, LoopGuard, PassSummary};
-use crate::metrics::Counted;
+use crate::metrics::GaugeGuard;
 use crate::pass::Requeue;
 use crate::queue::{Queue, Waker};
 use crate::topics::Subscription;
@@ -25,7 +25,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// `DelayQueue` panics on deadlines years away, and waking early is harmless.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Each pass of the process holds this for reading.
+/// Every running pass holds a read lock, so that [`drain`] can wait for them all.
 static PASSES: RwLock<()> = RwLock::const_new(());
 
 /// Waits for the passes under way, and keeps every controller from starting another.
@@ -35,8 +35,8 @@ pub async fn drain() {
 
 /// Brings one object a step closer to what it asks for.
 pub trait Reconciler: Send + Sync + 'static {
-    /// What is remembered between the passes over one object. A restart loses it, so it may only
-    /// save work.
+    /// In-memory state that is kept between the passes over one object. A restart loses it, so use it
+    /// only to avoid repeating work.
     type ObjectState: Default + Send + 'static;
 
     /// A write to the object itself causes another pass, so a pass that finds nothing new must
@@ -45,7 +45,7 @@ pub trait Reconciler: Send + Sync + 'static {
         &self,
         pass: &ReconcileContext,
         object: Arc<Object>,
-        memo: &mut Self::ObjectState,
+        state: &mut Self::ObjectState,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Whether it writes this object's conditions, so that a loop may be reported there too.
@@ -75,16 +75,16 @@ struct Shared<R> {
 #[derive(Default)]
 struct Slot<M> {
     uid: String,
-    memo: M,
+    state: M,
     backoff: Backoff,
-    followed: Vec<Subscription>,
+    subscriptions: Vec<Subscription>,
     timer: Option<delay_queue::Key>,
-    /// The length of that timer. It is taken away if something else starts the next pass.
+    /// The duration of `timer`. It is cleared if something other than the timer starts the next pass.
     timer_length: Option<Duration>,
     change: Option<Change>,
     guard: LoopGuard,
-    /// Its part of the gauge of objects in a loop.
-    in_loop: Option<Counted>,
+    /// Counts this object in the `capz_reconcile_loops` gauge while it is in a loop.
+    in_loop: Option<GaugeGuard>,
 }
 
 type Finished<M> = (Key, Slot<M>, Requeue);
@@ -122,7 +122,7 @@ impl<R: Reconciler> Controller<R> {
         self
     }
 
-    /// For a reconciler that follows a topic which rightly changes all the time.
+    /// Disables loop detection, for a reconciler whose inputs are expected to change constantly.
     #[must_use]
     pub fn without_loop_guard(mut self) -> Self {
         self.guards_loops = false;
@@ -171,15 +171,11 @@ impl<R: Reconciler> Controller<R> {
         }
         let now = Instant::now();
         if slot.guard.is_paused(now) {
-            let deadline = Some(now);
-            return self.finish(
-                key,
-                slot,
-                &Requeue {
-                    deadline,
-                    ..Requeue::default()
-                },
-            );
+            let requeue = Requeue {
+                deadline: Some(now),
+                ..Requeue::default()
+            };
+            return self.finish(key, slot, &requeue);
         }
         let change = Change::of(&object, cause, slot.change.take());
         let span = tracing::info_span!("reconcile", controller = shared.name, object = %key);
@@ -191,6 +187,9 @@ impl<R: Reconciler> Controller<R> {
                 if guards_loops {
                     shared.guard(&object, &mut slot, summary).await;
                 }
+                // The test harness counts these lines.
+                let requeue_seconds = requeue.timer.map(|timer| timer.as_secs_f64());
+                tracing::trace!(requeue_seconds, "pass finished");
                 requeue
             };
             let requeue = change.during(&object, pass.instrument(span)).await;
@@ -224,21 +223,21 @@ impl<R: Reconciler> Shared<R> {
             queue: self.queue.clone(),
             key: object.key(),
         });
-        // A fault of ours in one object must not stop the others.
-        // It is boxed since each future around it would hold a copy on the stack of a debug build.
-        let work = Box::pin(self.reconciler.reconcile(&pass, object, &mut slot.memo));
+        // A panic while reconciling one object must not stop the others. The future is boxed because,
+        // in a debug build, each enclosing future would hold a copy of it on the stack.
+        let work = Box::pin(self.reconciler.reconcile(&pass, object, &mut slot.state));
         let work = AssertUnwindSafe(work);
         let (outcome, writes) = loops::recording_writes(work.catch_unwind()).await;
         let outcome =
             outcome.unwrap_or_else(|_| Err(Error::Other("the reconciler panicked".into())));
         (self.queue.metrics).finished(outcome.is_ok(), started.elapsed());
-        let mut lost_race = None;
+        let mut conflict = None;
         match outcome {
             Ok(()) => slot.backoff.reset(),
             Err(error) => {
                 if error.is_stale() {
                     tracing::debug!("{}", chain(&error));
-                    lost_race = Some(chain(&error));
+                    conflict = Some(chain(&error));
                 } else {
                     tracing::warn!("{}", chain(&error));
                 }
@@ -246,17 +245,17 @@ impl<R: Reconciler> Shared<R> {
             }
         }
         let requeue;
-        (slot.followed, requeue) = pass.finish();
+        (slot.subscriptions, requeue) = pass.finish();
         let summary = PassSummary {
             timer: slot.timer_length,
             read: requeue.read,
             writes,
-            lost_race,
+            conflict,
         };
         (requeue, summary)
     }
 
-    /// Looks for a loop, and tells of one in the log, the metrics and a condition.
+    /// Checks for a reconcile loop, and reports one in the log, the metrics and a condition.
     async fn guard(&self, object: &Object, slot: &mut Slot<R::ObjectState>, summary: PassSummary) {
         slot.guard.record(Instant::now(), summary);
         let finding = slot.guard.finding();

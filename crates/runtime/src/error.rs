@@ -1,6 +1,6 @@
 //! Why a pass could not finish. Each of these is retried with back-off.
 
-/// A fault in talking to Kubernetes, or in what it holds.
+/// A failed request to Kubernetes, or a stored object that cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The API server refused a request.
@@ -9,7 +9,7 @@ pub enum Error {
         action: String,
         status: Box<kube::core::Status>,
     },
-    /// A request got no usable answer.
+    /// A request got no usable response.
     #[error("could not {action}")]
     Unanswered {
         action: String,
@@ -58,7 +58,7 @@ impl Error {
         }
     }
 
-    /// Whether someone else wrote first, so that the watch is about to bring newer facts.
+    /// Whether another writer changed the object first, so the watch will deliver a newer version.
     pub fn is_stale(&self) -> bool {
         matches!(self, Self::Superseded)
             || self.is_gone()
@@ -70,8 +70,8 @@ impl Error {
         self.reason() == Some("NotFound")
     }
 
-    /// The reason of a refusal that is about the object of the request. A missing namespace or kind
-    /// has the same HTTP status, and so may a webhook's denial.
+    /// The status reason, if it concerns the requested object itself. A missing namespace or kind has
+    /// the same HTTP status, and so may a webhook's denial.
     fn reason(&self) -> Option<&str> {
         let Self::Refused { status, .. } = self else {
             return None;
@@ -103,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_refusal_about_the_object_itself_is_a_lost_race() {
+    fn only_a_refusal_about_the_object_itself_is_stale() {
         let is_stale = |code: u16, reason: &str, message: &str, details: &Value| {
             let status =
                 json!({"code": code, "reason": reason, "message": message, "details": details});

@@ -1,4 +1,4 @@
-//! Kubernetes Events. They are a courtesy: one that cannot be written is only logged.
+//! Kubernetes Events. They are best effort: a failure to write one is only logged.
 //!
 //! kube's recorder is not used, since it folds events of one reason together whatever their text.
 
@@ -19,17 +19,17 @@ use crate::{Error, Object};
 /// The API server refuses a longer note or reason.
 const LONGEST_NOTE: usize = 1024;
 const LONGEST_REASON: usize = 128;
-/// Leaves room for the end that makes an event's name unique.
+/// Leaves room for the suffix that makes an event's name unique.
 const LONGEST_NAME: usize = 200;
-/// An event that is repeated within this is counted, and not written again.
-const SERIES_LASTS: SignedDuration = SignedDuration::from_mins(6);
+/// An event that repeats within this time increments its series count instead of creating a new Event.
+const SERIES_WINDOW: SignedDuration = SignedDuration::from_mins(6);
 
 #[derive(Clone)]
 pub struct Events {
     client: kube::Client,
     controller: String,
     instance: String,
-    /// By a hash of the object, the reason and the note.
+    /// Recent events, by a hash of the object's UID and the event's type, reason and note.
     recent: Arc<Mutex<HashMap<u64, Series>>>,
 }
 
@@ -97,7 +97,7 @@ impl Events {
 
     fn count(&self, key: u64) -> Series {
         let (now, mut recent) = (Timestamp::now(), self.recent.lock());
-        recent.retain(|_, series| now.duration_since(series.last) < SERIES_LASTS);
+        recent.retain(|_, series| now.duration_since(series.last) < SERIES_WINDOW);
         let series = recent.entry(key).or_insert(Series {
             first: now,
             last: now,

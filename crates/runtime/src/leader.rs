@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{Error, chain, jitter};
 
-/// The right to act. It runs out by this process's own clock, before any other candidate may take
-/// over, so a process that was frozen finds it gone without asking anyone.
+/// Tells whether this process still leads. It expires by the local clock before another candidate may
+/// take over, so a process that was suspended notices the loss without a request.
 #[derive(Clone, Debug, Default)]
 pub struct LeaseGuard(Arc<Mutex<Option<Instant>>>);
 
@@ -40,7 +40,7 @@ pub struct Election {
     identity: String,
     timing: Timing,
     lease_guard: LeaseGuard,
-    /// The Lease as last seen, and since when it has been so. Other machines' clocks are not trusted.
+    /// The Lease as last seen, and since when by our clock. Other machines' clocks are not trusted.
     seen: Option<(Lease, Instant)>,
 }
 
@@ -63,7 +63,7 @@ impl Election {
 
     /// Returns once this candidate leads.
     pub async fn win(&mut self) {
-        tracing::info!("waiting to lead, by the Lease {}", self.name);
+        tracing::info!("waiting to acquire the Lease {}", self.name);
         loop {
             if let Ok(Some(true)) = timeout(self.timing.renew_deadline, self.claim()).await {
                 return tracing::info!("leading as {}", self.identity);
@@ -102,7 +102,7 @@ impl Election {
             Ok::<_, kube::Error>(())
         };
         if !matches!(timeout(Duration::from_secs(5), release).await, Ok(Ok(()))) {
-            tracing::warn!("the Lease could not be given up, and will run out instead");
+            tracing::warn!("the Lease could not be released, and will expire instead");
         }
     }
 

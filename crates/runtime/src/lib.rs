@@ -1,7 +1,7 @@
 //! What every controller needs: caches, work queues, conditions, events, metrics and serving.
 //!
-//! A [`Reconciler`] reads through its [`ReconcileContext`], and is woken when anything it read changes. There
-//! are no hand-written maps from one kind to another, so no dependency can be forgotten.
+//! A [`Reconciler`] reads through its [`ReconcileContext`], and is requeued when anything it read
+//! changes. There are no hand-written maps from one kind to another, so no dependency can be forgotten.
 //!
 //! Invariants:
 //! - One watch for each kind, shared by all controllers.

@@ -41,10 +41,10 @@ pub(crate) struct ControllerMetrics {
     loops: Gauge,
 }
 
-/// Counts in a gauge until it is dropped.
-pub(crate) struct Counted(Gauge);
+/// Decrements a gauge when it is dropped.
+pub(crate) struct GaugeGuard(Gauge);
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
@@ -112,13 +112,12 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    /// Adds a metric, in place of any of its name, since a start may be tried twice. A counter's name gains `_total`.
+    /// Registers a metric. It replaces any metric of the same name, since start-up may be retried. A
+    /// counter's name gets the suffix `_total`.
     pub fn register(&self, name: &str, help: &str, metric: &(impl Metric + Clone)) {
-        self.registry.lock().insert(name.to_owned(), {
-            let mut registry = Registry::default();
-            registry.register(name, help, metric.clone());
-            registry
-        });
+        let mut registry = Registry::default();
+        registry.register(name, help, metric.clone());
+        self.registry.lock().insert(name.to_owned(), registry);
     }
 
     /// A histogram with Prometheus's default buckets.
@@ -148,13 +147,13 @@ impl Metrics {
         self.reviews.get_or_create(&labels).inc();
     }
 
-    /// In Prometheus's own text format, which every scraper and linter reads.
+    /// Renders the metrics in the Prometheus text format, which every scraper and linter reads.
     pub(crate) fn render(&self) -> String {
         let render = |(name, registry): (&String, &Registry)| {
             let mut text = String::new();
             // Writing to a string cannot fail.
             let _ = encode_registry(&mut text, registry);
-            // OpenMetrics differs in leaving a counter's suffix out of these two lines.
+            // The encoder writes OpenMetrics, whose HELP and TYPE lines omit a counter's `_total`.
             match text.contains(&format!("# TYPE {name} counter")) {
                 true => text.replacen(&format!(" {name} "), &format!(" {name}_total "), 2),
                 false => text,
@@ -182,9 +181,9 @@ impl Metrics {
 }
 
 impl ControllerMetrics {
-    pub(crate) fn in_loop(&self) -> Counted {
+    pub(crate) fn in_loop(&self) -> GaugeGuard {
         self.loops.inc();
-        Counted(self.loops.clone())
+        GaugeGuard(self.loops.clone())
     }
 
     pub(crate) fn finished(&self, succeeded: bool, took: Duration) {

@@ -1,4 +1,4 @@
-//! A Kubernetes object of any kind, kept small.
+//! A Kubernetes object of any kind, stored compactly.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use crate::Error;
 
 /// The fields that are held parsed.
-const HEAD: [&str; 3] = ["apiVersion", "kind", "metadata"];
+const HEADER: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// Namespace and name. The namespace of a cluster-scoped object is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,25 +85,25 @@ impl Object {
     }
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
-        self.finalizers().iter().any(|held| held == finalizer)
+        self.finalizers().iter().any(|old| old == finalizer)
     }
 
-    /// The list to write in order to hold `finalizer` too.
+    /// The object's finalizers with `finalizer` added.
     pub fn finalizers_with(&self, finalizer: &str) -> Vec<String> {
         let added = (!self.has_finalizer(finalizer)).then(|| finalizer.to_owned());
         self.finalizers().iter().cloned().chain(added).collect()
     }
 
-    /// The list to write in order to have `owner` too, in place of an older reference to it.
+    /// The owner references with `owner` added, replacing an older reference to the same owner.
     pub fn owners_with(&self, owner: OwnerReference) -> Vec<OwnerReference> {
         let mut owners = self.owners().to_vec();
-        let same = |held: &&mut OwnerReference| held.kind == owner.kind && held.name == owner.name;
+        let same = |old: &&mut OwnerReference| old.kind == owner.kind && old.name == owner.name;
         match owners.iter_mut().find(same) {
             // The garbage collector cannot follow a reference in a version that is no longer served.
-            Some(held) if held.uid == owner.uid && held.controller >= owner.controller => {
-                held.api_version = owner.api_version;
+            Some(old) if old.uid == owner.uid && old.controller >= owner.controller => {
+                old.api_version = owner.api_version;
             }
-            Some(held) => *held = owner,
+            Some(old) => *old = owner,
             None => owners.push(owner),
         }
         owners
@@ -166,13 +166,13 @@ impl Object {
 
     /// The whole object as a JSON tree, in which a field that cannot be parsed is null.
     pub fn value(&self) -> Value {
-        let names = HEAD.into_iter().chain(self.texts().map(|(name, _)| name));
+        let names = HEADER.into_iter().chain(self.texts().map(|(name, _)| name));
         names.map(|name| (name, self.field(name))).collect()
     }
 
     /// The whole object as a JSON tree, provided that every field can be parsed.
     pub fn whole(&self) -> Result<Value, Error> {
-        let mut fields = Map::from_iter(HEAD.map(|name| (name.to_owned(), self.field(name))));
+        let mut fields = Map::from_iter(HEADER.map(|name| (name.to_owned(), self.field(name))));
         for (name, _) in self.texts() {
             fields.insert(name.to_owned(), self.parse_field(name)?);
         }
@@ -194,16 +194,16 @@ impl Object {
         }
     }
 
-    /// A field beside the metadata as a Rust type, or that type's default.
+    /// A top-level field such as `spec` as a Rust type, or that type's default if it is absent.
     pub fn parse_field<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Error> {
-        let found = self.texts().find(|(held, _)| *held == name);
+        let found = self.texts().find(|(old, _)| *old == name);
         let parsed = found.map(|(_, text)| serde_json::from_str(text));
         let parsed = parsed.transpose().map_err(|source| self.malformed(source));
         Ok(parsed?.unwrap_or_default())
     }
 
-    /// Whether `word` occurs anywhere beside the metadata: a quick way to rule objects out. It
-    /// must hold nothing that JSON escapes, nor `<`, `>` or `&`.
+    /// Whether `word` occurs anywhere outside the metadata: a quick way to rule objects out. `word`
+    /// must contain nothing that JSON escapes, nor `<`, `>` or `&`.
     pub fn mentions(&self, word: &str) -> bool {
         self.texts().any(|(_, text)| text.contains(word))
     }
@@ -219,8 +219,8 @@ impl Object {
         }
     }
 
-    /// Whether a later revision has the same spec, labels, annotations and prospects.
-    pub(crate) fn asks_the_same(&self, later: &Self) -> bool {
+    /// Whether `later` has the same UID, generation, deletion timestamp, labels and annotations.
+    pub(crate) fn has_same_spec(&self, later: &Self) -> bool {
         let (old, new) = (&self.metadata, &later.metadata);
         (&old.uid, old.generation, &old.deletion_timestamp)
             == (&new.uid, new.generation, &new.deletion_timestamp)
@@ -232,7 +232,7 @@ impl Object {
         self.texts().eq(later.texts()) && self.has_metadata_of(later, prefix)
     }
 
-    /// The same of the metadata alone, whose generation stands for the spec.
+    /// Like [`Object::differs_only_in`] for the metadata alone, whose generation covers the spec.
     pub(crate) fn has_metadata_of(&self, later: &Self, prefix: &str) -> bool {
         let rest_of = |object: &Self| {
             let mut metadata = object.metadata.clone();
@@ -271,16 +271,16 @@ impl fmt::Debug for Object {
     }
 }
 
-/// Only from `serde_json`, which hands over a field's text unparsed.
+/// Works only with `serde_json`, which can provide a field's text unparsed.
 impl<'de> Deserialize<'de> for Object {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields)
+        deserializer.deserialize_map(ObjectVisitor)
     }
 }
 
-struct Fields;
+struct ObjectVisitor;
 
-impl<'de> Visitor<'de> for Fields {
+impl<'de> Visitor<'de> for ObjectVisitor {
     type Value = Object;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

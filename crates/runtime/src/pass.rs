@@ -12,18 +12,19 @@ use crate::store::{Entry, topic};
 use crate::topics::Subscription;
 use crate::{Cache, Error, Key, LazyCache, NOTES, Object, Topics};
 
-/// Whatever is read through a pass, present or absent, wakes the object again when it changes.
+/// The context of one pass. Each read subscribes to what it asked for, even to an object that does not
+/// exist, and a change to that requeues the reconciled object.
 pub struct ReconcileContext {
     waker: Arc<Waker>,
-    followed: Mutex<Vec<Subscription>>,
+    subscriptions: Mutex<Vec<Subscription>>,
     requeue: Mutex<Requeue>,
 }
 
-/// What a pass has said about the next.
+/// When and whether a pass wants the next one to run.
 #[derive(Default)]
 pub(crate) struct Requeue {
     pub(crate) deadline: Option<Instant>,
-    /// The revision of the object up to which none is needed.
+    /// Revisions of the object up to this one need no further pass.
     pub(crate) covered: Option<u64>,
     /// The shortest wait that it asked for.
     pub(crate) timer: Option<Duration>,
@@ -34,13 +35,13 @@ impl ReconcileContext {
     pub(crate) fn new(waker: Waker) -> Self {
         Self {
             waker: Arc::new(waker),
-            followed: Mutex::default(),
+            subscriptions: Mutex::default(),
             requeue: Mutex::default(),
         }
     }
 
     pub(crate) fn finish(self) -> (Vec<Subscription>, Requeue) {
-        (self.followed.into_inner(), self.requeue.into_inner())
+        (self.subscriptions.into_inner(), self.requeue.into_inner())
     }
 
     pub fn get(&self, cache: &Cache, namespace: &str, name: &str) -> Option<Arc<Object>> {
@@ -48,7 +49,8 @@ impl ReconcileContext {
         cache.peek(namespace, name)
     }
 
-    /// For a custom resource that many read: its status and finalizers wake none of them.
+    /// Like [`Self::get`], but changes to the status or finalizers cause no requeue. For custom
+    /// resources that have many readers.
     pub fn get_spec(&self, cache: &Cache, namespace: &str, name: &str) -> Option<Arc<Object>> {
         self.follow(&cache.0.0.topics, &topic::spec(namespace, name));
         cache.peek(namespace, name)
@@ -72,8 +74,8 @@ impl ReconcileContext {
         self.members(cache, namespace, &topic::cluster(namespace, cluster))
     }
 
-    /// The objects with an owner reference to the kind and name of `owner`, sorted by name. One that
-    /// has lost its controller is among them if its annotation names `owner`.
+    /// The objects with an owner reference to the kind and name of `owner`, sorted by name. An object
+    /// without a controller reference is included if its owner annotation names `owner`.
     pub fn owned_by(&self, cache: &Cache, owner: &Object) -> Vec<Arc<Object>> {
         let set = topic::owner(owner.namespace(), &owner.kind, owner.name());
         self.members(cache, owner.namespace(), &set)
@@ -84,7 +86,7 @@ impl ReconcileContext {
         self.members(nodes, "", &topic::provider_id(provider_id))
     }
 
-    /// Costs a request only the first time after each change of the object.
+    /// Reads from a lazy cache. Only the first read after each change of the object costs a request.
     pub async fn fetch(
         &self,
         cache: &LazyCache,
@@ -101,11 +103,11 @@ impl ReconcileContext {
         }
     }
 
-    /// Runs again when `topic` is notified. Follow first and look afterwards, or a change may slip
-    /// between the two.
+    /// Requeues the object when `topic` is notified. Call this before reading, or a change between the
+    /// two calls would be missed.
     pub fn follow(&self, topics: &Topics, topic: &str) {
         let subscription = topics.subscribe(topic, &self.waker);
-        self.followed.lock().push(subscription);
+        self.subscriptions.lock().push(subscription);
     }
 
     /// Runs again at `deadline` at the latest. The earliest request of a pass wins.
@@ -121,9 +123,9 @@ impl ReconcileContext {
         self.wake_at(Instant::now() + delay);
     }
 
-    /// Spares the pass that its own writes of notes and status would cause. `found` is the object
-    /// as this pass was given it, and `left` the answer to the last write. Any other difference
-    /// between the two still causes one.
+    /// Skips the pass that this pass's own writes to the status and [`NOTES`] annotations would
+    /// trigger. `found` is the object at the start of the pass, and `left` the response to the last
+    /// write. Any other difference between the two still triggers a pass.
     pub fn ignore_echo(&self, found: &Object, left: &Object) {
         if found.has_metadata_of(left, NOTES) {
             self.requeue.lock().covered = Some(left.revision());

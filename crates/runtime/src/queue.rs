@@ -1,4 +1,4 @@
-//! The objects that wait for one controller, each at most once.
+//! The work queue of one controller. It holds each object at most once.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use tokio::sync::Notify;
 use crate::Key;
 use crate::metrics::ControllerMetrics;
 
-/// In place of a revision, for any cause but a new revision of the object itself.
+/// Used as the revision when an object is queued for any reason other than a new revision of itself.
 pub(crate) const OTHER_CAUSE: u64 = u64::MAX;
 
 pub(crate) struct Queue {
     state: Mutex<State>,
     pub(crate) changed: Notify,
-    /// For objects that a traced pass has written: that pass's change.
+    /// For each object that a traced pass has written, the span of that pass's change.
     pub(crate) causes: Mutex<HashMap<Key, tracing::Span>>,
     pub(crate) metrics: ControllerMetrics,
 }
@@ -69,7 +69,7 @@ impl Queue {
         Some(key)
     }
 
-    /// The object's revisions up to `covered` call for no further pass.
+    /// Ends a pass. Revisions of the object up to `covered` need no further pass.
     pub(crate) fn finish(&self, key: &Key, covered: Option<u64>) {
         let mut state = self.state.lock();
         state.running.remove(key);
@@ -87,7 +87,7 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // The gauge outlives a controller that never came to run.
+        // The gauge outlives a controller that was created but never run.
         self.metrics.depth.set(0);
     }
 }
@@ -127,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pass_is_spared_only_for_revisions_that_the_last_has_covered() {
+    fn a_pass_is_skipped_only_for_revisions_that_the_last_one_covered() {
         let runs_again = |causes: &[u64]| {
             let queue = Queue::new(Metrics::default().controller("test"));
             let key = Key::new("default", "a");

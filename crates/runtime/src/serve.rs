@@ -30,7 +30,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: i32 = 1024;
 const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// The cryptography of every TLS connection.
+/// The crypto provider for every TLS connection.
 #[expect(
     deprecated,
     reason = "the alternative, aws-lc, needs more than a C compiler to build"
@@ -39,8 +39,8 @@ pub fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// `tls.crt` and `tls.key` of a folder. They are read for each connection, which is rare, so a
-/// renewed pair needs no restart.
+/// `tls.crt` and `tls.key` in a folder. New connections are rare, so the files are read for each one,
+/// and a renewed certificate needs no restart.
 #[derive(Debug)]
 pub struct ServingCertificate {
     folder: PathBuf,
@@ -89,7 +89,7 @@ fn read_pair(folder: &Path) -> io::Result<Arc<CertifiedKey>> {
 pub struct Tls(TlsAcceptor);
 
 impl Tls {
-    /// `suites` limits those of TLS 1.2 by their IANA names, unless it is empty.
+    /// Unless it is empty, `suites` lists the allowed TLS 1.2 cipher suites by their IANA names.
     pub fn new(
         certificate: ServingCertificate,
         only_tls13: bool,
@@ -129,15 +129,15 @@ pub async fn webhooks(
 ) -> io::Result<()> {
     let count = async |State(metrics): State<Metrics>, request: Request, next: Next| {
         let path = request.uri().path().to_owned();
-        let answer = next.run(request).await;
-        // Anyone can ask for any path, and each would be a series of its own.
-        let webhook = if answer.status().is_success() {
+        let response = next.run(request).await;
+        // Label only successful paths, or any client could create unlimited time series.
+        let webhook = if response.status().is_success() {
             &path
         } else {
             ""
         };
-        metrics.reviewed(webhook, answer.status());
-        answer
+        metrics.reviewed(webhook, response.status());
+        response
     };
     https(
         listener,
@@ -152,7 +152,7 @@ pub async fn https(listener: TcpListener, Tls(acceptor): Tls, router: Router) ->
     let (mut listener, mut connections) = (listener, JoinSet::new());
     loop {
         tokio::select! {
-            // This accept outlasts a shortage of file descriptors.
+            // axum's `accept` retries after errors such as running out of file descriptors.
             (stream, _) = axum::serve::Listener::accept(&mut listener) => {
                 connections.spawn(serve_connection(stream, acceptor.clone(), router.clone()));
             }
@@ -178,8 +178,7 @@ async fn serve_connection(
         .map_err(io::Error::other)
 }
 
-/// Listens on `address`. `[::]` stands for every address of both families, and for those of IPv4
-/// where the kernel has no IPv6.
+/// Listens on `address`. `[::]` means all IPv4 and IPv6 addresses, or IPv4 only if IPv6 is missing.
 pub async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     if address.ip() != Ipv6Addr::UNSPECIFIED {
         return TcpListener::bind(address).await;
@@ -241,7 +240,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn every_address_means_both_families() {
+    async fn the_unspecified_address_listens_on_ipv4_and_ipv6() {
         let listener = listen((Ipv6Addr::UNSPECIFIED, 0).into()).await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).await.is_ok();

@@ -1,4 +1,4 @@
-//! The contents of a cache, fed both by its watch and by the answers to our own requests.
+//! The contents of a cache, fed both by its watch and by the responses to our own requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use serde_json::Value;
 use crate::queue::OTHER_CAUSE;
 use crate::{Key, Object};
 
-/// Annotations whose names begin so are a controller's notes to itself, and wake no other.
+/// The prefix of annotations that hold a controller's private state. Changing them requeues no reader.
 pub const NOTES: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
 const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
-/// It names an object's owner as JSON, and outlasts the owner reference.
+/// An annotation that names an object's owner as JSON. It remains if the owner reference is removed.
 const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
-/// The names under which readers follow an object or a set of objects.
+/// The topics by which readers subscribe to an object or a set of objects.
 pub(crate) mod topic {
     pub(crate) const ALL: &str = "";
 
@@ -114,7 +114,7 @@ pub(crate) struct Store {
     by_resource: BTreeSet<(String, Key)>,
     /// The newest revision that the watch has delivered.
     watched: u64,
-    /// During a new listing: what we held before it, and it has not named yet.
+    /// During a relist: the keys that were cached before it and that it has not returned yet.
     unlisted: BTreeSet<Key>,
     /// The newest revision that the watch has delivered since the last listing began.
     listed: u64,
@@ -129,7 +129,7 @@ impl Store {
         self.entries.keys().cloned().collect()
     }
 
-    /// Every object, from the first of `namespace` on and round again.
+    /// Every object, starting with the first in `namespace` and wrapping around.
     pub(crate) fn starting_at(&self, namespace: &str) -> impl Iterator<Item = Arc<Object>> {
         let start = Key::new(namespace, "");
         let entries = (self.entries.range(start.clone()..)).chain(self.entries.range(..start));
@@ -164,11 +164,11 @@ impl Store {
             .collect()
     }
 
-    pub(crate) fn watched(&mut self, key: Key, entry: Entry) -> Option<Change> {
+    pub(crate) fn on_event(&mut self, key: Key, entry: Entry) -> Option<Change> {
         self.watched = self.watched.max(entry.revision());
         self.listed = self.listed.max(entry.revision());
-        // A listing is newer than all that came before it. After etcd is restored, its revisions are lower.
-        let is_lower = |held: &Entry| entry.revision() < held.revision();
+        // A relist overrides the cache even with lower revisions, which occur after etcd is restored.
+        let is_lower = |existing: &Entry| entry.revision() < existing.revision();
         if self.unlisted.remove(&key) && self.get(&key).is_some_and(is_lower) {
             let change = self.replace(key, Some(entry));
             let revision = OTHER_CAUSE;
@@ -177,9 +177,9 @@ impl Store {
         self.put(key, entry)
     }
 
-    pub(crate) fn answered(&mut self, object: Arc<Object>) -> Option<Change> {
+    pub(crate) fn on_response(&mut self, object: Arc<Object>) -> Option<Change> {
         let key = object.key();
-        // The watch has overtaken this answer and reported the object's deletion.
+        // The watch is ahead of this response, and has already reported the object's deletion.
         if object.revision() <= self.watched && !self.entries.contains_key(&key) {
             return None;
         }
@@ -207,11 +207,11 @@ impl Store {
 
     fn put(&mut self, key: Key, entry: Entry) -> Option<Change> {
         match self.entries.get(&key) {
-            Some(Entry::Unread(held)) if *held == entry.revision() => {
+            Some(Entry::Unread(existing)) if *existing == entry.revision() => {
                 self.replace(key, Some(entry));
                 None
             }
-            Some(held) if held.revision() >= entry.revision() => None,
+            Some(existing) if existing.revision() >= entry.revision() => None,
             _ => {
                 self.unlisted.remove(&key);
                 Some(self.replace(key, Some(entry)))
@@ -222,7 +222,7 @@ impl Store {
     fn replace(&mut self, key: Key, entry: Option<Entry>) -> Change {
         let old = self.entries.remove(&key);
         let revision = entry.as_ref().map_or(OTHER_CAUSE, Entry::revision);
-        let mut asks_the_same = false;
+        let mut has_same_spec = false;
         if let (Some(Entry::Read(old)), Some(Entry::Read(new))) = (&old, &entry) {
             if old.differs_only_in(new, NOTES) {
                 self.entries.insert(key.clone(), Entry::Read(new.clone()));
@@ -233,7 +233,7 @@ impl Store {
                     topics,
                 };
             }
-            asks_the_same = old.asks_the_same(new);
+            has_same_spec = old.has_same_spec(new);
         }
         if let Some(id) = old.as_ref().and_then(Entry::resource_id) {
             self.by_resource.remove(&(id, key.clone()));
@@ -264,7 +264,7 @@ impl Store {
             self.entries.insert(key.clone(), entry);
         }
         topics.push(topic::object(&key.namespace, &key.name));
-        topics.extend((!asks_the_same).then(|| topic::spec(&key.namespace, &key.name)));
+        topics.extend((!has_same_spec).then(|| topic::spec(&key.namespace, &key.name)));
         topics.push(topic::namespace(&key.namespace));
         topics.push(topic::ALL.to_owned());
         Change {
@@ -298,10 +298,10 @@ mod tests {
     #[test]
     fn a_late_watch_event_does_not_undo_our_write() {
         let mut store = Store::default();
-        store.answered(object(7, "red"));
+        store.on_response(object(7, "red"));
         assert!(
             store
-                .watched(key(), Entry::Read(object(5, "red")))
+                .on_event(key(), Entry::Read(object(5, "red")))
                 .is_none()
         );
         assert!(store.deleted(key(), 6).is_none());
@@ -309,25 +309,25 @@ mod tests {
     }
 
     #[test]
-    fn a_late_answer_does_not_revive_a_deleted_object() {
+    fn a_late_response_does_not_revive_a_deleted_object() {
         let mut store = Store::default();
-        store.watched(key(), Entry::Read(object(5, "red")));
+        store.on_event(key(), Entry::Read(object(5, "red")));
         store.deleted(key(), 8);
-        assert!(store.answered(object(7, "red")).is_none());
+        assert!(store.on_response(object(7, "red")).is_none());
         assert!(store.get(&key()).is_none());
     }
 
     #[test]
-    fn only_a_change_of_what_is_asked_wakes_the_readers_of_a_spec() {
+    fn only_a_spec_change_wakes_the_readers_of_a_spec() {
         let mut store = Store::default();
         let mut wakes = |object| {
-            let change = store.watched(key(), Entry::Read(object)).unwrap();
+            let change = store.on_event(key(), Entry::Read(object)).unwrap();
             change.topics.contains(&topic::spec("ns", "a"))
         };
         assert!(wakes(object(5, "red")));
-        let mut held = Object::clone(&object(6, "red"));
-        held.metadata.finalizers = Some(vec!["held".to_owned()]);
-        assert!(!wakes(Arc::new(held)));
+        let mut existing = Object::clone(&object(6, "red"));
+        existing.metadata.finalizers = Some(vec!["held".to_owned()]);
+        assert!(!wakes(Arc::new(existing)));
         assert!(wakes(object(7, "blue")));
         let deletion = store.deleted(key(), 8).unwrap();
         assert!(deletion.topics.contains(&topic::spec("ns", "a")));
@@ -336,10 +336,10 @@ mod tests {
     #[test]
     fn a_controllers_notes_wake_no_reader() {
         let mut store = Store::default();
-        store.watched(key(), Entry::Read(object(5, "red")));
+        store.on_event(key(), Entry::Read(object(5, "red")));
         let mut noted = Object::clone(&object(6, "red"));
         noted.metadata.annotations = Some([(NOTES.to_owned(), "a note".to_owned())].into());
-        let change = store.watched(key(), Entry::Read(Arc::new(noted))).unwrap();
+        let change = store.on_event(key(), Entry::Read(Arc::new(noted))).unwrap();
         assert_eq!(change.topics, [""; 0]);
         let [member] = &store.members("ns", &topic::cluster("ns", "red"))[..] else {
             panic!("the object has left its set");
@@ -350,7 +350,7 @@ mod tests {
     #[test]
     fn a_new_listing_drops_what_was_deleted_meanwhile() {
         let mut store = Store::default();
-        store.watched(key(), Entry::Read(object(5, "red")));
+        store.on_event(key(), Entry::Read(object(5, "red")));
         store.begin_listing();
         assert_eq!(store.end_listing().len(), 1);
         assert!(store.in_namespace("ns").is_empty());
@@ -359,26 +359,26 @@ mod tests {
     #[test]
     fn a_new_listing_replaces_what_a_restore_of_etcd_has_undone() {
         let mut store = Store::default();
-        store.watched(key(), Entry::Read(object(90, "red")));
+        store.on_event(key(), Entry::Read(object(90, "red")));
         store.begin_listing();
-        store.answered(object(6, "blue"));
-        let change = store.watched(key(), Entry::Read(object(6, "blue")));
+        store.on_response(object(6, "blue"));
+        let change = store.on_event(key(), Entry::Read(object(6, "blue")));
         assert!(change.is_some() && store.end_listing().is_empty());
         assert_eq!(store.get(&key()).unwrap().revision(), 6);
         assert_eq!(store.members("ns", &topic::cluster("ns", "blue")).len(), 1);
 
         // What we create from now on is not taken for something that was deleted.
         store.deleted(key(), 7);
-        assert!(store.answered(object(8, "red")).is_some());
+        assert!(store.on_response(object(8, "red")).is_some());
     }
 
     #[test]
     fn a_new_listing_does_not_undo_a_write_that_overtook_it() {
         let mut store = Store::default();
-        store.watched(key(), Entry::Read(object(5, "red")));
+        store.on_event(key(), Entry::Read(object(5, "red")));
         store.begin_listing();
-        store.answered(object(7, "blue"));
-        store.watched(key(), Entry::Read(object(5, "red")));
+        store.on_response(object(7, "blue"));
+        store.on_event(key(), Entry::Read(object(5, "red")));
         store.end_listing();
         assert_eq!(store.get(&key()).unwrap().revision(), 7);
     }
@@ -387,9 +387,9 @@ mod tests {
     fn moving_between_clusters_wakes_the_readers_of_both() {
         let (red, blue) = (topic::cluster("ns", "red"), topic::cluster("ns", "blue"));
         let mut store = Store::default();
-        store.watched(key(), Entry::Read(object(5, "red")));
+        store.on_event(key(), Entry::Read(object(5, "red")));
         let change = store
-            .watched(key(), Entry::Read(object(6, "blue")))
+            .on_event(key(), Entry::Read(object(6, "blue")))
             .unwrap();
         assert!(change.topics.contains(&red) && change.topics.contains(&blue));
         assert!(store.members("ns", &red).is_empty());
@@ -403,7 +403,7 @@ mod tests {
             json!({"kind": "Node", "metadata": {"name": "a"}, "spec": {"providerID": "vm-1"}});
         let node = Entry::Read(Arc::new(serde_json::from_value(node).unwrap()));
         let mut store = Store::default();
-        let change = store.watched(Key::new("", "a"), node).unwrap();
+        let change = store.on_event(Key::new("", "a"), node).unwrap();
         assert!(change.topics.contains(&own) && !change.topics.contains(&other));
         assert_eq!(store.members("", &own).len(), 1);
 

@@ -1,4 +1,4 @@
-//! Who is waiting for what.
+//! Subscriptions that requeue an object when something that it depends on changes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,15 +9,15 @@ use crate::queue::Waker;
 
 /// Named things that a pass can follow: a cached object, an index entry, a lock.
 #[derive(Clone, Default)]
-pub struct Topics(Arc<Mutex<Followers>>);
+pub struct Topics(Arc<Mutex<Subscribers>>);
 
 #[derive(Default)]
-struct Followers {
+struct Subscribers {
     next_id: u64,
     by_topic: HashMap<Arc<str>, HashMap<u64, Arc<Waker>>>,
 }
 
-/// Ends when dropped, so that memory follows the objects that exist.
+/// Unsubscribes when dropped, so that deleted objects leave nothing in memory.
 pub(crate) struct Subscription {
     topics: Topics,
     topic: Arc<str>,
@@ -27,8 +27,8 @@ pub(crate) struct Subscription {
 impl Topics {
     /// Queues every object whose latest pass followed `topic`.
     pub fn notify(&self, topic: &str) {
-        let followers = self.0.lock();
-        for waker in followers
+        let subscribers = self.0.lock();
+        for waker in subscribers
             .by_topic
             .get(topic)
             .into_iter()
@@ -40,10 +40,10 @@ impl Topics {
 
     pub(crate) fn subscribe(&self, topic: &str, waker: &Arc<Waker>) -> Subscription {
         let topic = Arc::<str>::from(topic);
-        let mut followers = self.0.lock();
-        followers.next_id += 1;
-        let id = followers.next_id;
-        followers
+        let mut subscribers = self.0.lock();
+        subscribers.next_id += 1;
+        let id = subscribers.next_id;
+        subscribers
             .by_topic
             .entry(topic.clone())
             .or_default()
@@ -58,11 +58,11 @@ impl Topics {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut followers = self.topics.0.lock();
-        if let Some(wakers) = followers.by_topic.get_mut(&self.topic) {
+        let mut subscribers = self.topics.0.lock();
+        if let Some(wakers) = subscribers.by_topic.get_mut(&self.topic) {
             wakers.remove(&self.id);
             if wakers.is_empty() {
-                followers.by_topic.remove(&self.topic);
+                subscribers.by_topic.remove(&self.topic);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Writes to Kubernetes. None is sent without a change, and each answer enters the cache.
+//! Writes to Kubernetes. A patch that changes nothing is not sent, and each response updates the cache.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::cache::Shared;
 use crate::store::Entry;
 use crate::{Error, Key, Object, loops};
 
-type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+type Prepared = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// The writing half of a cache.
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Writer {
         self.send_patch(object, patch, guard).await
     }
 
-    /// Like [`Writer::patch`], but whatever has happened to the object since it was read. For facts
+    /// Like [`Writer::patch`], but succeeds even if the object has changed since it was read. For data
     /// that must not be lost to a conflict.
     pub async fn patch_regardless(
         &self,
@@ -110,7 +110,7 @@ impl Writer {
         .await
     }
 
-    /// Lets the object go, if this was its last finalizer.
+    /// Removes a finalizer. An object that no longer exists is not an error.
     pub async fn remove_finalizer(
         &self,
         object: &Arc<Object>,
@@ -124,7 +124,7 @@ impl Writer {
             .iter()
             .filter(|held| *held != finalizer)
             .collect();
-        gone_is_fine(
+        ignore_not_found(
             self.patch(object, &json!({"metadata": {"finalizers": rest}}))
                 .await
                 .map(drop),
@@ -145,7 +145,7 @@ impl Writer {
         let deleted = self
             .write("delete", &object.key(), &Value::Null, request)
             .await;
-        gone_is_fine(deleted.map(drop))
+        ignore_not_found(deleted.map(drop))
     }
 
     /// Asks the API server rather than the cache.
@@ -159,7 +159,7 @@ impl Writer {
         }
     }
 
-    /// Fails as a lost race unless the API server holds just this revision of `object`.
+    /// Fails with [`Error::Superseded`] unless the API server has exactly this revision of `object`.
     pub async fn confirm(&self, object: &Object) -> Result<(), Error> {
         let fresh = self.get_fresh(&object.key()).await?;
         let is_current = fresh.is_some_and(|fresh| fresh.revision() == object.revision());
@@ -236,13 +236,13 @@ impl Writer {
         collection_of(&resource, &key.namespace)
     }
 
-    /// Sends a request with this `content`, and notes it if it has changed the object.
+    /// Sends a write. If it changed the object, its `content` is recorded for loop detection.
     async fn write(
         &self,
         verb: &str,
         key: &Key,
         content: &Value,
-        request: Built,
+        request: Prepared,
     ) -> Result<Arc<Object>, Error> {
         let before = self.0.store.read().get(key).map(Entry::revision);
         let after = self.send(verb, key, request).await?;
@@ -252,11 +252,11 @@ impl Writer {
         Ok(after)
     }
 
-    async fn send(&self, verb: &str, key: &Key, request: Built) -> Result<Arc<Object>, Error> {
+    async fn send(&self, verb: &str, key: &Key, request: Prepared) -> Result<Arc<Object>, Error> {
         let resource = self.resource();
         let failed = |error| Error::kube(format!("{verb} {} {key}", resource.kind), error);
         let request = request.map_err(|error| failed(kube::Error::BuildRequest(error)))?;
-        // Noted first, since the watch may be quicker than the answer.
+        // Record the cause first, since the watch event may arrive before the response.
         let cause = crate::change::cause(&resource.kind, key)
             .filter(|_| request.method() != http::Method::GET);
         let queues = cause
@@ -269,7 +269,7 @@ impl Writer {
                 .lock()
                 .extend(cause.clone().map(|cause| (key.clone(), cause)));
         }
-        // Parsed here, because the client would log the text of an answer that it cannot parse.
+        // Parsed here, because the client would log the text of a response that it cannot parse.
         let text = self.0.client.request_text(request).await;
         for queue in queues.iter().filter(|_| text.is_err()) {
             queue.causes.lock().remove(key);
@@ -279,7 +279,7 @@ impl Writer {
             serde_json::from_str(&text).map_err(|error| failed(kube::Error::SerdeError(error)))?;
         let object: Arc<Object> = Arc::new(object);
         if object.kind == resource.kind && object.api_version == resource.api_version {
-            self.0.update(|store| store.answered(object.clone()));
+            self.0.update(|store| store.on_response(object.clone()));
         }
         Ok(object)
     }
@@ -301,10 +301,10 @@ fn collection_of(resource: &ApiResource, namespace: &str) -> Request {
 }
 
 fn key_of(object: &Value) -> Key {
-    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+    let text = |field: &str| capz_json::text(&object["metadata"][field]);
     Key::new(text("namespace"), text("name"))
 }
 
-fn gone_is_fine(result: Result<(), Error>) -> Result<(), Error> {
+fn ignore_not_found(result: Result<(), Error>) -> Result<(), Error> {
     result.or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
 }

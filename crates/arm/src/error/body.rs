@@ -3,17 +3,17 @@
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::{Error, Proof, classes, text};
-use crate::http::Answer;
+use super::{Error, ErrorKind, classes, text};
+use crate::http::Response;
 
 /// Enough to find the cause among a deployment's worth of details.
 const MAX_PARTS: usize = 16;
 
-/// An error as Azure put it: the outer part first, then its details, depth first.
+/// An ARM error body, flattened: the outer error first, then its details, depth first.
 #[derive(Debug, Default)]
 pub(crate) struct ArmErrorBody {
     parts: Vec<Part>,
-    /// It came without the `error` wrapper, which marks the errors of AKS itself.
+    /// Whether the body lacked the `error` wrapper, as the errors of AKS itself do.
     pub(super) bare: bool,
 }
 
@@ -36,10 +36,10 @@ impl ArmErrorBody {
         error_body
     }
 
-    pub(crate) fn from_answer(answer: &Answer) -> Self {
-        let mut error_body = Self::from_body(&answer.json().unwrap_or_default());
+    pub(crate) fn from_answer(response: &Response) -> Self {
+        let mut error_body = Self::from_body(&response.json().unwrap_or_default());
         if let (Some(code), Some(outer)) = (
-            answer.header("x-ms-error-code"),
+            response.header("x-ms-error-code"),
             error_body.parts.first_mut(),
         ) {
             code.clone_into(&mut outer.code);
@@ -94,8 +94,8 @@ impl ArmErrorBody {
     }
 
     /// The error for a refused request, which held `secrets`.
-    pub(crate) fn refusal(&self, answer: &Answer, secrets: &[&str]) -> Error {
-        let status = answer.status;
+    pub(crate) fn refusal(&self, response: &Response, secrets: &[&str]) -> Error {
+        let status = response.status;
         let error = self
             .error(
                 Some(status),
@@ -104,11 +104,11 @@ impl ArmErrorBody {
                 secrets,
             )
             .with_status(status)
-            .with_retry_after(answer.retry_after());
+            .with_retry_after(response.retry_after());
         if self.has(classes::NO_SUBSCRIPTION) {
             // A provider that is not registered uses the same code for a subscription that does exist.
-            // Resource Manager's own answer is known by a header or by its wording.
-            let from_gateway = answer.header("x-ms-failure-cause") == Some("gateway")
+            // Resource Manager's own response is known by a header or by its wording.
+            let from_gateway = response.header("x-ms-failure-cause") == Some("gateway")
                 || self.mentions("could not be found");
             let proven = match error.code() {
                 "InvalidSubscriptionId" => true,
@@ -116,17 +116,17 @@ impl ArmErrorBody {
                 _ => false,
             };
             return if proven && status.is_client_error() {
-                error.proving(Proof::NoSubscription)
+                error.with_kind(ErrorKind::NoSubscription)
             } else {
                 error
             };
         }
-        // A page of HTML comes from a proxy, and an unknown type says nothing about the resource.
+        // An HTML 404 comes from a proxy, and an unknown type does not prove the resource absent.
         if status == StatusCode::NOT_FOUND
-            && answer.json().is_ok()
+            && response.json().is_ok()
             && !self.has(classes::UNKNOWN_API)
         {
-            return error.proving(Proof::NotFound);
+            return error.with_kind(ErrorKind::NotFound);
         }
         error
     }
@@ -145,7 +145,7 @@ impl ArmErrorBody {
             &format!("the operation ended as {state}"),
             secrets,
         )
-        .proving(Proof::OperationFailed)
+        .with_kind(ErrorKind::OperationFailed)
     }
 
     fn error(
@@ -157,13 +157,13 @@ impl ArmErrorBody {
     ) -> Error {
         let code = self.codes().find_map(text::reason);
         let code = code.as_deref().unwrap_or(default_code);
-        let verdict = classes::judge(self, code, status);
+        let diagnosis = classes::classify(self, code, status);
         let message = self.message().unwrap_or_else(|| default_message.to_owned());
         Error::new(
-            verdict.class,
+            diagnosis.class,
             code,
             &text::masked(&message, secrets),
-            verdict.remedy,
+            diagnosis.remedy,
         )
     }
 
@@ -174,19 +174,19 @@ impl ArmErrorBody {
             .iter()
             .filter(|detail| detail.message != outer.message)
         {
-            let said: Vec<&str> = [&*detail.code, &*detail.message]
+            let texts: Vec<&str> = [&*detail.code, &*detail.message]
                 .into_iter()
                 .filter(|text| !text.is_empty())
                 .collect();
-            if !said.is_empty() {
-                message.extend([" (", &said.join(": "), ")"]);
+            if !texts.is_empty() {
+                message.extend([" (", &texts.join(": "), ")"]);
             }
         }
         message.contains(char::is_alphanumeric).then_some(message)
     }
 }
 
-/// Some providers capitalise these names.
+/// Looks up a field without regard to case, since some providers capitalise the names.
 fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     object
         .as_object()?
@@ -203,12 +203,12 @@ mod tests {
     use super::*;
     use crate::Class::{NeedsSpecChange, NeedsUser, RetryLater, RetrySoon, Throttled};
 
-    fn refusal(answer: &Answer) -> Error {
-        ArmErrorBody::from_answer(answer).refusal(answer, &[])
+    fn refusal(response: &Response) -> Error {
+        ArmErrorBody::from_answer(response).refusal(response, &[])
     }
 
     #[test]
-    fn codes_statuses_and_wording_decide_who_moves_next() {
+    fn codes_statuses_and_wording_decide_the_class() {
         for (status, code, message, class) in [
             (400, "InvalidResourceReference", "", RetrySoon),
             (400, "propertychangenotallowed", "", NeedsSpecChange),
@@ -237,25 +237,29 @@ mod tests {
             (403, "", "", NeedsUser),
             (503, "", "", RetrySoon),
         ] {
-            let answer = Answer::of(
+            let response = Response::of(
                 status,
                 &[],
                 json!({"error": {"code": code, "message": message}}),
             );
-            assert_eq!(refusal(&answer).class(), class, "{status} {code} {message}");
+            assert_eq!(
+                refusal(&response).class(),
+                class,
+                "{status} {code} {message}"
+            );
         }
     }
 
     #[test]
     fn every_shape_of_body_gives_a_code_and_a_message() {
         let detailed = json!({"error": {"code": "Outer", "message": "Failed.", "details": [{"code": "Inner", "message": "Why."}]}});
-        for (answer, text) in [
+        for (response, text) in [
             (
-                Answer::of(400, &[], detailed),
+                Response::of(400, &[], detailed),
                 "Outer: Failed. (Inner: Why.)",
             ),
             (
-                Answer::of(
+                Response::of(
                     400,
                     &[],
                     json!({"code": "Bare", "message": "From AKS.", "details": null}),
@@ -263,7 +267,7 @@ mod tests {
                 "Bare: From AKS.",
             ),
             (
-                Answer::of(
+                Response::of(
                     400,
                     &[],
                     json!({"Error": {"Code": "Odd code!", "Message": "Two\nlines."}}),
@@ -271,7 +275,7 @@ mod tests {
                 "Oddcode: Two lines.",
             ),
             (
-                Answer::of(
+                Response::of(
                     400,
                     &[("x-ms-error-code", "Header")],
                     json!({"code": "Body", "message": "M"}),
@@ -279,15 +283,15 @@ mod tests {
                 "Header: M",
             ),
             (
-                Answer::of(429, &[], json!({"error": {"code": "429", "message": "M"}})),
+                Response::of(429, &[], json!({"error": {"code": "429", "message": "M"}})),
                 "TooManyRequests: M",
             ),
             (
-                Answer::of(500, &[], "<html>Oops</html>"),
+                Response::of(500, &[], "<html>Oops</html>"),
                 "InternalServerError: HTTP 500 Internal Server Error",
             ),
         ] {
-            assert_eq!(refusal(&answer).to_string(), text);
+            assert_eq!(refusal(&response).to_string(), text);
         }
     }
 
@@ -326,10 +330,10 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_answer_gives_an_error_fit_for_a_condition(status in 300..600_u16, body in body(), cut in any::<Option<u8>>()) {
-            let mut answer = Answer::of(status, &[], body);
-            answer.body.truncate(cut.map_or(usize::MAX, usize::from));
-            let error = refusal(&answer);
+        fn any_response_gives_an_error_fit_for_a_condition(status in 300..600_u16, body in body(), cut in any::<Option<u8>>()) {
+            let mut response = Response::of(status, &[], body);
+            response.body.truncate(cut.map_or(usize::MAX, usize::from));
+            let error = refusal(&response);
 
             prop_assert!(error.code().starts_with(|c: char| c.is_ascii_alphabetic()));
             prop_assert!(error.code().len() <= 128 && error.code().chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));

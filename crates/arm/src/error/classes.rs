@@ -6,47 +6,47 @@ use super::ArmErrorBody;
 use super::Class::{self, NeedsSpecChange, NeedsUser, RetryLater, RetrySoon, Throttled};
 
 #[derive(Clone, Copy)]
-pub(super) struct Verdict {
+pub(super) struct Diagnosis {
     pub(super) class: Class,
     pub(super) remedy: &'static str,
 }
 
-const fn verdict(class: Class, remedy: &'static str) -> Verdict {
-    Verdict { class, remedy }
+const fn diagnosis(class: Class, remedy: &'static str) -> Diagnosis {
+    Diagnosis { class, remedy }
 }
 
-pub(super) const CHECK_THE_PATH: &str =
+pub(super) const CHECK_ENDPOINT: &str =
     "if this lasts, check the Resource Manager endpoint and any proxy on the way to it";
 
-pub(super) const THROTTLED: Verdict = verdict(
+pub(super) const THROTTLED: Diagnosis = diagnosis(
     Throttled,
     "no action is needed unless this lasts; then look for other heavy users of the subscription, or spread clusters over more subscriptions",
 );
-const BUSY: Verdict = verdict(
+const BUSY: Diagnosis = diagnosis(
     RetrySoon,
     "no action is needed: this is tried again when the other change has finished",
 );
-const AZURE_FAULT: Verdict = verdict(
+const AZURE_FAULT: Diagnosis = diagnosis(
     RetryLater,
     "if this lasts, check Azure Service Health and the resource's activity log",
 );
-const QUOTA: Verdict = verdict(
+const QUOTA: Diagnosis = diagnosis(
     NeedsUser,
     "raise the subscription's quota in this region, or ask for less",
 );
-const FORBIDDEN: Verdict = verdict(
+const FORBIDDEN: Diagnosis = diagnosis(
     NeedsUser,
     "give the identity a role that allows this action on this scope",
 );
-const MISSING: Verdict = verdict(
+const MISSING: Diagnosis = diagnosis(
     RetryLater,
     "if this lasts, create the resource that the message names, or correct the reference to it",
 );
-const STALE_TOKEN: Verdict = verdict(
+const STALE_TOKEN: Diagnosis = diagnosis(
     RetrySoon,
     "if this lasts, check the identity's tenant and the cloud's audience",
 );
-const REFUSED: Verdict = verdict(
+const REFUSED: Diagnosis = diagnosis(
     NeedsUser,
     "correct what Azure's message names, in the spec or in Azure",
 );
@@ -75,7 +75,7 @@ const RATE_LIMITS: &[&str] = &[
     "SubscriptionRequestsThrottled",
 ];
 
-const CODES: &[(&[&str], Verdict)] = &[
+const CODES: &[(&[&str], Diagnosis)] = &[
     (LOCKS, BUSY),
     (
         &[
@@ -92,11 +92,11 @@ const CODES: &[(&[&str], Verdict)] = &[
     // A new resource or principal takes up to a minute to be known everywhere.
     (
         &["InvalidResourceReference"],
-        verdict(RetrySoon, MISSING.remedy),
+        diagnosis(RetrySoon, MISSING.remedy),
     ),
     (
         &["PrincipalNotFound"],
-        verdict(
+        diagnosis(
             RetrySoon,
             "if this lasts, check the principal's ID, and set principalType",
         ),
@@ -120,14 +120,14 @@ const CODES: &[(&[&str], Verdict)] = &[
             "OverconstrainedAllocationRequest",
             "OverconstrainedZonalAllocationRequest",
         ],
-        verdict(
+        diagnosis(
             RetryLater,
             "Azure is short of this size here: wait, or choose another size, zone or region",
         ),
     ),
     (
         &["ResourceGroupBeingDeleted"],
-        verdict(
+        diagnosis(
             RetryLater,
             "wait until the resource group is gone, or use another",
         ),
@@ -142,7 +142,7 @@ const CODES: &[(&[&str], Verdict)] = &[
             "NicReservedForAnotherVm",
             "CannotDeleteResource",
         ],
-        verdict(
+        diagnosis(
             RetryLater,
             "if this lasts, remove what still uses the resource",
         ),
@@ -153,40 +153,40 @@ const CODES: &[(&[&str], Verdict)] = &[
     ),
     (
         &["InvalidAuthenticationTokenTenant"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "use an identity of the tenant that the subscription belongs to",
         ),
     ),
     (
         &["InvalidAuthenticationTokenAudience"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "set the audience that this Resource Manager expects",
         ),
     ),
     (
         NO_SUBSCRIPTION,
-        verdict(NeedsUser, "check the subscription ID and the cloud"),
+        diagnosis(NeedsUser, "check the subscription ID and the cloud"),
     ),
     (
         &["ReadOnlyDisabledSubscription", "DisabledSubscription"],
-        verdict(NeedsUser, "enable the subscription again"),
+        diagnosis(NeedsUser, "enable the subscription again"),
     ),
     (
         crate::registration::UNREGISTERED,
-        verdict(NeedsUser, crate::registration::REMEDY),
+        diagnosis(NeedsUser, crate::registration::REMEDY),
     ),
     (
         &["RequestDisallowedByPolicy"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "make the spec comply with the policy, or get an exemption",
         ),
     ),
     (
         &["ScopeLocked"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "remove the management lock that the message names",
         ),
@@ -202,47 +202,47 @@ const CODES: &[(&[&str], Verdict)] = &[
     ),
     (
         &["SkuNotAvailable"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "choose another size, zone or region, or ask Azure for access to this one",
         ),
     ),
     (
         &["SubnetIsFull", "InsufficientSubnetSize"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "free addresses in the subnet, or use a larger one",
         ),
     ),
     (
         &["DnsRecordInUse"],
-        verdict(NeedsUser, "choose another DNS name, or release this one"),
+        diagnosis(NeedsUser, "choose another DNS name, or release this one"),
     ),
     (
         &["RoleAssignmentExists"],
-        verdict(
+        diagnosis(
             NeedsUser,
             "use the name of the existing role assignment, or delete that one",
         ),
     ),
-    // Not final: a version can reach a region, or a preview a subscription, with no new spec.
+    // Not permanent: a version can reach a region, or a preview be enabled, without a spec change.
     (
         UNKNOWN_API,
-        verdict(
+        diagnosis(
             NeedsUser,
             "use a resource type and API version that this cloud and region offer",
         ),
     ),
     (
         &["PropertyChangeNotAllowed"],
-        verdict(
+        diagnosis(
             NeedsSpecChange,
             "restore the earlier value, or replace the resource",
         ),
     ),
     (
         &["K8sVersionNotSupported"],
-        verdict(
+        diagnosis(
             NeedsSpecChange,
             "choose a version that `az aks get-versions` lists for the region",
         ),
@@ -253,7 +253,7 @@ const CODES: &[(&[&str], Verdict)] = &[
             "LocationNotAvailableForResourceGroup",
             "LocationNotAvailableForResourceType",
         ],
-        verdict(
+        diagnosis(
             NeedsSpecChange,
             "set a location that the subscription offers",
         ),
@@ -263,20 +263,24 @@ const CODES: &[(&[&str], Verdict)] = &[
             "PrivateIPAddressNotInSubnet",
             "PrivateIPAddressInReservedRange",
         ],
-        verdict(
+        diagnosis(
             NeedsSpecChange,
             "choose an address in the subnet other than its first four and its last",
         ),
     ),
     (
         &["InvalidRequestContent"],
-        verdict(NeedsSpecChange, "correct the field that the message names"),
+        diagnosis(NeedsSpecChange, "correct the field that the message names"),
     ),
 ];
 
-/// Judges by the first code that is known, then by the wording, then by the HTTP status.
-/// An operation that failed has no status.
-pub(super) fn judge(error_body: &ArmErrorBody, code: &str, status: Option<StatusCode>) -> Verdict {
+/// Classifies an error by the first known code, then by its wording, then by the HTTP status. A failed
+/// operation has no status.
+pub(super) fn classify(
+    error_body: &ArmErrorBody,
+    code: &str,
+    status: Option<StatusCode>,
+) -> Diagnosis {
     if status == Some(StatusCode::TOO_MANY_REQUESTS) {
         return if error_body.has(LOCKS) && !error_body.has(RATE_LIMITS) {
             BUSY
@@ -284,10 +288,10 @@ pub(super) fn judge(error_body: &ArmErrorBody, code: &str, status: Option<Status
             THROTTLED
         };
     }
-    if let Some(verdict) = error_body.codes().chain([code]).find_map(known) {
-        return verdict;
+    if let Some(diagnosis) = error_body.codes().chain([code]).find_map(known) {
+        return diagnosis;
     }
-    // This one code stands for a used-up quota, a busy AKS cluster and a forbidden change.
+    // Azure uses this one code for an exhausted quota, a busy AKS cluster and a forbidden change.
     if error_body.has(&["OperationNotAllowed"]) {
         if error_body.mentions("quota") {
             return QUOTA;
@@ -298,7 +302,7 @@ pub(super) fn judge(error_body: &ArmErrorBody, code: &str, status: Option<Status
         }
     }
     match status.map(|status| status.as_u16()) {
-        Some(300..=399) => verdict(
+        Some(300..=399) => diagnosis(
             RetryLater,
             "redirects are not followed: check the Resource Manager endpoint and any proxy",
         ),
@@ -306,9 +310,9 @@ pub(super) fn judge(error_body: &ArmErrorBody, code: &str, status: Option<Status
         Some(403) => FORBIDDEN,
         Some(404) => MISSING,
         Some(412) => BUSY,
-        Some(408 | 502..=504) => verdict(RetrySoon, AZURE_FAULT.remedy),
+        Some(408 | 502..=504) => diagnosis(RetrySoon, AZURE_FAULT.remedy),
         Some(500..) => AZURE_FAULT,
-        Some(409) | None => verdict(
+        Some(409) | None => diagnosis(
             RetryLater,
             "if this lasts, correct what Azure's message names",
         ),
@@ -316,9 +320,9 @@ pub(super) fn judge(error_body: &ArmErrorBody, code: &str, status: Option<Status
     }
 }
 
-fn known(code: &str) -> Option<Verdict> {
+fn known(code: &str) -> Option<Diagnosis> {
     CODES
         .iter()
         .find(|(codes, _)| codes.iter().any(|known| known.eq_ignore_ascii_case(code)))
-        .map(|(_, verdict)| *verdict)
+        .map(|(_, diagnosis)| *diagnosis)
 }

@@ -1,4 +1,4 @@
-//! Errors that say who moves next.
+//! Errors, classified by whether and when to retry.
 
 mod body;
 mod classes;
@@ -14,8 +14,8 @@ pub(crate) use text::{masked, secrets_in};
 
 use crate::InvalidId;
 
-/// Who moves next, and how soon. Azure does not say which errors are final, so an error in doubt
-/// gets a class that keeps trying.
+/// Whether and how soon to retry. Azure does not say which errors are permanent, so an unknown error
+/// gets a class that is retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Class {
     /// A lock, a race or a lost connection: try again within seconds.
@@ -30,9 +30,9 @@ pub enum Class {
     NeedsSpecChange,
 }
 
-/// What an error proves, beyond the failure of one request.
+/// What an error proves about the resource or operation, beyond the failure of one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Proof {
+pub(crate) enum ErrorKind {
     NotFound,
     NoSubscription,
     OperationFailed,
@@ -51,11 +51,11 @@ struct Inner {
     remedy: &'static str,
     status: Option<u16>,
     retry_after: Option<Duration>,
-    proof: Option<Proof>,
+    kind: Option<ErrorKind>,
 }
 
 impl Error {
-    /// Who moves next.
+    /// Whether and how soon to retry.
     pub fn class(&self) -> Class {
         self.0.class
     }
@@ -80,7 +80,7 @@ impl Error {
         self.0.status
     }
 
-    /// The least time to let pass before the same call is made again.
+    /// The minimum wait before the same call is made again.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
     }
@@ -88,38 +88,38 @@ impl Error {
     /// Whether Azure said that something the request names is not there. For a write, that may be
     /// a parent or a referenced resource.
     pub fn is_not_found(&self) -> bool {
-        self.0.proof == Some(Proof::NotFound)
+        self.0.kind == Some(ErrorKind::NotFound)
     }
 
-    /// Whether Azure said that this cloud has no such subscription, so nothing can be left in it.
-    /// A missing permission or a wrong tenant proves no such thing. Ask this of a read or a delete:
-    /// a write's body can name other subscriptions.
+    /// Whether Azure said that this cloud has no such subscription, so nothing can be left in it. A
+    /// missing permission or a wrong tenant does not prove that. Use this only after a read or a
+    /// delete, since a write's body can name other subscriptions.
     pub fn is_subscription_missing(&self) -> bool {
-        self.0.proof == Some(Proof::NoSubscription)
+        self.0.kind == Some(ErrorKind::NoSubscription)
     }
 
-    /// Whether the operation ended, as failed or cancelled. Forget it.
+    /// Whether the operation failed or was cancelled. If so, discard it.
     pub fn is_operation_failed(&self) -> bool {
-        self.0.proof == Some(Proof::OperationFailed)
+        self.0.kind == Some(ErrorKind::OperationFailed)
     }
 
-    /// Whether the operation can no longer be followed. Forget it and read the resource.
+    /// Whether the operation can no longer be polled. If so, discard it and read the resource.
     ///
     /// After a poll's error that is neither this nor [failed](Self::is_operation_failed), keep the
     /// operation and poll again.
     pub fn is_operation_lost(&self) -> bool {
-        self.0.proof == Some(Proof::OperationLost)
+        self.0.kind == Some(ErrorKind::OperationLost)
     }
 
     pub(crate) fn new(class: Class, code: &str, message: &str, remedy: &'static str) -> Self {
         Self(Box::new(Inner {
             class,
             code: text::reason(code).unwrap_or_else(|| "UnknownError".to_owned()),
-            message: text::presentable(message),
+            message: text::sanitized(message),
             remedy,
             status: None,
             retry_after: None,
-            proof: None,
+            kind: None,
         }))
     }
 
@@ -141,7 +141,7 @@ impl Error {
             Class::RetrySoon,
             "UnreadableAnswer",
             message,
-            classes::CHECK_THE_PATH,
+            classes::CHECK_ENDPOINT,
         )
     }
 
@@ -150,7 +150,7 @@ impl Error {
             Class::RetryLater,
             "AnswerTooLarge",
             message,
-            classes::CHECK_THE_PATH,
+            classes::CHECK_ENDPOINT,
         )
     }
 
@@ -167,7 +167,7 @@ impl Error {
             &message,
             "no action is needed: the resource is read again",
         )
-        .proving(Proof::OperationLost)
+        .with_kind(ErrorKind::OperationLost)
     }
 
     pub(crate) fn with_status(mut self, status: StatusCode) -> Self {
@@ -180,8 +180,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn proving(mut self, proof: Proof) -> Self {
-        self.0.proof = Some(proof);
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = Some(kind);
         self
     }
 }

@@ -1,11 +1,11 @@
-//! Making other people's text fit for logs and conditions.
+//! Sanitises error text from servers for use in logs and conditions.
 
 use serde_json::Value;
 
 /// Room for Azure's longest useful messages, such as the list of regions.
 const MAX_MESSAGE_CHARS: usize = 2000;
 const MAX_REASON_CHARS: usize = 128;
-/// Masking anything shorter would hit ordinary words, and show the secret by the gaps.
+/// Masking a shorter secret would also mask ordinary words, which would reveal the secret.
 const MIN_SECRET_BYTES: usize = 6;
 const SECRET_FIELDS: [&str; 5] = [
     "password",
@@ -15,7 +15,7 @@ const SECRET_FIELDS: [&str; 5] = [
     "protectedsettings",
 ];
 
-/// What is left of `code` as a Kubernetes condition's reason.
+/// `code` reduced to a valid Kubernetes condition reason, if possible.
 pub(super) fn reason(code: &str) -> Option<String> {
     let reason: String = code
         .chars()
@@ -27,8 +27,8 @@ pub(super) fn reason(code: &str) -> Option<String> {
         .then_some(reason)
 }
 
-/// One bounded line, in which no URL has kept its query: that is where signatures are.
-pub(super) fn presentable(message: &str) -> String {
+/// Reduces `message` to one line of bounded length, and removes URL queries, which may hold signatures.
+pub(super) fn sanitized(message: &str) -> String {
     let words: Vec<&str> = message
         .split(|c: char| c.is_whitespace() || c.is_control())
         .filter(|word| !word.is_empty())
@@ -45,7 +45,7 @@ pub(super) fn presentable(message: &str) -> String {
     line
 }
 
-/// `message` without `secrets`. Servers like to quote the value that they refuse.
+/// Masks `secrets` in `message`. Servers often quote the value that they refuse.
 pub(crate) fn masked(message: &str, secrets: &[&str]) -> String {
     let mut secrets: Vec<&str> = secrets
         .iter()

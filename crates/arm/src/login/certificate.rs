@@ -1,4 +1,4 @@
-//! Proving possession of a certificate. The SDK's own support needs OpenSSL and reads no PEM.
+//! Signs client assertions with a certificate. The SDK's own support needs OpenSSL and cannot read PEM.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
@@ -16,14 +16,14 @@ use crate::{Error, Secret};
 /// The longest life that Entra advises for an assertion.
 const ASSERTION_SECONDS: i64 = 600;
 
-/// An RSA key and its certificates, its own first.
+/// An RSA key and its certificate chain, leaf first.
 pub(super) struct Certificate {
     key: RsaKeyPair,
     chain: Vec<Vec<u8>>,
 }
 
 impl Certificate {
-    /// Reads PEM or PKCS#12, off the async threads: the latter's key derivation is meant to be slow.
+    /// Reads PEM or PKCS#12 on a blocking thread, since PKCS#12 key derivation is slow by design.
     pub(super) async fn load(data: Secret, password: Option<Secret>) -> Result<Self, Error> {
         tokio::task::spawn_blocking(move || Self::parse(data.expose(), password.as_ref()))
             .await
@@ -32,7 +32,7 @@ impl Certificate {
 
     fn parse(data: &[u8], password: Option<&Secret>) -> Result<Self, Error> {
         check_shape(data)?;
-        let (key, mut chain) = if holds(data, b"-----BEGIN ") {
+        let (key, mut chain) = if contains(data, b"-----BEGIN ") {
             from_pem(data)?
         } else {
             from_pkcs12(data, password)?
@@ -40,17 +40,17 @@ impl Certificate {
         let key = RsaKeyPair::from_pkcs8(&key)
             .or_else(|_| RsaKeyPair::from_der(&key))
             .map_err(|_| unusable("has a key that is not RSA of 2,048 to 4,096 bits"))?;
-        // Bundles come in any order. A certificate holds its public key in this very encoding.
-        let own = chain
+        // A bundle may be in any order. The leaf is the certificate that contains our public key.
+        let leaf = chain
             .iter()
-            .position(|certificate| holds(certificate, key.public().as_ref()))
+            .position(|certificate| contains(certificate, key.public().as_ref()))
             .ok_or_else(|| unusable("has no certificate that matches its key"))?;
-        chain[..=own].rotate_right(1);
+        chain[..=leaf].rotate_right(1);
         Ok(Self { key, chain })
     }
 
-    /// A signed JWT that says `client_id` is asking `token_endpoint`. Entra finds an uploaded
-    /// certificate by its thumbprint; one that it trusts by subject and issuer needs the chain.
+    /// A signed client assertion (a JWT) from `client_id` for `token_endpoint`. Entra finds an uploaded
+    /// certificate by its thumbprint, but needs the chain for one that it trusts by subject and issuer.
     pub(super) fn assertion(
         &self,
         client_id: &str,
@@ -93,16 +93,16 @@ impl Certificate {
     }
 }
 
-/// Refuses, without the cost of reading it, what cannot be a key with its certificate.
+/// A cheap check that refuses data that cannot be a key with its certificate.
 pub(super) fn check_shape(data: &[u8]) -> Result<(), Error> {
-    // A sequence of two-byte, three-byte or open length, and in it version 3.
+    // An ASN.1 SEQUENCE with a two-byte, three-byte or indefinite length that starts with version 3.
     let pkcs12 = matches!(
         data,
         [0x30, 0x82, _, _, 2, 1, 3, ..]
             | [0x30, 0x83, _, _, _, 2, 1, 3, ..]
             | [0x30, 0x80, 2, 1, 3, ..]
     );
-    if pkcs12 || holds(data, b"PRIVATE KEY-----") && holds(data, b"BEGIN CERTIFICATE-----") {
+    if pkcs12 || contains(data, b"PRIVATE KEY-----") && contains(data, b"BEGIN CERTIFICATE-----") {
         return Ok(());
     }
     Err(unusable(
@@ -113,7 +113,7 @@ pub(super) fn check_shape(data: &[u8]) -> Result<(), Error> {
 type KeyAndChain = (Vec<u8>, Vec<Vec<u8>>);
 
 fn from_pem(data: &[u8]) -> Result<KeyAndChain, Error> {
-    if holds(data, b"BEGIN ENCRYPTED PRIVATE KEY") || holds(data, b"Proc-Type: 4,ENCRYPTED") {
+    if contains(data, b"BEGIN ENCRYPTED PRIVATE KEY") || contains(data, b"Proc-Type: 4,ENCRYPTED") {
         return Err(unusable("has an encrypted PEM key"));
     }
     let key =
@@ -143,7 +143,7 @@ fn from_pkcs12(data: &[u8], password: Option<&Secret>) -> Result<KeyAndChain, Er
     ))
 }
 
-fn holds(data: &[u8], part: &[u8]) -> bool {
+fn contains(data: &[u8], part: &[u8]) -> bool {
     data.windows(part.len()).any(|window| window == part)
 }
 

@@ -76,7 +76,7 @@ impl IssuedIdentity {
             .authentication_endpoint
             .filter(|endpoint| !endpoint.is_empty())
         {
-            // It may come with the tenant as its path.
+            // Keep only the origin, since the endpoint may have the tenant as its path.
             Some(endpoint) => url::Url::parse(&endpoint)
                 .ok()
                 .filter(|url| url.scheme() == "https")

@@ -1,21 +1,21 @@
 //! Signing in.
 
+mod authenticator;
 mod certificate;
 mod files;
-mod gateway;
 mod refusal;
 mod tokens;
 
 use std::path::PathBuf;
 
-pub(crate) use gateway::Gateway;
+pub(crate) use authenticator::Authenticator;
 pub(crate) use refusal::by_entra;
 pub use tokens::Token;
 pub(crate) use tokens::Tokens;
 
 use crate::{Cloud, Error, Secret};
 
-/// Who to be in Azure, and the proof.
+/// An Azure identity and the way to authenticate as it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Credential {
     /// The Entra tenant. A managed identity and a credentials file bring their own, and for the
@@ -24,7 +24,6 @@ pub struct Credential {
     /// The application or user-assigned identity. A credentials file and the Azure CLI bring their
     /// own; for a managed identity, empty means the system-assigned one.
     pub client_id: String,
-    /// The proof.
     pub login: Login,
 }
 
@@ -57,11 +56,11 @@ pub enum Login {
         /// Empty means the client's cloud.
         cloud_type: String,
     },
-    /// Whoever ran `az login`.
+    /// The user who ran `az login`.
     AzureCli,
 }
 
-/// The owner of a token cache.
+/// A credential in one cloud. Each has its own token cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
     pub(crate) cloud: Cloud,
@@ -69,7 +68,7 @@ pub(crate) struct Identity {
 }
 
 impl Credential {
-    /// Finds the faults that need no I/O.
+    /// Validates what can be checked without I/O.
     pub(crate) fn check(&self) -> Result<(), Error> {
         if let Login::Certificate { data, .. } = &self.login {
             certificate::check_shape(data.expose())?;

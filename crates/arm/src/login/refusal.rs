@@ -1,15 +1,15 @@
-//! What a refused token request means.
+//! Converts a refused token request to an [`Error`].
 
 use reqwest::StatusCode;
 use serde_json::Value;
 
 use crate::error::masked;
-use crate::http::Answer;
+use crate::http::Response;
 use crate::{Class, Error};
 
 const WAIT: &str = "if this lasts, check Azure Service Health and any proxy on the way";
 
-/// Entra's numbers, which it also quotes as `AADSTS<number>`.
+/// Remedies by Entra's error number, which it also quotes as `AADSTS<number>`.
 const REMEDIES: &[(&[u64], &str)] = &[
     (
         &[7_000_215],
@@ -39,8 +39,8 @@ const REMEDIES: &[(&[u64], &str)] = &[
 ];
 
 /// The error for a refusal by Entra of a request that held `secrets`.
-pub(crate) fn by_entra(answer: &Answer, secrets: &[&str]) -> Error {
-    let body = answer.json().unwrap_or_default();
+pub(crate) fn by_entra(response: &Response, secrets: &[&str]) -> Error {
+    let body = response.json().unwrap_or_default();
     let description = body["error_description"].as_str().unwrap_or_default();
     let number = body["error_codes"][0].as_u64().or_else(|| {
         description
@@ -65,22 +65,22 @@ pub(crate) fn by_entra(answer: &Answer, secrets: &[&str]) -> Error {
         |number| format!("AADSTS{number}"),
     );
     refusal(
-        answer,
+        response,
         &code,
-        &masked(&said(answer, &body, &code), secrets),
+        &masked(&describe(response, &body, &code), secrets),
         remedy,
         false,
     )
 }
 
 /// The error for a refusal by the metadata service.
-pub(super) fn by_metadata_service(answer: &Answer) -> Error {
+pub(super) fn by_metadata_service(response: &Response) -> Error {
     const CODE: &str = "ManagedIdentityRefused";
-    let message = said(answer, &answer.json().unwrap_or_default(), CODE);
-    // It answers so while it is being updated.
-    let updating = matches!(answer.status, StatusCode::NOT_FOUND | StatusCode::GONE);
+    let message = describe(response, &response.json().unwrap_or_default(), CODE);
+    // The metadata service returns these statuses while it is being updated.
+    let updating = matches!(response.status, StatusCode::NOT_FOUND | StatusCode::GONE);
     refusal(
-        answer,
+        response,
         CODE,
         &message,
         "assign the managed identity to the machines that run the manager",
@@ -88,9 +88,9 @@ pub(super) fn by_metadata_service(answer: &Answer) -> Error {
     )
 }
 
-/// The description, less the code that leads it and the trace that ends it. The trace differs each
-/// time, and would rewrite every condition that shows it.
-fn said(answer: &Answer, body: &Value, code: &str) -> String {
+/// The error description without its leading code and trailing trace ID. The trace ID differs each
+/// time, and would cause a write of every condition that shows it.
+fn describe(response: &Response, body: &Value, code: &str) -> String {
     let description = body["error_description"]
         .as_str()
         .or(body["error"].as_str())
@@ -104,24 +104,24 @@ fn said(answer: &Answer, body: &Value, code: &str) -> String {
         .unwrap_or_default()
         .trim()
     {
-        "" => format!("could not sign in: HTTP {}", answer.status),
+        "" => format!("could not sign in: HTTP {}", response.status),
         reason => format!("could not sign in: {reason}"),
     }
 }
 
-/// It carries no HTTP status, which callers would take for Resource Manager's.
+/// The error has no HTTP status, because callers would mistake that for Resource Manager's.
 fn refusal(
-    answer: &Answer,
+    response: &Response,
     code: &str,
     message: &str,
     remedy: &'static str,
-    passing: bool,
+    is_transient: bool,
 ) -> Error {
-    let (class, remedy) = match answer.status.as_u16() {
+    let (class, remedy) = match response.status.as_u16() {
         429 => (Class::Throttled, WAIT),
         408 | 500.. => (Class::RetrySoon, WAIT),
-        _ if passing => (Class::RetrySoon, WAIT),
+        _ if is_transient => (Class::RetrySoon, WAIT),
         _ => (Class::NeedsUser, remedy),
     };
-    Error::new(class, code, message, remedy).with_retry_after(answer.retry_after())
+    Error::new(class, code, message, remedy).with_retry_after(response.retry_after())
 }

@@ -15,10 +15,10 @@ use crate::{Error, Secret};
 /// A token must outlast the request that carries it.
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-/// Short enough that a repair in Entra, of which no event tells us, is noticed soon.
+/// Short enough that a fix in Entra, which triggers no event here, is noticed soon.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// If a new token is rejected too, the token is not at fault, and the identity's other
-/// subscriptions should not lose theirs over and over.
+/// The minimum time between dropping tokens after a 401. If a new token is rejected too, the token is
+/// not the cause, and the identity's other subscriptions should not lose it over and over.
 const DROP_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
 
 /// An access token.
@@ -28,8 +28,8 @@ pub struct Token {
     pub secret: Secret,
     /// When it stops working.
     pub expires_at: Timestamp,
-    /// From when on asking again signs in again: halfway through the token's life, which leaves
-    /// the other half to ride out an outage.
+    /// After this time, asking for a token signs in again. It is halfway through the token's life,
+    /// which leaves the other half to ride out an outage.
     pub renew_at: Timestamp,
 }
 
@@ -120,7 +120,7 @@ impl State {
             .failure
             .as_ref()
             .filter(|failure| now < failure.until)?;
-        Some(self.despite(failure, now))
+        Some(self.token_or_error(failure, now))
     }
 
     /// The token even if it is due for renewal, while it still works.
@@ -136,7 +136,7 @@ impl State {
         })
     }
 
-    fn despite(&self, failure: &Failure, now: Timestamp) -> Result<Token, Error> {
+    fn token_or_error(&self, failure: &Failure, now: Timestamp) -> Result<Token, Error> {
         let wait = failure.until.duration_since(now).unsigned_abs();
         self.usable(now)
             .ok_or_else(|| failure.error.clone().with_retry_after(Some(wait)))
@@ -160,7 +160,7 @@ impl State {
                     pause,
                     until,
                 };
-                let outcome = self.despite(&failure, now);
+                let outcome = self.token_or_error(&failure, now);
                 self.failure = Some(failure);
                 outcome
             }

@@ -8,7 +8,7 @@ use capz_arm::{Azure, Cloud, Credential, Login, Options, Proxy};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::stage::{Stage, credential};
+use crate::mock::{MockAzure, credential};
 use crate::{VERSION, cloud, vnet};
 
 /// Set in the child, to what it needs to know.
@@ -45,31 +45,31 @@ async fn proxy_and_roots_come_from_the_environment() {
             .unwrap();
         return println!("{:?}", client.get(&vnet(), VERSION).await);
     }
-    let (stage, stranger) = (Stage::start().await, Stage::start().await);
+    let (mock, stranger) = (MockAzure::start().await, MockAzure::start().await);
     let roots = tempfile::NamedTempFile::new().unwrap();
     // That port speaks no TLS, so this address works through a tunnel or not at all.
-    let unreachable = stage.metadata.replace("http:", "https:");
+    let unreachable = mock.metadata.replace("http:", "https:");
     for (root, no_proxy, outcome) in [
         (&stranger.root, "", "invalid peer certificate"),
-        (&stage.root, "127.0.0.1", "ConnectionFailed"),
-        (&stage.root, "", "Ok(Some("),
+        (&mock.root, "127.0.0.1", "ConnectionFailed"),
+        (&mock.root, "", "Ok(Some("),
     ] {
-        assert!(stage.logins.seen().is_empty());
+        assert!(mock.logins.seen().is_empty());
         std::fs::write(&roots, root).unwrap();
         let printed = in_child(&[
             (CHILD, unreachable.as_ref()),
-            ("HTTPS_PROXY", stage.proxy.as_ref()),
+            ("HTTPS_PROXY", mock.proxy.as_ref()),
             ("NO_PROXY", no_proxy.as_ref()),
             ("SSL_CERT_FILE", roots.path().as_ref()),
         ])
         .await;
         assert!(printed.contains(outcome), "{printed}");
     }
-    assert_eq!(stage.arm.seen().len(), 1);
+    assert_eq!(mock.arm.seen().len(), 1);
 }
 
 #[tokio::test]
-async fn the_azure_cli_lends_its_login() {
+async fn the_azure_cli_login_is_used() {
     if let Ok(root) = std::env::var(CHILD) {
         let azure = Azure::new(Options {
             proxy: Proxy::Direct,

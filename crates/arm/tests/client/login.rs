@@ -12,7 +12,7 @@ use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde_json::{Value, json};
 
 use crate::keys::{KEYS, pem};
-use crate::stage::{Reply, Seen, Stage, credential};
+use crate::mock::{MockAzure, ReceivedRequest, Reply, credential};
 use crate::{VERSION, cloud, refusal, vnet};
 
 const SCOPE: &str = "api://arm/.default";
@@ -32,7 +32,7 @@ fn certificate(data: impl Into<Secret>, password: Option<&str>) -> Login {
 }
 
 /// Checks an assertion as Entra would, and returns its header.
-fn verified_assertion(request: &Seen) -> Value {
+fn verified_assertion(request: &ReceivedRequest) -> Value {
     let jwt = request.field("client_assertion").unwrap();
     let (signed, signature) = jwt.rsplit_once('.').unwrap();
     UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &KEYS.public)
@@ -62,8 +62,8 @@ fn verified_assertion(request: &Seen) -> Value {
 
 #[tokio::test]
 async fn each_cloud_gets_its_own_login_and_requests() {
-    let stage = Stage::start().await;
-    let azure = stage.azure();
+    let mock = MockAzure::start().await;
+    let azure = mock.azure();
     let identity = credential(Login::ClientSecret("s3cret&+=\n".into()));
     let clouds = [
         (
@@ -91,7 +91,7 @@ async fn each_cloud_gets_its_own_login_and_requests() {
             .unwrap();
         client.get(&vnet(), VERSION).await.unwrap();
 
-        let (login, request) = (stage.logins.last(), stage.arm.last());
+        let (login, request) = (mock.logins.last(), mock.arm.last());
         assert_eq!(
             login.url.as_str(),
             format!("https://{authority}/tenant/oauth2/v2.0/token")
@@ -111,13 +111,13 @@ async fn each_cloud_gets_its_own_login_and_requests() {
 
 #[tokio::test]
 async fn a_certificate_signs_in_every_form() {
-    let stage = Stage::start().await;
-    let azure = stage.azure();
+    let mock = MockAzure::start().await;
+    let azure = mock.azure();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, KEYS.pkcs12("")).unwrap();
     let issuer_first = format!(
         "Bag Attributes\n{}{}{}",
-        stage.root,
+        mock.root,
         pem("CERTIFICATE", &KEYS.certificate),
         pem("RSA PRIVATE KEY", &KEYS.pkcs1)
     );
@@ -130,15 +130,15 @@ async fn a_certificate_signs_in_every_form() {
     ];
     for login in logins.clone() {
         sign_in(&azure, login).await.unwrap();
-        assert_eq!(verified_assertion(&stage.logins.last()).get("x5c"), None);
+        assert_eq!(verified_assertion(&mock.logins.last()).get("x5c"), None);
     }
-    assert_eq!(stage.logins.seen().len(), logins.len());
+    assert_eq!(mock.logins.seen().len(), logins.len());
 }
 
 #[tokio::test]
 async fn a_credentials_file_brings_its_own_identity_and_login_host() {
-    let stage = Stage::start().await;
-    let azure = stage.azure();
+    let mock = MockAzure::start().await;
+    let azure = mock.azure();
     for (endpoint, cloud_type, host) in [
         ("https://other.test/issued-tenant", "china", "other.test"),
         ("", "USGovernment", "login.microsoftonline.us"),
@@ -163,7 +163,7 @@ async fn a_credentials_file_brings_its_own_identity_and_login_host() {
         .await
         .unwrap();
 
-        let login = stage.logins.last();
+        let login = mock.logins.last();
         assert_eq!(
             login.url.as_str(),
             format!("https://{host}/issued-tenant/oauth2/v2.0/token")
@@ -178,12 +178,12 @@ async fn a_credentials_file_brings_its_own_identity_and_login_host() {
 
 #[tokio::test]
 async fn workload_identity_follows_a_rotating_token_file() {
-    let stage = Stage::start().await;
+    let mock = MockAzure::start().await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let identity = credential(Login::WorkloadIdentity {
         token_file: file.path().into(),
     });
-    let client = stage.azure().client(&cloud(), &identity).unwrap();
+    let client = mock.azure().client(&cloud(), &identity).unwrap();
     for (scope, projected) in [
         ("one/.default", "first.jwt"),
         ("two/.default", "second.jwt"),
@@ -191,7 +191,7 @@ async fn workload_identity_follows_a_rotating_token_file() {
         std::fs::write(&file, format!("{projected}\n")).unwrap();
         client.token(scope).await.unwrap();
         assert_eq!(
-            stage.logins.last().field("client_assertion").unwrap(),
+            mock.logins.last().field("client_assertion").unwrap(),
             projected
         );
     }
@@ -199,16 +199,16 @@ async fn workload_identity_follows_a_rotating_token_file() {
 
 #[tokio::test]
 async fn managed_identity_asks_the_given_host_once_and_without_the_proxy() {
-    let stage = Stage::start().await;
-    let elsewhere = Stage::start().await;
+    let mock = MockAzure::start().await;
+    let elsewhere = MockAzure::start().await;
     let azure = Azure::new(Options {
-        managed_identity_host: Some(stage.metadata.clone()),
+        managed_identity_host: Some(mock.metadata.clone()),
         ..elsewhere.options()
     })
     .unwrap();
     sign_in(&azure, Login::ManagedIdentity).await.unwrap();
 
-    let login = stage.logins.last();
+    let login = mock.logins.last();
     assert_eq!(login.url.path(), "/metadata/identity/oauth2/token");
     assert_eq!(login.header("metadata"), "true");
     assert_eq!(login.field("client_id").unwrap(), "app");
@@ -222,7 +222,7 @@ async fn managed_identity_asks_the_given_host_once_and_without_the_proxy() {
         (410, Class::RetrySoon),
         (500, Class::RetrySoon),
     ] {
-        stage.logins.push(Reply::new(
+        mock.logins.push(Reply::new(
             status,
             json!({"error_description": "Identity not found"}),
         ));
@@ -235,14 +235,14 @@ async fn managed_identity_asks_the_given_host_once_and_without_the_proxy() {
             class
         );
     }
-    assert_eq!(stage.logins.seen().len(), 4);
+    assert_eq!(mock.logins.seen().len(), 4);
     assert!(elsewhere.logins.seen().is_empty());
 }
 
 #[tokio::test]
 async fn unusable_credentials_are_explained_without_being_quoted_or_sent() {
-    let stage = Stage::start().await;
-    let azure = stage.azure();
+    let mock = MockAzure::start().await;
+    let azure = mock.azure();
     let folder = tempfile::tempdir().unwrap();
     let wrong = folder.path().join("wrong");
     std::fs::write(&wrong, r#""hunter2""#).unwrap();
@@ -259,12 +259,12 @@ async fn unusable_credentials_are_explained_without_being_quoted_or_sent() {
             "with a private key",
         ),
         (
-            certificate(pem("PRIVATE KEY", &KEYS.pkcs8) + &stage.root, None),
+            certificate(pem("PRIVATE KEY", &KEYS.pkcs8) + &mock.root, None),
             "no certificate that matches",
         ),
         (
             certificate(
-                pem("ENCRYPTED PRIVATE KEY", b"x") + &stage.root,
+                pem("ENCRYPTED PRIVATE KEY", b"x") + &mock.root,
                 Some("hunter2"),
             ),
             "encrypted PEM",
@@ -321,13 +321,13 @@ async fn unusable_credentials_are_explained_without_being_quoted_or_sent() {
             "InvalidCredential"
         );
     }
-    assert!(stage.logins.seen().is_empty());
+    assert!(mock.logins.seen().is_empty());
 }
 
 #[tokio::test]
 async fn a_changed_secret_or_type_is_used_for_the_very_next_request() {
-    let stage = Stage::start().await;
-    let azure = stage.azure();
+    let mock = MockAzure::start().await;
+    let azure = mock.azure();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "projected.jwt").unwrap();
     for (login, field, proof, token) in [
@@ -358,9 +358,9 @@ async fn a_changed_secret_or_type_is_used_for_the_very_next_request() {
             .get(&vnet(), VERSION)
             .await
             .unwrap();
-        assert_eq!(stage.logins.last().field(field).unwrap(), proof);
+        assert_eq!(mock.logins.last().field(field).unwrap(), proof);
         assert_eq!(
-            stage.arm.last().header("authorization"),
+            mock.arm.last().header("authorization"),
             format!("Bearer {token}")
         );
     }
@@ -368,12 +368,12 @@ async fn a_changed_secret_or_type_is_used_for_the_very_next_request() {
 
 #[tokio::test]
 async fn concurrent_clients_of_one_identity_share_one_login() {
-    let stage = Stage::start().await;
-    let azure = stage.azure();
+    let mock = MockAzure::start().await;
+    let azure = mock.azure();
     let tokens =
         join_all((0..30).map(|_| sign_in(&azure, Login::ClientSecret("shared".into())))).await;
 
-    assert_eq!(stage.logins.seen().len(), 1);
+    assert_eq!(mock.logins.seen().len(), 1);
     for token in tokens.into_iter().map(Result::unwrap) {
         assert_eq!(token.secret, "token-1".into());
         assert!(token.expires_at.duration_since(token.renew_at).as_mins() >= 25);
@@ -382,17 +382,17 @@ async fn concurrent_clients_of_one_identity_share_one_login() {
 
 #[tokio::test]
 async fn a_refused_login_is_explained_and_not_repeated_for_every_resource() {
-    let stage = Stage::start().await;
+    let mock = MockAzure::start().await;
     let description =
         "AADSTS7000215: Invalid client secret first-secret.\r\nTrace ID: 1\r\nTimestamp: 2";
-    stage.logins.push(
+    mock.logins.push(
         Reply::new(
             401,
             json!({"error_description": description, "error_codes": [7_000_215]}),
         )
         .header("retry-after", "600"),
     );
-    let (client, id) = (stage.client(), vnet());
+    let (client, id) = (mock.client(), vnet());
 
     for outcome in join_all((0..30).map(|_| client.get(&id, VERSION))).await {
         let error = outcome.unwrap_err();
@@ -404,14 +404,14 @@ async fn a_refused_login_is_explained_and_not_repeated_for_every_resource() {
         assert!(error.remedy().contains("current client secret"));
         assert!(error.retry_after() > Some(Duration::from_secs(60)));
     }
-    assert_eq!(stage.logins.seen().len(), 1);
-    assert!(stage.arm.seen().is_empty());
+    assert_eq!(mock.logins.seen().len(), 1);
+    assert!(mock.arm.seen().is_empty());
 }
 
 #[tokio::test]
-async fn an_odd_answer_to_a_login_is_a_passing_error() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+async fn a_malformed_login_response_is_a_transient_error() {
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     let replies = [
         Reply::new(503, "<html>Unavailable</html>"),
         Reply::new(200, "<html>Sign in to the network</html>"),
@@ -428,27 +428,27 @@ async fn an_odd_answer_to_a_login_is_a_passing_error() {
         Reply::new(200, json!({"expires_in": "issued"})),
     ];
     for (number, reply) in (1..).zip(replies) {
-        stage.logins.push(reply);
+        mock.logins.push(reply);
         let error = client
             .token(&format!("{number}/.default"))
             .await
             .unwrap_err();
         assert_eq!(error.class(), Class::RetrySoon, "{number}: {error}");
         assert!(!error.message().contains("issued"));
-        assert_eq!(stage.logins.seen().len(), number);
+        assert_eq!(mock.logins.seen().len(), number);
     }
 }
 
 #[tokio::test]
 async fn a_rejected_token_is_replaced() {
-    let stage = Stage::start().await;
-    let client = stage.client();
-    stage.arm.push(refusal(401, "ExpiredAuthenticationToken"));
+    let mock = MockAzure::start().await;
+    let client = mock.client();
+    mock.arm.push(refusal(401, "ExpiredAuthenticationToken"));
 
     assert_eq!(
         client.get(&vnet(), VERSION).await.unwrap_err().class(),
         Class::RetrySoon
     );
     client.get(&vnet(), VERSION).await.unwrap();
-    assert_eq!(stage.arm.last().header("authorization"), "Bearer token-2");
+    assert_eq!(mock.arm.last().header("authorization"), "Bearer token-2");
 }

@@ -1,21 +1,21 @@
-//! The client against servers: the simulator for what Azure usually does, and a scripted stage
-//! for what it does rarely or never should.
+//! Tests the client against the simulator for what Azure usually does, and against a scripted mock for
+//! what it does rarely or never should.
 
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 mod environment;
 mod keys;
 mod login;
+#[path = "../support/mock.rs"]
+mod mock;
 mod operations;
 mod requests;
 mod simulated;
-#[path = "../support/stage.rs"]
-mod stage;
 mod throttling;
 
 use capz_arm::{ArmId, Client, Cloud, Error, Operation, Progress};
+use mock::{MockAzure, ReceivedRequest, Reply};
 use serde_json::json;
-use stage::{Reply, Seen, Stage};
 
 const VERSION: &str = "2024-01-01";
 const VNET: &str = "Microsoft.Network/virtualNetworks";
@@ -55,13 +55,13 @@ fn running(progress: Result<Progress, Error>) -> Operation {
     }
 }
 
-impl Stage {
+impl MockAzure {
     fn client(&self) -> Client {
         self.client_in(&cloud())
     }
 }
 
-impl Seen {
+impl ReceivedRequest {
     fn header(&self, name: &str) -> &str {
         self.headers[name].to_str().unwrap()
     }

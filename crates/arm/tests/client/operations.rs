@@ -1,9 +1,9 @@
-//! The ends of operations that no recording shows.
+//! Outcomes of long-running operations that no recording shows.
 
 use capz_arm::{Class, Operation, Progress};
 use serde_json::json;
 
-use crate::stage::{Reply, Stage};
+use crate::mock::{MockAzure, Reply};
 use crate::{VERSION, put, refusal, running, vnet};
 
 const POLL_URL: &str = "https://arm.test/operations/1?api-version=2016-03-30&s=signature";
@@ -16,16 +16,16 @@ fn status(word: &str) -> Reply {
     Reply::new(200, json!({"status": word}))
 }
 
-/// An operation in the form that objects in the field hold. This must stay readable.
+/// An operation as it is stored on users' objects. This form must stay readable.
 fn stored(verb: &str, style: &str, url: &str) -> Operation {
     serde_json::from_value(json!({"id": vnet().as_str(), "verb": verb, "style": style, "url": url}))
         .unwrap()
 }
 
 #[tokio::test]
-async fn a_poll_tells_its_own_failure_from_the_operations() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+async fn a_failed_poll_is_distinguished_from_a_failed_operation() {
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     let failed =
         json!({"status": "Failed", "error": {"code": "QuotaExceeded", "message": "No cores."}});
     for (verb, style, reply, expected) in [
@@ -129,7 +129,7 @@ async fn a_poll_tells_its_own_failure_from_the_operations() {
         ),
     ] {
         let case = format!("{verb} by {style}, {} {}", reply.status, reply.body);
-        stage.arm.push(reply);
+        mock.arm.push(reply);
         let outcome = match client.poll(&stored(verb, style, POLL_URL)).await {
             Ok(Progress::Done) => "done".to_owned(),
             Ok(Progress::Running { .. }) => "running".to_owned(),
@@ -143,12 +143,11 @@ async fn a_poll_tells_its_own_failure_from_the_operations() {
 
 #[tokio::test]
 async fn a_refused_login_does_not_end_an_operation() {
-    let stage = Stage::start().await;
-    stage
-        .logins
+    let mock = MockAzure::start().await;
+    mock.logins
         .push(Reply::new(400, json!({"error_codes": [700_016]})));
 
-    let error = stage
+    let error = mock
         .client()
         .poll(&stored("delete", "location", POLL_URL))
         .await
@@ -159,19 +158,16 @@ async fn a_refused_login_does_not_end_an_operation() {
 
 #[tokio::test]
 async fn a_location_is_followed_when_it_moves_within_the_cloud() {
-    let stage = Stage::start().await;
-    let client = stage.client();
-    stage
-        .arm
+    let mock = MockAzure::start().await;
+    let client = mock.client();
+    mock.arm
         .push(Reply::new(202, "").header("location", POLL_URL));
     let mut operation = running(client.start(&vnet(), "stop", VERSION, None).await);
     assert_eq!(operation, stored("action", "location", POLL_URL));
     assert!(!format!("{operation:?}").contains("signature"));
 
     for moved in ["/operations/2", "https://other.test/operations/3", ""] {
-        stage
-            .arm
-            .push(Reply::new(202, "").header("location", moved));
+        mock.arm.push(Reply::new(202, "").header("location", moved));
         operation = running(client.poll(&operation).await);
         assert_eq!(
             operation,
@@ -182,8 +178,8 @@ async fn a_location_is_followed_when_it_moves_within_the_cloud() {
 
 #[tokio::test]
 async fn without_a_usable_link_the_resource_itself_is_watched() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     let resource = format!("https://arm.test{}?api-version={VERSION}", vnet());
     for reply in [
         in_state(201, "Creating"),
@@ -191,14 +187,14 @@ async fn without_a_usable_link_the_resource_itself_is_watched() {
         Reply::new(202, "").header("location", "http://arm.test/operations/1"),
         Reply::new(200, "<html>Welcome</html>"),
     ] {
-        stage.arm.push(reply);
+        mock.arm.push(reply);
         assert_eq!(
             running(put(&client, &vnet()).await),
             stored("write", "resource", &resource)
         );
     }
 
-    stage.arm.push(in_state(200, "Failed"));
+    mock.arm.push(in_state(200, "Failed"));
     assert!(
         client
             .patch(&vnet(), VERSION, &json!({}))
@@ -209,23 +205,23 @@ async fn without_a_usable_link_the_resource_itself_is_watched() {
 }
 
 #[tokio::test]
-async fn a_stored_operation_cannot_lead_the_token_away() {
-    let stage = Stage::start().await;
+async fn a_stored_operation_cannot_send_the_token_to_another_host() {
+    let mock = MockAzure::start().await;
     let edited = stored(
         "write",
         "status",
         "https://other.test/operations/1?s=signature",
     );
 
-    let error = stage.client().poll(&edited).await.unwrap_err();
+    let error = mock.client().poll(&edited).await.unwrap_err();
     assert!(error.is_operation_lost());
     assert!(!format!("{error:?}").contains("signature"));
-    assert!(stage.arm.seen().is_empty());
+    assert!(mock.arm.seen().is_empty());
 }
 
 #[tokio::test]
 async fn a_failed_operation_does_not_quote_the_secrets_of_its_write() {
-    let stage = Stage::start().await;
+    let mock = MockAzure::start().await;
     let body = json!({"properties": {"osProfile": {"adminPassword": "correct horse"}}});
     let error = json!({"code": "InvalidParameter", "message": "'correct horse' is too weak"});
     for (style, reply) in [
@@ -235,9 +231,9 @@ async fn a_failed_operation_does_not_quote_the_secrets_of_its_write() {
         ),
         ("location", Reply::new(400, json!({"error": error}))),
     ] {
-        stage.arm.push(reply);
+        mock.arm.push(reply);
         let operation = stored("write", style, POLL_URL);
-        let error = stage
+        let error = mock
             .client()
             .poll_write(&operation, &body)
             .await

@@ -1,4 +1,4 @@
-//! Plain requests, and the answers that must not be believed or followed.
+//! Plain requests, and the responses that must not be believed or followed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use capz_arm::{ArmId, Azure, Class, Client, Error, Login, Options, Progress};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::stage::{Reply, Stage, credential};
+use crate::mock::{MockAzure, Reply, credential};
 use crate::{AKS, VERSION, VNET, cloud, put, refusal, resource, vnet};
 
 fn client_with(options: Options) -> Client {
@@ -28,11 +28,11 @@ fn page(items: Value, next: &str) -> Reply {
 }
 
 #[tokio::test]
-async fn names_stay_text_on_the_wire() {
-    let stage = Stage::start().await;
+async fn names_are_escaped_in_urls() {
+    let mock = MockAzure::start().await;
     let client = client_with(Options {
         user_agent_suffix: "fleet/7".into(),
-        ..stage.options()
+        ..mock.options()
     });
     let id = ArmId::group("sub", "ü (a)?b#c%2e").unwrap();
     let _ = client
@@ -45,7 +45,7 @@ async fn names_stay_text_on_the_wire() {
         .await
         .unwrap();
 
-    let request = stage.arm.last();
+    let request = mock.arm.last();
     assert_eq!(
         request.url.as_str(),
         "https://arm.test/subscriptions/sub/resourceGroups/%C3%BC%20%28a%29%3Fb%23c%252e?api-version=1%26x%3D2"
@@ -74,13 +74,13 @@ async fn names_stay_text_on_the_wire() {
             .code(),
         "InvalidRequest"
     );
-    assert_eq!(stage.arm.seen().len(), 1);
+    assert_eq!(mock.arm.seen().len(), 1);
 }
 
 #[tokio::test]
-async fn only_azures_word_proves_absence() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+async fn only_azures_own_not_found_proves_absence() {
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     for (reply, absent, no_subscription) in [
         (refusal(404, "ResourceGroupNotFound"), true, false),
         (Reply::new(404, ""), true, false),
@@ -102,8 +102,8 @@ async fn only_azures_word_proves_absence() {
         ),
         (Reply::new(500, "<html>Oops</html>"), false, false),
     ] {
-        stage.arm.push(reply.clone());
-        stage.arm.push(reply);
+        mock.arm.push(reply.clone());
+        mock.arm.push(reply);
         let read = client.get(&vnet(), VERSION).await;
         let deleted = client.delete(&vnet(), VERSION).await;
         if absent {
@@ -117,7 +117,7 @@ async fn only_azures_word_proves_absence() {
         }
     }
     for body in ["", "[]", "{\"id\":", "<html>Welcome</html>"] {
-        stage.arm.push(Reply::new(200, body));
+        mock.arm.push(Reply::new(200, body));
         assert_eq!(
             client.get(&vnet(), VERSION).await.unwrap_err().code(),
             "UnreadableAnswer"
@@ -127,51 +127,43 @@ async fn only_azures_word_proves_absence() {
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let stage = Stage::start().await;
-    let client = stage.client();
-    stage
-        .arm
+    let mock = MockAzure::start().await;
+    let client = mock.client();
+    mock.arm
         .push(Reply::new(307, "").header("location", "https://other.test/"));
     assert_eq!(
         client.get(&vnet(), VERSION).await.unwrap_err().status(),
         Some(307)
     );
-    stage
-        .logins
+    mock.logins
         .push(Reply::new(307, "").header("location", "https://other.test/"));
     client.token("other/.default").await.unwrap_err();
 
-    assert_eq!(stage.arm.seen().len(), 1);
+    assert_eq!(mock.arm.seen().len(), 1);
 }
 
 #[tokio::test]
 async fn a_list_is_read_to_its_last_page() {
-    let stage = Stage::start().await;
-    stage
-        .arm
+    let mock = MockAzure::start().await;
+    mock.arm
         .push(page(json!([1, 2]), "https://arm.test:443/next?page=2"));
-    stage
-        .arm
+    mock.arm
         .push(page(json!([]), "https://arm.test/next?page=3"));
-    stage
-        .arm
+    mock.arm
         .push(Reply::new(200, json!({"value": [3], "nextLink": null})));
 
-    assert_eq!(subnets(&stage.client()).await.unwrap(), [1, 2, 3]);
+    assert_eq!(subnets(&mock.client()).await.unwrap(), [1, 2, 3]);
     assert_eq!(
-        stage.arm.seen()[0].field("$filter").unwrap(),
+        mock.arm.seen()[0].field("$filter").unwrap(),
         "name eq 'a&b'"
     );
-    assert_eq!(
-        stage.arm.last().url.as_str(),
-        "https://arm.test/next?page=3"
-    );
+    assert_eq!(mock.arm.last().url.as_str(), "https://arm.test/next?page=3");
 }
 
 #[tokio::test]
 async fn a_list_is_whole_or_an_error() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     for (second, error_body) in [
         (
             page(json!([2]), "https://other.test/next?s=signature"),
@@ -181,14 +173,13 @@ async fn a_list_is_whole_or_an_error() {
         (Reply::new(200, json!([2])), "not a list"),
         (refusal(404, "NotFound"), "Refused"),
     ] {
-        stage.arm.push(page(json!([1]), "https://arm.test/next"));
-        stage.arm.push(second);
+        mock.arm.push(page(json!([1]), "https://arm.test/next"));
+        mock.arm.push(second);
         let error = subnets(&client).await.unwrap_err();
         assert!(error.message().contains(error_body), "{error}");
     }
     assert!(
-        stage
-            .arm
+        mock.arm
             .seen()
             .iter()
             .all(|request| request.url.host_str() == Some("arm.test"))
@@ -197,11 +188,11 @@ async fn a_list_is_whole_or_an_error() {
 
 #[tokio::test]
 async fn large_answers_are_read_up_to_a_cap() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     let of_size = |bytes| Reply::new(200, format!(r#"{{"filler":"{}"}}"#, "x".repeat(bytes)));
-    stage.arm.push(of_size(8 << 20));
-    stage.arm.push(of_size(17 << 20));
+    mock.arm.push(of_size(8 << 20));
+    mock.arm.push(of_size(17 << 20));
 
     let read = client.get(&vnet(), VERSION).await.unwrap().unwrap();
     assert_eq!(read["filler"].as_str().unwrap().len(), 8 << 20);
@@ -213,17 +204,17 @@ async fn large_answers_are_read_up_to_a_cap() {
 
 #[tokio::test]
 async fn a_silent_server_times_out() {
-    let stage = Stage::start().await;
+    let mock = MockAzure::start().await;
     let client = client_with(Options {
         timeout: Duration::from_millis(500),
-        ..stage.options()
+        ..mock.options()
     });
     let silence = Reply {
         withheld: true,
         ..Reply::default()
     };
-    stage.logins.push(silence.clone());
-    stage.arm.push(silence);
+    mock.logins.push(silence.clone());
+    mock.arm.push(silence);
 
     assert_eq!(
         client.token("other/.default").await.unwrap_err().code(),
@@ -237,16 +228,16 @@ async fn a_silent_server_times_out() {
 
 #[tokio::test]
 async fn errors_do_not_repeat_secrets_that_azure_quotes() {
-    let stage = Stage::start().await;
+    let mock = MockAzure::start().await;
     let message =
         "Value 'Hunter 2!' of admin is weak, token-1 is old, see https://arm.test/op?s=signature";
-    stage.arm.push(Reply::new(
+    mock.arm.push(Reply::new(
         400,
         json!({"error": {"code": "InvalidParameter", "message": message}}),
     ));
     let body = json!({"properties": {"osProfile": {"adminUsername": "admin", "adminPassword": "Hunter 2!"}}});
 
-    let error = stage
+    let error = mock
         .client()
         .put(&vnet(), VERSION, &body, None)
         .await
@@ -259,15 +250,15 @@ async fn errors_do_not_repeat_secrets_that_azure_quotes() {
 
 #[tokio::test]
 async fn a_missing_provider_is_registered_once() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     let details = json!([{"code": "MissingSubscriptionRegistration", "target": "Microsoft.OperationsManagement"}]);
     let unregistered = Reply::new(
         409,
         json!({"error": {"code": "MissingSubscriptionRegistration", "details": details}}),
     );
     for reply in [unregistered.clone(), Reply::new(200, "{}"), unregistered] {
-        stage.arm.push(reply);
+        mock.arm.push(reply);
     }
     for name in ["one", "two"] {
         let error = put(&client, &resource("sub", AKS, name)).await.unwrap_err();
@@ -277,7 +268,7 @@ async fn a_missing_provider_is_registered_once() {
         );
     }
 
-    let seen = stage.arm.seen();
+    let seen = mock.arm.seen();
     assert_eq!(
         seen.iter()
             .map(|request| &request.method)
@@ -293,7 +284,7 @@ async fn a_missing_provider_is_registered_once() {
 
 #[tokio::test]
 async fn a_provider_that_we_may_not_register_is_left_to_the_user() {
-    let stage = Stage::start().await;
+    let mock = MockAzure::start().await;
     let unregistered = || refusal(409, "MissingSubscriptionRegistration");
     for reply in [
         unregistered(),
@@ -301,12 +292,12 @@ async fn a_provider_that_we_may_not_register_is_left_to_the_user() {
         unregistered(),
         unregistered(),
     ] {
-        stage.arm.push(reply);
+        mock.arm.push(reply);
     }
-    let client = stage.client();
+    let client = mock.client();
     let reader = client_with(Options {
         register_providers: false,
-        ..stage.options()
+        ..mock.options()
     });
     for client in [&client, &client, &reader] {
         let error = client.get(&vnet(), VERSION).await.unwrap_err();
@@ -314,8 +305,7 @@ async fn a_provider_that_we_may_not_register_is_left_to_the_user() {
         assert!(error.remedy().contains("az provider register"));
     }
     assert_eq!(
-        stage
-            .arm
+        mock.arm
             .seen()
             .iter()
             .map(|request| &request.method)
@@ -325,8 +315,8 @@ async fn a_provider_that_we_may_not_register_is_left_to_the_user() {
 }
 
 #[tokio::test]
-async fn the_observer_hears_of_each_request_that_is_sent() {
-    let stage = Stage::start().await;
+async fn the_observer_is_called_for_each_request_that_is_sent() {
+    let mock = MockAzure::start().await;
     let heard = Arc::new(Mutex::new(Vec::new()));
     let log = heard.clone();
     let client = client_with(Options {
@@ -336,12 +326,11 @@ async fn the_observer_hears_of_each_request_that_is_sent() {
                 sent.method, sent.resource_type, sent.status
             ))
         })),
-        ..stage.options()
+        ..mock.options()
     });
-    stage
-        .arm
+    mock.arm
         .push(refusal(429, "SubscriptionRequestsThrottled").header("retry-after", "600"));
-    stage.arm.push(page(json!([]), ""));
+    mock.arm.push(page(json!([]), ""));
     put(&client, &vnet()).await.unwrap_err();
     put(&client, &vnet()).await.unwrap_err();
     subnets(&client).await.unwrap();

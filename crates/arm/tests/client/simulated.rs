@@ -1,4 +1,4 @@
-//! Whole conversations with the simulator, which was written apart from this client.
+//! End-to-end tests against the simulator, which was written independently of this client.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -127,7 +127,7 @@ fn cluster() -> Value {
 }
 
 /// Repeats a call for as long as it is throttled, waiting as a work queue would.
-async fn patiently<T>(call: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+async fn retry_while_throttled<T>(call: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     loop {
         match call().await {
             Err(error) if error.class() == Class::Throttled => {
@@ -145,7 +145,7 @@ async fn finish(client: &Client, mut progress: Result<Progress, Error>) -> Resul
     } = progress?
     {
         tokio::time::sleep(retry_after.unwrap_or(Duration::from_millis(10))).await;
-        progress = patiently(async || client.poll(&operation).await).await;
+        progress = retry_while_throttled(async || client.poll(&operation).await).await;
     }
     Ok(())
 }
@@ -504,7 +504,7 @@ async fn throttled_creates_wait_and_then_all_finish_once() {
     let elsewhere = running(create(&quiet.provided(AKS, "lone").unwrap()).await);
     let operations = join_all(
         ids.iter()
-            .map(async |id| running(patiently(async || create(id).await).await)),
+            .map(async |id| running(retry_while_throttled(async || create(id).await).await)),
     )
     .await;
     assert_eq!(
@@ -557,7 +557,7 @@ async fn a_burst_is_paced_before_azure_has_to_refuse_it() {
             break;
         }
     }
-    patiently(async || client.get(&group, GROUPS_API).await)
+    retry_while_throttled(async || client.get(&group, GROUPS_API).await)
         .await
         .unwrap();
     let requests = world

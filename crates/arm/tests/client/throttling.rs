@@ -5,7 +5,7 @@ use std::time::Duration;
 use capz_arm::{Class, Progress};
 use serde_json::json;
 
-use crate::stage::{Reply, Stage};
+use crate::mock::{MockAzure, Reply};
 use crate::{AKS, VERSION, VNET, put, refusal, resource, running};
 
 const VM: &str = "Microsoft.Compute/virtualMachines";
@@ -20,15 +20,15 @@ fn too_many(code: &str, detail: &str, target: &str) -> Reply {
 
 #[tokio::test]
 async fn a_throttled_subscription_gets_no_more_calls_of_that_kind_and_slows_no_other() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     let throttled = || refusal(429, "SubscriptionRequestsThrottled").header("retry-after", "120");
     let cluster =
         |subscription, number: usize| resource(subscription, AKS, &format!("cluster-{number}"));
     let accepted =
         || Reply::new(201, "{}").header("azure-asyncoperation", "https://arm.test/operations/1");
     for reply in [accepted(), throttled(), throttled()] {
-        stage.arm.push(reply);
+        mock.arm.push(reply);
     }
     let operation = running(put(&client, &cluster("a", 0)).await);
 
@@ -46,21 +46,20 @@ async fn a_throttled_subscription_gets_no_more_calls_of_that_kind_and_slows_no_o
             assert!(!error.is_operation_failed() && !error.is_operation_lost());
         }
     }
-    assert_eq!(stage.arm.seen().len(), 3);
+    assert_eq!(mock.arm.seen().len(), 3);
 
     client.get(&cluster("a", 1), VERSION).await.unwrap();
-    stage.arm.push(accepted());
-    stage
-        .arm
+    mock.arm.push(accepted());
+    mock.arm
         .push(Reply::new(200, json!({"status": "Succeeded"})));
     let elsewhere = running(put(&client, &cluster("b", 0)).await);
     assert_eq!(client.poll(&elsewhere).await.unwrap(), Progress::Done);
 }
 
 #[tokio::test]
-async fn a_hold_reaches_as_far_as_the_limit_behind_it() {
-    let stage = Stage::start().await;
-    let client = stage.client();
+async fn a_429_blocks_only_requests_that_share_its_limit() {
+    let mock = MockAzure::start().await;
+    let client = mock.client();
     // What is held afterwards: the same resource, another of its provider, another provider's.
     let cases = [
         (
@@ -112,7 +111,7 @@ async fn a_hold_reaches_as_far_as_the_limit_behind_it() {
             ("Microsoft.Other/things", "one"),
         ];
         let targets = targets.map(|(arm_type, name)| resource(&subscription, arm_type, name));
-        stage.arm.push(reply);
+        mock.arm.push(reply);
         let error = put(&client, &targets[0]).await.unwrap_err();
         assert_eq!(
             error.class(),

@@ -1,12 +1,12 @@
-//! Feeds the client the answers that real Azure gave, and checks where it ends up.
+//! Feeds the client the responses that real Azure gave, and checks where it ends up.
 //!
-//! The right end is taken from the recording client, Microsoft's Go SDK: ours must poll exactly
-//! the URLs that it polled, as often, and stop where it stopped.
+//! The expected result comes from the client that made the recording, Microsoft's Go SDK: ours must
+//! poll exactly the same URLs, as often, and stop where it stopped.
 
 #![expect(clippy::unwrap_used, reason = "test code")]
 
-#[path = "../support/stage.rs"]
-mod stage;
+#[path = "../support/mock.rs"]
+mod mock;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capz_arm::{ArmId, Class, Client, Cloud, Error, Operation, Progress};
+use mock::{MockAzure, Reply};
 use serde::Deserialize;
 use serde_json::Value;
-use stage::{Reply, Stage};
 
 const ARM: &str = "https://management.azure.com";
 
@@ -54,7 +54,7 @@ impl Recorded {
             .map(|seconds| Duration::from_secs(seconds.parse().unwrap()))
     }
 
-    /// The later exchanges at an address that this answer named.
+    /// The later exchanges at an address that this response named.
     fn polls<'a>(&self, recording: &'a [Self], at: usize) -> Vec<(usize, &'a Self)> {
         let links = ["azure-asyncoperation", "location"]
             .map(|name| self.headers.get(name)?.strip_prefix(ARM));
@@ -77,7 +77,7 @@ struct Tally {
 }
 
 struct Replay {
-    stage: Arc<Stage>,
+    mock: Arc<MockAzure>,
     client: Client,
     /// Resumes the operations, knowing only their stored form.
     successor: Client,
@@ -110,7 +110,7 @@ impl Replay {
     async fn send(&self, exchange: &Recorded, place: &str) -> Result<Option<Progress>, Error> {
         let (path, version) = exchange.url.split_once("?api-version=").expect(place);
         let id = |path| ArmId::parse(path).expect(place);
-        self.stage.arm.push(exchange.reply());
+        self.mock.arm.push(exchange.reply());
         let outcome = match exchange.method.as_str() {
             "PUT" => self
                 .client
@@ -165,7 +165,7 @@ impl Replay {
             assert_eq!(retry_after, previous.retry_after(), "{place}");
             let stored: Operation =
                 serde_json::from_str(&serde_json::to_string(&operation).unwrap()).unwrap();
-            self.stage.arm.push(poll.reply());
+            self.mock.arm.push(poll.reply());
             progress = self.successor.poll(&stored).await.expect(place);
             self.check_sent(poll, place);
             self.tally.polls += 1;
@@ -180,7 +180,7 @@ impl Replay {
     }
 
     fn check_sent(&self, exchange: &Recorded, place: &str) {
-        let sent = self.stage.arm.last();
+        let sent = self.mock.arm.last();
         assert_eq!(
             format!("{} {}", sent.method, sent.url),
             format!("{} {ARM}{}", exchange.method, exchange.url),
@@ -198,7 +198,7 @@ impl Replay {
         let said = exchange.response.get("error").unwrap_or(&exchange.response);
         assert_eq!(error.code(), said["code"], "{place}");
         assert_eq!(error.retry_after(), exchange.retry_after(), "{place}");
-        // All but the unknown location passed by themselves, and no 429 was throttling.
+        // Every recorded error except the unknown location was transient, and no 429 was throttling.
         let class = match error.code() {
             "LocationNotAvailableForResourceGroup" => Class::NeedsSpecChange,
             "CannotDeleteResource" => Class::RetryLater,
@@ -213,10 +213,10 @@ impl Replay {
 async fn every_recorded_operation_is_driven_to_its_end() {
     let data = std::env::var_os("CAPZ_REFERENCE_DATA")
         .expect("CAPZ_REFERENCE_DATA must name the reference data");
-    let stage = Stage::start().await;
-    let [client, successor] = [(); 2].map(|()| stage.client_in(&Cloud::public()));
+    let mock = MockAzure::start().await;
+    let [client, successor] = [(); 2].map(|()| mock.client_in(&Cloud::public()));
     let mut replay = Replay {
-        stage,
+        mock,
         client,
         successor,
         tally: Tally::default(),
@@ -244,5 +244,5 @@ async fn every_recorded_operation_is_driven_to_its_end() {
         replay.tally.operations > 0,
         "no recorded operation was found"
     );
-    assert_eq!(replay.stage.logins.seen().len(), 2);
+    assert_eq!(replay.mock.logins.seen().len(), 2);
 }

@@ -1,4 +1,4 @@
-//! The autoscaler's arguments. Pure. A field that is not set gives no flag.
+//! Builds the autoscaler's command line. A field that is not set produces no flag.
 
 use std::fmt::Display;
 
@@ -8,7 +8,7 @@ use super::Release;
 use crate::Autoscaler;
 use crate::platform::Platform;
 
-/// Labels in which Azure's like groups differ.
+/// Node labels that differ between otherwise similar node groups on Azure.
 const AZURE_LABELS: [&str; 3] = [
     "topology.disk.csi.azure.com/zone",
     "agentpool",
@@ -18,14 +18,14 @@ const AZURE_LABELS: [&str; 3] = [
 struct Args(Vec<String>);
 
 impl Args {
-    /// One flag for each value.
+    /// Adds the flag once for each value.
     fn add(&mut self, flag: &str, values: impl IntoIterator<Item = impl Display>) {
         self.0
             .extend(values.into_iter().map(|value| format!("--{flag}={value}")));
     }
 }
 
-/// `discovery` limits the groups of Cluster API that the autoscaler looks at.
+/// `discovery` limits which Cluster API node groups the autoscaler sees.
 pub(super) fn args(
     spec: &ClusterAutoscalerSpec,
     release: &Release,

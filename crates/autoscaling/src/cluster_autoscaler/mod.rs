@@ -1,4 +1,4 @@
-//! Runs the cluster autoscaler as its ClusterAutoscaler says.
+//! The ClusterAutoscaler controller, which deploys the cluster autoscaler.
 
 mod args;
 mod objects;
@@ -11,6 +11,7 @@ use capz_api::Fault;
 use capz_api::autoscaling::{self, ClusterAutoscaler};
 use capz_api::infrastructure::parse;
 use capz_api::names::{annotation, label};
+use capz_json::text;
 use capz_runtime::conditions::Condition;
 use capz_runtime::{
     ApiResource, Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
@@ -33,7 +34,7 @@ pub(crate) const DEPLOYMENT: &str = "cluster-autoscaler-default";
 pub(crate) const CLUSTER_ROLE: &str = "capz-cluster-autoscaler";
 pub(crate) const NAMESPACE_ROLE: &str = "capz-cluster-autoscaler-own-namespace";
 
-/// Cluster API annotates each of its Nodes with this and with the Cluster's name.
+/// Cluster API puts this annotation, and one with the Cluster's name, on each Node that it manages.
 const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 
 pub(crate) async fn start(
@@ -45,7 +46,7 @@ pub(crate) async fn start(
         .caches
         .of_cluster_scoped(&autoscaling::cluster_autoscalers())
         .await?;
-    let reconciler = ClusterAutoscalers {
+    let reconciler = ClusterAutoscalerReconciler {
         ctx: ctx.clone(),
         own: own.clone(),
     };
@@ -53,29 +54,29 @@ pub(crate) async fn start(
     Ok(())
 }
 
-struct ClusterAutoscalers {
+struct ClusterAutoscalerReconciler {
     ctx: Arc<Context>,
     own: Cache,
 }
 
-/// Which groups of Cluster API have their Nodes in this cluster.
-enum Scope {
-    /// Those that these discovery terms select.
+/// Which Cluster API node groups have their Nodes in this cluster.
+enum Discovery {
+    /// The groups that these auto-discovery terms select.
     Only(String),
-    /// Nothing speaks for a limit.
+    /// We add no filter: Cluster API is absent, or the user passed a discovery flag.
     All,
-    /// None: this cluster only manages others.
-    Foreign,
+    /// No group: this cluster only manages other clusters.
+    NoGroups,
 }
 
-impl Reconciler for ClusterAutoscalers {
+impl Reconciler for ClusterAutoscalerReconciler {
     type ObjectState = Option<Condition>;
 
     async fn reconcile(
         &self,
         pass: &ReconcileContext,
         object: Arc<Object>,
-        said: &mut Self::ObjectState,
+        reported: &mut Self::ObjectState,
     ) -> Result<(), Error> {
         if object.is_deleting() || !self.ctx.is_watched(&object) {
             return Ok(());
@@ -85,7 +86,9 @@ impl Reconciler for ClusterAutoscalers {
             Ok(condition) => condition.clone(),
             Err(error) => ready(false, "FailedUpdate", &chain(error)),
         };
-        self.ctx.report(&self.own, &object, condition, said).await?;
+        self.ctx
+            .report(&self.own, &object, condition, reported)
+            .await?;
         outcome.map(drop)
     }
 
@@ -94,14 +97,9 @@ impl Reconciler for ClusterAutoscalers {
     }
 }
 
-impl ClusterAutoscalers {
+impl ClusterAutoscalerReconciler {
     async fn deploy(&self, pass: &ReconcileContext, object: &Object) -> Result<Condition, Error> {
-        let Context {
-            platform,
-            release,
-            settings,
-            ..
-        } = &*self.ctx;
+        let (platform, release) = (self.ctx.platform, &self.ctx.release);
         if platform.has_own_operator {
             return Ok(standing_down());
         }
@@ -116,20 +114,20 @@ impl ClusterAutoscalers {
                 "create it again under that name",
             ));
         }
-        // An autoscaler that runs keeps its last good arguments.
+        // If the spec is invalid, a running autoscaler keeps its last valid arguments.
         let (Ok(parsed), []) = (parsed, &faults[..]) else {
             let faults: Vec<_> = faults.iter().map(Fault::to_string).collect();
             return Ok(ready(false, "FailedValidation", &faults.join(". ")));
         };
-        if let Some(mismatch) = release.mismatch(*platform) {
+        if let Some(mismatch) = release.mismatch(platform) {
             return Ok(ready(false, "ProviderUnavailable", &mismatch));
         }
 
-        let scope = self.scope(pass).await?;
+        let scope = self.discovery_scope(pass).await?;
         let discovery = match &scope {
-            Scope::Only(terms) => Some(terms.clone()),
-            Scope::All => None,
-            Scope::Foreign => Some(format!(
+            Discovery::Only(terms) => Some(terms.clone()),
+            Discovery::All => None,
+            Discovery::NoGroups => Some(format!(
                 "namespace={},clusterName=none.invalid",
                 release.namespace
             )),
@@ -137,14 +135,14 @@ impl ClusterAutoscalers {
         let args = args::args(
             &parsed.spec,
             release,
-            *platform,
-            &settings.autoscaler,
+            platform,
+            &self.ctx.settings.autoscaler,
             discovery.as_deref(),
         );
         let uses_cluster_api = self.uses_cluster_api(pass).await?;
         let mut deployment = Value::Null;
-        for (name, wanted) in objects::objects(release, *platform, &args, uses_cluster_api) {
-            deployment = self.keep(pass, object, name, wanted).await?;
+        for (name, desired) in objects::objects(release, platform, &args, uses_cluster_api) {
+            deployment = self.apply(pass, object, name, desired).await?;
         }
 
         let (status, place) = (
@@ -156,7 +154,7 @@ impl ClusterAutoscalers {
                 .iter()
                 .all(|count| status[count] == 1);
         Ok(match scope {
-            Scope::Foreign => ready(
+            Discovery::NoGroups => ready(
                 false,
                 "NotSelfManaged",
                 "no Node here belongs to a Cluster, so the autoscaler has no group to scale; run one for each workload cluster instead",
@@ -174,8 +172,8 @@ impl ClusterAutoscalers {
         })
     }
 
-    /// With its part for Cluster API switched on, the `openshift` provider of 1.36 removes no Node of
-    /// the Machine API. So that part is on only while it has a group to scale.
+    /// While its Cluster API support is enabled, the `openshift` provider of 1.36 removes no Machine
+    /// API Node. So we enable that support only while there is a Cluster API group to scale.
     async fn uses_cluster_api(&self, pass: &ReconcileContext) -> Result<bool, Error> {
         if self.ctx.release.provider == Provider::ClusterApi {
             return Ok(true);
@@ -192,7 +190,7 @@ impl ClusterAutoscalers {
 
     /// The autoscaler removes machines whose Nodes it cannot find, so it must never see the groups
     /// of another cluster.
-    async fn scope(&self, pass: &ReconcileContext) -> Result<Scope, Error> {
+    async fn discovery_scope(&self, pass: &ReconcileContext) -> Result<Discovery, Error> {
         let Context {
             platform, settings, ..
         } = &*self.ctx;
@@ -200,10 +198,10 @@ impl ClusterAutoscalers {
         if platform.lacks_cluster_api
             || given.any(|arg| arg.starts_with("--node-group-auto-discovery"))
         {
-            return Ok(Scope::All);
+            return Ok(Discovery::All);
         }
         if platform.has_machine_api {
-            return Ok(Scope::Only(format!(
+            return Ok(Discovery::Only(format!(
                 "namespace={}",
                 Api::Cluster.namespace()
             )));
@@ -221,30 +219,30 @@ impl ClusterAutoscalers {
         if terms.is_none() {
             pass.wake_in(Duration::from_mins(1));
         }
-        Ok(terms.map_or(Scope::Foreign, Scope::Only))
+        Ok(terms.map_or(Discovery::NoGroups, Discovery::Only))
     }
 
-    /// Applies `wanted` if it differs, and returns what is stored.
-    async fn keep(
+    /// Applies `desired` if the stored object differs, and returns the stored object.
+    async fn apply(
         &self,
         pass: &ReconcileContext,
         owner: &Object,
         name: &'static str,
-        mut wanted: Value,
+        mut desired: Value,
     ) -> Result<Value, Error> {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (api_version, kind) = (text(&wanted["apiVersion"]), text(&wanted["kind"]));
-        let (group, version) = capz_json::split_api_version(&api_version);
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind));
+        let (group, version) = capz_json::split_api_version(text(&desired["apiVersion"]));
+        let kind = text(&desired["kind"]);
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let cache = self.ctx.caches.named(&resource, name).await?;
-        wanted["metadata"]["ownerReferences"] = json!([owner.as_owner(true)]);
-        if let Some(held) = pass.get(&cache, &text(&wanted["metadata"]["namespace"]), name) {
-            // OpenShift ships the account, and it must not go when the ClusterAutoscaler does.
-            let is_borrowed = kind == "ServiceAccount" && !held.is_controlled_by(owner);
-            if is_borrowed || objects::is_within(&wanted, &held.value()) {
-                return Ok(held.value());
+        desired["metadata"]["ownerReferences"] = json!([owner.as_owner(true)]);
+        if let Some(stored) = pass.get(&cache, text(&desired["metadata"]["namespace"]), name) {
+            // OpenShift ships this ServiceAccount, so it must not be deleted with the
+            // ClusterAutoscaler.
+            let is_foreign = resource.kind == "ServiceAccount" && !stored.is_controlled_by(owner);
+            if is_foreign || objects::is_subset(&desired, &stored.value()) {
+                return Ok(stored.value());
             }
         }
-        Ok(cache.apply(&wanted).await?.value())
+        Ok(cache.apply(&desired).await?.value())
     }
 }

@@ -1,4 +1,4 @@
-//! The objects that run the autoscaler. Pure.
+//! Builds the Deployment, RBAC bindings and other objects that run the autoscaler.
 
 use serde_json::{Value, json};
 
@@ -8,10 +8,10 @@ use crate::names::AUTOSCALER;
 use crate::platform::Platform;
 
 const METRICS_PORT: u16 = 8085;
-/// The user `nonroot` of the image's base.
+/// The UID of `nonroot` in the autoscaler's base image.
 const USER: u32 = 65532;
 
-/// Each with its name. The Deployment comes last, so that its Pod finds the rest in place.
+/// Returns each object with its name. The Deployment comes last, because its Pod needs the others.
 pub(super) fn objects(
     release: &Release,
     platform: Platform,
@@ -124,15 +124,16 @@ fn pod(release: &Release, platform: Platform, args: &[String], uses_cluster_api:
     pod
 }
 
-/// Whether `held` has all of `wanted`. The API server adds defaults, inside lists too.
-pub(super) fn is_within(wanted: &Value, held: &Value) -> bool {
-    match (wanted, held) {
+/// Whether `desired` is a subset of `stored`. The API server adds defaults, even inside lists.
+pub(super) fn is_subset(desired: &Value, stored: &Value) -> bool {
+    match (desired, stored) {
         (Value::Object(fields), Value::Object(_)) => fields
             .iter()
-            .all(|(key, value)| is_within(value, &held[key])),
-        (Value::Array(wanted), Value::Array(held)) => {
-            wanted.len() == held.len() && wanted.iter().zip(held).all(|(a, b)| is_within(a, b))
+            .all(|(key, value)| is_subset(value, &stored[key])),
+        (Value::Array(desired), Value::Array(stored)) => {
+            desired.len() == stored.len()
+                && desired.iter().zip(stored).all(|(a, b)| is_subset(a, b))
         }
-        _ => wanted == held,
+        _ => desired == stored,
     }
 }

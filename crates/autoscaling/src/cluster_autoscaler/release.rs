@@ -15,9 +15,9 @@ pub(crate) struct Release {
     pub(crate) namespace: String,
     pub(crate) image: String,
     pub(crate) provider: Provider,
-    /// Whether it is the build of Kubernetes, which has no `openshift` provider.
+    /// Whether the image is the Kubernetes project's build, which has no `openshift` provider.
     pub(crate) is_upstream: bool,
-    /// A build of unknown version is taken to.
+    /// Whether the build ignores paused groups. Assumed if its version is unknown.
     pub(crate) skips_paused: bool,
 }
 

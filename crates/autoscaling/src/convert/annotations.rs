@@ -1,12 +1,12 @@
-//! Annotation keys. None of the Machine API's lands on an object of Cluster API, nor the reverse.
+//! Converts annotations. Keys in one API's group are renamed or dropped, never copied to the other API.
 
 use capz_api::Fault;
 use capz_api::infrastructure::{Price, Tags};
 
 use crate::names::{Api, CAPACITY, LIMITS_OWNER, MAX_SIZE, MIN_SIZE, SYNC_STATE};
 
-/// Names under an API's own group that speak of that half alone.
-const AT_HOME: [&str; 7] = [
+/// Annotations in an API's group that describe only that API's object, and so are not copied.
+const NOT_COPIED: [&str; 7] = [
     "paused",
     "instance-state",
     "conversion-data",
@@ -22,7 +22,8 @@ const NO_DRAIN: (&str, &str) = (
     "machine.cluster.x-k8s.io/exclude-node-draining",
 );
 
-/// What the Machine API says of a size, its name under [`CAPACITY`], and the factor between them.
+/// For each VM size annotation: its Machine API name, its name under [`CAPACITY`], and the factor that
+/// converts the first value to the second.
 const SIZES: [(&str, &str, u64); 4] = [
     ("vCPU", "cpu", 1),
     ("memoryMb", "memory", 1 << 20),
@@ -33,20 +34,20 @@ const GPU_TYPE: &str = "gpu-type";
 const NVIDIA: &str = "nvidia.com/gpu";
 const ARCHITECTURE: &str = "kubernetes.io/arch=";
 
-/// Whether the annotation puts a group under the autoscaler.
+/// Whether the annotation is an autoscaling limit, or names the MachineAutoscaler that set the limits.
 pub(super) fn is_limit(key: &str) -> bool {
     let is_size = |api: Api| key == api.key(MIN_SIZE) || key == api.key(MAX_SIZE);
     key == LIMITS_OWNER || Api::BOTH.into_iter().any(is_size)
 }
 
-/// The annotations of an object of the other API, under the keys of `to`.
+/// Renames the other API's annotations to the keys of `to`, and drops those that must not be copied.
 pub(super) fn convert(annotations: Tags, to: Api) -> Tags {
     let from = to.other();
     let converted = annotations.into_iter().filter_map(|(key, value)| {
         let key = match key.strip_prefix(&from.key("")) {
             _ if key == NO_DRAIN.0 && to == Api::Cluster => NO_DRAIN.1.to_owned(),
             _ if key == NO_DRAIN.1 && to == Api::Machine => NO_DRAIN.0.to_owned(),
-            Some(name) if !AT_HOME.contains(&name) => to.key(name),
+            Some(name) if !NOT_COPIED.contains(&name) => to.key(name),
             _ if from.owns(&key) || key.starts_with(&to.key("")) => return None,
             _ if key == LAST_APPLIED || key.starts_with(SYNC_STATE) => return None,
             _ => key,
@@ -56,16 +57,16 @@ pub(super) fn convert(annotations: Tags, to: Api) -> Tags {
     converted.collect()
 }
 
-/// What the template of a set says of its Nodes, as entries of the capacity annotations.
-#[derive(Default)]
-pub(super) struct NodeFacts {
+/// The Node labels and taints in a set's template, formatted for the capacity annotations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct NodeMetadata {
     /// `key=value`.
     pub(super) labels: Vec<String>,
     /// `key=value:Effect`.
     pub(super) taints: Vec<String>,
 }
 
-impl NodeFacts {
+impl NodeMetadata {
     fn lists(&self) -> [(String, &[String]); 2] {
         [
             (capacity("labels"), &self.labels),
@@ -74,9 +75,13 @@ impl NodeFacts {
     }
 }
 
-pub(super) fn set_to_cluster_api(mut own: Tags, node: &NodeFacts, faults: &mut Vec<Fault>) -> Tags {
+pub(super) fn set_to_cluster_api(
+    mut own: Tags,
+    node: &NodeMetadata,
+    faults: &mut Vec<Fault>,
+) -> Tags {
     drop_bad_limits(&mut own, Api::Machine, faults);
-    for (name, twin, factor) in SIZES {
+    for (name, alias, factor) in SIZES {
         let key = Api::Machine.key(name);
         let Some(given) = own.remove(&key) else {
             continue;
@@ -85,8 +90,8 @@ pub(super) fn set_to_cluster_api(mut own: Tags, node: &NodeFacts, faults: &mut V
             faults.push(not_a_count(&key, &given));
             continue;
         };
-        // This replaces any twin, which nobody refreshes when the size changes.
-        own.insert(capacity(twin), amount.to_string());
+        // Overwrite the capacity annotation: nothing else updates it when the VM size changes.
+        own.insert(capacity(alias), amount.to_string());
         let type_ = own.get(&capacity(GPU_TYPE));
         if name == "GPU" && type_.is_none_or(|type_| type_.is_empty() || type_ == NVIDIA) {
             let type_ = if amount == 0 { "" } else { NVIDIA };
@@ -102,38 +107,38 @@ pub(super) fn set_to_cluster_api(mut own: Tags, node: &NodeFacts, faults: &mut V
     convert(own, Api::Cluster)
 }
 
-/// The Machine API's controller writes a set's size and architecture whoever is authoritative, so
-/// its values in `prior` stand.
+/// The Machine API's controller writes a set's size and architecture even when it is not authoritative,
+/// so the values in `existing` are kept.
 pub(super) fn set_to_machine_api(
     mut own: Tags,
-    node: &NodeFacts,
-    prior: &Tags,
+    node: &NodeMetadata,
+    existing: &Tags,
     faults: &mut Vec<Fault>,
 ) -> Tags {
     drop_bad_limits(&mut own, Api::Cluster, faults);
     let mut converted = convert(own, Api::Machine);
-    for (name, twin, factor) in SIZES {
-        let (key, twin) = (Api::Machine.key(name), capacity(twin));
+    for (name, alias, factor) in SIZES {
+        let (key, alias) = (Api::Machine.key(name), capacity(alias));
         let type_ = converted.get(&capacity(GPU_TYPE)).map(String::as_str);
-        let is_sayable = name != "GPU" || matches!(type_, None | Some("" | NVIDIA));
-        let amount = converted.get(&twin).cloned().map(Price::Text);
+        let is_supported = name != "GPU" || matches!(type_, None | Some("" | NVIDIA));
+        let amount = converted.get(&alias).cloned().map(Price::Text);
         let amount = amount.and_then(|amount| amount.amount());
         let amount = amount.map(|amount| amount / factor as f64);
-        let Some(amount) = amount.filter(|n| is_sayable && n.fract() == 0.0 && *n >= 0.0) else {
+        let Some(amount) = amount.filter(|n| is_supported && n.fract() == 0.0 && *n >= 0.0) else {
             continue;
         };
-        if prior.contains_key(&twin) && !prior.contains_key(&key) {
+        if existing.contains_key(&alias) && !existing.contains_key(&key) {
             continue;
         }
-        converted.remove(&twin);
+        converted.remove(&alias);
         if name == "GPU" {
             converted.remove(&capacity(GPU_TYPE));
         }
-        let standing = prior.get(&key).filter(|_| name != "maxPods").cloned();
-        converted.insert(key, standing.unwrap_or_else(|| amount.to_string()));
+        let kept = existing.get(&key).filter(|_| name != "maxPods").cloned();
+        converted.insert(key, kept.unwrap_or_else(|| amount.to_string()));
     }
     for (key, added) in node.lists() {
-        let own = entries(prior.get(&key));
+        let own = entries(existing.get(&key));
         let architecture = own.iter().find(|entry| entry.starts_with(ARCHITECTURE));
         edit_list(&mut converted, key, |entries| {
             entries.retain(|entry| own.contains(entry) || !added.contains(entry));
@@ -146,7 +151,7 @@ pub(super) fn set_to_machine_api(
     converted
 }
 
-/// The keys of a set of Cluster API that only repeat what the Machine API said of its size.
+/// The capacity annotations of a Cluster API set that are copies of the Machine API's size annotations.
 pub(crate) fn copied_sizes(cluster_api: &Tags, machine_api: &Tags) -> Vec<String> {
     let is_size = |key: &String| {
         SIZES[..3]
@@ -155,7 +160,7 @@ pub(crate) fn copied_sizes(cluster_api: &Tags, machine_api: &Tags) -> Vec<String
     };
     let mut sizes = machine_api.clone();
     sizes.retain(|key, _| is_size(key));
-    let copies = set_to_cluster_api(sizes, &NodeFacts::default(), &mut Vec::new());
+    let copies = set_to_cluster_api(sizes, &NodeMetadata::default(), &mut Vec::new());
     let copies = copies.into_iter();
     let same = copies.filter(|(key, value)| cluster_api.get(key) == Some(value));
     same.map(|(key, _)| key).collect()

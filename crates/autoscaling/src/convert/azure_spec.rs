@@ -5,32 +5,32 @@
 use serde_json::{Value, json};
 
 use super::fields::{Fields, pruned};
-use super::{Site, strip_id};
+use super::{ClusterInfo, strip_id};
 use crate::names::Api;
 
 pub(super) const CREDENTIALS: &str = "azure-cloud-credentials";
 const USER_DATA: &str = "worker-user-data";
 
-/// A machine as Cluster API describes it. Zone and user data belong to the Machine.
-#[derive(Debug, PartialEq)]
+/// A VM in Cluster API's terms: the AzureMachine spec, plus two fields that belong to the Machine.
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Vm {
     pub(super) azure: Value,
     pub(super) zone: String,
     pub(super) user_data: String,
 }
 
-pub(super) fn convert(spec: &mut Fields, site: &Site) -> Vm {
+pub(super) fn convert(spec: &mut Fields, cluster: &ClusterInfo) -> Vm {
     spec.take("apiVersion");
     spec.implied("kind", "AzureMachineProviderSpec");
     spec.implied("credentialsSecret.name", CREDENTIALS);
     spec.implied("credentialsSecret.namespace", Api::Machine.namespace());
     spec.implied("userDataSecret.namespace", Api::Machine.namespace());
-    cluster_wide(spec, site);
+    cluster_wide(spec, cluster);
 
     let identity = match spec.text("managedIdentity") {
         id if id.is_empty() => None,
         id if strip_id(&id, "/subscriptions/").is_some() => Some(format!("azure://{id}")),
-        name => Some(format!("azure://{}{name}", site.identities())),
+        name => Some(format!("azure://{}{name}", cluster.identity_prefix())),
     };
     let ultra = [("Enabled", true), ("Disabled", false)];
     let azure = json!({
@@ -39,7 +39,7 @@ pub(super) fn convert(spec: &mut Fields, site: &Site) -> Vm {
         "sshPublicKey": spec.text("sshPublicKey"),
         "additionalTags": spec.take("tags"),
         "allocatePublicIP": flag(spec, "publicIP").then_some(true),
-        "image": spec.within("image", |image| self::image(image, site)),
+        "image": spec.within("image", |image| self::image(image, cluster)),
         "osDisk": spec.within("osDisk", os_disk),
         "dataDisks": spec.each("dataDisks", data_disk),
         "additionalCapabilities": {"ultraSSDEnabled": spec.translate("ultraSSDCapability", &ultra)},
@@ -65,16 +65,18 @@ pub(super) fn convert(spec: &mut Fields, site: &Site) -> Vm {
     }
 }
 
-fn cluster_wide(spec: &mut Fields, site: &Site) {
-    for (field, shared, home) in site.shared() {
+fn cluster_wide(spec: &mut Fields, cluster: &ClusterInfo) {
+    for (field, provider_spec_fields, cluster_field) in cluster.provider_spec_fields() {
         let given = spec.text(field);
-        // No balancer is a choice. The other fields default to the cluster's.
+        // An empty `publicLoadBalancer` means none. The other fields default to the cluster's values.
         let is_default = given.is_empty() && field != "publicLoadBalancer";
-        if !is_default && !given.eq_ignore_ascii_case(shared) {
+        if !is_default && !given.eq_ignore_ascii_case(provider_spec_fields) {
             spec.refuse(
                 field,
-                &format!("is {given:?}, but Cluster API gives every machine {shared:?}"),
-                &format!("make it equal to spec.{home} of the AzureCluster"),
+                &format!(
+                    "is {given:?}, but Cluster API gives every machine {provider_spec_fields:?}"
+                ),
+                &format!("make it equal to spec.{cluster_field} of the AzureCluster"),
             );
         }
     }
@@ -84,7 +86,7 @@ fn flag(fields: &mut Fields, path: &str) -> bool {
     fields.translate(path, &[(true, true), (false, false)]) == Some(true)
 }
 
-/// A schemaless spec may hold a fraction as a number, which a CRD's quantity may not.
+/// The schemaless provider spec may hold a fractional number, but a CRD quantity needs it as a string.
 fn price(price: Value) -> Value {
     if price.is_f64() {
         price.to_string().into()
@@ -93,7 +95,7 @@ fn price(price: Value) -> Value {
     }
 }
 
-fn image(image: &mut Fields, site: &Site) -> Value {
+fn image(image: &mut Fields, cluster: &ClusterInfo) -> Value {
     let types = [
         ("ID", false),
         ("MarketplaceNoPlan", false),
@@ -129,7 +131,7 @@ fn image(image: &mut Fields, site: &Site) -> Value {
         let remedy = "leave the subscription out, as the Machine API adds it";
         image.refuse("resourceID", "does not begin with /resourceGroups/", remedy);
     }
-    json!({"id": format!("{}{id}", site.scope())})
+    json!({"id": format!("{}{id}", cluster.subscription_prefix())})
 }
 
 fn os_disk(disk: &mut Fields) -> Value {
@@ -146,7 +148,7 @@ fn os_disk(disk: &mut Fields) -> Value {
     })
 }
 
-/// The same in both APIs.
+/// Reads the OS disk's `managedDisk`, which has the same shape in both APIs.
 pub(super) fn managed_os_disk(disk: &mut Fields) -> Value {
     json!({
         "storageAccountType": disk.take("storageAccountType"),
@@ -158,7 +160,7 @@ pub(super) fn managed_os_disk(disk: &mut Fields) -> Value {
     })
 }
 
-/// The fields that are the same in both APIs, with the Machine API's defaults.
+/// Reads the data disk fields that both APIs share, and fills in the Machine API's defaults.
 pub(super) fn shared_data_disk(disk: &mut Fields) -> Value {
     json!({
         "nameSuffix": disk.take("nameSuffix"),

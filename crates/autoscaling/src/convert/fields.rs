@@ -1,4 +1,4 @@
-//! Reads an object by taking its fields away, so that whatever is left over can be named.
+//! Reads a JSON object by removing its fields. Any field left over is reported as unconvertible.
 
 use std::mem;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::names::Api;
 
-/// Maps of the user's own keys, in which an empty value is a value.
+/// Maps with user-defined keys, in which an empty value is significant.
 const MAPS: [&str; 5] = [
     "labels",
     "annotations",
@@ -16,7 +16,7 @@ const MAPS: [&str; 5] = [
     "tags",
     "additionalTags",
 ];
-/// Even empty, it makes a machine a Spot machine.
+/// This field is kept even when it is empty, because its presence requests a Spot VM.
 const SPOT: &str = "spotVMOptions";
 
 /// `value` without the nulls, empty strings, lists and objects that mean "not set".
@@ -51,7 +51,7 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    /// Lets `read` take what it knows of `value`, which lies at `at`. All the rest are faults.
+    /// Calls `read` on `value`, whose field path is `at`. Each field left unread becomes a fault.
     pub(super) fn read<T>(
         value: &Value,
         at: &str,
@@ -66,11 +66,11 @@ impl Fields {
         };
         let result = read(&mut fields);
         let rest = mem::take(&mut fields.rest);
-        fields.leave("", &rest);
+        fields.report_unread("", &rest);
         (result, fields.faults)
     }
 
-    /// The value at a dotted path; null if it is not set.
+    /// Removes and returns the value at a dotted path, or null if it is not set.
     pub(super) fn take(&mut self, path: &str) -> Value {
         let found = path
             .split('.')
@@ -91,7 +91,7 @@ impl Fields {
         serde_json::from_value(self.take(path)).unwrap_or_default()
     }
 
-    /// The counterpart of the value at `path`, which must be in `table` if it is set.
+    /// Takes the value at `path` and maps it through `table`. A value not in the table is a fault.
     pub(super) fn translate<A, B>(&mut self, path: &str, table: &[(A, B)]) -> Option<B>
     where
         A: Copy + Into<Value>,
@@ -108,7 +108,7 @@ impl Fields {
         found.map(|(_, to)| *to)
     }
 
-    /// Drops a field whose one value the other API implies.
+    /// Drops a field for which the other API always behaves as `value`. Any other value is a fault.
     pub(super) fn implied(&mut self, path: &str, value: impl Copy + Into<Value>) {
         self.translate(path, &[(value, ())]);
     }
@@ -125,13 +125,13 @@ impl Fields {
         if !list.is_array() && !list.is_null() {
             self.refuse(path, "is not a list", "begin each item with a dash");
         }
-        let items = list.as_array().into_iter().flatten().enumerate();
+        let items = capz_json::items(&list).enumerate();
         items
             .map(|(index, item)| self.part(item, &format!("{path}[{index}]"), &mut read))
             .collect()
     }
 
-    /// Whether anything of the object being read is left, or was ever there.
+    /// Whether the object being read was present in the source.
     pub(super) fn is_set(&self) -> bool {
         !self.rest.is_null()
     }
@@ -151,13 +151,13 @@ impl Fields {
         joined(&self.at, path)
     }
 
-    /// Values stay out of the message: an extension's settings may be secret.
-    fn leave(&mut self, path: &str, rest: &Value) {
+    /// Records a fault for each unread field. Values are omitted: extension settings may be secret.
+    fn report_unread(&mut self, path: &str, rest: &Value) {
         match rest {
             Value::Null => {}
             Value::Object(fields) => {
                 for (key, value) in fields {
-                    self.leave(&joined(path, key), value);
+                    self.report_unread(&joined(path, key), value);
                 }
             }
             _ => {

@@ -1,18 +1,18 @@
-//! A Machine, or the template of a MachineSet, which has the same shape.
+//! Converts a Machine, or the template of a MachineSet, which has the same shape.
 
 use capz_api::Fault;
 use capz_api::infrastructure::{self, Kind, Tags};
 use capz_json::text;
 use serde_json::{Value, json};
 
-use super::annotations::{self, NodeFacts};
+use super::annotations::{self, NodeMetadata};
 use super::azure_spec::{self, Vm};
 use super::fields::{Fields, pruned};
 use super::metadata::{self, Metadata};
-use super::{Conversion, Site, provider_spec};
+use super::{ClusterInfo, Conversion, provider_spec};
 use crate::names::{Api, CLUSTER_LABEL};
 
-/// Each list of lifecycle hooks, and what begins the annotations that Cluster API has for it.
+/// Each Machine API list of lifecycle hooks, and the prefix of the equivalent Cluster API annotations.
 const HOOKS: [(&str, &str); 2] = [
     (
         "preDrain",
@@ -26,85 +26,75 @@ const HOOKS: [(&str, &str); 2] = [
 /// What Cluster API defaults a Machine's `nodeDeletionTimeoutSeconds` to.
 const NODE_DELETION_TIMEOUT: i64 = 10;
 
-/// The converted metadata and spec.
-pub(super) struct Shape {
-    pub(super) metadata: Metadata,
-    pub(super) spec: Value,
-    pub(super) azure: Value,
-    pub(super) node: NodeFacts,
-    pub(super) faults: Vec<Fault>,
-}
-
-/// `set` is the twin of the Machine's set, or null.
+/// `set` is the Cluster API half of the Machine's MachineSet, or null.
 pub(crate) fn machine_to_cluster_api(
     machine: &Value,
-    site: &Site,
-    prior: &Value,
+    cluster: &ClusterInfo,
+    existing: &Value,
     set: &Value,
 ) -> Conversion {
-    let (mut shape, faults) = Fields::read(&own_part(machine), "", Api::Cluster, |fields| {
-        let mut shape = to_cluster_api(fields, site);
+    let (mut converted, faults) = Fields::read(&input(machine), "", Api::Cluster, |fields| {
+        let mut converted = to_cluster_api(fields, cluster);
         let provider_id = fields.take("spec.providerID");
-        shape.azure["providerID"] = provider_id.clone();
-        shape.spec["providerID"] = provider_id;
-        shape
+        converted.azure["providerID"] = provider_id.clone();
+        converted.spec["providerID"] = provider_id;
+        converted
     });
-    let name = prior["spec"]["infrastructureRef"]["name"].as_str();
+    let name = existing["spec"]["infrastructureRef"]["name"].as_str();
     let name = name.unwrap_or(text(&machine["metadata"]["name"]));
-    shape.spec["infrastructureRef"] = reference(Kind::Machine, name);
+    converted.spec["infrastructureRef"] = reference(Kind::Machine, name);
     // Cluster API fills these in.
     for field in ["deletion", "minReadySeconds"] {
-        shape.spec[field] = prior["spec"][field].clone();
+        converted.spec[field] = existing["spec"][field].clone();
     }
-    shape.metadata.labels.extend(selected_by(set));
+    converted.metadata.labels.extend(selector_labels(set));
     Conversion {
-        metadata: shape.metadata,
-        spec: pruned(shape.spec),
-        azure: pruned(shape.azure),
+        spec: pruned(converted.spec),
+        azure: pruned(converted.azure),
         faults,
+        ..converted
     }
 }
 
-/// `azure` is the Machine's AzureMachine, and `set` the twin of its set, or null.
+/// `azure` is the Machine's AzureMachine, and `set` the Machine API half of its MachineSet, or null.
 pub(crate) fn machine_to_machine_api(
     machine: &Value,
     azure: &Value,
-    site: &Site,
-    prior: &Value,
+    cluster: &ClusterInfo,
+    existing: &Value,
     set: &Value,
 ) -> Conversion {
-    let like = if prior.is_null() {
+    let model = if existing.is_null() {
         &set["spec"]["template"]
     } else {
-        prior
+        existing
     };
-    let origin = Origin {
+    let source = AzureSource {
         azure: &azure["spec"],
         at: format!("AzureMachine {}: spec", text(&azure["metadata"]["name"])),
         is_key_generated: true,
     };
-    let (mut shape, mut faults) = Fields::read(&own_part(machine), "", Api::Machine, |fields| {
+    let (mut converted, mut faults) = Fields::read(&input(machine), "", Api::Machine, |fields| {
         // The Machine API has this on the set alone.
         fields.take("spec.minReadySeconds");
-        let mut shape = to_machine_api(fields, &origin, site, like);
-        shape.spec["providerID"] = fields.take("spec.providerID");
-        shape
+        let mut converted = to_machine_api(fields, &source, cluster, model);
+        converted.spec["providerID"] = fields.take("spec.providerID");
+        converted
     });
-    if prior.is_null() {
-        shape.spec["authoritativeAPI"] = json!(Api::Cluster);
+    if existing.is_null() {
+        converted.spec["authoritativeAPI"] = json!(Api::Cluster);
     }
-    shape.metadata.labels.extend(selected_by(set));
-    faults.extend(shape.faults);
+    converted.metadata.labels.extend(selector_labels(set));
+    faults.extend(converted.faults);
     Conversion {
-        metadata: shape.metadata,
-        spec: pruned(shape.spec),
-        azure: Value::Null,
+        spec: pruned(converted.spec),
         faults,
+        ..converted
     }
 }
 
-/// Whether the spec of a stored AzureMachine, defaults and all, is the one that was converted.
-pub(crate) fn is_same_vm(stored: &Value, converted: &Value, site: &Site) -> bool {
+/// Whether a stored, defaulted AzureMachine spec describes the same VM as `converted`.
+pub(crate) fn is_same_vm(stored: &Value, converted: &Value, cluster: &ClusterInfo) -> bool {
     let has_key = !converted["sshPublicKey"].is_null();
     let [stored, converted] = [stored, converted].map(|azure| {
         let mut azure = azure.clone();
@@ -113,29 +103,23 @@ pub(crate) fn is_same_vm(stored: &Value, converted: &Value, site: &Site) -> bool
                 field != "failureDomain" && (has_key || field != "sshPublicKey")
             });
         }
-        let (zone, user_data) = Default::default();
-        provider_spec::convert(
-            &Vm {
-                azure,
-                zone,
-                user_data,
-            },
-            "",
-            site,
-        )
-        .0
+        let vm = Vm {
+            azure,
+            ..Vm::default()
+        };
+        provider_spec::convert(&vm, "", cluster).0
     });
     stored == converted
 }
 
-pub(super) fn to_cluster_api(fields: &mut Fields, site: &Site) -> Shape {
+pub(super) fn to_cluster_api(fields: &mut Fields, cluster: &ClusterInfo) -> Conversion {
     fields.take("spec.authoritativeAPI");
     let vm = fields.within("spec.providerSpec.value", |spec| {
-        azure_spec::convert(spec, site)
+        azure_spec::convert(spec, cluster)
     });
-    let (mut labels, node_labels) = with_node(fields, "labels");
-    labels = metadata::labels_to_cluster_api(labels, &site.cluster);
-    let mut annotations = annotations::convert(with_node(fields, "annotations").0, Api::Cluster);
+    let (mut labels, node_labels) = merged(fields, "labels");
+    labels = metadata::labels_to_cluster_api(labels, &cluster.name);
+    let mut annotations = annotations::convert(merged(fields, "annotations").0, Api::Cluster);
     for (list, prefix) in HOOKS {
         annotations.extend(fields.each(&format!("spec.lifecycleHooks.{list}"), |hook| {
             let name = hook.text("name");
@@ -147,17 +131,17 @@ pub(super) fn to_cluster_api(fields: &mut Fields, site: &Site) -> Shape {
         }));
     }
     let mut taints = fields.each("spec.taints", taint);
-    let node = node_facts(&node_labels, &taints);
+    let node = node_metadata(&node_labels, &taints);
     for taint in &mut taints {
         taint["propagation"] = "Always".into();
     }
-    Shape {
+    Conversion {
         metadata: Metadata {
             labels,
             annotations,
         },
         spec: json!({
-            "clusterName": site.cluster,
+            "clusterName": cluster.name,
             "bootstrap": {"dataSecretName": vm.user_data},
             "failureDomain": vm.zone,
             "taints": taints,
@@ -168,21 +152,21 @@ pub(super) fn to_cluster_api(fields: &mut Fields, site: &Site) -> Shape {
     }
 }
 
-/// The infrastructure of what is being converted to the Machine API.
-pub(super) struct Origin<'a> {
+/// The AzureMachine spec that is being converted to the Machine API, and its field path.
+pub(super) struct AzureSource<'a> {
     pub(super) azure: &'a Value,
     pub(super) at: String,
-    /// Whether its SSH key is the webhook's random one, given that the Machine API's half has none.
+    /// Whether its SSH key was generated by the webhook, assuming that the Machine API half has no key.
     pub(super) is_key_generated: bool,
 }
 
-/// `like` is the Machine or template of the Machine API whose ways of saying things are kept.
+/// `existing` is the current Machine API Machine or template. Where it is equivalent, its form is kept.
 pub(super) fn to_machine_api(
     fields: &mut Fields,
-    origin: &Origin,
-    site: &Site,
-    like: &Value,
-) -> Shape {
+    source: &AzureSource,
+    cluster: &ClusterInfo,
+    existing: &Value,
+) -> Conversion {
     fields.take("spec.clusterName");
     fields.take("spec.infrastructureRef");
     fields.implied(
@@ -190,33 +174,33 @@ pub(super) fn to_machine_api(
         NODE_DELETION_TIMEOUT,
     );
     let mut vm = Vm {
-        azure: origin.azure.clone(),
+        azure: source.azure.clone(),
         zone: fields.text("spec.failureDomain"),
         user_data: fields.text("spec.bootstrap.dataSecretName"),
     };
-    let standing = &like["spec"]["providerSpec"]["value"];
+    let existing_spec = &existing["spec"]["providerSpec"]["value"];
     if let Value::Object(azure) = &mut vm.azure
-        && origin.is_key_generated
-        && text(&standing["sshPublicKey"]).is_empty()
+        && source.is_key_generated
+        && text(&existing_spec["sshPublicKey"]).is_empty()
     {
         azure.remove("sshPublicKey");
     }
-    let (mut value, faults) = provider_spec::convert(&vm, &origin.at, site);
-    if meaning(standing, site) == meaning(&value, site) {
-        value = standing.clone();
+    let (mut value, faults) = provider_spec::convert(&vm, &source.at, cluster);
+    if normalized(existing_spec, cluster) == normalized(&value, cluster) {
+        value = existing_spec.clone();
     }
 
     let (own, node) = (
-        Metadata::of(&like["metadata"]),
-        Metadata::of(&like["spec"]["metadata"]),
+        Metadata::of(&existing["metadata"]),
+        Metadata::of(&existing["spec"]["metadata"]),
     );
     let is_own = |key: &str| own.labels.contains_key(key) || node.labels.contains_key(key);
     let labels = metadata::labels_to_machine_api(fields.map("metadata.labels"), is_own);
     let (mut labels, node_labels) =
-        split(labels, &own.labels, &node.labels, metadata::reaches_nodes);
+        split(labels, &own.labels, &node.labels, metadata::is_node_label);
     labels
         .entry(CLUSTER_LABEL.to_owned())
-        .or_insert_with(|| site.cluster.clone());
+        .or_insert_with(|| cluster.name.clone());
 
     let all = fields.map("metadata.annotations");
     let mut hooks = json!({});
@@ -233,14 +217,14 @@ pub(super) fn to_machine_api(
         fields.implied("propagation", "Always");
         taint(fields)
     });
-    Shape {
+    Conversion {
         metadata: Metadata {
             labels,
             annotations,
         },
-        node: node_facts(&node_labels, &taints),
+        node: node_metadata(&node_labels, &taints),
         spec: json!({
-            "authoritativeAPI": like["spec"]["authoritativeAPI"],
+            "authoritativeAPI": existing["spec"]["authoritativeAPI"],
             "metadata": {"labels": node_labels, "annotations": node_annotations},
             "lifecycleHooks": hooks,
             "taints": taints,
@@ -251,10 +235,10 @@ pub(super) fn to_machine_api(
     }
 }
 
-/// What a provider spec says, however it is spelled.
-pub(super) fn meaning(provider_spec: &Value, site: &Site) -> (Vm, Vec<Fault>) {
+/// Converts a provider spec to a [`Vm`], so that specs that are written differently can be compared.
+pub(super) fn normalized(provider_spec: &Value, cluster: &ClusterInfo) -> (Vm, Vec<Fault>) {
     Fields::read(provider_spec, "", Api::Cluster, |spec| {
-        azure_spec::convert(spec, site)
+        azure_spec::convert(spec, cluster)
     })
 }
 
@@ -262,17 +246,19 @@ pub(super) fn reference(kind: Kind, name: &str) -> Value {
     json!({"apiGroup": infrastructure::GROUP, "kind": kind.name(), "name": name})
 }
 
-/// The labels without which a set would not count a Machine.
-pub(super) fn selected_by(set: &Value) -> Tags {
+/// The labels that a Machine needs to match the set's selector.
+pub(super) fn selector_labels(set: &Value) -> Tags {
     serde_json::from_value(set["spec"]["selector"]["matchLabels"].clone()).unwrap_or_default()
 }
 
-fn own_part(machine: &Value) -> Value {
+/// The parts of a Machine that are converted.
+fn input(machine: &Value) -> Value {
     json!({"metadata": Metadata::of(&machine["metadata"]), "spec": machine["spec"]})
 }
 
-/// Cluster API has one map for a Machine and its Node. Returns that, and the Node's part of it.
-fn with_node(fields: &mut Fields, map: &str) -> (Tags, Tags) {
+/// Merges the Machine's and the Node's labels or annotations, since Cluster API has one map for both.
+/// Returns the merged map and the Node's entries.
+fn merged(fields: &mut Fields, map: &str) -> (Tags, Tags) {
     let mut all = fields.map(&format!("metadata.{map}"));
     let node = fields.map(&format!("spec.metadata.{map}"));
     for (key, value) in &node {
@@ -290,7 +276,7 @@ fn with_node(fields: &mut Fields, map: &str) -> (Tags, Tags) {
     (all, node)
 }
 
-/// Parts one map into the Machine's and the Node's, each key going where it was before.
+/// Splits a merged map into the Machine's and the Node's. Known keys return to where they were.
 fn split(all: Tags, own: &Tags, node: &Tags, is_for_node: fn(&str) -> bool) -> (Tags, Tags) {
     let (mut for_machine, mut for_node) = (all.clone(), all);
     for_node.retain(|key, _| node.contains_key(key) || !own.contains_key(key) && is_for_node(key));
@@ -302,16 +288,14 @@ fn taint(taint: &mut Fields) -> Value {
     json!({"key": taint.text("key"), "value": taint.text("value"), "effect": taint.text("effect")})
 }
 
-fn node_facts(labels: &Tags, taints: &[Value]) -> NodeFacts {
+fn node_metadata(labels: &Tags, taints: &[Value]) -> NodeMetadata {
+    let label = |(key, value): (&String, &String)| format!("{key}={value}");
     let taint = |taint: &Value| {
         let [key, value, effect] = ["key", "value", "effect"].map(|field| text(&taint[field]));
         format!("{key}={value}:{effect}")
     };
-    NodeFacts {
-        labels: labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect(),
+    NodeMetadata {
+        labels: labels.iter().map(label).collect(),
         taints: taints.iter().map(taint).collect(),
     }
 }

@@ -11,7 +11,7 @@ use crate::names::{Api, SYNC_STATE};
 
 const NODE_ROLE: &str = "node-role.kubernetes.io/";
 const ROLES: [&str; 2] = ["cluster-api-machine-role", "cluster-api-machine-type"];
-/// The Machine API's controller writes these for its own table of Machines.
+/// The Machine API's controller writes these labels only for the columns of `kubectl get machines`.
 const OBSERVED: [&str; 3] = ["region", "zone", "instance-type"];
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -21,7 +21,7 @@ pub struct Metadata {
     pub annotations: Tags,
 }
 
-/// The keys that the last sync put on a mirror. Its other keys are somebody else's.
+/// The keys that the last sync copied to a mirror. The mirror's other keys belong to other writers.
 #[derive(Default, Deserialize, Serialize)]
 struct Copied {
     labels: Vec<String>,
@@ -33,16 +33,17 @@ impl Metadata {
         Self::deserialize(metadata).unwrap_or_default()
     }
 
-    /// The merge patch that gives a mirror this metadata. `held` is what it has now.
-    pub(crate) fn patch(&self, held: &Value) -> Value {
+    /// The merge patch that gives a mirror this metadata. `stored` is the mirror's current metadata.
+    pub(crate) fn patch(&self, stored: &Value) -> Value {
         let state = format!("{SYNC_STATE}copied");
-        let before = serde_json::from_str(text(&held["annotations"][&state]));
+        let before = serde_json::from_str(text(&stored["annotations"][&state]));
         let mut before: Copied = before.unwrap_or_default();
-        // Right after a handover there is no such list, and limits must not outlive their source.
-        let held = Self::of(held).annotations.into_keys();
+        // Right after a handover there is no list of copied keys, but limits that the source lacks must
+        // still be removed.
+        let stored = Self::of(stored).annotations.into_keys();
         before
             .annotations
-            .extend(held.filter(|key| annotations::is_limit(key)));
+            .extend(stored.filter(|key| annotations::is_limit(key)));
 
         let replace = |old: Vec<String>, new: &Tags| -> Map<_, _> {
             let new = new.iter().map(|(key, value)| (key.clone(), json!(value)));
@@ -59,7 +60,7 @@ impl Metadata {
     }
 }
 
-/// The Machine API's labels stay, since selectors name them.
+/// Machine API labels are kept, because selectors refer to them.
 pub(super) fn labels_to_cluster_api(mut labels: Tags, cluster: &str) -> Tags {
     for name in OBSERVED {
         labels.remove(&Api::Machine.key(name));
@@ -71,15 +72,15 @@ pub(super) fn labels_to_cluster_api(mut labels: Tags, cluster: &str) -> Tags {
     labels
 }
 
-/// `is_own` says whether the Machine API's half has a label in its own right.
+/// Drops labels that exist only for Cluster API, unless `is_own` says the Machine API half has them.
 pub(super) fn labels_to_machine_api(mut labels: Tags, is_own: impl Fn(&str) -> bool) -> Tags {
     let implied = node_roles(&labels);
     labels.retain(|key, _| is_own(key) || !(Api::Cluster.owns(key) || implied.contains(key)));
     labels
 }
 
-/// Whether Cluster API copies this label from a Machine to its Node without being told to.
-pub(super) fn reaches_nodes(key: &str) -> bool {
+/// Whether Cluster API propagates this label from a Machine to its Node by default.
+pub(super) fn is_node_label(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     key.starts_with(NODE_ROLE) || domain.ends_with("node-restriction.kubernetes.io")
 }

@@ -1,8 +1,9 @@
-//! Converts MachineSets and Machines between the Machine API and Cluster API. Pure.
+//! Converts MachineSets and Machines between the Machine API and Cluster API, without any I/O.
 //!
-//! Every field is converted or named in a fault. `prior` is the other half as it stands, or null:
-//! what only that API can say (its selector, its authority, how a value is spelled) is kept from it.
-//! Replica counts and delete marks are not converted here but carried.
+//! Every field is either converted or reported in a fault. `existing` is the current object in the
+//! target API, or null. It supplies what the source cannot: the selector, `authoritativeAPI`, and the
+//! form in which equivalent values are written. Replica counts and delete marks are synced separately,
+//! by `sync::synced_value`.
 
 mod annotations;
 mod azure_spec;
@@ -23,22 +24,23 @@ pub(crate) use self::machine::{is_same_vm, machine_to_cluster_api, machine_to_ma
 pub use self::metadata::Metadata;
 pub use self::set::{set_to_cluster_api, set_to_machine_api};
 
-/// What the other half should be.
+/// The desired state of the object in the target API.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conversion {
-    /// Sound even if there are faults.
+    /// Valid even if there are faults.
     pub metadata: Metadata,
     pub spec: Value,
-    /// Towards Cluster API: the spec of an AzureMachine.
+    /// The AzureMachine spec, when converting to Cluster API.
     pub azure: Value,
     pub faults: Vec<Fault>,
+    node: annotations::NodeMetadata,
 }
 
-/// What the Machine API says for each machine, and Cluster API once for the cluster.
+/// The cluster-wide settings of an AzureCluster, which the Machine API repeats in each provider spec.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct ClusterInfo {
     /// The Cluster's name, which is OpenShift's infrastructure name.
-    pub(crate) cluster: String,
+    pub(crate) name: String,
     pub(crate) subscription: String,
     location: String,
     resource_group: String,
@@ -47,13 +49,13 @@ pub struct Site {
     outbound_balancer: String,
 }
 
-impl Site {
-    pub fn of(cluster: &str, azure: &AzureCluster) -> Self {
+impl ClusterInfo {
+    pub fn of(name: &str, azure: &AzureCluster) -> Self {
         let (spec, network) = (&azure.spec, &azure.spec.network_spec);
         let group = non_empty(&spec.resource_group).unwrap_or(azure.name());
         let balancer = network.node_outbound_lb.as_ref();
         Self {
-            cluster: cluster.to_owned(),
+            name: name.to_owned(),
             subscription: spec.subscription_id.clone(),
             location: spec.location.clone(),
             resource_group: group.to_owned(),
@@ -65,8 +67,8 @@ impl Site {
         }
     }
 
-    /// Each field of a provider spec, its value, and the AzureCluster's field for it.
-    fn shared(&self) -> [(&'static str, &str, &'static str); 5] {
+    /// For each cluster-wide setting: its provider spec field, its value, and its AzureCluster field.
+    fn provider_spec_fields(&self) -> [(&'static str, &str, &'static str); 5] {
         [
             ("location", &self.location, "location"),
             ("resourceGroup", &self.resource_group, "resourceGroup"),
@@ -84,21 +86,21 @@ impl Site {
         ]
     }
 
-    /// What begins the ID of every resource in the subscription.
-    fn scope(&self) -> String {
+    /// The prefix of every resource ID in the subscription.
+    fn subscription_prefix(&self) -> String {
         format!("/subscriptions/{}", self.subscription)
     }
 
-    /// What precedes the name in the ID of an identity in the cluster's group.
-    fn identities(&self) -> String {
-        let (scope, group) = (self.scope(), &self.resource_group);
+    /// The ID prefix of the user-assigned identities in the cluster's resource group.
+    fn identity_prefix(&self) -> String {
+        let (subscription_prefix, group) = (self.subscription_prefix(), &self.resource_group);
         format!(
-            "{scope}/resourceGroups/{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/"
+            "{subscription_prefix}/resourceGroups/{group}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/"
         )
     }
 }
 
-/// ARM IDs are compared without regard to case.
+/// Like `str::strip_prefix`, but ignores case, as ARM does.
 fn strip_id<'a>(id: &'a str, prefix: &str) -> Option<&'a str> {
     let (start, rest) = id.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)

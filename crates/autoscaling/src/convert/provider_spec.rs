@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::azure_spec::{self, CREDENTIALS, SECURITY_TYPES, Vm};
 use super::fields::{Fields, pruned};
-use super::{Site, strip_id};
+use super::{ClusterInfo, strip_id};
 use crate::names::Api;
 
-/// `at` says where the spec lies, for the faults.
-pub(super) fn convert(vm: &Vm, at: &str, site: &Site) -> (Value, Vec<Fault>) {
-    // What a template leaves open is decided when a machine is made from it.
+/// `at` is the spec's field path, which is used in faults.
+pub(super) fn convert(vm: &Vm, at: &str, cluster: &ClusterInfo) -> (Value, Vec<Fault>) {
+    // Apply the defaults that an AzureMachine created from this spec would get.
     let mut machine = json!({
         "apiVersion": infrastructure::API_VERSION,
         "kind": Kind::Machine.name(),
@@ -19,11 +19,11 @@ pub(super) fn convert(vm: &Vm, at: &str, site: &Site) -> (Value, Vec<Fault>) {
     });
     admission::default(&mut machine, None, String::new);
     Fields::read(&machine["spec"], at, Api::Machine, |spec| {
-        pruned(provider_spec(spec, vm, site))
+        pruned(provider_spec(spec, vm, cluster))
     })
 }
 
-fn provider_spec(spec: &mut Fields, vm: &Vm, site: &Site) -> Value {
+fn provider_spec(spec: &mut Fields, vm: &Vm, cluster: &ClusterInfo) -> Value {
     spec.take("providerID");
     spec.implied("enableIPForwarding", false);
     spec.implied("disableExtensionOperations", false);
@@ -44,8 +44,8 @@ fn provider_spec(spec: &mut Fields, vm: &Vm, site: &Site) -> Value {
         "publicIP": spec.take("allocatePublicIP") == true,
         "subnet": subnet,
         "acceleratedNetworking": is_accelerated.then_some(true),
-        "managedIdentity": identity(spec, site),
-        "image": spec.within("image", |image| self::image(image, site)),
+        "managedIdentity": identity(spec, cluster),
+        "image": spec.within("image", |image| self::image(image, cluster)),
         "osDisk": spec.within("osDisk", os_disk),
         "dataDisks": spec.each("dataDisks", |disk| {
             let mut disk = azure_spec::shared_data_disk(disk);
@@ -60,49 +60,53 @@ fn provider_spec(spec: &mut Fields, vm: &Vm, site: &Site) -> Value {
         "securityProfile": spec.within("securityProfile", security),
         "diagnostics": {"boot": spec.within("diagnostics.boot", diagnostics)},
     });
-    for (field, value, _) in site.shared() {
+    for (field, value, _) in cluster.provider_spec_fields() {
         converted[field] = value.into();
     }
     converted
 }
 
 fn interface(spec: &mut Fields) -> (String, bool) {
-    let mut interfaces = spec.each("networkInterfaces", |interface| {
+    let interfaces = spec.each("networkInterfaces", |interface| {
         interface.implied("privateIPConfigs", 1);
         let subnet = interface.text("subnetName");
         let is_accelerated = interface.take("acceleratedNetworking").as_bool();
-        for (field, is_open) in [
+        for (field, is_unset) in [
             ("subnetName", subnet.is_empty()),
             ("acceleratedNetworking", is_accelerated.is_none()),
         ] {
-            if is_open {
-                interface.refuse(field, "cannot be left open in the Machine API", "set it");
+            if is_unset {
+                interface.refuse(field, "must be set in the Machine API", "set it");
             }
         }
         (subnet, is_accelerated == Some(true))
     });
-    only_one(spec, "networkInterfaces", &mut interfaces).unwrap_or_default()
+    only_one(spec, "networkInterfaces", interfaces).unwrap_or_default()
 }
 
-fn identity(spec: &mut Fields, site: &Site) -> Option<String> {
+fn identity(spec: &mut Fields, cluster: &ClusterInfo) -> Option<String> {
     spec.translate("identity", &[("None", ()), ("UserAssigned", ())]);
-    let mut ids = spec.each("userAssignedIdentities", |identity| {
+    let ids = spec.each("userAssignedIdentities", |identity| {
         let provider_id = identity.text("providerID");
         VmUserIdentity { provider_id }.id()
     });
-    let id = only_one(spec, "userAssignedIdentities", &mut ids)?;
-    Some(strip_id(&id, &site.identities()).unwrap_or(&id).to_owned())
+    let id = only_one(spec, "userAssignedIdentities", ids)?;
+    Some(
+        strip_id(&id, &cluster.identity_prefix())
+            .unwrap_or(&id)
+            .to_owned(),
+    )
 }
 
-fn only_one<T>(spec: &mut Fields, list: &str, items: &mut Vec<T>) -> Option<T> {
+fn only_one<T>(spec: &mut Fields, list: &str, items: Vec<T>) -> Option<T> {
     if items.len() > 1 {
         let problem = "has several items, and the Machine API takes one";
         spec.refuse(list, problem, "remove the others");
     }
-    items.drain(..).next()
+    items.into_iter().next()
 }
 
-fn image(image: &mut Fields, site: &Site) -> Value {
+fn image(image: &mut Fields, cluster: &ClusterInfo) -> Value {
     if !image.is_set() {
         image.refuse("", "has no default in the Machine API", "set it");
         return Value::Null;
@@ -125,7 +129,8 @@ fn image(image: &mut Fields, site: &Site) -> Value {
         }
     }
     if !id.is_empty() {
-        let local = strip_id(&id, &site.scope()).filter(|rest| rest.starts_with('/'));
+        let local =
+            strip_id(&id, &cluster.subscription_prefix()).filter(|rest| rest.starts_with('/'));
         if local.is_none() {
             let problem = "is not in the cluster's subscription, as the Machine API needs";
             image.refuse("", problem, "copy it there");

@@ -1,4 +1,4 @@
-//! A MachineSet.
+//! Converts a MachineSet.
 
 use capz_api::infrastructure::Kind;
 use capz_api::names::label;
@@ -6,116 +6,127 @@ use capz_json::text;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, pruned};
-use super::machine::{self, Origin};
+use super::machine::{self, AzureSource};
 use super::metadata::{self, Metadata};
-use super::{Conversion, Site, annotations};
+use super::{ClusterInfo, Conversion, annotations};
 use crate::names::Api;
 
 const DEFAULT_ORDER: &str = "Random";
 
-pub fn set_to_cluster_api(set: &Value, site: &Site, prior: &Value) -> Conversion {
-    let ((spec, shape), mut faults) = Fields::read(&set["spec"], "spec", Api::Cluster, |spec| {
+pub fn set_to_cluster_api(set: &Value, cluster: &ClusterInfo, existing: &Value) -> Conversion {
+    let ((spec, machine), mut faults) = Fields::read(&set["spec"], "spec", Api::Cluster, |spec| {
         spec.take("authoritativeAPI");
-        let mut shape = spec.within("template", |template| {
-            machine::to_cluster_api(template, site)
+        let mut machine = spec.within("template", |template| {
+            machine::to_cluster_api(template, cluster)
         });
-        let name = template_name(text(&set["metadata"]["name"]), &shape.azure);
-        shape.spec["infrastructureRef"] = machine::reference(Kind::MachineTemplate, &name);
-        shape.spec["minReadySeconds"] = spec.take("minReadySeconds");
-        shape.spec["deletion"] = prior["spec"]["template"]["spec"]["deletion"].clone();
-        shape.metadata.labels.extend(machine::selected_by(prior));
+        let name = template_name(text(&set["metadata"]["name"]), &machine.azure);
+        machine.spec["infrastructureRef"] = machine::reference(Kind::MachineTemplate, &name);
+        machine.spec["minReadySeconds"] = spec.take("minReadySeconds");
+        machine.spec["deletion"] = existing["spec"]["template"]["spec"]["deletion"].clone();
+        machine
+            .metadata
+            .labels
+            .extend(machine::selector_labels(existing));
 
-        let mut selector = standing(prior, "selector", spec.take("selector"));
+        let mut selector = existing_or(existing, "selector", spec.take("selector"));
         if selector.is_object() {
-            selector["matchLabels"][label::CLUSTER_NAME] = json!(site.cluster);
+            selector["matchLabels"][label::CLUSTER_NAME] = json!(cluster.name);
         }
         let order = spec.take("deletePolicy");
         let converted = json!({
-            "clusterName": site.cluster,
-            "replicas": standing(prior, "replicas", spec.take("replicas")),
+            "clusterName": cluster.name,
+            "replicas": existing_or(existing, "replicas", spec.take("replicas")),
             "selector": selector,
             "deletion": {"order": order.as_str().unwrap_or(DEFAULT_ORDER)},
-            "template": {"metadata": shape.metadata, "spec": shape.spec},
+            "template": {"metadata": machine.metadata, "spec": machine.spec},
         });
-        (pruned(converted), shape)
+        (pruned(converted), machine)
     });
     let own = Metadata::of(&set["metadata"]);
     let metadata = Metadata {
-        labels: metadata::labels_to_cluster_api(own.labels, &site.cluster),
-        annotations: annotations::set_to_cluster_api(own.annotations, &shape.node, &mut faults),
+        labels: metadata::labels_to_cluster_api(own.labels, &cluster.name),
+        annotations: annotations::set_to_cluster_api(own.annotations, &machine.node, &mut faults),
     };
     Conversion {
         metadata,
         spec,
-        azure: shape.azure,
         faults,
+        ..machine
     }
 }
 
 /// `template` is the set's AzureMachineTemplate.
-pub fn set_to_machine_api(set: &Value, template: &Value, site: &Site, prior: &Value) -> Conversion {
-    let like = &prior["spec"]["template"];
-    let (vm, _) = machine::meaning(&like["spec"]["providerSpec"]["value"], site);
+pub fn set_to_machine_api(
+    set: &Value,
+    template: &Value,
+    cluster: &ClusterInfo,
+    existing: &Value,
+) -> Conversion {
+    let old_template = &existing["spec"]["template"];
+    let (vm, _) = machine::normalized(&old_template["spec"]["providerSpec"]["value"], cluster);
     let name = text(&template["metadata"]["name"]);
-    let origin = Origin {
+    let source = AzureSource {
         azure: &template["spec"]["template"]["spec"],
         at: format!("AzureMachineTemplate {name}: spec.template.spec"),
         is_key_generated: name == template_name(text(&set["metadata"]["name"]), &vm.azure),
     };
-    let ((spec, shape), mut faults) = Fields::read(&set["spec"], "spec", Api::Machine, |spec| {
+    let ((spec, machine), mut faults) = Fields::read(&set["spec"], "spec", Api::Machine, |spec| {
         spec.take("clusterName");
         let min_ready = spec.take("template.spec.minReadySeconds");
-        let mut shape = spec.within("template", |template| {
-            machine::to_machine_api(template, &origin, site, like)
+        let mut machine = spec.within("template", |template| {
+            machine::to_machine_api(template, &source, cluster, old_template)
         });
-        shape.metadata.labels.extend(machine::selected_by(prior));
+        machine
+            .metadata
+            .labels
+            .extend(machine::selector_labels(existing));
 
         let mut selector = spec.take("selector");
         if let Some(Value::Object(labels)) = selector.get_mut("matchLabels") {
             labels.retain(|key, _| !Api::Cluster.owns(key));
         }
-        let is_said =
-            |order: &Value| order != DEFAULT_ORDER || prior["spec"]["deletePolicy"] == *order;
+        let is_explicit =
+            |order: &Value| order != DEFAULT_ORDER || existing["spec"]["deletePolicy"] == *order;
         let converted = json!({
-            "authoritativeAPI": prior["spec"]["authoritativeAPI"],
-            "replicas": standing(prior, "replicas", spec.take("replicas")),
-            "selector": standing(prior, "selector", selector),
-            "deletePolicy": Some(spec.take("deletion.order")).filter(is_said),
+            "authoritativeAPI": existing["spec"]["authoritativeAPI"],
+            "replicas": existing_or(existing, "replicas", spec.take("replicas")),
+            "selector": existing_or(existing, "selector", selector),
+            "deletePolicy": Some(spec.take("deletion.order")).filter(is_explicit),
             "minReadySeconds": min_ready,
-            "template": {"metadata": shape.metadata, "spec": shape.spec},
+            "template": {"metadata": machine.metadata, "spec": machine.spec},
         });
-        (pruned(converted), shape)
+        (pruned(converted), machine)
     });
-    faults.extend(shape.faults);
-    let (own, held) = (
+    faults.extend(machine.faults);
+    let (own, stored) = (
         Metadata::of(&set["metadata"]),
-        Metadata::of(&prior["metadata"]),
+        Metadata::of(&existing["metadata"]),
     );
     let annotations = annotations::set_to_machine_api(
         own.annotations,
-        &shape.node,
-        &held.annotations,
+        &machine.node,
+        &stored.annotations,
         &mut faults,
     );
-    let labels = metadata::labels_to_machine_api(own.labels, |key| held.labels.contains_key(key));
+    let labels = metadata::labels_to_machine_api(own.labels, |key| stored.labels.contains_key(key));
     Conversion {
         metadata: Metadata {
             labels,
             annotations,
         },
         spec,
-        azure: Value::Null,
         faults,
+        ..machine
     }
 }
 
-/// A field of the spec that an existing half keeps for itself.
-fn standing(prior: &Value, field: &str, converted: Value) -> Value {
-    let own = pruned(json!({field: prior["spec"][field]}))[field].take();
+/// The existing object's value of a spec field, or `converted` if it has none.
+fn existing_or(existing: &Value, field: &str, converted: Value) -> Value {
+    let own = pruned(json!({field: existing["spec"][field]}))[field].take();
     if own.is_null() { converted } else { own }
 }
 
-/// Templates cannot change, so each spec gets a name of its own: the set's, and its FNV-1a hash.
+/// Templates are immutable, so each spec gets its own name: the set's name and the spec's FNV-1a hash.
 fn template_name(set: &str, azure: &Value) -> String {
     let mut sorted = azure.clone();
     sorted.sort_all_objects();

@@ -1,5 +1,7 @@
-//! What a mirror's status repeats of the authoritative half, as merge patches.
+//! Merge patches that copy the status of the authoritative half to its mirror.
 
+use capz_api::infrastructure::non_empty;
+use capz_json::text;
 use serde_json::{Value, json};
 
 use crate::names::Api;
@@ -28,14 +30,10 @@ pub(crate) fn of_machine(machine: &Value, to: Api) -> Value {
     let phase = status["phase"].as_str();
     match to {
         Api::Cluster => {
-            let has_vm = machine["spec"]["providerID"]
-                .as_str()
-                .is_some_and(|id| !id.is_empty());
-            let failure = status["errorMessage"]
-                .as_str()
-                .filter(|text| !text.is_empty());
+            let has_vm = !text(&machine["spec"]["providerID"]).is_empty();
+            let failure = non_empty(text(&status["errorMessage"]));
             json!({
-                "phase": phase.filter(|phase| !phase.is_empty()).unwrap_or("Pending"),
+                "phase": phase.and_then(non_empty).unwrap_or("Pending"),
                 "nodeRef": node.map(|name| json!({"name": name})),
                 "addresses": status["addresses"],
                 "initialization": {"infrastructureProvisioned": has_vm, "bootstrapDataSecretCreated": true},

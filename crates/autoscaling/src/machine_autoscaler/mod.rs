@@ -1,12 +1,14 @@
-//! Puts a MachineAutoscaler's limits on its group, where the autoscaler reads them.
+//! The MachineAutoscaler controller. It writes the limits as annotations on the target node group,
+//! where the autoscaler reads them.
 
-mod reach;
+mod scalability;
 mod target;
 
 use std::sync::Arc;
 
 use capz_api::autoscaling::{self, MachineAutoscaler, ScaleTarget};
 use capz_api::infrastructure::Kind;
+use capz_json::text;
 use capz_runtime::conditions::Condition;
 use capz_runtime::{
     Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
@@ -27,7 +29,7 @@ pub(crate) async fn start(
     tasks: &mut JoinSet<()>,
 ) -> Result<(), Error> {
     let own = ctx.caches.of(&autoscaling::machine_autoscalers()).await?;
-    let reconciler = MachineAutoscalers {
+    let reconciler = MachineAutoscalerReconciler {
         ctx: ctx.clone(),
         own: own.clone(),
     };
@@ -35,38 +37,40 @@ pub(crate) async fn start(
     Ok(())
 }
 
-struct MachineAutoscalers {
+struct MachineAutoscalerReconciler {
     ctx: Arc<Context>,
     own: Cache,
 }
 
-/// A target that exists, with its twin if it has one.
+/// A target node group that exists, with its mirror if it has one.
 struct Group {
-    ruler: Api,
+    active: Api,
     is_migrating: bool,
     authoritative: Arc<Object>,
     mirror: Option<Arc<Object>>,
 }
 
-impl Reconciler for MachineAutoscalers {
+impl Reconciler for MachineAutoscalerReconciler {
     type ObjectState = Option<Condition>;
 
     async fn reconcile(
         &self,
         pass: &ReconcileContext,
         mut object: Arc<Object>,
-        said: &mut Self::ObjectState,
+        reported: &mut Self::ObjectState,
     ) -> Result<(), Error> {
         if !self.ctx.is_watched(&object) {
             return Ok(());
         }
-        let outcome = self.steer(pass, &mut object).await;
+        let outcome = self.sync_limits(pass, &mut object).await;
         let condition = match &outcome {
             Ok(Some(condition)) => condition.clone(),
             Err(error) if !error.is_stale() => ready(false, "FailedUpdateTarget", &chain(error)),
             _ => return outcome.map(drop),
         };
-        self.ctx.report(&self.own, &object, condition, said).await?;
+        self.ctx
+            .report(&self.own, &object, condition, reported)
+            .await?;
         outcome.map(drop)
     }
 
@@ -75,9 +79,9 @@ impl Reconciler for MachineAutoscalers {
     }
 }
 
-impl MachineAutoscalers {
-    /// Returns the Ready condition, unless the object has gone.
-    async fn steer(
+impl MachineAutoscalerReconciler {
+    /// Returns the Ready condition, or `None` once the MachineAutoscaler is finalized.
+    async fn sync_limits(
         &self,
         pass: &ReconcileContext,
         object: &mut Arc<Object>,
@@ -96,7 +100,7 @@ impl MachineAutoscalers {
                 || !target
                     .as_ref()
                     .is_ok_and(|target| target.is_same_group(&last)))
-            && let Some(waiting) = self.lift(pass, object, &last).await?
+            && let Some(waiting) = self.remove_limits(pass, object, &last).await?
         {
             return Ok(Some(waiting));
         }
@@ -104,7 +108,8 @@ impl MachineAutoscalers {
             self.own.remove_finalizer(object, FINALIZER).await?;
             return Ok(None);
         }
-        // Both before the group is touched, so that its limits are found again whatever comes next.
+        // Write the finalizer and `lastTargetRef` before the limits, so that the limits can always be
+        // found and removed later.
         *object = self.own.add_finalizer(object, FINALIZER).await?;
         let last = json!({"lastTargetRef": spec.scale_target_ref});
         *object = self.own.patch_shared_status(object, &last).await?;
@@ -116,7 +121,7 @@ impl MachineAutoscalers {
                 return not_ready("FailedValidation", fault.to_string());
             }
         };
-        if let Some(first) = self.older_claim(pass, object, &target) {
+        if let Some(first) = self.older_duplicate(pass, object, &target) {
             return not_ready(
                 "DuplicateTarget",
                 format!("{first} was created first for {target}; delete one of the two"),
@@ -140,8 +145,8 @@ impl MachineAutoscalers {
         }
 
         let limits = [spec.min_replicas, spec.max_replicas].map(|count| Some(count.to_string()));
-        let patch = limits_patch(group.ruler, limits, Some(object.key().to_string()));
-        let groups = self.ctx.groups(group.ruler, &target.kind).await?;
+        let patch = limits_patch(group.active, limits, Some(object.key().to_string()));
+        let groups = self.ctx.groups(group.active, &target.kind).await?;
         let written = groups.patch(&group.authoritative, &patch).await?;
         let capacity = self.capacity(pass, &group).await?;
         let summary = format!(
@@ -153,10 +158,10 @@ impl MachineAutoscalers {
                 .events
                 .normal(object, "SuccessfulUpdate", &summary)
                 .await;
-            if reach::lacks_accelerator_label(&written, &capacity) {
+            if scalability::lacks_accelerator_label(&written, &capacity) {
                 let note = format!(
                     "{written} has GPUs but no Node label {}, so the autoscaler may add Nodes while drivers start",
-                    reach::ACCELERATOR
+                    scalability::ACCELERATOR
                 );
                 self.ctx
                     .events
@@ -164,7 +169,7 @@ impl MachineAutoscalers {
                     .await;
             }
         }
-        match reach::obstacle(&group, &self.ctx.release, self.ctx.platform, &capacity) {
+        match scalability::blocker(&group, &self.ctx.release, self.ctx.platform, &capacity) {
             Some((reason, message)) => not_ready(reason, message),
             None => Ok(Some(ready(true, "MachineAutoscalerReady", &summary))),
         }
@@ -174,8 +179,8 @@ impl MachineAutoscalers {
         Target::resolve(reference, object.namespace(), self.ctx.platform)
     }
 
-    /// Takes this object's limits off a group. Returns a condition if that has to wait.
-    async fn lift(
+    /// Removes this MachineAutoscaler's limits from a group. Returns a condition if that has to wait.
+    async fn remove_limits(
         &self,
         pass: &ReconcileContext,
         object: &Object,
@@ -190,14 +195,14 @@ impl MachineAutoscalers {
             return Ok(Some(migrating(target)));
         }
         let halves = [
-            (group.ruler, Some(group.authoritative)),
-            (group.ruler.other(), group.mirror),
+            (group.active, Some(group.authoritative)),
+            (group.active.other(), group.mirror),
         ];
         for (api, half) in halves {
-            // One that lost the group must not wipe the winner's limits.
+            // A duplicate MachineAutoscaler must not remove the limits that another one has set.
             let owner = object.key().to_string();
             if let Some(half) = half.filter(|half| half.annotation(LIMITS_OWNER) == Some(&owner)) {
-                if api != group.ruler && self.ctx.platform.has_own_sync {
+                if api != group.active && self.ctx.platform.has_own_sync {
                     continue;
                 }
                 let groups = self.ctx.groups(api, &target.kind).await?;
@@ -209,9 +214,9 @@ impl MachineAutoscalers {
         Ok(None)
     }
 
-    /// The MachineAutoscaler that has `target`, if that is not `object`. Creation times are whole
-    /// seconds, so the name breaks ties.
-    fn older_claim(
+    /// The oldest other MachineAutoscaler for `target`, if it is older than `object`. Creation times
+    /// are whole seconds, so the name breaks ties.
+    fn older_duplicate(
         &self,
         pass: &ReconcileContext,
         object: &Object,
@@ -262,22 +267,22 @@ impl MachineAutoscalers {
             cluster_api = pass.get(&groups, namespace, &target.name);
         }
         let authority = machine_api.as_ref().map(|set| Authority::of(&set.value()));
-        let ruler = authority.map_or(Api::Cluster, |authority| authority.ruler);
-        let (authoritative, mirror) = match ruler {
+        let active = authority.map_or(Api::Cluster, |authority| authority.active);
+        let (authoritative, mirror) = match active {
             Api::Machine => (machine_api, cluster_api),
             Api::Cluster => (cluster_api, machine_api),
         };
         Ok(authoritative.map(|authoritative| Group {
-            ruler,
+            active,
             is_migrating: authority.is_some_and(|authority| authority.is_migrating),
             authoritative,
             mirror,
         }))
     }
 
-    /// `status.capacity` of the group's infrastructure. Another provider's is taken on trust.
+    /// `status.capacity` of the group's infrastructure. Another provider's is assumed to report one.
     async fn capacity(&self, pass: &ReconcileContext, group: &Group) -> Result<Value, Error> {
-        let half = if group.ruler == Api::Cluster {
+        let half = if group.active == Api::Cluster {
             Some(&group.authoritative)
         } else {
             group.mirror.as_ref()
@@ -286,8 +291,8 @@ impl MachineAutoscalers {
             return Ok(Value::Null);
         };
         let reference = &half.value()["spec"]["template"]["spec"]["infrastructureRef"];
-        let text = |field: &str| reference[field].as_str().unwrap_or_default();
-        match Kind::named(text("kind")) {
+
+        match Kind::named(text(&reference["kind"])) {
             None => Ok(json!({"cpu": true, "memory": true})),
             Some(kind) if kind.embeds_resources() || kind == Kind::ManagedMachinePool => {
                 Ok(Value::Null)
@@ -298,7 +303,7 @@ impl MachineAutoscalers {
                     .caches_of(Api::Cluster)
                     .of(&kind.api_resource())
                     .await?;
-                let found = pass.get(&cache, half.namespace(), text("name"));
+                let found = pass.get(&cache, half.namespace(), text(&reference["name"]));
                 Ok(found
                     .map(|found| found.value()["status"]["capacity"].clone())
                     .unwrap_or_default())
@@ -307,7 +312,7 @@ impl MachineAutoscalers {
     }
 }
 
-/// One request writes all three, so the autoscaler never sees half a pair of limits.
+/// One request writes all three annotations, so the autoscaler never sees only one of the limits.
 fn limits_patch(api: Api, [min, max]: [Option<String>; 2], owner: Option<String>) -> Value {
     json!({"metadata": {"annotations": {api.key(MIN_SIZE): min, api.key(MAX_SIZE): max, LIMITS_OWNER: owner}}})
 }

@@ -1,4 +1,4 @@
-//! The group that a MachineAutoscaler names. Pure.
+//! Resolves a MachineAutoscaler's `scaleTargetRef` to a node group.
 
 use std::fmt;
 
@@ -49,12 +49,12 @@ impl Target {
         if !kinds.contains(&reference.kind.as_str()) {
             return Err(refuse("kind", &reference.kind, kinds));
         }
-        // Or whoever has any namespace could resize the cluster.
+        // Otherwise, write access to any namespace would be enough to resize the cluster.
         if is_openshift && !Api::BOTH.map(Api::namespace).contains(&namespace) {
             let remedy = format!("create it in {}", Api::Machine.namespace());
             return Err(Fault::new(
                 "metadata.namespace",
-                "has no say over OpenShift's machines",
+                "is not allowed to scale OpenShift's machines",
                 remedy,
             ));
         }

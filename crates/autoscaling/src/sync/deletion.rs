@@ -1,24 +1,24 @@
-//! Deleting one half of a pair deletes the other. Only a set's mirror in the Machine API may leave
-//! alone.
+//! Deleting one half of a pair deletes the other. The exception is a set's Machine API mirror, which
+//! can be deleted on its own.
 
 use capz_api::names::annotation;
 use capz_runtime::{Error, ReconcileContext};
 use serde_json::json;
 
-use super::Mirrors;
+use super::Syncer;
 use super::pair::Pair;
 use crate::authority::Authority;
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
-impl Mirrors {
+impl Syncer {
     pub(super) async fn delete(
         &self,
         pass: &ReconcileContext,
         mut pair: Pair<'_>,
     ) -> Result<(), Error> {
-        let (kinds, ruler) = (self.kinds(pair.kind()), pair.authority.ruler);
+        let (kinds, active) = (self.kinds(pair.kind()), pair.authority.active);
         let twin = pair.cluster_api.clone();
-        // A namesake that we do not hold is somebody else's, or already released.
+        // An object of the same name without our finalizer is unrelated, or was already released.
         pair.cluster_api = twin
             .clone()
             .filter(|twin| twin.has_finalizer(SYNC_FINALIZER));
@@ -29,50 +29,51 @@ impl Mirrors {
         } else {
             for api in Api::BOTH {
                 if let Some(half) = pair.half(api).filter(|half| !half.is_deleting()) {
-                    if api != ruler {
+                    if api != active {
                         self.orphan_machines(&pair, api).await?;
                     }
                     return kinds.of(api).delete(half).await;
                 }
             }
-            let working = pair.half(ruler).zip(own_finalizer(ruler, pair.is_set()));
+            let working = pair.half(active).zip(own_finalizer(active, pair.is_set()));
             if working.is_some_and(|(half, finalizer)| half.has_finalizer(finalizer)) {
                 return Ok(());
             }
             if !is_twin_staying {
-                self.discard_infrastructure(pass, &pair).await?;
+                self.delete_infrastructure(pass, &pair).await?;
             }
         }
-        // The Machine API's half goes last, as it holds the state.
+        // Release the Machine API half last, since it holds the pair's state.
         for api in [Api::Cluster, Api::Machine] {
             let Some(half) = pair.half(api) else { continue };
-            // A mirror's controller is paused, and would hold it for ever.
-            let idle = own_finalizer(api, pair.is_set()).filter(|_| api != ruler);
+            // A mirror's controller is paused, so it would never remove its own finalizer.
+            let paused_finalizer = own_finalizer(api, pair.is_set()).filter(|_| api != active);
             let mut rest = half.finalizers().to_vec();
-            rest.retain(|held| held != SYNC_FINALIZER && Some(held.as_str()) != idle);
+            rest.retain(|name| name != SYNC_FINALIZER && Some(name.as_str()) != paused_finalizer);
             pair.patch(api, &json!({"metadata": {"finalizers": rest}}))
                 .await?;
         }
         Ok(())
     }
 
-    /// Whether the Machine API's half is only being taken away from a twin that rules.
+    /// Whether only the Machine API mirror is being deleted, and the Cluster API half stays.
     fn is_detaching(&self, pass: &ReconcileContext, pair: &Pair) -> bool {
-        if pair.authority.ruler == Api::Machine {
+        if pair.authority.active == Api::Machine {
             return false;
         }
         let Some(owner) = pair.machine_api.owner(Api::Machine.group(), MACHINE_SET) else {
             return pair.is_set();
         };
-        // Deleting a set's mirror in the foreground collects the mirrors of its Machines.
+        // Foreground deletion of a set's mirror also deletes the mirrors of its Machines.
         let [own, twin] = Api::BOTH.map(|api| self.sets.get(pass, api, &owner.name));
         twin.is_some_and(|set| !set.is_deleting())
             && own.is_none_or(|set| {
-                set.is_deleting() && Authority::of(&set.value()).ruler == Api::Cluster
+                set.is_deleting() && Authority::of(&set.value()).active == Api::Cluster
             })
     }
 
-    /// Keeps the garbage collector from a mirror's Machines, whose deletion would reach real ones.
+    /// Removes the owner references from a mirror set's Machines. Otherwise the garbage collector would
+    /// delete them, and the sync would then delete the real Machines.
     async fn orphan_machines(&self, pair: &Pair<'_>, api: Api) -> Result<(), Error> {
         let Some(set) = pair.half(api).filter(|_| pair.is_set()) else {
             return Ok(());
@@ -90,7 +91,7 @@ impl Mirrors {
         Ok(())
     }
 
-    async fn discard_infrastructure(
+    async fn delete_infrastructure(
         &self,
         pass: &ReconcileContext,
         pair: &Pair<'_>,
@@ -99,7 +100,7 @@ impl Mirrors {
         if pair.is_set() {
             return self.delete_templates(pass, name, "").await;
         }
-        // It may have been made for a Machine that then could not be created.
+        // An AzureMachine has no owner if the creation of its Machine failed.
         let unowned = pass.get(&self.azure_machines, Api::Cluster.namespace(), name);
         let unowned = unowned.filter(|azure| {
             azure.owners().is_empty() && azure.annotation(annotation::PAUSED).is_some()
@@ -109,8 +110,8 @@ impl Mirrors {
             .ok()
             .or(unowned)
         {
-            Some(azure) if pair.authority.ruler == Api::Machine => {
-                self.discard_azure_machine(&azure).await
+            Some(azure) if pair.authority.active == Api::Machine => {
+                self.delete_azure_machine(&azure).await
             }
             _ => Ok(()),
         }

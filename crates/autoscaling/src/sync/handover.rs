@@ -1,34 +1,31 @@
-//! Moves authority from one API to the other, so that at no time both act.
+//! Moves authority from one API to the other, such that their controllers never act at the same time.
 
 use capz_runtime::{Error, ReconcileContext};
 
-use super::Mirrors;
-use super::pair::{Pair, pause};
+use super::Syncer;
+use super::pair::{Pair, pause_patch};
 use super::report;
 use crate::authority::Authority;
 use crate::names::Api;
 
-impl Mirrors {
-    /// What keeps a handover from beginning or from ending, given that the halves are in sync.
-    pub(super) async fn obstacle(
+impl Syncer {
+    /// Why a handover cannot begin or finish yet, assuming that the halves are in sync.
+    pub(super) async fn handover_blocker(
         &self,
         pass: &ReconcileContext,
         pair: &Pair<'_>,
     ) -> Result<Option<String>, Error> {
-        let Authority {
-            ruler,
-            is_migrating,
-            ..
-        } = pair.authority;
-        // Unless it is false at the start, it proves nothing by being true at the end.
-        if pair.reports_paused(ruler) != is_migrating {
+        let (active, is_migrating) = (pair.authority.active, pair.authority.is_migrating);
+        // Paused must be false before the handover. Otherwise a stale true could pass for proof that
+        // the controller has stopped.
+        if pair.reports_paused(active) != is_migrating {
             let state = if is_migrating { "stopped" } else { "resumed" };
             return Ok(Some(format!(
-                "by its Paused condition, {ruler} has not {state} its work"
+                "by its Paused condition, {active} has not {state} its work"
             )));
         }
         if !pair.is_set() {
-            let machine = pair.value(ruler);
+            let machine = pair.value(active);
             let is_built = machine["spec"]["providerID"].is_string()
                 && machine["status"]["phase"] != "Provisioning";
             return Ok((!is_built && !is_migrating)
@@ -39,28 +36,29 @@ impl Mirrors {
                 pass.owned_by(self.machines.of(api), set);
             }
         }
-        // The new side would make up for a Machine that it lacks, or remove one for a surplus.
+        // If a Machine exists in only one API, the new authoritative set would create or delete a
+        // Machine to correct its count.
         let members = self.members(pair).await?;
         Ok(members
-            .singles
+            .unpaired
             .first()
             .map(|(api, machine)| format!("the set has Machine {} in {api} only", machine.name())))
     }
 
-    /// Ends a handover in favour of `ruler`, which may be the API that ruled before.
+    /// Ends a handover and makes `active` authoritative. A cancelled handover passes the previous API.
     pub(super) async fn finish_handover(
         &self,
         pass: &ReconcileContext,
         pair: &mut Pair<'_>,
-        ruler: Api,
+        active: Api,
     ) -> Result<(), Error> {
-        self.set_paused(pass, pair, ruler == Api::Machine).await?;
-        let mut status = Authority::settled(ruler);
+        self.set_paused(pass, pair, active == Api::Machine).await?;
+        let mut status = Authority::settled(active);
         status["synchronizedGeneration"] = 0.into();
         status["conditions"] =
             report::conditions_with(&pair.value(Api::Machine), report::handed_over());
         pair.patch_status(Api::Machine, &status).await?;
-        let note = format!("{ruler} is now authoritative");
+        let note = format!("{active} is now authoritative");
         self.ctx
             .events
             .normal(&pair.machine_api, "AuthoritativeAPIChanged", &note)
@@ -75,12 +73,12 @@ impl Mirrors {
         pair: &mut Pair<'_>,
         is_paused: bool,
     ) -> Result<(), Error> {
-        let patch = pause(is_paused);
+        let patch = pause_patch(is_paused);
         if let Ok(azure) = self.infrastructure(pass, &pair.value(Api::Cluster)) {
             // A user's template may serve other sets too.
             if !pair.is_set() {
                 self.azure_machines.patch(&azure, &patch).await?;
-            } else if super::sets::is_made_for(&azure, pair.machine_api.name()) {
+            } else if super::sets::is_generated_for(&azure, pair.machine_api.name()) {
                 self.templates.patch(&azure, &patch).await?;
             }
         }

@@ -3,23 +3,24 @@
 use std::sync::Arc;
 
 use capz_api::names::{annotation, finalizer, label};
+use capz_json::text;
 use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
-use super::pair::{Pair, new_object, pause};
+use super::pair::{Pair, pause_patch};
 use super::report::{Failure, Reason};
-use super::sets::{strange_owner, write_cluster_api_half};
-use super::{Home, Mirrors};
+use super::sets::{unexpected_owner, write_cluster_api_half};
+use super::{ClusterScope, Syncer};
 use crate::authority::Authority;
 use crate::convert::{self, Conversion, Metadata, pruned};
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
-impl Mirrors {
+impl Syncer {
     pub(super) async fn machine_to_cluster_api(
         &self,
         pass: &ReconcileContext,
         pair: &mut Pair<'_>,
-        home: &Home,
+        scope: &ClusterScope,
     ) -> Result<(), Failure> {
         let sets = self.sets_of(pass, &pair.machine_api, Api::Machine);
         if let Some(owner) = pair.machine_api.owner(Api::Machine.group(), MACHINE_SET)
@@ -37,32 +38,30 @@ impl Mirrors {
             .map(|sets| sets.cluster_api.value())
             .unwrap_or_default();
         let (own, twin) = (pair.value(Api::Machine), pair.value(Api::Cluster));
-        let mut conversion = convert::machine_to_cluster_api(&own, &home.site, &twin, &set);
+        let mut conversion = convert::machine_to_cluster_api(&own, &scope.info, &twin, &set);
         conversion
             .faults
-            .extend(strange_owner(&pair.machine_api, MACHINE_SET));
+            .extend(unexpected_owner(&pair.machine_api, MACHINE_SET));
         if sets
             .as_ref()
-            .is_some_and(|sets| Authority::of(&sets.machine_api.value()).ruler == Api::Cluster)
+            .is_some_and(|sets| Authority::of(&sets.machine_api.value()).active == Api::Cluster)
         {
-            // That set writes these to its Machines, paused or not, and would never give in.
-            let Metadata {
-                labels,
-                annotations,
-            } = Metadata::of(&set["spec"]["template"]["metadata"]);
-            conversion.metadata.labels.extend(labels);
-            conversion.metadata.annotations.extend(annotations);
+            // An authoritative Cluster API set keeps writing these fields to its Machines, even to
+            // paused ones. Use its values, or the two writers would fight.
+            let template = Metadata::of(&set["spec"]["template"]["metadata"]);
+            conversion.metadata.labels.extend(template.labels);
+            conversion.metadata.annotations.extend(template.annotations);
             conversion.spec["taints"] = twin["spec"]["taints"].clone();
             conversion.spec = pruned(conversion.spec);
         }
 
-        let refused = |error| Failure::refused(Reason::Update(Api::Cluster), error);
+        let failed = Failure::from_error(Reason::Update(Api::Cluster));
         if conversion.faults.is_empty() {
-            pair.hold().await.map_err(refused)?;
-            // First, since a Machine that rules must never be without one.
-            self.keep_azure_machine(pass, pair, &conversion, home)
+            pair.add_finalizers().await.map_err(failed)?;
+            // Create the AzureMachine first: an authoritative Machine must never be without one.
+            self.ensure_azure_machine(pass, pair, &conversion, scope)
                 .await
-                .map_err(refused)?;
+                .map_err(failed)?;
         }
         let owners = sets.map(|sets| [sets.cluster_api.as_owner(true)]);
         write_cluster_api_half(pair, &conversion, json!(owners)).await?;
@@ -75,33 +74,33 @@ impl Mirrors {
             self.azure_machines
                 .patch(&azure, &patch)
                 .await
-                .map_err(refused)?;
+                .map_err(failed)?;
         }
-        self.share_owner(pass, pair).await.map_err(refused)
+        self.sync_owner(pass, pair).await.map_err(failed)
     }
 
     pub(super) async fn machine_to_machine_api(
         &self,
         pass: &ReconcileContext,
         pair: &mut Pair<'_>,
-        home: &Home,
+        scope: &ClusterScope,
     ) -> Result<(), Failure> {
         let Some(machine) = &pair.cluster_api else {
             return Ok(());
         };
-        let conversion = self.convert_machine(pass, machine, home, &pair.value(Api::Machine))?;
+        let conversion = self.convert_machine(pass, machine, scope, &pair.value(Api::Machine))?;
         pair.update(Api::Machine, &conversion).await?;
-        let shared = self.share_owner(pass, pair).await;
-        shared.map_err(|error| Failure::refused(Reason::Update(Api::Machine), error))
+        let shared = self.sync_owner(pass, pair).await;
+        shared.map_err(Failure::from_error(Reason::Update(Api::Machine)))
     }
 
-    /// What the Machine API's half of one of Cluster API's Machines should be.
+    /// Converts a Cluster API Machine to the Machine API.
     pub(super) fn convert_machine(
         &self,
         pass: &ReconcileContext,
         machine: &Object,
-        home: &Home,
-        prior: &Value,
+        scope: &ClusterScope,
+        existing: &Value,
     ) -> Result<Conversion, Failure> {
         let own = machine.value();
         let azure = self.infrastructure(pass, &own)?.value();
@@ -110,31 +109,35 @@ impl Mirrors {
             .map(|sets| sets.machine_api.value())
             .unwrap_or_default();
         Ok(convert::machine_to_machine_api(
-            &own, &azure, &home.site, prior, &set,
+            &own,
+            &azure,
+            &scope.info,
+            existing,
+            &set,
         ))
     }
 
-    /// Both halves of the set that owns `machine` in `api`, if they are a pair that will stay.
+    /// Both halves of the set that owns `machine` in `api`, if they are paired and not being deleted.
     pub(super) fn sets_of(
         &self,
         pass: &ReconcileContext,
         machine: &Object,
         api: Api,
-    ) -> Option<Sets> {
+    ) -> Option<SetPair> {
         let owner = machine.owner(api.group(), MACHINE_SET)?;
         let [machine_api, cluster_api] = Api::BOTH.map(|api| {
             let set = self.sets.get(pass, api, &owner.name);
             set.filter(|set| set.has_finalizer(SYNC_FINALIZER) && !set.is_deleting())
         });
-        Some(Sets {
+        Some(SetPair {
             machine_api: machine_api?,
             cluster_api: cluster_api?,
         })
     }
 
-    /// A Machine that a set has on one side belongs to its twin on the other, or that would make
-    /// a second machine once it rules.
-    async fn share_owner(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Error> {
+    /// If a set owns one half of a Machine, makes the set's twin own the other half. Otherwise the twin
+    /// would create a second machine once it becomes authoritative.
+    async fn sync_owner(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Error> {
         for api in Api::BOTH {
             let sets = pair
                 .half(api)
@@ -159,47 +162,44 @@ impl Mirrors {
         Ok(())
     }
 
-    async fn keep_azure_machine(
+    async fn ensure_azure_machine(
         &self,
         pass: &ReconcileContext,
         pair: &Pair<'_>,
         conversion: &Conversion,
-        home: &Home,
+        scope: &ClusterScope,
     ) -> Result<(), Error> {
-        let name = conversion.spec["infrastructureRef"]["name"]
-            .as_str()
-            .unwrap_or_default();
-        if let Some(held) = pass.get(&self.azure_machines, Api::Cluster.namespace(), name) {
-            let is_same = convert::is_same_vm(&held.value()["spec"], &conversion.azure, &home.site);
-            // One that was just made for this Machine has no owner yet.
-            let is_own = match held.owners() {
-                [] => is_same || held.annotation(annotation::PAUSED).is_some(),
+        let name = text(&conversion.spec["infrastructureRef"]["name"]);
+        if let Some(stored) = pass.get(&self.azure_machines, Api::Cluster.namespace(), name) {
+            let is_same =
+                convert::is_same_vm(&stored.value()["spec"], &conversion.azure, &scope.info);
+            // An AzureMachine that was just created for this Machine has no owner yet.
+            let is_own = match stored.owners() {
+                [] => is_same || stored.annotation(annotation::PAUSED).is_some(),
                 owners => owners
                     .iter()
                     .any(|owner| owner.name == pair.machine_api.name()),
             };
             if !is_own {
-                let message = format!("{held} belongs to another Machine; rename this one");
+                let message = format!("{stored} belongs to another Machine; rename this one");
                 return Err(Error::Other(message));
             }
             if is_same || !pair.starts_paused() {
                 let patch = json!({"spec": {"providerID": conversion.azure["providerID"]}});
-                return self.azure_machines.patch(&held, &patch).await.map(drop);
+                return self.azure_machines.patch(&stored, &patch).await.map(drop);
             }
-            // Most of its fields cannot change.
-            self.discard_azure_machine(&held).await?;
+            // Most AzureMachine fields are immutable, so delete it. The next pass creates it again.
+            self.delete_azure_machine(&stored).await?;
             return Err(Error::Superseded);
         }
-        let metadata = json!({"labels": {label::CLUSTER_NAME: home.site.cluster}});
-        let mut azure = new_object(&self.azure_machines, Api::Cluster, name, metadata);
-        capz_json::combine(&mut azure, pause(pair.starts_paused()));
-        azure["spec"] = conversion.azure.clone();
-        self.azure_machines.create(&pruned(azure)).await.map(drop)
+        let metadata = json!({"labels": {label::CLUSTER_NAME: scope.info.name}});
+        let created = pair.create_in(&self.azure_machines, name, metadata, &conversion.azure);
+        created.await.map(drop)
     }
 
-    /// Deletes the object and not its virtual machine, which is the Machine API's.
-    pub(super) async fn discard_azure_machine(&self, azure: &Arc<Object>) -> Result<(), Error> {
-        let azure = self.azure_machines.patch(azure, &pause(true)).await?;
+    /// Deletes an AzureMachine without deleting its VM, which the Machine API manages.
+    pub(super) async fn delete_azure_machine(&self, azure: &Arc<Object>) -> Result<(), Error> {
+        let azure = self.azure_machines.patch(azure, &pause_patch(true)).await?;
         self.azure_machines
             .remove_finalizer(&azure, finalizer::AZURE_MACHINE)
             .await?;
@@ -207,7 +207,7 @@ impl Mirrors {
     }
 }
 
-pub(super) struct Sets {
+pub(super) struct SetPair {
     pub(super) machine_api: Arc<Object>,
     pub(super) cluster_api: Arc<Object>,
 }

@@ -1,8 +1,12 @@
-//! Keeps each MachineSet and Machine of the Machine API in step with its twin in Cluster API.
+//! Syncs each MachineSet and Machine of the Machine API with its twin in Cluster API: the object of the
+//! same kind and name.
 //!
-//! A pair is reconciled under its Machine API half, which holds all of its state.
+//! - The two objects are a *pair*, and each is one *half* of it.
+//! - One half is *authoritative*: its API's controllers act on it. The other half is its *mirror*.
+//! - A *handover* changes which half is authoritative.
+//!
+//! A pair is reconciled through its Machine API half, which holds the pair's authority and conditions.
 
-mod carry;
 mod deletion;
 mod handover;
 mod machines;
@@ -10,6 +14,7 @@ mod pair;
 mod replicas;
 mod report;
 mod sets;
+mod synced_value;
 mod unpaired;
 mod user_data;
 
@@ -25,18 +30,18 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use self::pair::{Kinds, Pair};
+use self::pair::{KindCaches, Pair};
 use self::report::{Failure, Reason};
 use self::unpaired::Unpaired;
 use crate::authority::Authority;
 use crate::context::Context;
-use crate::convert::{Site, status};
+use crate::convert::{ClusterInfo, status};
 use crate::names::{Api, CLUSTER_LABEL, MACHINE, MACHINE_SET, SYNC_FINALIZER, built_in};
 
-struct Mirrors {
+struct Syncer {
     ctx: Arc<Context>,
-    sets: Kinds,
-    machines: Kinds,
+    sets: KindCaches,
+    machines: KindCaches,
     clusters: Cache,
     azure_clusters: Cache,
     azure_machines: Cache,
@@ -46,28 +51,25 @@ struct Mirrors {
 
 pub(crate) async fn start(ctx: &Arc<Context>, metrics: &Metrics) -> Result<JoinSet<()>, Error> {
     let kinds = async |kind| {
-        Ok::<_, Error>(Kinds {
+        Ok::<_, Error>(KindCaches {
             machine_api: ctx.groups(Api::Machine, kind).await?,
             cluster_api: ctx.groups(Api::Cluster, kind).await?,
         })
     };
-    let beside = ctx.caches_of(Api::Cluster);
-    let mirrors = Arc::new(Mirrors {
+    let caches = ctx.caches_of(Api::Cluster);
+    let syncer = Arc::new(Syncer {
         ctx: ctx.clone(),
         sets: kinds(MACHINE_SET).await?,
         machines: kinds(MACHINE).await?,
-        clusters: beside.of(&Cluster::api_resource()).await?,
-        azure_clusters: beside.of(&Kind::Cluster.api_resource()).await?,
-        azure_machines: beside.of(&Kind::Machine.api_resource()).await?,
-        templates: beside.of(&Kind::MachineTemplate.api_resource()).await?,
-        secrets: beside.lazy(&built_in::<Secret>()).await?,
+        clusters: caches.of(&Cluster::api_resource()).await?,
+        azure_clusters: caches.of(&Kind::Cluster.api_resource()).await?,
+        azure_machines: caches.of(&Kind::Machine.api_resource()).await?,
+        templates: caches.of(&Kind::MachineTemplate.api_resource()).await?,
+        secrets: caches.lazy(&built_in::<Secret>()).await?,
     });
     let mut tasks = JoinSet::new();
-    for (name, kinds) in [
-        ("machineset", &mirrors.sets),
-        ("machine", &mirrors.machines),
-    ] {
-        let (paired, unpaired) = (Paired(mirrors.clone()), Unpaired(mirrors.clone()));
+    for (name, kinds) in [("machineset", &syncer.sets), ("machine", &syncer.machines)] {
+        let (paired, unpaired) = (Paired(syncer.clone()), Unpaired(syncer.clone()));
         let names = [format!("{name}-sync"), format!("{name}-unpaired")];
         tasks.spawn(Controller::new(&names[0], &kinds.machine_api, paired, metrics).run());
         tasks.spawn(Controller::new(&names[1], &kinds.cluster_api, unpaired, metrics).run());
@@ -75,7 +77,7 @@ pub(crate) async fn start(ctx: &Arc<Context>, metrics: &Metrics) -> Result<JoinS
     Ok(tasks)
 }
 
-struct Paired(Arc<Mirrors>);
+struct Paired(Arc<Syncer>);
 
 impl Reconciler for Paired {
     type ObjectState = ();
@@ -101,8 +103,8 @@ impl Reconciler for Paired {
     }
 }
 
-impl Mirrors {
-    fn kinds(&self, kind: &str) -> &Kinds {
+impl Syncer {
+    fn kinds(&self, kind: &str) -> &KindCaches {
         if kind == MACHINE_SET {
             &self.sets
         } else {
@@ -111,26 +113,21 @@ impl Mirrors {
     }
 
     async fn reconcile(&self, pass: &ReconcileContext, mut pair: Pair<'_>) -> Result<(), Error> {
-        let Authority {
-            ruler,
-            is_migrating,
-            can_move,
-            ..
-        } = pair.authority;
-        if can_move && !is_migrating {
-            pair.patch_status(Api::Machine, &Authority::settled(ruler))
+        let (active, is_migrating) = (pair.authority.active, pair.authority.is_migrating);
+        if pair.authority.supports_handover && !is_migrating {
+            pair.patch_status(Api::Machine, &Authority::settled(active))
                 .await?;
         }
         if pair.is_deleting() {
             return if is_migrating {
-                // Paused controllers delete nothing.
-                self.finish_handover(pass, &mut pair, ruler).await
+                // End the handover first, since paused controllers delete nothing.
+                self.finish_handover(pass, &mut pair, active).await
             } else {
                 self.delete(pass, pair).await
             };
         }
         if is_migrating {
-            // The last sync must see all that happened before the old side stopped.
+            // The final sync must see every write that the previously authoritative API made.
             pair.refresh(Api::Cluster).await?;
         }
         let outcome = self.mirror(pass, &mut pair).await;
@@ -140,54 +137,50 @@ impl Mirrors {
         self.report(pass, &mut pair, outcome).await
     }
 
-    /// Makes the mirror what the authoritative half says.
+    /// Creates or updates the mirror from the authoritative half.
     async fn mirror(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Failure> {
-        let Authority {
-            ruler,
-            wanted,
-            is_migrating,
-            ..
-        } = pair.authority;
-        let refused = |error| Failure::refused(Reason::Update(ruler.other()), error);
+        let (authority, active) = (pair.authority, pair.authority.active);
+        let failed = Failure::from_error(Reason::Update(active.other()));
         if let Some(twin) = &pair.cluster_api {
-            let is_idle = ruler == Api::Cluster || twin.annotation(annotation::PAUSED).is_some();
-            if !twin.has_finalizer(SYNC_FINALIZER) && (twin.is_deleting() || !is_idle) {
+            let is_adoptable =
+                active == Api::Cluster || twin.annotation(annotation::PAUSED).is_some();
+            if !twin.has_finalizer(SYNC_FINALIZER) && (twin.is_deleting() || !is_adoptable) {
                 let message = format!(
-                    "{twin} of Cluster API is in use, and is no mirror; rename one of the two, or wait if it is being deleted"
+                    "{twin} of Cluster API is in use and is not a mirror; rename one of the two, or wait if it is being deleted"
                 );
                 return Err(Failure::new(Reason::Create, message));
             }
-            pair.hold().await.map_err(refused)?;
-            if Api::Machine == if is_migrating { wanted } else { ruler } {
-                self.set_paused(pass, pair, true).await.map_err(refused)?;
+            pair.add_finalizers().await.map_err(failed)?;
+            if authority.next() == Api::Machine {
+                self.set_paused(pass, pair, true).await.map_err(failed)?;
             }
-            // Before the conversion, so that a set that does not convert can still be scaled.
-            let carried = if pair.is_set() {
-                self.carry_replicas(pair).await
+            // Before converting, so that a set that cannot be converted can still be scaled.
+            let synced = if pair.is_set() {
+                self.sync_replicas(pair).await
             } else {
-                pair.carry_mark().await
+                pair.sync_delete_mark().await
             };
-            carried.map_err(refused)?;
+            synced.map_err(failed)?;
         }
-        // A missing half is made from the Machine API's, even if it is to rule.
+        // A missing Cluster API half is always created, even if it will be authoritative.
         let to = if pair.cluster_api.is_none() {
             Api::Cluster
         } else {
-            ruler.other()
+            active.other()
         };
-        let home = self.home(pass, &cluster_name(pair))?;
+        let scope = self.cluster_scope(pass, &cluster_name(pair))?;
         match (pair.is_set(), to) {
-            (true, Api::Cluster) => self.set_to_cluster_api(pass, pair, &home).await?,
-            (true, Api::Machine) => self.set_to_machine_api(pass, pair, &home).await?,
-            (false, Api::Cluster) => self.machine_to_cluster_api(pass, pair, &home).await?,
-            (false, Api::Machine) => self.machine_to_machine_api(pass, pair, &home).await?,
+            (true, Api::Cluster) => self.set_to_cluster_api(pass, pair, &scope).await?,
+            (true, Api::Machine) => self.set_to_machine_api(pass, pair, &scope).await?,
+            (false, Api::Cluster) => self.machine_to_cluster_api(pass, pair, &scope).await?,
+            (false, Api::Machine) => self.machine_to_machine_api(pass, pair, &scope).await?,
         }
-        self.share_user_data(pass, pair, &home, to)
+        self.sync_user_data(pass, pair, &scope, to)
             .await
-            .map_err(refused)
+            .map_err(failed)
     }
 
-    /// Copies the status, says how the sync went, and takes a handover a step further.
+    /// Copies the status to the mirror, sets the `Synchronized` condition, and advances a handover.
     async fn report(
         &self,
         pass: &ReconcileContext,
@@ -195,13 +188,13 @@ impl Mirrors {
         outcome: Result<(), Failure>,
     ) -> Result<(), Error> {
         let Authority {
-            ruler,
-            wanted,
+            active,
+            desired,
             is_migrating,
-            can_move,
+            supports_handover,
         } = pair.authority;
-        if is_migrating && wanted == ruler {
-            return self.finish_handover(pass, pair, ruler).await;
+        if is_migrating && desired == active {
+            return self.finish_handover(pass, pair, active).await;
         }
         let is_paired = pair
             .cluster_api
@@ -213,28 +206,28 @@ impl Mirrors {
             } else {
                 status::of_machine
             };
-            pair.patch_status(ruler.other(), &copy(&pair.value(ruler), ruler.other()))
+            pair.patch_status(active.other(), &copy(&pair.value(active), active.other()))
                 .await?;
         }
 
         let mut status = json!({});
         let condition = match &outcome {
             Err(failure) => failure.condition(pair.kind()),
-            Ok(()) if wanted == ruler => report::synchronized(None),
+            Ok(()) if desired == active => report::synchronized(None),
             Ok(()) => {
-                let obstacle = self.obstacle(pass, pair).await?;
-                if obstacle.is_none() && is_migrating {
-                    return self.finish_handover(pass, pair, wanted).await;
-                } else if obstacle.is_none() {
+                let blocker = self.handover_blocker(pass, pair).await?;
+                if blocker.is_none() && is_migrating {
+                    return self.finish_handover(pass, pair, desired).await;
+                } else if blocker.is_none() {
                     status = pair.authority.migrating();
                 }
-                report::synchronized(obstacle.as_deref())
+                report::synchronized(blocker.as_deref())
             }
         };
         let own = pair.value(Api::Machine);
-        if can_move && outcome.is_ok() {
-            // The schema lets it fall only at the end of a handover.
-            let generation = pair.half(ruler).map(|half| half.generation());
+        if supports_handover && outcome.is_ok() {
+            // The CRD allows this field to decrease only at the end of a handover.
+            let generation = pair.half(active).map(|half| half.generation());
             status["synchronizedGeneration"] =
                 json!(generation.max(own["status"]["synchronizedGeneration"].as_i64()));
         }
@@ -246,7 +239,7 @@ impl Mirrors {
         outcome.or_else(|failure| failure.retry.map_or(Ok(()), Err))
     }
 
-    fn home(&self, pass: &ReconcileContext, name: &str) -> Result<Home, Failure> {
+    fn cluster_scope(&self, pass: &ReconcileContext, name: &str) -> Result<ClusterScope, Failure> {
         let namespace = Api::Cluster.namespace();
         let missing = |what: String| Failure::new(Reason::Infrastructure, what);
         if name.is_empty() {
@@ -272,24 +265,24 @@ impl Mirrors {
         })?;
         let parsed = azure
             .parse()
-            .map_err(|error| Failure::refused(Reason::Infrastructure, error))?;
-        let site = Site::of(name, &parsed);
-        if site.subscription.is_empty() {
+            .map_err(Failure::from_error(Reason::Infrastructure))?;
+        let info = ClusterInfo::of(name, &parsed);
+        if info.subscription.is_empty() {
             return Err(missing(format!(
                 "{azure} has no spec.subscriptionID, which the IDs of images and identities need; set it"
             )));
         }
-        Ok(Home { cluster, site })
+        Ok(ClusterScope { cluster, info })
     }
 }
 
 /// The Cluster that a pair belongs to.
-struct Home {
+struct ClusterScope {
     cluster: Arc<Object>,
-    site: Site,
+    info: ClusterInfo,
 }
 
-impl Home {
+impl ClusterScope {
     fn as_owner(&self) -> Value {
         let mut owner = self.cluster.as_owner(false);
         owner.block_owner_deletion = Some(true);
@@ -318,7 +311,7 @@ fn machine_spec(object: &Value) -> &Value {
         .unwrap_or(&object["spec"])
 }
 
-/// Another cloud's machines are none of our business. A mirror may begin with no provider spec.
+/// Machines of other clouds are ignored. A new mirror may have no provider spec yet.
 fn is_azure(object: &Value) -> bool {
     let kind = &machine_spec(object)["providerSpec"]["value"]["kind"];
     kind.is_null() || kind == "AzureMachineProviderSpec"

@@ -7,19 +7,19 @@ use capz_runtime::conditions::{Condition, Conditions};
 use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
-use super::carry::{Half, Halves, Move};
 use super::report::{Failure, Reason};
+use super::synced_value::{HalfValue, SyncAction, SyncedValue};
 use crate::authority::Authority;
 use crate::convert::{Conversion, pruned};
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER, SYNC_STATE};
 
-/// One kind in both APIs.
-pub(super) struct Kinds {
+/// The caches of one kind in both APIs.
+pub(super) struct KindCaches {
     pub(super) machine_api: Cache,
     pub(super) cluster_api: Cache,
 }
 
-impl Kinds {
+impl KindCaches {
     pub(super) fn of(&self, api: Api) -> &Cache {
         match api {
             Api::Machine => &self.machine_api,
@@ -33,7 +33,7 @@ impl Kinds {
 }
 
 pub(super) struct Pair<'a> {
-    kinds: &'a Kinds,
+    kinds: &'a KindCaches,
     pub(super) machine_api: Arc<Object>,
     pub(super) cluster_api: Option<Arc<Object>>,
     pub(super) authority: Authority,
@@ -41,7 +41,7 @@ pub(super) struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     pub(super) fn new(
-        kinds: &'a Kinds,
+        kinds: &'a KindCaches,
         machine_api: Arc<Object>,
         cluster_api: Option<Arc<Object>>,
     ) -> Self {
@@ -78,7 +78,7 @@ impl<'a> Pair<'a> {
         halves.any(|half| half.is_deleting() && half.has_finalizer(SYNC_FINALIZER))
     }
 
-    /// Whether that API's own controller says that it leaves its half alone.
+    /// Whether that API's controller has set the Paused condition on its half.
     pub(super) fn reports_paused(&self, api: Api) -> bool {
         let conditions = Conditions::of(&self.value(api));
         conditions
@@ -102,8 +102,8 @@ impl<'a> Pair<'a> {
         Ok(())
     }
 
-    /// Holds the halves that exist, so that the deletion of either is seen.
-    pub(super) async fn hold(&mut self) -> Result<(), Error> {
+    /// Adds our finalizer to each half that exists, so that the sync sees the deletion of either.
+    pub(super) async fn add_finalizers(&mut self) -> Result<(), Error> {
         for api in Api::BOTH {
             let finalizers = self
                 .half(api)
@@ -125,74 +125,93 @@ impl<'a> Pair<'a> {
             &mut metadata,
             json!({"ownerReferences": owners, "finalizers": [SYNC_FINALIZER]}),
         );
-        let cache = &self.kinds.cluster_api;
-        let mut object = new_object(cache, Api::Cluster, self.machine_api.name(), metadata);
-        capz_json::combine(&mut object, pause(self.starts_paused()));
-        object["spec"] = conversion.spec.clone();
-        self.cluster_api = Some(cache.create(&pruned(object)).await?);
+        let (cache, name) = (&self.kinds.cluster_api, self.machine_api.name());
+        self.cluster_api = Some(
+            self.create_in(cache, name, metadata, &conversion.spec)
+                .await?,
+        );
         Ok(())
     }
 
-    /// Whether what is now created in Cluster API must be paused.
-    pub(super) fn starts_paused(&self) -> bool {
-        self.authority.ruler == Api::Machine || self.authority.is_migrating
+    /// Creates an object in Cluster API's namespace, paused unless Cluster API is acting on this pair.
+    pub(super) async fn create_in(
+        &self,
+        cache: &Cache,
+        name: &str,
+        metadata: Value,
+        spec: &Value,
+    ) -> Result<Arc<Object>, Error> {
+        let mut object = new_object(cache, Api::Cluster, name, metadata);
+        capz_json::combine(&mut object, pause_patch(self.starts_paused()));
+        object["spec"] = spec.clone();
+        cache.create(&pruned(object)).await
     }
 
-    /// Brings an existing mirror up to date. With faults, it still gets the metadata: limits that
-    /// were lifted must not live on there.
+    /// Whether new Cluster API objects of this pair must be created paused.
+    pub(super) fn starts_paused(&self) -> bool {
+        self.authority.active == Api::Machine || self.authority.is_migrating
+    }
+
+    /// Updates an existing mirror. The metadata is written even if the conversion has faults, so that
+    /// removed limits do not remain on the mirror.
     pub(super) async fn update(&mut self, to: Api, conversion: &Conversion) -> Result<(), Failure> {
-        let held = self.value(to);
-        let mut patch = json!({"metadata": conversion.metadata.patch(&held["metadata"])});
-        // Webhooks pad a spec with empty values, which are no reason to write.
-        if conversion.faults.is_empty() && pruned(held["spec"].clone()) != conversion.spec {
-            patch["spec"] = capz_json::replacing(&held["spec"], &conversion.spec);
+        let stored = self.value(to);
+        let mut patch = json!({"metadata": conversion.metadata.patch(&stored["metadata"])});
+        // Webhooks add empty values to a spec. Ignore those when comparing.
+        if conversion.faults.is_empty() && pruned(stored["spec"].clone()) != conversion.spec {
+            patch["spec"] = capz_json::replacing(&stored["spec"], &conversion.spec);
         }
         let written = self.patch(to, &patch).await;
-        written.map_err(|error| Failure::refused(Reason::Update(to), error))?;
-        Failure::unless_sound(to, &conversion.faults)
+        written.map_err(Failure::from_error(Reason::Update(to)))?;
+        Failure::from_faults(to, &conversion.faults)
     }
 
-    /// The next move for the replica count of a set, or the delete mark of a Machine.
+    /// The next write that syncs a set's replica count or a Machine's delete mark.
     ///
-    /// A move's source has been read from the API server, after its target. So if the conditional
-    /// write succeeds, both were as they are here at one instant.
-    pub(super) async fn next_move(&mut self) -> Result<Option<(Halves, Move)>, Error> {
+    /// The source half is read from the API server after the target half was read. So if the
+    /// conditional write to the target succeeds, there was an instant at which both halves had the
+    /// values used here.
+    pub(super) async fn next_action(&mut self) -> Result<Option<(SyncedValue, SyncAction)>, Error> {
         loop {
-            let Some(halves) = self.halves() else {
+            let next = self
+                .synced_value()
+                .and_then(|synced| Some((synced.next()?, synced)));
+            let Some((action, synced)) = next else {
                 return Ok(None);
             };
-            let Some(step) = halves.next() else {
-                return Ok(None);
-            };
-            if !self.refresh(halves.target(step).other()).await? {
-                return Ok(Some((halves, step)));
+            if !self.refresh(synced.target(action).other()).await? {
+                return Ok(Some((synced, action)));
             }
         }
     }
 
-    pub(super) async fn make_move(&mut self, halves: &Halves, step: Move) -> Result<(), Error> {
-        let (to, (value, record)) = (halves.target(step), halves.write(step));
+    pub(super) async fn apply_action(
+        &mut self,
+        synced: &SyncedValue,
+        action: SyncAction,
+    ) -> Result<(), Error> {
+        let (to, (value, record)) = (synced.target(action), synced.write(action));
         let mut patch = if self.is_set() {
             json!({"spec": {"replicas": value}})
         } else {
             let mark = self
                 .half(to.other())
                 .and_then(|from| delete_mark(from, to.other()));
-            marking(to, mark)
+            delete_mark_patch(to, mark)
         };
         patch["metadata"]["annotations"][agreed_key()] = json!(record).to_string().into();
         self.patch(to, &patch).await
     }
 
     /// Makes the delete mark the same on both halves.
-    pub(super) async fn carry_mark(&mut self) -> Result<(), Error> {
-        while let Some((halves, step)) = self.next_move().await? {
-            self.make_move(&halves, step).await?;
+    pub(super) async fn sync_delete_mark(&mut self) -> Result<(), Error> {
+        while let Some((synced, action)) = self.next_action().await? {
+            self.apply_action(&synced, action).await?;
         }
         Ok(())
     }
 
-    pub(super) fn halves(&self) -> Option<Halves> {
+    pub(super) fn synced_value(&self) -> Option<SyncedValue> {
         let half = |api| {
             let object = self.half(api)?;
             let value = if self.is_set() {
@@ -202,31 +221,32 @@ impl<'a> Pair<'a> {
             };
             let record = object.annotation(&agreed_key());
             let record = record.and_then(|text| serde_json::from_str(text).ok());
-            Some(Half { value, record })
+            Some(HalfValue { value, record })
         };
-        let ruler = self.authority.ruler;
-        Some(Halves {
+        let active = self.authority.active;
+        Some(SyncedValue {
             pair: self.machine_api.uid().to_owned(),
-            ruler,
-            authoritative: half(ruler)?,
-            mirror: half(ruler.other())?,
+            active,
+            authoritative: half(active)?,
+            mirror: half(active.other())?,
             initial: (!self.is_set()).then_some(0),
         })
     }
 
     /// Reads a half from the API server, and says whether it had changed.
     pub(super) async fn refresh(&mut self, api: Api) -> Result<bool, Error> {
-        let Some(held) = self.half(api) else {
+        let Some(stored) = self.half(api) else {
             return Ok(false);
         };
-        let fresh = self.kinds.of(api).get_fresh(&held.key()).await?;
-        let fresh = fresh
-            .filter(|fresh| fresh.uid() == held.uid() && fresh.is_deleting() == held.is_deleting());
+        let fresh = self.kinds.of(api).get_fresh(&stored.key()).await?;
+        let fresh = fresh.filter(|fresh| {
+            fresh.uid() == stored.uid() && fresh.is_deleting() == stored.is_deleting()
+        });
         let fresh = fresh.ok_or(Error::Superseded)?;
         if api == Api::Machine && Authority::of(&fresh.value()) != self.authority {
             return Err(Error::Superseded);
         }
-        let has_changed = fresh.metadata.resource_version != held.metadata.resource_version;
+        let has_changed = fresh.metadata.resource_version != stored.metadata.resource_version;
         self.replace(api, fresh);
         Ok(has_changed)
     }
@@ -250,10 +270,10 @@ pub(super) fn delete_mark(machine: &Object, api: Api) -> Option<&str> {
 }
 
 /// The patch that sets or removes a Machine's delete mark.
-pub(super) fn marking(api: Api, mark: Option<&str>) -> Value {
+pub(super) fn delete_mark_patch(api: Api, mark: Option<&str>) -> Value {
     let mut annotations = json!({});
     match mark {
-        // The Machine API overlooks an empty one.
+        // The Machine API ignores a delete mark with an empty value.
         Some(mark) => {
             annotations[api.delete_marks()[0]] = json!(if mark.is_empty() { "yes" } else { mark })
         }
@@ -266,7 +286,7 @@ pub(super) fn marking(api: Api, mark: Option<&str>) -> Value {
 }
 
 /// The patch that pauses or unpauses an object of Cluster API.
-pub(super) fn pause(is_paused: bool) -> Value {
+pub(super) fn pause_patch(is_paused: bool) -> Value {
     json!({"metadata": {"annotations": {annotation::PAUSED: is_paused.then_some("")}}})
 }
 

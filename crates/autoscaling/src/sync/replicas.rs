@@ -1,16 +1,16 @@
-//! Carries a set's replica count between its halves, marks before counts.
+//! Syncs a set's replica count between its halves. Delete marks are synced before a lower count.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use capz_runtime::{Error, Object};
 
-use super::Mirrors;
-use super::carry::{Census, Move};
-use super::pair::{Pair, delete_mark, marking};
+use super::Syncer;
+use super::pair::{Pair, delete_mark, delete_mark_patch};
+use super::synced_value::{MachineCounts, SyncAction};
 use crate::names::{Api, MACHINE_SET};
 
-/// Why a count is overruled: the event's reason, and the end of its note.
+/// Why the mirror's count was overruled: the event's reason, and the end of its message.
 const BOTH_CHANGED: (&str, &str) = ("ScaleOverruled", "it was changed there at the same time");
 const UNMARKED: (&str, &str) = (
     "ScaleDownRefused",
@@ -18,43 +18,43 @@ const UNMARKED: (&str, &str) = (
 );
 
 /// The Machines of one set that are not being deleted.
-pub(super) struct Members<'a> {
+pub(super) struct SetMachines<'a> {
     pub(super) pairs: Vec<Pair<'a>>,
-    /// Those that only one half of the set has, with the API of that half.
-    pub(super) singles: Vec<(Api, Arc<Object>)>,
+    /// The Machines that only one half of the set has, with that half's API.
+    pub(super) unpaired: Vec<(Api, Arc<Object>)>,
 }
 
-impl Mirrors {
-    pub(super) async fn carry_replicas(&self, set: &mut Pair<'_>) -> Result<(), Error> {
-        while let Some((halves, mut step)) = set.next_move().await? {
-            let (asked, count) = (halves.mirror.value, halves.authoritative.value);
+impl Syncer {
+    pub(super) async fn sync_replicas(&self, set: &mut Pair<'_>) -> Result<(), Error> {
+        while let Some((synced, mut action)) = set.next_action().await? {
+            let (asked, count) = (synced.mirror.value, synced.authoritative.value);
             let mut why = BOTH_CHANGED;
-            // The count was read first, so these have every mark that the autoscaler set for it.
+            // Read the Machines after the count, to see every mark that the autoscaler set for it.
             let mut members = None;
-            if step != Move::Follow && Some(asked) < halves.agreed_value() {
+            if action != SyncAction::CopyToMirror && Some(asked) < synced.agreed_value() {
                 members = Some(self.members(set).await?);
             }
             if let Some(members) = &members
-                && step == Move::Carry
-                && halves.would_remove_unmarked(&members.census(halves.ruler))
+                && action == SyncAction::CopyFromMirror
+                && synced.would_remove_unmarked(&members.counts(synced.active))
             {
-                (step, why) = (Move::Overrule, UNMARKED);
+                (action, why) = (SyncAction::Overrule, UNMARKED);
             }
-            if let Some(members) = members.filter(|_| step == Move::Overrule) {
-                members.withdraw_marks(halves.ruler.other()).await?;
+            if let Some(members) = members.filter(|_| action == SyncAction::Overrule) {
+                members.withdraw_marks(synced.active.other()).await?;
             }
-            set.make_move(&halves, step).await?;
+            set.apply_action(&synced, action).await?;
 
-            let (events, ruler) = (&self.ctx.events, halves.ruler);
-            match step {
-                Move::Follow => {}
-                Move::Carry => {
+            let (events, active) = (&self.ctx.events, synced.active);
+            match action {
+                SyncAction::CopyToMirror => {}
+                SyncAction::CopyFromMirror => {
                     let note = format!("the autoscaler scaled the mirror from {count} to {asked}");
                     events.normal(&set.machine_api, "ScaleCarried", &note).await;
                 }
-                Move::Overrule => {
+                SyncAction::Overrule => {
                     let note = format!(
-                        "the autoscaler asked the mirror for {asked} replicas, but {ruler} keeps {count}: {}",
+                        "the autoscaler asked the mirror for {asked} replicas, but {active} keeps {count}: {}",
                         why.1
                     );
                     events.warning(&set.machine_api, why.0, &note).await;
@@ -65,7 +65,7 @@ impl Mirrors {
     }
 
     /// Reads a set's Machines from the API server, and puts each delete mark on both halves.
-    pub(super) async fn members(&self, set: &Pair<'_>) -> Result<Members<'_>, Error> {
+    pub(super) async fn members(&self, set: &Pair<'_>) -> Result<SetMachines<'_>, Error> {
         let list = async |api: Api| {
             let all = self.machines.of(api).list_fresh(api.namespace()).await?;
             let own = all.into_iter().filter(|machine| {
@@ -79,48 +79,48 @@ impl Mirrors {
             )
         };
         let (own, mut twins) = tokio::try_join!(list(Api::Machine), list(Api::Cluster))?;
-        let (mut pairs, mut singles) = (Vec::new(), Vec::new());
+        let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
         for (name, machine) in own {
             let Some(twin) = twins.remove(&name) else {
-                singles.push((Api::Machine, machine));
+                unpaired.push((Api::Machine, machine));
                 continue;
             };
             let mut pair = Pair::new(&self.machines, machine, Some(twin));
-            pair.carry_mark().await?;
+            pair.sync_delete_mark().await?;
             pairs.push(pair);
         }
-        singles.extend(twins.into_values().map(|twin| (Api::Cluster, twin)));
-        Ok(Members { pairs, singles })
+        unpaired.extend(twins.into_values().map(|twin| (Api::Cluster, twin)));
+        Ok(SetMachines { pairs, unpaired })
     }
 }
 
-impl Members<'_> {
-    fn census(&self, api: Api) -> Census {
+impl SetMachines<'_> {
+    fn counts(&self, api: Api) -> MachineCounts {
         let paired = self.pairs.iter().filter_map(|pair| pair.half(api));
-        let single = self.singles.iter().filter(|(side, _)| *side == api);
-        let mut census = Census::default();
+        let single = self.unpaired.iter().filter(|(side, _)| *side == api);
+        let mut counts = MachineCounts::default();
         for machine in paired.chain(single.map(|(_, machine)| machine)) {
-            census.live += 1;
+            counts.live += 1;
             if delete_mark(machine, api).is_some() {
-                census.marked += 1;
+                counts.marked += 1;
             } else if machine.value()["status"]["nodeRef"].is_null() {
-                census.nodeless += 1;
+                counts.nodeless += 1;
             }
         }
-        census
+        counts
     }
 
-    /// Removes the marks that were set in `api`. Left in place, they would take the next
-    /// scale-down to Nodes that have long been filled again.
+    /// Removes the delete marks that were set in `api`. Otherwise a later scale-down would remove those
+    /// Machines, although their Nodes may be running Pods again by then.
     async fn withdraw_marks(self, api: Api) -> Result<(), Error> {
         for mut pair in self.pairs {
-            let halves = pair.halves();
-            let origin = halves
+            let synced = pair.synced_value();
+            let origin = synced
                 .as_ref()
-                .and_then(|halves| Some(halves.agreed()?.origin));
+                .and_then(|synced| Some(synced.agreed()?.origin));
             if origin == Some(api) {
-                pair.patch(api, &marking(api, None)).await?;
-                pair.carry_mark().await?;
+                pair.patch(api, &delete_mark_patch(api, None)).await?;
+                pair.sync_delete_mark().await?;
             }
         }
         Ok(())

@@ -19,12 +19,12 @@ pub(super) enum Reason {
     Template,
 }
 
-/// Why a mirror is not as it should be.
+/// Why a mirror could not be synced.
 #[derive(Debug)]
 pub(super) struct Failure {
     reason: Reason,
     pub(super) message: String,
-    /// Set when trying again may help, although nothing that is watched changes.
+    /// Set if a retry may succeed even though no watched object changes.
     pub(super) retry: Option<Error>,
 }
 
@@ -37,24 +37,23 @@ impl Failure {
         }
     }
 
-    pub(super) fn refused(reason: Reason, error: Error) -> Self {
-        let mut message = chain(&error);
-        // Only Cluster API's webhook knows whether its gate is on.
-        let is_taints = matches!(error.status(), Some(403 | 422)) && message.contains("taints");
-        let reason = if is_taints && !matches!(reason, Reason::Update(Api::Machine)) {
-            message = format!("{}: {message}", no_taints());
-            Reason::Convert(Api::Cluster)
-        } else {
-            reason
-        };
-        Self {
-            reason,
-            message,
-            retry: Some(error),
+    /// Returns a function for `map_err` that reports a failed request as `reason`.
+    pub(super) fn from_error(reason: Reason) -> impl Fn(Error) -> Self + Copy {
+        move |error| {
+            let mut failure = Self::new(reason, chain(&error));
+            // Only the refusal by Cluster API's webhook shows that its feature gate for taints is off.
+            let is_taints =
+                matches!(error.status(), Some(403 | 422)) && failure.message.contains("taints");
+            if is_taints && !matches!(reason, Reason::Update(Api::Machine)) {
+                failure.message = format!("{}: {}", no_taints(), failure.message);
+                failure.reason = Reason::Convert(Api::Cluster);
+            }
+            failure.retry = Some(error);
+            failure
         }
     }
 
-    pub(super) fn unless_sound(to: Api, faults: &[Fault]) -> Result<(), Self> {
+    pub(super) fn from_faults(to: Api, faults: &[Fault]) -> Result<(), Self> {
         if faults.is_empty() {
             return Ok(());
         }
@@ -62,7 +61,7 @@ impl Failure {
         Err(Self::new(Reason::Convert(to), faults.join(". ")))
     }
 
-    /// Whether another writer was faster, which is nothing to report.
+    /// Whether this is only a conflict with another writer, which is retried and not reported.
     pub(super) fn is_stale(&self) -> bool {
         self.retry.as_ref().is_some_and(Error::is_stale)
     }
@@ -91,7 +90,7 @@ pub(super) fn no_taints() -> Fault {
     )
 }
 
-/// `waiting` is what keeps a handover from going on.
+/// `waiting` is the reason why a handover cannot proceed.
 pub(super) fn synchronized(waiting: Option<&str>) -> Condition {
     let message = waiting.map(|what| format!("the handover is waiting: {what}"));
     Condition::new(SYNCHRONIZED, true, "ResourceSynchronized")
@@ -105,18 +104,15 @@ pub(super) fn handed_over() -> Condition {
     }
 }
 
-/// The conditions of an object of the Machine API, with this one among them.
+/// The conditions of a Machine API object, with its `Synchronized` condition set to `condition`.
 pub(super) fn conditions_with(object: &Value, condition: Condition) -> Value {
-    // Without a generation, which this API's conditions have no field for.
-    let mut own = Conditions::of(&json!({"status": object["status"]}));
+    // Leave out the generation: Machine API conditions have no `observedGeneration`.
+    let mut own = Conditions::of_status(&object["status"], None);
     own.set(condition);
     let own = json!(own.get(SYNCHRONIZED));
-    let mut all = object["status"]["conditions"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default();
-    match all.iter_mut().find(|held| held["type"] == SYNCHRONIZED) {
-        Some(held) => *held = own,
+    let mut all = capz_json::list(&object["status"]["conditions"]).to_vec();
+    match all.iter_mut().find(|stored| stored["type"] == SYNCHRONIZED) {
+        Some(stored) => *stored = own,
         None => all.push(own),
     }
     all.into()

@@ -5,67 +5,67 @@ use std::sync::Arc;
 use capz_api::Fault;
 use capz_api::infrastructure::Kind;
 use capz_api::names::label;
+use capz_json::text;
 use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Map, Value, json};
 
-use super::pair::{Pair, new_object, pause};
+use super::pair::Pair;
 use super::report::{Failure, Reason, no_taints};
-use super::{Home, Mirrors, machine_spec};
-use crate::convert::{self, Conversion, Metadata, pruned};
+use super::{ClusterScope, Syncer, machine_spec};
+use crate::convert::{self, Conversion, Metadata};
 use crate::names::{Api, SET_LABEL};
 
-impl Mirrors {
+impl Syncer {
     pub(super) async fn set_to_cluster_api(
         &self,
         pass: &ReconcileContext,
         pair: &mut Pair<'_>,
-        home: &Home,
+        scope: &ClusterScope,
     ) -> Result<(), Failure> {
         let (own, twin) = (pair.value(Api::Machine), pair.value(Api::Cluster));
-        let mut conversion = convert::set_to_cluster_api(&own, &home.site, &twin);
+        let mut conversion = convert::set_to_cluster_api(&own, &scope.info, &twin);
         conversion
             .faults
-            .extend(strange_owner(&pair.machine_api, ""));
+            .extend(unexpected_owner(&pair.machine_api, ""));
         if conversion.faults.is_empty() {
             let made = async {
-                pair.hold().await?;
-                self.keep_template(pass, pair, &conversion, home).await
+                pair.add_finalizers().await?;
+                self.ensure_template(pass, pair, &conversion, scope).await
             };
-            made.await
-                .map_err(|error| Failure::refused(Reason::Template, error))?;
+            made.await.map_err(Failure::from_error(Reason::Template))?;
         }
-        write_cluster_api_half(pair, &conversion, home.as_owner()).await?;
+        write_cluster_api_half(pair, &conversion, scope.as_owner()).await?;
         let current = infrastructure_name(&pair.value(Api::Cluster)).to_owned();
         let pruning = self
             .delete_templates(pass, pair.machine_api.name(), &current)
             .await;
-        pruning.map_err(|error| Failure::refused(Reason::Template, error))
+        pruning.map_err(Failure::from_error(Reason::Template))
     }
 
     pub(super) async fn set_to_machine_api(
         &self,
         pass: &ReconcileContext,
         pair: &mut Pair<'_>,
-        home: &Home,
+        scope: &ClusterScope,
     ) -> Result<(), Failure> {
-        let prior = pair.value(Api::Machine);
+        let existing = pair.value(Api::Machine);
         let found = self.infrastructure(pass, &pair.value(Api::Cluster));
         let template = found
             .as_ref()
             .map(|found| found.value())
             .unwrap_or_default();
         let size = &template["spec"]["template"]["spec"]["vmSize"];
-        if found.is_ok() && *size != machine_spec(&prior)["providerSpec"]["value"]["vmSize"] {
-            let forgotten = forget_size(pair).await;
-            forgotten.map_err(|error| Failure::refused(Reason::Update(Api::Cluster), error))?;
+        if found.is_ok() && *size != machine_spec(&existing)["providerSpec"]["value"]["vmSize"] {
+            let removed = remove_copied_sizes(pair).await;
+            removed.map_err(Failure::from_error(Reason::Update(Api::Cluster)))?;
         }
-        let mut conversion =
-            convert::set_to_machine_api(&pair.value(Api::Cluster), &template, &home.site, &prior);
-        let strangers = pair
+        let set = pair.value(Api::Cluster);
+        let mut conversion = convert::set_to_machine_api(&set, &template, &scope.info, &existing);
+        let owner_faults = pair
             .cluster_api
             .iter()
-            .filter_map(|set| strange_owner(set, "Cluster"));
-        conversion.faults.extend(strangers);
+            .filter_map(|set| unexpected_owner(set, "Cluster"));
+        conversion.faults.extend(owner_faults);
         let written = pair.update(Api::Machine, &conversion).await;
         found.and(written)
     }
@@ -88,22 +88,20 @@ impl Mirrors {
             .get(cache, namespace, name)
             .filter(|found| *kind == found.kind);
         found.ok_or_else(|| {
-            let kind = kind.as_str().unwrap_or_default();
+            let kind = text(kind);
             let message = format!("infrastructureRef names {kind} {namespace}/{name}, which is missing or not Azure's; create it, or correct the reference");
             Failure::new(Reason::Infrastructure, message)
         })
     }
 
-    async fn keep_template(
+    async fn ensure_template(
         &self,
         pass: &ReconcileContext,
         pair: &Pair<'_>,
         conversion: &Conversion,
-        home: &Home,
+        scope: &ClusterScope,
     ) -> Result<(), Error> {
-        let name = conversion.spec["template"]["spec"]["infrastructureRef"]["name"]
-            .as_str()
-            .unwrap_or_default();
+        let name = text(&conversion.spec["template"]["spec"]["infrastructureRef"]["name"]);
         if pass
             .get(&self.templates, Api::Cluster.namespace(), name)
             .is_some()
@@ -111,16 +109,15 @@ impl Mirrors {
             return Ok(());
         }
         let metadata = json!({
-            "labels": {SET_LABEL: pair.machine_api.name(), label::CLUSTER_NAME: home.site.cluster},
-            "ownerReferences": home.as_owner(),
+            "labels": {SET_LABEL: pair.machine_api.name(), label::CLUSTER_NAME: scope.info.name},
+            "ownerReferences": scope.as_owner(),
         });
-        let mut template = new_object(&self.templates, Api::Cluster, name, metadata);
-        capz_json::combine(&mut template, pause(pair.starts_paused()));
-        template["spec"] = json!({"template": {"spec": conversion.azure}});
-        self.templates.create(&pruned(template)).await.map(drop)
+        let spec = json!({"template": {"spec": conversion.azure}});
+        let created = pair.create_in(&self.templates, name, metadata, &spec);
+        created.await.map(drop)
     }
 
-    /// Deletes the templates that were made for a set, but for one.
+    /// Deletes the templates that the sync created for a set, except the one named `keep`.
     pub(super) async fn delete_templates(
         &self,
         pass: &ReconcileContext,
@@ -128,7 +125,7 @@ impl Mirrors {
         keep: &str,
     ) -> Result<(), Error> {
         for template in pass.in_namespace(&self.templates, Api::Cluster.namespace()) {
-            if is_made_for(&template, set) && template.name() != keep {
+            if is_generated_for(&template, set) && template.name() != keep {
                 self.templates.delete(&template).await?;
             }
         }
@@ -144,20 +141,21 @@ pub(super) async fn write_cluster_api_half(
     if pair.cluster_api.is_some() {
         pair.update(Api::Cluster, conversion).await?;
     } else {
-        Failure::unless_sound(Api::Cluster, &conversion.faults)?;
+        Failure::from_faults(Api::Cluster, &conversion.faults)?;
         let created = pair.create(conversion, owners).await;
-        created.map_err(|error| Failure::refused(Reason::Create, error))?;
+        created.map_err(Failure::from_error(Reason::Create))?;
     }
-    // A CRD from before there were taints drops them without a word.
+    // An older CRD without the `taints` field drops it silently.
     let has_taints = |object: &Value| machine_spec(object)["taints"].is_array();
     if has_taints(&json!({"spec": conversion.spec})) && !has_taints(&pair.value(Api::Cluster)) {
-        return Failure::unless_sound(Api::Cluster, &[no_taints()]);
+        return Failure::from_faults(Api::Cluster, &[no_taints()]);
     }
     Ok(())
 }
 
-/// The capacity annotations that came from the Machine API would win over the new template's.
-async fn forget_size(pair: &mut Pair<'_>) -> Result<(), Error> {
+/// Removes the capacity annotations that were copied from the Machine API, since they would override
+/// the new template's capacity.
+async fn remove_copied_sizes(pair: &mut Pair<'_>) -> Result<(), Error> {
     let [machine_api, cluster_api] =
         Api::BOTH.map(|api| Metadata::of(&pair.value(api)["metadata"]).annotations);
     let stale = convert::copied_sizes(&cluster_api, &machine_api);
@@ -170,13 +168,11 @@ async fn forget_size(pair: &mut Pair<'_>) -> Result<(), Error> {
 }
 
 fn infrastructure_name(object: &Value) -> &str {
-    machine_spec(object)["infrastructureRef"]["name"]
-        .as_str()
-        .unwrap_or_default()
+    text(&machine_spec(object)["infrastructureRef"]["name"])
 }
 
-/// An owner other than one of the `expected` kind would go on steering one half only.
-pub(super) fn strange_owner(object: &Object, expected: &str) -> Option<Fault> {
+/// A fault if an owner is not of the `expected` kind, since that owner would control only one half.
+pub(super) fn unexpected_owner(object: &Object, expected: &str) -> Option<Fault> {
     let owner = object
         .owners()
         .iter()
@@ -191,8 +187,9 @@ pub(super) fn strange_owner(object: &Object, expected: &str) -> Option<Fault> {
     ))
 }
 
-/// A user's copy of such a template has the label too, but not such a name.
-pub(super) fn is_made_for(template: &Object, set: &str) -> bool {
+/// Whether the sync created this template for `set`. The name is checked too, because a user's copy of
+/// the template would have the same label.
+pub(super) fn is_generated_for(template: &Object, set: &str) -> bool {
     let hash = template.name().strip_prefix(&format!("{set}-"));
     template.label(SET_LABEL) == Some(set)
         && hash.is_some_and(|hash| hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok())

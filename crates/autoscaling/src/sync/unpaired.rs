@@ -1,4 +1,4 @@
-//! Objects of Cluster API that have no twin. A Machine gets one if its set has.
+//! Reconciles Cluster API objects that have no twin. A Machine gets a mirror if its set is paired.
 
 use std::sync::Arc;
 
@@ -6,15 +6,15 @@ use capz_api::names::annotation;
 use capz_runtime::{Error, Key, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
-use super::Mirrors;
+use super::Syncer;
 use super::pair::new_object;
 use super::report::Failure;
 use crate::names::{Api, SYNC_FINALIZER};
 
-pub(super) struct Unpaired(pub(super) Arc<Mirrors>);
+pub(super) struct Unpaired(pub(super) Arc<Syncer>);
 
 impl Reconciler for Unpaired {
-    /// What was last reported.
+    /// The failure that was last reported in an event.
     type ObjectState = String;
 
     async fn reconcile(
@@ -23,9 +23,8 @@ impl Reconciler for Unpaired {
         object: Arc<Object>,
         reported: &mut String,
     ) -> Result<(), Error> {
-        let (mirrors, kinds) = (&self.0, self.0.kinds(&object.kind));
-        if kinds.get(pass, Api::Machine, object.name()).is_some()
-            || !mirrors.ctx.is_watched(&object)
+        let (syncer, kinds) = (&self.0, self.0.kinds(&object.kind));
+        if kinds.get(pass, Api::Machine, object.name()).is_some() || !syncer.ctx.is_watched(&object)
         {
             return Ok(());
         }
@@ -41,22 +40,22 @@ impl Reconciler for Unpaired {
             }
             return Ok(());
         }
-        let sets = mirrors.sets_of(pass, &object, Api::Cluster);
+        let sets = syncer.sets_of(pass, &object, Api::Cluster);
         let Some(sets) = sets.filter(|_| object.annotation(annotation::PAUSED).is_none()) else {
             return Ok(());
         };
-        let cluster = object.value()["spec"]["clusterName"].take();
-        let home = mirrors.home(pass, cluster.as_str().unwrap_or_default());
-        let conversion = home.and_then(|home| {
-            let conversion = mirrors.convert_machine(pass, &object, &home, &Value::Null)?;
-            Failure::unless_sound(Api::Machine, &conversion.faults).map(|()| conversion)
+        let scope =
+            syncer.cluster_scope(pass, capz_json::text(&object.field("spec")["clusterName"]));
+        let conversion = scope.and_then(|scope| {
+            let conversion = syncer.convert_machine(pass, &object, &scope, &Value::Null)?;
+            Failure::from_faults(Api::Machine, &conversion.faults).map(|()| conversion)
         });
         let conversion = match conversion {
             Ok(conversion) => conversion,
             Err(failure) => {
                 // There is no object yet that could carry a condition.
                 if *reported != failure.message {
-                    let events = &mirrors.ctx.events;
+                    let events = &syncer.ctx.events;
                     events
                         .warning(&object, "NotMirrored", &failure.message)
                         .await;
@@ -66,12 +65,13 @@ impl Reconciler for Unpaired {
             }
         };
 
-        // Held first, or a deletion in between would leave a mirror that brings the Machine back.
-        let held = kinds
+        // Add the finalizer first. Otherwise, if the Machine were deleted now, its new mirror would
+        // recreate it.
+        let stored = kinds
             .cluster_api
             .add_finalizer(&object, SYNC_FINALIZER)
             .await?;
-        let fresh = kinds.cluster_api.get_fresh(&held.key()).await?;
+        let fresh = kinds.cluster_api.get_fresh(&stored.key()).await?;
         if fresh.is_none_or(|fresh| fresh.is_deleting()) {
             return Ok(());
         }

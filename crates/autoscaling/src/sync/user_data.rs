@@ -5,16 +5,16 @@ use k8s_openapi::ByteString;
 use serde_json::json;
 
 use super::pair::Pair;
-use super::{Home, Mirrors, machine_spec};
+use super::{ClusterScope, Syncer, machine_spec};
 use crate::names::{Api, SYNC_STATE};
 
-impl Mirrors {
-    /// Copies it to the namespace of `to`. A Secret there that is not such a copy stays as it is.
-    pub(super) async fn share_user_data(
+impl Syncer {
+    /// Copies the Secret to the namespace of `to`, unless a Secret that is not our copy is there.
+    pub(super) async fn sync_user_data(
         &self,
         pass: &ReconcileContext,
         pair: &Pair<'_>,
-        home: &Home,
+        scope: &ClusterScope,
         to: Api,
     ) -> Result<(), Error> {
         let twin = pair.value(Api::Cluster);
@@ -28,12 +28,12 @@ impl Mirrors {
                 .await?,
             pass.fetch(&self.secrets, to.namespace(), name).await?,
         );
-        // The original stays the source when authority moves: OpenShift goes on renewing it.
+        // The original stays the source after a handover, because OpenShift keeps renewing it.
         let mut to = to;
         if secrets.0.as_deref().is_some_and(is_copy) {
             (secrets, to) = ((secrets.1, secrets.0), to.other());
         }
-        let (Some(source), held) = secrets else {
+        let (Some(source), stored) = secrets else {
             return Ok(());
         };
         let key = |api| {
@@ -50,12 +50,12 @@ impl Mirrors {
         let mut metadata = json!({"namespace": to.namespace(), "name": name, "annotations": {&copied_from: to.other().namespace()}});
         if to == Api::Cluster {
             data["format"] = json!(ByteString(b"ignition".into()));
-            metadata["ownerReferences"] = json!([home.cluster.as_owner(false)]);
+            metadata["ownerReferences"] = json!([scope.cluster.as_owner(false)]);
         }
-        match held {
-            Some(held) if is_copy(&held) => self
+        match stored {
+            Some(stored) if is_copy(&stored) => self
                 .secrets
-                .patch(&held, &json!({"data": data}))
+                .patch(&stored, &json!({"data": data}))
                 .await
                 .map(drop),
             Some(_) => Ok(()),

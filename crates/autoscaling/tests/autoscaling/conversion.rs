@@ -1,4 +1,4 @@
-//! Nothing is lost between the two APIs, and what cannot be converted is named.
+//! Conversions between the two APIs lose nothing, and report each field that cannot be converted.
 
 use capz_api::admission::{self, Change, Context, PLACEHOLDER_SSH_KEY};
 use capz_autoscaling::convert::{self, Conversion};
@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::support::samples::{
-    PROVIDER_SPEC, SUBSCRIPTION, machine_set, providing, site, spelled_out,
+    PROVIDER_SPEC, SUBSCRIPTION, cluster_info, machine_set, provider_spec_patch, with_defaults,
 };
 use crate::support::{TEMPLATE, merged, text};
 
@@ -117,7 +117,10 @@ fn any_set(random: &mut Rng) -> Value {
         },
     });
     merged(
-        merged(machine_set("pool", random.i64(0..9)), providing(spec)),
+        merged(
+            machine_set("pool", random.i64(0..9)),
+            provider_spec_patch(spec),
+        ),
         rest,
     )
 }
@@ -126,7 +129,7 @@ fn any_set(random: &mut Rng) -> Value {
 fn any_set_converts_and_converts_back() {
     for seed in 0..300 {
         let set = any_set(&mut Rng::with_seed(seed));
-        let there = convert::set_to_cluster_api(&set, &site(), &Value::Null);
+        let there = convert::set_to_cluster_api(&set, &cluster_info(), &Value::Null);
         assert_eq!(there.faults, [], "seed {seed}");
         let (twin, mut template) = stored(&there);
         let refusals = admission::validate(Change::Create(&template), &Context::default());
@@ -138,26 +141,26 @@ fn any_set_converts_and_converts_back() {
             "seed {seed}"
         );
 
-        // Beside its old self, it keeps even its spelling.
-        let back = convert::set_to_machine_api(&twin, &template, &site(), &set);
+        // Given the original set, converting back restores it exactly.
+        let back = convert::set_to_machine_api(&twin, &template, &cluster_info(), &set);
         assert_eq!(
             back.spec,
             convert::pruned(set["spec"].clone()),
             "seed {seed}"
         );
 
-        // With no provider spec, count or annotation to lean on, it means the same.
+        // Without the original's provider spec, count and annotations, the result is still equivalent.
         let mut bare = merged(
             set.clone(),
             json!({"metadata": {"annotations": null}, "spec": {"replicas": null, "selector": null}}),
         );
         bare.pointer_mut(PROVIDER_SPEC).unwrap().take();
         template["spec"]["template"]["spec"]["sshPublicKey"].take();
-        let back = convert::set_to_machine_api(&twin, &template, &site(), &bare);
+        let back = convert::set_to_machine_api(&twin, &template, &cluster_info(), &bare);
         assert_eq!(back.faults, [], "seed {seed}");
         assert_eq!(
-            spelled_out(&json!({"spec": back.spec})),
-            spelled_out(&set),
+            with_defaults(&json!({"spec": back.spec})),
+            with_defaults(&set),
             "seed {seed}"
         );
         let metadata = serde_json::from_value(set["metadata"].clone());
@@ -170,7 +173,9 @@ fn defaults_that_differ_are_written_out() {
     let disk = json!({"nameSuffix": "d", "diskSizeGB": 8, "deletionPolicy": "Delete"});
     let set = merged(
         machine_set("pool", 1),
-        providing(json!({"spotVMOptions": {}, "dataDisks": [disk], "managedIdentity": "me"})),
+        provider_spec_patch(
+            json!({"spotVMOptions": {}, "dataDisks": [disk], "managedIdentity": "me"}),
+        ),
     );
     let group = format!("/subscriptions/{SUBSCRIPTION}/resourceGroups");
     let expected = json!({
@@ -185,13 +190,13 @@ fn defaults_that_differ_are_written_out() {
         "diagnostics": {"boot": {"storageAccountType": "Disabled"}},
     });
     assert_eq!(
-        convert::set_to_cluster_api(&set, &site(), &Value::Null).azure,
+        convert::set_to_cluster_api(&set, &cluster_info(), &Value::Null).azure,
         expected
     );
 }
 
 #[test]
-fn what_cluster_api_cannot_say_is_named() {
+fn fields_that_cluster_api_lacks_are_reported() {
     let detached = json!([{"nameSuffix": "d", "diskSizeGB": 8, "deletionPolicy": "Detach"}]);
     for (patch, field) in [
         (json!({"securityGroup": "nsg"}), "securityGroup"),
@@ -225,8 +230,8 @@ fn what_cluster_api_cannot_say_is_named() {
         (json!({"osDisk": {"diskSizeGb": 1}}), "osDisk.diskSizeGb"),
         (json!({"zone": 1}), "zone"),
     ] {
-        let set = merged(machine_set("pool", 1), providing(patch));
-        let conversion = convert::set_to_cluster_api(&set, &site(), &Value::Null);
+        let set = merged(machine_set("pool", 1), provider_spec_patch(patch));
+        let conversion = convert::set_to_cluster_api(&set, &cluster_info(), &Value::Null);
         assert_eq!(
             fields(&conversion),
             [format!("spec.template.spec.providerSpec.value.{field}")]
@@ -235,9 +240,13 @@ fn what_cluster_api_cannot_say_is_named() {
 }
 
 #[test]
-fn what_the_machine_api_cannot_say_is_named() {
+fn fields_that_the_machine_api_lacks_are_reported() {
     let set = machine_set("pool", 1);
-    let (twin, template) = stored(&convert::set_to_cluster_api(&set, &site(), &Value::Null));
+    let (twin, template) = stored(&convert::set_to_cluster_api(
+        &set,
+        &cluster_info(),
+        &Value::Null,
+    ));
     let interface = json!({"subnetName": "a", "acceleratedNetworking": true});
     let extension = json!({"name": "n", "publisher": "p", "version": "1", "protectedSettings": {"key": "hush"}});
     for (patch, field) in [
@@ -272,7 +281,7 @@ fn what_the_machine_api_cannot_say_is_named() {
             template.clone(),
             json!({"spec": {"template": {"spec": patch}}}),
         );
-        let conversion = convert::set_to_machine_api(&twin, &template, &site(), &set);
+        let conversion = convert::set_to_machine_api(&twin, &template, &cluster_info(), &set);
         let expected = format!(
             "AzureMachineTemplate {}: spec.template.spec.{field}",
             text(&template["metadata"]["name"])
@@ -282,7 +291,7 @@ fn what_the_machine_api_cannot_say_is_named() {
     }
     let spec = json!({"version": "v1.34.0", "deletion": {"nodeDrainTimeoutSeconds": 5, "nodeDeletionTimeoutSeconds": 10}});
     let twin = merged(twin, json!({"spec": {"template": {"spec": spec}}}));
-    let conversion = convert::set_to_machine_api(&twin, &template, &site(), &set);
+    let conversion = convert::set_to_machine_api(&twin, &template, &cluster_info(), &set);
     assert_eq!(
         fields(&conversion),
         [
@@ -306,7 +315,7 @@ fn a_malformed_limit_is_named_and_never_copied() {
         let annotations = json!({"metadata": {"annotations": {&min: low, &max: high}}});
         let conversion = convert::set_to_cluster_api(
             &merged(machine_set("pool", 1), annotations),
-            &site(),
+            &cluster_info(),
             &Value::Null,
         );
         assert_eq!(

@@ -13,7 +13,7 @@ use crate::support::*;
 const ROUNDS: usize = 8;
 const APIS: [&str; 2] = ["MachineAPI", "ClusterAPI"];
 
-struct Game<'a> {
+struct Scenario<'a> {
     world: &'a World,
     admin: Actor,
     autoscaler: Actor,
@@ -40,7 +40,7 @@ async fn the_halves_converge_and_only_marked_machines_are_removed() {
     let world = openshift().await;
     let seeds = std::env::var("CAPZ_TEST_SEEDS").map_or(2, |count| count.parse().unwrap());
     for seed in 0..seeds {
-        let mut game = Game {
+        let mut scenario = Scenario {
             world: &world,
             admin: world.admin(),
             autoscaler: world.autoscaler(),
@@ -51,19 +51,20 @@ async fn the_halves_converge_and_only_marked_machines_are_removed() {
             marked: BTreeSet::new(),
             edit: None,
         };
-        game.admin
-            .create(MAPI_SET, &game.set, machine_set(&game.set, 3))
+        scenario
+            .admin
+            .create(MAPI_SET, &scenario.set, machine_set(&scenario.set, 3))
             .await
             .unwrap();
-        let mut count = game.converge().await;
+        let mut count = scenario.converge().await;
         for _ in 0..ROUNDS {
-            count = game.round(count).await;
+            count = scenario.round(count).await;
         }
     }
 }
 
-impl Game<'_> {
-    /// Several moves with no wait between them. Returns the count on which the halves settle.
+impl Scenario<'_> {
+    /// Makes several changes without waiting in between. Returns the count on which the halves settle.
     async fn round(&mut self, before: i64) -> i64 {
         // The clusterapi provider writes to one half, and the openshift provider to either.
         let half = if self.random.u8(..3) == 0 {
@@ -148,8 +149,12 @@ impl Game<'_> {
 
     /// Adds a machine and changes a label, on the half that the user takes to be authoritative.
     async fn edit(&mut self, requests: &mut Requests) -> String {
-        let ruler = self.admin.get(MAPI_SET, &self.set).await["status"]["authoritativeAPI"].take();
-        let sets = if ruler == APIS[1] { CAPI_SET } else { MAPI_SET };
+        let active = self.admin.get(MAPI_SET, &self.set).await["status"]["authoritativeAPI"].take();
+        let sets = if active == APIS[1] {
+            CAPI_SET
+        } else {
+            MAPI_SET
+        };
         let count = replicas(&self.admin.get(sets, &self.set).await);
         let is_accepted = resize(&self.admin, sets, &self.set, count, count + 1).await;
         if is_accepted {
@@ -157,9 +162,9 @@ impl Game<'_> {
         }
         let value = format!("edit{}", self.log.len());
         let label = json!({"spec": {"template": {"metadata": {"labels": {"edit": value}}}}});
-        // While a handover is asked for, the policy's cache may admit what is already too late.
+        // Once a handover is requested, the policy's stale cache may admit an edit that is then lost.
         let is_calm =
-            self.admin.get(MAPI_SET, &self.set).await["spec"]["authoritativeAPI"] == ruler;
+            self.admin.get(MAPI_SET, &self.set).await["spec"]["authoritativeAPI"] == active;
         if is_calm && self.admin.patch(sets, &self.set, label).await.is_ok() {
             self.edit = Some(value);
         }
@@ -169,7 +174,7 @@ impl Game<'_> {
         )
     }
 
-    /// Of the set, or of one of its Machines that has a virtual machine.
+    /// Requests a handover of the set, or of one of its Machines that has a VM.
     async fn ask_for_handover(&mut self) -> String {
         let mut machines = self.admin.list(MAPI_MACHINE, &self.set).await;
         machines.retain(|machine| machine["spec"]["providerID"].is_string());
@@ -207,7 +212,7 @@ impl Game<'_> {
                 admin.list(MAPI_MACHINE, set).await,
                 admin.list(CAPI_MACHINE, set).await,
             ];
-            let is_ruled =
+            let is_synced =
                 |object: &Value| is_settled(object, text(&object["spec"]["authoritativeAPI"]));
             let is_staying = |machine: &Value| machine["metadata"]["deletionTimestamp"].is_null();
             let count = replicas(&sets[0]);
@@ -217,13 +222,13 @@ impl Game<'_> {
             let checks = [
                 sets.iter()
                     .all(|half| replicas(half) == count && edit(half)),
-                sets[..1].iter().chain(&own).all(is_ruled),
+                sets[..1].iter().chain(&own).all(is_synced),
                 own.len() as i64 == count && own.iter().map(name).eq(twins.iter().map(name)),
                 own.iter().chain(&twins).all(is_staying),
                 own.iter().zip(&twins).all(|(a, b)| {
                     annotation(a, MAPI_MARK).is_null() == annotation(b, CAPI_MARK).is_null()
                 }),
-                // The next round's first write is told from a stale mirror by this.
+                // The sync needs this record to tell the next round's first write from a stale mirror.
                 sets.iter().any(|half| {
                     half["metadata"]["annotations"]
                         .to_string()
@@ -267,8 +272,7 @@ fn replicas(set: &Value) -> i64 {
     set["spec"]["replicas"].as_i64().unwrap_or(-1)
 }
 
-/// Writes `/scale` unless the count has moved since it was read, so that each request means what
-/// the test takes it to mean.
+/// Writes `/scale` only if the count is still `from`, so that the test knows each request's effect.
 async fn resize(actor: &Actor, sets: Kind, set: &str, from: i64, to: i64) -> bool {
     let steps = json!([
         {"op": "test", "path": "/spec/replicas", "value": from},

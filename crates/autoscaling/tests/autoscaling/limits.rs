@@ -43,7 +43,7 @@ async fn until_limits(admin: &Actor, set: &str, range: Option<(i64, i64)>) {
 }
 
 #[tokio::test]
-async fn limits_follow_authority_and_leave_with_their_autoscaler() {
+async fn limits_follow_authority_and_are_removed_with_their_autoscaler() {
     let world = openshift().await;
     let admin = world.admin();
     let reason = async |reason| admin.until_reason(LIMITS, "first", "Ready", reason).await;
@@ -150,7 +150,7 @@ async fn limits_follow_authority_and_leave_with_their_autoscaler() {
             })
             .await;
     }
-    // Its part for Cluster API is on only while that has a group to scale.
+    // The autoscaler's Cluster API support is enabled only while it has a group to scale.
     let is_off = |found: &Value| {
         found["spec"]
             .to_string()

@@ -1,4 +1,5 @@
-//! Plain Kubernetes, which at the end turns out to be an OpenShift that needs none of our help.
+//! Autoscaling on plain Kubernetes. The last step turns the cluster into an OpenShift with its own
+//! operator.
 
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
@@ -179,7 +180,8 @@ async fn every_kind_of_group_gets_limits(world: &World) {
             .starts_with("spec.scaleTargetRef.apiVersion")
     );
 
-    // The policy reads a cache, so a second one may slip through. It must lose, and wipe nothing.
+    // The policy reads a cache, so a duplicate may be admitted. It must not change or remove the
+    // limits.
     admin
         .delete(
             BINDING,
@@ -242,7 +244,7 @@ async fn openshifts_own_operator_is_left_in_charge(world: &World) {
         .until_reason(OWN_LIMITS, "a", "Ready", "StandingDown")
         .await;
 
-    // The sync is still ours, until OpenShift's gate says otherwise.
+    // We keep running the sync until OpenShift's feature gate enables its own.
     let guard = "capz-mirrors.machinesets.cluster.x-k8s.io";
     admin.until(BINDING, guard, Value::is_object).await;
     let gates =

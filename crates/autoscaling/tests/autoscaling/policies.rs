@@ -38,29 +38,29 @@ fn writes() -> Vec<(Kind, Value, Allowed)> {
                 Allowed::Nobody,
             ),
             (set, template, Allowed::Nobody),
-            (set, annotating(&limit, "9"), Allowed::Nobody),
+            (set, annotation_patch(&limit, "9"), Allowed::Nobody),
             (
                 set,
-                annotating("capacity.cluster-autoscaler.kubernetes.io/cpu", "9"),
+                annotation_patch("capacity.cluster-autoscaler.kubernetes.io/cpu", "9"),
                 Allowed::Nobody,
             ),
-            (set, annotating(AGREED, "{}"), Allowed::Nobody),
+            (set, annotation_patch(AGREED, "{}"), Allowed::Nobody),
             (set, label("team"), Allowed::Nobody),
             (
                 set,
                 label("app.kubernetes.io/instance"),
                 Allowed::Administrator,
             ),
-            (machine, annotating(mark, "now"), Allowed::Autoscaler),
+            (machine, annotation_patch(mark, "now"), Allowed::Autoscaler),
             (
                 machine,
-                merged(annotating(mark, "now"), label("other")),
+                merged(annotation_patch(mark, "now"), label("other")),
                 Allowed::Nobody,
             ),
             (
                 machine,
                 merged(
-                    annotating(mark, "now"),
+                    annotation_patch(mark, "now"),
                     json!({"metadata": {"ownerReferences": []}}),
                 ),
                 Allowed::Nobody,
@@ -72,14 +72,18 @@ fn writes() -> Vec<(Kind, Value, Allowed)> {
             ),
             (
                 machine,
-                annotating("example.test/note", "x"),
+                annotation_patch("example.test/note", "x"),
                 Allowed::Administrator,
             ),
         ]);
     }
     writes.extend([
-        (CAPI_SET, annotating(PAUSED, "other"), Allowed::Nobody),
-        (AZURE_MACHINE, annotating(PAUSED, "other"), Allowed::Nobody),
+        (CAPI_SET, annotation_patch(PAUSED, "other"), Allowed::Nobody),
+        (
+            AZURE_MACHINE,
+            annotation_patch(PAUSED, "other"),
+            Allowed::Nobody,
+        ),
     ]);
     writes
 }
@@ -106,9 +110,9 @@ async fn pair(world: &World, set: &str, authority: &str) -> String {
 }
 
 #[tokio::test]
-async fn mirrors_are_read_only_but_for_the_autoscalers_count_and_mark() {
+async fn mirrors_are_read_only_except_for_the_autoscalers_count_and_mark() {
     let world = openshift().await;
-    let (admin, actors) = (world.admin(), world.all_powerful().map(Actor::dry));
+    let (admin, actors) = (world.admin(), world.unrestricted_actors().map(Actor::dry));
     let mut pairs = Vec::new();
     for (set, authority) in [
         ("old", "MachineAPI"),
@@ -117,7 +121,7 @@ async fn mirrors_are_read_only_but_for_the_autoscalers_count_and_mark() {
     ] {
         pairs.push((set, pair(&world, set, authority).await, authority));
     }
-    // A handover lasts only as long as nothing ends it.
+    // Stop the controllers, which would otherwise end the handover.
     world.stop().await;
     for (kind, name) in [(MAPI_SET, "between"), (MAPI_MACHINE, &pairs[2].1)] {
         admin
@@ -135,7 +139,7 @@ async fn mirrors_are_read_only_but_for_the_autoscalers_count_and_mark() {
                     "ClusterAPI"
                 };
                 let is_free = own == *authority;
-                // The half that ruled last has no list of copied keys.
+                // The previously authoritative half has no list of copied keys.
                 if *authority == "Migrating"
                     && kind == MAPI_SET
                     && write["metadata"]["labels"]["team"].is_string()
@@ -182,7 +186,7 @@ async fn mirrors_are_read_only_but_for_the_autoscalers_count_and_mark() {
     })
     .await;
 
-    // Authority itself is the administrator's to move, and not the autoscaler's.
+    // An administrator may request a handover, but the autoscaler may not.
     let back = json!({"spec": {"authoritativeAPI": "MachineAPI"}});
     for (kind, name) in [(MAPI_SET, "new"), (MAPI_MACHINE, &pairs[1].1)] {
         assert!(actors[0].patch(kind, name, back.clone()).await.is_err());
@@ -202,10 +206,10 @@ async fn mirrors_are_read_only_but_for_the_autoscalers_count_and_mark() {
 }
 
 #[tokio::test]
-async fn a_namesake_cannot_be_created_to_rule_as_well() {
+async fn a_second_authoritative_object_of_the_same_name_is_refused() {
     let world = openshift().await;
     let (admin, dry) = (world.admin(), world.admin().dry());
-    let unconvertible = samples::providing(json!({"securityGroup": "nsg"}));
+    let unconvertible = samples::provider_spec_patch(json!({"securityGroup": "nsg"}));
     admin
         .create(
             MAPI_SET,
@@ -223,7 +227,7 @@ async fn a_namesake_cannot_be_created_to_rule_as_well() {
         .unwrap();
 
     for (kind, name, object, remedy) in [
-        (CAPI_SET, "lone", native, annotating(PAUSED, "")),
+        (CAPI_SET, "lone", native, annotation_patch(PAUSED, "")),
         (
             MAPI_SET,
             "native",

@@ -1,10 +1,10 @@
-//! Mirrors, what is carried from them, handovers and deletions.
+//! Mirrors, scaling through them, handovers and deletions.
 
 use kube::api::DeleteParams;
 use serde_json::{Value, json};
 
 use crate::openshift;
-use crate::support::samples::{machine_set, providing};
+use crate::support::samples::{machine_set, provider_spec_patch};
 use crate::support::*;
 
 const CPU: &str = "capacity.cluster-autoscaler.kubernetes.io/cpu";
@@ -81,12 +81,12 @@ async fn a_set_is_mirrored_scaled_through_its_mirror_handed_over_and_back() {
         json!({"value": "aWduaXRl", "format": "aWduaXRpb24="})
     );
 
-    // A new size is a new template, and the old one goes.
+    // A new VM size creates a new template, and the old one is deleted.
     admin
         .patch(
             MAPI_SET,
             "life",
-            providing(json!({"vmSize": "Standard_D8s_v5"})),
+            provider_spec_patch(json!({"vmSize": "Standard_D8s_v5"})),
         )
         .await
         .unwrap();
@@ -279,7 +279,7 @@ async fn a_set_that_does_not_convert_says_why_and_still_scales() {
         .unwrap();
     admin.until(CAPI_SET, "odd", Value::is_object).await;
     let edit = merged(
-        providing(json!({"natRule": 2})),
+        provider_spec_patch(json!({"natRule": 2})),
         json!({"spec": {"authoritativeAPI": "ClusterAPI"}}),
     );
     admin.patch(MAPI_SET, "odd", edit).await.unwrap();
@@ -296,7 +296,11 @@ async fn a_set_that_does_not_convert_says_why_and_still_scales() {
 
     // Its Machine has no mirror, so Cluster API would make a second one.
     admin
-        .patch(MAPI_SET, "odd", providing(json!({"natRule": null})))
+        .patch(
+            MAPI_SET,
+            "odd",
+            provider_spec_patch(json!({"natRule": null})),
+        )
         .await
         .unwrap();
     let message = admin
@@ -309,27 +313,27 @@ async fn a_set_that_does_not_convert_says_why_and_still_scales() {
 async fn deleting_a_mirror_or_orphaning_a_set_removes_no_machine() {
     let world = openshift().await;
     let admin = world.admin();
-    for (set, ruler, params) in [
+    for (set, active, params) in [
         ("left", "ClusterAPI", DeleteParams::background()),
         ("swept", "ClusterAPI", DeleteParams::foreground()),
         ("orphaned", "MachineAPI", DeleteParams::orphan()),
     ] {
-        let born = json!({"spec": {"authoritativeAPI": ruler}});
+        let authority = json!({"spec": {"authoritativeAPI": active}});
         admin
-            .create(MAPI_SET, set, merged(machine_set(set, 1), born))
+            .create(MAPI_SET, set, merged(machine_set(set, 1), authority))
             .await
             .unwrap();
         let machine = admin.until_machines(set, 1).await.remove(0);
         admin.delete(MAPI_SET, set, params).await;
         admin.until(MAPI_SET, set, Value::is_null).await;
 
-        let is_adrift = |machine: &Value| machine["metadata"]["ownerReferences"].is_null();
-        let (real, mirror) = if ruler == "ClusterAPI" {
+        let is_orphan = |machine: &Value| machine["metadata"]["ownerReferences"].is_null();
+        let (real, mirror) = if active == "ClusterAPI" {
             (CAPI_MACHINE, MAPI_MACHINE)
         } else {
             (MAPI_MACHINE, CAPI_MACHINE)
         };
-        admin.until(mirror, &machine, is_adrift).await;
+        admin.until(mirror, &machine, is_orphan).await;
         let machine = admin.get(real, &machine).await;
         assert!(
             machine.is_object() && machine["metadata"]["deletionTimestamp"].is_null(),
@@ -337,11 +341,11 @@ async fn deleting_a_mirror_or_orphaning_a_set_removes_no_machine() {
         );
         assert_eq!(
             admin.get(CAPI_SET, set).await.is_object(),
-            ruler == "ClusterAPI"
+            active == "ClusterAPI"
         );
     }
 
-    // A mirror in Cluster API is another matter.
+    // In contrast, deleting a mirror in Cluster API deletes the whole pair.
     admin
         .create(MAPI_SET, "doomed", machine_set("doomed", 1))
         .await

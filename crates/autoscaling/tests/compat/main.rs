@@ -12,13 +12,13 @@ use std::path::PathBuf;
 
 use capz_autoscaling::convert;
 use serde_json::{Value, json};
-use support::samples::{PROVIDER_SPEC, spelled_out};
+use support::samples::{PROVIDER_SPEC, with_defaults};
 use support::*;
 
 fn documents(path: &str) -> Vec<Value> {
     let folder = std::env::var_os("CAPZ_REFERENCE_DATA").expect("CAPZ_REFERENCE_DATA is set");
     let text = std::fs::read_to_string(PathBuf::from(folder).join(path)).unwrap();
-    // Each on its own, since together they are more than the parser takes at once.
+    // Parse the documents one by one, since the whole file exceeds the parser's limits.
     let documents = text
         .split("\n---\n")
         .map(|text| serde_saphyr::from_str(text).unwrap());
@@ -94,15 +94,15 @@ async fn installer_sets_convert_and_convert_back_on_the_real_crds() {
     for set in &sets {
         let (name, count) = (name(set), set["spec"]["replicas"].as_i64().unwrap());
         let machines = admin.until_machines(name, count).await;
-        for ruler in ["ClusterAPI", "MachineAPI"] {
+        for active in ["ClusterAPI", "MachineAPI"] {
             for (kind, name) in machines
                 .iter()
                 .map(|machine| (MAPI_MACHINE, &**machine))
                 .chain([(MAPI_SET, name)])
             {
                 let before = admin.get(kind, name).await;
-                let after = admin.hand_over(kind, name, ruler).await;
-                let asked = merged(before["spec"].clone(), json!({"authoritativeAPI": ruler}));
+                let after = admin.hand_over(kind, name, active).await;
+                let asked = merged(before["spec"].clone(), json!({"authoritativeAPI": active}));
                 assert_eq!(
                     convert::pruned(after["spec"].clone()),
                     convert::pruned(asked)
@@ -127,9 +127,12 @@ async fn installer_sets_convert_and_convert_back_on_the_real_crds() {
             .await;
         let mut bare = merged(set.clone(), json!({"metadata": {"annotations": null}}));
         bare.pointer_mut(PROVIDER_SPEC).unwrap().take();
-        let back = convert::set_to_machine_api(&twin, &template, &samples::site(), &bare);
+        let back = convert::set_to_machine_api(&twin, &template, &samples::cluster_info(), &bare);
         assert_eq!(back.faults, []);
-        assert_eq!(spelled_out(&json!({"spec": back.spec})), spelled_out(set));
+        assert_eq!(
+            with_defaults(&json!({"spec": back.spec})),
+            with_defaults(set)
+        );
         assert_eq!(
             json!(back.metadata.annotations),
             set["metadata"]["annotations"]

@@ -1,4 +1,4 @@
-//! Somebody who talks to the API server.
+//! A test client that calls the API server as one user.
 
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
@@ -90,7 +90,7 @@ impl Actor {
         }
     }
 
-    /// Its writes are admitted or refused as usual, and not stored.
+    /// Makes this client's writes dry runs.
     pub(crate) fn dry(self) -> Self {
         Self {
             is_dry: true,
@@ -110,7 +110,7 @@ impl Actor {
         }
     }
 
-    /// Null if there is none.
+    /// Returns null if the object does not exist.
     pub(crate) async fn get(&self, kind: Kind, name: &str) -> Value {
         json!(self.api(kind).get_opt(name).await.unwrap())
     }
@@ -171,7 +171,7 @@ impl Actor {
             CAPI_MARK
         };
         loop {
-            let patch = super::annotating(
+            let patch = super::annotation_patch(
                 key,
                 is_marked.then_some("2026-01-02 03:04:05.6 +0000 UTC m=+7"),
             );

@@ -17,6 +17,8 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
+pub(crate) use capz_json::text;
+
 pub(crate) use self::actor::*;
 
 const MANAGER: &str = "system:serviceaccount:capz-system:capz-manager";
@@ -117,8 +119,8 @@ impl World {
         Actor::new(self.config(Some(AUTOSCALER), false))
     }
 
-    /// The autoscaler, the sync and an administrator, whom RBAC lets do anything.
-    pub(crate) fn all_powerful(&self) -> [Actor; 3] {
+    /// Clients for the autoscaler, the sync and an administrator, all of them unrestricted by RBAC.
+    pub(crate) fn unrestricted_actors(&self) -> [Actor; 3] {
         [AUTOSCALER, MANAGER, "pat"].map(|user| Actor::new(self.config(Some(user), true)))
     }
 
@@ -132,12 +134,12 @@ impl World {
     }
 }
 
-/// Looks until the result is `Ok`. The last `Err` says what was seen instead.
-pub(crate) async fn until<T>(mut look: impl AsyncFnMut() -> Result<T, String>) -> T {
+/// Polls until the result is `Ok`. On a timeout, the last `Err` says what was seen instead.
+pub(crate) async fn until<T>(mut poll: impl AsyncFnMut() -> Result<T, String>) -> T {
     let seconds = std::env::var("CAPZ_TEST_PATIENCE").map_or(180, |text| text.parse().unwrap());
     let deadline = Instant::now() + Duration::from_secs(seconds);
     loop {
-        match look().await {
+        match poll().await {
             Ok(found) => return found,
             Err(seen) => assert!(Instant::now() < deadline, "gave up waiting: {seen}"),
         }
@@ -164,20 +166,16 @@ pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> &'a Value {
     &object["metadata"]["annotations"][key]
 }
 
-pub(crate) fn annotating(key: &str, value: impl Into<Value>) -> Value {
+pub(crate) fn annotation_patch(key: &str, value: impl Into<Value>) -> Value {
     json!({"metadata": {"annotations": {key: value.into()}}})
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 pub(crate) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
 
-/// Whether an object of the Machine API is in sync, with this API ruling.
-pub(crate) fn is_settled(object: &Value, ruler: &str) -> bool {
-    object["status"]["authoritativeAPI"] == ruler
+/// Whether a Machine API object is in sync, and `active` is its authoritative API.
+pub(crate) fn is_settled(object: &Value, active: &str) -> bool {
+    object["status"]["authoritativeAPI"] == active
         && condition(object, "Synchronized")["status"] == "True"
 }

@@ -1,6 +1,6 @@
 //! An invented OpenShift cluster and its MachineSets.
 
-use capz_autoscaling::convert::{Site, pruned};
+use capz_autoscaling::convert::{ClusterInfo, pruned};
 use serde_json::{Value, json};
 
 use super::{AZURE_MACHINE, Kind, MAPI_SET, merged};
@@ -28,9 +28,9 @@ pub(crate) fn cluster(namespace: &'static str) -> [Value; 2] {
     ]
 }
 
-pub(crate) fn site() -> Site {
+pub(crate) fn cluster_info() -> ClusterInfo {
     let [_, azure] = cluster("any");
-    Site::of(CLUSTER, &serde_json::from_value(azure).unwrap())
+    ClusterInfo::of(CLUSTER, &serde_json::from_value(azure).unwrap())
 }
 
 pub(crate) fn machine_set(name: &str, replicas: i64) -> Value {
@@ -64,12 +64,12 @@ pub(crate) fn machine_set(name: &str, replicas: i64) -> Value {
 }
 
 /// The patch that edits a set's provider spec.
-pub(crate) fn providing(fields: Value) -> Value {
+pub(crate) fn provider_spec_patch(fields: Value) -> Value {
     json!({"spec": {"template": {"spec": {"providerSpec": {"value": fields}}}}})
 }
 
 /// A set's spec without padding, and with the defaults that the Machine API documents.
-pub(crate) fn spelled_out(set: &Value) -> Value {
+pub(crate) fn with_defaults(set: &Value) -> Value {
     let mut set = pruned(set.clone());
     let spec = set.pointer_mut(PROVIDER_SPEC).unwrap();
     let with = |defaults: Value, value: &Value| merged(defaults, value.clone());

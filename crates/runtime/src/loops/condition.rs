@@ -1,4 +1,4 @@
-//! The condition that tells of a loop. It is there only while the loop lasts.
+//! The condition that reports a reconcile loop. It exists only while the loop lasts.
 
 use serde_json::{Value, json};
 
@@ -6,7 +6,7 @@ use super::{Finding, subject};
 use crate::conditions::{Condition, Conditions, Severity};
 use crate::{Cache, Error, Key};
 
-/// It is no part of `Ready`: Cluster API replaces machines that are not ready.
+/// This condition does not affect `Ready`, because Cluster API replaces machines that are not ready.
 const SETTLED: &str = "Settled";
 
 /// Sets or removes the condition. One that another controller of the object has set is left alone.
@@ -21,20 +21,20 @@ pub(crate) async fn publish(
         return Ok(());
     };
     let status = object.field("status");
-    // Without a generation, since a loop may raise that with each pass.
+    // Leave out `observedGeneration`, since a loop may increase the generation on each pass.
     let mut own = Conditions::of_status(&status, None);
-    let held = own.get(SETTLED);
-    if held.is_some_and(|held| !held.message.starts_with(&subject(controller))) {
+    let old = own.get(SETTLED);
+    if old.is_some_and(|old| !old.message.starts_with(&subject(controller))) {
         return Ok(());
     }
-    own.retain(|held| held.type_ == SETTLED && finding.is_some());
+    own.retain(|old| old.type_ == SETTLED && finding.is_some());
     if let Some(finding) = finding {
         let condition = Condition::new(SETTLED, false, finding.reason());
         let condition = condition.with_severity(Severity::Warning);
         own.set(condition.with_message(&finding.message(controller)));
     }
-    let stored = status["conditions"].as_array().into_iter().flatten();
-    let others = stored.filter(|held| held["type"] != SETTLED).cloned();
+    let stored = capz_json::items(&status["conditions"]);
+    let others = stored.filter(|old| old["type"] != SETTLED).cloned();
     let all: Vec<Value> = others.chain(own.iter().map(|own| json!(own))).collect();
     let patch = json!({"conditions": (!all.is_empty()).then_some(all)});
     cache.patch_shared_status(&object, &patch).await.map(drop)

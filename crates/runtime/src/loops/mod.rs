@@ -1,9 +1,9 @@
-//! Notices an object whose passes go round in a loop, and slows them down.
+//! Detects an object that is reconciled in a loop, and slows its passes down.
 //!
-//! Whatever its cause, a loop shows in one of three ways: the same write again and again, far more
-//! passes than the objects that they read can explain, or one lost race after another. The first two
-//! fill leaky buckets. An object whose bucket overflows pauses, so a loop runs only as fast as the
-//! bucket leaks, and an object that is busy for another reason is never held up for long.
+//! Whatever its cause, a loop shows in one of three ways: the same write is repeated, there are far
+//! more passes than the objects they read can explain, or every pass ends in a conflict. The first two
+//! fill leaky buckets. An object whose bucket overflows is paused, so a loop runs only as fast as the
+//! bucket leaks, and an object that is busy for another reason is never delayed for long.
 
 mod condition;
 mod writes;
@@ -18,29 +18,29 @@ pub(crate) use self::writes::{Write, note_write, recording_writes};
 
 const PAUSE: Duration = Duration::from_secs(5);
 /// A loop is over when no bucket has overflowed for this long.
-const REMEMBERED: Duration = Duration::from_secs(15);
-/// A timer of at least this is a poll, a retry or a check for drift that keeps its own pace.
+const CLEAR_AFTER: Duration = Duration::from_secs(15);
+/// A pass started by a timer at least this long is a poll, retry or drift check, and is not counted.
 const PACED: Duration = Duration::from_secs(1);
 /// One write may be repeated this often in a burst, and once for each [`WRITE_COST`] after that.
 const REPEATS: u32 = 20;
 const WRITE_COST: Duration = Duration::from_secs(5);
-/// The same for passes. A pool that grows is woken by each of its machines, so each object that a
-/// pass reads allows more, and a new one starts the count again.
+/// The same limit for passes. Each machine of a growing pool requeues the pool, so every object that a
+/// pass reads raises the limit, and a newly created one resets the count.
 const PASSES: u32 = 300;
 const PASSES_FOR_EACH_OBJECT: u32 = 20;
 const PASS_COST: Duration = Duration::from_millis(500);
-/// A race that is lost this often in a row, for this long, is no race.
-const LOST_RACES: u32 = 5;
-const LOST_FOR: Duration = Duration::from_secs(10);
+/// Conflicts are reported once this many passes in a row, over at least this long, have ended in one.
+const MIN_CONFLICTS: u32 = 5;
+const MIN_CONFLICT_TIME: Duration = Duration::from_secs(10);
 
 /// What is wrong with an object's passes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Finding {
-    /// With the description of the write.
+    /// Holds the description of the write.
     RepeatedWrite(String),
     TooManyPasses,
-    /// With the error.
-    LostRaces(String),
+    /// Holds the error message.
+    Conflicts(String),
 }
 
 /// What one pass did.
@@ -50,11 +50,11 @@ pub(crate) struct PassSummary {
     pub(crate) timer: Option<Duration>,
     pub(crate) read: ObjectsRead,
     pub(crate) writes: Vec<Write>,
-    /// Its error, if that says that another writer was faster.
-    pub(crate) lost_race: Option<String>,
+    /// The error, if the pass failed on a conflict with another writer.
+    pub(crate) conflict: Option<String>,
 }
 
-/// The objects in the sets that a pass read.
+/// The objects that a pass read through list queries.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ObjectsRead {
     pub(crate) count: usize,
@@ -62,19 +62,19 @@ pub(crate) struct ObjectsRead {
     pub(crate) newest: Option<jiff::Timestamp>,
 }
 
-/// One for each object.
+/// The loop detector of one object.
 #[derive(Default)]
 pub(crate) struct LoopGuard {
     passes: Bucket,
-    /// The most that any pass has read since that bucket was empty, and the newest ever.
+    /// The most objects that a pass has read since `passes` was empty, and the newest object ever read.
     read: ObjectsRead,
     writes: HashMap<u64, Bucket>,
-    /// The last overflow, while it is remembered.
+    /// The last overflow, until [`CLEAR_AFTER`] has passed.
     overflow: Option<(Instant, Finding)>,
-    lost_races: Option<LostRaces>,
+    conflicts: Option<Conflicts>,
 }
 
-struct LostRaces {
+struct Conflicts {
     since: Instant,
     count: u32,
     finding: Option<Finding>,
@@ -101,30 +101,31 @@ impl Bucket {
 impl LoopGuard {
     pub(crate) fn finding(&self) -> Option<&Finding> {
         let overflow = self.overflow.as_ref().map(|(_, finding)| finding);
-        overflow.or_else(|| self.lost_races.as_ref()?.finding.as_ref())
+        overflow.or_else(|| self.conflicts.as_ref()?.finding.as_ref())
     }
 
     pub(crate) fn is_paused(&self, now: Instant) -> bool {
         (self.overflow.as_ref()).is_some_and(|(at, _)| now < *at + PAUSE)
     }
 
-    /// When the next pass is due, given when the last one asked for it. One more is needed at the end
-    /// of a pause, for what was held back, and one to tell that the loop is over.
+    /// When the next pass is due, given the time that the last pass `asked` for. Extra passes are
+    /// needed when a pause ends, to do the delayed work, and when the loop is over, to clear the
+    /// report.
     pub(crate) fn next_pass(&self, now: Instant, asked: Option<Instant>) -> Option<Instant> {
         match &self.overflow {
             None => asked,
             Some((at, _)) if self.is_paused(now) => Some(*at + PAUSE),
-            Some((at, _)) => asked.into_iter().chain([*at + REMEMBERED]).min(),
+            Some((at, _)) => asked.into_iter().chain([*at + CLEAR_AFTER]).min(),
         }
     }
 
     pub(crate) fn record(&mut self, now: Instant, pass: PassSummary) {
-        self.overflow.take_if(|(at, _)| *at + REMEMBERED <= now);
+        self.overflow.take_if(|(at, _)| *at + CLEAR_AFTER <= now);
         if let Some(finding) = self.find_overflow(now, &pass) {
-            // The first finding stands, so that the condition is written once.
+            // Keep the first finding, so that the condition is written only once.
             self.overflow.get_or_insert((now, finding)).0 = now;
         }
-        self.count_lost_race(now, pass.lost_race);
+        self.count_conflict(now, pass.conflict);
     }
 
     fn find_overflow(&mut self, now: Instant, pass: &PassSummary) -> Option<Finding> {
@@ -155,19 +156,19 @@ impl LoopGuard {
     }
 
     /// Back-off slows these passes already, so they are only reported.
-    fn count_lost_race(&mut self, now: Instant, error: Option<String>) {
+    fn count_conflict(&mut self, now: Instant, error: Option<String>) {
         let Some(error) = error else {
-            self.lost_races = None;
+            self.conflicts = None;
             return;
         };
-        let lost = self.lost_races.get_or_insert(LostRaces {
+        let lost = self.conflicts.get_or_insert(Conflicts {
             since: now,
             count: 0,
             finding: None,
         });
         lost.count = lost.count.saturating_add(1);
-        if lost.count >= LOST_RACES && now - lost.since >= LOST_FOR {
-            lost.finding.get_or_insert(Finding::LostRaces(error));
+        if lost.count >= MIN_CONFLICTS && now - lost.since >= MIN_CONFLICT_TIME {
+            lost.finding.get_or_insert(Finding::Conflicts(error));
         }
     }
 }
@@ -176,11 +177,11 @@ impl Finding {
     fn reason(&self) -> &'static str {
         match self {
             Self::RepeatedWrite(_) | Self::TooManyPasses => "ReconcileLoop",
-            Self::LostRaces(_) => "WriteConflict",
+            Self::Conflicts(_) => "WriteConflict",
         }
     }
 
-    /// It begins with [`subject`], by which a controller knows its own condition.
+    /// The message begins with [`subject`], by which a controller recognises its own condition.
     pub(crate) fn message(&self, controller: &str) -> String {
         let slowed = "and has been slowed down";
         let rest = match self {
@@ -188,9 +189,9 @@ impl Finding {
                 format!("keeps repeating one write ({write}), {slowed}; stop whatever undoes it")
             }
             Self::TooManyPasses => format!(
-                "is woken without end, {slowed}; stop whatever keeps changing this object or those that it uses"
+                "is triggered continuously, {slowed}; stop whatever keeps changing this object or those that it uses"
             ),
-            Self::LostRaces(error) => {
+            Self::Conflicts(error) => {
                 format!("keeps failing on a conflict ({error}); stop the other writer")
             }
         };

@@ -81,8 +81,8 @@ fn passes_are_arranged_for_the_end_of_the_pause_and_of_the_report() {
     let Run { mut guard, now, .. } = Run::of(REPEATS + 1, FAST, |_| writing(1));
     assert_eq!(guard.next_pass(now, Some(now)), Some(now + PAUSE));
     guard.record(now + PAUSE, idle(0));
-    assert_eq!(guard.next_pass(now + PAUSE, None), Some(now + REMEMBERED));
-    guard.record(now + REMEMBERED, idle(0));
+    assert_eq!(guard.next_pass(now + PAUSE, None), Some(now + CLEAR_AFTER));
+    guard.record(now + CLEAR_AFTER, idle(0));
     assert_eq!((guard.finding(), guard.next_pass(now, None)), (None, None));
 }
 
@@ -142,7 +142,7 @@ fn busy_objects_are_not_loops() {
 #[test]
 fn a_race_that_is_always_lost_is_reported_until_a_pass_succeeds() {
     let lost = |_| PassSummary {
-        lost_race: Some("could not create Thing ns/a: it exists".to_owned()),
+        conflict: Some("could not create Thing ns/a: it exists".to_owned()),
         ..PassSummary::default()
     };
     assert_eq!(Run::of(50, FAST, lost).guard.finding(), None);

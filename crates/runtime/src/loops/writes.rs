@@ -1,4 +1,4 @@
-//! The writes of the running pass that changed an object.
+//! Records the writes of the running pass that changed an object.
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -35,7 +35,7 @@ const HOSTS: [&str; 10] = [
     "management.chinacloudapi.cn",
 ];
 
-/// One scripted answer.
+/// One scripted response.
 #[derive(Clone, Default)]
 pub(crate) struct Reply {
     pub(crate) status: u16,
@@ -62,18 +62,18 @@ impl Reply {
 
 /// A request as it arrived.
 #[derive(Clone, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct ReceivedRequest {
     pub(crate) method: String,
     pub(crate) url: Url,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Vec<u8>,
 }
 
-/// The requests of one kind: the answers still to give, and what has come so far.
+/// The requests of one kind: the responses still to give, and what has come so far.
 #[derive(Default)]
 pub(crate) struct Script {
     replies: Mutex<VecDeque<Reply>>,
-    seen: Mutex<Vec<Seen>>,
+    seen: Mutex<Vec<ReceivedRequest>>,
 }
 
 impl Script {
@@ -81,11 +81,11 @@ impl Script {
         self.replies.lock().push_back(reply);
     }
 
-    pub(crate) fn seen(&self) -> Vec<Seen> {
+    pub(crate) fn seen(&self) -> Vec<ReceivedRequest> {
         self.seen.lock().clone()
     }
 
-    pub(crate) fn last(&self) -> Seen {
+    pub(crate) fn last(&self) -> ReceivedRequest {
         self.seen
             .lock()
             .last()
@@ -94,7 +94,7 @@ impl Script {
     }
 }
 
-pub(crate) struct Stage {
+pub(crate) struct MockAzure {
     /// Token requests. Beyond the script, the nth gets `token-<n>`.
     pub(crate) logins: Script,
     /// All other requests. Beyond the script, they get 200 and `{}`.
@@ -104,7 +104,7 @@ pub(crate) struct Stage {
     pub(crate) root: String,
 }
 
-impl Stage {
+impl MockAzure {
     pub(crate) async fn start() -> Arc<Self> {
         let identity = rcgen::generate_simple_self_signed(HOSTS.map(String::from)).unwrap();
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
@@ -121,21 +121,21 @@ impl Stage {
 
         let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let metadata = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let stage = Arc::new(Self {
+        let mock = Arc::new(Self {
             logins: Script::default(),
             arm: Script::default(),
             proxy: format!("http://{}", proxy.local_addr().unwrap()),
             metadata: format!("http://{}", metadata.local_addr().unwrap()),
             root: identity.cert.pem(),
         });
-        let router = Router::new().fallback(answer).with_state(stage.clone());
+        let router = Router::new().fallback(answer).with_state(mock.clone());
         tokio::spawn(axum::serve(metadata, router.clone()).into_future());
         tokio::spawn(async move {
             while let Ok((stream, _)) = proxy.accept().await {
                 tokio::spawn(tunnel(stream, tls.clone(), router.clone()));
             }
         });
-        stage
+        mock
     }
 
     pub(crate) fn options(&self) -> Options {
@@ -187,9 +187,9 @@ async fn tunnel(mut stream: TcpStream, tls: TlsAcceptor, router: Router) -> std:
         .map_err(std::io::Error::other)
 }
 
-async fn answer(State(stage): State<Arc<Stage>>, request: Request) -> Response<Body> {
+async fn answer(State(mock): State<Arc<MockAzure>>, request: Request) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let seen = Seen {
+    let seen = ReceivedRequest {
         method: head.method.to_string(),
         url: format!(
             "https://{}{}",
@@ -202,7 +202,7 @@ async fn answer(State(stage): State<Arc<Stage>>, request: Request) -> Response<B
         body: to_bytes(body, usize::MAX).await.unwrap().into(),
     };
     let is_login = seen.url.path().contains("/oauth2/");
-    let script = if is_login { &stage.logins } else { &stage.arm };
+    let script = if is_login { &mock.logins } else { &mock.arm };
     let number = {
         let mut log = script.seen.lock();
         log.push(seen);
@@ -224,7 +224,7 @@ async fn answer(State(stage): State<Arc<Stage>>, request: Request) -> Response<B
     response.body(reply.body.into()).unwrap()
 }
 
-/// Serves as Entra's answer and as the metadata service's.
+/// Serves as Entra's response and as the metadata service's.
 fn token(number: usize) -> Value {
     json!({
         "access_token": format!("token-{number}"),

@@ -25,13 +25,13 @@ use url::Url;
 use super::certificate::Certificate;
 use super::files::{self, IssuedIdentity};
 use super::{Credential, Identity, Login, Token, invalid, refusal};
-use crate::http::{Answer, Http};
+use crate::http::{Http, Response};
 use crate::{Class, Error, Options, Secret};
 
 const METADATA_TOKEN_PATH: &str = "/metadata/identity/oauth2/token";
 
 /// Signs identities in. It keeps nothing between logins.
-pub(crate) struct Gateway {
+pub(crate) struct Authenticator {
     entra: Route,
     metadata: Route,
     timeout: Duration,
@@ -43,7 +43,7 @@ enum Route {
     Metadata { http: Http, redirect: Option<Url> },
 }
 
-impl Gateway {
+impl Authenticator {
     pub(crate) fn new(http: Http, options: &Options) -> Result<Self, Error> {
         let redirect = options
             .managed_identity_host
@@ -67,15 +67,16 @@ impl Gateway {
         } else {
             &self.entra
         };
-        let wire = Arc::new(Wire {
+        let transport = Arc::new(LoginTransport {
             route: route.clone(),
             failure: Mutex::default(),
         });
         let attempt = async {
-            let credential = sdk_credential(identity, &wire).await?;
+            let credential = sdk_credential(identity, &transport).await?;
             let token = credential.get_token(&[scope], None).await;
             token.map_err(|error| {
-                wire.failure
+                transport
+                    .failure
                     .lock()
                     .take()
                     .unwrap_or_else(|| sdk_failure(login, &error))
@@ -91,7 +92,7 @@ impl Gateway {
                     "if this lasts, check DNS, firewalls and HTTPS_PROXY",
                 )
             })??;
-        accept(&token)
+        validate_token(&token)
     }
 }
 
@@ -111,7 +112,7 @@ fn metadata_endpoint(host: &str) -> Result<Url, Error> {
 
 async fn sdk_credential(
     identity: &Identity,
-    wire: &Arc<Wire>,
+    transport: &Arc<LoginTransport>,
 ) -> Result<Arc<dyn TokenCredential>, Error> {
     let Credential {
         tenant_id,
@@ -119,15 +120,15 @@ async fn sdk_credential(
         login,
     } = &identity.credential;
     let issued;
-    let mut applicant = Applicant {
-        wire,
+    let mut builder = CredentialBuilder {
+        transport,
         authority: identity.cloud.authority(),
         tenant_id,
         client_id,
     };
     let credential = match login {
         Login::ClientSecret(secret) => {
-            // `echo` and editors add a line end, and no secret of Entra's has one.
+            // `echo` and editors add a trailing newline, which an Entra secret never has.
             let secret = secret
                 .expose_str()
                 .map(|text| text.trim_end_matches(['\r', '\n']))
@@ -138,33 +139,33 @@ async fn sdk_credential(
                     "store the client secret in the identity's Secret",
                 )
             })?;
-            applicant.with_secret(secret)
+            builder.with_secret(secret)
         }
         Login::Certificate { data, password } => {
             let certificate = Certificate::load(data.clone(), password.clone()).await?;
-            applicant.with_assertion(applicant.sign(&certificate, false)?)
+            builder.with_assertion(builder.sign(&certificate, false)?)
         }
         Login::CertificateFile(path) => {
             let certificate = Certificate::load(files::read(path).await?.into(), None).await?;
-            applicant.with_assertion(applicant.sign(&certificate, false)?)
+            builder.with_assertion(builder.sign(&certificate, false)?)
         }
         Login::CredentialsFile { path, cloud_type } => {
             issued = IssuedIdentity::read(path, cloud_type, &identity.cloud).await?;
-            applicant = Applicant {
-                wire,
+            builder = CredentialBuilder {
+                transport,
                 authority: &issued.authority,
                 tenant_id: &issued.tenant_id,
                 client_id: &issued.client_id,
             };
             let certificate = Certificate::load(issued.certificate.clone(), None).await?;
-            applicant.with_assertion(applicant.sign(&certificate, true)?)
+            builder.with_assertion(builder.sign(&certificate, true)?)
         }
-        // The SDK's workload identity is this assertion too, but reads the file on the async thread.
+        // The SDK's own credential for this would block an async thread to read the file.
         Login::WorkloadIdentity { token_file } => {
-            applicant.with_assertion(files::federated_token(token_file).await?)
+            builder.with_assertion(files::federated_token(token_file).await?)
         }
-        Login::ManagedIdentity => applicant.as_managed_identity(),
-        Login::AzureCli => applicant.as_cli_user(),
+        Login::ManagedIdentity => builder.as_managed_identity(),
+        Login::AzureCli => builder.as_cli_user(),
     };
     credential.map_err(|error| {
         invalid(
@@ -174,18 +175,18 @@ async fn sdk_credential(
     })
 }
 
-type Built = azure_core::Result<Arc<dyn TokenCredential>>;
+type SdkCredential = azure_core::Result<Arc<dyn TokenCredential>>;
 
-/// Who asks for a token, and where.
-struct Applicant<'a> {
-    wire: &'a Arc<Wire>,
+/// Builds the SDK's credentials for one client, tenant and authority.
+struct CredentialBuilder<'a> {
+    transport: &'a Arc<LoginTransport>,
     authority: &'a str,
     tenant_id: &'a str,
     client_id: &'a str,
 }
 
-impl Applicant<'_> {
-    fn with_secret(&self, secret: &str) -> Built {
+impl CredentialBuilder<'_> {
+    fn with_secret(&self, secret: &str) -> SdkCredential {
         let options = ClientSecretCredentialOptions {
             client_options: self.options(),
         };
@@ -205,7 +206,7 @@ impl Applicant<'_> {
         )
     }
 
-    fn with_assertion(&self, jwt: String) -> Built {
+    fn with_assertion(&self, jwt: String) -> SdkCredential {
         let options = ClientAssertionCredentialOptions {
             client_options: self.options(),
         };
@@ -217,8 +218,8 @@ impl Applicant<'_> {
         )?)
     }
 
-    fn as_managed_identity(&self) -> Built {
-        let user_assigned_id = given(self.client_id).map(UserAssignedId::ClientId);
+    fn as_managed_identity(&self) -> SdkCredential {
+        let user_assigned_id = non_empty(self.client_id).map(UserAssignedId::ClientId);
         Ok(ManagedIdentityCredential::new(Some(
             ManagedIdentityCredentialOptions {
                 user_assigned_id,
@@ -227,9 +228,9 @@ impl Applicant<'_> {
         ))?)
     }
 
-    fn as_cli_user(&self) -> Built {
+    fn as_cli_user(&self) -> SdkCredential {
         Ok(AzureCliCredential::new(Some(AzureCliCredentialOptions {
-            tenant_id: given(self.tenant_id),
+            tenant_id: non_empty(self.tenant_id),
             ..Default::default()
         }))?)
     }
@@ -238,14 +239,14 @@ impl Applicant<'_> {
         let mut cloud = CustomConfiguration::default();
         self.authority.clone_into(&mut cloud.authority_host);
         ClientOptions {
-            transport: Some(Transport::new(self.wire.clone())),
+            transport: Some(Transport::new(self.transport.clone())),
             cloud: Some(Arc::new(cloud.into())),
             ..Default::default()
         }
     }
 }
 
-fn given(text: &str) -> Option<String> {
+fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
@@ -261,15 +262,15 @@ impl ClientAssertion for Assertion {
 
 /// The SDK's transport for one login.
 ///
-/// It keeps every failure to itself and hands the SDK one that is never retried. Left alone, the
-/// SDK would sleep for over a minute, and lose Entra's explanation if that holds a line break.
-struct Wire {
+/// It stores the real error in `failure`, and gives the SDK one that the SDK never retries. Otherwise
+/// the SDK would sleep for over a minute, and lose Entra's explanation if that contains a line break.
+struct LoginTransport {
     route: Route,
     failure: Mutex<Option<Error>>,
 }
 
-impl Wire {
-    async fn send(&self, request: &Request) -> Result<Answer, Error> {
+impl LoginTransport {
+    async fn send(&self, request: &Request) -> Result<Response, Error> {
         let mut url = request.url().clone();
         let (http, method) = match &self.route {
             Route::Entra(http) => (http, Method::POST),
@@ -293,39 +294,42 @@ impl Wire {
             Body::Bytes(bytes) => bytes,
             Body::SeekableStream(_) => &[],
         };
-        let answer = http.send(builder.body(form.to_vec()), "login").await?;
-        if answer.status.is_success() {
+        let response = http.send(builder.body(form.to_vec()), "login").await?;
+        if response.status.is_success() {
             // The SDK adds this to the present time, and panics if the sum is out of range.
-            let plausible = answer.json()?["expires_in"]
+            let plausible = response.json()?["expires_in"]
                 .as_i64()
                 .is_none_or(|seconds| i32::try_from(seconds).is_ok());
             return if plausible {
-                Ok(answer)
+                Ok(response)
             } else {
                 Err(no_token())
             };
         }
         if matches!(self.route, Route::Metadata { .. }) {
-            return Err(refusal::by_metadata_service(&answer));
+            return Err(refusal::by_metadata_service(&response));
         }
-        let proofs: Vec<_> = url::form_urlencoded::parse(form)
+        let secrets: Vec<_> = url::form_urlencoded::parse(form)
             .filter(|(name, _)| name == "client_secret" || name == "client_assertion")
             .collect();
         Err(refusal::by_entra(
-            &answer,
-            &proofs.iter().map(|(_, value)| &**value).collect::<Vec<_>>(),
+            &response,
+            &secrets
+                .iter()
+                .map(|(_, value)| &**value)
+                .collect::<Vec<_>>(),
         ))
     }
 }
 
 #[async_trait]
-impl HttpClient for Wire {
+impl HttpClient for LoginTransport {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         match self.send(request).await {
-            Ok(answer) => Ok(AsyncRawResponse::from_bytes(
-                answer.status.as_u16().into(),
+            Ok(response) => Ok(AsyncRawResponse::from_bytes(
+                response.status.as_u16().into(),
                 Headers::new(),
-                answer.body,
+                response.body,
             )),
             Err(error) => {
                 *self.failure.lock() = Some(error);
@@ -338,13 +342,14 @@ impl HttpClient for Wire {
     }
 }
 
-impl fmt::Debug for Wire {
+impl fmt::Debug for LoginTransport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Wire").finish_non_exhaustive()
+        f.debug_struct("LoginTransport").finish_non_exhaustive()
     }
 }
 
-/// A failure that did not happen on the wire. A parser's words are dropped: they may quote a token.
+/// Converts an SDK error that is not an HTTP failure. Parser errors may quote a token, so their text is
+/// dropped.
 fn sdk_failure(login: &Login, error: &azure_core::Error) -> Error {
     if *login != Login::AzureCli {
         return no_token();
@@ -362,7 +367,7 @@ fn sdk_failure(login: &Login, error: &azure_core::Error) -> Error {
     )
 }
 
-fn accept(token: &AccessToken) -> Result<Token, Error> {
+fn validate_token(token: &AccessToken) -> Result<Token, Error> {
     let secret = token.token.secret();
     let now = Timestamp::now();
     let expires_at =

@@ -1,6 +1,6 @@
-//! Whether the configured autoscaler can scale a group that has its limits. Pure.
+//! Checks whether the configured autoscaler is able to scale a node group.
 
-use capz_api::names::annotation;
+use capz_api::names::annotation::{PAUSED, REPLICAS_MANAGED_BY as MANAGED_BY};
 use capz_runtime::Object;
 use serde_json::Value;
 
@@ -12,8 +12,9 @@ use crate::platform::{OWN_SYNC_GATE, Platform};
 
 pub(super) const ACCELERATOR: &str = "cluster-api/accelerator";
 
-/// The reason and the message, if it cannot. `capacity` is that of the group's template or pool.
-pub(super) fn obstacle(
+/// The condition reason and message if the autoscaler cannot scale `group`. `capacity` is that of the
+/// group's template or pool.
+pub(super) fn blocker(
     group: &Group,
     release: &Release,
     platform: Platform,
@@ -24,7 +25,7 @@ pub(super) fn obstacle(
         return Some(("ProviderUnavailable", mismatch));
     }
     let mut scaled = &group.authoritative;
-    if group.ruler == Api::Machine && release.provider == Provider::ClusterApi {
+    if group.active == Api::Machine && release.provider == Provider::ClusterApi {
         if release.skips_paused {
             let why = "from version 1.36, the clusterapi provider ignores the paused mirror through which it would scale this set";
             return Some((
@@ -47,10 +48,10 @@ pub(super) fn obstacle(
             ));
         };
         scaled = mirror;
-    } else if group.ruler == Api::Cluster
-        && let Some(obstacle) = own_obstacle(scaled, release)
+    } else if group.active == Api::Cluster
+        && let Some(blocker) = cluster_api_blocker(scaled, release)
     {
-        return Some(obstacle);
+        return Some(blocker);
     }
 
     let is_known = |name: &str, older: &str| {
@@ -67,7 +68,7 @@ pub(super) fn obstacle(
     })
 }
 
-fn own_obstacle(group: &Object, release: &Release) -> Option<(&'static str, String)> {
+fn cluster_api_blocker(group: &Object, release: &Release) -> Option<(&'static str, String)> {
     if let Some(owner) = group.owner(Api::Cluster.group(), "MachineDeployment") {
         return Some((
             "TargetOwned",
@@ -77,31 +78,22 @@ fn own_obstacle(group: &Object, release: &Release) -> Option<(&'static str, Stri
             ),
         ));
     }
-    if let Some(manager) = group
-        .annotation(annotation::REPLICAS_MANAGED_BY)
-        .filter(|by| *by != "false")
-    {
-        let key = annotation::REPLICAS_MANAGED_BY;
+    if let Some(manager) = group.annotation(MANAGED_BY).filter(|by| *by != "false") {
         return Some((
             "ReplicasManagedElsewhere",
             format!(
-                "{group} has {key}={manager}, so its replicas only report its size; switch that other autoscaler off"
+                "{group} has {MANAGED_BY}={manager}, so its replicas only report its size; switch that other autoscaler off"
             ),
         ));
     }
-    let is_ignored = release.skips_paused && group.annotation(annotation::PAUSED).is_some();
-    is_ignored.then(|| {
-        (
-            "TargetPaused",
-            format!(
-                "the autoscaler ignores {group} while it is paused; remove its annotation {}",
-                annotation::PAUSED
-            ),
-        )
-    })
+    let is_ignored = release.skips_paused && group.annotation(PAUSED).is_some();
+    let message = format!(
+        "the autoscaler ignores {group} while it is paused; remove its annotation {PAUSED}"
+    );
+    is_ignored.then_some(("TargetPaused", message))
 }
 
-/// Whether a group has GPUs but not the label by which the autoscaler waits for them to work.
+/// Whether a group has GPUs but lacks the label that makes the autoscaler wait for their drivers.
 pub(super) fn lacks_accelerator_label(group: &Object, capacity: &Value) -> bool {
     let keys = [Api::Machine.key("GPU"), format!("{CAPACITY}gpu-count")];
     let has_gpus = !capacity["nvidia.com/gpu"].is_null()
