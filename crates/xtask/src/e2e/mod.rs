@@ -26,7 +26,7 @@ use crate::build;
 
 #[derive(clap::Args)]
 pub(crate) struct E2e {
-    /// The cluster to use up. It must have nothing of Cluster API yet
+    /// A disposable cluster, without Cluster API installed
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
 
@@ -42,7 +42,7 @@ pub(crate) struct E2e {
     #[arg(long, value_name = "FILE")]
     capz: Option<PathBuf>,
 
-    /// A shell command that gives the cluster the OCI archive $ARCHIVE, under the name $IMAGE
+    /// A shell command that loads the OCI archive $ARCHIVE into the cluster, under the name $IMAGE
     /// [default for a kind cluster: kind load image-archive]
     #[arg(long, value_name = "COMMAND")]
     load: Option<String>,
@@ -59,8 +59,6 @@ pub(crate) struct E2e {
 impl E2e {
     #[tokio::main]
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        // Fails only when a provider is already installed.
-        let _ = capz_runtime::serve::crypto().install_default();
         let release = Release::open(&self.cluster_api).await?;
         let patience = Duration::from_secs(self.patience.into());
         let management = Management::connect(&self.kubeconfig, patience).await?;
@@ -77,7 +75,11 @@ impl E2e {
         let run = Run {
             manager_image: loader.load("capz-rs", manager_image).await?,
             simulator_image: loader.load("capz-simulator", simulator_image).await?,
-            clusterctl: Clusterctl::new(release, &self.kubeconfig, dir.path()),
+            clusterctl: Clusterctl {
+                release,
+                kubeconfig: self.kubeconfig.clone(),
+                dir: dir.path().to_owned(),
+            },
             management: &management,
             capz: &capz,
         };
@@ -102,12 +104,12 @@ impl Run<'_> {
         let starting = Simulator::start(self.management, &self.simulator_image);
         let simulator = step("the simulator runs in a pod", starting).await?;
         tokio::select! {
-            ended = simulator.ended() => Err(ended),
+            ended = simulator::ended(self.management) => Err(ended),
             outcome = self.with(&simulator) => outcome,
         }
     }
 
-    async fn with(&self, simulator: &Simulator<'_>) -> anyhow::Result<()> {
+    async fn with(&self, simulator: &Simulator) -> anyhow::Result<()> {
         let (management, azure) = (self.management, &simulator.azure);
         step("clusterctl installs the provider", async {
             let confinement = simulator.confinement().await?;
