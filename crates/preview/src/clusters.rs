@@ -10,14 +10,16 @@ use capz_api::cluster_api::{self, Cluster, MachinePool, Reference};
 use capz_api::features::Gates;
 use capz_api::infrastructure::{self, AzureClusterIdentity, Kind, Tags, parse};
 use capz_api::{Fault, aso};
+use capz_plan::children::{Child, Key};
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::is_paused;
+use capz_plan::ownership::ClusterId;
 use serde::de::DeserializeOwned;
 
 use super::admit::is_ours;
 use super::index::{Entry, Index};
 use super::resources::{Origin, Wanted};
 use super::{Findings, Planned};
-use capz_plan::children::{Child, Key};
-use capz_plan::ownership::ClusterId;
 
 /// Every object that the service operator would be given: the user's own, and those of clusters.
 /// Then the resources that have no such object.
@@ -119,16 +121,24 @@ impl<'a> Expansion<'a, '_> {
         let first = self.wanted.len();
         self.parts(entry, &cluster, pools)?;
         let id = ClusterId::of(&cluster);
+        let pause_of = |source: Entry| {
+            let why = if cluster.is_paused() {
+                "its Cluster is paused"
+            } else {
+                "its object is paused"
+            };
+            is_paused(Some(&cluster), |key| source.annotation(key)).then_some(why)
+        };
         for wanted in &mut self.wanted[first..] {
-            wanted.cluster = Some(id.clone());
+            wanted.belongs_to(&id, pause_of(wanted.source));
         }
         for planned in &mut self.direct {
-            planned.basis.cluster = Some(id.clone());
-            planned.basis.claim.generated_by = Some(id.clone());
-        }
-        if cluster.is_paused() {
-            (self.wanted[first..].iter_mut()).for_each(|wanted| wanted.paused = true);
-            (self.direct.iter_mut()).for_each(|it| it.freeze("its Cluster is paused"));
+            let source = self.index.at(planned.source);
+            planned.basis.claim = planned.basis.policy.claim(&id, &planned.id, None);
+            planned.basis.cluster = id.clone();
+            if let Some(why) = pause_of(source) {
+                planned.freeze(why);
+            }
         }
         Some(())
     }
@@ -337,12 +347,31 @@ impl<'a> Expansion<'a, '_> {
         if self.index.is_refused(entry) {
             return None;
         }
-        self.sound(entry, parse(entry.object))
+        self.checked(entry, parse(entry.object))
     }
 
-    fn sound<T>(&mut self, entry: Entry, result: Result<T, Fault>) -> Option<T> {
+    /// Records a fault in `result` as one of `entry`.
+    fn checked<T>(&mut self, entry: Entry, result: Result<T, Fault>) -> Option<T> {
         result
             .map_err(|fault| self.findings.refuse(entry.at, fault))
             .ok()
+    }
+
+    /// The same for a planner's refusal. A message that opens with a field leads to that field's line.
+    fn planned<T>(&mut self, entry: Entry, result: Result<T, NotReady>) -> Option<T> {
+        let located = |NotReady { fault, .. }| {
+            let problem = fault
+                .problem
+                .strip_prefix(&format!("{}: ", entry.name()))
+                .unwrap_or(&fault.problem);
+            match problem.split_once(' ') {
+                _ if !fault.field.is_empty() => fault,
+                Some((field, rest)) if field.starts_with("spec.") => {
+                    Fault::new(field, rest, &fault.remedy)
+                }
+                _ => Fault::new("", problem, &fault.remedy),
+            }
+        };
+        self.checked(entry, result.map_err(located))
     }
 }

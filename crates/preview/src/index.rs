@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use capz_api::aso::Store;
+use capz_api::aso::{Policy, Store};
 use capz_api::{Fault, cluster_api};
-use capz_arm_types::Secret;
+use capz_arm_types::{ArmId, Secret};
 use capz_plan::azure::decode_base64;
 use capz_plan::kinds::aso::Data;
+use capz_plan::ownership::object::DefaultPolicy;
+use capz_plan::rehearsal::ScaleSetAnswers;
 use serde_json::Value;
 
 use super::Findings;
@@ -18,11 +20,18 @@ pub(super) struct Entry<'a> {
     pub(super) object: &'a Value,
 }
 
-/// The status of each service operator object whose resource exists, by namespace, kind and name.
-pub(super) type Statuses = HashMap<[String; 3], Value>;
+/// What the controllers would have read from Azure.
+#[derive(Default)]
+pub(super) struct Existing {
+    /// The status of each ASO object whose resource exists, by namespace, kind and name.
+    pub(super) statuses: HashMap<[String; 3], Value>,
+    pub(super) scale_sets: HashMap<ArmId, ScaleSetAnswers>,
+    /// The virtual machines that were created, and that Azure no longer has.
+    pub(super) lost_vms: HashSet<ArmId>,
+}
 
 pub(super) struct Index<'a> {
-    statuses: &'a Statuses,
+    pub(super) existing: &'a Existing,
     entries: Vec<Entry<'a>>,
     /// By group, kind, namespace and name.
     named: HashMap<[&'a str; 4], Entry<'a>>,
@@ -61,6 +70,10 @@ impl<'a> Entry<'a> {
         [self.group(), self.kind(), self.namespace(), self.name()]
     }
 
+    pub(super) fn annotation(self, key: &str) -> Option<&'a str> {
+        self.object["metadata"]["annotations"][key].as_str()
+    }
+
     fn text(self, pointer: &str) -> &'a str {
         self.object
             .pointer(pointer)
@@ -72,7 +85,7 @@ impl<'a> Entry<'a> {
 impl<'a> Index<'a> {
     pub(super) fn new(
         objects: &'a [Value],
-        statuses: &'a Statuses,
+        existing: &'a Existing,
         findings: &mut Findings,
     ) -> Self {
         let entries = Vec::from_iter(Entry::all(objects));
@@ -86,7 +99,7 @@ impl<'a> Index<'a> {
         }
         Self {
             members,
-            statuses,
+            existing,
             named: entries.iter().map(|e| (e.key(), *e)).collect(),
             data: stores
                 .map(|entry| (entry.at, decode(*entry, findings)))
@@ -102,6 +115,21 @@ impl<'a> Index<'a> {
 
     pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
         self.entries.iter().copied()
+    }
+
+    pub(super) fn at(&self, position: usize) -> Entry<'a> {
+        self.entries[position]
+    }
+
+    /// The reconcile policy for the ASO objects of a namespace that have none of their own.
+    pub(super) fn default_policy(&self, namespace: &str) -> DefaultPolicy {
+        DefaultPolicy {
+            policy: self
+                .namespace(namespace)
+                .and_then(Policy::of)
+                .unwrap_or_default(),
+            source: format!("Namespace {namespace}"),
+        }
     }
 
     /// Cluster API's objects that name this Cluster as theirs.
@@ -129,7 +157,7 @@ impl<'a> Index<'a> {
     /// The status of a service operator object, or null while its resource does not exist.
     pub(super) fn status(&self, namespace: &str, kind: &str, name: &str) -> &'a Value {
         let key = [namespace, kind, name].map(str::to_owned);
-        self.statuses.get(&key).unwrap_or(&Value::Null)
+        self.existing.statuses.get(&key).unwrap_or(&Value::Null)
     }
 
     pub(super) fn namespace(&self, name: &str) -> Option<&'a Value> {

@@ -1,7 +1,7 @@
 //! What the manager would send to Azure for a set of objects.
 //!
 //! The objects pass admission, clusters are expanded into the service operator's objects, and those
-//! into requests, all by the functions that the webhooks and the controllers call. What would stop
+//! into requests, by the planners that the controllers run (see `capz_plan::rehearsal`). What would stop
 //! the manager is a fault. What is merely not among the objects may well be in the management
 //! cluster, so it is a warning, and the values that depend on it are marked as unknown.
 //!
@@ -13,12 +13,12 @@ pub mod adopt;
 mod clusters;
 mod compare;
 mod index;
-
 mod planned;
 mod resources;
 mod spelling;
 mod topology;
 
+use capz_plan::graph::order;
 use std::collections::BTreeSet;
 
 use capz_api::Fault;
@@ -26,7 +26,7 @@ use capz_api::features::Gates;
 use serde_json::Value;
 
 pub use compare::{Live, Offer, Questions, Region};
-use index::{Index, Statuses};
+use index::{Existing, Index};
 use planned::Machines;
 pub use planned::{Action, Change, Planned};
 use topology::Expanded;
@@ -89,7 +89,7 @@ impl<'a> Draft<'a> {
             resources: Vec::new(),
             findings: Findings::default(),
         };
-        draft.resources = draft.resources_of(&Statuses::default(), &mut findings);
+        draft.resources = draft.resources_of(&Existing::default(), &mut findings);
         if !findings.faults.is_empty() {
             findings.faults.extend(refusals);
             return Err(draft.located(findings.faults));
@@ -101,16 +101,16 @@ impl<'a> Draft<'a> {
         Ok(draft)
     }
 
-    /// The resources that the controllers would ask for, having seen `statuses`.
-    fn resources_of(&self, statuses: &Statuses, findings: &mut Findings) -> Vec<Planned> {
-        let index = Index::new(&self.objects, statuses, findings);
+    /// The resources that the controllers would ask for, having seen `existing`.
+    fn resources_of(&self, existing: &Existing, findings: &mut Findings) -> Vec<Planned> {
+        let index = Index::new(&self.objects, existing, findings);
         let (wanted, direct) = clusters::expand(&index, self.subscription, &self.gates, findings);
         let mut resources = resources::plan(&index, wanted, self.subscription, findings);
         resources.extend(direct);
-        compare::note_annotations(&index, &self.objects, &mut resources);
+        compare::note_annotations(&index, &mut resources);
         compare::check_counts(&resources, findings);
         Expanded::mark_random_names(&mut resources);
-        order::by_dependency(resources)
+        order::by_dependency(resources, |it| (&it.id, &it.depends_on))
     }
 
     /// Findings about the objects of a topology become findings about their Cluster.

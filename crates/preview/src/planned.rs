@@ -3,7 +3,9 @@
 use capz_api::infrastructure::VmSpec;
 use capz_arm_types::ArmId;
 use capz_plan::graph::{Desired, ManagementPolicy, Resource, UpdatePolicy};
-use capz_plan::ownership::deletion::Spared;
+use capz_plan::kinds::aso::AsoResource;
+use capz_plan::kinds::self_managed::machine::sets::SetSpec;
+use capz_plan::ownership::object::{DefaultPolicy, Owner};
 use capz_plan::ownership::{Claim, ClusterId};
 use serde::Serialize;
 use serde_json::Value;
@@ -53,6 +55,8 @@ pub enum Action {
     Update,
     Replace,
     Delete,
+    /// Only the earlier manifests could tell what happens.
+    Unknown,
     None,
 }
 
@@ -82,36 +86,38 @@ pub(super) struct Basis {
     pub(super) policy: ManagementPolicy,
     /// Whether it is left as it is, because of a pause or a policy.
     pub(super) frozen: bool,
-    /// Why the user does not want it deleted, if so.
-    pub(super) restraint: Option<Spared>,
-    /// The deletion protection that holds if its source is deleted.
-    pub(super) protection: Option<Spared>,
-    /// The cluster that generates or embeds it.
-    pub(super) cluster: Option<ClusterId>,
+    pub(super) is_cluster_paused: bool,
+    pub(super) default_policy: DefaultPolicy,
+    /// The protected object that keeps it if its source is deleted.
+    pub(super) protected_by: Option<String>,
+    /// The cluster that generates or embeds it. For an object of no cluster, the name is empty.
+    pub(super) cluster: ClusterId,
     pub(super) claim: Claim,
     /// Whether it is the group of a self-managed cluster's machines.
     pub(super) is_workload_group: bool,
-    /// The kind and name of the object that it comes from.
-    pub(super) owner: String,
-    /// The service operator's object for it, if it has one.
-    pub(super) object: Option<Resource>,
+    /// The object that it comes from.
+    pub(super) owner: Owner,
+    /// Its ASO object, if it has one.
+    pub(super) object: Option<AsoResource>,
     pub(super) machines: Option<Machines>,
-    /// For a set's machine: what Cluster API replaces it for, each with the words for that.
-    pub(super) rollout: Vec<(&'static str, Value)>,
-    /// For the same: how many of them there are already.
+    /// For a virtual machine: the tags that are kept up to date by a request of their own.
+    pub(super) tags: Option<Value>,
+    /// The differences that its update policy keeps from being written.
+    pub(super) unapplied: Vec<Change>,
+    /// For the virtual machine of a set: the set's spec, and how many machines it has already.
+    pub(super) set: Option<SetSpec>,
     pub(super) running: Option<u64>,
-    /// Whether an autoscaler decides the number of machines, once there are any.
-    pub(super) scaled_elsewhere: bool,
-    /// For a scale set: whether its strategy forbids replacing instances.
-    pub(super) never_rolls: bool,
+    /// For a scale set: how many instances are deleted, and how many are created.
+    pub(super) removed: usize,
+    pub(super) added: usize,
 }
 
 impl Planned {
     /// A resource that goes to the engine directly.
-    pub(super) fn direct(resource: &capz_plan::graph::Resource, source: usize) -> Self {
+    pub(super) fn direct(resource: &Resource, source: usize) -> Self {
         let mut planned = Self::new(resource.desired.clone(), source);
         planned.basis.policy = resource.policy.clone();
-        planned.basis.claim.part_of = resource.policy.part_of.clone();
+
         if resource.policy.update == UpdatePolicy::Observe {
             planned.freeze("only read");
         }
@@ -143,20 +149,37 @@ impl Planned {
                 desired,
                 policy: ManagementPolicy::default(),
                 frozen: false,
-                restraint: None,
-                protection: None,
-                cluster: None,
+                is_cluster_paused: false,
+                default_policy: DefaultPolicy::default(),
+                protected_by: None,
+                cluster: ClusterId::new("", ""),
                 claim: Claim::default(),
                 is_workload_group: false,
-                owner: String::new(),
+                owner: Owner::default(),
                 object: None,
                 machines: None,
-                rollout: Vec::new(),
+                tags: None,
+                unapplied: Vec::new(),
+                set: None,
                 running: None,
-                scaled_elsewhere: false,
-                never_rolls: false,
+                removed: 0,
+                added: 0,
             },
         }
+    }
+
+    /// A resource that no manifest declares.
+    pub(super) fn undeclared(id: ArmId, source: usize) -> Self {
+        Self::new(
+            Desired {
+                id,
+                api_version: String::new(),
+                body: Value::Null,
+                secrets: Vec::new(),
+                depends_on: Vec::new(),
+            },
+            source,
+        )
     }
 
     /// Rules out any write, whatever Azure holds.
@@ -167,6 +190,17 @@ impl Planned {
 
     pub(super) fn conclude(&mut self, action: Action, remark: impl Into<String>) {
         (self.action, self.remark) = (action, Some(remark.into()));
+    }
+
+    /// The status that its ASO object would have for Azure's answer.
+    pub(super) fn status(&self, observed: &Value) -> Value {
+        let mut status = self
+            .basis
+            .object
+            .as_ref()
+            .map_or_else(|| observed.clone(), |it| it.status(observed));
+        status["id"] = self.id.as_str().into();
+        status
     }
 
     /// The namespace, kind and name of the service operator's object.

@@ -4,16 +4,16 @@ use std::collections::hash_map::Entry as Slot;
 use std::collections::{HashMap, HashSet};
 
 use capz_api::Fault;
-use capz_api::aso::{self, KINDS, Policy, Store, annotation};
+use capz_api::aso::{self, KINDS, Store, annotation};
 use capz_arm_types::ArmId;
 use capz_plan::azure::AGENT_POOLS;
-use capz_plan::children::Key;
+use capz_plan::children::{self, Key, pool_in_creation};
 use capz_plan::conditions::NotReady;
-use capz_plan::graph::{Resource, UNKNOWN};
-use capz_plan::kinds::aso::{Credential, Inputs, ObjectKey, Owner};
-use capz_plan::ownership::ClusterId;
-use capz_plan::ownership::object::{AsoObject, DefaultPolicy};
+use capz_plan::graph::UNKNOWN;
+use capz_plan::kinds::aso::{AsoResource, Credential, Inputs, ObjectKey, Owner};
+use capz_plan::ownership::object::{self, AsoObject};
 use capz_plan::ownership::types::{IfFound, if_found};
+use capz_plan::ownership::{Claim, ClusterId};
 use serde_json::Value;
 
 use super::index::{Entry, Index};
@@ -25,11 +25,12 @@ const UNKNOWN_NAME: &str = "(unknown)";
 
 /// An object that the service operator would be given.
 pub(super) struct Wanted<'a> {
-    source: Entry<'a>,
+    pub(super) source: Entry<'a>,
     object: Value,
     origin: Origin,
-    pub(super) paused: bool,
-    pub(super) cluster: Option<ClusterId>,
+    /// Why the controllers leave it alone, if they do.
+    pause: Option<&'static str>,
+    cluster: ClusterId,
 }
 
 pub(super) enum Origin {
@@ -50,9 +51,15 @@ impl<'a> Wanted<'a> {
             source,
             object,
             origin,
-            paused: false,
-            cluster: None,
+            pause: None,
+            cluster: ClusterId::new(source.namespace(), ""),
         }
+    }
+
+    /// Gives it the annotations that it gets from the object that generates or embeds it.
+    pub(super) fn belongs_to(&mut self, cluster: &ClusterId, pause: Option<&'static str>) {
+        self.object = children::as_owned_by(&self.object, &owner_of(self.source, cluster));
+        (self.cluster, self.pause) = (cluster.clone(), pause);
     }
 
     fn key(&self) -> (&'a str, ObjectKey) {
@@ -90,6 +97,14 @@ impl<'a> Wanted<'a> {
 
     fn is_generated(&self) -> bool {
         matches!(self.origin, Origin::Generated { .. })
+    }
+}
+
+pub(super) fn owner_of(source: Entry, cluster: &ClusterId) -> object::Owner {
+    object::Owner {
+        kind: source.kind().to_owned(),
+        name: source.name().to_owned(),
+        cluster: cluster.name.clone(),
     }
 }
 
@@ -131,7 +146,7 @@ pub(super) fn plan(
     findings: &mut Findings,
 ) -> Vec<Planned> {
     wanted.sort_by_key(Wanted::precedence);
-    let mut graph = Graph {
+    let mut resolver = Resolver {
         index,
         subscription,
         nodes: Vec::new(),
@@ -139,13 +154,13 @@ pub(super) fn plan(
         exported: HashSet::new(),
     };
     for wanted in wanted {
-        graph.add(wanted, findings);
+        resolver.add(wanted, findings);
     }
 
     let mut planned: Vec<(&Node, Planned)> = Vec::new();
     let mut by_id = HashMap::new();
-    for node in &graph.nodes {
-        let resource = match graph.plan(node, findings) {
+    for node in &resolver.nodes {
+        let resource = match resolver.plan(node, findings) {
             Ok(resource) => resource,
             Err(failure) => {
                 findings.refuse(node.wanted.source.at, node.wanted.locate(failure.fault));
@@ -198,24 +213,21 @@ fn made_with_cluster(pool: &Planned, cluster: &Planned) -> Option<(Action, &'sta
     {
         return None;
     }
-    let profiles = cluster.body["properties"]["agentPoolProfiles"].as_array()?;
-    let profile = profiles
-        .iter()
-        .find(|profile| profile["name"] == pool.id.name())?;
-    let mut wanted = pool.body["properties"].as_object().into_iter().flatten();
-    Some(if wanted.all(|(key, value)| profile[key] == *value) {
-        (Action::None, "created with its cluster")
-    } else {
-        (Action::Update, "created with its cluster, then changed")
-    })
+    Some(
+        if !pool_in_creation(&cluster.body, pool.id.name(), &pool.body)? {
+            (Action::None, "created with its cluster")
+        } else {
+            (Action::Update, "created with its cluster, then changed")
+        },
+    )
 }
 
 struct Node<'a> {
     wanted: Wanted<'a>,
-    resource: Resource,
+    resource: AsoResource,
 }
 
-struct Graph<'a, 'b> {
+struct Resolver<'a, 'b> {
     index: &'b Index<'a>,
     subscription: Option<&'b str>,
     nodes: Vec<Node<'a>>,
@@ -225,11 +237,11 @@ struct Graph<'a, 'b> {
     exported: HashSet<(Store, &'a str, String)>,
 }
 
-impl<'a> Graph<'a, '_> {
+impl<'a> Resolver<'a, '_> {
     fn add(&mut self, wanted: Wanted<'a>, findings: &mut Findings) {
         let at = wanted.source.at;
         let faults = aso::validate(&wanted.object, None);
-        let resource = match Resource::read(wanted.object.clone()) {
+        let resource = match AsoResource::read(wanted.object.clone()) {
             Ok(resource) if faults.is_empty() => resource,
             Err(failure) if faults.is_empty() => {
                 return findings.refuse(at, wanted.locate(failure.fault));
@@ -291,29 +303,25 @@ impl<'a> Graph<'a, '_> {
                 }
             }
         }
-        let namespace = self.index.namespace(wanted.source.namespace());
-        let default = DefaultPolicy {
-            policy: namespace.and_then(Policy::of).unwrap_or_default(),
-            source: format!("Namespace {}", wanted.source.namespace()),
+        let default_policy = &self.index.default_policy(wanted.source.namespace());
+        let plan = capz_plan::kinds::aso::plan(&capz_plan::kinds::aso::Input {
+            object: AsoObject(&wanted.object),
+            parent: None,
+            default_policy,
+        });
+        // A Cluster without a namespace in its manifest may be applied to any.
+        let generated_by = plan
+            .claim
+            .generated_by
+            .as_ref()
+            .map(|_| wanted.cluster.clone());
+        planned.basis.claim = Claim {
+            generated_by,
+            ..plan.claim
         };
-        let object = AsoObject(&wanted.object);
-        let (mut policy, mut claim) = (object.policy(&default), object.claim());
-        planned.basis.restraint = object.restraint(&default);
-        if wanted.is_generated() {
-            // A policy that a patch gives it is the user's word, but does not lift the default.
-            claim.generated_by.clone_from(&wanted.cluster);
-            claim.is_adopted = object.own_policy() == Some(Policy::Manage);
-            planned.basis.restraint = planned.basis.restraint.take().or(default.restraint());
-            policy = if default.policy.may_write() {
-                policy
-            } else {
-                default.policy
-            };
-        }
-        planned.basis.claim = claim;
-        if wanted.paused {
-            planned.freeze("its Cluster is paused");
-        } else if !policy.may_write() {
+        if let Some(why) = wanted.pause {
+            planned.freeze(why);
+        } else if !plan.policy.may_write() {
             planned.freeze("only read: its reconcile policy is skip");
         }
         Ok(planned)

@@ -6,6 +6,7 @@
 
 mod diff;
 mod digests;
+pub mod effects;
 mod merge;
 mod record;
 mod rules;

@@ -34,7 +34,7 @@ const USED_IN_STATUS: [&str; 4] = [
 ];
 
 /// The object that generated or embedded an ASO object. A stored format.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub kind: String,
     pub name: String,

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{Rehearsal, accepted, check_size};
 use crate::conditions::NotReady;
-use crate::graph::{Resource, UNKNOWN};
+use crate::graph::{Resource, UNKNOWN, UpdatePolicy};
 use crate::kinds::self_managed::machine::{
     CreationInputs, Input, MachineResources, nat_port, plan,
 };
@@ -41,7 +41,17 @@ pub fn machine(
         let is_probe = |it: &Resource| it.purpose() == Purpose::Read && it.id() == machine.vm();
         rehearsal.execute(&plan, |it| (!is_probe(it)).then(|| accepted(it)));
         if let Some(result) = plan.result {
-            return result.map(|()| rehearsal.resources);
+            break result?;
         }
     }
+    // A machine that has been created writes only what it maintains.
+    let vm = rehearsal.observed.answer(machine.vm()).unwrap_or_default();
+    let maintained = machine.maintenance(&vm, None, catalogue)?;
+    for resource in &mut rehearsal.resources {
+        let later = maintained
+            .iter()
+            .find(|it| it.id() == resource.id() && it.purpose() == Purpose::Write);
+        resource.policy.update = later.map_or(UpdatePolicy::Create, |it| it.policy.update);
+    }
+    Ok(rehearsal.resources)
 }

@@ -3,6 +3,8 @@
 //! This stands where the controllers stand: it executes steps and feeds their results back. It decides
 //! nothing, so what it collects is what the manager would ask for.
 
+mod aks;
+mod cluster;
 mod machine;
 mod scale_set;
 
@@ -11,11 +13,14 @@ use serde_json::Value;
 use crate::children::Child;
 use crate::conditions::{NotReady, Readiness};
 use crate::graph::{
-    ObjectStep, Observed, Outcome, Plan, Resource, ResourceState, ResourceStep, UNKNOWN,
+    ChildObject, ObjectStep, Observed, Outcome, Plan, Resource, ResourceState, ResourceStep,
+    UNKNOWN,
 };
 use crate::kinds::self_managed::sizes::{Catalogue, Demand};
 use crate::ownership::Purpose;
 
+pub use aks::{embedded_control_plane, embedded_pool, managed_control_plane, managed_pool};
+pub use cluster::azure_cluster;
 pub use machine::machine;
 pub use scale_set::{PoolRehearsal, ScaleSetAnswers, machine_pool};
 
@@ -71,7 +76,9 @@ impl Rehearsal {
             state,
             answer.map(|it| it.to_string().into()),
         );
-        if purpose == Purpose::Write && self.resources.iter().all(|it| it.id() != resource.id()) {
+        self.resources
+            .retain(|it| it.id() != resource.id() || it.purpose() == Purpose::Write);
+        if self.resources.iter().all(|it| it.id() != resource.id()) {
             self.resources.push(resource.clone());
         }
     }
@@ -105,4 +112,14 @@ fn accepted(resource: &Resource) -> Value {
         body["identity"]["principalId"] = UNKNOWN.into();
     }
     body
+}
+
+/// The ASO object of a resource that exists and is ready.
+fn ready(value: &Value) -> ChildObject<'_> {
+    ChildObject {
+        value,
+        is_controlled: true,
+        is_ready: true,
+        usable: Ok(()),
+    }
 }

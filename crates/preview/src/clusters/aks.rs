@@ -1,17 +1,15 @@
 //! From the two families of AKS kinds to the service operator's objects.
 
-use capz_api::Fault;
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{
     AzureAsoManagedCluster, AzureAsoManagedControlPlane, AzureAsoManagedMachinePool,
     AzureManagedControlPlane, AzureManagedMachinePool, Kind,
 };
-use capz_api::version::{bare, is_newer};
 use capz_plan::children::Key;
-use capz_plan::conditions::NotReady;
 use capz_plan::kinds::aks::{self, Pool};
 use capz_plan::kinds::embedded::{self, AGENT_POOL, MANAGED_CLUSTER};
 use capz_plan::kinds::self_managed::pool;
+use capz_plan::rehearsal;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -48,57 +46,43 @@ impl<'a> Expansion<'a, '_> {
         });
         if !scale_sets.is_empty() {
             let host = self.parse(entry).map(|parsed| pool::aks_host(&parsed));
-            let site = host.and_then(|host| self.site(entry, cluster, &host));
-            self.scale_sets(&scale_sets, site.as_ref());
+            let placement = host.and_then(|host| self.placement(entry, cluster, &host));
+            self.scale_sets(&scale_sets, placement.as_ref());
         }
         let members: Vec<Member<AzureManagedMachinePool>> =
             self.members(&pools, Kind::ManagedMachinePool, entry)?;
-        let control_plane: AzureManagedControlPlane = self.parse(entry)?;
+        let mut control_plane: AzureManagedControlPlane = self.parse(entry)?;
+        // What Azure holds decides, and not a status in the manifest.
+        control_plane.status.initialized = false;
         self.identity(entry, control_plane.identity_key());
-        let status = |key: Key| self.index.status(entry.namespace(), key.kind, &key.name);
-        let mut observed = status(aks::managed_cluster_key(&control_plane)).clone();
-        let pool_statuses: Vec<_> = members
-            .iter()
-            .map(|member| status(aks::agent_pool_key(&member.infrastructure)))
-            .collect();
-        // Pools wait for the control plane's upgrade, so they are planned as after it.
-        if let Some(running) = observed.get_mut("currentKubernetesVersion")
-            && is_newer(
-                &control_plane.spec.version,
-                running.as_str().unwrap_or_default(),
-            )
-        {
-            *running = bare(&control_plane.spec.version).into();
-        }
+        let index = self.index;
+        let status = |key: Key| index.status(entry.namespace(), key.kind, &key.name);
         let mut inputs = aks::Inputs {
             cluster,
             control_plane: &control_plane,
             default_subscription: self.subscription,
-            observed: &observed,
+            observed: status(aks::managed_cluster_key(&control_plane)),
         };
         if inputs.subscription().is_err() {
             inputs.default_subscription = Some(unknown_subscription(entry.at, self.findings));
         }
-        let subscription = self.unblocked(entry, inputs.subscription())?;
+        let subscription = self.planned(entry, inputs.subscription())?;
         // Pools first, so that a pool's fault is reported there and not on the control plane.
-        let planned: Vec<_> = members
-            .iter()
-            .zip(pool_statuses)
-            .map(|(member, status)| {
-                let child = aks::agent_pool(&inputs, &member.pool(), status);
-                Some((member.entry, self.unblocked(member.entry, child)?))
-            })
-            .collect();
-        let planned: Vec<_> = planned.into_iter().collect::<Option<_>>()?;
-        let pools: Vec<_> = members.iter().map(Member::pool).collect();
-        let embed = observed.is_null().then_some(&pools[..]);
-        let children = self.unblocked(entry, aks::control_plane(&inputs, embed))?;
-        for (source, child) in children
-            .into_iter()
-            .map(|child| (entry, child))
-            .chain(planned)
-        {
-            self.generate(source, cluster.name(), subscription, &child);
+        let of_pools = Vec::from_iter(members.iter().map(|member| {
+            let status = status(aks::agent_pool_key(&member.infrastructure));
+            let children = rehearsal::managed_pool(inputs, &member.pool(), status);
+            Some((member.entry, self.planned(member.entry, children)?))
+        }));
+        let of_pools: Vec<_> = of_pools.into_iter().collect::<Option<_>>()?;
+        let pools = Vec::from_iter(members.iter().map(Member::pool));
+        let own = self.planned(
+            entry,
+            rehearsal::managed_control_plane(inputs, &pools, self.gates),
+        )?;
+        for (source, children) in [(entry, own)].into_iter().chain(of_pools) {
+            for child in &children {
+                self.generate(source, cluster.name(), subscription, child);
+            }
         }
         Some(())
     }
@@ -127,21 +111,22 @@ impl<'a> Expansion<'a, '_> {
             let name = found.and_then(|found| found["metadata"]["name"].as_str());
             index.status(entry.namespace(), kind, name.unwrap_or_default())
         };
-        let control_plane: AzureAsoManagedControlPlane = self.parse(entry)?;
+        let mut control_plane: AzureAsoManagedControlPlane = self.parse(entry)?;
+        control_plane.status.initialized = false;
         let planned: Vec<_> = members
             .iter()
             .map(|member| {
                 let observed = status(&member.infrastructure.spec.resources, AGENT_POOL);
-                let resources = embedded::machine_pool(&control_plane, &member.pool(), observed);
-                Some((member.entry, self.unblocked(member.entry, resources)?))
+                let resources = rehearsal::embedded_pool(&control_plane, &member.pool(), observed);
+                Some((member.entry, self.planned(member.entry, resources)?))
             })
             .collect();
         let planned: Vec<_> = planned.into_iter().collect::<Option<_>>()?;
         let pools: Vec<_> = members.iter().map(Member::pool).collect();
         let observed = status(&control_plane.spec.resources, MANAGED_CLUSTER);
-        let embed = observed.is_null().then_some(&pools[..]);
-        let resources = embedded::control_plane(cluster, &control_plane, observed, embed);
-        let resources = self.unblocked(entry, resources)?;
+        let resources =
+            rehearsal::embedded_control_plane(cluster, &control_plane, &pools, observed);
+        let resources = self.planned(entry, resources)?;
         self.embed(entry, resources);
         planned
             .into_iter()
@@ -179,25 +164,5 @@ impl<'a> Expansion<'a, '_> {
             }
         }
         members.into_iter().collect()
-    }
-
-    fn unblocked<T>(&mut self, entry: Entry, result: Result<T, NotReady>) -> Option<T> {
-        self.sound(entry, result.map_err(|blocked| as_fault(entry, blocked)))
-    }
-}
-
-/// A block is worded for a condition. If it opens with the object's field, that leads to the line.
-fn as_fault(
-    entry: Entry,
-    NotReady {
-        problem, remedy, ..
-    }: NotReady,
-) -> Fault {
-    let problem = problem
-        .strip_prefix(&format!("{}: ", entry.name()))
-        .unwrap_or(&problem);
-    match problem.split_once(' ') {
-        Some((field, rest)) if field.starts_with("spec.") => Fault::new(field, rest, remedy),
-        _ => Fault::new("", problem, remedy),
     }
 }

@@ -9,14 +9,17 @@ use capz_api::names::{label, tag};
 use capz_arm_types::Secret;
 use capz_plan::azure::VIRTUAL_MACHINES;
 use capz_plan::conditions::NotReady;
-use capz_plan::graph::UNKNOWN;
-use capz_plan::kinds::self_managed::{machine, pool};
+use capz_plan::graph::{ResourceType, UNKNOWN};
+use capz_plan::kinds::self_managed::machine::MachineResources;
+use capz_plan::kinds::self_managed::machine::sets::SetSpec;
+use capz_plan::kinds::self_managed::pool;
+use capz_plan::rehearsal::{self, PoolRehearsal};
 use serde_json::{Value, json};
 
 use super::Expansion;
-use super::self_managed::Site;
+use super::self_managed::Placement;
 use crate::index::Entry;
-use crate::topology::DRAWN;
+use crate::topology::{DRAWN, marked};
 use crate::{Machines, Planned};
 
 const WORKERS_REFERENCE: &str = "spec.template.spec.infrastructureRef";
@@ -31,31 +34,13 @@ fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
     path.split('.').fold(object, |parent, key| &parent[key])
 }
 
-/// What Cluster API replaces the machines of a set for. A bare MachineSet replaces none.
-fn rollout(set: Entry, template: Entry) -> Vec<(&'static str, Value)> {
-    let spec = &set.object["spec"];
-    let (machine, bootstrap) = match set.kind() {
-        "MachineSet" => return Vec::new(),
-        "MachineDeployment" => {
-            let machine = &spec["template"]["spec"];
-            let bootstrap = &machine["bootstrap"];
-            (
-                machine,
-                json!([bootstrap["configRef"]["name"], bootstrap["dataSecretName"]]),
-            )
-        }
-        _ => (spec, spec["kubeadmConfigSpec"].clone()),
-    };
-    vec![
-        ("version", machine["version"].clone()),
-        ("machine template", json!(template.name())),
-        ("bootstrap configuration", bootstrap),
-        ("failure domain", machine["failureDomain"].clone()),
-    ]
-}
-
 impl<'a> Expansion<'a, '_> {
-    pub(super) fn machines(&mut self, owner: Entry<'a>, cluster: &Cluster, site: Option<&Site>) {
+    pub(super) fn machines(
+        &mut self,
+        owner: Entry<'a>,
+        cluster: &Cluster,
+        placement: Option<&Placement>,
+    ) {
         let index = self.index;
         let reference = cluster.spec.control_plane_ref.as_ref();
         let control_plane =
@@ -68,17 +53,23 @@ impl<'a> Expansion<'a, '_> {
                 .find(|field| at(entry.object, field).is_object())
         {
             let spec = json!({"version": entry.object["spec"]["version"]});
-            self.set(entry, field, label::CONTROL_PLANE, spec, site);
+            self.set(entry, field, label::CONTROL_PLANE, spec, placement);
         }
 
         for &entry in index.members(owner) {
             let spec = entry.object["spec"]["template"]["spec"].clone();
             match entry.kind() {
-                "MachineDeployment" => {
-                    self.set(entry, WORKERS_REFERENCE, label::DEPLOYMENT_NAME, spec, site)
+                "MachineDeployment" => self.set(
+                    entry,
+                    WORKERS_REFERENCE,
+                    label::DEPLOYMENT_NAME,
+                    spec,
+                    placement,
+                ),
+                "MachineSet" => {
+                    self.set(entry, WORKERS_REFERENCE, label::SET_NAME, spec, placement)
                 }
-                "MachineSet" => self.set(entry, WORKERS_REFERENCE, label::SET_NAME, spec, site),
-                Machine::KIND => self.single(entry, site),
+                Machine::KIND => self.single(entry, placement),
                 _ => None,
             };
         }
@@ -91,10 +82,10 @@ impl<'a> Expansion<'a, '_> {
         field: &'static str,
         mark: &str,
         spec: Value,
-        site: Option<&Site>,
+        placement: Option<&Placement>,
     ) -> Option<()> {
         let template = self.infrastructure_of(entry, field, Kind::MachineTemplate)?;
-        let (site, name) = (site?, format!("{}-{DRAWN}", entry.name()));
+        let (placement, name) = (placement?, format!("{}-{DRAWN}", entry.name()));
         let mut object = json!({
             "apiVersion": API_VERSION,
             "kind": Kind::Machine.name(),
@@ -105,7 +96,7 @@ impl<'a> Expansion<'a, '_> {
         if object["spec"]["identity"] == "SystemAssigned" {
             object["spec"]["systemAssignedIdentityRole"]["name"] = json!(name);
         }
-        let mut infrastructure: AzureMachine = self.sound(template, parse(&object))?;
+        let mut infrastructure: AzureMachine = self.checked(template, parse(&object))?;
         // Windows keeps only the start of a name, in which two sets may agree.
         let is_taken = |it: &Planned| it.id.name() == infrastructure.vm_name();
         if self.direct.iter().any(is_taken) {
@@ -115,15 +106,17 @@ impl<'a> Expansion<'a, '_> {
         let mut owner =
             json!({"metadata": {"name": name, "labels": {mark: entry.name()}}, "spec": spec});
         let spread = match mark {
-            label::CONTROL_PLANE => &site.control_plane_zones[..],
+            label::CONTROL_PLANE => &placement.control_plane_zones[..],
             _ => &[],
         };
         if let Some(first) = spread.first() {
             owner["spec"]["failureDomain"] = json!(first);
         }
-        let owner: Machine = self.sound(entry, parse(&owner))?;
-        let count = entry.object["spec"]["replicas"].as_u64().unwrap_or(1);
-        let mut planned = self.machine(entry, (template, field), site, &owner, &infrastructure)?;
+        let owner: Machine = self.checked(entry, parse(&owner))?;
+        let set = SetSpec::of(entry.object, template.name());
+        let count = set.initial_replicas();
+        let mut planned =
+            self.machine(entry, (template, field), placement, &owner, &infrastructure)?;
         for resource in planned.iter_mut().filter(|it| {
             it.id.name().contains(DRAWN)
                 || it.id.parent().is_some_and(|vm| vm.name().contains(DRAWN))
@@ -133,8 +126,7 @@ impl<'a> Expansion<'a, '_> {
                 continue;
             };
             machines.count = count;
-            resource.basis.scaled_elsewhere = entry.object["spec"]["replicas"].is_null();
-            resource.basis.rollout = rollout(entry, template);
+            resource.basis.set = Some(set.clone());
             if spread.len() > 1 && count > 1 {
                 machines.zones = spread.to_vec();
                 resource.remark = Some(format!("spread over zones {}", spread.join(", ")));
@@ -144,13 +136,13 @@ impl<'a> Expansion<'a, '_> {
         Some(())
     }
 
-    fn single(&mut self, entry: Entry<'a>, site: Option<&Site>) -> Option<()> {
+    fn single(&mut self, entry: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
         const FIELD: &str = "spec.infrastructureRef";
         let owner: Machine = self.parse(entry)?;
         let found = self.follow(entry, FIELD, Some(&owner.spec.infrastructure_ref))?;
-        let site = site.filter(|_| Kind::of(found.object) == Some(Kind::Machine))?;
+        let placement = placement.filter(|_| Kind::of(found.object) == Some(Kind::Machine))?;
         let infrastructure = self.parse(found)?;
-        let planned = self.machine(entry, (found, FIELD), site, &owner, &infrastructure)?;
+        let planned = self.machine(entry, (found, FIELD), placement, &owner, &infrastructure)?;
         self.add(planned);
         Some(())
     }
@@ -160,28 +152,39 @@ impl<'a> Expansion<'a, '_> {
         &mut self,
         entry: Entry,
         (origin, field): (Entry, &str),
-        site: &Site,
+        placement: &Placement,
         owner: &Machine,
         infrastructure: &AzureMachine,
     ) -> Option<Vec<Planned>> {
-        let resources = machine::preview(
-            &site.network,
-            owner,
-            infrastructure,
-            site.catalogue.as_ref(),
-        );
+        let machine = self.checked(
+            origin,
+            MachineResources::new(&placement.network, owner, infrastructure),
+        )?;
+        let rehearse =
+            |is_lost| rehearsal::machine(&machine, placement.catalogue.as_ref(), is_lost);
         let is_template = Kind::of(origin.object).is_some_and(Kind::is_template);
         let located = |NotReady { fault, .. }| match is_template && fault.field.starts_with("spec.")
         {
             true => fault.under("spec.template"),
             false => fault,
         };
-        let resources = self.sound(origin, resources.map_err(located))?;
+        let mut resources = self.checked(origin, rehearse(false).map_err(located))?;
+        let tags = resources
+            .extract_if(.., |it| it.type_ == ResourceType::Tags)
+            .last();
+        let is_lost = self.index.existing.lost_vms.contains(machine.vm());
+        let refusal = is_lost.then(|| rehearse(true).err()).flatten();
         let planned = resources.iter().map(|resource| {
-            let planned = Planned::direct(resource, entry.at);
+            let mut planned = Planned::direct(resource, entry.at);
+            if let Some(why) = &refusal {
+                planned.freeze(&why.to_string());
+            }
             if !planned.id.has_type(VIRTUAL_MACHINES) {
                 return planned;
             }
+            planned.basis.tags = tags
+                .as_ref()
+                .map(|it| it.desired.body["properties"]["tags"].clone());
             let zones = parse(&planned.body["zones"]).unwrap_or_default();
             planned.with_machines(Machines {
                 spec: infrastructure.spec.vm.clone(),
@@ -199,31 +202,40 @@ impl<'a> Expansion<'a, '_> {
         self.direct.append(&mut planned);
     }
 
-    pub(super) fn scale_sets(&mut self, pools: &[Entry<'a>], site: Option<&Site>) {
+    pub(super) fn scale_sets(&mut self, pools: &[Entry<'a>], placement: Option<&Placement>) {
         for pool in pools {
-            self.scale_set(*pool, site);
+            self.scale_set(*pool, placement);
         }
     }
 
-    fn scale_set(&mut self, owner: Entry<'a>, site: Option<&Site>) -> Option<()> {
+    fn scale_set(&mut self, owner: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
         let entry = self.infrastructure_of(owner, WORKERS_REFERENCE, Kind::MachinePool)?;
-        let (machine_pool, site): (MachinePool, _) = (self.parse(owner)?, site?);
+        let (machine_pool, placement): (MachinePool, _) = (self.parse(owner)?, placement?);
         let pool: AzureMachinePool = self.parse(entry)?;
-        let resources = pool::resources(&pool::Inputs {
-            network: &site.network,
+        let unknown = &Secret::new(UNKNOWN);
+        let inputs = pool::ModelInputs {
+            network: &placement.network,
             pool: &pool,
             machine_pool: &machine_pool,
-            catalogue: site.catalogue.as_ref(),
-            bootstrap_data: &Secret::new(UNKNOWN),
-            password: &Secret::new(UNKNOWN),
-        });
-        let mut resources = self.sound(entry, resources.map_err(|unfit| unfit.fault))?;
+            catalogue: placement.catalogue.as_ref(),
+            bootstrap_data: unknown,
+            password: unknown,
+        };
+        let id = self.checked(entry, pool::scale_set_id(&placement.network, &pool))?;
+        let rehearse = |existing| rehearsal::machine_pool(&inputs, self.gates, existing);
+        // The comparison reports why a scale set that exists is refused, such as a name that is taken.
+        let rehearsal =
+            rehearse(self.index.existing.scale_sets.get(&marked(&id))).or_else(|_| rehearse(None));
+        let PoolRehearsal {
+            mut resources,
+            removed,
+            added,
+        } = self.planned(entry, rehearsal)?;
         resources.first_mut()?.desired.body["tags"][tag::CUSTOM_DATA_HASH] = UNKNOWN.into();
         let mut planned = resources.iter().map(|it| Planned::direct(it, entry.at));
         let demand = pool::demand(&pool, &machine_pool);
         let mut scale_set = planned.next()?;
-        scale_set.basis.scaled_elsewhere = machine_pool.replicas_managed_by().is_some();
-        scale_set.basis.never_rolls = !pool.spec.strategy.rolling_update.allows_rollout();
+        (scale_set.basis.removed, scale_set.basis.added) = (removed.len(), added);
         self.direct.push(scale_set.with_machines(Machines {
             spec: demand.spec.clone(),
             at: demand.at.to_owned(),
@@ -246,7 +258,7 @@ impl<'a> Expansion<'a, '_> {
         if Kind::of(found.object)? != kind {
             let problem = format!("{} cannot serve here", found.kind());
             let fault = Fault::new(format!("{field}.kind"), problem, format!("use an {kind}"));
-            return self.sound(from, Err(fault));
+            return self.checked(from, Err(fault));
         }
         (!self.index.is_refused(found)).then_some(found)
     }

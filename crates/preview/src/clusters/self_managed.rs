@@ -1,26 +1,22 @@
 //! From an AzureCluster to its resources, as its controller would make them.
 
-use std::collections::HashMap;
-
 use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureCluster, non_empty};
 use capz_api::names::annotation;
-use serde_json::json;
+use capz_plan::graph::UNKNOWN;
+use capz_plan::kinds::self_managed::sizes::Catalogue;
+use capz_plan::kinds::self_managed::{Network, cluster};
+use capz_plan::rehearsal;
 
 use super::Expansion;
 use crate::Planned;
 use crate::index::Entry;
 use crate::resources::unknown_subscription;
 use crate::topology::DRAWN;
-use capz_plan::children::Key;
-use capz_plan::graph::UNKNOWN;
-use capz_plan::kinds::self_managed::Network;
-use capz_plan::kinds::self_managed::cluster::{self, NetworkOwnership};
-use capz_plan::kinds::self_managed::sizes::Catalogue;
 
 /// Where a cluster's machines go.
-pub(super) struct Site {
+pub(super) struct Placement {
     pub(super) network: Network,
     /// `None` for a region that the bundled catalogue lacks.
     pub(super) catalogue: Option<Catalogue>,
@@ -36,34 +32,34 @@ impl<'a> Expansion<'a, '_> {
         entry: Entry<'a>,
         pools: &[Entry<'a>],
     ) -> Option<()> {
-        let site = self.parse::<AzureCluster>(entry).and_then(|parsed| {
+        let placement = self.parse::<AzureCluster>(entry).and_then(|parsed| {
             if let Some(identity) = &parsed.spec.identity_ref {
                 let namespace = non_empty(&identity.namespace).unwrap_or(entry.namespace());
                 self.identity(entry, (namespace, &identity.name));
             }
-            let site = self.site(entry, cluster, &parsed)?;
+            let placement = self.placement(entry, cluster, &parsed)?;
             if parsed.annotation(annotation::MANAGED_BY).is_none() {
-                self.infrastructure(entry, &site.network)?;
+                self.infrastructure(entry, &parsed, &placement.network)?;
             }
-            Some(site)
+            Some(placement)
         });
         // Without a site they are still followed, so that none is taken for a stray.
-        self.machines(owner, cluster, site.as_ref());
-        self.scale_sets(pools, site.as_ref());
+        self.machines(owner, cluster, placement.as_ref());
+        self.scale_sets(pools, placement.as_ref());
         Some(())
     }
 
-    pub(super) fn site(
+    pub(super) fn placement(
         &mut self,
         entry: Entry,
         cluster: &Cluster,
         azure_cluster: &AzureCluster,
-    ) -> Option<Site> {
+    ) -> Option<Placement> {
         let spec = &azure_cluster.spec;
         let known = non_empty(&spec.subscription_id).or(self.subscription);
         let subscription = known.unwrap_or_else(|| unknown_subscription(entry.at, self.findings));
         let network = Network::of(cluster, azure_cluster, Some(subscription), self.gates);
-        let mut network = self.sound(entry, network)?;
+        let mut network = self.checked(entry, network)?;
 
         let catalogue = Catalogue::bundled(&spec.location);
         let problem = match catalogue {
@@ -88,38 +84,37 @@ impl<'a> Expansion<'a, '_> {
                 address.dns_name = UNKNOWN.to_owned();
             }
         }
-        Some(Site {
+        Some(Placement {
             network,
             catalogue,
             control_plane_zones: domains.into_keys().collect(),
         })
     }
 
-    fn infrastructure(&mut self, entry: Entry<'a>, network: &Network) -> Option<()> {
-        let (index, namespace) = (self.index, entry.namespace());
-        let mut names = HashMap::new();
-        for part in self.sound(entry, cluster::parts(network))? {
-            self.generate(
-                entry,
-                &network.cluster,
-                network.group.subscription(),
-                &part.child,
-            );
-            let name = self.object_name(namespace, &network.cluster, &part.child.key);
-            names.insert(part.child.key, name);
+    fn infrastructure(
+        &mut self,
+        entry: Entry<'a>,
+        azure_cluster: &AzureCluster,
+        network: &Network,
+    ) -> Option<()> {
+        let namespace = entry.namespace();
+        let rehearsal = rehearsal::azure_cluster(azure_cluster, network, |key| {
+            self.index.status(
+                namespace,
+                key.kind,
+                &self.object_name(namespace, &network.cluster, key),
+            )
+        });
+        let rehearsal = self.planned(entry, rehearsal)?;
+        for child in &rehearsal.objects {
+            self.generate(entry, &network.cluster, network.group.subscription(), child);
         }
-        // What Azure is not known to have would be created.
-        let ownership_of = |key: &Key| {
-            let name = names.get(key).unwrap_or(&key.name);
-            let object = json!({"status": index.status(namespace, key.kind, name)});
-            match NetworkOwnership::of(&object, false, &network.cluster_id) {
-                NetworkOwnership::Unknown => NetworkOwnership::Own,
-                known => known,
-            }
-        };
-        for resource in self.sound(entry, cluster::resources(network, &ownership_of))? {
-            self.direct.push(Planned::direct(&resource, entry.at));
-        }
+        self.direct.extend(
+            rehearsal
+                .resources
+                .iter()
+                .map(|it| Planned::direct(it, entry.at)),
+        );
         Some(())
     }
 }

@@ -46,12 +46,7 @@ pub(super) fn check(
             continue;
         };
         let running = running(resource, live);
-        let is_left_alone = resource.basis.scaled_elsewhere && running > 0;
-        let count = if is_left_alone {
-            0
-        } else {
-            machines.count.saturating_sub(running)
-        };
+        let count = machines.count.saturating_sub(running);
         let is_touched =
             resource.action != Action::None || !live.resources.contains_key(&resource.id);
         if resource.basis.frozen

@@ -2,6 +2,7 @@
 
 use capz_plan::converge::{Difference, is_hash};
 use capz_plan::graph::MASK;
+use capz_plan::graph::is_login;
 use serde_json::Value;
 
 use crate::Change;

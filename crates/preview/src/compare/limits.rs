@@ -1,58 +1,12 @@
-//! The changes that Azure refuses or ignores, and those for which it rebuilds nodes.
+//! Reports the changes that Azure refuses or ignores, and those for which it rebuilds nodes.
 
 use capz_api::version;
+use capz_plan::azure::{AGENT_POOLS, MANAGED_CLUSTERS};
+use capz_plan::converge::effects;
 use serde_json::Value;
 
 use super::about;
 use crate::{Change, Findings, Planned};
-use capz_plan::azure::{AGENT_POOLS, MANAGED_CLUSTERS, ROLE_ASSIGNMENTS};
-
-/// Fields are named from below `properties`.
-struct Limits {
-    arm_type: &'static str,
-    fixed: &'static [&'static str],
-    replacing_nodes: &'static [&'static str],
-}
-
-const LIMITS: &[Limits] = &[
-    Limits {
-        arm_type: MANAGED_CLUSTERS,
-        fixed: &[
-            "dnsPrefix",
-            "enableRBAC",
-            "linuxProfile.adminUsername",
-            "networkProfile.dnsServiceIP",
-            "networkProfile.serviceCidr",
-            "nodeResourceGroup",
-        ],
-        replacing_nodes: &[
-            "httpProxyConfig",
-            "networkProfile.networkDataplane",
-            "networkProfile.networkPluginMode",
-            "networkProfile.networkPolicy",
-        ],
-    },
-    Limits {
-        arm_type: AGENT_POOLS,
-        fixed: &[
-            "availabilityZones",
-            "maxPods",
-            "osDiskSizeGB",
-            "osDiskType",
-            "osType",
-            "scaleSetPriority",
-            "type",
-            "vmSize",
-            "vnetSubnetID",
-        ],
-        replacing_nodes: &["enableFIPS", "orchestratorVersion", "osSKU"],
-    },
-    Limits {
-        arm_type: ROLE_ASSIGNMENTS,
-        fixed: &["principalId", "roleDefinitionId"],
-        replacing_nodes: &[],
-    },
-];
 
 /// For each type that has a Kubernetes version: the field that asks for one, and the one that says
 /// which runs.
@@ -88,13 +42,14 @@ pub(super) fn check_version(resource: &Planned, observed: &Value, findings: &mut
 
 /// Notes what follows from the changes of an update.
 pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findings) {
-    let limits = LIMITS.iter().find(|row| resource.id.has_type(row.arm_type));
-    let (fixed, replacing) = limits.map_or((&[][..], &[][..]), |l| (l.fixed, l.replacing_nodes));
-    resource.replaces_nodes = resource.changes.iter().any(|c| is_among(c, replacing));
+    resource.replaces_nodes = resource
+        .changes
+        .iter()
+        .any(|it| effects::replaces_nodes(&resource.id, &it.field));
 
     // Azure keeps a fixed value that a request leaves out.
     for change in resource.changes.iter().filter(|c| !c.after.is_null()) {
-        if change.field != "location" && !is_among(change, fixed) {
+        if !effects::is_immutable(&resource.id, &change.field) {
             continue;
         }
         let Change {
@@ -167,16 +122,4 @@ pub(super) fn resized(before: u64, after: u64) -> Option<String> {
         1 => Some(format!("{verb} 1 node")),
         many => Some(format!("{verb} {many} nodes")),
     }
-}
-
-fn is_among(change: &Change, fields: &[&str]) -> bool {
-    let Some(changed) = change.field.strip_prefix("properties.") else {
-        return false;
-    };
-    let rests = fields
-        .iter()
-        .filter_map(|field| changed.strip_prefix(field));
-    rests
-        .into_iter()
-        .any(|rest| rest.is_empty() || rest.starts_with('.'))
 }

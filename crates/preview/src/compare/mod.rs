@@ -1,10 +1,11 @@
-//! Holds a draft against what Azure has: by its own answers, or by the earlier objects.
+//! Compares a draft with what Azure has, as its answers or the earlier objects show it.
 //!
-//! Either way the engine's own [`next_step`] decides. The earlier objects supply the record of
+//! Either way the engine's own [`Comparison`](capz_plan::graph::Comparison) decides. The earlier objects supply the record of
 //! what was last applied, without which no field counts as removed.
 
 mod capacity;
 mod fields;
+mod judge;
 mod limits;
 mod owners;
 mod removal;
@@ -15,16 +16,17 @@ use std::collections::{BTreeSet, HashMap};
 
 use capz_api::Fault;
 use capz_arm_types::ArmId;
-use capz_plan::azure::{COMPUTE_API, VIRTUAL_MACHINES};
-use capz_plan::converge::{LastApplied, State, Step, next_step};
-use capz_plan::graph::Desired;
+use capz_plan::azure::{COMPUTE_API, INTERFACES, NETWORK_API, SCALE_SETS, VIRTUAL_MACHINES};
+use capz_plan::ownership::ClusterId;
 use capz_plan::ownership::contents::Inventory;
-use capz_plan::ownership::{ClusterId, Ownership};
+use capz_plan::rehearsal::ScaleSetAnswers;
 use serde_json::Value;
 
-use self::owners::Owned;
-use super::index::Statuses;
-use super::{Action, Draft, Finding, Findings, Planned, Preview};
+use self::judge::Judge;
+use self::owners::Owners;
+use self::removal::Removal;
+use super::{Draft, Finding, Findings, Planned, Preview};
+use crate::index::Existing;
 
 pub use self::capacity::{Offer, Region};
 pub(super) use self::limits::check_counts;
@@ -35,7 +37,7 @@ pub(super) use self::owners::note_annotations;
 pub struct Questions {
     /// Each with the API version to read it in.
     pub resources: HashMap<ArmId, String>,
-    /// The resource groups whose virtual machines to list, since those have random names.
+    /// The resource groups whose virtual machines and interfaces to list, since those have random names.
     pub machines: BTreeSet<ArmId>,
     /// Where machines run.
     pub regions: BTreeSet<Region>,
@@ -46,17 +48,22 @@ pub struct Questions {
 pub struct Live {
     /// Those that exist.
     pub resources: HashMap<ArmId, Value>,
-    /// By resource group.
+    /// The items of [`Questions::MACHINE_LISTS`], by resource group.
     pub machines: HashMap<ArmId, Vec<Value>>,
+    /// The instances of each scale set among the resources.
+    pub instances: HashMap<ArmId, Vec<Value>>,
     pub regions: HashMap<Region, Offer>,
     /// The answers to [`Draft::inventories`].
-    pub inventories: HashMap<Option<ClusterId>, Inventory>,
+    pub inventories: HashMap<ClusterId, Inventory>,
 }
 
 impl Questions {
-    /// The collection below a resource group that holds its machines.
-    pub const MACHINES: &'static str = "providers/Microsoft.Compute/virtualMachines";
-    pub const MACHINES_API_VERSION: &'static str = COMPUTE_API;
+    /// The collections below a resource group that hold its machines, each with its API version. An
+    /// interface shows a machine whose virtual machine is missing.
+    pub const MACHINE_LISTS: [(&'static str, &'static str); 2] = [
+        ("providers/Microsoft.Compute/virtualMachines", COMPUTE_API),
+        ("providers/Microsoft.Network/networkInterfaces", NETWORK_API),
+    ];
 }
 
 impl Draft<'_> {
@@ -69,23 +76,19 @@ impl Draft<'_> {
             resources: readable
                 .map(|resource| (resource.id.clone(), resource.api_version.clone()))
                 .collect(),
-            machines: self.resources.iter().filter_map(sets::home).collect(),
+            machines: self.resources.iter().filter_map(sets::group_of).collect(),
             regions: capacity::regions(&self.resources),
         }
     }
 
     /// For each cluster that loses resources, and for objects of no cluster: what Azure must still be
     /// asked, once `live` has the answers to the [`Questions`].
-    pub fn inventories(
-        &self,
-        earlier: &Draft,
-        live: &Live,
-    ) -> HashMap<Option<ClusterId>, Inventory> {
+    pub fn inventories(&self, earlier: &Draft, live: &Live) -> HashMap<ClusterId, Inventory> {
         let azure = Azure {
             answers: Some(&live.resources),
             assumed: assumed(&earlier.resources, true),
         };
-        removal::inventories(&earlier.resources, &self.resources, &azure)
+        Removal::new(&earlier.resources, &self.resources, &azure).inventories()
     }
 
     /// With neither `earlier` nor `live`, nothing is taken to exist.
@@ -108,29 +111,29 @@ impl Draft<'_> {
                 limits::check_version(resource, observed, &mut findings);
             }
         }
-        let mut resources = match self.replanned(&azure)? {
+        let mut resources = match self.replanned(&azure, live)? {
             Some(resources) => resources,
             None => std::mem::take(&mut self.resources),
         };
         // Azure may have moved on so far that the earlier objects no longer plan.
-        let replanned = earlier.and_then(|draft| draft.replanned(&azure).ok()?);
+        let replanned = earlier.and_then(|draft| draft.replanned(&azure, live).ok()?);
         let applied = match (&replanned, earlier) {
             (Some(resources), _) => &resources[..],
             (None, Some(draft)) => &draft.resources,
             (None, None) => &[],
         };
 
-        let comparison = Comparison {
-            owners: owners::decide(&resources, &azure),
+        let judge = Judge {
+            owners: Owners::decide(&resources, &azure),
             azure: &azure,
             applied: applied.iter().map(|old| (&old.id, old)).collect(),
         };
         let mut found = Findings::default();
         for resource in &mut resources {
-            comparison.judge(resource, &mut found);
+            judge.decide(resource, &mut found);
         }
-        sets::apply(&mut resources, &comparison, live);
-        let mut withdrawn = removal::withdrawn(applied, &resources, &azure, live, &mut found);
+        sets::apply(&mut resources, &judge, live, &mut found);
+        let mut withdrawn = Removal::new(applied, &resources, &azure).withdrawn(live, &mut found);
         if let Some(live) = live {
             capacity::check(&resources, live, &self.objects, &mut found);
         }
@@ -151,20 +154,49 @@ impl Draft<'_> {
         })
     }
 
-    /// Controllers ask for other things once a resource exists: AKS, for one, takes pools inside
-    /// its first request only. `None` if nothing exists.
-    fn replanned(&self, azure: &Azure) -> Result<Option<Vec<Planned>>, Vec<Finding>> {
-        let statuses = self.resources.iter().filter_map(|resource| {
-            let observed = azure.get(&resource.id)?;
-            let status = resource.basis.object.as_ref()?.status(observed);
-            Some((resource.object_key()?.map(str::to_owned), status))
-        });
-        let statuses: Statuses = statuses.collect();
-        if statuses.is_empty() {
+    /// The planners ask for other things once a resource exists. For example, AKS takes pools only in
+    /// its first request. `None` if nothing exists.
+    fn replanned(
+        &self,
+        azure: &Azure,
+        live: Option<&Live>,
+    ) -> Result<Option<Vec<Planned>>, Vec<Finding>> {
+        if self.resources.iter().all(|it| azure.get(&it.id).is_none()) {
             return Ok(None);
         }
+        let mut existing = Existing::default();
+        for resource @ Planned { id, .. } in &self.resources {
+            match (azure.get(id), resource.object_key()) {
+                (Some(observed), Some(key)) => {
+                    existing
+                        .statuses
+                        .insert(key.map(str::to_owned), resource.status(observed));
+                }
+                (Some(observed), None) if id.has_type(SCALE_SETS) => {
+                    let instances = live.and_then(|live| live.instances.get(id)).cloned();
+                    existing.scale_sets.insert(
+                        id.clone(),
+                        ScaleSetAnswers {
+                            scale_set: observed.clone(),
+                            instances,
+                        },
+                    );
+                }
+                // A virtual machine is created right after its interfaces.
+                (None, None)
+                    if id.has_type(VIRTUAL_MACHINES)
+                        && resource
+                            .depends_on
+                            .iter()
+                            .any(|it| it.has_type(INTERFACES) && azure.answer(it).is_some()) =>
+                {
+                    existing.lost_vms.insert(id.clone());
+                }
+                _ => {}
+            }
+        }
         let mut findings = Findings::default();
-        let resources = self.resources_of(&statuses, &mut findings);
+        let resources = self.resources_of(&existing, &mut findings);
         match findings.faults.is_empty() {
             true => Ok(Some(resources)),
             false => Err(self.located(findings.faults)),
@@ -201,86 +233,6 @@ impl Azure<'_> {
 
     fn answer(&self, id: &ArmId) -> Option<&Value> {
         self.answers?.get(id)
-    }
-}
-
-struct Comparison<'a> {
-    azure: &'a Azure<'a>,
-    /// What the earlier objects ask for.
-    applied: HashMap<&'a ArmId, &'a Planned>,
-    owners: HashMap<ArmId, Owned>,
-}
-
-impl Comparison<'_> {
-    /// Turns the action for an empty Azure into the one for this.
-    fn judge(&self, resource: &mut Planned, findings: &mut Findings) {
-        let Some(observed) = self.azure.get(&resource.id) else {
-            let is_asked =
-                unknown::is_known(resource.id.as_str()) || sets::home(resource).is_some();
-            if self.azure.answers.is_some() && !is_asked {
-                unknown::unread(resource, findings);
-            }
-            return;
-        };
-        if resource.basis.frozen {
-            return;
-        }
-        let owned = &self.owners[&resource.id];
-        if let Some(message) = &owned.name_taken {
-            let (problem, remedy) = message.split_once("; ").unwrap_or((message, ""));
-            findings.refuse(
-                resource.source,
-                Fault::new("", format!("NameTaken: {problem}"), remedy),
-            );
-            return resource.conclude(Action::None, "its name is taken");
-        }
-        if owned.ownership != Ownership::Ours {
-            return resource.conclude(Action::None, "borrowed: it is not tagged as the cluster's");
-        }
-        let answer = self.azure.answer(&resource.id);
-        let is_live = answer.is_some();
-        let applied = self.applied.get(&resource.id).copied();
-        let mut desired = unknown::filled(resource, answer);
-        if resource.basis.scaled_elsewhere
-            && let Some(capacity) = observed.pointer("/sku/capacity")
-        {
-            desired.body["sku"]["capacity"] = capacity.clone();
-        }
-        unknown::warn(resource, applied, answer, findings);
-
-        let mut observed = observed.clone();
-        (resource.action, resource.remark) = (Action::None, None);
-        if let State::Busy(state) = State::of(&observed) {
-            resource.remark = Some(format!("Azure is at work on it, in state {state}"));
-            observed["properties"]["provisioningState"] = "Succeeded".into();
-        }
-        let mut record = LastApplied::new("");
-        if let Some(applied) = applied {
-            record.kept(&unknown::filled(applied, answer), &observed);
-        }
-        let Step::Write(write) = next_step(&desired, Some(&observed), &record) else {
-            return;
-        };
-        // What reaches a machine is decided with its set.
-        let is_machine = resource.count.is_some() || resource.id.has_type(VIRTUAL_MACHINES);
-        if !is_machine && !resource.basis.policy.allows_update(&observed) {
-            return resource.conclude(Action::None, "differs, but is not changed once it exists");
-        }
-        resource.action = Action::Update;
-        resource.changes = fields::changes(write.differences);
-        let sent = Desired {
-            body: write.body,
-            ..desired
-        };
-        resource.body = sent.masked_body();
-        if resource.changes.is_empty() {
-            resource.remark = Some("written again, since its last operation failed".to_owned());
-        } else if owned.is_assumed && resource.basis.claim.generated_by.is_some() {
-            resource.remark = Some("only if the manager created it".to_owned());
-        }
-        if !is_machine {
-            limits::apply(resource, is_live, findings);
-        }
     }
 }
 

@@ -1,283 +1,289 @@
-//! What becomes of the resources whose objects go.
+//! What becomes of the resources whose objects are removed. The manager's own [`OwnerResources`] decides,
+//! on objects that are made to look as they would in the management cluster.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
+use capz_api::aso::annotation::RESOURCE_ID;
+use capz_api::infrastructure::non_empty;
+use capz_api::names::annotation::{OWNERSHIP, PROTECTED_BY};
 use capz_arm_types::ArmId;
-use capz_plan::azure::{GROUPS, MANAGED_CLUSTERS};
-use capz_plan::graph::{Desired, Resource};
-use capz_plan::kinds::aso::Owner;
-use capz_plan::ownership::contents::{Inventory, OwnedResources, node_group};
-use capz_plan::ownership::deletion::{Deletion, Node, Spared};
-use capz_plan::ownership::object::resource_ids;
-use capz_plan::ownership::types::{IfFound, if_found, is_container};
-use capz_plan::ownership::{ClusterId, Ownership};
-use serde_json::Value;
+use capz_plan::azure::GROUPS;
+use capz_plan::children;
+use capz_plan::graph::{ResourceRecord, UpdatePolicy};
+use capz_plan::kinds::aso::{AsoResource, Owner};
+use capz_plan::ownership::contents::Inventory;
+use capz_plan::ownership::object::{AsoObject, annotating, resource_ids};
+use capz_plan::ownership::survey::{
+    DeletionPlan, DeletionScope, Disposal, OwnedObject, OwnerResources,
+};
+use capz_plan::ownership::{Basis, ClusterId};
+use serde_json::{Value, json};
 
-use super::owners::{self, Owned};
+use super::owners::Owners;
 use super::{Azure, Live, about, unknown};
 use crate::{Action, Findings, Planned};
 
-/// The resources that one cluster loses, or those of objects that belong to no cluster.
-struct Loss<'a> {
-    resources: Vec<&'a Planned>,
-    /// The cluster, if it loses all.
-    deleted: Option<&'a ClusterId>,
+/// The change from the resources that were `applied` to those that are `staying`.
+pub(super) struct Removal<'a> {
+    applied: &'a [Planned],
+    staying: &'a [Planned],
+    azure: &'a Azure<'a>,
+    owners: Owners,
+    staying_owners: Owners,
 }
 
-/// The resources that exist and that only `applied` has, in the order of their deletion.
-fn losses<'a>(
-    applied: &'a [Planned],
-    staying: &[Planned],
-    azure: &Azure,
-) -> BTreeMap<&'a Option<ClusterId>, Loss<'a>> {
-    let ids = HashSet::<_>::from_iter(staying.iter().map(|new| &new.id));
-    let clusters = HashSet::<_>::from_iter(staying.iter().map(|new| &new.basis.cluster));
-    let mut losses = BTreeMap::new();
-    for old in applied
-        .iter()
-        .rev()
-        .filter(|old| azure.get(&old.id).is_some())
-    {
-        let cluster = &old.basis.cluster;
-        let deleted = cluster.as_ref().filter(|_| !clusters.contains(cluster));
-        // What a deleted cluster shares with another is named as spared.
-        if deleted.is_some() || !ids.contains(&old.id) {
-            let loss = losses.entry(cluster).or_insert(Loss {
-                resources: Vec::new(),
-                deleted,
-            });
-            loss.resources.push(old);
+/// The resources that one cluster loses, or the objects of no cluster in one namespace.
+struct Loss<'a> {
+    /// In the order of their deletion.
+    resources: Vec<&'a Planned>,
+    is_whole_cluster: bool,
+}
+
+impl<'a> Removal<'a> {
+    pub(super) fn new(
+        applied: &'a [Planned],
+        staying: &'a [Planned],
+        azure: &'a Azure<'a>,
+    ) -> Self {
+        Self {
+            applied,
+            staying,
+            azure,
+            owners: Owners::decide(applied, azure),
+            staying_owners: Owners::decide(staying, azure),
         }
     }
-    losses
-}
 
-fn why_kept(old: &Planned, owned: &Owned, staying: &[Planned]) -> Option<Spared> {
-    let is_only_read = old.basis.frozen && old.basis.object.is_none();
-    let restraint = || {
-        old.basis
-            .restraint
-            .clone()
-            .or(is_only_read.then_some(Spared::NotOurs))
-    };
-    let is_source_deleted = || {
-        staying.iter().all(|new| {
-            (&new.basis.owner, &new.basis.cluster) != (&old.basis.owner, &old.basis.cluster)
-        })
-    };
-    let protection = || old.basis.protection.clone().filter(|_| is_source_deleted());
-    Spared::by(&owned.ownership)
-        .or_else(restraint)
-        .or_else(protection)
-}
-
-pub(super) fn inventories(
-    applied: &[Planned],
-    staying: &[Planned],
-    azure: &Azure,
-) -> HashMap<Option<ClusterId>, Inventory> {
-    let owners = owners::decide(applied, azure);
-    let inventory = |(cluster, loss): (&Option<ClusterId>, Loss)| {
-        let read = loss
-            .resources
+    fn losses(&self) -> BTreeMap<&'a ClusterId, Loss<'a>> {
+        let ids = HashSet::<_>::from_iter(self.staying.iter().map(|new| &new.id));
+        let clusters = HashSet::<_>::from_iter(self.staying.iter().map(|new| &new.basis.cluster));
+        let mut losses = BTreeMap::new();
+        for old in self
+            .applied
             .iter()
-            .filter(|old| azure.answer(&old.id).is_some());
-        let ours = Vec::from_iter(
-            read.clone()
-                .filter(|old| why_kept(old, &owners[&old.id], staying).is_none()),
-        );
-        let workload_group = read
-            .clone()
-            .find(|old| old.basis.is_workload_group && loss.deleted.is_some());
-        let workload_group = workload_group.map(|group| &group.id);
-        let is_generated = read
-            .clone()
-            .any(|old| old.basis.claim.generated_by.is_some());
-        let is_namesake = |new: &Planned| {
-            let names = new.basis.cluster.as_ref().zip(loss.deleted);
-            names.is_some_and(|(other, own)| other.name == own.name)
-        };
-        let holdings = OwnedResources {
-            cluster: loss.deleted.filter(|_| is_generated).cloned(),
-            known: ours.iter().map(|old| old.id.clone()).collect(),
-            node_groups: ours
-                .iter()
-                .filter_map(|old| node_group(&old.id, azure.get(&old.id)?))
-                .collect(),
-            workload_group: workload_group.cloned(),
-            is_shared: workload_group
-                .is_some_and(|group| staying.iter().any(|new| group.contains(&new.id))),
-            has_namesake: staying.iter().any(is_namesake),
-            handed_over: BTreeMap::new(),
-        };
-        // While a cluster lives, the manager waits for a resource in use and does not spare it.
-        let roots = ours
-            .iter()
-            .map(|old| &old.id)
-            .filter(|id| loss.deleted.is_some() || is_container(id));
-        (
-            cluster.clone(),
-            Inventory::new(holdings, roots.chain(workload_group)),
-        )
-    };
-    losses(applied, staying, azure)
-        .into_iter()
-        .map(inventory)
-        .collect()
-}
+            .rev()
+            .filter(|old| self.azure.get(&old.id).is_some())
+        {
+            let cluster = &old.basis.cluster;
+            let is_whole_cluster = !cluster.name.is_empty() && !clusters.contains(cluster);
+            // What a deleted cluster shares with another is shown as spared.
+            if is_whole_cluster || !ids.contains(&old.id) {
+                losses
+                    .entry(cluster)
+                    .or_insert(Loss {
+                        resources: Vec::new(),
+                        is_whole_cluster,
+                    })
+                    .resources
+                    .push(old);
+            }
+        }
+        losses
+    }
 
-/// What goes and what is spared. Also notes what that means for the resources that stay.
-pub(super) fn withdrawn(
-    applied: &[Planned],
-    staying: &[Planned],
-    azure: &Azure,
-    live: Option<&Live>,
-    findings: &mut Findings,
-) -> Vec<Planned> {
-    let moved = moved(applied, staying, azure, findings);
-    let (owners, unread) = (owners::decide(applied, azure), Inventory::default());
-    let mut withdrawn = Vec::new();
-    for (cluster, mut loss) in losses(applied, staying, azure) {
-        let inventory = live
-            .and_then(|live| live.inventories.get(cluster))
-            .unwrap_or(&unread);
-        // A set of machines with random names gives way to the machines that were listed.
-        let is_listed = |id: &ArmId| {
-            inventory
-                .holdings()
-                .workload_group
-                .as_ref()
-                .is_some_and(|group| group.contains(id))
-        };
-        loss.resources.retain(|old| {
-            !moved.contains(&old.id) && (unknown::is_known(old.id.as_str()) || !is_listed(&old.id))
-        });
+    /// The ASO object of a resource as the manager would have stored it. A resource that has none gets one
+    /// in the name of its source.
+    fn stored(&self, resource: &Planned, owners: &Owners) -> Value {
+        let (basis, observed) = (&resource.basis, self.azure.get(&resource.id));
+        let mut object = basis.object.as_ref().map_or_else(|| {
+let metadata = json!({"name": basis.owner.name, "namespace": non_empty(&basis.cluster.namespace).unwrap_or("default")});
+children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), &basis.owner)
+}, |it| it.object().clone());
+        object["status"] = observed.map(|it| resource.status(it)).into();
+        let record = owners
+            .get(&resource.id)
+            .map(|it| it.record.clone())
+            .unwrap_or_default();
+        capz_json::merge(&mut object, &annotating(OWNERSHIP, &record));
+        object["metadata"]["annotations"][RESOURCE_ID] = resource.id.as_str().into();
+        object
+    }
 
-        let node = |old: &&Planned| Node {
-            id: old.id.clone(),
-            spared: why_kept(old, &owners[&old.id], staying),
-            uses: if owners[&old.id].ownership.may_update() {
-                uses(old, azure)
+    /// Calls `then` with what the owner of `loss` would know, and with the others' objects that keep any of it.
+    fn with_owner<T>(
+        &self,
+        cluster: &ClusterId,
+        loss: &Loss,
+        then: impl FnOnce(&OwnerResources, &[AsoObject]) -> T,
+    ) -> T {
+        let is_only_read = |old: &&Planned| old.basis.policy.update == UpdatePolicy::Observe;
+        let (read, written): (Vec<_>, Vec<_>) =
+            loss.resources.iter().copied().partition(is_only_read);
+        let values = Vec::from_iter(written.iter().map(|old| {
+            let mut object = self.stored(old, &self.owners);
+            let is_source_deleted = || {
+                self.staying
+                    .iter()
+                    .all(|new| new.basis.owner != old.basis.owner || new.basis.cluster != *cluster)
+            };
+            if let Some(protector) = old
+                .basis
+                .protected_by
+                .as_deref()
+                .filter(|_| is_source_deleted())
+            {
+                object["metadata"]["annotations"][PROTECTED_BY] = protector.into();
+            }
+            object
+        }));
+        let objects = written.iter().zip(&values).filter_map(|(old, value)| {
+            let evidence = self.owners.evidence(old, &self.owners.get(&old.id)?.record);
+            let sent = if evidence.record.basis.is_ours() {
+                resource_ids(&old.body)
             } else {
                 Vec::new()
+            };
+            Some(OwnedObject {
+                object: AsoObject(value),
+                evidence,
+                sent,
+            })
+        });
+        let foreign = |old: &&Planned| ResourceRecord {
+            id: old.id.clone(),
+            ownership: Basis::Foreign.into(),
+            last_sent: None,
+        };
+        let workload_group = written.iter().find(|old| {
+            old.basis.is_workload_group
+                && loss.is_whole_cluster
+                && self.azure.answer(&old.id).is_some()
+        });
+        let owner = OwnerResources {
+            cluster: cluster.clone(),
+            generates: written
+                .iter()
+                .any(|old| old.basis.claim.generated_by.is_some()),
+            default_policy: written
+                .first()
+                .map(|old| old.basis.default_policy.clone())
+                .unwrap_or_default(),
+            objects: objects.collect(),
+            notes: Vec::new(),
+            extent: &DeletionScope {
+                is_whole_cluster: loss.is_whole_cluster,
+                direct: read.iter().map(foreign).collect(),
+                workload_group: workload_group.map(|it| it.id.clone()),
+                hold: None,
             },
         };
-        let mut nodes = Vec::from_iter(loss.resources.iter().map(node));
-        let declared = staying.iter().filter_map(|new| declared(new, &loss, azure));
-        nodes.extend(declared);
-        let deletion = Deletion::plan(&nodes, inventory);
-
-        let planned = HashSet::<_>::from_iter(nodes.iter().map(|node| &node.id));
-        let listed = inventory.all().filter(|id| !planned.contains(id));
-        let listed = listed.filter(|id| {
-            inventory.is_ours(id)
-                || nodes
-                    .iter()
-                    .any(|node| node.spared.is_none() && node.id.contains(id))
-        });
-        let source = loss.resources.last().map_or(0, |old| old.source);
-        let listed = listed
-            .chain(&inventory.holdings().node_groups)
-            .map(|id| unplanned(id, source));
-        for mut resource in loss.resources.iter().copied().cloned().chain(listed) {
-            let is_assumed = owners
-                .get(&resource.id)
-                .is_some_and(|owned| owned.is_assumed);
-            judge(&mut resource, &deletion, &nodes, azure, is_assumed);
-            // Only the manager's records show whether its maker has been deleted and passed it on.
-            if let Some(Ownership::Foreign(Some(maker))) =
-                owners.get(&resource.id).map(|it| &it.ownership)
-                && resource.basis.claim.generated_by.is_some()
-                && if_found(&resource.id) == IfFound::Borrow
-                && loss.deleted.is_some()
-                && staying.iter().all(|new| new.id != resource.id)
-            {
-                let remark = format!(
-                    "{maker} created it; deleted only if that is gone, and no other cluster uses it"
-                );
-                resource.conclude(Action::Delete, remark);
-            }
-            withdrawn.push(resource);
-        }
-    }
-    refuse_lost_parts(&withdrawn, staying, findings);
-    withdrawn
-}
-
-/// A cluster's pools leave its body once it exists, but hold on to their subnets.
-fn uses(resource: &Planned, azure: &Azure) -> Vec<ArmId> {
-    let pools = azure
-        .get(&resource.id)
-        .map(|found| &found["properties"]["agentPoolProfiles"]);
-    pools
-        .into_iter()
-        .chain([&resource.body])
-        .flat_map(resource_ids)
-        .collect()
-}
-
-/// The node for a resource that stays, if it is among the lost ones or lies in one.
-fn declared(new: &Planned, loss: &Loss, azure: &Azure) -> Option<Node> {
-    let is_held_by =
-        |old: &&Planned| old.id == new.id || is_container(&old.id) && old.id.contains(&new.id);
-    let holder = new
-        .basis
-        .cluster
-        .as_ref()
-        .map_or(new.basis.owner.clone(), |it| format!("Cluster {it}"));
-    loss.resources.iter().any(is_held_by).then(|| Node {
-        id: new.id.clone(),
-        spared: Some(Spared::Declared(holder)),
-        uses: uses(new, azure),
-    })
-}
-
-fn unplanned(id: &ArmId, source: usize) -> Planned {
-    let desired = Desired {
-        id: id.clone(),
-        api_version: String::new(),
-        body: Value::Null,
-        secrets: Vec::new(),
-        depends_on: Vec::new(),
-    };
-    Planned::new(desired, source)
-}
-
-fn judge(
-    resource: &mut Planned,
-    deletion: &Deletion,
-    nodes: &[Node],
-    azure: &Azure,
-    is_assumed: bool,
-) {
-    (resource.withdrawn, resource.action, resource.remark) = (true, Action::Delete, None);
-    resource.depends_on.clear();
-    let has_nodes_in = |node: &&Node| {
-        azure
-            .get(&node.id)
-            .and_then(|found| node_group(&node.id, found))
-            .as_ref()
-            == Some(&resource.id)
-    };
-    let aks = nodes
-        .iter()
-        .filter(|node| node.id.has_type(MANAGED_CLUSTERS))
-        .find(has_nodes_in)
-        .map(|node| &node.id);
-    if let Some(reason) = deletion.spared(aks.unwrap_or(&resource.id)) {
-        resource.conclude(Action::None, format!("stays in Azure: {reason}"));
-    } else if let Some(holder) = aks.or(deletion.goes_with(nodes, &resource.id)) {
-        let rest = if aks.is_some() {
-            ", with everything in it"
-        } else {
-            ""
+        let scopes = owner.scopes();
+        let inside = self
+            .staying
+            .iter()
+            .filter(|new| scopes.iter().any(|scope| scope.contains(&new.id)));
+        let others = Vec::from_iter(inside.map(|new| self.stored(new, &self.staying_owners)));
+        let keeps_any = |it: &AsoObject| {
+            scopes
+                .iter()
+                .any(|scope| it.keeps(scope, Some(cluster)).is_some())
         };
-        resource.conclude(Action::Delete, format!("goes with {}{rest}", holder.name()));
-        resource.deleted_with = Some(holder.clone());
-    } else if is_assumed {
-        resource.remark = Some("only if the manager created it".to_owned());
-    } else if resource.id.has_type(GROUPS) && azure.answer(&resource.id).is_none() {
-        resource.remark = Some("unless it holds something of others".to_owned());
+        then(
+            &owner,
+            &Vec::from_iter(others.iter().map(AsoObject).filter(keeps_any)),
+        )
+    }
+
+    /// What Azure must be asked for each cluster that loses resources.
+    pub(super) fn inventories(&self) -> HashMap<ClusterId, Inventory> {
+        let inventory = |(cluster, loss): (&ClusterId, Loss)| {
+            let (owned, roots) =
+                self.with_owner(cluster, &loss, |owner, keepers| owner.holdings(keepers));
+            (
+                cluster.clone(),
+                Inventory::new(
+                    owned,
+                    roots.iter().filter(|id| self.azure.answer(id).is_some()),
+                ),
+            )
+        };
+        self.losses().into_iter().map(inventory).collect()
+    }
+
+    /// What is deleted and what is spared. Also reports what that means for the resources that stay.
+    pub(super) fn withdrawn(&self, live: Option<&Live>, findings: &mut Findings) -> Vec<Planned> {
+        let moved = moved(self.applied, self.staying, self.azure, findings);
+        let mut withdrawn = Vec::new();
+        for (cluster, mut loss) in self.losses() {
+            let inventory = live
+                .and_then(|live| live.inventories.get(cluster))
+                .cloned()
+                .unwrap_or_default();
+            // The machines that Azure has listed are shown in place of a set with random names.
+            let listed_group = inventory.holdings().workload_group.as_ref();
+            let is_listed = |id: &ArmId| {
+                !unknown::is_known(id.as_str())
+                    && listed_group.is_some_and(|group| group.contains(id))
+            };
+            loss.resources
+                .retain(|old| !moved.contains(&old.id) && !is_listed(&old.id));
+            let Some(last) = loss.resources.last() else {
+                continue;
+            };
+            let is_paused = self
+                .staying
+                .iter()
+                .find(|new| new.basis.cluster == *cluster)
+                .unwrap_or(last)
+                .basis
+                .is_cluster_paused;
+
+            let plan = self.with_owner(cluster, &loss, |owner, keepers| {
+                owner.survey(keepers, Arc::new(inventory))
+            });
+            let undeclared = plan
+                .undeclared()
+                .into_iter()
+                .map(|id| Planned::undeclared(id.clone(), last.source));
+            for mut resource in loss.resources.iter().copied().cloned().chain(undeclared) {
+                (resource.withdrawn, resource.action, resource.remark) =
+                    (true, Action::Delete, None);
+                resource.depends_on.clear();
+                match is_paused {
+                    true => resource.conclude(Action::None, "its Cluster is paused"),
+                    false => self.describe(&mut resource, &plan, &loss),
+                }
+                withdrawn.push(resource);
+            }
+        }
+        refuse_lost_parts(&withdrawn, self.staying, findings);
+        withdrawn
+    }
+
+    fn describe(&self, resource: &mut Planned, plan: &DeletionPlan, loss: &Loss) {
+        let (id, presumed) = (&resource.id, self.owners.get(&resource.id));
+        let is_last_user = || loss.is_whole_cluster && self.staying.iter().all(|new| new.id != *id);
+        let creator = presumed
+            .and_then(|it| it.handed_over_by(id, &resource.basis.claim))
+            .filter(|_| is_last_user());
+        resource.remark = match (creator, plan.disposal(id)) {
+            (Some(creator), _) => Some(format!(
+                "{creator} created it; deleted only if that is gone, and no other cluster uses it"
+            )),
+            (None, Disposal::Spared(reason)) => {
+                resource.action = Action::None;
+                Some(format!("stays in Azure: {reason}"))
+            }
+            (None, Disposal::GoesWith(holder)) => {
+                let rest = if id.has_type(GROUPS) {
+                    ", with everything in it"
+                } else {
+                    ""
+                };
+                Some(format!(
+                    "goes with {}{rest}",
+                    resource.deleted_with.insert(holder).name()
+                ))
+            }
+            _ if presumed.is_some_and(|it| it.is_assumed) => {
+                Some("only if the manager created it".to_owned())
+            }
+            _ if id.has_type(GROUPS) && self.azure.answer(id).is_none() => {
+                Some("unless it holds something of others".to_owned())
+            }
+            _ => None,
+        };
     }
 }
 
@@ -308,7 +314,7 @@ fn moved<'a>(
         moved.insert(&old.id);
         // One refusal is enough for a parent and all that it holds.
         let [was, is] =
-            [old, new].map(|planned| planned.basis.object.as_ref().map(Resource::owner));
+            [old, new].map(|planned| planned.basis.object.as_ref().map(AsoResource::owner));
         let follows_parent =
             old.id.name() == new.id.name() && was == is && matches!(is, Some(Owner::Object(_)));
         if !follows_parent {

@@ -1,204 +1,203 @@
-//! What a change means for a set of like machines, or for a scale set.
-//!
-//! Cluster API changes no machine of a set. It makes new ones when the set's own spec changes, and
-//! they get new interfaces, roles and extensions too. Only tags reach a machine that runs.
+//! Shows what happens to the machines of a set, and to the instances of a scale set.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use capz_arm_types::ArmId;
+use capz_json::text;
+use capz_plan::azure::{INTERFACES, SCALE_SETS, VIRTUAL_MACHINES};
+use capz_plan::kinds::self_managed::machine::sets::{self, Rollout, SetPlan};
 use serde_json::{Value, json};
 
+use super::judge::Judge;
 use super::limits::resized;
-use super::{Comparison, Live, unknown};
+use super::{Live, about, unknown};
 use crate::topology::RANDOM;
-use crate::{Action, Change, Planned};
-use capz_plan::azure::{SCALE_SETS, VIRTUAL_MACHINES};
+use crate::{Action, Change, Findings, Planned};
 
-/// The fields of a scale set for which its instances are replaced.
-const ROLLING: [&str; 2] = [
-    "sku.name",
-    "properties.virtualMachineProfile.storageProfile.imageReference",
-];
-/// What a running machine shows of the template and the version that it was made from.
-const TELLING: [&str; 4] = [
-    "/properties/hardwareProfile/vmSize",
-    "/properties/storageProfile/imageReference/communityGalleryImageId",
-    "/properties/storageProfile/imageReference/id",
-    "/properties/storageProfile/imageReference/version",
-];
-/// The number of letters that Kubernetes draws for a name.
-const DRAWN_LETTERS: usize = 5;
+/// The length of the random suffix that Kubernetes gives a generated name.
+const SUFFIX_LENGTH: usize = 5;
 
-/// What becomes of one set.
-struct Fate {
-    before: u64,
-    after: u64,
-    /// Why its machines are replaced, if they are.
-    cause: Option<String>,
-}
-
-/// The resource group in which to look for the machines that `resource` stands for.
-pub(super) fn home(resource: &Planned) -> Option<ArmId> {
-    let group = resource
-        .count
-        .and_then(|_| ArmId::group(resource.id.subscription(), resource.id.resource_group()?).ok());
+/// The resource group in which to look for the machines of a set.
+pub(super) fn group_of(resource: &Planned) -> Option<ArmId> {
+    resource.count?;
+    let group = ArmId::group(resource.id.subscription(), resource.id.resource_group()?).ok();
     group.filter(|group| unknown::is_known(group.as_str()))
 }
 
 /// Follows the comparison of the bodies.
-pub(super) fn apply(resources: &mut [Planned], comparison: &Comparison, live: Option<&Live>) {
+pub(super) fn apply(
+    resources: &mut Vec<Planned>,
+    judge: &Judge,
+    live: Option<&Live>,
+    findings: &mut Findings,
+) {
     let running = live
         .map(|live| running(resources, live))
         .unwrap_or_default();
-    let mut fates = HashMap::new();
+    let (mut plans, mut removals) = (HashMap::new(), Vec::new());
     for resource in resources.iter_mut().filter(|it| !it.basis.frozen) {
-        if resource.id.has_type(SCALE_SETS) {
-            scale_set(resource);
-        } else if resource.id.has_type(VIRTUAL_MACHINES) && resource.count.is_none() {
-            keep_tags(resource);
-        } else if resource.id.has_type(VIRTUAL_MACHINES) {
-            let applied = comparison.applied.get(&resource.id).copied();
-            let fate = fate(resource, applied, running.get(&resource.id));
-            fates.extend(fate.map(|fate| (resource.source, fate)));
+        let applied = judge.applied.get(&resource.id);
+        let machines = running.get(&resource.id).map(Vec::as_slice);
+        if let Some(spec) = resource
+            .basis
+            .set
+            .as_ref()
+            .filter(|_| applied.is_some() || machines.is_some())
+        {
+            let earlier = applied.and_then(|it| it.basis.set.as_ref());
+            let plan = sets::plan(&sets::Input {
+                spec,
+                earlier,
+                body: &resource.body,
+                machines,
+            });
+            note_machines(resource, &plan, findings);
+            plans.insert(resource.source, plan);
+        } else if let Some(observed) = judge
+            .azure
+            .get(&resource.id)
+            .filter(|_| resource.id.has_type(SCALE_SETS))
+        {
+            removals.extend(scale_set(
+                resource,
+                observed["sku"]["capacity"].as_u64().unwrap_or_default(),
+            ));
         }
     }
     for resource in resources.iter_mut().filter(|it| it.count.is_some()) {
-        if let Some(fate) = fates.get(&resource.source) {
-            share(resource, fate);
+        if let Some(plan) = plans.get(&resource.source) {
+            show(resource, plan);
         }
     }
+    resources.append(&mut removals);
 }
 
-fn scale_set(resource: &mut Planned) {
-    let changes = &resource.changes;
-    let rolls = |it: &Change| ROLLING.iter().any(|field| it.field.starts_with(field));
-    resource.replaces_nodes = !resource.basis.never_rolls && changes.iter().any(rolls);
-    let capacity = changes.iter().find(|change| change.field == "sku.capacity");
-    if let Some((before, after)) = capacity.and_then(|it| it.before.as_u64().zip(it.after.as_u64()))
-    {
-        resource.remark = resized(before, after);
-    }
-}
-
-/// Drops the changes that only a new machine would get.
-fn keep_tags(resource: &mut Planned) {
-    let is_machine = resource.id.has_type(VIRTUAL_MACHINES);
-    if resource.action == Action::Update && !resource.changes.is_empty() {
-        (resource.changes).retain(|change| is_machine && change.field.starts_with("tags."));
-        if resource.changes.is_empty() {
-            resource.action = Action::None;
-        }
-    }
-}
-
-/// `None` for a set that is new. `running` is `None` if Azure was not asked.
-fn fate(
-    vm: &mut Planned,
-    applied: Option<&Planned>,
-    running: Option<&Vec<&Value>>,
-) -> Option<Fate> {
-    let before = match running {
-        Some(running) => running.len() as u64,
-        None => applied?.count?,
-    };
-    vm.basis.running = Some(before);
-    if vm.basis.scaled_elsewhere && before > 0 {
-        vm.count = Some(before);
-    }
-    let edited = applied
-        .into_iter()
-        .flat_map(|old| old.basis.rollout.iter().zip(&vm.basis.rollout));
-    let edited: Vec<_> = edited
-        .filter(|(old, new)| old != new)
-        .map(|(_, new)| new.0)
-        .collect();
-    let mut cause = (!edited.is_empty()).then(|| format!("for a new {}", edited.join(" and ")));
-    if cause.is_none()
-        && let Some(change) = running.and_then(|found| outdated(vm, found))
-    {
-        vm.changes.push(change);
-        cause = Some("since they are not as their template says".to_owned());
-    }
-    Some(Fate {
-        before,
-        after: vm.count?,
-        cause,
+fn count_change(field: &str, before: u64, after: u64) -> Option<Change> {
+    (before != after).then(|| Change {
+        field: field.to_owned(),
+        before: json!(before),
+        after: json!(after),
     })
 }
 
-fn outdated(vm: &Planned, running: &[&Value]) -> Option<Change> {
-    TELLING.iter().find_map(|pointer| {
-        let after = vm.body.pointer(pointer)?.as_str()?;
-        let mut held = running
-            .iter()
-            .filter_map(|found| found.pointer(pointer)?.as_str());
-        Some(Change {
+/// Gives the entry for the instances that are deleted, if any are.
+fn scale_set(resource: &mut Planned, before: u64) -> Option<Planned> {
+    let (removed, added) = (resource.basis.removed as u64, resource.basis.added as u64);
+    let after = (before + added).saturating_sub(removed);
+    resource.basis.machines.as_mut()?.count = after;
+    resource.replaces_nodes = removed > 0 && added > 0;
+    // A rollout raises the capacity for a while. Only the count at its end is shown.
+    if resource.action == Action::Update {
+        resource
+            .changes
+            .retain(|change| change.field != "sku.capacity");
+        resource
+            .changes
+            .extend(count_change("sku.capacity", before, after));
+        resource.changes.sort_by(|a, b| a.field.cmp(&b.field));
+        resource.remark = resized(before, after).or(resource.remark.take());
+    }
+    let id = resource
+        .id
+        .child("virtualMachines", "(instances)")
+        .ok()
+        .filter(|_| removed > 0)?;
+    let mut instances = Planned::undeclared(id, resource.source);
+    instances.count = Some(removed);
+    let replaced = resource
+        .replaces_nodes
+        .then(|| "new instances take their place".to_owned());
+    let remarks = Vec::from_iter(replaced.into_iter().chain(resized(before, after)));
+    instances.conclude(
+        Action::Delete,
+        format!("drained first; {}", remarks.join("; ")),
+    );
+    Some(instances)
+}
+
+/// Notes on a set's virtual machine what Azure's answers have shown.
+fn note_machines(vm: &mut Planned, plan: &SetPlan, findings: &mut Findings) {
+    vm.basis.running = Some(plan.before);
+    if let Some(machines) = &mut vm.basis.machines {
+        machines.count = plan.after;
+    }
+    if let Some((pointer, before)) = plan
+        .difference
+        .clone()
+        .filter(|_| vm.basis.unapplied.is_empty())
+    {
+        let after = vm.body.pointer(pointer).cloned().unwrap_or_default();
+        vm.basis.unapplied.push(Change {
             field: pointer[1..].replace('/', "."),
-            before: held.find(|held| !held.eq_ignore_ascii_case(after))?.into(),
-            after: after.into(),
-        })
-    })
+            before,
+            after,
+        });
+    }
+    if plan.lost > 0 {
+        let problem = format!(
+            "Azure no longer has the virtual machine of {} of its machines, and none is created again",
+            plan.lost
+        );
+        findings.warn(
+            vm.source,
+            about(vm, &problem, "delete the Machine to have it replaced"),
+        );
+    }
 }
 
-/// Gives one resource of a set the set's fate.
-fn share(
-    resource: &mut Planned,
-    Fate {
-        before,
-        after,
-        cause,
-    }: &Fate,
-) {
-    let is_machine = resource.id.has_type(VIRTUAL_MACHINES);
-    resource.count = Some(*after);
-    if *before == 0 {
-        resource.action = if *after == 0 {
+/// Shows the plan of a set on one of its resources.
+fn show(resource: &mut Planned, plan: &SetPlan) {
+    let SetPlan { before, after, .. } = *plan;
+    let is_vm = resource.id.has_type(VIRTUAL_MACHINES);
+    resource.count = Some(after);
+    if before == 0 {
+        resource.action = if after == 0 {
             Action::None
         } else {
             Action::Create
         };
         return resource.changes.clear();
     }
-    resource.remark = None;
-    if cause.is_some() {
-        (resource.action, resource.replaces_nodes) = (Action::Replace, is_machine);
-    } else {
-        keep_tags(resource);
-        if resource.changes.is_empty() {
-            resource.action = if before == after {
-                Action::None
-            } else {
-                Action::Update
-            };
+    let cause;
+    (resource.action, cause) = match &plan.rollout {
+        Rollout::Replace(cause) => (Action::Replace, Some(cause.as_str())),
+        Rollout::Unknown => (
+            Action::Unknown,
+            Some(
+                "replaced if its template is new, but not if it was resized in Azure; give the earlier manifests to tell",
+            ),
+        ),
+        Rollout::None if before != after || resource.action == Action::Update => {
+            (Action::Update, None)
         }
+        Rollout::None => (Action::None, None),
+    };
+    if cause.is_some() && !resource.basis.unapplied.is_empty() {
+        resource.changes = std::mem::take(&mut resource.basis.unapplied);
     }
-    if before != after {
-        resource.changes.push(Change {
-            field: "count".to_owned(),
-            before: json!(before),
-            after: json!(after),
-        });
-    }
-    let remarks: Vec<_> = cause
-        .clone()
-        .into_iter()
-        .chain(resized(*before, *after))
-        .collect();
-    resource.remark = (is_machine && !remarks.is_empty()).then(|| remarks.join("; "));
+    resource.replaces_nodes = is_vm && resource.action == Action::Replace;
+    resource
+        .changes
+        .extend(count_change("count", before, after));
+    let remarks = Vec::from_iter(
+        cause
+            .map(str::to_owned)
+            .into_iter()
+            .chain(resized(before, after)),
+    );
+    resource.remark = (is_vm && !remarks.is_empty()).then(|| remarks.join("; "));
 }
 
-/// The machines that Azure has for each set, known by their names.
-fn running<'a>(resources: &[Planned], live: &'a Live) -> HashMap<ArmId, Vec<&'a Value>> {
+/// The machines that Azure has for each set, known by their names. One that has only its interface left
+/// is `None`.
+fn running<'a>(resources: &[Planned], live: &'a Live) -> HashMap<ArmId, Vec<Option<&'a Value>>> {
     let mut sets: HashMap<_, Vec<_>> = HashMap::new();
-    for vm in resources
-        .iter()
-        .filter(|it| it.id.has_type(VIRTUAL_MACHINES))
-    {
-        if let Some(group) = home(vm) {
+    for vm in resources.iter().filter(|it| it.basis.set.is_some()) {
+        if let Some(group) = group_of(vm) {
             sets.entry(group).or_default().push(&vm.id);
         }
     }
-    let stem = |id: &ArmId| {
+    let prefix = |id: &ArmId| {
         id.name()
             .split(RANDOM)
             .next()
@@ -208,14 +207,24 @@ fn running<'a>(resources: &[Planned], live: &'a Live) -> HashMap<ArmId, Vec<&'a 
     let mut running = HashMap::new();
     for (group, sets) in sets {
         running.extend(sets.iter().map(|id| ((*id).clone(), Vec::new())));
-        for machine in live.machines.get(&group).into_iter().flatten() {
-            let name = machine["name"].as_str().unwrap_or_default();
+        let mut machines = BTreeMap::new();
+        for item in live.machines.get(&group).into_iter().flatten() {
+            let name = text(&item["name"]);
+            if text(&item["type"]).eq_ignore_ascii_case(INTERFACES) {
+                machines
+                    .entry(name.rsplit_once("-nic").map_or("", |it| it.0))
+                    .or_insert(None);
+            } else {
+                machines.insert(name, Some(item));
+            }
+        }
+        for (name, vm) in machines {
             let fits = |id: &&&ArmId| {
-                let rest = name.strip_prefix(&stem(id));
-                rest.is_some_and(|rest| rest.split('-').all(|part| part.len() == DRAWN_LETTERS))
+                let rest = name.strip_prefix(&prefix(id));
+                rest.is_some_and(|rest| rest.split('-').all(|part| part.len() == SUFFIX_LENGTH))
             };
-            if let Some(id) = sets.iter().filter(fits).max_by_key(|id| stem(id).len()) {
-                running.entry((*id).clone()).or_default().push(machine);
+            if let Some(id) = sets.iter().filter(fits).max_by_key(|id| prefix(id).len()) {
+                running.entry((*id).clone()).or_default().push(vm);
             }
         }
     }

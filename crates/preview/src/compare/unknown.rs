@@ -27,10 +27,9 @@ pub(super) fn unread(resource: &mut Planned, findings: &mut Findings) {
     findings.warn(resource.source, capz_api::Fault::new("", problem, remedy));
 }
 
-/// What a resource asks for, with Azure's own value wherever it is not known. Without an `answer`,
+/// `desired` with Azure's own value wherever it is not known. Without an `answer`,
 /// markers are compared with markers.
-pub(super) fn filled(resource: &Planned, answer: Option<&Value>) -> Desired {
-    let mut desired = resource.basis.desired.clone();
+pub(super) fn filled(mut desired: Desired, answer: Option<&Value>) -> Desired {
     if let Some(answer) = answer {
         fill("", &mut desired.body, answer, &mut Vec::new());
     }

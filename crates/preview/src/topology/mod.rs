@@ -114,14 +114,18 @@ impl Expanded {
                 .chain(&mut resource.depends_on)
                 .chain(&mut basis.claim.part_of)
             {
-                if let Ok(marked) = ArmId::parse(&id.as_str().replace(DRAWN, RANDOM)) {
-                    *id = marked;
-                }
+                *id = marked(id);
             }
             mark(&mut resource.body);
             mark(&mut basis.desired.body);
+            basis.tags.iter_mut().for_each(mark);
         }
     }
+}
+
+/// `id` as a plan shows it.
+pub(super) fn marked(id: &ArmId) -> ArmId {
+    ArmId::parse(&id.as_str().replace(DRAWN, RANDOM)).unwrap_or_else(|_| id.clone())
 }
 
 fn mark(value: &mut Value) {

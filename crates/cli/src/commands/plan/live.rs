@@ -1,5 +1,7 @@
 //! Reads from Azure what `capz plan --live` compares with.
 
+use capz_plan::azure::{COMPUTE_API, SCALE_SETS};
+use capz_plan::kinds::self_managed::pool::Listing;
 use std::collections::{BTreeSet, HashMap};
 
 use capz_arm::ArmId;
@@ -29,11 +31,30 @@ pub(super) async fn ask(
         ..Live::default()
     };
     let lists = stream::iter(questions.machines).map(async |group| {
-        let (collection, version) = (Questions::MACHINES, Questions::MACHINES_API_VERSION);
-        let machines = azure.list(&group, collection, version, &[]).await?;
+        let mut machines = Vec::new();
+        for (collection, version) in Questions::MACHINE_LISTS {
+            machines.extend(azure.list(&group, collection, version, &[]).await?);
+        }
         anyhow::Ok((group, machines))
     });
     live.machines = lists.buffered(READS_AT_ONCE).try_collect().await?;
+    let scale_sets = live
+        .resources
+        .iter()
+        .filter(|(id, _)| id.has_type(SCALE_SETS));
+    let lists = stream::iter(scale_sets).map(async |(id, scale_set)| {
+        let Listing {
+            scope,
+            collection,
+            filter,
+        } = Listing::of(id, scale_set);
+        let query = Vec::from_iter(filter.as_deref().map(|filter| ("$filter", filter)));
+        anyhow::Ok((
+            id.clone(),
+            azure.list(&scope, collection, COMPUTE_API, &query).await?,
+        ))
+    });
+    live.instances = lists.buffered(READS_AT_ONCE).try_collect().await?;
     let mut unchecked = Vec::new();
     for region in questions.regions {
         let offer = offer(&azure, &region, &mut unchecked).await;

@@ -1,6 +1,6 @@
 //! The content and wording that all output formats of a plan share.
 
-use capz_plan::kinds::aso::{MASK, UNKNOWN};
+use capz_plan::graph::{MASK, UNKNOWN};
 use capz_preview::{Action, Change, Planned};
 use serde_json::Value;
 
@@ -66,6 +66,7 @@ impl Report<'_> {
             (Action::Update, "to update"),
             (Action::Replace, "to replace"),
             (Action::Delete, "to delete"),
+            (Action::Unknown, "unknown"),
             (Action::None, "without a write"),
         ];
         let parts = counts.into_iter().filter_map(|(action, words)| {
@@ -128,6 +129,7 @@ pub(super) fn sign(action: Action) -> &'static str {
         Action::Update => "~",
         Action::Replace => "-/+",
         Action::Delete => "-",
+        Action::Unknown => "?",
         Action::None => "=",
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn render(report: &Report, brush: Brush) -> String {
 fn paragraph(report: &Report, resource: &Planned, brush: Brush) -> Vec<String> {
     let style = match resource.action {
         Action::Create => Style::Green,
-        Action::Update => Style::Yellow,
+        Action::Update | Action::Unknown => Style::Yellow,
         Action::Replace | Action::Delete => Style::Red,
         Action::None => Style::Bold,
     };

@@ -1,8 +1,8 @@
 //! The health of one object, judged by its own status.
 
-use capz_api::aso::{self, Reason};
-use capz_api::cluster_api;
+use capz_api::conditions::Reason;
 use capz_api::names::{annotation, condition};
+use capz_api::{aso, cluster_api};
 use capz_runtime::Object;
 use capz_runtime::conditions::{Condition, Conditions, Severity, Status};
 use jiff::{SignedDuration, Timestamp};
