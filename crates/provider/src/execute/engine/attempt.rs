@@ -12,8 +12,7 @@ use capz_plan::ownership::{Basis, Evidence, IfMissing, Ownership, OwnershipRecor
 use serde_json::Value;
 
 use super::{Engine, EngineState, Host, Intent, Job, Journal, Obstacle, Report};
-use crate::error::azure_error;
-use crate::execute::engine::retry_delay;
+use crate::error::{azure_error, retry_delay};
 use crate::execute::ownership_reads::{self, Absence};
 
 /// Returns the report, and the least time to wait before the next call.

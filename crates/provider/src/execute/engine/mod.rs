@@ -18,7 +18,6 @@ use capz_runtime::{Backoff, Error, ReconcileContext, jitter};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::error::retry_delay;
 use crate::execute::ownership_reads::Absence;
 use crate::shared::cached_read::{Expiring, hash};
 use crate::shared::locks::{Lock, Locks};
