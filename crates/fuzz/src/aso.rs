@@ -1,9 +1,12 @@
 //! Fuzzes the conversion of an ASO object into the body of a PUT.
 
 use capz_api::aso::{self, KINDS, Owner};
+use capz_api::conditions::Reason;
 use capz_arm::{ArmId, Secret};
-use capz_plan::converge::{Record, Step, next_step};
-use capz_plan::kinds::aso::{Data, Desired, Failure, Inputs, Resource};
+use capz_plan::conditions::NotReady;
+use capz_plan::converge::{LastApplied, Step, next_step};
+use capz_plan::graph::Desired;
+use capz_plan::kinds::aso::{AsoResource, Data, Inputs};
 use serde_json::{Value, json};
 
 use crate::SECRET;
@@ -62,7 +65,7 @@ pub(crate) fn target(input: &mut Input) {
     let desired = match desired(&object) {
         Ok(desired) => desired,
         // Admission cannot know the subscription of the credential.
-        Err(failure) if failure.reason == aso::Reason::SubscriptionMismatch => return,
+        Err(failure) if failure.reason == Reason::SubscriptionMismatch => return,
         Err(failure) => {
             assert!(!faults.is_empty(), "{object} is admitted, but {failure}");
             return assert!(!failure.to_string().contains(SECRET), "{object}");
@@ -78,7 +81,7 @@ pub(crate) fn target(input: &mut Input) {
     );
 
     // If Azure stores the body as it was sent, no second write follows.
-    let mut record = Record::new("salt");
+    let mut record = LastApplied::new("salt");
     record.sending(&desired, true);
     let restated = record.succeeded(&desired.id, &desired.body);
     let step = next_step(&desired, Some(&desired.body), &record);
@@ -91,8 +94,8 @@ pub(crate) fn target(input: &mut Input) {
 }
 
 /// The desired resource, assuming that everything the object refers to exists.
-fn desired(object: &Value) -> Result<Desired, Failure> {
-    let resource = Resource::read(object.clone())?;
+fn desired(object: &Value) -> Result<Desired, NotReady> {
+    let resource = AsoResource::read(object.clone())?;
     let needs = resource.needs()?;
     let mut id = ArmId::group("s", "g").unwrap();
     if let (Owner::Parent(_), Some(parent)) = (resource.kind().owner, resource.kind().owner_kind())
