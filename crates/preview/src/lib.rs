@@ -110,6 +110,10 @@ impl<'a> Draft<'a> {
         compare::note_annotations(&index, &mut resources);
         compare::check_counts(&resources, findings);
         Expanded::mark_random_names(&mut resources);
+        let ids = BTreeSet::from_iter(resources.iter().map(|it| it.id.clone()));
+        for resource in &mut resources {
+            resource.depends_on.retain(|id| ids.contains(id));
+        }
         order::by_dependency(resources, |it| (&it.id, &it.depends_on))
     }
 
