@@ -1,4 +1,4 @@
-//! Sees to it that `clusterctl move` finds all that a cluster needs.
+//! Labels the objects that `clusterctl move` would otherwise leave behind.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ pub(crate) fn is_marked(object: &Object) -> bool {
         .any(|label| object.label(label).is_some())
 }
 
-/// Has a user's object travel. An owner reference would do so too, but would delete it with the owner.
+/// Adds the label that makes `clusterctl move` take a user's object. An owner reference would also
+/// work, but would delete the object with its owner.
 pub(crate) async fn mark(writer: &Writer, object: &Arc<Object>) -> Result<(), Error> {
     if !is_marked(object) && !object.is_deleting() {
         let label = json!({"metadata": {"labels": {MOVE: ""}}});
@@ -25,7 +26,7 @@ pub(crate) async fn mark(writer: &Writer, object: &Arc<Object>) -> Result<(), Er
     Ok(())
 }
 
-/// The same for a Secret, unless it travels with an owner already.
+/// Like [`mark`] for a Secret, unless it already moves with an owner.
 pub(crate) async fn mark_secret(
     ctx: &Context,
     pass: &ReconcileContext,

@@ -44,7 +44,7 @@ pub(crate) struct Context {
     /// The CRDs of an external service operator whose clusterctl label has been checked.
     pub(crate) checked_crds: Mutex<HashSet<String>>,
     pub(crate) regions: Regions,
-    /// The ASO kinds outside our table that the user's operator has been found to serve.
+    /// The ASO kinds outside our table that discovery has shown an external operator to serve.
     discovered: Mutex<HashMap<GroupVersionKind, ApiResource>>,
 }
 
@@ -93,15 +93,15 @@ impl Context {
         self.caches.of(&kind.api_resource()).await
     }
 
-    /// The objects of an ASO kind as they are stored, which needs no conversion.
+    /// The cache of an ASO kind in its storage version, which needs no conversion webhook.
     pub(crate) async fn stored(&self, kind: &aso::Kind) -> Result<Cache, Error> {
         self.caches
             .of(&aso_resource(kind, &kind.storage_version()))
             .await
     }
 
-    /// The cache through which the provider reads and writes ASO objects of a type. The built-in
-    /// operator's own will do; with another operator we cannot know how objects are stored.
+    /// The cache through which the provider reads and writes ASO objects of a type. With the built-in
+    /// operator it is the storage version's. An external operator's storage version is unknown.
     pub(crate) async fn aso_objects(&self, type_: &GroupVersionKind) -> Result<Cache, Error> {
         match (
             aso::kind(&type_.group, &type_.kind),
@@ -119,15 +119,12 @@ impl Context {
         }
     }
 
-    /// A type that is not served has no objects. Any other failure proves nothing.
+    /// Like [`Self::aso_objects`], but `None` if the type is not served.
     pub(crate) async fn aso_objects_if_served(
         &self,
         type_: &GroupVersionKind,
     ) -> Result<Option<Cache>, Error> {
-        match self.aso_objects(type_).await {
-            Err(Error::Unlistable { unserved: true, .. }) => Ok(None),
-            other => other.map(Some),
-        }
+        if_served(self.aso_objects(type_).await)
     }
 
     async fn discover(&self, type_: &GroupVersionKind) -> Result<ApiResource, Error> {
@@ -149,8 +146,8 @@ impl Context {
         Ok(resource)
     }
 
-    /// The caches in which any object for an Azure resource would be. Of an external operator's kinds,
-    /// only those that clusters are built from are watched.
+    /// The caches of all ASO kinds. Of an external operator's kinds, only those that clusters are built
+    /// from are watched.
     pub(crate) async fn aso_caches(&self) -> Result<Vec<Cache>, Error> {
         let mut caches = Vec::new();
         if self.settings.external_operator {
@@ -187,12 +184,20 @@ impl Context {
         }
     }
 
-    /// Whether `--watch-filter` leaves this object to us.
+    /// Whether `--watch-filter` selects this object.
     pub(crate) fn watches(&self, object: &Object) -> bool {
         self.settings
             .watch_filter
             .as_deref()
             .is_none_or(|filter| object.label(WATCH_FILTER) == Some(filter))
+    }
+}
+
+/// A kind that is not served has no objects. Any other failure proves nothing, and stays an error.
+pub(crate) fn if_served(cache: Result<Cache, Error>) -> Result<Option<Cache>, Error> {
+    match cache {
+        Err(Error::Unlistable { unserved: true, .. }) => Ok(None),
+        other => other.map(Some),
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) enum ReconcileError {
 }
 
 impl ReconcileError {
-    /// What to tell the user. A conflict with another writer is not worth telling.
+    /// What to tell the user. A conflict with another writer is not reported.
     pub(crate) fn not_ready(&self) -> Option<NotReady> {
         match self {
             Self::NotReady(not_ready) => Some(not_ready.clone()),
@@ -62,7 +62,8 @@ pub(crate) fn azure_error(error: &capz_arm::Error) -> NotReady {
     NotReady::new(severity, Reason::Azure(error.code().to_owned()), fault)
 }
 
-/// How long to leave Azure alone after an error. Only a refused spec waits longer than a drift check.
+/// How long to wait before calling Azure again after an error. Only a refused spec waits longer than a
+/// drift check.
 pub(crate) fn retry_delay(
     error: &capz_arm::Error,
     backoff: &mut Backoff,

@@ -21,7 +21,7 @@ use crate::{clusterctl_move, install, secrets};
 const EXTERNAL: &str =
     "keep your Azure Service Operator, and install with --service-operator external";
 
-/// One thing to see to before the switch.
+/// One thing to fix before switching from upstream.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub subject: String,
@@ -31,7 +31,7 @@ pub struct Finding {
     pub blocks: bool,
 }
 
-/// Looks at a management cluster whose provider runs in `own_namespace`.
+/// Checks a management cluster whose provider runs in `own_namespace`.
 pub async fn check(
     client: &Client,
     own_namespace: &str,
@@ -73,11 +73,7 @@ pub async fn check(
         };
 
         let serves = |version: &str| {
-            (successor["spec"]["versions"]
-                .as_array()
-                .into_iter()
-                .flatten())
-            .any(|served| served["name"] == version)
+            capz_json::items(&successor["spec"]["versions"]).any(|served| served["name"] == version)
         };
         let stored = definition.status.and_then(|status| status.stored_versions);
         for version in stored.iter().flatten().filter(|version| !serves(version)) {
@@ -126,9 +122,9 @@ async fn credentials(
             ),
             found => (found, Credential::scoped),
         };
-        // One that names an identity has that one's rights.
+        // A Secret that names an AzureClusterIdentity is checked through that identity.
         let secret = secret.filter(|it| it.field("data")[IDENTITY_KEY].is_null());
-        // One that is missing or malformed does not work today either.
+        // A missing or malformed Secret does not work with upstream either.
         let Some((secret, Ok(credential))) = secret.map(|secret| {
             let credential = read(&secrets::data_of(aso::Store::Secret, &secret));
             (secret, credential)
@@ -149,14 +145,15 @@ async fn credentials(
         {
             findings.push(Finding::blocking(&secret, refusal));
         }
-        // A cluster's own identity has had to trust the provider's account all along.
+        // An owned Secret comes from a cluster's identity, which already trusts the provider's
+        // ServiceAccount.
         if matches!(credential.login, Login::WorkloadIdentity) && secret.owners().is_empty() {
             federated.insert(credential.client_id);
         }
     }
     findings.extend(federated.into_iter().map(|client_id| Finding {
         subject: format!("client {client_id}"),
-        message: format!("it may trust only the service operator's account; see that it has a federated credential for system:serviceaccount:{own_namespace}:{}", install::ACCOUNT),
+        message: format!("it may trust only the service operator's account; make sure that it has a federated credential for system:serviceaccount:{own_namespace}:{}", install::ACCOUNT),
         blocks: false,
     }));
     Ok(findings)
@@ -179,17 +176,17 @@ async fn shared_secrets(
         else {
             continue;
         };
-        let home = non_empty(&reference.namespace).unwrap_or(identity.namespace());
-        let found = secret(client, home, &reference.name).await?;
+        let source = non_empty(&reference.namespace).unwrap_or(identity.namespace());
+        let found = secret(client, source, &reference.name).await?;
         let holders = [
             found.as_ref(),
-            namespaces.iter().find(|it| it.name() == home),
+            namespaces.iter().find(|it| it.name() == source),
         ];
         let mut report = |user: &str, problem: &str| {
-            if !sharing::allows(home, holders, user) {
+            if !sharing::allows(source, holders, user) {
                 let message = format!(
                     "{problem}; {}",
-                    sharing::remedy(home, &reference.name, user)
+                    sharing::remedy(source, &reference.name, user)
                 );
                 findings.push(Finding {
                     subject: identity.to_string(),

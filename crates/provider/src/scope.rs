@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use capz_api::aso::Store;
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::{self, Kind};
 use capz_plan::conditions::{ConditionSet, NotReady, Readiness};
 use capz_plan::graph::Plan;
+use capz_plan::kinds::aso::Data;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::protection;
 use capz_runtime::{Cache, Error, Object, ReconcileContext};
@@ -16,6 +18,7 @@ use serde_json::Value;
 
 use crate::context::Context;
 use crate::error::{ReconcileError, split};
+use crate::secrets;
 use crate::shared::Access;
 use crate::shared::regions::Region;
 
@@ -43,7 +46,8 @@ pub(crate) struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// Whether the whole cluster is going: its Cluster or its Namespace is being deleted, or is gone.
+    /// Whether the whole cluster is being deleted: its Cluster or its Namespace is being deleted, or is
+    /// gone.
     pub(crate) fn is_ending(&self) -> bool {
         let namespace = self
             .pass
@@ -60,6 +64,12 @@ impl Scope<'_> {
             .of_cluster(&cache, self.object.namespace(), &self.cluster_name);
         all.retain(|it| is_unfinished(it));
         Ok(all)
+    }
+
+    /// The content of a Secret in the object's namespace.
+    pub(crate) async fn secret(&self, name: &str) -> Result<Option<Data>, Error> {
+        let namespace = self.object.namespace();
+        secrets::read(self.ctx, self.pass, Store::Secret, namespace, name).await
     }
 
     /// Patches the object's metadata or spec at once.
@@ -201,7 +211,7 @@ pub(crate) fn pool_protection(pool: &Object, machine_pool: Option<&Object>) -> O
     )
 }
 
-/// Whether a controller still has to see to the object's deletion. The garbage collector's finalizers
+/// Whether the object has a finalizer of Cluster API or a provider. The garbage collector's finalizers
 /// do not count.
 pub(crate) fn is_unfinished(object: &Object) -> bool {
     object

@@ -1,4 +1,4 @@
-//! Reading and keeping Secrets and ConfigMaps.
+//! Reading and writing Secrets and ConfigMaps.
 
 use std::sync::Arc;
 

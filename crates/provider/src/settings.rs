@@ -12,7 +12,7 @@ use capz_plan::kinds::aso::Endpoints;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub controllers: BTreeSet<Controllers>,
-    /// Whether the user's own Azure Service Operator looks after the ASO objects.
+    /// Whether the user's own Azure Service Operator reconciles the ASO objects.
     pub external_operator: bool,
     pub gates: Gates,
     /// Limits the controllers to one namespace.

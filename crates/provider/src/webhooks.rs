@@ -141,7 +141,7 @@ fn defaults(old: &Value, new: &Value, dry_run: bool) -> json_patch::Patch {
 
 impl Webhooks {
     /// Whether one of our controllers is recording an observed value in a user's object, such as an
-    /// endpoint or the range of an existing subnet. Rejecting that would only stall the object.
+    /// endpoint or the range of an existing subnet. Rejecting that would only block the object.
     fn is_own_update(&self, request: &Request, old: &Value, new: &Value) -> bool {
         request.user_info.username.as_ref() == Some(&self.manager)
             && request

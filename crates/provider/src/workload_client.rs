@@ -7,10 +7,10 @@ use capz_runtime::Error;
 use kube::Client;
 use kube::config::Kubeconfig;
 
-/// A private cluster may be out of the manager's reach for good.
+/// A private cluster may never be reachable from the manager.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) async fn within_time<T>(
+pub(crate) async fn with_timeout<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let late = |_| Error::Other("the workload cluster's API server does not answer".into());

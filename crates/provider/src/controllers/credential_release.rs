@@ -1,5 +1,5 @@
-//! Keeps a credential from going before the deletions that need it, as when a whole namespace or a
-//! whole file is deleted. At any other time, a credential that is deleted goes within seconds.
+//! Removes our finalizer from a deleted credential once no deletion needs it. It waits when a whole
+//! namespace or manifest is being deleted. At any other time the credential is released within seconds.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 use crate::context::Context;
 use crate::scope::is_unfinished;
-use crate::shared::aso_metadata::head;
+use crate::shared::aso_metadata::metadata_of;
 
 /// How long the deletion of a cluster may take to follow that of its credential.
 const GRACE: Duration = Duration::from_secs(5);
@@ -136,7 +136,7 @@ impl Release {
         let is_deleting = |found: Option<Arc<Object>>| found.is_some_and(|it| it.is_deleting());
         let mut is_ending = is_deleting(pass.get(&self.ctx.namespaces, "", namespace));
         for user in users {
-            let own = head(user);
+            let own = metadata_of(user);
             is_ending |= user.is_deleting() || AsoObject(&own).delete_action().is_some();
             if let Some(owner) = AsoObject(&own).owner() {
                 let clusters = self.ctx.caches.of(&Cluster::api_resource()).await?;

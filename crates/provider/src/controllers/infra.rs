@@ -68,7 +68,7 @@ pub(super) trait InfraReconciler: Send + Sync + 'static {
         async { Ok(()) }
     }
 
-    /// Reports what reads alone can tell, while the object is paused but its Cluster is not.
+    /// Updates the status from reads alone, while the object is paused but its Cluster is not.
     fn reconcile_paused(
         _scope: &mut Scope,
         _status: &mut Self::Status,

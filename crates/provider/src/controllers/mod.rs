@@ -1,4 +1,4 @@
-//! One controller for each kind. None of them decides anything from Azure's state.
+//! One controller for each kind. Decisions that depend on Azure's state belong in `capz-plan`.
 
 mod aks;
 mod aso;

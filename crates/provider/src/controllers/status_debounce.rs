@@ -1,4 +1,4 @@
-//! Holds back a status that tells of nothing but progress.
+//! Delays status updates that only report progress.
 //!
 //! Steps come in bursts, and each write of a status wakes Cluster API too. The more objects are
 //! waiting, the longer each waits, so a large fleet's progress costs the API server no more than a
@@ -16,14 +16,14 @@ const LONGEST: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct StatusDebounce(Arc<()>);
 
-/// An object's progress that is yet to be told.
+/// Marks an object whose progress has not been written yet.
 pub(crate) struct PendingStatus {
     since: Instant,
     _counted: Arc<()>,
 }
 
 impl StatusDebounce {
-    /// When to tell of an object's progress, if not now.
+    /// When to write an object's progress. `None` means now.
     pub(crate) fn hold(&self, pending: &mut Option<PendingStatus>) -> Option<Instant> {
         let pending = pending.get_or_insert_with(|| PendingStatus {
             since: Instant::now(),

@@ -1,4 +1,5 @@
-//! From a cluster's AzureClusterIdentity to the credential Secret of its ASO objects.
+//! Signs in with a cluster's AzureClusterIdentity, and writes the credential Secret for its ASO
+//! objects.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::scope::Scope;
 use crate::secrets::{self, OwnedData};
 use crate::shared::Access;
 
-/// No watch tells of a renewed or newly mounted file.
+/// Files are not watched, so a renewed or newly mounted one is found by polling.
 const FILE_RECHECK: Duration = Duration::from_secs(60);
 /// Far above any certificate, and keeps a device file from filling the memory.
 const LARGEST_CERTIFICATE: u64 = 1 << 20;
@@ -33,7 +34,7 @@ const ENVIRONMENT_KEY: &str = "CAPZ_ENVIRONMENT";
 
 const SECRET_KEYS: [&str; 2] = ["AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE"];
 
-/// An identity that a namespace has been found entitled to, in one subscription and cloud.
+/// An identity that a namespace is allowed to use, in one subscription and cloud.
 pub(crate) struct ClusterCredential {
     pub(crate) access: Access,
     identity: Arc<Object>,
@@ -47,12 +48,12 @@ pub(crate) struct ClusterCredential {
 /// Where a login's secret comes from, as seen from the cluster's namespace.
 #[derive(Clone, PartialEq)]
 enum Source {
-    /// It has none, or that lies in the namespace.
+    /// The login has no secret, or its Secret is in the cluster's namespace.
     Local,
-    /// It lies elsewhere. With the remedy that would allow a copy, unless one is allowed.
+    /// The secret is in another namespace or a file. If it must not be copied, this holds the remedy.
     Elsewhere(Option<String>),
-    /// The identity may no longer read its Secret, and the cluster goes on with the copy that it has.
-    /// With the refusal.
+    /// The identity may no longer read its Secret, so the cluster keeps using its earlier copy. This
+    /// holds the reason for the refusal.
     EarlierCopy(String),
 }
 
@@ -63,8 +64,8 @@ pub(crate) struct Request<'a> {
     pub(crate) environment: &'a str,
 }
 
-/// Signs in for the object that stands for a cluster, and keeps the credential of its ASO objects in
-/// step with its identity.
+/// Signs in for an AzureCluster or an AzureManagedControlPlane, and keeps the credential Secret of its
+/// ASO objects up to date with its identity.
 pub(crate) async fn sign_in(
     scope: &mut Scope<'_>,
     request: &Request<'_>,
@@ -75,7 +76,7 @@ pub(crate) async fn sign_in(
             let published =
                 granted.publish(scope.ctx, scope.pass, &scope.object, &scope.cluster_name);
             published.await?;
-            granted.travel_with(scope).await?;
+            granted.mark_for_move(scope).await?;
             match &granted.source {
                 Source::EarlierCopy(refusal) => {
                     let message = format!(
@@ -111,9 +112,9 @@ pub(crate) async fn sign_in(
     granted
 }
 
-/// For an object that is being deleted, whose identity or that one's Secret may have gone first: the
-/// access that the cluster's ASO objects still have. Otherwise `failure` stands.
-pub(crate) async fn last_copy(
+/// Falls back on the credential Secret of the cluster's ASO objects during a deletion, since the
+/// identity or its Secret may have been deleted first. Otherwise returns `failure`.
+pub(crate) async fn fallback_access(
     scope: &Scope<'_>,
     failure: ReconcileError,
 ) -> Result<Access, ReconcileError> {
@@ -152,9 +153,9 @@ pub(crate) async fn grant(
     .await
 }
 
-/// The access through the identity that a credential Secret names, if it names one. The namespace gets
-/// no more by that than a cluster in it would.
-pub(super) async fn follow(
+/// The access through the identity that a credential Secret names, if it names one. The same checks
+/// apply as for a cluster in that namespace.
+pub(super) async fn access_via_identity(
     ctx: &Context,
     pass: &ReconcileContext,
     namespace: &str,
@@ -166,11 +167,11 @@ pub(super) async fn follow(
             .and_then(Secret::expose_str)
             .unwrap_or_default()
     };
-    let Some((home, name)) = text(IDENTITY_KEY).split_once('/') else {
+    let Some((identity_namespace, name)) = text(IDENTITY_KEY).split_once('/') else {
         return Ok(None);
     };
     let identity = IdentityReference {
-        namespace: home.to_owned(),
+        namespace: identity_namespace.to_owned(),
         name: name.to_owned(),
         ..IdentityReference::default()
     };
@@ -196,9 +197,9 @@ async fn grant_to(
         let remedy = "name an AzureClusterIdentity";
         Fault::new("spec.identityRef", "is not set", remedy)
     })?;
-    let home = non_empty(&reference.namespace).unwrap_or(namespace);
-    let identity = pass.get_spec(&ctx.identities, home, &reference.name).ok_or_else(|| {
-        let message = format!("AzureClusterIdentity {home}/{} does not exist; create it, or correct spec.identityRef", reference.name);
+    let identity_namespace = non_empty(&reference.namespace).unwrap_or(namespace);
+    let identity = pass.get_spec(&ctx.identities, identity_namespace, &reference.name).ok_or_else(|| {
+        let message = format!("AzureClusterIdentity {identity_namespace}/{} does not exist; create it, or correct spec.identityRef", reference.name);
         NotReady::warning(Reason::IdentityNotFound, message)
     })?;
     let spec: IdentitySpec = identity.parse_field("spec")?;
@@ -328,27 +329,31 @@ impl ClusterCredential {
         }
     }
 
-    /// Has an identity of the cluster's namespace move with the cluster, its Secret too. A move
-    /// deletes both here, so one that other namespaces may use must have been marked by its user.
-    async fn travel_with(&self, scope: &Scope<'_>) -> Result<(), Error> {
-        let (ctx, home) = (scope.ctx, scope.object.namespace());
+    /// Labels an identity in the cluster's namespace, and its Secret, for `clusterctl move`. A move
+    /// deletes both from this cluster, so an identity that other namespaces may use must be labelled by
+    /// its user.
+    async fn mark_for_move(&self, scope: &Scope<'_>) -> Result<(), Error> {
+        let (ctx, namespace) = (scope.ctx, scope.object.namespace());
         let spec: IdentitySpec = self.identity.parse_field("spec")?;
-        if self.identity.namespace() != home
-            || !(clusterctl_move::is_marked(&self.identity) || spec.allows_only(home))
+        if self.identity.namespace() != namespace
+            || !(clusterctl_move::is_marked(&self.identity) || spec.allows_only(namespace))
         {
             return Ok(());
         }
         clusterctl_move::mark(&ctx.identities, &self.identity).await?;
         match spec
             .client_secret
-            .filter(|secret| ["", home].contains(&secret.namespace.as_str()))
+            .filter(|secret| ["", namespace].contains(&secret.namespace.as_str()))
         {
-            Some(secret) => clusterctl_move::mark_secret(ctx, scope.pass, home, &secret.name).await,
+            Some(secret) => {
+                clusterctl_move::mark_secret(ctx, scope.pass, namespace, &secret.name).await
+            }
             None => Ok(()),
         }
     }
 
-    /// Keeps the identity from going while `user` needs it, and lets go of any earlier one.
+    /// Adds `user`'s finalizer to the identity, and removes it from any identity that `user` had
+    /// before.
     pub(crate) async fn hold(
         &self,
         ctx: &Context,
@@ -488,7 +493,7 @@ fn certificate(data: Secret, password: Option<Secret>) -> Data {
     ])
 }
 
-/// None for the public cloud, which is also how a cluster says "the manager's default".
+/// Empty for the public cloud, which is also how a cluster says "the manager's default".
 fn endpoints(environment: &str) -> Result<Data, NotReady> {
     let cloud = Cloud::named(environment).map_err(|error| azure_error(&error))?;
     if cloud == Cloud::public() {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use capz_api::infrastructure::{IdentitySpec, IdentityType};
 use capz_plan::kinds::aso::{Credential, Login};
 
-/// The identity that lends `credential` to a namespace with these labels. One that brings its own
-/// secret needs none. The error says why it is refused, with the remedy.
+/// The AzureClusterIdentity that lets a namespace with these labels use `credential`. A credential with
+/// a secret of its own needs none. The error says why it is refused, with the remedy.
 pub(crate) fn lender(
     credential: &Credential,
     namespace: &str,

@@ -1,4 +1,4 @@
-//! From a credential Secret to an Azure client, and who may have one.
+//! Turns credential Secrets into Azure clients, and checks which namespaces may use them.
 
 pub(crate) mod identity;
 pub(crate) mod lending;
@@ -32,18 +32,17 @@ pub(crate) async fn for_object(
     object: &Object,
 ) -> Result<Access, ReconcileError> {
     let named = object.annotation(annotation::CREDENTIAL_FROM);
-    // What a cluster controls moves with it.
+    let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
+    // A cluster's object moves with the cluster, so its credential must move too.
     if object.controller().is_some() && !object.is_deleting() {
-        let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
         clusterctl_move::mark_secret(ctx, pass, object.namespace(), name).await?;
     }
     let (access, lender) = from_secret(ctx, pass, object.namespace(), named).await?;
-    let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
     let secret = pass.fetch(&ctx.secrets, object.namespace(), name).await?;
     if let Some(secret) = &secret {
         add_finalizer(&ctx.secrets, secret).await?;
     }
-    // A cluster that has a Secret made from its identity holds that one itself.
+    // If a cluster generated the Secret, that cluster has its own finalizer on the identity.
     let is_generated = secret.is_some_and(|secret| secret.controller().is_some());
     if let Some(identity) =
         lender.filter(|it| it.namespace() == object.namespace() && !is_generated)
@@ -53,7 +52,7 @@ pub(crate) async fn for_object(
     Ok(access)
 }
 
-/// Also returns the identity that lends the login, if one has to.
+/// The access through a credential Secret, and the identity that allows its login if one is needed.
 async fn from_secret(
     ctx: &Context,
     pass: &ReconcileContext,
@@ -66,7 +65,7 @@ async fn from_secret(
     {
         Some(data)
             if let Some(access) =
-                Box::pin(identity::follow(ctx, pass, namespace, &data)).await? =>
+                Box::pin(identity::access_via_identity(ctx, pass, namespace, &data)).await? =>
         {
             return Ok((access, None));
         }
@@ -131,8 +130,8 @@ fn lender(
     let Err(refusal) = among(&[]) else {
         return Ok(None);
     };
-    // Reading every identity in every pass would cost the square of a fleet that has one for each
-    // cluster. So only the first that lends is followed.
+    // With one identity per cluster, reading all of them in every pass would be quadratic. So the pass
+    // subscribes only to the first that allows the login.
     let lends = |it: &Arc<Object>| among(std::slice::from_ref(it)).is_ok();
     let first = ctx.identities.find(namespace, |it| {
         it.mentions(&credential.client_id) && lends(it)
@@ -198,7 +197,7 @@ async fn access(
     })
 }
 
-/// Whoever chooses the endpoints receives the login, so a Secret may not send ours just anywhere.
+/// The endpoints receive the login, so a Secret must not direct the manager's own to an arbitrary host.
 async fn cloud_of(
     ctx: &Context,
     pass: &ReconcileContext,
@@ -269,8 +268,8 @@ fn failed(message: impl ToString) -> ReconcileError {
     NotReady::warning(Reason::Failed, message).into()
 }
 
-/// Keeps a Secret or an identity from going before the deletions that need it.
-pub(crate) async fn add_finalizer(writer: &Writer, object: &Arc<Object>) -> Result<(), Error> {
+/// Adds the finalizer that keeps a Secret or an identity until the deletions that need it have ended.
+async fn add_finalizer(writer: &Writer, object: &Arc<Object>) -> Result<(), Error> {
     if !object.is_deleting() && !object.has_finalizer(finalizer::CREDENTIAL) {
         let metadata = json!({"finalizers": object.finalizers_with(finalizer::CREDENTIAL), "labels": {label::CREDENTIAL: ""}});
         writer.patch(object, &json!({"metadata": metadata})).await?;

@@ -3,20 +3,20 @@
 use capz_api::names::annotation::ALLOWED_NAMESPACES;
 use capz_runtime::Object;
 
-/// Whether namespace `user` may have the content of a Secret of namespace `home`. `holders` are that
-/// Secret and its Namespace, as far as they exist.
-pub(crate) fn allows(home: &str, holders: [Option<&Object>; 2], user: &str) -> bool {
+/// Whether namespace `user` may have the content of a Secret of namespace `source`. `holders` are that
+/// Secret and its Namespace, if they exist.
+pub(crate) fn allows(source: &str, holders: [Option<&Object>; 2], user: &str) -> bool {
     let lists = holders
         .into_iter()
         .flatten()
         .filter_map(|it| it.annotation(ALLOWED_NAMESPACES));
     let mut allowed = lists.flat_map(|list| list.split(',')).map(str::trim);
-    home == user || allowed.any(|name| name == user || name == "*")
+    source == user || allowed.any(|name| name == user || name == "*")
 }
 
-/// It reads the same whether or not the Secret exists.
-pub(crate) fn remedy(home: &str, secret: &str, user: &str) -> String {
+/// The text does not reveal whether the Secret exists.
+pub(crate) fn remedy(source: &str, secret: &str, user: &str) -> String {
     format!(
-        "annotate the Secret {home}/{secret}, or its Namespace, with {ALLOWED_NAMESPACES}={user}"
+        "annotate the Secret {source}/{secret}, or its Namespace, with {ALLOWED_NAMESPACES}={user}"
     )
 }

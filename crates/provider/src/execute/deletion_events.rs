@@ -18,7 +18,7 @@ pub(crate) async fn spared(ctx: &Context, object: &Object, id: &ArmId, reason: &
     }
 }
 
-/// Names all that goes with `holder`, in as many events as that takes.
+/// Lists the resources that are deleted with `holder`, in as many events as that takes.
 pub(crate) async fn going_with(
     ctx: &Context,
     object: &Object,

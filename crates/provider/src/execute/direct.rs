@@ -33,8 +33,8 @@ pub(crate) struct AzureScope {
     pub(crate) group: ArmId,
     pub(crate) cluster: ClusterId,
     /// An earlier cluster that has the same name and group, and so the same resources.
-    pub(crate) namesake: Option<String>,
-    /// What may go with a container that is deleted.
+    pub(crate) conflicting_cluster: Option<String>,
+    /// Identifies the resources that may be deleted along with a container.
     pub(crate) holdings: OwnedResources,
 }
 
@@ -44,7 +44,7 @@ impl AzureScope {
             access,
             group,
             cluster,
-            namesake: None,
+            conflicting_cluster: None,
             holdings: OwnedResources::default(),
         }
     }
@@ -310,7 +310,7 @@ impl DirectResources {
                     owner.annotation(ADOPT_RESOURCES),
                 ),
                 parent: parent.as_ref(),
-                earlier_claim: &|| azure.namesake.clone(),
+                earlier_claim: &|| azure.conflicting_cluster.clone(),
                 owner: &format!("{} {}", owner.kind, owner.name()),
                 holdings: &azure.holdings,
             },
@@ -343,7 +343,7 @@ impl DirectResources {
             .run(&job, journal, &mut slot.engine)
             .await?
         {
-            // What a living cluster still uses, such as an availability set, is deleted later.
+            // What a remaining cluster still uses, such as an availability set, is deleted later.
             let is_final = owner.is_deleting() && scope.machine.is_none();
             if let Outcome::Spared(reason) = &report.outcome
                 && (is_final || *reason != Spared::InUse)
@@ -352,14 +352,15 @@ impl DirectResources {
             }
             slot.update(id, purpose, report);
         }
-        // Saving the journal may bring a newer spec, and no further write may rest on the older one.
+        // Saving the journal may bring a newer spec, and no further write may be based on the older
+        // one.
         if scope.object.generation() != owner.generation() {
             return Err(Error::Superseded);
         }
         Ok(slot
             .state
             .clone()
-            .unwrap_or_else(|| ResourceState::in_progress(id, purpose, "Azure is at work")))
+            .unwrap_or_else(|| ResourceState::in_progress(id, purpose, "Azure is working on it")))
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 /// How long after a 404 the parent's list is asked.
 pub(crate) const PAUSE: Duration = Duration::from_secs(2);
 
-/// How often a list may fail for a passing reason before its container is spared.
+/// How often a list may fail transiently before its container is spared.
 const ATTEMPTS: u8 = 3;
 
 /// Since when a resource that we have seen answers 404.
@@ -82,8 +82,8 @@ async fn is_unlisted(client: &Client, id: &ArmId, api_version: &str) -> Result<b
     Ok(true)
 }
 
-/// Answers all of an inventory's queries, each through the client that `client_for` gives. A failure
-/// that may pass is an error the first times, which `failures` counts.
+/// Answers all of an inventory's queries, each through the client that `client_for` gives. A transient
+/// failure is returned as an error up to [`ATTEMPTS`] times, which `failures` counts.
 pub(crate) async fn fill<'c>(
     inventory: &mut Inventory,
     client_for: impl Fn(&ArmId) -> Option<&'c Client>,
@@ -107,7 +107,7 @@ pub(crate) async fn fill<'c>(
     Ok(())
 }
 
-/// `None` if Azure denies a resource that its parent lists.
+/// `None` if Azure answers 404 for a resource that its parent lists.
 async fn answer(client: &Client, query: &Query) -> Result<Option<Vec<serde_json::Value>>, Error> {
     let Query {
         id,

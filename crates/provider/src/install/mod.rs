@@ -46,8 +46,8 @@ pub fn objects(external_operator: bool) -> Vec<Value> {
     objects
 }
 
-/// Labels an object as clusterctl would, without which `clusterctl move` overlooks a CRD's objects,
-/// and has cert-manager tell it whom to trust.
+/// Labels an object as clusterctl would, without which `clusterctl move` overlooks a CRD's objects, and
+/// asks cert-manager to inject the CA into those that call a webhook.
 fn label(object: &mut Value) {
     let mut metadata = json!({"labels": {CLUSTERCTL: "", PROVIDER_LABEL: PROVIDER}});
     if object.get("webhooks").is_some() || object.pointer("/spec/conversion/webhook").is_some() {
@@ -99,7 +99,8 @@ fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
     json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks})
 }
 
-/// Neither keeps an object without the annotation from being deleted while the manager is down.
+/// The webhooks for deletion protection. While the manager is down, neither blocks the deletion of an
+/// object without the annotation.
 fn deletion_protection() -> [Value; 2] {
     let webhook = |name: &str, resources: Vec<_>, test: &str, failure_policy: &str| {
         let rule = |(group, resources)| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["DELETE"]});

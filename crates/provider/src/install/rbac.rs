@@ -13,7 +13,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const AGGREGATE: &str = "cluster.x-k8s.io/aggregate-to-capz-manager";
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["get", "list", "watch", "create", "patch"];
-const KEEP: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 pub(super) fn objects() -> [Value; 8] {
     let object = |kind: &str, metadata: Value, mut fields: Value| {
@@ -22,6 +22,10 @@ pub(super) fn objects() -> [Value; 8] {
             &json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata}),
         );
         fields
+    };
+    let to_manager = |kind: &str, role: &str| {
+        let account = json!({"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT});
+        json!({"roleRef": {"apiGroup": RBAC, "kind": kind, "name": role}, "subjects": [account]})
     };
     [
         // Users extend this with roles of their own, for the ASO kinds that they embed.
@@ -38,10 +42,7 @@ pub(super) fn objects() -> [Value; 8] {
         object(
             "ClusterRoleBinding",
             json!({"name": "capz-manager-rolebinding"}),
-            json!({
-                "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "capz-manager-role"},
-                "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}],
-            }),
+            to_manager("ClusterRole", "capz-manager-role"),
         ),
         object(
             "Role",
@@ -51,10 +52,7 @@ pub(super) fn objects() -> [Value; 8] {
         object(
             "RoleBinding",
             json!({"namespace": NAMESPACE, "name": "capz-leader-election-rolebinding"}),
-            json!({
-                "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "capz-leader-election-role"},
-                "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT}],
-            }),
+            to_manager("Role", "capz-leader-election-role"),
         ),
         // For Prometheus's account to be bound to.
         object(
@@ -83,8 +81,8 @@ pub(super) fn objects() -> [Value; 8] {
 fn rules() -> Vec<Value> {
     let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let mut rules = vec![
-        rule("", &["secrets"], KEEP),
-        rule("", &["configmaps"], KEEP),
+        rule("", &["secrets"], MANAGE),
+        rule("", &["configmaps"], MANAGE),
         rule("", &["namespaces"], READ),
         rule("events.k8s.io", &["events"], &["create", "patch"]),
         // Adoption creates Clusters and MachinePools; an autoscaled pool's count is written back; the
@@ -102,7 +100,7 @@ fn rules() -> Vec<Value> {
             &["delete"],
         ),
         // The cloud provider's set takes its flags from kubeadm's.
-        rule(cluster_api::ADDONS_GROUP, &["clusterresourcesets"], KEEP),
+        rule(cluster_api::ADDONS_GROUP, &["clusterresourcesets"], MANAGE),
         rule(
             cluster_api::ADDONS_GROUP,
             &["helmchartproxies", "helmreleaseproxies"],
@@ -147,7 +145,7 @@ fn rules() -> Vec<Value> {
         groups.push((
             group,
             kinds.map(|kind| kind.plural.to_owned()).collect(),
-            KEEP,
+            MANAGE,
         ));
     }
     for (group, plurals, verbs) in groups {

@@ -25,7 +25,7 @@ const GATES: [(Gate, &str); 6] = [
 /// How the manager is to run.
 pub struct Workload<'a> {
     pub image: &'a str,
-    /// The one that the image is built for, as Kubernetes names it.
+    /// The CPU architecture of the image, as Kubernetes names it.
     pub architecture: &'a str,
     pub external_operator: bool,
     /// Given the name and the default of a clusterctl variable, the text to put in its place.
@@ -70,7 +70,7 @@ impl Workload<'_> {
                 ("spec", certificate),
             ),
         ];
-        // Without a value there is nothing to say, and a Secret that exists is left as it is.
+        // Without a value no Secret is emitted, so an existing one is left as it is.
         let subscription = (self.variable)("AZURE_SUBSCRIPTION_ID_B64", "");
         if !subscription.is_empty() {
             let data = ("data", json!({"subscription-id": subscription}));

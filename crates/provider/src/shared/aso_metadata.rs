@@ -5,7 +5,7 @@ use capz_runtime::Object;
 use serde_json::{Value, json};
 
 /// The kind and metadata of an object, which cost far less than the whole.
-pub(crate) fn head(object: &Object) -> Value {
+pub(crate) fn metadata_of(object: &Object) -> Value {
     json!({"kind": object.kind, "metadata": object.metadata})
 }
 

@@ -60,7 +60,7 @@ impl ExternalAso {
     }
 }
 
-/// Looks once, and returns the task that keeps looking.
+/// Checks once, and returns the task that keeps checking.
 pub(crate) async fn watch(
     external: Arc<ExternalAso>,
     caches: &Caches,

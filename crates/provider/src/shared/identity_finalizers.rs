@@ -1,7 +1,7 @@
-//! The finalizers by which clusters keep their identity from going.
+//! The finalizers that keep an AzureClusterIdentity while clusters use it.
 //!
-//! A fleet may share one identity. Its clusters take turns to write the list, and each writes the
-//! wishes of all that are waiting, or they would mostly conflict with one another.
+//! A fleet may share one identity. Its clusters take turns to write the list, and each also writes the
+//! changes of all that are waiting. Otherwise they would mostly conflict with one another.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -31,7 +31,7 @@ impl IdentityFinalizers {
         }
     }
 
-    /// Keeps `identity` from going while `user` needs it, and lets go of any earlier one.
+    /// Adds `user`'s finalizer to `identity`, and removes it from any identity that `user` had before.
     pub(crate) async fn hold(
         &self,
         identity: &Object,
@@ -46,7 +46,7 @@ impl IdentityFinalizers {
         self.set(identity.key(), held, true).await
     }
 
-    /// Lets go of every identity that `user` holds.
+    /// Removes `user`'s finalizer from every identity.
     pub(crate) async fn release(&self, user: &Object, finalizer: &str) -> Result<(), Error> {
         let identities = self.identities.peek_all();
         for held in finalizers(user, finalizer) {
@@ -72,7 +72,7 @@ impl IdentityFinalizers {
             return Ok(());
         }
         let mut changes = std::mem::take(&mut *queue.changes.lock());
-        // An earlier turn may have taken this wish along, and failed.
+        // An earlier turn may have taken this change from the queue, and failed to write it.
         changes.push((finalizer, wanted));
         let mut list = identity.finalizers().to_vec();
         for (finalizer, wanted) in changes {

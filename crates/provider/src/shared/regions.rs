@@ -17,9 +17,10 @@ use crate::shared::Access;
 use crate::shared::cached_read::CachedRead;
 
 const CATALOGUE_LASTS: Duration = Duration::from_hours(24);
-/// While it refuses a machine, since the user may be asking Azure for access to the size.
+/// The lifetime of a catalogue that refuses a machine, since the user may be asking Azure for access to
+/// the size.
 const REFUSING_CATALOGUE_LASTS: Duration = Duration::from_mins(15);
-/// While that refusal is new, since the size may have been added after the list was read.
+/// The same while that refusal is new, since the size may have been added after the list was read.
 const NEWLY_REFUSING_CATALOGUE_LASTS: Duration = Duration::from_secs(10);
 const REFUSAL_IS_NEW: Duration = Duration::from_secs(20);
 /// Long enough to serve all the machines of one scale-up.

@@ -18,7 +18,7 @@ const GAPS_IN_A_PERIOD: u32 = 600;
 
 pub(crate) struct StartupStagger {
     gap: Duration,
-    /// By subscription and resource provider: when the turns given so far will have passed.
+    /// By subscription and resource provider: the end of the last time slot handed out.
     ends: Mutex<HashMap<(String, String), Instant>>,
 }
 
@@ -31,7 +31,7 @@ impl StartupStagger {
     }
 
     /// When to check something that was settled before the start, if not now.
-    pub(crate) fn turn(&self, subscription: &str, arm_type: &str) -> Option<Instant> {
+    pub(crate) fn next_slot(&self, subscription: &str, arm_type: &str) -> Option<Instant> {
         let provider = arm_type.split('/').next().unwrap_or_default();
         let (now, mut ends) = (Instant::now(), self.ends.lock());
         let key = (subscription.to_lowercase(), provider.to_lowercase());
@@ -50,12 +50,15 @@ mod tests {
     fn after_a_burst_the_turns_lie_a_second_apart() {
         let spread = StartupStagger::new(Duration::from_secs(600));
         let pools = "Microsoft.ContainerService/managedClusters/agentPools";
-        let turns = Vec::from_iter((0..200).map(|_| spread.turn("a", pools)));
+        let turns = Vec::from_iter((0..200).map(|_| spread.next_slot("a", pools)));
         assert!(turns[..20].iter().all(Option::is_none));
         assert_eq!(turns[199].unwrap() - turns[198].unwrap(), GAP);
 
-        assert!(spread.turn("A", "Microsoft.ContainerService/managedClusters") > turns[199]);
-        assert_eq!(spread.turn("a", "Microsoft.Network/virtualNetworks"), None);
-        assert_eq!(spread.turn("b", pools), None);
+        assert!(spread.next_slot("A", "Microsoft.ContainerService/managedClusters") > turns[199]);
+        assert_eq!(
+            spread.next_slot("a", "Microsoft.Network/virtualNetworks"),
+            None
+        );
+        assert_eq!(spread.next_slot("b", pools), None);
     }
 }

@@ -1,4 +1,4 @@
-//! From the kubeconfig that the service operator exports to the one that Cluster API uses.
+//! Builds Cluster API's kubeconfig Secret from the one that the service operator exports.
 
 use capz_api::aso::Store;
 use capz_api::conditions::Reason;
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::error::{ReconcileError, azure_error, retry_delay};
 use crate::scope::Scope;
-use crate::secrets::{self, OwnedData};
+use crate::secrets::OwnedData;
 
 const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 
@@ -23,14 +23,7 @@ pub(super) async fn exported(
     secret: &str,
     key: &str,
 ) -> Result<Secret, ReconcileError> {
-    let data = secrets::read(
-        scope.ctx,
-        scope.pass,
-        Store::Secret,
-        scope.object.namespace(),
-        secret,
-    )
-    .await?;
+    let data = scope.secret(secret).await?;
     let message =
         || format!("waiting for the service operator to export the kubeconfig to Secret {secret}");
     Ok(data
@@ -38,7 +31,7 @@ pub(super) async fn exported(
         .ok_or_else(|| NotReady::info(Reason::WaitingForKubeconfig, message()))?)
 }
 
-/// Keeps `<cluster>-kubeconfig`, and returns its content. `client` is awaited only for a cluster
+/// Writes `<cluster>-kubeconfig`, and returns its content. `client` is awaited only for a cluster
 /// without local accounts, whose token is renewed halfway through its life.
 pub(super) async fn publish(
     scope: &Scope<'_>,
@@ -64,17 +57,10 @@ pub(super) async fn publish(
 
     let name = generated::kubeconfig(&scope.cluster_name);
     // Where the operator exports to this very Secret, its other keys are the operator's.
-    let shared = secrets::read(
-        scope.ctx,
-        scope.pass,
-        Store::Secret,
-        scope.object.namespace(),
-        &name,
-    )
-    .await?;
+    let shared = scope.secret(&name).await?;
     let mut data = shared.filter(|_| source.secret == name).unwrap_or_default();
     data.insert(generated::KUBECONFIG_KEY.to_owned(), content.clone());
-    if keep(scope, &name, &data, |existing| {
+    if ensure(scope, &name, &data, |existing| {
         existing.controller().is_none()
     })
     .await?
@@ -112,8 +98,9 @@ pub(super) async fn share(
     Ok(())
 }
 
-/// Keeps a Secret of the cluster's. One that exists is replaced only if it is ours or `is_free`.
-pub(super) async fn keep(
+/// Creates or updates one of the cluster's Secrets. An existing one is replaced only if it is ours or
+/// `is_free`. Returns whether the Secret now holds `data`.
+pub(super) async fn ensure(
     scope: &Scope<'_>,
     name: &str,
     data: &Data,

@@ -29,7 +29,7 @@ async fn objects_of(ctx: &Context, kind: &str) -> Result<Option<Cache>, Error> {
     }
 }
 
-/// Stalls while a pool of the cluster has yet to pass its objects on, or is protected.
+/// Returns `NotReady` while a pool of the cluster has yet to transfer its ASO objects, or is protected.
 async fn wait_for_pools(scope: &Scope<'_>, kinds: &[Kind]) -> Result<(), ReconcileError> {
     for kind in kinds {
         let pools = scope.unfinished(*kind).await?;

@@ -1,6 +1,5 @@
 //! The provider IDs of a pool's nodes.
 
-use capz_api::aso::Store;
 use capz_api::conditions::Reason;
 use capz_api::names::condition::READY;
 use capz_api::names::generated;
@@ -16,12 +15,11 @@ use serde::Deserialize;
 use super::workload;
 use crate::error::ReconcileError;
 use crate::scope::Scope;
-use crate::secrets;
 use crate::shared::Access;
 use crate::shared::cached_read::{CachedRead, hash};
 
-/// Asks Azure for the scale sets' instances, which needs no route to the workload cluster. Where
-/// that is forbidden or the pool has no scale set, the Nodes tell.
+/// Asks Azure for the scale sets' instances, which needs no route to the workload cluster. Where that
+/// is forbidden or the pool has no scale set, the workload cluster's Nodes are listed instead.
 #[derive(Default)]
 pub(super) struct NodeFinder {
     in_azure: CachedRead<Option<Vec<String>>>,
@@ -29,7 +27,8 @@ pub(super) struct NodeFinder {
 }
 
 impl NodeFinder {
-    /// Cluster API deletes the Node of an ID that leaves the list, so doubt never gives an empty list.
+    /// Cluster API deletes the Node of an ID that leaves the list, so an uncertain result is an error,
+    /// never an empty list.
     pub(super) async fn provider_ids(
         &mut self,
         scope: &Scope<'_>,
@@ -47,7 +46,7 @@ impl NodeFinder {
                     && let Some(due) = scope
                         .ctx
                         .startup_stagger
-                        .turn(nodes.pool.subscription(), SCALE_SETS)
+                        .next_slot(nodes.pool.subscription(), SCALE_SETS)
                 {
                     self.in_azure.assume(key, published, due);
                 }
@@ -67,14 +66,7 @@ impl NodeFinder {
             return Ok(ids);
         }
         let name = generated::kubeconfig(&scope.cluster_name);
-        let secret = secrets::read(
-            scope.ctx,
-            pass,
-            Store::Secret,
-            scope.object.namespace(),
-            &name,
-        )
-        .await?;
+        let secret = scope.secret(&name).await?;
         let kubeconfig = secret
             .and_then(|mut data| data.remove(generated::KUBECONFIG_KEY))
             .ok_or_else(|| nodes.waiting())?;
@@ -121,7 +113,7 @@ async fn list_instances(
     let scale_sets = aks::scale_sets(nodes.pool.name(), &listed);
     let mut instances = Vec::new();
     for scale_set in &scale_sets {
-        let id = ArmId::parse(scale_set["id"].as_str().unwrap_or_default())?;
+        let id = ArmId::parse(capz_json::text(&scale_set["id"]))?;
         instances.extend(
             client
                 .list(&id, "virtualMachines", COMPUTE_API, &[])

@@ -49,8 +49,8 @@ impl<P: DeserializeOwned> Pools<P> {
         Ok(Self(pools))
     }
 
-    /// The pools that the request which creates the cluster takes. At other times none is read, so that their
-    /// changes do not wake the control plane.
+    /// The pools to include in the request that creates the AKS cluster. At other times none is read,
+    /// so that their changes do not wake the control plane.
     pub(super) async fn for_creation(
         scope: &Scope<'_>,
         kind: Kind,
@@ -63,18 +63,18 @@ impl<P: DeserializeOwned> Pools<P> {
         }
     }
 
-    /// The name of another pool than `own` that has the name `in_aks`.
-    pub(super) fn namesake(
+    /// The name of a pool other than `own` whose name in AKS is `in_aks`.
+    pub(super) fn other_with_aks_name(
         &self,
         own: &str,
         in_aks: &str,
         name_in_aks: impl Fn(&P) -> Option<String>,
     ) -> Option<String> {
-        let twins = self
+        let matching = self
             .0
             .iter()
             .filter(|(pool, _)| name_in_aks(pool).as_deref() == Some(in_aks));
-        let mut names = twins.map(|(_, owner)| owner.infrastructure_ref().name.clone());
+        let mut names = matching.map(|(_, owner)| owner.infrastructure_ref().name.clone());
         names.find(|name| name != own)
     }
 
@@ -93,9 +93,9 @@ impl<P: DeserializeOwned> Pools<P> {
 #[derive(Default)]
 pub(super) struct ObjectState {
     pub(super) nodes: NodeFinder,
-    pub(super) claimed_unborn: bool,
+    claimed_first_pool: bool,
     pub(super) remover: Remover,
-    /// The count that the MachinePool last agreed with, and since when it has said another.
+    /// The last count on which the MachinePool and AKS agreed, and when the MachinePool first differed.
     agreed_count: Option<u64>,
     edited_at: Option<Instant>,
 }
@@ -129,31 +129,31 @@ impl ObjectState {
     }
 }
 
-/// Deletes a pool's objects. When the whole cluster goes, they pass to `heir`, which deletes all in one
-/// request. The last system pool could not be deleted by itself anyway.
+/// Deletes a pool's objects. When the whole cluster is deleted, they are transferred to `new_owner`,
+/// which deletes all in one request. The last system pool could not be deleted by itself anyway.
 ///
 /// `successor` is another pool of the cluster that has the same name in AKS.
 pub(super) async fn remove(
     scope: &Scope<'_>,
     mut members: Vec<LiveObject>,
-    heir: Option<Arc<Object>>,
+    new_owner: Option<Arc<Object>>,
     successor: Option<String>,
     state: &mut ObjectState,
 ) -> Result<(), ReconcileError> {
     let owned = OwnedAsoObjects::of(scope);
     let protection = pool_protection(&scope.object, scope.machine_pool.as_deref());
-    if let Some(heir) = heir {
-        return Ok(owned.pass_on(members, &heir, protection).await?);
+    if let Some(new_owner) = new_owner {
+        return Ok(owned.transfer_to(members, &new_owner, protection).await?);
     }
     let is_pool = |member: &&mut LiveObject| member.object.kind == AGENT_POOL;
     for pool in members.iter_mut().filter(is_pool) {
         if scope.is_ending() {
             // The control plane has gone, and has deleted or kept AKS with its pools.
-            owned.decide(pool, &DeleteAction::Keep).await?;
+            owned.set_delete_action(pool, &DeleteAction::Keep).await?;
         } else if let Some(successor) = &successor
             && pool.view().id().is_some()
             && pool.view().delete_action().is_none()
-            && pool.twins().is_empty()
+            && pool.others_for_resource().is_empty()
         {
             scope
                 .pass
@@ -171,21 +171,21 @@ pub(super) async fn remove(
     state.remover.remove(&owned, members, &extent).await
 }
 
-/// A pool that went to Azure inside the cluster's first request, and is deleted before an object
-/// was tied to it, needs one now or it would run for ever.
-pub(super) async fn claim_unborn(
+/// Makes sure that a pool which was created by the AKS cluster's first request has an ASO object with
+/// its resource ID. Without one, deleting the pool would leave it running in Azure.
+pub(super) async fn claim_first_pool(
     scope: &Scope<'_>,
     managed_cluster: &LiveObject,
     pool: &Value,
-    done: &mut bool,
+    state: &mut ObjectState,
 ) -> Result<(), ReconcileError> {
     let name = aso::azure_name(pool).unwrap_or_default();
     let id =
         id_of(&managed_cluster.object).and_then(|cluster| cluster.child("agentPools", &name).ok());
-    let is_unborn = children::lists_pool(&managed_cluster.value, &name)
+    let is_first_pool = children::lists_pool(&managed_cluster.value, &name)
         && managed_cluster.view().record().basis.is_or_will_be_ours()
         && !managed_cluster.object.is_deleting();
-    let (Some(id), true, false) = (id, is_unborn, *done) else {
+    let (Some(id), true, false) = (id, is_first_pool, state.claimed_first_pool) else {
         return Ok(());
     };
 
@@ -204,6 +204,6 @@ pub(super) async fn claim_unborn(
         }
         Some(_) => {}
     }
-    *done = true;
+    state.claimed_first_pool = true;
     Ok(())
 }

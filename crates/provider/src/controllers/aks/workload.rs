@@ -1,4 +1,4 @@
-//! The little that we do inside a workload cluster.
+//! Requests to an AKS cluster's own API server.
 
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ use tracing::Instrument;
 
 use crate::context::FIELD_MANAGER;
 use crate::shared::cached_read::hash;
-use crate::workload_client::{connect, within_time};
+use crate::workload_client::{connect, with_timeout};
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1800);
 
-/// Keeps the ConfigMap `kube-public/cluster-info`, by which kubeadm nodes join. Nothing else needs
-/// it, so it is written in the background and holds nothing up.
+/// Writes the ConfigMap `kube-public/cluster-info`, by which kubeadm nodes join. Nothing else needs it,
+/// so it is written in the background and blocks nothing.
 #[derive(Default)]
 pub(super) struct ClusterInfo {
     asked: Option<u64>,
@@ -28,7 +28,7 @@ pub(super) struct ClusterInfo {
 }
 
 impl ClusterInfo {
-    pub(super) fn keep(&mut self, kubeconfig: &Secret, content: String) {
+    pub(super) fn ensure(&mut self, kubeconfig: &Secret, content: String) {
         let asked = Some(hash(&(kubeconfig, &content)));
         if std::mem::replace(&mut self.asked, asked) == asked {
             return;
@@ -36,7 +36,7 @@ impl ClusterInfo {
         let kubeconfig = kubeconfig.clone();
         let attempts = async move {
             let mut backoff = Backoff::default();
-            while let Err(error) = within_time(write_cluster_info(&kubeconfig, &content)).await {
+            while let Err(error) = with_timeout(write_cluster_info(&kubeconfig, &content)).await {
                 tracing::info!(
                     "kube-public/cluster-info is not written yet: {}",
                     chain(&error)
@@ -77,7 +77,7 @@ pub(super) async fn nodes(kubeconfig: &Secret, pool: &str) -> Result<Vec<Value>,
         NODE_AGENT_POOL.into(),
         pool.into(),
     ));
-    within_time(async {
+    with_timeout(async {
         let listed = Api::<Node>::all(connect(kubeconfig).await?)
             .list(&ListParams::default().labels_from(&selector))
             .await;

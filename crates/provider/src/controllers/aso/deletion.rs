@@ -8,10 +8,10 @@ use capz_plan::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
 use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::json;
 
-use crate::context::Context;
+use crate::context::{Context, if_served};
 use crate::execute::aso::other_claims;
 use crate::scope::is_unfinished;
-use crate::shared::aso_metadata::head;
+use crate::shared::aso_metadata::metadata_of;
 
 /// A [`Step::Delete`] that this returns has been checked against the other objects, and says what may be deleted.
 pub(super) async fn next_step(
@@ -20,7 +20,7 @@ pub(super) async fn next_step(
     object: &Object,
     default_policy: &DefaultPolicy,
 ) -> Result<Step, Error> {
-    let own = head(object);
+    let own = metadata_of(object);
     let action = AsoObject(&own).delete_action();
     let input = Input {
         object: AsoObject(&own),
@@ -46,7 +46,7 @@ pub(super) async fn next_step(
         if other.kind == MANAGED_CLUSTER {
             other.value()
         } else {
-            head(other)
+            metadata_of(other)
         }
     }));
     Ok(match check_contents(&input, &id, decided, &others) {
@@ -62,11 +62,11 @@ async fn has_object(
     object: &Object,
     holder: &ArmId,
 ) -> Result<bool, Error> {
-    let owner_of = |it: &Object| (it.namespace().to_owned(), AsoObject(&head(it)).owner());
+    let owner_of = |it: &Object| AsoObject(&metadata_of(it)).owner();
     let owner = owner_of(object);
     for cache in ctx.aso_caches().await? {
         for other in cache.tied_to(holder.as_str()) {
-            if owner_of(&other) == owner {
+            if other.namespace() == object.namespace() && owner_of(&other) == owner {
                 return Ok(pass.get(&cache, other.namespace(), other.name()).is_some());
             }
         }
@@ -74,23 +74,20 @@ async fn has_object(
     Ok(false)
 }
 
-/// Whether the object that generated or embedded this one is there to decide.
+/// Whether the object that generated or embedded this one still exists to decide about its resource.
 async fn has_owner(ctx: &Context, pass: &ReconcileContext, object: &Object) -> Result<bool, Error> {
-    let owner = AsoObject(&head(object)).owner();
+    let owner = AsoObject(&metadata_of(object)).owner();
     let Some((kind, name)) = owner.and_then(|it| Some((Kind::named(&it.kind)?, it.name))) else {
         return Ok(false);
     };
-    let cache = match ctx.cache(kind).await {
-        Err(Error::Unlistable { unserved: true, .. }) => return Ok(false),
-        other => other?,
-    };
-    let owner = pass.get(&cache, object.namespace(), &name);
+    let cache = if_served(ctx.cache(kind).await)?;
+    let owner = cache.and_then(|cache| pass.get(&cache, object.namespace(), &name));
     Ok(owner.is_some_and(|owner| is_unfinished(&owner)))
 }
 
-/// Keeps the garbage collector from deleting the user's own objects below one that goes without its
-/// resource. Their resources would be deleted with them.
-pub(super) async fn free_children(
+/// Removes the owner references to an object that is deleted without its resource. Otherwise the
+/// garbage collector would delete the user's own child objects, and with them their resources.
+pub(super) async fn orphan_children(
     ctx: &Context,
     pass: &ReconcileContext,
     object: &Object,

@@ -23,19 +23,20 @@ const PERIODS: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct Exports {
-    /// As we last saw them, so that an edit or a deletion is undone at once.
+    /// Each destination with a hash of its last known content, so that an edit or a deletion is undone
+    /// at once.
     destinations: Vec<(Store, String, Option<u64>)>,
-    /// A hash of all that they were made from, and when they are to be made again.
+    /// A hash of the exports' inputs, and when the exports expire.
     made: Option<(u64, Instant)>,
 }
 
 impl Exports {
-    pub(super) fn made_from(&mut self, sources: u64, sync_period: Duration) {
+    pub(super) fn set_sources(&mut self, sources: u64, sync_period: Duration) {
         self.made = Some((sources, Instant::now() + jitter(sync_period * PERIODS)));
     }
 
-    pub(super) fn stand(&self, sources: u64) -> bool {
-        (self.made).is_some_and(|(made_from, due)| made_from == sources && Instant::now() < due)
+    pub(super) fn are_current(&self, sources: u64) -> bool {
+        (self.made).is_some_and(|(last, due)| last == sources && Instant::now() < due)
     }
 
     pub(super) async fn are_untouched(

@@ -80,7 +80,7 @@ pub(super) async fn desired(
     let desired = resource.desired(&access.subscription, &inputs)?;
     if desired.id != *id {
         let message = format!(
-            "the object stands for {id}, but its spec now names {}; restore spec.azureName and spec.owner",
+            "the object manages {id}, but its spec now names {}; restore spec.azureName and spec.owner",
             desired.id
         );
         return Err(NotReady::error(Reason::Failed, message).into());

@@ -32,10 +32,11 @@ use crate::error::{ReconcileError, azure_error, retry_delay, split, to_condition
 use crate::execute::aso::{claim, other_claims};
 use crate::execute::deletion_events;
 use crate::execute::engine::{
-    self, Activity, EngineState, Intent, Job, Journal, OwnershipEvidence,
+    self, Activity, EngineState, FIRST_RECHECK, Intent, Job, Journal, OwnershipEvidence,
+    SLOWEST_RECHECK,
 };
 use crate::execute::object_host::{self, ObjectHost};
-use crate::shared::aso_metadata::{head, id_of};
+use crate::shared::aso_metadata::{id_of, metadata_of};
 use crate::shared::cached_read::hash;
 use crate::shared::{Access, external_aso};
 
@@ -45,12 +46,9 @@ mod inputs;
 
 /// The annotation with the engine's record and its operation in flight.
 const JOURNAL: &str = capz_runtime::NOTES;
-/// For a resource that exists but is not usable yet, such as an endpoint that awaits approval.
-const FIRST_RECHECK: Duration = Duration::from_secs(5);
-const SLOWEST_RECHECK: Duration = Duration::from_secs(180);
-/// How long an owner has to take charge of a missing resource before Azure is asked again. In a
-/// large fleet it may take half of that.
-const OWNERS_TURN: Duration = Duration::from_secs(60);
+/// How long to wait for an owner to allow the creation of a missing resource before Azure is read
+/// again. In a large fleet the owner may need half of that.
+const WAIT_FOR_OWNER: Duration = Duration::from_secs(60);
 
 pub(crate) async fn tasks(
     ctx: &Arc<Context>,
@@ -98,7 +96,7 @@ struct ObjectState {
     has_begun: bool,
 }
 
-/// What a pass has to say. Without `fields`, the last ones stand.
+/// The status that a pass reports. Without `fields`, the stored fields are kept.
 struct Status {
     ready: Readiness,
     fields: Option<Value>,
@@ -120,7 +118,8 @@ impl Reconciler for Operator {
             *state = ObjectState::default();
             return Ok(());
         }
-        // Saving the journal may bring a newer spec, of which this pass says nothing.
+        // Saving the journal may return a newer generation, which these conditions must not claim to
+        // cover.
         let conditions = Conditions::of_status(&object.field("status"), object.metadata.generation);
         if conditions.get(READY).is_none() {
             state.engine.forget();
@@ -173,7 +172,7 @@ impl Operator {
                 Step::Spare(reason) => return self.spare(object, reason).await,
                 Step::Release { resource_stays } => {
                     if resource_stays && object.annotation(GENERATED).is_some() {
-                        deletion::free_children(ctx, pass, object).await?;
+                        deletion::orphan_children(ctx, pass, object).await?;
                     }
                     self.cache.remove_finalizer(object, aso::FINALIZER).await?;
                     return Ok(None);
@@ -187,8 +186,9 @@ impl Operator {
                 }
             }
         }
-        // Its record may be on the way to a successor, which would by now count as the earlier claim.
-        if AsoObject(&head(object)).delete_action() == Some(DeleteAction::Keep)
+        // Its ownership record may be moving to a successor, which would now count as the earlier
+        // claim.
+        if AsoObject(&metadata_of(object)).delete_action() == Some(DeleteAction::Keep)
             && !object.is_deleting()
         {
             return Ok(None);
@@ -213,14 +213,14 @@ impl Operator {
         )
         .await?;
 
-        let (own, owners) = (head(object), owner.as_deref().map(head));
+        let (own, owners) = (metadata_of(object), owner.as_deref().map(metadata_of));
         let view = AsoObject(&own);
         let plan = planner::plan(&planner::Input {
             object: view,
             parent: owners.as_ref().map(AsoObject),
             default_policy: &default,
         });
-        let wish = match plan.purpose == Purpose::Write {
+        let wanted = match plan.purpose == Purpose::Write {
             true => Some(
                 inputs::desired(ctx, pass, object, &resource, &id, &access, &mut state.roles)
                     .await?,
@@ -250,7 +250,7 @@ impl Operator {
             client: &access.client,
             id: &id,
             api_version: resource.api_version(),
-            intent: match &wish {
+            intent: match &wanted {
                 Some((desired, _)) => Intent::Write(desired),
                 None if deleting => Intent::Delete,
                 None => Intent::Read,
@@ -267,17 +267,17 @@ impl Operator {
             context: hash(&(access.fingerprint, object.generation())),
             unmet_need: plan
                 .hold
-                .or(wish.as_ref().and_then(|(_, unmet)| unmet.as_deref())),
+                .or(wanted.as_ref().and_then(|(_, unmet)| unmet.as_deref())),
             need_delays_updates: plan.hold.is_some(),
             parent_revision: owner
                 .as_ref()
                 .and_then(|owner| owner.metadata.resource_version.as_deref()),
         };
         if !std::mem::replace(&mut state.has_begun, true)
-            && is_at_rest(object)
+            && was_left_ready(object)
             && let Some(due) = ctx
                 .startup_stagger
-                .turn(id.subscription(), resource.kind().arm_type)
+                .next_slot(id.subscription(), resource.kind().arm_type)
         {
             state.engine.postpone(&job, due);
         }
@@ -310,7 +310,7 @@ impl Operator {
                     id: &id,
                     access: &access,
                 };
-                self.put_to_use(pass, settled, &report.observed.unwrap_or_default(), state)
+                self.check_and_export(pass, settled, &report.observed.unwrap_or_default(), state)
                     .await?
             }
             Next::RemoveFinalizer => {
@@ -323,7 +323,7 @@ impl Operator {
                 if awaits_owner {
                     state.engine.postpone(
                         &job,
-                        Instant::now() + OWNERS_TURN.min(ctx.settings.sync_period),
+                        Instant::now() + WAIT_FOR_OWNER.min(ctx.settings.sync_period),
                     );
                 }
                 fields = Some(json!({}));
@@ -333,7 +333,8 @@ impl Operator {
         Ok(Some(Status { ready, fields }))
     }
 
-    /// An owner decides anew when a deletion is refused. Any other object goes.
+    /// Handles a resource that must not be deleted. An owned object is annotated, so that its owner
+    /// decides again. Any other object loses its finalizer.
     async fn spare(
         &self,
         object: &Arc<Object>,
@@ -350,13 +351,13 @@ impl Operator {
     }
 
     /// Checks that a resource is usable, and writes its exports.
-    async fn put_to_use(
+    async fn check_and_export(
         &self,
         pass: &ReconcileContext,
         settled: Settled<'_>,
         observed: &Value,
         state: &mut ObjectState,
-    ) -> Result<Result<(), NotReady>, Error> {
+    ) -> Result<Readiness, Error> {
         let Settled {
             object,
             resource,
@@ -366,7 +367,7 @@ impl Operator {
         let status = resource.status(observed);
         let spec = &resource.object()["spec"]["operatorSpec"];
         let sources = hash(&(observed, spec, access.fingerprint));
-        if state.exports.stand(sources) {
+        if state.exports.are_current(sources) {
             return Ok(Ok(()));
         }
         state.exports = exports::Exports::default();
@@ -386,20 +387,19 @@ impl Operator {
             Ok(exports) => state.exports.write(&self.ctx, pass, object, exports).await,
             Err(failure) => Err(failure.into()),
         };
+        let written = split(written)?;
         match written {
             Ok(()) => {
                 state.backoff.reset();
-                (state.exports).made_from(sources, self.ctx.settings.sync_period);
-            }
-            Err(ReconcileError::Kubernetes(error)) => return Err(error),
-            Err(ReconcileError::NotReady(not_ready)) => {
                 state
-                    .engine
-                    .expire_in(pass, state.backoff.next(FIRST_RECHECK, SLOWEST_RECHECK));
-                return Ok(Err(not_ready));
+                    .exports
+                    .set_sources(sources, self.ctx.settings.sync_period);
             }
+            Err(_) => state
+                .engine
+                .expire_in(pass, state.backoff.next(FIRST_RECHECK, SLOWEST_RECHECK)),
         }
-        Ok(Ok(()))
+        Ok(written)
     }
 
     async fn report(
@@ -421,7 +421,7 @@ impl Operator {
             ),
             not_ready => to_condition(READY, &not_ready),
         };
-        // Azure's error stays in sight while the write is tried again.
+        // Azure's error stays in the condition while the write is retried.
         let retrying = condition.severity == Some(capz_runtime::conditions::Severity::Info)
             && before.as_ref().is_some_and(is_azure_error);
         if is_azure_error(&condition)
@@ -454,8 +454,8 @@ struct Settled<'a> {
     access: &'a Access,
 }
 
-/// Whether an earlier manager left the object as its spec asks, with nothing under way.
-fn is_at_rest(object: &Object) -> bool {
+/// Whether an earlier manager left the object ready, with no operation in flight.
+fn was_left_ready(object: &Object) -> bool {
     let is_done = |journal: &Activity| journal.operation.is_none() && !journal.is_unconfirmed;
     !object.is_deleting()
         && aso::is_ready(&object.value())

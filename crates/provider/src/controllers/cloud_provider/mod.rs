@@ -1,15 +1,14 @@
 //! Delivers Azure's cloud provider and storage drivers to self-managed clusters.
 //!
-//! This is a second controller of AzureCluster, so that a workload cluster that does not answer
-//! holds up no infrastructure. It owns one condition. Nothing is delivered or changed without a
-//! fresh look into the workload cluster, since only that shows what others have installed.
+//! This is a second controller of AzureCluster, so that a workload cluster that does not answer does
+//! not block the infrastructure. It owns one condition. Nothing is delivered or changed without first
+//! reading the workload cluster, since only that shows what others have installed.
 
 mod set;
 mod survey;
 
 use std::sync::Arc;
 
-use capz_addons;
 use capz_addons::{Delivery, Facts, Objects, Reason as AddonReason, Status};
 use capz_api::aso::Store;
 use capz_api::cluster_api::{self, Cluster, Machine};
@@ -26,7 +25,7 @@ use capz_runtime::{
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::json;
-use set::Set;
+use set::AddonSet;
 use survey::Reader;
 
 use crate::context::Context;
@@ -66,7 +65,7 @@ struct Addons {
 
 #[derive(Default)]
 struct ObjectState {
-    question: u64,
+    key: u64,
     outcome: CachedRead<Outcome>,
 }
 
@@ -78,11 +77,11 @@ struct Outcome {
 }
 
 /// What one pass has read from the caches.
-struct Visit<'a> {
+struct Inputs<'a> {
     object: &'a Arc<Object>,
     cluster: &'a Arc<Object>,
     machines: Vec<Arc<Object>>,
-    set: Set<'a>,
+    set: AddonSet<'a>,
     kubeconfig: Option<Secret>,
     has_windows: bool,
     is_managed: bool,
@@ -110,9 +109,9 @@ impl Reconciler for Addons {
             return Ok(());
         }
         let is_managed = capz_addons::is_managed(&cluster.value());
-        let set = Set::of(ctx, pass, &cluster).await?;
+        let set = AddonSet::of(ctx, pass, &cluster).await?;
         if !is_managed {
-            set.withdraw(&self.clusters).await?;
+            set.remove(&self.clusters).await?;
             if object.annotation(annotation::MANAGED_BY).is_some() {
                 return self.report(&object, None).await;
             }
@@ -120,7 +119,7 @@ impl Reconciler for Addons {
 
         let secret = generated::kubeconfig(cluster.name());
         let secret = secrets::read(ctx, pass, Store::Secret, namespace, &secret).await?;
-        let visit = Visit {
+        let inputs = Inputs {
             kubeconfig: secret.and_then(|mut data| data.remove(generated::KUBECONFIG_KEY)),
             machines: pass.of_cluster(&self.control_plane, namespace, cluster.name()),
             has_windows: is_managed && self.has_windows(pass, &cluster).await?,
@@ -129,19 +128,19 @@ impl Reconciler for Addons {
             set,
             is_managed,
         };
-        let question = visit.question();
-        if std::mem::replace(&mut state.question, question) != question {
+        let key = inputs.key();
+        if std::mem::replace(&mut state.key, key) != key {
             state.outcome = CachedRead::default();
         }
-        let look = async { Ok::<_, NotReady>(self.look(&visit).await) };
+        let check = self.check(&inputs).map(Ok::<_, NotReady>);
         let outcome = state
             .outcome
-            .until(pass, ctx.settings.sync_period, question, look, |outcome| {
+            .until(pass, ctx.settings.sync_period, key, check, |outcome| {
                 outcome.is_settled
             })
             .await;
         match outcome.ok().and_then(|outcome| outcome.condition) {
-            // Without the label, a cluster that cannot be seen is none of our business.
+            // Without the label, an unreachable cluster gets no condition.
             Some(condition)
                 if !is_managed && condition.reason == Reason::WaitingForControlPlane.as_str() =>
             {
@@ -157,9 +156,9 @@ impl Reconciler for Addons {
     }
 }
 
-impl Visit<'_> {
-    /// Changes with all in the management cluster that makes another look worth while.
-    fn question(&self) -> u64 {
+impl Inputs<'_> {
+    /// A hash of everything in the management cluster whose change calls for a new check.
+    fn key(&self) -> u64 {
         let cluster = self.cluster.value();
         let machines = self.machines.iter().map(|machine| {
             let value = machine.value();
@@ -187,7 +186,8 @@ impl Visit<'_> {
 }
 
 impl Addons {
-    /// Asked of the specs, so that the node manager is there before the first Windows Node.
+    /// Reads the specs rather than the Nodes, so that the node manager is there before the first
+    /// Windows Node.
     async fn has_windows(&self, pass: &ReconcileContext, cluster: &Object) -> Result<bool, Error> {
         let templates = pass.owned_by(&self.ctx.cache(Kind::MachineTemplate).await?, cluster);
         let is_windows = |object: &Arc<Object>, disk| {
@@ -212,26 +212,23 @@ impl Addons {
             .any(|pool| is_windows(pool, "/spec/template/osDisk")))
     }
 
-    async fn look(&self, visit: &Visit<'_>) -> Outcome {
-        match self.deliver(visit).await {
-            Ok(outcome) => outcome,
-            Err(error) => Outcome {
-                condition: error
-                    .not_ready()
-                    .map(|not_ready| to_condition(CLOUD_PROVIDER_READY, &Err(not_ready))),
-                is_settled: false,
-            },
-        }
+    async fn check(&self, inputs: &Inputs<'_>) -> Outcome {
+        self.deliver(inputs).await.unwrap_or_else(|error| Outcome {
+            condition: error
+                .not_ready()
+                .map(|not_ready| to_condition(CLOUD_PROVIDER_READY, &Err(not_ready))),
+            is_settled: false,
+        })
     }
 
-    async fn deliver(&self, visit: &Visit<'_>) -> Result<Outcome, ReconcileError> {
-        let Some(kubeconfig) = &visit.kubeconfig else {
+    async fn deliver(&self, inputs: &Inputs<'_>) -> Result<Outcome, ReconcileError> {
+        let Some(kubeconfig) = &inputs.kubeconfig else {
             let waiting = NotReady::info(
                 Reason::WaitingForControlPlane,
                 "waiting for the Cluster's kubeconfig",
             );
             let condition = Some(to_condition(CLOUD_PROVIDER_READY, &Err(waiting)));
-            // The Secret's arrival is an event.
+            // No polling is needed: the Secret's creation requeues the object.
             return Ok(Outcome {
                 condition,
                 is_settled: true,
@@ -244,34 +241,35 @@ impl Addons {
             )
         })?;
 
-        let cluster = visit.cluster.value();
-        let reader = Reader(self.ctx.caches.client(), Some(visit.cluster.namespace()));
-        let mut objects = Objects::from_iter(visit.machines.iter().map(|machine| machine.value()));
+        let cluster = inputs.cluster.value();
+        let reader = Reader(self.ctx.caches.client(), Some(inputs.cluster.namespace()));
+        let mut objects = Objects::from_iter(inputs.machines.iter().map(|machine| machine.value()));
         let kubeadm = capz_addons::kubeadm_references(&cluster, &objects);
         reader.add_named(&mut objects, kubeadm).await?;
-        if visit.is_managed {
+        if inputs.is_managed {
             reader.add_addons(&mut objects, &cluster).await?;
         }
         let mut facts = Facts::of(&cluster, &objects);
         facts.fall_back_on(&served);
-        facts.has_windows = visit.has_windows;
+        facts.has_windows = inputs.has_windows;
 
-        let status = if visit.is_managed {
+        let status = if inputs.is_managed {
             let delivery = Delivery::of(&cluster, &facts, &workload).map_err(|fault| {
                 NotReady::error(
                     Reason::InvalidSettings,
-                    format!("{}: {fault}", visit.cluster),
+                    format!("{}: {fault}", inputs.cluster),
                 )
             })?;
             let status = delivery.status(&facts, &workload);
-            // Once for each loss: Cluster API does not notice that an object was deleted.
-            let before = Conditions::of(&visit.object.value());
+            // Cluster API does not notice a deleted object, so force one reapply each time one goes
+            // missing.
+            let before = Conditions::of(&inputs.object.value());
             let was_delivering = (before.get(CLOUD_PROVIDER_READY))
                 .is_some_and(|before| before.reason == AddonReason::Delivering.name());
-            let again = status.reason == AddonReason::Delivering && !was_delivering;
-            visit
+            let reapply = status.reason == AddonReason::Delivering && !was_delivering;
+            inputs
                 .set
-                .keep(&delivery, visit.object, &self.clusters, again)
+                .ensure(&delivery, inputs.object, &self.clusters, reapply)
                 .await?;
             status
         } else {
@@ -300,10 +298,10 @@ impl Addons {
         self.cache
             .patch_shared_status(object, &json!({"conditions": conditions}))
             .await?;
-        let is_news = |now: &Condition| {
+        let is_new_warning = |now: &Condition| {
             now.severity > Some(Severity::Info) && before.as_ref() != Some(&now.reason)
         };
-        if let Some(now) = condition.filter(is_news) {
+        if let Some(now) = condition.filter(is_new_warning) {
             self.ctx
                 .events
                 .warning(object, &now.reason, &now.message)

@@ -12,11 +12,11 @@ use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
 use super::{SET, survey};
-use crate::context::Context;
+use crate::context::{Context, if_served};
 use crate::error::ReconcileError;
 use crate::secrets::OwnedData;
 
-pub(super) struct Set<'a> {
+pub(super) struct AddonSet<'a> {
     ctx: &'a Context,
     pass: &'a ReconcileContext,
     cluster: &'a Arc<Object>,
@@ -27,7 +27,7 @@ pub(super) struct Set<'a> {
     content: Option<Arc<Object>>,
 }
 
-impl<'a> Set<'a> {
+impl<'a> AddonSet<'a> {
     pub(super) async fn of(
         ctx: &'a Context,
         pass: &'a ReconcileContext,
@@ -37,10 +37,7 @@ impl<'a> Set<'a> {
             cluster.namespace(),
             format!("{}-azure-addons", cluster.name()),
         );
-        let cache = match ctx.caches.of(&survey::resource(SET)).await {
-            Err(Error::Unlistable { unserved: true, .. }) => None,
-            other => Some(other?),
-        };
+        let cache = if_served(ctx.caches.of(&survey::resource(SET)).await)?;
         Ok(Self {
             set: cache
                 .as_ref()
@@ -63,16 +60,17 @@ impl<'a> Set<'a> {
         object.label(SET_LABEL) == Some(self.cluster.name())
     }
 
-    /// `again` has Cluster API apply the content even if it has done so before.
-    pub(super) async fn keep(
+    /// Creates or updates both objects. `reapply` makes Cluster API reapply content that it has applied
+    /// before.
+    pub(super) async fn ensure(
         &self,
         delivery: &Delivery,
         owner: &Object,
         clusters: &Cache,
-        again: bool,
+        reapply: bool,
     ) -> Result<(), ReconcileError> {
         if delivery.objects().next().is_none() {
-            return Ok(self.withdraw(clusters).await?);
+            return Ok(self.remove(clusters).await?);
         }
         let Some(cache) = &self.cache else {
             let message =
@@ -95,7 +93,7 @@ impl<'a> Set<'a> {
             )
             .await?;
 
-        // Any value will do that this cluster has not had: a binding may outlive an earlier set.
+        // The serial must be new to this cluster, because a binding may outlive an earlier set.
         let stored = self
             .content
             .as_ref()
@@ -105,7 +103,7 @@ impl<'a> Set<'a> {
             .resource_version
             .as_deref()
             .unwrap_or_default();
-        let serial = stored.filter(|_| !again).unwrap_or(fresh);
+        let serial = stored.filter(|_| !reapply).unwrap_or(fresh);
         let mut labels = self.labels();
         labels[SERIAL] = json!(serial);
         let data = delivery
@@ -121,7 +119,7 @@ impl<'a> Set<'a> {
             owner,
             controlled: true,
         };
-        // First, so that a new set never applies what an earlier one left.
+        // The ConfigMap is written first, so that a new set never applies an earlier set's content.
         content
             .write(self.ctx, self.pass, |found| self.is_ours(found))
             .await?;
@@ -149,8 +147,8 @@ impl<'a> Set<'a> {
         Ok(())
     }
 
-    /// Cluster API leaves in the workload cluster what it has applied.
-    pub(super) async fn withdraw(&self, clusters: &Cache) -> Result<(), Error> {
+    /// Deletes both objects. What Cluster API has applied stays in the workload cluster.
+    pub(super) async fn remove(&self, clusters: &Cache) -> Result<(), Error> {
         let writers = [self.cache.as_deref(), Some(&*self.ctx.config_maps)];
         for (writer, object) in writers.into_iter().zip([&self.set, &self.content]) {
             if let Some((writer, object)) =
@@ -165,7 +163,7 @@ impl<'a> Set<'a> {
 
     fn labels(&self) -> Value {
         let mut labels = json!({SET_LABEL: self.cluster.name(), CLUSTER_NAME: self.cluster.name()});
-        // Cluster API's own filter would pass over a set without it.
+        // Cluster API's own filter would ignore a set without this label.
         if let Some(filter) = self.cluster.label(WATCH_FILTER) {
             labels[WATCH_FILTER] = json!(filter);
         }

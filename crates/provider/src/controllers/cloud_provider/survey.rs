@@ -1,10 +1,9 @@
-//! Reads what decisions about a cluster's cloud provider rest on. It writes nothing.
+//! Reads the input for decisions about a cluster's cloud provider. It writes nothing.
 //!
 //! These are plain requests, not watches: most of the kinds are large, some may not be installed,
 //! and one cluster needs them rarely.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use capz_addons;
 use capz_addons::{HELM_KINDS, Objects, Workload};
 use capz_api::cluster_api;
 use capz_api::names::{generated, label};
@@ -17,11 +16,11 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::SET;
-use crate::workload_client::{connect, within_time};
+use crate::workload_client::{connect, with_timeout};
 
 const PAGE: u32 = 200;
 const SYSTEM: &str = "kube-system";
-/// The holder renews every few seconds; the rest allows for its clock.
+/// The holder renews every few seconds. The margin allows for clock skew.
 const LEASE_LIFE: SignedDuration = SignedDuration::from_mins(2);
 
 pub(super) fn resource(kind: &str) -> ApiResource {
@@ -43,7 +42,7 @@ pub(super) fn resource(kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
 }
 
-/// One namespace of an API server, or all of it.
+/// Reads from an API server, in one namespace or in all.
 pub(super) struct Reader<'a>(pub(super) &'a Client, pub(super) Option<&'a str>);
 
 impl Reader<'_> {
@@ -60,14 +59,14 @@ impl Reader<'_> {
         if !(name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_plain)) {
             return Ok(None);
         }
-        match within_time(async { Ok(self.api(&resource(kind)).get(name).await) }).await? {
+        match with_timeout(async { Ok(self.api(&resource(kind)).get(name).await) }).await? {
             Ok(found) => Ok(Some(found.value())),
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
             Err(error) => Err(Error::kube(format!("read {kind} {name}"), error)),
         }
     }
 
-    /// Holds one page at a time. A kind that is not served has no objects.
+    /// Lists page by page, to bound memory. A kind that is not served has no objects.
     async fn each(
         &self,
         kind: &str,
@@ -80,13 +79,13 @@ impl Reader<'_> {
             ListParams::default().labels(labels).limit(PAGE),
         );
         loop {
-            let page = match within_time(async { Ok(api.list(&params).await) }).await? {
+            let page = match with_timeout(async { Ok(api.list(&params).await) }).await? {
                 Ok(page) => page,
                 Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
                 Err(error) => return Err(Error::kube(format!("list {}", resource.plural), error)),
             };
             for item in page.items {
-                // The items of a built-in kind's list do not say what they are.
+                // The items of a built-in kind's list have no `apiVersion` or `kind`.
                 let mut item = item.value();
                 (item["apiVersion"], item["kind"]) = (json!(resource.api_version), json!(kind));
                 take(item);
@@ -98,7 +97,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Adds the objects of these kinds and names, as far as they exist.
+    /// Adds the objects of these kinds and names, if they exist.
     pub(super) async fn add_named(
         &self,
         objects: &mut Objects,
@@ -110,7 +109,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Adds what others use to install things into the Cluster.
+    /// Adds the Helm proxies and other people's ClusterResourceSets, with the sources that they name.
     pub(super) async fn add_addons(
         &self,
         objects: &mut Objects,
@@ -133,10 +132,10 @@ pub(super) async fn workload(
     with_volumes: bool,
 ) -> Result<(Workload, String), Error> {
     let client = connect(kubeconfig).await?;
-    let asking = async {
+    let get_version = async {
         (client.apiserver_version().await).map_err(|error| Error::kube("reach it", error))
     };
-    let version = within_time(asking).await?.git_version;
+    let version = with_timeout(get_version).await?.git_version;
     let (everywhere, system) = (Reader(&client, None), Reader(&client, Some(SYSTEM)));
     let mut workload = Workload::default();
     let volumes = ["PersistentVolume", "CSINode", "Pod"]
@@ -176,8 +175,8 @@ fn is_held(lease: &Value) -> bool {
         && renewed.is_some_and(|renewed| Timestamp::now().duration_since(renewed) < LEASE_LIFE)
 }
 
-/// A running Cluster, with all in its namespace that an upgrade concerns. None if there is no such
-/// Cluster.
+/// A running Cluster, with the objects of its namespace that matter for an upgrade. None if there is no
+/// such Cluster.
 pub async fn read_cluster(
     client: &Client,
     namespace: &str,
@@ -188,15 +187,15 @@ pub async fn read_cluster(
         return Ok(None);
     };
     let mut objects = Objects::from_iter([cluster.clone()]);
-    let its_own = format!("{}={name}", label::CLUSTER_NAME);
+    let of_cluster = format!("{}={name}", label::CLUSTER_NAME);
     for (kind, labels) in [
         ("KubeadmControlPlane", ""),
         ("KubeadmConfigTemplate", ""),
         ("MachineDeployment", ""),
         ("MachinePool", ""),
-        ("MachineSet", &its_own),
-        ("Machine", &its_own),
-        ("KubeadmConfig", &its_own),
+        ("MachineSet", &of_cluster),
+        ("Machine", &of_cluster),
+        ("KubeadmConfig", &of_cluster),
     ] {
         reader
             .each(kind, labels, |object| objects.extend([object]))

@@ -1,4 +1,4 @@
-//! Keeps the Secret `<object>-azure-json` of a template, a machine or a pool.
+//! Writes the Secret `<object>-azure-json` of a template, a machine or a pool.
 
 use capz_api::aso::Store;
 use capz_api::conditions::Reason;
@@ -22,29 +22,29 @@ use crate::shared::cached_read::{CachedRead, hash};
 const IDENTITY_NONE: &str = "VMIdentityNone";
 const IDENTITY_API: &str = "2024-11-30";
 
-/// It belongs in the object's memo.
+/// Part of the object's state, so that the identity's client ID is cached between passes.
 #[derive(Default)]
 pub(super) struct AzureJson {
     user_client_id: CachedRead<Option<String>>,
 }
 
 impl AzureJson {
-    /// Keeps the Secret of a machine or a pool. Whether that needs one is for its bootstrap config
-    /// to say, so a failure goes into a condition and holds nothing up.
-    pub(super) async fn offer(
+    /// Writes the Secret of a machine or a pool. Only its bootstrap config knows whether the Secret is
+    /// needed, so a failure is reported in a condition and blocks nothing.
+    pub(super) async fn ensure_and_report(
         &mut self,
         scope: &mut Scope<'_>,
         cluster_scope: &ClusterScope,
         identity: &VmIdentity,
     ) -> Result<(), Error> {
-        let kept = (self.keep(
+        let written = (self.ensure(
             scope,
             &cluster_scope.network,
             &cluster_scope.request(),
             identity,
         ))
         .await;
-        let readiness = scope.readiness_of(kept)?;
+        let readiness = scope.readiness_of(written)?;
         scope
             .conditions
             .inform(condition::CLOUD_PROVIDER_CONFIG_READY, readiness);
@@ -52,7 +52,7 @@ impl AzureJson {
     }
 
     /// A Secret of that name that lacks our label is the user's, and is left alone.
-    pub(super) async fn keep(
+    pub(super) async fn ensure(
         &mut self,
         scope: &Scope<'_>,
         network: &Network,
@@ -76,10 +76,10 @@ impl AzureJson {
             None => None,
             Some(user) => {
                 let (id, access) = (user.id(), &granted.access);
-                let question = hash(&(&id, access.fingerprint));
+                let cache_key = hash(&(&id, access.fingerprint));
                 let read = client_id(&access.client, &id);
                 self.user_client_id
-                    .get(pass, ctx.settings.sync_period, question, read)
+                    .get(pass, ctx.settings.sync_period, cache_key, read)
                     .await?
             }
         };
@@ -125,8 +125,8 @@ impl AzureJson {
     }
 }
 
-/// Whether an azure.json of the cluster's holds this very secret, as in one that upstream or an earlier
-/// release built. Another copy then gives nothing away.
+/// Whether one of the cluster's azure.json Secrets already holds this secret, as in a cluster that
+/// upstream or an earlier release built. Another copy then exposes nothing new.
 async fn has_secret_already(
     scope: &Scope<'_>,
     cluster: &str,
@@ -158,7 +158,7 @@ async fn has_secret_already(
     Ok(false)
 }
 
-/// For a new machine of the control plane, where the cloud controller signs in to Azure.
+/// Warns if the cloud controller on a new control plane machine would have no Azure credential.
 pub(super) async fn check_credential(
     scope: &Scope<'_>,
     cluster_scope: &ClusterScope,

@@ -23,15 +23,12 @@ pub(super) async fn data(
             "waiting for the bootstrap provider to write its data",
         )
     })?;
-    let namespace = scope.object.namespace();
-    let mut secret = secrets::read(scope.ctx, scope.pass, Store::Secret, namespace, name).await?;
+
+    let mut secret = scope.secret(name).await?;
     // The watch of Secrets may lag behind the one that brought its name.
     if secret.is_none() {
-        let found = scope
-            .ctx
-            .store(Store::Secret)
-            .get_fresh(&Key::new(namespace, name))
-            .await?;
+        let key = Key::new(scope.object.namespace(), name);
+        let found = scope.ctx.secrets.get_fresh(&key).await?;
         secret = found.map(|it| secrets::data_of(Store::Secret, &it));
     }
     if let Some(value) = secret.and_then(|mut data| data.remove("value")) {
@@ -58,9 +55,9 @@ async fn is_owner_deleting(scope: &Scope<'_>) -> Result<bool, Error> {
     Ok(fresh.is_none_or(|owner| owner.is_deleting()))
 }
 
-/// A Windows administrator's password, which nobody is meant to know. It belongs in a memo, so that
-/// each pass plans the same body.
-pub(super) struct Password(Secret);
+/// A Windows administrator's password, which nobody is meant to know. It is kept in the object's state,
+/// so that each pass plans the same body.
+pub(super) struct Password(pub(super) Secret);
 
 impl Default for Password {
     fn default() -> Self {
@@ -70,11 +67,5 @@ impl Default for Password {
             Uuid::new_v4(),
             Uuid::new_v4()
         )))
-    }
-}
-
-impl Password {
-    pub(super) fn secret(&self) -> &Secret {
-        &self.0
     }
 }

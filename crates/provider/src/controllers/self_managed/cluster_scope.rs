@@ -1,4 +1,4 @@
-//! The cluster that a machine or a pool belongs to, and the way into its subscription.
+//! The cluster that a machine or a pool belongs to, and access to its subscription.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::error::ReconcileError;
 use crate::execute::direct::{AzureScope, has_journals};
 use crate::scope::Scope;
 use crate::shared::Access;
-use crate::shared::aso_metadata::head;
+use crate::shared::aso_metadata::metadata_of;
 
 /// A self-managed cluster, as seen from one of its parts.
 pub(super) struct ClusterScope {
@@ -30,7 +30,7 @@ pub(super) struct ClusterScope {
 }
 
 impl ClusterScope {
-    /// The AzureCluster that the run's Cluster refers to.
+    /// The AzureCluster that the object's Cluster refers to.
     pub(super) async fn of(scope: &Scope<'_>) -> Result<Self, ReconcileError> {
         let waiting = |what: &str| {
             NotReady::info(
@@ -90,7 +90,8 @@ impl ClusterScope {
         }
     }
 
-    /// `None` once the AzureCluster has gone for good, and with it all that says where its parts lie.
+    /// Like [`Self::of`] during a deletion. `None` once the AzureCluster, which says where the
+    /// resources are, is gone for good.
     pub(super) async fn remaining(scope: &Scope<'_>) -> Result<Option<Self>, ReconcileError> {
         let error = match Self::of(scope).await {
             Err(error @ ReconcileError::NotReady(_))
@@ -113,7 +114,7 @@ impl ClusterScope {
     /// Why `what` cannot be deleted when nothing is [remaining](Self::remaining).
     pub(super) fn gone(what: &str) -> NotReady {
         let message = format!(
-            "the AzureCluster is gone, and with it the way to {what}; \
+            "the AzureCluster is gone, so {what} cannot be reached; \
              create it again, or delete {what} in Azure and remove the finalizer"
         );
         NotReady::error(Reason::ClusterGone, message)
@@ -146,7 +147,7 @@ impl ClusterScope {
         })
     }
 
-    /// Stalls until the cluster's infrastructure has been completed once.
+    /// Returns `NotReady` until the cluster's infrastructure has been ready once.
     pub(super) fn provisioned(&self) -> Result<(), NotReady> {
         if self.azure_cluster.status.is_provisioned() {
             return Ok(());
@@ -158,17 +159,17 @@ impl ClusterScope {
         ))
     }
 
-    /// Signs in with the cluster's identity. A deletion makes do with the last copy of it.
+    /// Signs in with the cluster's identity. A deletion falls back on the cluster's credential Secret.
     pub(super) async fn sign_in(&self, scope: &Scope<'_>) -> Result<AzureScope, ReconcileError> {
         let access = match identity::grant(scope, &self.request()).await {
             Ok(granted) => granted.access,
-            Err(error) => identity::last_copy(scope, error).await?,
+            Err(error) => identity::fallback_access(scope, error).await?,
         };
         self.azure_scope(scope, access).await
     }
 
-    /// Only an object that is being deleted gets a scope in a cluster that an earlier one has the
-    /// name and the group of.
+    /// Fails with `NameTaken` if an earlier cluster has the same name and resource group, except during
+    /// a deletion.
     pub(super) async fn azure_scope(
         &self,
         scope: &Scope<'_>,
@@ -179,7 +180,8 @@ impl ClusterScope {
         } = &self.network;
         let mut azure = AzureScope::new(access, group.clone(), cluster_id.clone());
         let Some(other) =
-            earlier_namesake(scope.ctx, scope.pass, &self.object, cluster_id, group).await?
+            earlier_conflicting_cluster(scope.ctx, scope.pass, &self.object, cluster_id, group)
+                .await?
         else {
             return Ok(azure);
         };
@@ -191,7 +193,7 @@ impl ClusterScope {
             return Err(NotReady::error(Reason::NameTaken, message).into());
         }
         // A machine's own resources have a name that no other has.
-        azure.namesake =
+        azure.conflicting_cluster =
             (scope.object.kind != Kind::Machine.name()).then(|| format!("Cluster {other}"));
         Ok(azure)
     }
@@ -206,11 +208,11 @@ impl ClusterScope {
     }
 
     /// What becomes of the resources of a machine or a pool that is being deleted. When the whole
-    /// cluster goes, it stalls until the AzureCluster has found that out.
+    /// cluster is deleted, this is `NotReady` until the AzureCluster has decided.
     pub(super) fn machine_deletion(&self, scope: &Scope<'_>) -> Result<MachineDeletion, NotReady> {
         let object = &self.object;
         if let Some(reason) =
-            hold(scope, object).filter(|_| scope.is_ending() || object.is_deleting())
+            reason_to_keep(scope, object).filter(|_| scope.is_ending() || object.is_deleting())
         {
             return Ok(MachineDeletion::Keep(reason));
         }
@@ -237,7 +239,7 @@ impl ClusterScope {
 }
 
 /// Why none of a cluster's resources may be deleted with it, if the user has said so.
-pub(super) fn hold(scope: &Scope, azure_cluster: &Object) -> Option<Spared> {
+pub(super) fn reason_to_keep(scope: &Scope, azure_cluster: &Object) -> Option<Spared> {
     let default = || {
         scope
             .ctx
@@ -249,7 +251,7 @@ pub(super) fn hold(scope: &Scope, azure_cluster: &Object) -> Option<Spared> {
 
 /// The self-managed cluster of another namespace that has the name and the group of `own`, and came
 /// first. The two would give their resources the same names and the same upstream tag.
-async fn earlier_namesake(
+async fn earlier_conflicting_cluster(
     ctx: &Context,
     pass: &ReconcileContext,
     own: &Object,
@@ -270,7 +272,7 @@ async fn earlier_namesake(
     };
     for other in groups.tied_to(group.as_str()) {
         if other.namespace() != own.namespace()
-            && let Some(owner) = AsoObject(&head(&other)).owner()
+            && let Some(owner) = AsoObject(&metadata_of(&other)).owner()
             && (owner.kind.as_str(), &owner.cluster) == (Kind::Cluster.name(), &cluster.name)
             && let Some(found) = pass.get(&azure_clusters, other.namespace(), &owner.name)
             && rank(&found) < rank(own)

@@ -29,15 +29,15 @@ impl InfraReconciler for MachineTemplate {
     ) -> Result<(), ReconcileError> {
         let (template, cluster): (AzureMachineTemplate, _) =
             (scope.object.parse()?, ClusterScope::of(scope).await?);
-        let kept = azure_json
-            .keep(
+        let written = azure_json
+            .ensure(
                 scope,
                 &cluster.network,
                 &cluster.request(),
                 &template.spec.template.spec.identity,
             )
             .await;
-        let readiness = scope.readiness_of(kept)?;
+        let readiness = scope.readiness_of(written)?;
         scope.conditions.add(CLOUD_PROVIDER_CONFIG_READY, readiness);
         Self::reconcile_paused(scope, status).await?;
         Ok(scope.conditions.readiness()?)

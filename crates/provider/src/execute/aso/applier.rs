@@ -34,8 +34,8 @@ impl<'a> AsoApplier<'a> {
 
     /// Takes the steps of a plan, and adds their results to `observed`.
     ///
-    /// `seen` is the object whose own status went into the plan, as it was then. If it has changed since,
-    /// the plan may not fit it, and the pass ends with a conflict.
+    /// `seen` is the version of an object that the planner saw. If the object has changed since, the
+    /// plan may be stale, and the pass ends with a conflict.
     pub(crate) async fn execute(
         &self,
         steps: &[ObjectStep],
@@ -157,7 +157,7 @@ impl<'a> AsoApplier<'a> {
             Some(mut member) if let Some(need) = unmet_need => {
                 owned.recover(&mut member).await?;
                 if let Some(settled) = owned
-                    .settling(&member, &wanted)
+                    .ownership_patch(&member, &wanted)
                     .await?
                     .filter(|_| member.view().exists())
                 {
@@ -168,7 +168,7 @@ impl<'a> AsoApplier<'a> {
                 return owned.readiness(&member).map_err(|_| waiting.into());
             }
             Some(mut member) => {
-                // An object keeps the owner that it was made with, whose name may be another by now.
+                // `spec.owner` is immutable, and the name of the owner's object may have changed since.
                 if let Some(owner) = member
                     .value
                     .pointer("/spec/owner")

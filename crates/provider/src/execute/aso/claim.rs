@@ -1,4 +1,4 @@
-//! Ties an object to its Azure resource, before anything is written there.
+//! Claims an Azure resource for an ASO object: stores its ID on the object before anything is written.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::error::ReconcileError;
 use crate::execute::engine::was_only_refused;
-use crate::shared::aso_metadata::{head, id_of};
+use crate::shared::aso_metadata::{id_of, metadata_of};
 
 const LONGEST_LABEL: usize = 63;
 
@@ -58,7 +58,7 @@ pub(crate) fn is_ready(object: &Object) -> bool {
 }
 
 /// The ID that the object was claimed with, provided that the credential may act on it.
-pub(crate) fn claimed_id(
+fn claimed_id(
     object: &Object,
     resource: &AsoResource,
     subscription: &str,
@@ -84,7 +84,7 @@ pub(crate) fn claimed_id(
     Ok(Some(id))
 }
 
-/// Saves the ID, the finalizer and the ties to the owner. The owner must be ready the first time.
+/// Saves the ID, the finalizer and the owner reference. The owner must be ready the first time.
 pub(crate) async fn claim(
     ctx: &Context,
     pass: &ReconcileContext,
@@ -104,7 +104,7 @@ pub(crate) async fn claim(
                 .as_ref(),
         )?,
     };
-    let mut patch = ties(ctx, object, resource, owner, &id);
+    let mut patch = claim_patch(ctx, object, resource, owner, &id);
     if let Some(record) = first_record(ctx, pass, object) {
         capz_json::combine(&mut patch, annotating(OWNERSHIP, &record));
     }
@@ -112,8 +112,8 @@ pub(crate) async fn claim(
     Ok(id)
 }
 
-/// The ownership record for an object that has none. That of an owner's object which is only read is
-/// the owner's to write, since upstream's pause looks like any other `skip`.
+/// The ownership record for an object that has none. For an owned object that is only read, the owner
+/// writes the record, since upstream's pause looks like any other `skip`.
 fn first_record(
     ctx: &Context,
     pass: &ReconcileContext,
@@ -122,7 +122,8 @@ fn first_record(
     if object.annotation(OWNERSHIP).is_some() {
         return None;
     }
-    let (own, default) = (head(object), ctx.default_policy(pass, object.namespace()));
+    let own = metadata_of(object);
+    let default = ctx.default_policy(pass, object.namespace());
     let view = AsoObject(&own);
     let may_write = view.own_policy().unwrap_or(default.policy).may_write();
     match view.id() {
@@ -135,22 +136,22 @@ fn first_record(
     }
 }
 
-/// Claims an object that is about to be created, if its owner is ready. That spares a write.
-pub(crate) async fn claim_ahead(ctx: &Context, pass: &ReconcileContext, wanted: &mut Value) {
+/// Claims an object that is about to be created, if its owner is ready. That saves one API write.
+pub(crate) async fn claim_early(ctx: &Context, pass: &ReconcileContext, wanted: &mut Value) {
     let claimed = async {
         let object = Object::deserialize(&*wanted).ok()?;
         let resource = AsoResource::read(wanted.clone()).ok()?;
         let owner = owner_of(ctx, pass, &object, &resource).await.ok()??;
         let parent = id_of(&owner).filter(|_| is_ready(&owner))?;
         let id = resource.id(parent.subscription(), Some(&parent)).ok()?;
-        Some(ties(ctx, &object, &resource, Some(&owner), &id))
+        Some(claim_patch(ctx, &object, &resource, Some(&owner), &id))
     };
     if let Some(patch) = claimed.await {
         capz_json::merge(wanted, &patch);
     }
 }
 
-fn ties(
+fn claim_patch(
     ctx: &Context,
     object: &Object,
     resource: &AsoResource,
@@ -170,7 +171,7 @@ fn ties(
     if let (Some(owner), Owner::Object(key)) =
         (owner.filter(|owner| !owner.is_deleting()), resource.owner())
     {
-        let ties = json!({
+        let owned = json!({
             "ownerReferences": object.owners_with(owner.as_owner(false)),
             "labels": {
                 label::OWNER_NAME: label_value(owner.name()),
@@ -178,7 +179,7 @@ fn ties(
                 label::OWNER_UID: owner.uid(),
             },
         });
-        capz_json::combine(&mut metadata, ties);
+        capz_json::combine(&mut metadata, owned);
     }
     json!({"metadata": metadata})
 }

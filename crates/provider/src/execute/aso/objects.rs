@@ -1,4 +1,4 @@
-//! The ASO objects of one owner: finding, keeping and pausing them.
+//! The ASO objects of one owner: finding, creating, updating and pausing them.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::clusterctl_move;
 use crate::context::Context;
 use crate::error::ReconcileError;
-use crate::execute::aso::claim::claim_ahead;
+use crate::execute::aso::claim::claim_early;
 use crate::scope::Scope;
 
 pub(crate) struct OwnedAsoObjects<'a> {
@@ -49,7 +49,7 @@ pub(crate) fn type_of(object: &Value) -> GroupVersionKind {
 }
 
 pub(crate) fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
+    text(&object["metadata"]["name"])
 }
 
 impl<'a> OwnedAsoObjects<'a> {
@@ -173,16 +173,16 @@ impl<'a> OwnedAsoObjects<'a> {
         if is_on_trial {
             capz_json::combine(&mut object, children::with_policy(Policy::Skip));
         }
-        self.adapt(&cache, &mut object).await;
+        self.add_owner_metadata(&cache, &mut object).await;
         let is_skipped = Policy::of(&object) == Some(Policy::Skip);
         if is_skipped && !self.ctx.settings.external_operator {
-            claim_ahead(self.ctx, self.pass, &mut object).await;
+            claim_early(self.ctx, self.pass, &mut object).await;
         }
         Ok(LiveObject::new(&cache, cache.create(&object).await?))
     }
 
-    /// The patch that records whose the object's resource has proved to be, if there is news.
-    pub(crate) async fn settling(
+    /// The patch that records who owns the object's resource, if that has just become known.
+    pub(crate) async fn ownership_patch(
         &self,
         member: &LiveObject,
         wanted: &Value,
@@ -205,7 +205,7 @@ impl<'a> OwnedAsoObjects<'a> {
         Ok(evidence.and_then(|it| children::settle(&member.value, &it.view(), is_external)))
     }
 
-    /// Takes control of an object and makes it say what `wanted` does.
+    /// Takes control of an object and updates it to `wanted`.
     pub(crate) async fn update(
         &self,
         member: &mut LiveObject,
@@ -220,7 +220,7 @@ impl<'a> OwnedAsoObjects<'a> {
         if !children::awaits_status(&member.value) {
             // One patch, so that the operator never sees the earlier policy with the earlier spec.
             let mut wanted = in_version_of(&member.cache, wanted)?;
-            let settled = self.settling(member, &wanted).await?;
+            let settled = self.ownership_patch(member, &wanted).await?;
             let begins = settled
                 .as_ref()
                 .and_then(Policy::of)
@@ -240,17 +240,18 @@ impl<'a> OwnedAsoObjects<'a> {
                 capz_json::combine(&mut patch, part);
             }
             if begins && member.view().is_on_trial() && self.generates() {
-                // Nobody applies a generated object, and the record of who wrote which field is a
+                // Nobody uses server-side apply on a generated object, and its managed fields are a
                 // third of what the API server stores and parses for it.
                 patch["metadata"]["managedFields"] = json!([{}]);
             }
         }
-        self.adapt(&member.cache, &mut patch).await;
+        self.add_owner_metadata(&member.cache, &mut patch).await;
         Ok(member.patch(&patch).await?)
     }
 
-    /// Names the owner, gives the object to the manager that watches that, and checks that it could move.
-    async fn adapt(&self, cache: &Cache, object: &mut Value) {
+    /// Adds the owner annotation and the owner's watch filter label, and checks that `clusterctl move`
+    /// would find the object.
+    async fn add_owner_metadata(&self, cache: &Cache, object: &mut Value) {
         capz_json::combine(object, annotating(OWNER, &self.as_owner()));
         if let Some(filter) = self.owner.label(WATCH_FILTER) {
             capz_json::combine(
@@ -258,8 +259,7 @@ impl<'a> OwnedAsoObjects<'a> {
                 json!({"metadata": {"labels": {WATCH_FILTER: filter}}}),
             );
         }
-        let Self { ctx, owner, .. } = *self;
-        clusterctl_move::check_crd(ctx, cache.resource(), owner).await;
+        clusterctl_move::check_crd(self.ctx, cache.resource(), self.owner).await;
     }
 
     pub(crate) async fn pause(&self, types: &[GroupVersionKind]) -> Result<(), Error> {
@@ -273,7 +273,7 @@ impl<'a> OwnedAsoObjects<'a> {
     }
 
     /// Marks the owner's objects as those of a cluster that is being deleted.
-    pub(crate) async fn end(&self, types: &[GroupVersionKind]) -> Result<(), Error> {
+    pub(crate) async fn mark_ending(&self, types: &[GroupVersionKind]) -> Result<(), Error> {
         let mark = json!({"metadata": {"annotations": {children::ENDING: "true"}}});
         for mut member in self.members(types).await? {
             member.patch(&mark).await?;
@@ -315,16 +315,12 @@ impl LiveObject {
         format!("{} {}", self.object.kind, self.object.name())
     }
 
-    pub(crate) fn status(&self) -> &Value {
-        &self.value["status"]
-    }
-
     pub(crate) fn view(&self) -> AsoObject<'_> {
         AsoObject(&self.value)
     }
 
-    /// The other objects that are tied to its resource.
-    pub(crate) fn twins(&self) -> Vec<Self> {
+    /// The other ASO objects that have claimed the same Azure resource.
+    pub(crate) fn others_for_resource(&self) -> Vec<Self> {
         let tied = self.view().id().map(|id| self.cache.tied_to(id.as_str()));
         let others = tied
             .into_iter()
@@ -346,12 +342,12 @@ impl LiveObject {
     }
 }
 
-/// The patch that ties an object to a resource of ours that exists.
+/// The patch that claims an existing resource for an object, and records it as created by us.
 pub(crate) fn claiming(id: &ArmId) -> Value {
     let mut patch = annotating(OWNERSHIP, &OwnershipRecord::from(Basis::Created));
-    let tie =
+    let claim =
         json!({"finalizers": [aso::FINALIZER], "annotations": {aso::annotation::RESOURCE_ID: id}});
-    capz_json::combine(&mut patch, json!({"metadata": tie}));
+    capz_json::combine(&mut patch, json!({"metadata": claim}));
     patch
 }
 
@@ -362,7 +358,7 @@ fn drop_exports(wanted: &mut Value) {
     }
 }
 
-/// Writing in the version that is watched spares the API server a call to the conversion webhook.
+/// Writing in the version that is watched saves the API server a call to the conversion webhook.
 fn in_version_of(cache: &Cache, object: &Value) -> Result<Value, NotReady> {
     let api_version = &cache.resource().api_version;
     if object["apiVersion"] == *api_version {

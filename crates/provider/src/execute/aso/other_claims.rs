@@ -1,4 +1,4 @@
-//! Who else in this management cluster has an object for a resource.
+//! Finds the other ASO objects in this management cluster that claim a resource.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,9 +10,10 @@ use capz_runtime::{Cache, Error, Object, ReconcileContext};
 
 use crate::context::Context;
 use crate::execute::aso::objects::LiveObject;
-use crate::shared::aso_metadata::{head, id_of};
+use crate::shared::aso_metadata::{id_of, metadata_of};
 
-/// Whoever claims the resource of `object` before it. The pass runs again when that one changes.
+/// The holder of an earlier claim to the resource of `object`. The pass runs again when that one
+/// changes.
 pub(crate) fn earlier_claim(
     pass: &ReconcileContext,
     cache: &Cache,
@@ -25,8 +26,8 @@ pub(crate) fn earlier_claim(
         return None;
     }
     let (own, heads) = (
-        head(object),
-        Vec::from_iter(others.iter().map(|other| head(other))),
+        metadata_of(object),
+        Vec::from_iter(others.iter().map(|other| metadata_of(other))),
     );
     let first = AsoObject(&own).earlier_claim(heads.iter().map(AsoObject))?;
     let name = first.0["metadata"]["name"].as_str()?;
@@ -46,27 +47,27 @@ pub(crate) async fn within(ctx: &Context, id: &ArmId) -> Result<Vec<(Cache, Arc<
 }
 
 /// The objects other than `own` that keep any of `targets` from being deleted by `deleter`.
-pub(crate) async fn keepers(
+pub(crate) async fn other_users(
     ctx: &Context,
     targets: &BTreeSet<ArmId>,
     own: &[LiveObject],
     deleter: &ClusterId,
 ) -> Result<Vec<LiveObject>, Error> {
-    let mut keepers: Vec<LiveObject> = Vec::new();
+    let mut other_users: Vec<LiveObject> = Vec::new();
     for target in targets {
         for (cache, object) in within(ctx, target).await? {
             let is_known = own
                 .iter()
-                .chain(&keepers)
+                .chain(&other_users)
                 .any(|known| known.object.uid() == object.uid());
             if !is_known
-                && AsoObject(&head(&object))
+                && AsoObject(&metadata_of(&object))
                     .keeps(target, Some(deleter))
                     .is_some()
             {
-                keepers.push(LiveObject::new(&cache, object));
+                other_users.push(LiveObject::new(&cache, object));
             }
         }
     }
-    Ok(keepers)
+    Ok(other_users)
 }

@@ -1,5 +1,5 @@
-//! Keeps the ownership records of an owner's ASO objects true as objects are lost, renamed, passed to
-//! another owner or deleted.
+//! Preserves the ownership records of an owner's ASO objects when objects are lost, renamed,
+//! transferred to another owner or deleted.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use crate::error::ReconcileError;
 use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects};
 use crate::execute::aso::other_claims;
-use crate::shared::aso_metadata::head;
+use crate::shared::aso_metadata::metadata_of;
 
 /// The parts of an [`Evidence`].
 pub(crate) struct ObjectEvidence {
@@ -42,7 +42,7 @@ impl ObjectEvidence {
 }
 
 impl OwnedAsoObjects<'_> {
-    /// `None` until the service operator has tied the object to a resource.
+    /// `None` until the service operator has claimed a resource for the object.
     pub(crate) async fn evidence(
         &self,
         member: &LiveObject,
@@ -59,7 +59,7 @@ impl OwnedAsoObjects<'_> {
             let objects = caches
                 .iter()
                 .flat_map(|cache| cache.tied_to(parent.as_str()));
-            let mut heads = objects.map(|object| head(&object));
+            let mut heads = objects.map(|object| metadata_of(&object));
             let own = heads.find(|it| AsoObject(it).cluster() == Some(self.cluster_id()));
             evidence.parent = own.map(|it| AsoObject(&it).record());
         }
@@ -93,7 +93,7 @@ impl OwnedAsoObjects<'_> {
     }
 
     /// Gives an object the record of an earlier one for the same resource.
-    pub(super) async fn give_record(
+    pub(super) async fn inherit_record(
         &self,
         member: &mut LiveObject,
         record: &OwnershipRecord,
@@ -112,8 +112,8 @@ impl OwnedAsoObjects<'_> {
         member.patch(&patch).await
     }
 
-    /// Looks after an object that is still wanted. One that someone has deleted is let go without its
-    /// resource, and its successor gets its record.
+    /// Repairs an object that is still in the spec. If someone has deleted it, it is released without
+    /// its resource, and its replacement inherits its ownership record.
     pub(crate) async fn recover(&self, member: &mut LiveObject) -> Result<(), ReconcileError> {
         if member.object.is_deleting() {
             // The owner's own deletion may be about to follow, and then that decides.
@@ -139,7 +139,8 @@ impl OwnedAsoObjects<'_> {
                 && id.as_ref() == Some(&note.id)
                 && member.view().delete_action().is_none()
             {
-                self.give_record(member, record, policy.as_deref()).await?;
+                self.inherit_record(member, record, policy.as_deref())
+                    .await?;
                 self.cache
                     .patch(self.owner, &Note::removing(&note.id))
                     .await?;
@@ -156,7 +157,7 @@ impl OwnedAsoObjects<'_> {
         }
     }
 
-    /// Deletes an object without its resource, so that it is made again.
+    /// Deletes an object without its resource, so that the next pass recreates it.
     pub(crate) async fn replace(&self, member: &mut LiveObject) -> Result<(), Error> {
         let view = member.view();
         if let Some(id) = view.id() {
@@ -172,20 +173,20 @@ impl OwnedAsoObjects<'_> {
                 .patch(self.owner, &Note::saving(&[Note::new(id, about)]))
                 .await?;
         }
-        self.decide(member, &DeleteAction::Keep).await?;
+        self.set_delete_action(member, &DeleteAction::Keep).await?;
         member.delete().await
     }
 
-    /// Makes `heir` the owner of `members`, so that one deletion of the whole cluster covers them.
-    pub(crate) async fn pass_on(
+    /// Makes `new_owner` the owner of `members`, so that one deletion of the whole cluster covers them.
+    pub(crate) async fn transfer_to(
         &self,
         members: Vec<LiveObject>,
-        heir: &Arc<Object>,
+        new_owner: &Arc<Object>,
         protection: Option<Spared>,
     ) -> Result<(), Error> {
         let owner = Owner {
-            kind: heir.kind.clone(),
-            name: heir.name().to_owned(),
+            kind: new_owner.kind.clone(),
+            name: new_owner.name().to_owned(),
             cluster: self.cluster.to_owned(),
         };
         let protected_by = protection.and_then(|it| match it {
@@ -193,10 +194,10 @@ impl OwnedAsoObjects<'_> {
             _ => None,
         });
         for mut member in members {
-            let mut owners = member.object.owners_with(heir.as_owner(true));
-            owners.retain(|it| it.controller != Some(true) || it.uid == heir.uid());
+            let mut owners = member.object.owners_with(new_owner.as_owner(true));
+            owners.retain(|it| it.controller != Some(true) || it.uid == new_owner.uid());
             let mut patch = annotating(OWNER, &owner);
-            // The deletion of the last system pool would never end, so the heir decides anew.
+            // The deletion of the last system pool would never end, so the new owner decides again.
             if matches!(member.view().delete_action(), Some(DeleteAction::Delete(_))) {
                 patch["metadata"]["annotations"][DELETION] = Value::Null;
             }
@@ -212,7 +213,7 @@ impl OwnedAsoObjects<'_> {
 
     /// Tells the service operator what becomes of the resource when the object goes. An external
     /// operator reads only the policy.
-    pub(crate) async fn decide(
+    pub(crate) async fn set_delete_action(
         &self,
         member: &mut LiveObject,
         action: &DeleteAction,
@@ -224,8 +225,8 @@ impl OwnedAsoObjects<'_> {
                 let evidence = self
                     .evidence(member)
                     .await?
-                    .filter(|_| view.is_on_trial() && member.view().exists());
-                let record = evidence.map(|it| it.view().decide(member.status()).1);
+                    .filter(|_| view.is_on_trial() && view.exists());
+                let record = evidence.map(|it| it.view().decide(&member.value["status"]).1);
                 let manage =
                     (is_external || record.is_some()).then(|| children::allowing(true, false));
                 vec![
@@ -254,13 +255,13 @@ impl OwnedAsoObjects<'_> {
     pub(crate) async fn release(&self, member: &LiveObject) -> Result<(), Error> {
         let view = member.view();
         if view.delete_action() == Some(DeleteAction::Keep) && view.record().basis.is_ours() {
-            for mut successor in member.twins() {
+            for mut successor in member.others_for_resource() {
                 let other = successor.view();
                 if other.cluster() == view.cluster()
                     && !other.record().basis.is_ours()
                     && other.delete_action().is_none()
                 {
-                    self.give_record(&mut successor, &view.record(), None)
+                    self.inherit_record(&mut successor, &view.record(), None)
                         .await?;
                 }
             }

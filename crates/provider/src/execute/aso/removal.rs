@@ -33,20 +33,21 @@ use crate::scope::Scope;
 /// How many leftovers are deleted at once. Each needs a journal in the owner's annotations.
 const BATCH: usize = 50;
 
-/// It belongs in the owner's memo.
+/// Part of the owner's state, kept between passes.
 #[derive(Default)]
 pub(crate) struct Remover {
     pub(crate) surveyor: Surveyor,
-    /// The resources that an event has been about.
-    named: BTreeSet<ArmId>,
-    /// The leftovers that have been dealt with. A group's list may go on showing them.
-    swept: BTreeSet<ArmId>,
+    /// The resources that have been reported in an event.
+    reported: BTreeSet<ArmId>,
+    /// The leftovers that have been deleted or spared. A group's list may go on showing them.
+    handled_leftovers: BTreeSet<ArmId>,
     /// The owner's notes as they were when all had been deleted or spared.
-    notes_seen_to: Vec<Note>,
+    handled_notes: Vec<Note>,
 }
 
 impl Remover {
-    /// Deletes `members`, for an owner that has no other resources. It stalls until all are gone.
+    /// Deletes `members`, for an owner that has no other resources. Returns `NotReady` until all are
+    /// gone.
     pub(crate) async fn remove(
         &mut self,
         owned: &OwnedAsoObjects<'_>,
@@ -54,7 +55,7 @@ impl Remover {
         extent: &DeletionScope,
     ) -> Result<(), ReconcileError> {
         let mut members = self.undecided(owned, members).await?;
-        if members.is_empty() && !(extent.is_whole_cluster && self.has_notes_to_see_to(owned.owner))
+        if members.is_empty() && !(extent.is_whole_cluster && self.has_unhandled_notes(owned.owner))
         {
             return Ok(());
         }
@@ -66,11 +67,12 @@ impl Remover {
     }
 
     /// Whether the owner has notes about resources that it has yet to delete or spare.
-    pub(crate) fn has_notes_to_see_to(&self, owner: &Object) -> bool {
-        Note::all(owner.metadata.annotations.as_ref()) != self.notes_seen_to
+    pub(crate) fn has_unhandled_notes(&self, owner: &Object) -> bool {
+        Note::all(owner.metadata.annotations.as_ref()) != self.handled_notes
     }
 
-    /// Carries on with what has been decided, and stalls until that is done. Returns the rest.
+    /// Deletes the objects whose [`DeleteAction`] is set, and returns `NotReady` until they are gone.
+    /// Then returns the others.
     pub(crate) async fn undecided(
         &mut self,
         owned: &OwnedAsoObjects<'_>,
@@ -103,7 +105,7 @@ impl Remover {
         Ok(rest)
     }
 
-    /// Begins the deletion of those of `members` whose turn it is, and then stalls. `Ok` means that
+    /// Starts deleting the `members` that are next in order, and returns `NotReady`. `Ok` means that
     /// none that `is_due` is left to delete.
     async fn delete_next(
         &mut self,
@@ -122,7 +124,8 @@ impl Remover {
         nodes.retain(|node| ids.contains(&node.id));
         let next = survey.deletion.next(&nodes);
 
-        // What goes along is marked first, so that none of it is written after the DELETE.
+        // Resources that are deleted with their parent are marked first, so that none is written after
+        // the DELETE.
         for member in members.iter_mut() {
             let holder = member
                 .view()
@@ -130,7 +133,7 @@ impl Remover {
                 .and_then(|id| next.iter().find(|it| it.contains(&id) && ***it != id));
             if let Some(holder) = holder {
                 owned
-                    .decide(member, &DeleteAction::GoesWith((*holder).clone()))
+                    .set_delete_action(member, &DeleteAction::GoesWith((*holder).clone()))
                     .await?;
             }
         }
@@ -153,7 +156,7 @@ impl Remover {
                 OwnedResources::default()
             };
             owned
-                .decide(member, &DeleteAction::Delete(holdings))
+                .set_delete_action(member, &DeleteAction::Delete(holdings))
                 .await?;
             owned.release(member).await?;
             begun.push(&*member);
@@ -161,7 +164,8 @@ impl Remover {
         wait_for(owned, begun)
     }
 
-    /// Names what stays, passes it on to whoever still uses it, and deletes its objects.
+    /// Reports the resources that stay, hands them over to the clusters that still use them, and
+    /// deletes their ASO objects.
     async fn finish(
         &mut self,
         owned: &OwnedAsoObjects<'_>,
@@ -169,18 +173,18 @@ impl Remover {
         survey: &DeletionPlan,
         without_object: &[ArmId],
     ) -> Result<(), ReconcileError> {
-        hand_over(owned, &survey.to_hand_over(), &self.surveyor.keepers).await?;
+        hand_over(owned, &survey.to_hand_over(), &self.surveyor.other_users).await?;
         for (id, reason) in survey.spared() {
-            self.name(owned, id, &reason).await;
+            self.report_spared(owned, id, &reason).await;
         }
         for id in without_object {
-            self.name(owned, id, &Spared::NoObject).await;
+            self.report_spared(owned, id, &Spared::NoObject).await;
         }
         let (mut owner, notes) = (owned.owner.clone(), survey.to_keep());
         if survey.inventory.holdings().cluster.is_some() && !notes.is_empty() {
             owner = owned.cache.patch(&owner, &Note::saving(&notes)).await?;
         }
-        self.notes_seen_to = Note::all(owner.metadata.annotations.as_ref());
+        self.handled_notes = Note::all(owner.metadata.annotations.as_ref());
         members.sort_by_cached_key(|it| {
             Reverse(
                 it.view()
@@ -189,7 +193,7 @@ impl Remover {
             )
         });
         for member in &mut members {
-            owned.decide(member, &DeleteAction::Keep).await?;
+            owned.set_delete_action(member, &DeleteAction::Keep).await?;
             owned.release(member).await?;
         }
         wait_for(owned, &members)
@@ -218,11 +222,11 @@ impl Remover {
                         .await?;
                 }
                 Stage::Leftovers(mut resources) => {
-                    resources.retain(|it| !self.swept.contains(it.id()));
+                    resources.retain(|it| !self.handled_leftovers.contains(it.id()));
                     for id in resources
                         .iter()
                         .map(Resource::id)
-                        .filter(|id| self.named.insert((*id).clone()))
+                        .filter(|id| self.reported.insert((*id).clone()))
                     {
                         deletion_events::going_with(
                             scope.ctx,
@@ -234,7 +238,8 @@ impl Remover {
                     }
                     for batch in resources.chunks(BATCH) {
                         direct.delete(scope, azure, batch).await?.readiness()?;
-                        self.swept.extend(batch.iter().map(|it| it.id().clone()));
+                        self.handled_leftovers
+                            .extend(batch.iter().map(|it| it.id().clone()));
                         direct.forget(scope, azure, batch.iter().collect()).await?;
                     }
                 }
@@ -249,35 +254,38 @@ impl Remover {
         .await
     }
 
-    /// Says once that a resource stays.
-    async fn name(&mut self, owned: &OwnedAsoObjects<'_>, id: &ArmId, reason: &Spared) {
-        if self.named.insert(id.clone()) {
+    /// Emits one event for each resource that stays in Azure.
+    async fn report_spared(&mut self, owned: &OwnedAsoObjects<'_>, id: &ArmId, reason: &Spared) {
+        if self.reported.insert(id.clone()) {
             deletion_events::spared(owned.ctx, owned.owner, id, reason).await;
         }
     }
 }
 
-/// Notes on each cluster that keeps something of ours that it is to delete what we leave.
+/// Annotates each cluster that still uses our resources, so that it deletes them when it is deleted
+/// itself.
 async fn hand_over(
     owned: &OwnedAsoObjects<'_>,
     notes: &[Note],
-    keepers: &[LiveObject],
+    other_users: &[LiveObject],
 ) -> Result<(), Error> {
-    for keeper in keepers.iter().filter(|_| !notes.is_empty()) {
-        if let Some(owner) = keeper.view().owner().filter(|owner| owner.generates())
+    for other_user in other_users.iter().filter(|_| !notes.is_empty()) {
+        if let Some(owner) = other_user.view().owner().filter(|owner| owner.generates())
             && let Some(kind @ (Kind::Cluster | Kind::ManagedControlPlane)) =
                 Kind::named(&owner.kind)
         {
             let cache = owned.ctx.cache(kind).await?;
-            if let Some(heir) = cache.peek(keeper.object.namespace(), &owner.name) {
-                cache.patch_regardless(&heir, &Note::saving(notes)).await?;
+            if let Some(new_owner) = cache.peek(other_user.object.namespace(), &owner.name) {
+                cache
+                    .patch_regardless(&new_owner, &Note::saving(notes))
+                    .await?;
             }
         }
     }
     Ok(())
 }
 
-/// Stalls if there is any of `members`.
+/// Returns `NotReady` unless `members` is empty.
 fn wait_for<'m>(
     owned: &OwnedAsoObjects,
     members: impl IntoIterator<Item = &'m LiveObject>,

@@ -18,19 +18,20 @@ use crate::execute::aso::other_claims;
 use crate::execute::{engine, ownership_reads};
 use crate::shared::cached_read::{CachedRead, hash};
 
-/// It belongs in the owner's memo.
+/// Part of the owner's state, kept between passes.
 #[derive(Default)]
 pub(crate) struct Surveyor {
     inventory: CachedRead<Arc<Inventory>>,
     failures: u8,
-    /// What has been seen as ours without tags. A disk no longer shows it once its machine is gone.
+    /// Untagged resources that have been seen to be ours. A disk loses that evidence once its machine
+    /// is gone.
     recognised: BTreeSet<ArmId>,
-    /// The objects of others that keep some of the owner's resources, as of the last survey.
-    pub(super) keepers: Vec<LiveObject>,
+    /// The objects of others that still use some of the owner's resources, as of the last survey.
+    pub(super) other_users: Vec<LiveObject>,
 }
 
 impl Surveyor {
-    /// `client` is the cluster's own way into Azure. Without one, each object's credential is used.
+    /// `client` has the cluster's credential. Without one, each object's credential is used.
     pub(crate) async fn survey(
         &mut self,
         owned: &OwnedAsoObjects<'_>,
@@ -60,14 +61,14 @@ impl Surveyor {
             notes: Note::all(owned.owner.metadata.annotations.as_ref()),
             extent,
         };
-        let keepers =
-            other_claims::keepers(owned.ctx, &resources.scopes(), members, &resources.cluster)
+        let other_users =
+            other_claims::other_users(owned.ctx, &resources.scopes(), members, &resources.cluster)
                 .await?;
-        let views = Vec::from_iter(keepers.iter().map(LiveObject::view));
+        let views = Vec::from_iter(other_users.iter().map(LiveObject::view));
         let (holdings, roots) = resources.holdings(&views);
         let inventory = self.read(owned, members, client, holdings, &roots).await?;
         let survey = resources.survey(&views, inventory);
-        self.keepers = keepers;
+        self.other_users = other_users;
         Ok(survey)
     }
 
@@ -99,7 +100,7 @@ impl Surveyor {
                 .max_by_key(|(root, _)| root);
             client.or(holder.map(|(_, client)| client))
         };
-        let question = hash(&(&holdings, roots, owned.owner.is_deleting()));
+        let cache_key = hash(&(&holdings, roots, owned.owner.is_deleting()));
         holdings.known.extend(self.recognised.iter().cloned());
         let failures = &mut self.failures;
         let read = async {
@@ -109,7 +110,7 @@ impl Surveyor {
         };
         let inventory = self
             .inventory
-            .get(pass, ctx.settings.sync_period, question, read)
+            .get(pass, ctx.settings.sync_period, cache_key, read)
             .await?;
         let parts = inventory
             .all()

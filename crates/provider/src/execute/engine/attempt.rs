@@ -73,7 +73,7 @@ impl From<capz_arm::Error> for Stop {
 
 impl<H: Host> Attempt<'_, '_, H> {
     async fn advance(&mut self) -> Result<Outcome, Stop> {
-        if !self.recall() {
+        if !self.reuse_first_read() {
             let written = self.poll().await?;
             self.read(written).await?;
         }
@@ -141,7 +141,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         )
     }
 
-    /// Decides whose the resource is as it was just read, and records that. `None` if it is missing.
+    /// Decides who owns the resource that was just read, and records that. `None` if it is missing.
     fn decide(&mut self) -> Option<Ownership> {
         let observed = self.observed.as_ref()?;
         let (ownership, mut record) = self.ask(|evidence| evidence.decide(observed));
@@ -154,9 +154,9 @@ impl<H: Host> Attempt<'_, '_, H> {
         Some(ownership)
     }
 
-    /// Takes the answer that has just been read, if it shows that there is nothing to do. A write
-    /// never rests on it.
-    fn recall(&mut self) -> bool {
+    /// Reuses the cached answer of a first read, if it shows that there is nothing to do. A write is
+    /// never based on it.
+    fn reuse_first_read(&mut self) -> bool {
         let (first_read, entry) = (self.state.first_read.take(), &mut self.journal.entry);
         let Intent::Write(desired) = self.job.intent else {
             return false;
@@ -170,12 +170,12 @@ impl<H: Host> Attempt<'_, '_, H> {
             is_plain && matches!(step, Step::Keep)
         };
         let valid = first_read.filter(|it| it.is_valid_for(self.job.read_key()));
-        let recalled = valid.and_then(|it| serde_json::from_str(&it.value).ok());
-        self.observed = recalled.filter(needs_nothing);
+        let cached = valid.and_then(|it| serde_json::from_str(&it.value).ok());
+        self.observed = cached.filter(needs_nothing);
         self.observed.is_some()
     }
 
-    /// Follows the operation in flight to its end. Tells whether a write has just succeeded.
+    /// Follows the operation in flight to its end. Returns whether a write has just succeeded.
     async fn poll(&mut self) -> Result<bool, Stop> {
         let Some(operation) = self.journal.entry.operation.clone() else {
             return Ok(false);
@@ -240,11 +240,13 @@ impl<H: Host> Attempt<'_, '_, H> {
         if let Intent::Write(desired) = self.job.intent {
             entry.record.expand(desired, observed);
         }
-        // If we died before noting the operation, the resource is the only sign of our write.
+        // If the manager crashed before saving the operation, the resource is the only sign of our
+        // write.
         let created = entry.record.is_creating() && State::of(observed) == State::Succeeded;
         if written || created {
             let mut restated = entry.record.succeeded(self.job.id, observed);
-            // The pools that a control plane lists get objects of their own, which will tell.
+            // The pools that a control plane lists get objects of their own, which report their own
+            // fields.
             let is_generated = self.journal.host.has_controller();
             restated.retain(|found| !(is_generated && found.is_in_listed_pool()));
             if !restated.is_empty() {
@@ -293,7 +295,7 @@ impl<H: Host> Attempt<'_, '_, H> {
     async fn write(&mut self, desired: &Desired, write: &Write) -> Result<Outcome, Stop> {
         let waits = write.creates || self.job.need_delays_updates;
         if let Some(need) = self.job.unmet_need.filter(|_| waits) {
-            return Err(self.blocked(self.job.surroundings(), need.to_owned()));
+            return Err(self.blocked(self.job.dependencies(), need.to_owned()));
         }
         self.wait_for_turn(&write.body).await?;
         if (self.job.evidence.earlier_claim)().is_some() {
@@ -405,7 +407,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         Ok(Outcome::Absent)
     }
 
-    /// Saves the operation before anything else is done, then tells of it.
+    /// Saves the operation before anything else is done, then emits the event.
     async fn accepted(&mut self, progress: Progress, reason: &str, note: &str) -> Result<(), Stop> {
         self.state.working_since = None;
         let finished = self.follow(progress);
@@ -424,7 +426,7 @@ impl<H: Host> Attempt<'_, '_, H> {
             && let Some(parent) = self.job.client.get(&shared, self.job.api_version).await?
             && let Some(reason) = check(body, &parent)
         {
-            return Err(self.blocked(self.job.surroundings(), reason));
+            return Err(self.blocked(self.job.dependencies(), reason));
         }
         if self.take_lock() {
             Ok(())

@@ -1,4 +1,4 @@
-//! What the engine must not forget about one resource, kept in an annotation of an object.
+//! The engine's persistent state for one resource, kept in an annotation of an object.
 
 use capz_api::aso::Policy;
 use capz_api::aso::annotation::RECONCILE_POLICY;
@@ -42,7 +42,7 @@ pub(crate) struct Subject {
     pub(crate) api_version: String,
 }
 
-/// The last body that a journal tells of, with hashes for its secrets.
+/// The last request body in a journal, with hashes for its secrets.
 pub(crate) fn last_body(annotation: &str) -> Option<Value> {
     let entry: Entry = serde_json::from_str(annotation).ok()?;
     entry.record.bodies().last().cloned()
@@ -67,9 +67,9 @@ pub(crate) fn was_only_refused(annotation: &str) -> bool {
     })
 }
 
-/// What one journal tells an onlooker.
+/// A summary of one journal, for display.
 pub struct Activity {
-    /// The resource, unless the object itself stands for it.
+    /// The resource. `None` for the journal of an ASO object, which has only one.
     pub id: Option<ArmId>,
     /// What Azure is doing to it: `creating`, `updating` or `deleting`.
     pub operation: Option<&'static str>,
@@ -173,8 +173,8 @@ impl<'a, H: Host> Journal<'a, H> {
         entry.to_string()
     }
 
-    /// Saves an intention. It fails if the object has changed, so no PUT or DELETE rests on a stale
-    /// spec or policy. That holds too where the journal has nothing new to say.
+    /// Saves the journal before a request. It fails if the object has changed, even if the journal has
+    /// not, so no PUT or DELETE is based on a stale spec or policy.
     pub(super) async fn save_intention(&mut self) -> Result<(), Error> {
         let patch = self.patch();
         self.host.save_if_unchanged(patch).await?;
@@ -182,9 +182,9 @@ impl<'a, H: Host> Journal<'a, H> {
         Ok(())
     }
 
-    /// Saves what has happened, which stays true whoever edits the object meanwhile.
-    /// A finding that the resource is another's does not: the object may just have been given the
-    /// record of its predecessor.
+    /// Saves the result of a request, whoever has edited the object meanwhile. The exception is a
+    /// finding that the resource is someone else's: the object may just have inherited its
+    /// predecessor's record.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
         let record = &self.entry.ownership;
         let is_new = self

@@ -27,12 +27,14 @@ pub(crate) use host::{EventSink, Host, RecordStore, Scheduler};
 pub use journal::{Activity, activities};
 pub(crate) use journal::{Journal, Subject, last_body, record_in, was_only_refused};
 
-/// For operations without `Retry-After`: polls lie a tenth of the time so far apart, within these.
+/// For operations without `Retry-After`: the poll interval is a tenth of the elapsed time, within these
+/// bounds.
 const QUICKEST_POLL: Duration = Duration::from_millis(250);
 const SLOWEST_POLL: Duration = Duration::from_secs(30);
-/// For states that only Azure can tell us have ended.
-const FIRST_RECHECK: Duration = Duration::from_secs(5);
-const SLOWEST_RECHECK: Duration = Duration::from_secs(180);
+/// The back-off for states that only a read of Azure shows to have ended, such as an endpoint that
+/// awaits approval.
+pub(crate) const FIRST_RECHECK: Duration = Duration::from_secs(5);
+pub(crate) const SLOWEST_RECHECK: Duration = Duration::from_secs(180);
 const FIRST_READ_LASTS: Duration = Duration::from_secs(10);
 
 pub(crate) struct Engine<'a> {
@@ -52,7 +54,7 @@ pub(crate) struct Job<'a> {
     /// What may be done to the resource if it exists.
     pub(crate) policy: &'a ManagementPolicy,
     pub(crate) evidence: OwnershipEvidence<'a>,
-    /// Stands for all else that calls for a fresh look when it changes, such as the credential.
+    /// A hash of everything else whose change calls for a new read, such as the credential.
     pub(crate) context: u64,
     /// Why the resource cannot be created yet, if something that it needs is not ready.
     pub(crate) unmet_need: Option<&'a str>,
@@ -86,14 +88,14 @@ pub(crate) struct Report {
     pub(crate) outcome: Outcome,
     /// Azure's answer, if the resource was read and exists.
     pub(crate) observed: Option<Value>,
-    /// Whether it was found to be missing, whatever came of creating it.
+    /// Whether it was found to be missing, even if it was then created.
     pub(crate) was_missing: bool,
 }
 
-/// Spares Azure the calls whose answers we already have.
+/// In-memory state for one resource, which avoids repeating calls to Azure.
 #[derive(Default)]
 pub(crate) struct EngineState {
-    /// The job last run, and until when its report stands.
+    /// The job last run, and until when its report is valid.
     last: Option<(u64, Instant)>,
     /// What a blocked job was blocked by.
     obstacle: Option<Obstacle>,
@@ -110,16 +112,16 @@ pub(crate) struct EngineState {
 #[derive(PartialEq)]
 enum Obstacle {
     Lock,
-    Surroundings(u64),
+    Dependencies(u64),
 }
 
 impl EngineState {
-    /// Makes the next pass ask Azure, for when a report could not be put to use.
+    /// Makes the next pass ask Azure, for when a report could not be acted on.
     pub(crate) fn forget(&mut self) {
         (self.last, self.first_read) = (None, None);
     }
 
-    /// Lets the last report, even one from before the start, stand until `due`, unless the job changes.
+    /// Skips calls to Azure until `due`, unless the job changes. This also works right after a restart.
     pub(crate) fn postpone(&mut self, job: &Job, due: Instant) {
         self.last = Some((job.fingerprint(), due));
     }
@@ -129,7 +131,7 @@ impl EngineState {
         self.lock = None;
     }
 
-    /// Cuts the life of a good report short, for when what follows from it has failed.
+    /// Makes a successful report expire early, because the work that follows from it has failed.
     pub(crate) fn expire_in(&mut self, pass: &ReconcileContext, delay: Duration) {
         if let Some((_, due)) = &mut self.last {
             *due = (*due).min(Instant::now() + delay);
@@ -177,8 +179,8 @@ impl Job<'_> {
         hash(&(self.id, self.api_version, self.context))
     }
 
-    fn surroundings(&self) -> Obstacle {
-        Obstacle::Surroundings(hash(&(self.unmet_need, self.parent_revision)))
+    fn dependencies(&self) -> Obstacle {
+        Obstacle::Dependencies(hash(&(self.unmet_need, self.parent_revision)))
     }
 }
 
@@ -221,7 +223,7 @@ impl Engine<'_> {
         if journal.entry.operation.is_none() && !matches!(report.outcome, Outcome::Working(_)) {
             (state.lock, state.working_since) = (None, None);
         }
-        let due = Instant::now() + self.pause(job, &report, state).max(retry_after);
+        let due = Instant::now() + self.requeue_delay(job, &report, state).max(retry_after);
         state.last = Some((fingerprint, due));
         journal.host.wake_at(due);
         Ok(Some(report))
@@ -230,7 +232,7 @@ impl Engine<'_> {
     /// Whether a job was blocked by something that has changed since.
     fn is_unblocked(&self, host: &impl Host, job: &Job, state: &EngineState) -> bool {
         state.obstacle.as_ref().is_some_and(|obstacle| {
-            !self.is_locked(host, job.id) && *obstacle != job.surroundings()
+            !self.is_locked(host, job.id) && *obstacle != job.dependencies()
         })
     }
 
@@ -243,7 +245,7 @@ impl Engine<'_> {
     }
 
     /// How long a report holds, unless Azure or an error asks for longer.
-    fn pause(&self, job: &Job, report: &Report, state: &mut EngineState) -> Duration {
+    fn requeue_delay(&self, job: &Job, report: &Report, state: &mut EngineState) -> Duration {
         match &report.outcome {
             Outcome::Settled => {
                 state.backoff.reset();

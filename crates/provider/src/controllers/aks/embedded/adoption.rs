@@ -1,5 +1,5 @@
-//! Gives a ManagedCluster or an agent pool that is marked for adoption its Cluster API objects.
-//! Those then take control of it.
+//! Creates the Cluster API objects for a ManagedCluster or an agent pool that is marked for adoption.
+//! Those objects then take control of it.
 
 use std::sync::Arc;
 
@@ -126,7 +126,8 @@ impl Adoption {
         }
     }
 
-    /// The name of the Cluster that a pool joins. `None` while that is being adopted itself.
+    /// The name of the Cluster that a pool joins. `None` while the pool's ManagedCluster is still being
+    /// adopted.
     async fn cluster_of(
         &self,
         pass: &ReconcileContext,

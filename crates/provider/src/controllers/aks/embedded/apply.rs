@@ -1,4 +1,4 @@
-//! Makes the ASO objects of an owner those that it embeds.
+//! Creates, updates and deletes an owner's ASO objects to match its `spec.resources`.
 
 use capz_api::aso;
 use capz_api::conditions::Reason;
@@ -13,27 +13,27 @@ use capz_runtime::Error;
 use kube::core::GroupVersionKind;
 use serde_json::Value;
 
-use super::{other_controller, recording, takeover, types};
+use super::{other_controller, takeover, types_of, types_patch};
 use crate::error::ReconcileError;
 use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, name_of, type_of};
 use crate::execute::aso::removal::Remover;
 use crate::scope::Scope;
 use crate::shared::aso_metadata::id_of;
 
-/// An AKS kind, and its first object as it was when its own status went into the plan. If that has changed
-/// since, the plan may not fit it, and the pass ends with a conflict.
-type Seen<'a> = (&'static str, Option<&'a LiveObject>);
+/// An AKS kind, and the version of its first embedded object that the planner saw. If the object has
+/// changed since, the plan may be stale, and the pass ends with a conflict.
+type PlannedFrom<'a> = (&'static str, Option<&'a LiveObject>);
 
 pub(super) async fn embed(
     scope: &mut Scope<'_>,
     resources: &[Value],
-    seen: Option<Seen<'_>>,
+    seen: Option<PlannedFrom<'_>>,
     remover: &mut Remover,
 ) -> Result<Embedded, Error> {
     // A type is recorded before any object of it exists, so that none can be orphaned.
-    let recorded = types(scope);
+    let recorded = types_of(&scope.object);
     scope
-        .patch(&recording(
+        .patch(&types_patch(
             resources.iter().map(type_of).chain(recorded.clone()),
         ))
         .await?;
@@ -64,7 +64,7 @@ pub(super) async fn embed(
     match scope.readiness_of(prune(scope, dropped, resources, remover).await)? {
         Ok(()) => {
             scope
-                .patch(&recording(resources.iter().map(type_of)))
+                .patch(&types_patch(resources.iter().map(type_of)))
                 .await?
         }
         Err(why) => unready.push(why),
@@ -78,7 +78,7 @@ pub(super) async fn embed(
 async fn apply(
     scope: &Scope<'_>,
     resource: &Value,
-    seen: Option<Seen<'_>>,
+    seen: Option<PlannedFrom<'_>>,
 ) -> Result<(), ReconcileError> {
     let owned = OwnedAsoObjects::of(scope);
     let found = match seen {
@@ -89,8 +89,8 @@ async fn apply(
         None => owned.create(resource, None).await?,
         Some(mut member) => {
             other_controller(scope, &member).map_or(Ok(()), Err)?;
-            takeover::note_pause(scope, &mut member).await?;
-            follow_owner(scope, &mut member, resource).await?;
+            takeover::mark_upstream_pause(scope, &mut member).await?;
+            recreate_if_owner_renamed(scope, &mut member, resource).await?;
             owned.update(&mut member, resource).await?;
             member
         }
@@ -101,7 +101,7 @@ async fn apply(
 }
 
 /// Deletes the objects that have left `resources`. One that may just have been renamed waits until its
-/// successor shows which resource it stands for.
+/// successor has a resource ID.
 async fn prune(
     scope: &Scope<'_>,
     dropped: Vec<LiveObject>,
@@ -114,11 +114,11 @@ async fn prune(
         .filter(|old| old.view().delete_action().is_none())
     {
         let name = old.view().id().map(|id| id.name().to_lowercase());
-        let is_alike = |new: &&Value| {
+        let has_same_azure_name = |new: &&Value| {
             new["kind"] == old.object.kind
                 && aso::azure_name(new).map(|it| it.to_lowercase()) == name
         };
-        for new in resources.iter().filter(is_alike) {
+        for new in resources.iter().filter(has_same_azure_name) {
             let found = owned.find(&type_of(new), name_of(new)).await?;
             if found.is_none_or(|found| found.view().id().is_none()) {
                 let message = format!(
@@ -136,8 +136,8 @@ async fn prune(
 }
 
 /// An object's `spec.owner` cannot change. If it now names another object for the same parent, the
-/// object is made again.
-async fn follow_owner(
+/// object is deleted and recreated, without touching the Azure resource.
+async fn recreate_if_owner_renamed(
     scope: &Scope<'_>,
     member: &mut LiveObject,
     wanted: &Value,

@@ -1,4 +1,4 @@
-//! AzureASOManagedCluster: what the AKS cluster stands on, and the endpoint for Cluster API.
+//! AzureASOManagedCluster: the resources that the AKS cluster needs, and the endpoint for Cluster API.
 
 use capz_api::cluster_api::Cluster;
 use capz_api::conditions::Reason;
@@ -23,7 +23,7 @@ impl InfraReconciler for ManagedCluster {
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_CLUSTER);
 
     fn aso_types(scope: &Scope) -> Vec<GroupVersionKind> {
-        super::types(scope)
+        super::types_of(&scope.object)
     }
 
     async fn reconcile_normal(
@@ -61,7 +61,7 @@ impl InfraReconciler for ManagedCluster {
         scope: &mut Scope<'_>,
         remover: &mut Remover,
     ) -> Result<(), ReconcileError> {
-        // When a whole file is deleted, this may come first, and AKS lives in our resources.
+        // `kubectl delete -f` may delete this object first, while AKS still uses its resources.
         if let Some(control_plane) = scope
             .unfinished(Kind::AsoManagedControlPlane)
             .await?

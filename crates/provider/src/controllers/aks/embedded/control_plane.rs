@@ -34,7 +34,7 @@ impl InfraReconciler for ControlPlane {
     const FINALIZER: Option<&'static str> = Some(finalizer::ASO_MANAGED_CONTROL_PLANE);
 
     fn aso_types(scope: &Scope) -> Vec<GroupVersionKind> {
-        super::types(scope)
+        super::types_of(&scope.object)
     }
 
     async fn reconcile_normal(
@@ -100,10 +100,10 @@ impl InfraReconciler for ControlPlane {
     ) -> Result<(), ReconcileError> {
         let types = Self::aso_types(scope);
         let members = OwnedAsoObjects::of(scope).members(&types).await?;
-        if let Some(heir) = super::heir(scope, &types).await? {
+        if let Some(new_owner) = super::new_owner(scope, &types).await? {
             let protection = scope.cluster_protection(&scope.object);
             return Ok(OwnedAsoObjects::of(scope)
-                .pass_on(members, &heir, protection)
+                .transfer_to(members, &new_owner, protection)
                 .await?);
         }
         crate::controllers::aks::wait_for_pools(scope, &[Kind::AsoManagedMachinePool]).await?;

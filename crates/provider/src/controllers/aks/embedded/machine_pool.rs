@@ -29,7 +29,7 @@ impl InfraReconciler for MachinePool {
     const IS_POOL: bool = true;
 
     fn aso_types(scope: &Scope) -> Vec<GroupVersionKind> {
-        super::types(scope)
+        super::types_of(&scope.object)
     }
 
     async fn reconcile_normal(
@@ -97,22 +97,22 @@ impl InfraReconciler for MachinePool {
             && let Some(managed_cluster) = super::managed_cluster(scope, &found.parse()?).await?
             && let Some(wanted) = embedded::find(&pool.spec.resources, AGENT_POOL)
         {
-            pools::claim_unborn(scope, &managed_cluster, wanted, &mut state.claimed_unborn).await?;
+            pools::claim_first_pool(scope, &managed_cluster, wanted, state).await?;
             types.push(type_of(wanted));
         }
         let name_in_aks = |it: &AzureAsoManagedMachinePool| {
             aso::azure_name(embedded::find(&it.spec.resources, AGENT_POOL)?)
         };
         let others = Pools::of(scope, Self::KIND).await?;
-        let living =
+        let name_unless_deleting =
             |it: &AzureAsoManagedMachinePool| name_in_aks(it).filter(|_| !it.is_deleting());
-        let successor =
-            name_in_aks(&pool).and_then(|name| others.namesake(pool.name(), &name, living));
+        let successor = name_in_aks(&pool)
+            .and_then(|name| others.other_with_aks_name(pool.name(), &name, name_unless_deleting));
         let members = OwnedAsoObjects::of(scope).members(&types).await?;
         pools::remove(
             scope,
             members,
-            super::heir(scope, &types).await?,
+            super::new_owner(scope, &types).await?,
             successor,
             state,
         )

@@ -41,11 +41,7 @@ pub(crate) async fn tasks(
     Ok(tasks)
 }
 
-/// The types that the object has embedded, by its record. Entries read `Kind.version.group`.
-fn types(scope: &Scope) -> Vec<GroupVersionKind> {
-    types_of(&scope.object)
-}
-
+/// The ASO types that the object has embedded, from its annotation. Entries read `Kind.version.group`.
 fn types_of(object: &Object) -> Vec<GroupVersionKind> {
     let entries = object
         .annotation(OWNED_ASO_KINDS)
@@ -59,8 +55,8 @@ fn types_of(object: &Object) -> Vec<GroupVersionKind> {
     parsed.collect()
 }
 
-/// The patch that makes these the types on record.
-fn recording(types: impl Iterator<Item = GroupVersionKind>) -> Value {
+/// The patch that stores these types in the annotation that [`types_of`] reads.
+fn types_patch(types: impl Iterator<Item = GroupVersionKind>) -> Value {
     let entries: BTreeSet<_> = types
         .map(|type_| format!("{}.{}.{}", type_.kind, type_.version, type_.group))
         .collect();
@@ -104,10 +100,13 @@ fn other_controller(scope: &Scope, member: &LiveObject) -> Option<NotReady> {
         .then(|| NotReady::error(Reason::ResourceConflict, message))
 }
 
-/// The AzureASOManagedCluster, if the whole cluster is going. It takes over the objects of the control
-/// plane and of the pools, and is told their types first.
-async fn heir(scope: &Scope<'_>, types: &[GroupVersionKind]) -> Result<Option<Arc<Object>>, Error> {
-    let Some(heir) = scope
+/// The AzureASOManagedCluster, if the whole cluster is being deleted. It takes over the ASO objects of
+/// the control plane and the pools, so their `types` are first added to its annotation.
+async fn new_owner(
+    scope: &Scope<'_>,
+    types: &[GroupVersionKind],
+) -> Result<Option<Arc<Object>>, Error> {
+    let Some(new_owner) = scope
         .unfinished(Kind::AsoManagedCluster)
         .await?
         .pop()
@@ -115,12 +114,16 @@ async fn heir(scope: &Scope<'_>, types: &[GroupVersionKind]) -> Result<Option<Ar
     else {
         return Ok(None);
     };
-    let patch = recording(types_of(&heir).into_iter().chain(types.iter().cloned()));
+    let patch = types_patch(
+        types_of(&new_owner)
+            .into_iter()
+            .chain(types.iter().cloned()),
+    );
     scope
         .ctx
         .cache(Kind::AsoManagedCluster)
         .await?
-        .patch(&heir, &patch)
+        .patch(&new_owner, &patch)
         .await
         .map(Some)
 }

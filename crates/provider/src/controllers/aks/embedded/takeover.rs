@@ -1,5 +1,5 @@
-//! Embedded objects that upstream paused. It keeps no note of their earlier policy, and counts on its
-//! next server-side apply to drop the `skip`.
+//! Takes over embedded objects that upstream paused. Upstream does not record their earlier policy, and
+//! relies on its next server-side apply to drop the `skip`.
 
 use capz_api::aso::Policy;
 use capz_api::names::annotation::PRE_PAUSE_POLICY;
@@ -13,9 +13,12 @@ use crate::context::FIELD_MANAGER;
 use crate::execute::aso::objects::{LiveObject, type_of};
 use crate::scope::Scope;
 
-/// Marks such an object as paused, so that it is resumed like ours. A user's own `skip` looks the
-/// same, but for who applied it.
-pub(super) async fn note_pause(scope: &Scope<'_>, member: &mut LiveObject) -> Result<(), Error> {
+/// Marks an object that upstream paused, so that it is resumed like one that we paused. Only the field
+/// manager tells it apart from a user's own `skip`.
+pub(super) async fn mark_upstream_pause(
+    scope: &Scope<'_>,
+    member: &mut LiveObject,
+) -> Result<(), Error> {
     let object = &member.object;
     let is_known = [GENERATED, PRE_PAUSE_POLICY]
         .iter()

@@ -1,4 +1,4 @@
-//! AzureManagedControlPlane: the groups, the network, the AKS cluster and what hangs on it.
+//! AzureManagedControlPlane: the groups, the network, the AKS cluster and its child resources.
 
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{
@@ -43,7 +43,7 @@ pub(super) struct ObjectState {
     cluster_info: workload::ClusterInfo,
     health: CachedRead<Health>,
     remover: Remover,
-    /// For what other clusters have handed over.
+    /// Deletes the resources that other clusters have handed over to this one.
     direct: DirectResources,
 }
 
@@ -173,12 +173,12 @@ async fn remove_resources(
     let members = OwnedAsoObjects::of(scope)
         .members(&ControlPlane::aso_types(scope))
         .await?;
-    if members.is_empty() && !state.remover.has_notes_to_see_to(&scope.object) {
+    if members.is_empty() && !state.remover.has_unhandled_notes(&scope.object) {
         return Ok(());
     }
     let access = match sign_in(scope, &scope.object.parse()?).await {
         Ok(granted) => Ok(granted.access),
-        Err(error) => identity::last_copy(scope, error).await,
+        Err(error) => identity::fallback_access(scope, error).await,
     };
     let members = state
         .remover
@@ -251,13 +251,13 @@ async fn publish_kubeconfigs(
         )
         .await?;
         let data = Data::from([(generated::KUBECONFIG_KEY.to_owned(), exported)]);
-        kubeconfig::keep(scope, &generated::user_kubeconfig(cluster), &data, |_| {
+        kubeconfig::ensure(scope, &generated::user_kubeconfig(cluster), &data, |_| {
             false
         })
         .await?;
     }
     let authority = aks::kubeconfig::certificate_authority(&content)?;
-    state.cluster_info.keep(
+    state.cluster_info.ensure(
         &content,
         aks::kubeconfig::cluster_info(&authority, endpoint)?,
     );
@@ -265,7 +265,7 @@ async fn publish_kubeconfigs(
         ("tls.crt".to_owned(), authority.into()),
         ("tls.key".to_owned(), Secret::new(PLACEHOLDER_KEY)),
     ]);
-    kubeconfig::keep(scope, &generated::ca(cluster), &data, |_| false).await?;
+    kubeconfig::ensure(scope, &generated::ca(cluster), &data, |_| false).await?;
     Ok(())
 }
 

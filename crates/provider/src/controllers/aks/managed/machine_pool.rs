@@ -115,23 +115,22 @@ impl InfraReconciler for MachinePool {
                     &aks::bare_agent_pool(&control_plane, &pool),
                     &scope.cluster_name,
                 );
-                pools::claim_unborn(scope, &managed_cluster, &bare, &mut state.claimed_unborn)
-                    .await?;
+                pools::claim_first_pool(scope, &managed_cluster, &bare, state).await?;
             }
         }
         let control_planes = scope.unfinished(Kind::ManagedControlPlane).await?;
-        let heir = control_planes
+        let new_owner = control_planes
             .into_iter()
             .find(|it| scope.is_ending() || it.is_deleting());
         let own: AzureManagedMachinePool = scope.object.parse()?;
         let others = Pools::<AzureManagedMachinePool>::of(scope, Self::KIND).await?;
-        let successor = others.namesake(own.name(), own.pool_name(), |it| {
+        let successor = others.other_with_aks_name(own.name(), own.pool_name(), |it| {
             (!it.is_deleting()).then(|| it.pool_name().to_owned())
         });
         let members = OwnedAsoObjects::of(scope)
             .members(&Self::aso_types(scope))
             .await?;
-        pools::remove(scope, members, heir, successor, state).await
+        pools::remove(scope, members, new_owner, successor, state).await
     }
 
     fn update_status(scope: &mut Scope, status: &mut MachinePoolStatus, readiness: &Readiness) {

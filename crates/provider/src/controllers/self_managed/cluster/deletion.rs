@@ -13,14 +13,14 @@ use capz_plan::ownership::stages::Stages;
 use capz_plan::ownership::survey::{DeletionPlan, DeletionScope};
 
 use super::ObjectState;
-use crate::controllers::self_managed::cluster_scope::{ClusterScope, hold};
+use crate::controllers::self_managed::cluster_scope::{ClusterScope, reason_to_keep};
 use crate::credentials::identity;
 use crate::error::ReconcileError;
 use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects};
 use crate::execute::direct::{AzureScope, has_journals};
 use crate::scope::Scope;
 
-/// All that has been found out for the deletion.
+/// The result of surveying a cluster for deletion.
 struct Deletion {
     azure: AzureScope,
     plan: DeletionPlan,
@@ -29,7 +29,8 @@ struct Deletion {
     machines: MachineDeletion,
 }
 
-/// Stops all writes, and tells the cluster's machines what becomes of them. Returns one that remains.
+/// Stops all writes, and records what becomes of the machines' resources. Returns a machine or a pool
+/// that still exists.
 pub(super) async fn prepare(
     scope: &mut Scope<'_>,
     state: &mut ObjectState,
@@ -38,7 +39,7 @@ pub(super) async fn prepare(
         .members(&cluster::child_types())
         .await?;
     OwnedAsoObjects::of(scope)
-        .end(&cluster::child_types())
+        .mark_ending(&cluster::child_types())
         .await?;
     let machines = [
         scope.unfinished(Kind::Machine).await?,
@@ -47,7 +48,7 @@ pub(super) async fn prepare(
     .concat();
     let is_due = scope.is_ending() && scope.object.annotation(MACHINE_DELETION).is_none();
     // A protection or a policy is not recorded: each machine checks it, and so notices when it is lifted.
-    if !machines.is_empty() && is_due && hold(scope, &scope.object).is_none() {
+    if !machines.is_empty() && is_due && reason_to_keep(scope, &scope.object).is_none() {
         let decided = match has_written(scope) {
             true => survey(scope, &members, state).await?.machines,
             false => MachineDeletion::Separately,
@@ -103,16 +104,17 @@ async fn survey(
     let own = ClusterScope::at(scope, scope.object.clone())?;
     let access = match identity::sign_in(scope, &own.request()).await {
         Ok(credential) => credential.access,
-        Err(error) => identity::last_copy(scope, error).await?,
+        Err(error) => identity::fallback_access(scope, error).await?,
     };
     let (mut azure, network) = (own.azure_scope(scope, access).await?, &own.network);
-    let (hold, mut records) = (hold(scope, &own.object), azure.records(&scope.object));
+    let hold = reason_to_keep(scope, &own.object);
+    let mut records = azure.records(&scope.object);
     let direct = if has_written(scope) {
         cluster::resources_to_delete(network, &records)?
     } else {
         Vec::new()
     };
-    let has_resources = has_written(scope) && azure.namesake.is_none();
+    let has_resources = has_written(scope) && azure.conflicting_cluster.is_none();
     records.retain(|_| has_resources);
     let extent = DeletionScope {
         is_whole_cluster: true,

@@ -58,7 +58,7 @@ impl InfraReconciler for Machine {
         {
             state
                 .azure_json
-                .offer(scope, &cluster, &object.spec.identity)
+                .ensure_and_report(scope, &cluster, &object.spec.identity)
                 .await?;
         }
         let machine = MachineResources::new(&cluster.network, &owner, &object)?;
@@ -147,7 +147,7 @@ async fn converge(
             machine,
             creation: bootstrap_data.map(|bootstrap_data| CreationInputs {
                 bootstrap_data,
-                password: state.password.secret(),
+                password: &state.password.0,
                 nat_port,
             }),
             stored_interfaces: &stored_interfaces,

@@ -62,7 +62,8 @@ pub(super) async fn delete(
     }
 }
 
-/// Leaves the scale set, and notes on its cluster that it and all that it needs must outlast that too.
+/// Leaves the scale set, and notes on its cluster that the scale set and its dependencies must survive
+/// the cluster's deletion too.
 async fn keep(
     scope: &Scope<'_>,
     cluster: &ClusterScope,

@@ -79,7 +79,7 @@ impl InfraReconciler for Pool {
                 gates: &scope.ctx.settings.gates,
                 catalogue: catalogue.as_deref().map(Some).map_err(Clone::clone),
                 bootstrap_data: bootstrap_data.as_ref().map_err(Clone::clone),
-                password: state.password.secret(),
+                password: &state.password.0,
                 scale_set: scale_set.as_deref(),
                 is_new_answer: state.reader.is_new,
                 machines: &objects.view,
@@ -158,7 +158,7 @@ impl MachinePoolScope {
         let (pool, cluster): (AzureMachinePool, _) =
             (scope.object.parse()?, ClusterScope::of_pool(scope).await?);
         azure_json
-            .offer(scope, &cluster, &pool.spec.identity)
+            .ensure_and_report(scope, &cluster, &pool.spec.identity)
             .await?;
         cluster.provisioned()?;
         let scale_set_id = pool::scale_set_id(&cluster.network, &pool)?;

@@ -1,5 +1,5 @@
-//! Reading a scale set with all its instances. Azure allows twelve reads of one scale set a minute,
-//! so the answer stands until something suggests that it has changed.
+//! Reading a scale set with all its instances. Azure allows twelve reads of one scale set a minute, so
+//! the answer is cached until something suggests that it has changed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,15 +31,15 @@ pub(super) struct ScaleSetReader {
 #[derive(Default)]
 struct Absences {
     scale_set: Absence,
-    /// The instances that Azure has last denied, and since when.
+    /// The instances for which Azure last answered 404, and since when.
     instances: (Vec<ArmId>, Absence),
 }
 
 /// Why there is no answer yet.
 enum ReadError {
     Azure(capz_arm::Error),
-    /// Azure denies something that we have seen, and is asked again after this time.
-    Denied(Duration),
+    /// Azure answers 404 for something that we have seen. It is read again after this time.
+    UnconfirmedAbsence(Duration),
 }
 
 impl From<capz_arm::Error> for ReadError {
@@ -52,7 +52,7 @@ impl RetryableError for ReadError {
     fn not_ready(&self) -> NotReady {
         match self {
             Self::Azure(error) => azure_error(error),
-            Self::Denied(_) => NotReady::info(
+            Self::UnconfirmedAbsence(_) => NotReady::info(
                 Reason::Creating,
                 "Azure answers that the scale set or an instance does not exist; checking that",
             ),
@@ -62,7 +62,7 @@ impl RetryableError for ReadError {
     fn delay(&self, backoff: &mut Backoff, sync_period: Duration) -> Duration {
         match self {
             Self::Azure(error) => error.delay(backoff, sync_period),
-            Self::Denied(wait) => *wait,
+            Self::UnconfirmedAbsence(wait) => *wait,
         }
     }
 }
@@ -124,18 +124,18 @@ async fn read(
                 .confirm(client, &own.scale_set_id, COMPUTE_API)
                 .await?
         {
-            return Err(ReadError::Denied(wait));
+            return Err(ReadError::UnconfirmedAbsence(wait));
         }
         return Ok(None);
     };
     absences.scale_set = Absence::None;
-    let mut denied = Vec::new();
+    let mut not_found = Vec::new();
     let listing = Listing::of(&own.scale_set_id, &body);
     let query = Vec::from_iter(listing.filter.as_deref().map(|filter| ("$filter", filter)));
     let listed = client.list(&listing.scope, listing.collection, COMPUTE_API, &query);
     let mut listed = listed.await?;
 
-    // A list may lag, and a Machine is about to be deleted on its word.
+    // A list may lag, so a missing instance is read by ID before its Machine is deleted.
     let ids = listed
         .iter()
         .filter_map(|vm| ArmId::parse(vm["id"].as_str()?).ok());
@@ -146,17 +146,17 @@ async fn read(
         {
             match client.get(&id, COMPUTE_API).await? {
                 Some(instance) => listed.push(instance),
-                None => denied.push(id),
+                None => not_found.push(id),
             }
         }
     }
-    if denied != absences.instances.0 {
-        absences.instances = (denied, Absence::None);
+    if not_found != absences.instances.0 {
+        absences.instances = (not_found, Absence::None);
     }
     if !absences.instances.0.is_empty()
         && let Some(wait) = absences.instances.1.wait()
     {
-        return Err(ReadError::Denied(wait));
+        return Err(ReadError::UnconfirmedAbsence(wait));
     }
     let live = ScaleSet::read(&own.scale_set_id, &body, &listed);
     Ok(Some(Arc::new(live)))
