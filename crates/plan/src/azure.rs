@@ -1,6 +1,7 @@
-//! Names that Azure and its cloud provider have chosen, and that several planners need.
+//! Azure API versions, resource types and naming conventions that several planners share.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+
 pub const RESOURCES_API: &str = "2021-04-01";
 /// The API version for the network types that have no ASO object.
 pub const NETWORK_API: &str = "2023-05-01";
@@ -34,7 +35,7 @@ pub const ROLE_ASSIGNMENTS: &str = "Microsoft.Authorization/roleAssignments";
 pub const SSH_RULE: &str = "allow_ssh";
 pub const SSH_PURPOSE: &str = "Allow SSH from the virtual network";
 
-/// The start of the labels and taints that AKS adds, and refuses to have removed.
+/// The prefix of the labels and taints that AKS adds, and refuses to have removed.
 pub const AKS_PREFIX: &str = "kubernetes.azure.com/";
 
 /// The provider ID of the compute resource `id`. The cloud provider writes the group, and nothing
@@ -48,6 +49,12 @@ pub fn provider_id(id: impl ToString) -> String {
         _ => segment.to_owned(),
     });
     format!("azure://{}", Vec::from_iter(segments).join("/"))
+}
+
+pub(crate) fn role_definition_id(subscription: &str, guid: &str) -> String {
+    format!(
+        "/subscriptions/{subscription}/providers/Microsoft.Authorization/roleDefinitions/{guid}"
+    )
 }
 
 /// Decodes the output of `base64`, which is broken into lines.

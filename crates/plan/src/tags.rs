@@ -7,7 +7,7 @@ use capz_api::names::tag;
 /// The role tag of resources that belong to no single machine.
 pub(crate) const COMMON: Option<&str> = Some("common");
 
-/// The tags that mark a resource as `cluster`'s, with the user's. Of those, later maps win.
+/// The tags that mark a resource as `cluster`'s, plus the user's tags. In `users`, later maps win.
 pub(crate) fn tags(
     cluster: &ClusterId,
     name: Option<&str>,

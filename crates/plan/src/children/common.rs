@@ -1,4 +1,4 @@
-//! The objects that AKS clusters and self-managed ones generate alike.
+//! The ASO objects that both AKS clusters and self-managed clusters generate.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ pub(crate) fn resource_group(name: &str, location: &str, tags: Value) -> Child {
     Child::new(GROUP_API, group_key(name), condition, spec)
 }
 
-/// An endpoint in `group`. `location` is the cluster's.
+/// A private endpoint in `group`. `location` is the cluster's region, which is the default.
 pub(crate) fn private_endpoint(
     endpoint: &PrivateEndpoint,
     group: &str,
@@ -47,8 +47,8 @@ pub(crate) fn private_endpoint(
     Child::new(ENDPOINT_API, key, condition::PRIVATE_ENDPOINTS_READY, spec)
 }
 
-/// Azure refuses a static address of one of its own services unless it names the part of the service
-/// that it is for. A Private Link service has no such parts.
+/// For an Azure service, a static address must name the sub-resource (group ID) that it is for. A
+/// Private Link service has no sub-resources.
 fn fixed_addresses(endpoint: &PrivateEndpoint) -> Value {
     let connections = endpoint.private_link_service_connections.iter();
     let groups = Vec::from_iter(connections.flat_map(|connection| &connection.group_ids));
@@ -80,7 +80,7 @@ fn connections(endpoint: &PrivateEndpoint) -> Vec<Value> {
         .collect()
 }
 
-/// A problem and its remedy, if the Azure names of `children` do not give each its own object name.
+/// A problem and its remedy, if the Azure names of `children` map to an empty or duplicate object name.
 pub(crate) fn name_conflict<'a>(
     children: impl IntoIterator<Item = &'a Child>,
 ) -> Option<(String, &'static str)> {

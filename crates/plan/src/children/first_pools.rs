@@ -1,4 +1,4 @@
-//! AKS takes its first pools inside the request that creates the cluster, and only there.
+//! The initial agent pools of an AKS cluster. Only the request that creates the cluster lists them.
 
 use capz_api::aso::Ready;
 use capz_api::conditions::Reason;
@@ -6,6 +6,7 @@ use capz_json::items;
 use serde_json::Value;
 
 use crate::converge::State;
+use crate::json::fields_of;
 
 const PROFILES: &str = "agentPoolProfiles";
 
@@ -14,7 +15,7 @@ const PROFILES: &str = "agentPoolProfiles";
 pub enum FirstPools {
     /// The cluster's pools as they are specified now.
     Planned,
-    /// These, which are on their way to Azure. Later edits go through the pools' own objects.
+    /// These profiles, which Azure is already creating. Later edits go through the pools' own objects.
     Sent(Value),
     /// Nothing: the cluster exists.
     Omitted,
@@ -23,7 +24,7 @@ pub enum FirstPools {
 impl FirstPools {
     /// `existing` is the ManagedCluster object, and `initialized` says whether it was ever usable.
     pub fn of(existing: Option<&Value>, initialized: bool) -> Self {
-        // An object that is new for a cluster that runs, as after a rename, needs no pools.
+        // A new object for a running cluster, for example after a rename, needs no pools.
         let is_unread = |existing: &Value| {
             let waits = [Reason::WaitingForOwner, Reason::NameTaken];
             let is_waiting = |ready: Ready| waits.into_iter().any(|wait| ready.has_reason(wait));
@@ -37,17 +38,17 @@ impl FirstPools {
         };
         let (sent, status) = (&existing["spec"][PROFILES], &existing["status"]);
         let state = status["provisioningState"].as_str().unwrap_or("Succeeded");
-        // While a failed write is tried again, the condition still shows the failure.
+        // While a failed write is retried, the condition still shows the failure.
         let working = Ready::of(existing).is_some_and(|ready| {
             ready.has_reason(Reason::Reconciling)
                 || !ready.ready && matches!(State::named(state), State::Busy(_))
         });
-        // A creation that failed, for lack of quota say, may need smaller pools to succeed.
-        let stillborn =
+        // A failed creation, for example for lack of quota, may need smaller pools to succeed.
+        let creation_failed =
             !initialized && sent.is_array() && matches!(State::named(state), State::Failed(_));
         if working && sent.is_array() {
             Self::Sent(sent.clone())
-        } else if status["id"].is_null() || stillborn {
+        } else if status["id"].is_null() || creation_failed {
             Self::Planned
         } else {
             Self::Omitted
@@ -67,17 +68,12 @@ impl FirstPools {
 pub fn pool_in_creation(cluster: &Value, name: &str, pool: &Value) -> Option<bool> {
     let profile =
         items(&cluster["properties"][PROFILES]).find(|profile| profile["name"] == name)?;
-    let mut wanted = pool["properties"].as_object().into_iter().flatten();
-    Some(wanted.any(|(key, value)| profile[key] != *value))
+    Some(fields_of(&pool["properties"]).any(|(key, value)| profile[key] != *value))
 }
 
 /// Whether the request that creates the cluster creates this pool too.
 pub fn lists_pool(managed_cluster: &Value, name: &str) -> bool {
-    let profiles = managed_cluster["spec"][PROFILES].as_array();
-    profiles
-        .into_iter()
-        .flatten()
-        .any(|profile| profile["name"] == name)
+    items(&managed_cluster["spec"][PROFILES]).any(|profile| profile["name"] == name)
 }
 
 #[cfg(test)]

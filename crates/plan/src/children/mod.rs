@@ -1,5 +1,5 @@
-//! How an owner keeps its ASO objects: what to patch, and which policy to give them.
-//! Patches are JSON merge patches.
+//! How an owner maintains its ASO objects: what to patch, and which reconcile policy to set. All
+//! patches are JSON merge patches.
 
 mod common;
 mod first_pools;
@@ -9,12 +9,13 @@ mod readiness;
 
 use capz_api::aso::annotation::CREDENTIAL_FROM;
 use capz_api::names::annotation::OWNER;
+use capz_api::names::generated;
 use capz_api::names::label::CLUSTER_NAME;
-use capz_api::names::{generated, tag};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::ownership::object::{Owner, annotating};
+use crate::ownership::object::{AsoObject, Owner, annotating};
 
+pub use crate::takeover::spare_cluster_tag;
 pub(crate) use common::{group_key, name_conflict, private_endpoint, resource_group};
 pub use first_pools::{FirstPools, lists_pool, pool_in_creation};
 pub use object::{Child, GROUP_API, Key, object_name};
@@ -22,12 +23,12 @@ pub(crate) use object::{ENDPOINT_API, NETWORK_API, reference, references, rename
 pub use policy::{allowing, awaits_status, is_on_trial, pause, resume, settle, with_policy};
 pub use readiness::{for_embedded_object, for_generated_object, readiness, usable};
 
-/// The annotation that lists the fields which the owner last generated. With it, a field that the
-/// owner withdraws can be told from one that a user set on the object.
+/// The annotation that lists the fields that the owner last generated. It distinguishes a field that
+/// the owner no longer generates from one that a user set on the object.
 pub const GENERATED: &str = "capz-rs.infrastructure.cluster.x-k8s.io/generated";
 
-/// The annotation of an object whose cluster is being deleted. If its resource goes missing, the
-/// built-in operator does not create it again, and it is not updated either.
+/// Marks an object whose cluster is being deleted. The built-in operator then neither updates its
+/// resource nor recreates it.
 pub const ENDING: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ending";
 
 /// A planned object of an AzureManaged kind, with the label and the credential of its cluster.
@@ -40,7 +41,7 @@ pub fn of_cluster(planned: &Value, cluster: &str) -> Value {
     object
 }
 
-/// The parts of `wanted` that an owner may set, with the record of them.
+/// The labels, annotations and spec of `wanted`, plus the [`GENERATED`] annotation that lists them.
 pub fn recorded(wanted: &Value) -> Value {
     let metadata = &wanted["metadata"];
     let mut object = json!({});
@@ -57,35 +58,20 @@ pub fn recorded(wanted: &Value) -> Value {
 /// `wanted` with the annotations that it has once `owner` has created it.
 pub fn as_owned_by(wanted: &Value, owner: &Owner) -> Value {
     let mut object = wanted.clone();
-    capz_json::merge(
-        &mut object,
-        &json!({"metadata": recorded(wanted)["metadata"]}),
-    );
+    let record = json!({"metadata": recorded(wanted)["metadata"]});
+    capz_json::merge(&mut object, &record);
     capz_json::merge(&mut object, &annotating(OWNER, owner));
     object
 }
 
-/// The patch that makes `existing` say what `wanted` does. Both are in the same version.
+/// The patch that updates `existing` to match `wanted`. Both must have the same API version.
 pub fn patch(existing: &Value, wanted: &Value) -> Value {
-    let recorded_fields = existing["metadata"]["annotations"][GENERATED]
-        .as_str()
-        .and_then(|text| serde_json::from_str(text).ok());
+    let recorded_fields = AsoObject(existing).stored(GENERATED);
     // An object that upstream generated, or that is being adopted, has no record of ours.
     let earlier = recorded_fields.unwrap_or_else(|| crate::takeover::generated_fields(existing));
     let mut patch = recorded(wanted);
     withdraw(&mut patch, &earlier);
     patch
-}
-
-/// An external operator writes to Azure whenever a spec changes, so an older object does without the
-/// tag that holds its cluster's namespace.
-pub fn spare_cluster_tag(wanted: &mut Value, existing: &Value) {
-    let tags = wanted
-        .pointer_mut("/spec/tags")
-        .and_then(Value::as_object_mut);
-    if let Some(tags) = tags.filter(|_| existing["spec"]["tags"][tag::CLUSTER].is_null()) {
-        tags.remove(tag::CLUSTER);
-    }
 }
 
 fn shape(value: &Value) -> Value {
@@ -107,17 +93,11 @@ fn withdraw(patch: &mut Value, earlier: &Value) {
             withdraw(field, was);
             continue;
         }
-        // Others add entries to these maps. Any other object is meaningless without our part.
-        let gone = match was
-            .as_object()
-            .filter(|_| ["labels", "annotations", "tags"].contains(&key.as_str()))
-        {
+        // Other writers add entries to these maps, so only ours are removed. Any other object goes whole.
+        let is_shared = ["labels", "annotations", "tags"].contains(&key.as_str());
+        let gone = match was.as_object().filter(|_| is_shared) {
             Some(entries) if entries.is_empty() => continue,
-            Some(entries) => entries
-                .keys()
-                .map(|entry| (entry.clone(), Value::Null))
-                .collect::<Map<_, _>>()
-                .into(),
+            Some(entries) => entries.keys().map(|entry| (entry, Value::Null)).collect(),
             None => Value::Null,
         };
         patch.insert(key.clone(), gone);

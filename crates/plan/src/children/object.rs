@@ -1,4 +1,4 @@
-//! A planned ASO object, and the means to write one.
+//! A planned ASO object, and helpers for building its spec.
 
 use capz_api::aso;
 use capz_api::infrastructure::non_empty;
@@ -13,7 +13,7 @@ pub const GROUP_API: &str = "resources.azure.com/v1api20200601";
 pub(crate) const NETWORK_API: &str = "network.azure.com/v1api20201101";
 pub(crate) const ENDPOINT_API: &str = "network.azure.com/v1api20220701";
 
-/// Types, from their API versions and kinds.
+/// Converts pairs of an `apiVersion` and a kind.
 pub(crate) fn types(types: &[(&str, &str)]) -> Vec<GroupVersionKind> {
     let split = types
         .iter()
@@ -30,8 +30,8 @@ pub struct Child {
     pub object: Value,
     /// The type of the owner's condition that reports on it.
     pub condition: &'static str,
-    /// Objects that must be ready first. Those named by ARM ID are among them, which the service
-    /// operator would not wait for.
+    /// Objects that must be ready first. This includes those that the spec refers to by ARM ID, which
+    /// the service operator would not wait for.
     pub needs: Vec<Key>,
 }
 
@@ -50,12 +50,12 @@ impl Key {
         }
     }
 
-    /// The object's name in a cluster that finds the usual one taken by another's object.
+    /// The fallback name for when another cluster's object already has the usual one.
     pub fn second_name(&self, cluster: &str) -> String {
         format!("{}-{}", self.name, short_hash(cluster, 4))
     }
 
-    /// As the `owner` of another object.
+    /// The `spec.owner` by which another object refers to this one.
     pub(crate) fn as_owner(&self) -> Value {
         json!({"name": self.name})
     }
@@ -70,7 +70,7 @@ pub fn object_name(azure_name: &str) -> String {
 }
 
 impl Child {
-    /// An object that needs no other. Nulls in `spec` mean "not set".
+    /// An object without dependencies. Nulls in `spec` mean "not set".
     pub(crate) fn new(
         api_version: &str,
         key: Key,
@@ -88,12 +88,11 @@ impl Child {
             key,
             object,
             condition,
-
             needs: Vec::new(),
         }
     }
 
-    /// Gives it and its `owner` the names that `name_of` chooses for their keys.
+    /// The object, with its name and its owner's name replaced by what `name_of` returns for their keys.
     #[must_use]
     pub fn named(&self, name_of: impl Fn(&Key) -> String) -> Value {
         let mut object = self.object.clone();
@@ -104,7 +103,7 @@ impl Child {
         object
     }
 
-    /// The object that it names as its owner, unless it names that by ID.
+    /// The key of the object in `spec.owner`. `None` if the owner is given by ARM ID.
     pub fn owner_key(&self) -> Option<Key> {
         let kind = match aso::kind_of(&self.object).ok()?.0.owner {
             aso::Owner::Parent(kind) => kind,
@@ -133,7 +132,7 @@ pub(crate) fn references<'a>(ids: impl IntoIterator<Item = &'a String>) -> Value
     null_if_empty(items.collect::<Vec<_>>())
 }
 
-/// `value` as JSON, with each key of the object replaced by what `rename` makes of it.
+/// `value` as JSON, with `rename` applied to each top-level key.
 pub(crate) fn renamed(value: &impl Serialize, rename: fn(&str) -> String) -> Value {
     match json!(value) {
         Value::Object(fields) => fields

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use crate::ownership::object::{AsoObject, DETACHED};
 use crate::ownership::{Basis, Evidence, IfMissing, Purpose};
 
-/// The patch that records whose the resource is and sets the policy to match, once the object's
-/// status shows that. `is_external` says that the service operator is not ours, and so keeps no record.
+/// The patch that records who owns the resource and sets the matching policy, once the object's status
+/// shows the owner. `is_external` means that the service operator is not the built-in one, and so keeps
+/// no ownership record itself.
 pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Option<Value> {
     let ready = Ready::of(existing).filter(|ready| ready.current)?;
     let (object, is_undecided) = (AsoObject(existing), is_on_trial(existing));
@@ -29,7 +30,7 @@ pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Optio
             Basis::Missing
         };
         (true, basis.into())
-    } else if existing["status"]["id"].is_string() {
+    } else if object.exists() {
         let (ownership, record) = evidence.decide(&existing["status"]);
         (ownership.may_update(), record)
     } else {
@@ -38,7 +39,7 @@ pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Optio
     if is_external && record.basis.is_or_will_be_ours() {
         record.note_pools(&json!({"properties": existing["spec"]}));
     }
-    // Any other policy is the user's.
+    // In all other cases the user chose the policy, and it is kept.
     let is_ours_to_set = is_undecided
         || object.claim().generated_by.is_some() && object.own_policy() == Some(Policy::Manage)
         || object.annotation(DETACHED).is_some()
@@ -52,8 +53,8 @@ pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Optio
     Some(patch)
 }
 
-/// The patch for the policy of an object whose resource may be written, or only read. An external
-/// operator would delete the resource of a lost object, so it gets `manage` only for a deletion.
+/// The patch that sets the policy for a writable or a read-only resource. An external operator would
+/// delete the resource if its object were lost, so it gets `manage` only for a planned deletion.
 pub fn allowing(may_write: bool, is_external: bool) -> Value {
     let policy = match (may_write, is_external) {
         (false, _) => Policy::Skip,
@@ -64,14 +65,14 @@ pub fn allowing(may_write: bool, is_external: bool) -> Value {
     json!({"metadata": {"annotations": {RECONCILE_POLICY: policy.as_str(), DETACHED: mark}}})
 }
 
-/// Whether the object's `skip` is the one that it starts with, and not a user's choice or a pause.
+/// Whether the object still has its initial policy `skip`, as opposed to a user's choice or a pause.
 pub fn is_on_trial(existing: &Value) -> bool {
     let object = AsoObject(existing);
     object.is_owned() && object.is_on_trial() && object.annotation(PRE_PAUSE_POLICY).is_none()
 }
 
-/// Whether the object has come from another management cluster or a backup, and its status has yet
-/// to be read anew. A plan made without it could undo what Azure added or scaled.
+/// Whether the object was moved from another management cluster or restored from a backup, and has no
+/// status yet. A plan made without the status could undo what Azure added or scaled.
 pub fn awaits_status(existing: &Value) -> bool {
     existing["metadata"]["annotations"][RESOURCE_ID].is_string() && Ready::of(existing).is_none()
 }
@@ -81,12 +82,9 @@ pub fn with_policy(policy: Policy) -> Value {
     json!({"metadata": {"annotations": {RECONCILE_POLICY: policy.as_str()}}})
 }
 
-/// The patch that takes an object out of the operator's hands, and remembers its policy.
+/// The patch that pauses an object: it sets the policy `skip`, and saves the current policy.
 pub fn pause(existing: &Value) -> Value {
-    let annotations = &existing["metadata"]["annotations"];
-    let earlier = annotations[PRE_PAUSE_POLICY]
-        .as_str()
-        .or(annotations[RECONCILE_POLICY].as_str());
+    let earlier = AsoObject(existing).unpaused_policy();
     json!({"metadata": {"annotations": {
         RECONCILE_POLICY: Policy::Skip.as_str(),
         PRE_PAUSE_POLICY: earlier.unwrap_or_default(),
@@ -95,7 +93,7 @@ pub fn pause(existing: &Value) -> Value {
 
 /// The patch that undoes [`pause`], if the object is paused.
 pub fn resume(existing: &Value) -> Option<Value> {
-    let earlier = existing["metadata"]["annotations"][PRE_PAUSE_POLICY].as_str()?;
+    let earlier = AsoObject(existing).annotation(PRE_PAUSE_POLICY)?;
     let policy = Some(earlier).filter(|policy| !policy.is_empty());
     Some(json!({"metadata": {"annotations": {RECONCILE_POLICY: policy, PRE_PAUSE_POLICY: null}}}))
 }

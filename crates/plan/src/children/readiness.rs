@@ -4,7 +4,6 @@ use capz_api::Fault;
 use capz_api::aso::{Policy, Ready};
 use capz_api::conditions::{Reason, Severity};
 use capz_api::names::annotation::ADOPT_RESOURCES;
-use capz_json::text;
 use serde_json::Value;
 
 use crate::conditions::{NotReady, Readiness};
@@ -12,12 +11,11 @@ use crate::ownership::object::AsoObject;
 use crate::ownership::types::{IfFound, if_found};
 use crate::ownership::{Basis, Evidence, Ownership};
 
-/// For an object that is still on trial: whether its resource is free to be used, or missing.
+/// For an object that still has its initial `skip`: `Ok` if its resource is missing or of a type that
+/// may be shared. Otherwise the name is taken, or ownership has yet to be decided.
 pub fn usable(object: AsoObject, evidence: &Evidence) -> Readiness {
-    let Some(owner) = object
-        .owner()
-        .filter(|_| if_found(evidence.id) == IfFound::Refuse)
-    else {
+    let is_exclusive = if_found(evidence.id) == IfFound::Refuse;
+    let Some(owner) = object.owner().filter(|_| is_exclusive) else {
         return Ok(());
     };
     let ownership = match object.exists() {
@@ -26,16 +24,15 @@ pub fn usable(object: AsoObject, evidence: &Evidence) -> Readiness {
         true => Ownership::Ours,
         false => return Ok(()),
     };
-    Err(
-        match evidence.name_taken(&ownership, true, &format!("{} {}", owner.kind, owner.name)) {
-            Some(message) => NotReady::error(Reason::NameTaken, message),
-            None => NotReady::info(Reason::Reconciling, "checking whose it is"),
-        },
-    )
+    let owner = format!("{} {}", owner.kind, owner.name);
+    Err(match evidence.name_taken(&ownership, true, &owner) {
+        Some(message) => NotReady::error(Reason::NameTaken, message),
+        None => NotReady::info(Reason::Reconciling, "checking who owns the resource"),
+    })
 }
 
-/// `usable` is an error if the object's resource is another's. `operator_notice` says why the
-/// built-in service operator is not running, if it is not.
+/// The readiness of an ASO object. `usable` is an error if its resource belongs to someone else.
+/// `operator_notice` says why the built-in service operator is not running, if it is not.
 pub fn readiness(
     object: &Value,
     usable: Readiness,
@@ -55,11 +52,11 @@ pub fn readiness(
             None => NotReady::info(Reason::Reconciling, "waiting for the service operator"),
         },
     };
-    Err(not_ready.about(&label(object)))
+    Err(not_ready.about(&AsoObject(object).kind_and_name()))
 }
 
-/// Restates why a generated object is not ready with the reasons that upstream gives on the owner.
-/// `policy` is the reconcile policy in force, and `owner` the owner's kind and name.
+/// Translates why a generated object is not ready into the reasons that upstream sets on the owner.
+/// `policy` is the effective reconcile policy, and `owner` the owner's kind and name.
 pub fn for_generated_object(
     not_ready: NotReady,
     object: AsoObject,
@@ -74,12 +71,11 @@ pub fn for_generated_object(
     match not_ready.reason {
         Reason::AzureResourceNotFound if policy != Policy::Skip => {
             NotReady::info(Reason::Creating, "waiting for the service operator")
-                .about(&label(object.0))
+                .about(&object.kind_and_name())
         }
         Reason::AzureResourceNotFound
-            if let Some(id) = object
-                .id()
-                .filter(|_| object.record().basis == Basis::Foreign) =>
+            if object.record().basis == Basis::Foreign
+                && let Some(id) = object.id() =>
         {
             let problem = format!("{id} was borrowed, and no longer exists");
             let remedy = format!(
@@ -97,7 +93,8 @@ pub fn for_generated_object(
     }
 }
 
-/// The same for an embedded object. Ordinary waits must not hide the error of what is waited for.
+/// Like [`for_generated_object`], for an embedded object. Ordinary waits get the severity Info, so that
+/// they do not hide the error of the object that they wait for.
 pub fn for_embedded_object(not_ready: NotReady, object: AsoObject) -> NotReady {
     let in_progress = |not_ready| NotReady {
         severity: Severity::Info,
@@ -108,12 +105,4 @@ pub fn for_embedded_object(not_ready: NotReady, object: AsoObject) -> NotReady {
         Reason::AzureResourceNotFound if object.is_on_trial() => in_progress(not_ready),
         _ => not_ready,
     }
-}
-
-fn label(object: &Value) -> String {
-    format!(
-        "{} {}",
-        text(&object["kind"]),
-        text(&object["metadata"]["name"])
-    )
 }

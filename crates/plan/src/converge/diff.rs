@@ -1,6 +1,6 @@
-//! Finds the desired values that Azure does not hold.
+//! Finds the desired values that differ from Azure's.
 
-use capz_json::{is_empty, list};
+use capz_json::{is_empty, items, list};
 use serde_json::Value;
 
 use super::record::is_hash;
@@ -10,24 +10,33 @@ use super::tree::{Path, members};
 /// One value that is not as desired. Secrets appear as hashes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Difference {
-    /// Dotted, from the top of the body.
+    /// The dotted path from the root of the body.
     pub path: String,
     /// Null when the value is to be removed.
     pub desired: Value,
     /// Null when Azure returns none.
     pub observed: Value,
-    /// Whether the desired value is another than the one last applied.
+    /// Whether the desired value differs from the one last applied.
     pub edited: bool,
 }
 
 impl Difference {
-    /// Older resources lack this tag, and get it only with a write that is due anyway.
+    pub(super) fn new(path: &Path, desired: &Value, observed: &Value, edited: bool) -> Self {
+        Self {
+            path: path.to_string(),
+            desired: desired.clone(),
+            observed: observed.clone(),
+            edited,
+        }
+    }
+
+    /// Older resources lack the cluster tag. It is added only by a write that is needed anyway.
     pub(super) fn is_cluster_tag(&self) -> bool {
         let path = self.path.strip_prefix("properties.").unwrap_or(&self.path);
         path.strip_prefix("tags.") == Some(capz_api::names::tag::CLUSTER)
     }
 
-    /// Whether it lies in one of the pools that an AKS cluster's body lists.
+    /// Whether the difference is in the `agentPoolProfiles` of an AKS cluster.
     pub fn is_in_listed_pool(&self) -> bool {
         self.path.starts_with("properties.agentPoolProfiles.")
     }
@@ -63,75 +72,66 @@ impl Comparison<'_> {
         observed: Option<&Value>,
         applied: Option<&Value>,
     ) {
-        let held = observed.unwrap_or(&Value::Null);
+        let actual = observed.unwrap_or(&Value::Null);
         let edited = self.has_record && applied != Some(desired);
         let met = if is_hash(desired) || path.is_any(self.rules.write_only) {
-            // Azure never shows these, so only the record can tell of a change.
+            // Azure never returns these values, so only the last applied body can reveal a change.
             if edited {
-                self.report(path, desired, &Value::Null, edited);
+                let difference = Difference::new(path, desired, &Value::Null, edited);
+                self.found.push(difference);
             }
             return;
         } else if path.last().starts_with('/') {
-            // In a map keyed by resource ID, the key is the whole statement.
+            // In a map keyed by resource ID, only the presence of the key matters.
             observed.is_some()
         } else if let Some(members) = members(desired) {
             for (key, value) in &members {
                 let earlier = applied.and_then(|applied| path.member(applied, key));
-                self.visit(&path.join(key), value, path.member(held, key), earlier);
+                self.visit(&path.join(key), value, path.member(actual, key), earlier);
             }
-            let strangers = list(held).len() > members.len();
-            !strangers || path.is_any(self.rules.shared_lists)
+            let has_extra_items = list(actual).len() > members.len();
+            !has_extra_items || path.is_any(self.rules.shared_lists)
         } else if path.is_any(self.rules.shared_lists) {
-            list(desired)
-                .iter()
-                .all(|item| list(held).iter().any(|other| holds(path, item, other)))
+            holds_all(path, desired, actual)
         } else {
-            // An edit of nothing but case or order would otherwise pass for Azure's doing.
-            let subtle = edited && applied.is_some_and(|applied| holds(path, desired, applied));
-            holds(path, desired, held) && !(subtle && desired != held && path.last() != "location")
+            // An edit that changes only case or order would otherwise look like Azure's normalisation.
+            let is_cosmetic_edit =
+                edited && applied.is_some_and(|applied| holds(path, desired, applied));
+            holds(path, desired, actual)
+                && !(is_cosmetic_edit && desired != actual && path.last() != "location")
         };
         if !met {
-            self.report(path, desired, held, edited);
+            let difference = Difference::new(path, desired, actual, edited);
+            self.found.push(difference);
         }
-    }
-
-    fn report(&mut self, path: &Path, desired: &Value, observed: &Value, edited: bool) {
-        let (desired, observed) = (desired.clone(), observed.clone());
-        self.found.push(Difference {
-            path: path.to_string(),
-            desired,
-            observed,
-            edited,
-        });
     }
 }
 
-/// Whether `observed` says all that `desired` does, allowing for how Azure restates values.
+/// Whether `observed` contains everything in `desired`, allowing for how Azure normalises values.
 pub(super) fn holds<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -> bool {
     match (desired, observed) {
         _ if is_hash(desired) => true,
         (Value::Object(fields), _) => fields.iter().all(|(key, value)| {
-            holds(
-                &path.join(key),
-                value,
-                path.member(observed, key).unwrap_or(&Value::Null),
-            )
+            let actual = path.member(observed, key).unwrap_or(&Value::Null);
+            holds(&path.join(key), value, actual)
         }),
         (Value::Array(ours), Value::Array(theirs)) => {
-            ours.len() == theirs.len()
-                && ours
-                    .iter()
-                    .all(|item| theirs.iter().any(|other| holds(path, item, other)))
+            ours.len() == theirs.len() && holds_all(path, desired, observed)
         }
         (Value::String(ours), Value::String(theirs)) => same_text(path, ours, theirs),
         (Value::Number(ours), Value::Number(theirs)) => ours.as_f64() == theirs.as_f64(),
-        // A switch that is off is often left out. Other flags may mean true when absent.
+        // Azure often omits an `enable…` or `disable…` flag that is false. Others may default to true.
         (Value::Bool(false), Value::Null) => ["enable", "disable"]
             .iter()
             .any(|verb| path.last().starts_with(verb)),
         (Value::String(_), Value::Null) if path.is_verbatim() => false,
         _ => desired == observed || desired.is_null() || (is_empty(desired) && is_empty(observed)),
     }
+}
+
+/// Whether each item of the list `desired` matches some item of `observed`.
+fn holds_all<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -> bool {
+    items(desired).all(|item| items(observed).any(|other| holds(path, item, other)))
 }
 
 fn same_text(path: &Path, ours: &str, theirs: &str) -> bool {

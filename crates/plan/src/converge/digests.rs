@@ -1,8 +1,9 @@
-//! Keeps a record small. Kubernetes allows 256 KiB of annotations, and Azure 1,000 rules in a group.
+//! Keeps the stored record small: Kubernetes allows 256 KiB of annotations, but a security group may
+//! have 1,000 rules.
 //!
-//! A long list of named items is stored as two hashes for each: of its name, and of all of it. An
-//! item that is still desired comes back from there. One that was edited or withdrawn comes back as
-//! Azure holds it, which is what the next write must replace.
+//! A long list of named items is stored as two hashes for each item: of its name and of its content. On
+//! loading, an unchanged item is restored from the desired body. An edited or removed item is restored
+//! from Azure's copy, which is what the next write must replace.
 
 use std::collections::HashMap;
 
@@ -14,16 +15,21 @@ use serde_json::{Value, json};
 use super::tree::members;
 
 const DIGESTS: &str = "$digests";
-/// In bytes of JSON.
+/// The longest list that is stored in full, in bytes of JSON.
 const LONGEST_LIST: usize = 8 << 10;
 const HASH_BYTES: usize = 6;
 
-fn hash(text: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..HASH_BYTES])
+/// The first `bytes` of a text's SHA-256, in base64.
+pub(super) fn hash(text: &str, bytes: usize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..bytes])
+}
+
+fn content_hash(item: &Value) -> String {
+    hash(&item.to_string(), HASH_BYTES)
 }
 
 fn name_hash(item: &Value) -> String {
-    hash(&text(&item["name"]).to_lowercase())
+    hash(&text(&item["name"]).to_lowercase(), HASH_BYTES)
 }
 
 pub(super) fn shorten(body: &Value) -> Value {
@@ -35,7 +41,7 @@ pub(super) fn shorten(body: &Value) -> Value {
         Value::Array(list) if members(body).is_some() && body.to_string().len() > LONGEST_LIST => {
             let digests = list
                 .iter()
-                .map(|item| format!("{}:{}", name_hash(item), hash(&item.to_string())));
+                .map(|item| format!("{}:{}", name_hash(item), content_hash(item)));
             json!({DIGESTS: Vec::from_iter(digests).join(" ")})
         }
         other => other.clone(),
@@ -60,7 +66,7 @@ pub(super) fn expand(stored: &mut Value, desired: &Value, observed: &Value) {
     let item = |(name, content): (&str, &str)| {
         let unchanged = desired
             .get(name)
-            .filter(|item| hash(&item.to_string()) == content);
+            .filter(|item| content_hash(item) == content);
         unchanged.or(observed.get(name)).copied().cloned()
     };
     *stored = digests

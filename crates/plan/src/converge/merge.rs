@@ -1,6 +1,6 @@
 //! Builds the body of an update from what Azure holds, so that other writers' values survive it.
 
-use capz_json::{is_empty, list};
+use capz_json::{is_empty, items, list};
 use serde_json::Value;
 
 use super::diff::{Difference, holds};
@@ -8,108 +8,70 @@ use super::record::is_hash;
 use super::rules::Rules;
 use super::tree::{Path, members};
 
-/// Takes out of `live` what an `earlier` body of ours set and `desired` no longer does.
-pub(super) fn withdraw(
+/// Removes from `live` what an `earlier` body of ours set and `desired` no longer sets, and returns
+/// those removals. All three values are at `path`.
+pub(super) fn withdraw<'v>(
     rules: &Rules,
+    path: &Path<'v>,
     live: &mut Value,
-    earlier: &Value,
+    earlier: &'v Value,
     desired: &Value,
 ) -> Vec<Difference> {
-    let mut withdrawal = Withdrawal {
-        rules,
-        found: Vec::new(),
-    };
-    withdrawal.within(&Path::default(), live, earlier, desired);
-    withdrawal.found
-}
-
-struct Withdrawal<'a> {
-    rules: &'a Rules,
-    found: Vec<Difference>,
-}
-
-impl Withdrawal<'_> {
-    fn within<'v>(
-        &mut self,
-        path: &Path<'v>,
-        live: &mut Value,
-        earlier: &'v Value,
-        desired: &Value,
-    ) {
-        let Some(members) = members(earlier) else {
-            if path.is_any(self.rules.shared_lists) {
-                self.among(path, live, earlier, desired);
-            }
-            return;
-        };
-        for (key, was) in members {
-            let (inner, wanted) = (path.join(key), path.member(desired, key));
-            let Some(mut held) = path.take(live, key) else {
-                if wanted.is_none() && is_hash(was) {
-                    self.report(&inner, was);
-                }
-                continue;
-            };
-            if wanted.is_some() || self.rules.has_other_writers(&inner) {
-                self.within(&inner, &mut held, was, wanted.unwrap_or(&Value::Null));
-            } else if holds(&inner, was, &held) && !is_empty(&held) {
-                self.report(&inner, was);
-                match &mut held {
-                    // To AKS an absent list means "as before".
-                    Value::Array(items) => items.clear(),
-                    _ => continue,
-                }
-            }
-            put(live, key, held);
-        }
-    }
-
-    fn among<'v>(
-        &mut self,
-        path: &Path<'v>,
-        live: &mut Value,
-        earlier: &'v Value,
-        desired: &Value,
-    ) {
-        let Value::Array(held) = live else { return };
-        for was in list(earlier)
-            .iter()
-            .filter(|was| !list(desired).contains(was))
+    let removal = |path: &Path, was| Difference::new(path, &Value::Null, was, true);
+    let mut found = Vec::new();
+    let Some(members) = members(earlier) else {
+        if let Value::Array(held) = live
+            && path.is_any(rules.shared_lists)
         {
-            if let Some(index) = held.iter().position(|item| holds(path, was, item)) {
-                held.remove(index);
-                self.report(path, was);
+            for was in items(earlier).filter(|was| !list(desired).contains(was)) {
+                if let Some(index) = held.iter().position(|item| holds(path, was, item)) {
+                    held.remove(index);
+                    found.push(removal(path, was));
+                }
             }
         }
+        return found;
+    };
+    for (key, was) in members {
+        let (inner, wanted) = (path.join(key), path.member(desired, key));
+        let Some(mut held) = path.take(live, key) else {
+            if wanted.is_none() && is_hash(was) {
+                found.push(removal(&inner, was));
+            }
+            continue;
+        };
+        if wanted.is_some() || rules.has_other_writers(&inner) {
+            let wanted = wanted.unwrap_or(&Value::Null);
+            found.extend(withdraw(rules, &inner, &mut held, was, wanted));
+        } else if holds(&inner, was, &held) && !is_empty(&held) {
+            found.push(removal(&inner, was));
+            match &mut held {
+                // AKS keeps a list that the request omits, so an empty one is sent.
+                Value::Array(items) => items.clear(),
+                _ => continue,
+            }
+        }
+        put(live, key, held);
     }
-
-    fn report(&mut self, path: &Path, was: &Value) {
-        let (path, observed) = (path.to_string(), was.clone());
-        self.found.push(Difference {
-            path,
-            desired: Value::Null,
-            observed,
-            edited: true,
-        });
-    }
+    found
 }
 
-/// Writes `desired` over `live`.
-pub(super) fn overlay(rules: &Rules, live: &mut Value, desired: &Value) {
-    *live = merged(rules, &Path::default(), live.take(), desired);
-}
-
-fn merged<'v>(rules: &Rules, path: &Path<'v>, mut live: Value, desired: &'v Value) -> Value {
+/// `live` with `desired` written over it.
+pub(super) fn merged<'v>(
+    rules: &Rules,
+    path: &Path<'v>,
+    mut live: Value,
+    desired: &'v Value,
+) -> Value {
     if path.is_any(rules.replaced_whole) {
         return desired.clone();
     }
     let shared = path.is_any(rules.shared_lists);
     let Some(members) = members(desired) else {
-        let others = list(&live)
-            .iter()
-            .filter(|held| !list(desired).iter().any(|item| holds(path, item, held)));
+        let others =
+            items(&live).filter(|held| !items(desired).any(|item| holds(path, item, held)));
         return if shared {
-            list(desired).iter().chain(others).cloned().collect()
+            items(desired).chain(others).cloned().collect()
         } else {
             desired.clone()
         };
@@ -121,11 +83,8 @@ fn merged<'v>(rules: &Rules, path: &Path<'v>, mut live: Value, desired: &'v Valu
     };
     for (key, value) in members {
         let held = path.take(&mut live, key).unwrap_or_default();
-        put(
-            &mut result,
-            key,
-            merged(rules, &path.join(key), held, value),
-        );
+        let member = merged(rules, &path.join(key), held, value);
+        put(&mut result, key, member);
     }
     match (&mut result, live) {
         (Value::Object(fields), Value::Object(others)) => fields.extend(others),

@@ -1,8 +1,8 @@
 //! Decides whether an Azure resource needs a write, and with what body.
 //!
-//! A difference is found three ways: from what is desired, what Azure returns, and the [`LastApplied`]
-//! of what we last applied. The record is what tells a value that we withdrew from one that another
-//! writer added, and a value that Azure never returns from drift.
+//! It is a three-way comparison of the desired body, Azure's answer and the [`LastApplied`] record. The
+//! record distinguishes a value that we removed from one that another writer added, and a value that
+//! Azure never returns from drift.
 
 mod diff;
 mod digests;
@@ -17,8 +17,7 @@ use capz_arm_types::ArmId;
 use serde_json::Value;
 
 pub use diff::Difference;
-pub use record::LastApplied;
-pub use record::is_hash;
+pub use record::{LastApplied, is_hash};
 use rules::Rules;
 
 use crate::graph::Desired;
@@ -39,9 +38,9 @@ pub enum Step {
 pub struct Write {
     pub body: Value,
     pub creates: bool,
-    /// Guards the parts of the body that were copied from Azure's answer.
+    /// The ETag, which protects the parts of the body that were copied from Azure's answer.
     pub if_match: Option<String>,
-    /// Empty for a creation, and for a second try after a failure.
+    /// Empty for a creation, and for a retry after a failure.
     pub differences: Vec<Difference>,
 }
 
@@ -63,7 +62,7 @@ impl std::fmt::Debug for Write {
     }
 }
 
-/// Where a resource stands, by its `provisioningState`.
+/// A resource's `provisioningState`, classified.
 #[derive(Debug, PartialEq, Eq)]
 pub enum State<'a> {
     Succeeded,
@@ -77,7 +76,7 @@ impl<'a> State<'a> {
         state.map_or(Self::Succeeded, Self::named)
     }
 
-    /// Only three words end an operation; providers invent the others freely.
+    /// Only Succeeded, Failed and Canceled are terminal. Resource providers invent other states freely.
     pub(crate) fn named(state: &'a str) -> Self {
         match state.to_ascii_lowercase().as_str() {
             "succeeded" => Self::Succeeded,
@@ -97,7 +96,7 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastAppli
         return Step::Wait(state.to_owned());
     }
 
-    let rules = Rules::of(&desired.id);
+    let (rules, root) = (Rules::of(&desired.id), tree::Path::default());
     let mut wanted = record.redact(desired);
     for earlier in record.bodies() {
         rules.switch_off(&mut wanted, earlier);
@@ -106,17 +105,17 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastAppli
     let mut differences = diff::unmet(rules, &wanted, &body, record.applied());
     differences.retain(|difference| !record.tolerates(difference));
     for earlier in record.bodies() {
-        differences.extend(merge::withdraw(rules, &mut body, earlier, &wanted));
+        differences.extend(merge::withdraw(rules, &root, &mut body, earlier, &wanted));
     }
     differences.retain(|difference| {
-        !rules.passengers.contains(&difference.path.as_str()) && !difference.is_cluster_tag()
+        !rules.sent_along.contains(&difference.path.as_str()) && !difference.is_cluster_tag()
     });
     if differences.is_empty() && state == State::Succeeded {
         return Step::Keep;
     }
 
     rules.strip_read_only(&mut body);
-    merge::overlay(rules, &mut body, &wanted);
+    let mut body = merge::merged(rules, &root, body, &wanted);
     (rules.finish)(&mut body);
     for pointer in ["/tags", "/properties/tags"] {
         if let Some(Value::Object(tags)) = body.pointer_mut(pointer)
@@ -135,14 +134,14 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastAppli
     })
 }
 
-/// Azure's answer without what only Azure sets.
+/// Azure's answer without its read-only fields.
 pub fn writable(id: &ArmId, observed: &Value) -> Value {
     let mut body = observed.clone();
     Rules::of(id).strip_read_only(&mut body);
     body
 }
 
-/// The resource whose operations Azure runs one at a time, this one's among them.
+/// The resource that Azure locks during an operation on `id`: its parent for some types, else itself.
 pub fn serialised_by(id: &ArmId) -> ArmId {
     id.parent()
         .filter(|_| Rules::of(id).locks_parent)

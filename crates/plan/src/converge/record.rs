@@ -1,11 +1,8 @@
-//! What we last asked of Azure for one resource. It is stored in the object's metadata.
+//! The body last sent to Azure for one resource. It is stored in the object's metadata.
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use capz_arm_types::ArmId;
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -21,9 +18,9 @@ const HASH: &str = "$hash";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LastApplied {
-    /// Makes the hashes of secrets useless for guessing across objects.
+    /// Salts the hashes of secrets, so that they cannot be compared across objects.
     salt: String,
-    /// The last body known to hold.
+    /// The last body that Azure is known to have applied.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "shortened")]
     applied: Option<Value>,
     /// The body of a later write, whose success has not been seen.
@@ -32,13 +29,13 @@ pub struct LastApplied {
     /// Whether that write was to create the resource.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     creating: bool,
-    /// For each path where Azure answered a successful write with something else: a hash of that.
+    /// For each path where Azure returned a different value after a successful write: that value's hash.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     restated: BTreeMap<String, String>,
 }
 
 impl LastApplied {
-    /// A record that knows nothing yet, as after a takeover.
+    /// An empty record, as after a takeover.
     pub fn new(salt: &str) -> Self {
         Self {
             salt: salt.to_owned(),
@@ -46,8 +43,8 @@ impl LastApplied {
         }
     }
 
-    /// Readies a stored record for a comparison: long lists are stored as digests, and earlier
-    /// releases stored a proxy's login as it was.
+    /// Prepares a stored record for comparison. It restores the long lists that were stored as digests,
+    /// and hashes the proxy logins that earlier releases stored in clear text.
     pub fn expand(&mut self, desired: &Desired, observed: &Value) {
         let (mut applied, mut sent) = (self.applied.take(), self.sent.take());
         for body in applied.iter_mut().chain(&mut sent) {
@@ -60,14 +57,14 @@ impl LastApplied {
         (self.applied, self.sent) = (applied, sent);
     }
 
-    /// Gives a record that knows nothing yet a body that was written by other means.
+    /// Seeds an empty record with a body that was written by other means.
     pub fn inherit(&mut self, body: &Value) {
         if self.bodies().next().is_none() {
             self.sent = Some(body.clone());
         }
     }
 
-    /// Notes a write before it is sent, since the process may not live to see the answer.
+    /// Records a write before it is sent, since the process may stop before the answer arrives.
     pub fn sending(&mut self, desired: &Desired, creates: bool) {
         if creates {
             (self.applied, self.restated) = Default::default();
@@ -76,12 +73,12 @@ impl LastApplied {
         self.creating = creates;
     }
 
-    /// Notes that Azure refused or failed the write. Parts of it may have been stored all the same.
+    /// Records that Azure refused or failed the write. Parts of it may still have been applied.
     pub fn failed(&mut self) {
         self.creating = false;
     }
 
-    /// Whether the resource's mere existence shows that our last write went through.
+    /// Whether the last write was a creation, so that the resource's existence proves its success.
     pub fn is_creating(&self) -> bool {
         self.creating
     }
@@ -91,8 +88,8 @@ impl LastApplied {
         self.sent.is_some()
     }
 
-    /// Notes that the write succeeded. What Azure does not return as sent is no drift from now on;
-    /// the result lists those values the first time.
+    /// Records that the write succeeded. Values that Azure does not return as sent no longer count as
+    /// drift. Returns those values the first time that they are seen.
     pub fn succeeded(&mut self, id: &ArmId, observed: &Value) -> Vec<Difference> {
         self.creating = false;
         let Some(sent) = self.sent.take() else {
@@ -108,7 +105,7 @@ impl LastApplied {
         unmet
     }
 
-    /// Notes that the resource is as desired without a write.
+    /// Records that the resource is as desired without a write.
     pub fn kept(&mut self, desired: &Desired, observed: &Value) {
         let applied = self.redact(desired);
         if !self.restated.is_empty() {
@@ -119,7 +116,7 @@ impl LastApplied {
         (self.applied, self.sent, self.creating) = (Some(applied), None, false);
     }
 
-    /// Whether the resource has ever been seen to hold a body of ours.
+    /// Whether Azure is known to have applied any body of ours.
     pub fn has_applied(&self) -> bool {
         self.applied.is_some()
     }
@@ -128,12 +125,12 @@ impl LastApplied {
         self.applied.as_ref()
     }
 
-    /// Every body whose values may stand in Azure because of us.
+    /// Every body of ours whose values may be in Azure.
     pub fn bodies(&self) -> impl Iterator<Item = &Value> {
         self.applied.iter().chain(&self.sent)
     }
 
-    /// Whether writing again would only bring the answer that we already had.
+    /// Whether Azure returned the same value after the last write, so that writing again is pointless.
     pub(super) fn tolerates(&self, difference: &Difference) -> bool {
         !difference.edited
             && self.restated.get(&difference.path) == Some(&self.hash(&difference.observed))
@@ -151,8 +148,7 @@ impl LastApplied {
     }
 
     fn hash(&self, value: &Value) -> String {
-        let salted = format!("{}{value}", self.salt);
-        URL_SAFE_NO_PAD.encode(&digest(&SHA256, salted.as_bytes()).as_ref()[..15])
+        digests::hash(&format!("{}{value}", self.salt), 15)
     }
 }
 

@@ -1,13 +1,13 @@
-//! Walking two JSON bodies side by side, the way Azure identifies their parts.
+//! Paths into JSON bodies, with keys and list items matched the way Azure matches them.
 
 use serde_json::Value;
 
 /// Maps whose keys and values are the user's own text, where case matters.
 const VERBATIM_KEYS: &[&str] = &["nodeLabels", "configurationSettings", "config"];
-/// Only the values matter here: Azure matches tag names in any case.
+/// Fields in which only the values are case-sensitive. Azure ignores the case of tag names.
 const VERBATIM_VALUES: &[&str] = &["tags", "nodeTaints"];
 
-/// The way from the top of a body to a value. An item of a list goes by its name.
+/// The path from the root of a body to a value. A list item is identified by its name.
 #[derive(Clone, Default)]
 pub(super) struct Path<'a>(Vec<&'a str>);
 
@@ -16,7 +16,7 @@ impl<'a> Path<'a> {
         Self(self.0.iter().copied().chain([key]).collect())
     }
 
-    /// Whether one of the dotted patterns names this path. `*` stands for any one key.
+    /// Whether one of the dotted patterns matches this path. `*` matches any one key.
     pub(super) fn is_any(&self, patterns: &[&str]) -> bool {
         patterns.iter().any(|pattern| {
             pattern.split('.').count() == self.0.len()
@@ -48,22 +48,20 @@ impl<'a> Path<'a> {
         a == b || (!VERBATIM_KEYS.contains(&self.last()) && a.eq_ignore_ascii_case(b))
     }
 
-    /// The member `key` of `parent`, which lies at this path. Null counts as absent.
+    /// The member `key` of `parent`, the value at this path. Null counts as absent.
     pub(super) fn member<'v>(&self, parent: &'v Value, key: &str) -> Option<&'v Value> {
         let found = match parent {
             Value::Object(fields) => fields.get(key).or_else(|| {
-                fields
-                    .iter()
-                    .find(|(name, _)| self.same_key(name, key))
-                    .map(|(_, value)| value)
+                let name = fields.keys().find(|name| self.same_key(name, key))?;
+                fields.get(name)
             }),
-            Value::Array(items) => items.iter().find(|item| self.names(item, key)),
+            Value::Array(items) => items.iter().find(|item| self.has_name(item, key)),
             _ => None,
         };
         found.filter(|value| !value.is_null())
     }
 
-    /// Removes the member `key` from `parent`, which lies at this path.
+    /// Removes the member `key` from `parent`, the value at this path.
     pub(super) fn take(&self, parent: &mut Value, key: &str) -> Option<Value> {
         match parent {
             Value::Object(fields) => {
@@ -71,14 +69,14 @@ impl<'a> Path<'a> {
                 fields.remove(&name)
             }
             Value::Array(items) => {
-                let index = items.iter().position(|item| self.names(item, key))?;
+                let index = items.iter().position(|item| self.has_name(item, key))?;
                 Some(items.remove(index))
             }
             _ => None,
         }
     }
 
-    fn names(&self, item: &Value, key: &str) -> bool {
+    fn has_name(&self, item: &Value, key: &str) -> bool {
         item["name"]
             .as_str()
             .is_some_and(|name| self.same_key(name, key))

@@ -27,7 +27,7 @@ pub enum Decision {
     /// Azure is working on it, and reports this provisioning state.
     Wait(String),
     Leave(LeftAlone),
-    /// It is another's and cannot be shared. The text has the remedy.
+    /// It belongs to someone else and cannot be shared. The text has the remedy.
     NameTaken(String),
 }
 
@@ -51,7 +51,7 @@ pub enum Outcome {
     Working(String),
     /// A write is due but must wait. The text says for what.
     Blocked(String),
-    /// The resource is another's and cannot be shared. The text has the remedy.
+    /// The resource belongs to someone else and cannot be shared. The text has the remedy.
     NameTaken(String),
     /// It was to be deleted, and stays.
     Spared(Spared),

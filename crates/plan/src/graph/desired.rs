@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use crate::graph::logins::mask_logins;
 
-/// What stands in the place of a secret wherever a body is shown.
+/// Replaces a secret wherever a body is shown.
 pub const MASK: &str = "(secret)";
 
-/// What stands in the place of a value that a preview cannot know.
+/// Replaces a value that a preview cannot know.
 pub const UNKNOWN: &str = "(known after apply)";
 
 /// The PUT that would create the resource.

@@ -8,7 +8,7 @@ pub fn is_login(key: &str, value: &Value) -> bool {
     key.to_lowercase().ends_with("proxy") && value.as_str().is_some_and(|text| text.contains('@'))
 }
 
-/// Puts what `replacement` makes of it in the place of each address with a login.
+/// Replaces each proxy address that contains a login with the result of `replacement`.
 pub(crate) fn replace_logins(value: &mut Value, replacement: &impl Fn(&Value) -> Value) {
     match value {
         Value::Array(items) => items

@@ -172,7 +172,7 @@ impl ResourceState {
         outcome: Outcome,
         answer: Option<&Value>,
     ) -> Self {
-        // Azure's error says more than the state that it leaves, so it stays in sight during a retry.
+        // Azure's error says more than the resulting provisioning state, so it is kept during a retry.
         let error =
             earlier.filter(|it| matches!(it, Self::Failed(why) if why.reason != Reason::NameTaken));
         let name = id.short_name();

@@ -32,10 +32,11 @@ impl ClusterId {
     /// Whether the tags of `resource` say that it was made for this cluster. Older resources have
     /// only upstream's tag, which lacks the namespace.
     pub fn is_tagged_on(&self, resource: &Value) -> bool {
-        has_ownership_tag(resource, &self.name) && self.other_tagged_on(resource).is_none()
+        tag_of(resource, &tag::ownership(&self.name)) == Some(tag::OWNED)
+            && self.other_tagged_on(resource).is_none()
     }
 
-    /// Whether the tags of `resource` name this cluster beyond doubt.
+    /// Whether the tags of `resource` name this cluster by both namespace and name.
     pub fn is_named_on(&self, resource: &Value) -> bool {
         self.is_tagged_on(resource) && tag_of(resource, tag::CLUSTER).is_some()
     }
@@ -54,11 +55,6 @@ impl fmt::Display for ClusterId {
         let namespace = non_empty(&self.namespace).unwrap_or("default");
         write!(f, "{namespace}/{}", self.name)
     }
-}
-
-/// Whether `resource` has upstream's ownership tag for a Cluster of this name.
-fn has_ownership_tag(resource: &Value, cluster: &str) -> bool {
-    tag_of(resource, &tag::ownership(cluster)) == Some(tag::OWNED)
 }
 
 /// Any cluster that the tags of `resource` name.

@@ -1,8 +1,10 @@
-//! What an owner's groups, networks and zones hold, who uses its network, and whose all that is.
+//! An inventory of an owner's resource groups, networks and DNS zones: what they contain, what uses the
+//! network, and who owns each of those resources.
 //!
-//! The caller puts each [`Query`] to Azure until there is none left.
+//! The caller sends each [`Query`] to Azure until none is left.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use capz_api::names::tag;
 use capz_arm_types::ArmId;
@@ -18,6 +20,7 @@ use crate::azure::{
     NETWORK_API, NETWORKS, PRIVATE_LINK_SERVICES, PUBLIC_IPS, RESOURCES_API, ROUTE_TABLES,
     SCALE_SETS, SECURITY_GROUPS, SNAPSHOTS, STORAGE_ACCOUNTS, SUBNETS, VIRTUAL_MACHINES,
 };
+use crate::json::id_of;
 
 const RESOURCES: &str = "resources";
 const MACHINES: &str = "providers/Microsoft.Compute/virtualMachines";
@@ -64,9 +67,9 @@ const USERS: [&str; 9] = [
 pub struct OwnedResources {
     /// The cluster whose tags count.
     pub cluster: Option<ClusterId>,
-    /// What its records say is its own.
+    /// The resources that the owner's records show to be its own.
     pub known: BTreeSet<ArmId>,
-    /// What deleted clusters left to it, each with the cluster whose tags it has.
+    /// The resources that deleted clusters handed over to it, each with the cluster that its tags name.
     pub handed_over: BTreeMap<ArmId, ClusterId>,
     /// The groups that AKS deletes with the cluster.
     pub node_groups: Vec<ArmId>,
@@ -95,12 +98,12 @@ pub struct Inventory {
     pending: Vec<Query>,
     /// Each resource that was seen, with its `tags` and `managedBy`.
     found: BTreeMap<ArmId, Value>,
-    /// Resources that Azure made for another, and that other.
-    made_for: BTreeMap<ArmId, ArmId>,
+    /// Maps each resource that Azure created on behalf of another resource to that resource.
+    created_for: BTreeMap<ArmId, ArmId>,
     /// Pairs of a network resource and something that is attached to it.
     attached: BTreeSet<(ArmId, ArmId)>,
     unreadable: BTreeSet<ArmId>,
-    /// What the list of each group named.
+    /// The IDs that listing each resource group returned.
     listed: BTreeMap<ArmId, BTreeSet<ArmId>>,
     has_other_nodes: bool,
 }
@@ -130,33 +133,28 @@ impl Inventory {
         self.pending.pop()
     }
 
-    /// Takes the items of a collection, or the resource alone, or nothing if it is known to be gone.
+    /// Records the answer to a query: the items of a collection, the resource itself, or nothing if it
+    /// does not exist.
     pub fn answered(&mut self, query: &Query, answers: &[Value]) {
         for answer in answers {
             let Some(id) = id_of(answer) else { continue };
             match query.collection {
-                None => self.note_resource(query.id.clone(), answer),
-                Some(MACHINES) => self.note_machine(id, answer),
+                None => self.add_resource(query.id.clone(), answer),
+                Some(MACHINES) => self.add_machine(id, answer),
                 // Azure makes this record with the zone.
                 Some(_) if id.has_type(&format!("{DNS_ZONES}/SOA")) => {}
-                Some(_) => self.note_item(id, answer),
+                Some(_) => self.add_item(id, answer),
             }
         }
         if query.collection == Some(RESOURCES) {
             self.listed
                 .insert(query.id.clone(), answers.iter().filter_map(id_of).collect());
-            self.look_inside(&query.id);
+            self.ask_about_contents(&query.id);
         }
-        let has_nodes = |id: &&ArmId| is_any(id, &[VIRTUAL_MACHINES, SCALE_SETS, MANAGED_CLUSTERS]);
-        let has_other_tags = |(id, item): (&ArmId, &Value)| {
-            tagged_cluster(item).is_some() && !self.is_made_by_us(id)
-        };
-        self.has_other_nodes = self
-            .found
-            .keys()
-            .filter(has_nodes)
-            .any(|id| !self.is_made_by_us(id))
-            || self.found.iter().any(has_other_tags);
+        self.has_other_nodes = self.found.iter().any(|(id, item)| {
+            let has_nodes = is_any(id, &[VIRTUAL_MACHINES, SCALE_SETS, MANAGED_CLUSTERS]);
+            (has_nodes || tagged_cluster(item).is_some()) && !self.is_made_by_us(id)
+        });
     }
 
     pub fn failed(&mut self, query: &Query) {
@@ -182,7 +180,7 @@ impl Inventory {
         }
     }
 
-    fn look_inside(&mut self, group: &ArmId) {
+    fn ask_about_contents(&mut self, group: &ArmId) {
         let inside = Vec::from_iter(self.inside(group).cloned());
         if inside.iter().any(|id| id.has_type(VIRTUAL_MACHINES)) {
             self.ask(group, Some(MACHINES), COMPUTE_API);
@@ -194,41 +192,34 @@ impl Inventory {
         }
     }
 
-    fn note_item(&mut self, id: ArmId, answer: &Value) {
+    fn add_item(&mut self, id: ArmId, answer: &Value) {
         // A disk is managed by whichever machine it is attached to.
-        let manager = text(&answer["managedBy"])
-            .parse()
-            .ok()
-            .filter(|_| !id.has_type(DISKS));
+        let manager = text(&answer["managedBy"]).parse().ok();
+        let manager = manager.filter(|_| !id.has_type(DISKS));
         let made_by_aks = || {
             let group = ArmId::group(id.subscription(), tag_of(answer, "aks-managed-cluster-rg")?);
-            group
-                .ok()?
-                .provided(
-                    MANAGED_CLUSTERS,
-                    tag_of(answer, "aks-managed-cluster-name")?,
-                )
-                .ok()
+            let name = tag_of(answer, "aks-managed-cluster-name")?;
+            group.ok()?.provided(MANAGED_CLUSTERS, name).ok()
         };
         if let Some(maker) = manager.or_else(made_by_aks) {
-            self.made_for.insert(id.clone(), maker);
+            self.created_for.insert(id.clone(), maker);
         }
         let summary = json!({"tags": answer["tags"], "managedBy": answer["managedBy"]});
         self.found.insert(id, summary);
     }
 
-    fn note_resource(&mut self, id: ArmId, answer: &Value) {
+    fn add_resource(&mut self, id: ArmId, answer: &Value) {
         let properties = &answer["properties"];
         if id.has_type(NETWORKS) {
             for child in
                 items(&properties["subnets"]).chain(items(&properties["virtualNetworkPeerings"]))
             {
                 if let Some(id) = id_of(child) {
-                    self.note_resource(id, child);
+                    self.add_resource(id, child);
                 }
             }
         } else {
-            // A subnet names the gateway that it uses, and an address the one that uses it.
+            // On a subnet, `natGateway` is something that it uses. On a public IP it is a user.
             let keys = USERS
                 .iter()
                 .filter(|key| **key != "natGateway" || id.has_type(PUBLIC_IPS));
@@ -237,11 +228,11 @@ impl Inventory {
                 self.attached.extend(users.map(|user| (id.clone(), user)));
             }
         }
-        self.note_item(id, answer);
+        self.add_item(id, answer);
     }
 
     /// A machine's own disks and interfaces may have no tags, nor may an instance of a scale set.
-    fn note_machine(&mut self, id: ArmId, vm: &Value) {
+    fn add_machine(&mut self, id: ArmId, vm: &Value) {
         let (properties, storage) = (&vm["properties"], &vm["properties"]["storageProfile"]);
         let disks = items(&storage["dataDisks"]).chain([&storage["osDisk"]]);
         let disks =
@@ -252,25 +243,26 @@ impl Inventory {
             .map(|disk| &disk["managedDisk"])
             .chain(interfaces)
             .filter_map(id_of);
-        self.made_for.extend(parts.map(|part| (part, id.clone())));
+        self.created_for
+            .extend(parts.map(|part| (part, id.clone())));
 
-        // Anyone can add a machine to a scale set. Azure names those that it makes itself.
+        // Anyone can add a VM to a scale set. Those that Azure creates are named `<scale set>_<suffix>`.
         let has_made_it = |set: &ArmId| id.name().starts_with(&format!("{}_", set.name()));
         if let Some(set) = id_of(&properties["virtualMachineScaleSet"]).filter(has_made_it) {
-            self.made_for.insert(id.clone(), set);
+            self.created_for.insert(id.clone(), set);
         }
-        self.note_item(id, vm);
+        self.add_item(id, vm);
     }
 
-    /// The `tags` of a resource as they were just read, if it was seen.
+    /// The `tags` and `managedBy` of a resource, if the inventory has seen it.
     pub fn seen(&self, id: &ArmId) -> Option<&Value> {
         self.found.get(id)
     }
 
     /// What was seen below `container`, parents first.
     pub fn inside<'a>(&'a self, container: &'a ArmId) -> impl Iterator<Item = &'a ArmId> {
-        let ids = self.found.keys();
-        ids.filter(move |id| container.contains(id) && *id != container)
+        self.all()
+            .filter(move |id| container.contains(id) && *id != container)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &ArmId> {
@@ -281,8 +273,8 @@ impl Inventory {
         self.attached.iter()
     }
 
-    /// The resources whose contents are not known. Azure answers a group's list from a cache, and one
-    /// that lacks a resource which we have read may lack others.
+    /// The resources whose contents are unknown. Azure lists a group from a cache, so a list that lacks
+    /// a resource that we have read may lack others too.
     pub(super) fn unlisted(&self) -> impl Iterator<Item = &ArmId> {
         let is_stale = |(group, listed): &(&ArmId, &BTreeSet<ArmId>)| {
             let mut inside = self.inside(group);
@@ -292,7 +284,8 @@ impl Inventory {
         self.unreadable.iter().chain(stale)
     }
 
-    /// Whether a resource is the owner's, or was made for it or by its cluster.
+    /// Whether a resource is the owner's, was created for one of its resources, or by its workload
+    /// cluster.
     pub fn is_ours(&self, id: &ArmId) -> bool {
         self.is_made_by_us(id) || with_parents(id).any(|id| self.is_made_by_workload(&id))
     }
@@ -302,7 +295,8 @@ impl Inventory {
         with_parents(id).nth(1).is_some()
     }
 
-    /// Whether it outlasts what it was made for, unless it gets a request of its own.
+    /// Whether the resource needs its own DELETE, because Azure does not delete it with its parent or
+    /// creator.
     pub fn is_separate(&self, id: &ArmId) -> bool {
         !self.is_part(id)
             && self
@@ -311,76 +305,52 @@ impl Inventory {
     }
 
     pub fn maker(&self, id: &ArmId) -> Option<&ArmId> {
-        self.made_for.get(id)
+        self.created_for.get(id)
     }
 
     fn is_made_by_us(&self, id: &ArmId) -> bool {
-        // A disk, its machine and that one's scale set. The limit also ends a cycle of managers.
-        let makers = |id: ArmId| {
-            std::iter::successors(Some(id), |id| self.made_for.get(id).cloned()).take(3)
-        };
-        let is_own = |id: ArmId| {
-            let OwnedResources {
-                cluster,
-                known,
-                node_groups,
-                has_namesake,
-                ..
-            } = &self.holdings;
-            let is_tagged = |(cluster, item): (&ClusterId, &Value)| {
-                // A policy or a script may copy a group's tags to all that lies in it.
-                let group = id
-                    .resource_group()
-                    .filter(|group| !group.eq_ignore_ascii_case(id.name()));
-                let is_copy = group.is_some() && tag_of(item, tag::NAME) == group;
-                !is_copy
-                    && if *has_namesake {
-                        cluster.is_named_on(item)
-                    } else {
-                        cluster.is_tagged_on(item)
-                    }
-            };
-            let is_handed_over = |from: &ClusterId| {
-                !has_tags(&id)
-                    || self
-                        .found
-                        .get(&id)
-                        .is_some_and(|item| from.is_tagged_on(item))
-            };
-            known.contains(&id)
-                || self
-                    .holdings
-                    .handed_over
-                    .get(&id)
-                    .is_some_and(is_handed_over)
-                || node_groups.iter().any(|group| group.contains(&id))
-                || cluster
-                    .as_ref()
-                    .zip(self.found.get(&id))
-                    .is_some_and(is_tagged)
-        };
-        with_parents(id).flat_map(makers).any(is_own)
+        // The longest chain is a disk, its VM and the VM's scale set. The limit also ends a cycle.
+        let makers = |id| successors(Some(id), |id| self.maker(id).cloned()).take(3);
+        with_parents(id).flat_map(makers).any(|id| self.is_own(&id))
     }
 
-    /// The cloud provider names its cluster on an address, and in a load balancer's name. The CSI
-    /// drivers name none.
+    /// Whether a record or a tag shows that this very resource belongs to the owner.
+    fn is_own(&self, id: &ArmId) -> bool {
+        let (owned, item) = (&self.holdings, self.found.get(id));
+        let is_tagged = |(cluster, item): (&ClusterId, &Value)| {
+            // An Azure policy or a script may copy a group's tags to every resource in it.
+            let group = id
+                .resource_group()
+                .filter(|group| !group.eq_ignore_ascii_case(id.name()));
+            let is_copy = group.is_some() && tag_of(item, tag::NAME) == group;
+            let is_unambiguous = !owned.has_namesake || cluster.is_named_on(item);
+            !is_copy && is_unambiguous && cluster.is_tagged_on(item)
+        };
+        let is_handed_over =
+            |from: &ClusterId| !has_tags(id) || item.is_some_and(|item| from.is_tagged_on(item));
+        owned.known.contains(id)
+            || owned.handed_over.get(id).is_some_and(is_handed_over)
+            || owned.node_groups.iter().any(|group| group.contains(id))
+            || owned.cluster.as_ref().zip(item).is_some_and(is_tagged)
+    }
+
+    /// Whether the workload cluster created the resource. The cloud provider puts the cluster's name in
+    /// a tag of a public IP and in the name of a load balancer. The CSI drivers record no cluster.
     fn is_made_by_workload(&self, id: &ArmId) -> bool {
         let holdings = &self.holdings;
-        let group = holdings
-            .workload_group
-            .as_ref()
-            .filter(|group| group.contains(id));
-        let (Some(group), Some(cluster), Some(item)) =
-            (group, &holdings.cluster, self.found.get(id))
-        else {
+        let (Some(group), Some(cluster), Some(item)) = (
+            &holdings.workload_group,
+            &holdings.cluster,
+            self.found.get(id),
+        ) else {
             return false;
         };
-        if holdings.has_namesake || tagged_cluster(item).is_some() {
+        if !group.contains(id) || holdings.has_namesake || tagged_cluster(item).is_some() {
             return false;
         }
         let is_own_group = self.is_made_by_us(group);
         let is_alone = is_own_group && !holdings.is_shared && !self.has_other_nodes;
-        // `kubernetes` is the name of any cluster whose cloud provider was not told another.
+        // `kubernetes` is the cloud provider's default cluster name.
         let is_cluster = |name: &str| {
             name.eq_ignore_ascii_case(&cluster.name) || is_alone && name == "kubernetes"
         };
@@ -413,15 +383,11 @@ fn is_volume(item: &Value) -> bool {
         || tag_of(item, "created-by") == Some("kubernetes-azure-dd")
 }
 
-fn id_of(resource: &Value) -> Option<ArmId> {
-    resource["id"].as_str()?.parse().ok()
-}
-
-/// A resource, and each parent that it is a part of.
-fn with_parents(id: &ArmId) -> impl Iterator<Item = ArmId> + use<> {
+/// A resource, followed by each ancestor that it is a part of. Containers do not count.
+pub(super) fn with_parents(id: &ArmId) -> impl Iterator<Item = ArmId> + use<> {
     let whole = |id: &ArmId| {
         id.parent()
             .filter(|parent| parent.resource_group().is_some() && !is_container(parent))
     };
-    std::iter::successors(Some(id.clone()), whole)
+    successors(Some(id.clone()), whole)
 }

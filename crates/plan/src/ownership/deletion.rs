@@ -7,7 +7,7 @@ use capz_arm_types::ArmId;
 use serde::{Deserialize, Serialize};
 
 use super::Ownership;
-use super::contents::Inventory;
+use super::contents::{Inventory, with_parents};
 use super::types::is_container;
 use crate::azure::{AGENT_POOLS, GROUPS, PEERINGS, ROLE_ASSIGNMENTS};
 
@@ -18,15 +18,15 @@ pub enum Spared {
     NotOurs,
     Found,
     Released,
-    /// With the object, Namespace or manager whose reconcile policy forbids the deletion.
+    /// Names the object, Namespace or manager whose reconcile policy forbids the deletion.
     Policy(String),
-    /// With the object that has the annotation.
+    /// Names the object that has the deletion-protection annotation.
     Protected(String),
-    /// With the object that declares it too.
+    /// Names another object that also declares the resource.
     Declared(String),
     Holds(ArmId),
     NeededBy(ArmId),
-    /// With the resource that the user has kept, and that holds this one.
+    /// Names the enclosing resource, which the user chose to keep.
     Inside(ArmId),
     Unlisted,
     InUse,
@@ -48,7 +48,7 @@ pub enum MachineDeletion {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub id: ArmId,
-    /// Why it stays whatever becomes of the others.
+    /// Why it stays, regardless of what happens to the other resources.
     pub spared: Option<Spared>,
     /// The resources that it refers to.
     pub uses: Vec<ArmId>,
@@ -58,7 +58,7 @@ pub struct Node {
 #[derive(Clone, Debug, Default)]
 pub struct Deletion {
     spared: BTreeMap<ArmId, Spared>,
-    /// Each comes after those that it is spared for.
+    /// The spared resources, each after those that caused it to be spared.
     order: Vec<ArmId>,
 }
 
@@ -88,15 +88,9 @@ impl Spared {
         )
     }
 
-    /// Whether it is ours, and would have gone but for something else that stays.
+    /// Whether the resource is ours, and stays only because something else that stays needs it.
     pub fn is_for_others(&self) -> bool {
         matches!(self, Self::Declared(_) | Self::Holds(_) | Self::NeededBy(_))
-    }
-
-    /// Whether all that lies in `id` stays too. A policy on a group is about the group alone: it is
-    /// how users keep a group that others share.
-    fn covers_contents_of(&self, id: &ArmId) -> bool {
-        self.is_users_choice() && !(matches!(self, Self::Policy(_)) && id.has_type(GROUPS))
     }
 }
 
@@ -119,24 +113,18 @@ impl fmt::Display for Spared {
             Self::Inside(id) => write!(f, "it lies in {}, which is kept", id.short_name()),
             Self::Unlisted => write!(f, "what it holds could not be listed"),
             Self::InUse => write!(f, "something else still uses it"),
-            Self::NoObject => write!(f, "no object stands for it; delete it in Azure"),
+            Self::NoObject => write!(f, "it has no ASO object; delete it in Azure"),
         }
     }
 }
 
-/// The resource that a message names in place of one of its IP configurations.
+/// The top-level resource that `id` is a part of, such as the interface of an IP configuration.
 fn top_level(id: &ArmId) -> ArmId {
-    match id
-        .parent()
-        .filter(|it| it.resource_group().is_some() && !is_container(it))
-    {
-        Some(parent) => top_level(&parent),
-        None => id.clone(),
-    }
+    with_parents(id).last().unwrap_or_else(|| id.clone())
 }
 
 impl Deletion {
-    /// `nodes` may name a resource twice, and then it stays if either says so.
+    /// `nodes` may list a resource twice. It then stays if either entry is spared.
     pub fn plan(nodes: &[Node], inventory: &Inventory) -> Self {
         let mut plan = Self::default();
         for node in nodes {
@@ -147,14 +135,11 @@ impl Deletion {
         for id in inventory.unlisted().filter(|id| is_container(id)) {
             plan.spare(id, Spared::Unlisted);
         }
-        // A node is the owner's even if the records that show it are not among the holdings.
+        // A node counts as the owner's even if the inventory lacks the records that show it.
         let is_ours = |id: &ArmId| {
-            let is_in =
-                |node: &Node| node.id == *id || !is_container(&node.id) && node.id.contains(id);
-            inventory.is_ours(id)
-                || nodes
-                    .iter()
-                    .any(|node| node.spared.is_none() && is_in(node))
+            let covers = |own: &ArmId| own == id || !is_container(own) && own.contains(id);
+            let mut going = nodes.iter().filter(|node| node.spared.is_none());
+            inventory.is_ours(id) || going.any(|node| covers(&node.id))
         };
         for id in inventory
             .all()
@@ -206,26 +191,21 @@ impl Deletion {
         found.extend(needed.map(|id| (top_level(id), Spared::NeededBy(kept.clone()))));
 
         // AKS would refuse to lose its last system pool.
-        let pools = nodes
-            .iter()
-            .map(|node| &node.id)
-            .filter(|id| id.has_type(AGENT_POOLS));
-        let pools = pools.filter(|id| id.parent().as_ref() == Some(kept));
+        let ids = || nodes.iter().map(|node| &node.id);
+        let pools =
+            ids().filter(|id| id.has_type(AGENT_POOLS) && id.parent().as_ref() == Some(kept));
         found.extend(pools.map(|id| (id.clone(), Spared::NeededBy(kept.clone()))));
 
-        if self.spared[kept].covers_contents_of(kept) {
-            let all = nodes
-                .iter()
-                .map(|node| &node.id)
-                .chain(inventory.inside(kept));
+        if self.keeps_contents(kept) {
+            let all = ids().chain(inventory.inside(kept));
             let inside = all.filter(|id| kept.contains(id));
             found.extend(inside.map(|id| (id.clone(), Spared::Inside(kept.clone()))));
         }
         found
     }
 
-    /// Tells whether the reason is new. The user's choice replaces any other reason, since it
-    /// reaches further.
+    /// Spares `id`, and returns whether the reason is new. The user's choice replaces a reason that
+    /// [`Spared::is_for_others`], since it also keeps the resource's contents.
     fn spare(&mut self, id: &ArmId, reason: Spared) -> bool {
         let replaces = |earlier: &Spared| earlier.is_for_others() && reason.is_users_choice();
         let is_new = self.spared.get(id).is_none_or(replaces);
@@ -239,56 +219,57 @@ impl Deletion {
         self.spared.get(id)
     }
 
-    /// Objects are let go from the highest rank down. Wherever that is interrupted, those that remain
-    /// still show why their resources stay.
+    /// Whether the user keeps `id` along with everything in it. A reconcile policy on a group applies to
+    /// the group alone, because that is how users keep a shared group.
+    fn keeps_contents(&self, id: &ArmId) -> bool {
+        match self.spared(id) {
+            Some(Spared::Policy(_)) => !id.has_type(GROUPS),
+            reason => reason.is_some_and(Spared::is_users_choice),
+        }
+    }
+
+    fn going<'a>(&self, nodes: &'a [Node]) -> impl Iterator<Item = &'a Node> {
+        nodes.iter().filter(|node| self.spared(&node.id).is_none())
+    }
+
+    /// The order in which objects are released: highest rank first. If that is interrupted, the
+    /// remaining objects still show why their resources stay.
     pub fn rank(&self, id: &ArmId) -> usize {
         let position = self.order.iter().position(|it| it == id);
         position.unwrap_or(usize::MAX)
     }
 
-    /// Why a resource stays, even if nothing was known about it but where it lies.
+    /// Why a resource stays, including an unknown resource inside one that the user keeps.
     pub fn keeps(&self, id: &ArmId) -> Option<Spared> {
         let mut holders = std::iter::successors(id.parent(), ArmId::parent);
-        let holder = holders.find(|it| {
-            self.spared(it)
-                .is_some_and(|reason| reason.covers_contents_of(it))
-        });
+        let holder = holders.find(|it| self.keeps_contents(it));
         self.spared(id).cloned().or(holder.map(Spared::Inside))
     }
 
-    /// The machines lie in `group` and use `network`. A subnet of ours outside the group must go
-    /// before the group, and so be empty.
+    /// What happens to machines that are in `group` and use `network`. A subnet of ours outside the
+    /// group must be deleted before the group, so the machines must leave it first.
     pub fn of_machines(&self, nodes: &[Node], group: &ArmId, network: &ArmId) -> MachineDeletion {
-        let going = || {
-            nodes
-                .iter()
-                .map(|node| &node.id)
-                .filter(|id| self.spared(id).is_none())
-        };
+        let going = || self.going(nodes).map(|node| &node.id);
         let has_subnet_outside =
             going().any(|id| network.contains(id) && !group.contains(id) && !id.has_type(PEERINGS));
-        match self
-            .spared(group)
-            .filter(|reason| reason.covers_contents_of(group))
-        {
-            Some(_) => MachineDeletion::Keep(Spared::Inside(group.clone())),
-            None if going().any(|id| id == group) && !has_subnet_outside => {
-                MachineDeletion::WithGroup
-            }
-            None => MachineDeletion::Separately,
+        if self.keeps_contents(group) {
+            MachineDeletion::Keep(Spared::Inside(group.clone()))
+        } else if going().any(|id| id == group) && !has_subnet_outside {
+            MachineDeletion::WithGroup
+        } else {
+            MachineDeletion::Separately
         }
     }
 
     /// The outermost of `nodes` that is deleted and holds `id`, so that `id` needs no request.
     pub fn goes_with<'a>(&self, nodes: &'a [Node], id: &ArmId) -> Option<&'a ArmId> {
-        let ids = nodes.iter().map(|node| &node.id);
-        let holders = ids.filter(|holder| *holder != id && holder.contains(id));
-        holders.filter(|holder| self.spared(holder).is_none()).min()
+        let ids = self.going(nodes).map(|node| &node.id);
+        ids.filter(|it| *it != id && it.contains(id)).min()
     }
 
-    /// The nodes that get a request of their own now: each goes after all that use it.
+    /// The nodes that get a DELETE now. Each is deleted after all the nodes that use it.
     pub fn next<'a>(&self, nodes: &'a [Node]) -> Vec<&'a ArmId> {
-        let going = Vec::from_iter(nodes.iter().filter(|node| self.spared(&node.id).is_none()));
+        let going = Vec::from_iter(self.going(nodes));
         let outermost = going
             .iter()
             .filter(|node| self.goes_with(nodes, &node.id).is_none());
@@ -298,7 +279,7 @@ impl Deletion {
             !users.any(|user| user.uses.iter().any(|used| id.contains(used)))
         };
         let free = Vec::from_iter(outermost.iter().copied().filter(is_free));
-        // Two groups may use each other, and then Azure sorts it out.
+        // Two groups may use each other. Both are then deleted at once, and Azure resolves the order.
         if free.is_empty() { outermost } else { free }
     }
 }

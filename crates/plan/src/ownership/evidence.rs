@@ -11,15 +11,15 @@ use super::types::{IfFound, has_tags, if_found, is_container};
 use super::{Basis, ClusterId, OwnershipRecord};
 use crate::azure::{AGENT_POOLS, GROUPS};
 
-/// What an object says about its right to a resource.
+/// An object's claim to a resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Claim {
     /// The cluster that generates the resource. `None` for an ASO object that a user wrote.
     pub generated_by: Option<ClusterId>,
-    /// Whether the user has said in so many words that it is this object's.
+    /// Whether the user explicitly adopted the resource for this object.
     pub is_adopted: bool,
-    /// A resource that is known to be ours. What lies in it or points to it is ours too, as the
-    /// extension of a machine or the peering of a network is.
+    /// A resource that is known to be ours. Its children and the resources that refer to it are ours
+    /// too, such as the extension of a VM or the peering of a network.
     pub part_of: Option<ArmId>,
     /// The system-assigned identity of a machine of ours. A role that is assigned to it is ours too.
     pub principal: Option<String>,
@@ -33,11 +33,11 @@ pub struct Evidence<'a> {
     pub record: &'a OwnershipRecord,
     /// The record of the resource that holds it, if that is the same cluster's.
     pub parent: Option<&'a OwnershipRecord>,
-    /// Whoever has an earlier claim to it in this management cluster, as a message names them.
+    /// Who has an earlier claim to the resource in this management cluster, formatted for a message.
     pub earlier_claim: Option<&'a str>,
 }
 
-/// Whose a resource that exists is.
+/// Who owns an existing resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ownership {
     /// It may be changed and deleted.
@@ -46,7 +46,7 @@ pub enum Ownership {
     Found,
     /// It was ours until someone removed the ownership tag. It stays, with all that it holds.
     Released,
-    /// It is another's, who is named if we know them.
+    /// It belongs to someone else, who is named if known.
     Foreign(Option<String>),
 }
 
@@ -61,11 +61,11 @@ pub enum Purpose {
 /// What to do when Azure answers that a resource does not exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfMissing {
-    /// Take its word.
+    /// Accept the answer.
     Believe,
     /// The resource has been seen, so its parent's list must confirm that it is gone.
     Confirm,
-    /// It is another's to create.
+    /// Someone else is responsible for creating it.
     Leave,
 }
 
@@ -80,19 +80,19 @@ impl Ownership {
 }
 
 impl Evidence<'_> {
-    /// Decides about the resource that Azure shows as `observed`, and returns the record to store.
+    /// Decides who owns the resource, given Azure's answer. Also returns the record to store.
     pub fn decide(&self, observed: &Value) -> (Ownership, OwnershipRecord) {
         let (ownership, basis) = match (self.earlier_claim, &self.claim.generated_by) {
-            // The other has yet to see that the tags name this very cluster.
-            (Some(holder), Some(cluster)) if cluster.is_named_on(observed) => {
-                return (
-                    Ownership::Foreign(Some(holder.to_owned())),
-                    self.record.clone(),
-                );
+            (Some(holder), cluster) => {
+                let ownership = Ownership::Foreign(Some(holder.to_owned()));
+                // The tags name this cluster, which the other claimant has yet to see: keep the record.
+                if cluster.as_ref().is_some_and(|it| it.is_named_on(observed)) {
+                    return (ownership, self.record.clone());
+                }
+                (ownership, Basis::Foreign)
             }
-            (Some(holder), _) => (Ownership::Foreign(Some(holder.to_owned())), Basis::Foreign),
             (None, Some(cluster)) => self.decide_generated(cluster, observed),
-            (None, None) => self.decide_written(observed),
+            (None, None) => self.decide_user_written(observed),
         };
         (ownership, self.record.with(basis, observed))
     }
@@ -140,7 +140,7 @@ impl Evidence<'_> {
         }
     }
 
-    fn decide_written(&self, observed: &Value) -> (Ownership, Basis) {
+    fn decide_user_written(&self, observed: &Value) -> (Ownership, Basis) {
         let basis = match self.record.basis {
             _ if self.record.is_replaced_by(observed) => Basis::Found,
             Basis::Creating => Basis::Created,
@@ -170,8 +170,8 @@ impl Evidence<'_> {
         self.id.has_type(AGENT_POOLS) && self.parent.is_some_and(lists_it)
     }
 
-    /// Where we created the parent, we know each child that we added. Otherwise a child without
-    /// tags has only its parent to show whose it is.
+    /// If we created the parent, we have a record of each child that we added. Otherwise only the
+    /// parent can show who owns a child without tags.
     fn has_parent_without_history(&self) -> bool {
         let is_nested = self.id.parent().is_some_and(|id| !id.has_type(GROUPS));
         let parent = self.parent.filter(|_| is_nested);
@@ -198,8 +198,9 @@ impl Evidence<'_> {
         }
     }
 
-    /// The message of `NameTaken`, if the object cannot do with a resource of this `ownership`.
-    /// `differs` says whether it would need a write, and `owner` is the object that the user wrote.
+    /// The message for `NameTaken`, if the object cannot use a resource with this `ownership`.
+    /// `differs` says whether the resource would need a write, and `owner` is the object that the user
+    /// wrote.
     pub fn name_taken(&self, ownership: &Ownership, differs: bool, owner: &str) -> Option<String> {
         let Ownership::Foreign(holder) = ownership else {
             return None;
@@ -215,11 +216,10 @@ impl Evidence<'_> {
                 "{id} is claimed by {holder}; choose another name or resource group"
             ));
         }
-        let whose = holder
-            .as_ref()
-            .map_or("is not this cluster's".to_owned(), |holder| {
-                format!("belongs to {holder}")
-            });
+        let whose = match holder {
+            Some(holder) => format!("belongs to {holder}"),
+            None => "is not this cluster's".to_owned(),
+        };
         Some(format!(
             "{id} exists and {whose}; choose another name, or take it over by annotating {owner} with {ADOPT_RESOURCES}={}",
             id.short_name()

@@ -1,4 +1,4 @@
-//! What an owner notes about resources that it has no object for. Each note is an annotation.
+//! Annotations on an owner about resources that it has no ASO object for, one for each resource.
 
 use std::collections::BTreeMap;
 
@@ -28,12 +28,13 @@ pub enum About {
     /// Its object was lost. The next object for the resource gets this record.
     Record {
         record: OwnershipRecord,
-        /// The reconcile policy by which the user had restrained the object.
+        /// The restrictive reconcile policy that the user had set on the object.
         policy: Option<String>,
     },
-    /// This cluster is gone, and left it because the owner uses it. The owner deletes it in the end.
+    /// The named cluster was deleted, and left the resource because the owner uses it. The owner will
+    /// delete it.
     HandedOver(ClusterId),
-    /// Its deletion has been decided against, so what it needs must stay too.
+    /// The resource is kept, so the resources that it uses must stay too.
     Kept(Spared),
 }
 

@@ -7,9 +7,8 @@ use capz_api::infrastructure::Kind;
 use capz_api::names::annotation::{
     ADOPT, DELETION, DELETION_PROTECTION, OWNER, OWNERSHIP, PRE_PAUSE_POLICY, PROTECTED_BY,
 };
-use capz_api::names::label::CLUSTER_NAME;
 use capz_arm_types::ArmId;
-use capz_json::{items, text};
+use capz_json::text;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,9 +19,10 @@ use super::types::{IfFound, if_found, is_container};
 use super::{Basis, Claim, ClusterId, OwnershipRecord};
 use crate::azure::ROLE_ASSIGNMENTS;
 use crate::children::GENERATED;
+use crate::takeover;
 
-/// On an object of an external service operator: its policy `detach-on-delete` is the owner's
-/// precaution, and not the user's choice.
+/// Marks an object of an external service operator whose policy `detach-on-delete` was set by its owner
+/// as a precaution, and not by the user.
 pub const DETACHED: &str = "capz-rs.infrastructure.cluster.x-k8s.io/detached-by-owner";
 
 /// The fields of a status that name what the resource uses. Others name what uses it.
@@ -41,15 +41,15 @@ pub struct Owner {
     pub cluster: String,
 }
 
-/// What an owner has decided about the resource of an object that goes. A stored format.
+/// What an owner has decided for the resource of an object that is being deleted. A stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DeleteAction {
-    /// The engine deletes it, once it has checked that all in it is among these holdings.
+    /// The engine deletes the resource, after checking that everything in it is among these resources.
     Delete(OwnedResources),
     /// It is deleted with the resource that holds it.
     GoesWith(ArmId),
-    /// The engine has refused the deletion, and the owner decides anew.
+    /// The engine refused the deletion, so the owner must decide again.
     Refused(Spared),
     Keep,
 }
@@ -62,7 +62,7 @@ pub struct DefaultPolicy {
     pub source: String,
 }
 
-/// An ASO object of any kind and version. Most questions need only its `kind` and `metadata`.
+/// An ASO object of any kind and version. Most methods read only its `kind` and `metadata`.
 #[derive(Clone, Copy)]
 pub struct AsoObject<'a>(pub &'a Value);
 
@@ -90,8 +90,16 @@ impl<'a> AsoObject<'a> {
         self.0["metadata"]["annotations"][key].as_str()
     }
 
-    fn stored<T: DeserializeOwned>(self, key: &str) -> Option<T> {
+    pub(crate) fn stored<T: DeserializeOwned>(self, key: &str) -> Option<T> {
         serde_json::from_str(self.annotation(key)?).ok()
+    }
+
+    fn name(self) -> &'a str {
+        text(&self.0["metadata"]["name"])
+    }
+
+    pub(crate) fn kind_and_name(self) -> String {
+        format!("{} {}", text(&self.0["kind"]), self.name())
     }
 
     pub fn namespace(self) -> &'a str {
@@ -107,7 +115,7 @@ impl<'a> AsoObject<'a> {
         self.0["status"]["id"].is_string()
     }
 
-    /// The ID that the service operator has tied it to.
+    /// The resource ID that the service operator has recorded on the object.
     pub fn id(self) -> Option<ArmId> {
         self.annotation(RESOURCE_ID)?.parse().ok()
     }
@@ -116,22 +124,12 @@ impl<'a> AsoObject<'a> {
         self.stored(DELETION)
     }
 
-    /// An object that upstream or an earlier release made has only an owner reference.
+    /// The object that generated or embedded it.
     pub fn owner(self) -> Option<Owner> {
-        let by_reference = || {
-            let metadata = &self.0["metadata"];
-            let reference =
-                items(&metadata["ownerReferences"]).find(|it| it["controller"] == true)?;
-            Some(Owner {
-                kind: Kind::named(text(&reference["kind"]))?.name().to_owned(),
-                name: text(&reference["name"]).to_owned(),
-                cluster: text(&metadata["labels"][CLUSTER_NAME]).to_owned(),
-            })
-        };
-        self.stored(OWNER).or_else(by_reference)
+        self.stored(OWNER).or_else(|| takeover::owner(self))
     }
 
-    /// Whether one of our controllers keeps it, so that only that one deletes its resource.
+    /// Whether one of our controllers maintains the object. Only that controller may delete its resource.
     pub fn is_owned(self) -> bool {
         self.annotation(GENERATED).is_some()
     }
@@ -147,7 +145,7 @@ impl<'a> AsoObject<'a> {
         Some(ClusterId::new(self.namespace(), &self.owner()?.cluster))
     }
 
-    /// How a message names whoever wrote it.
+    /// The object's owner, or else the object itself, formatted for a message.
     pub fn holder(self) -> String {
         let namespace = self.namespace();
         match self.owner() {
@@ -161,27 +159,31 @@ impl<'a> AsoObject<'a> {
     }
 
     fn label(self) -> String {
-        format!(
-            "{} {}/{}",
-            text(&self.0["kind"]),
-            self.namespace(),
-            text(&self.0["metadata"]["name"])
-        )
+        let kind = text(&self.0["kind"]);
+        format!("{kind} {}/{}", self.namespace(), self.name())
     }
 
-    /// Its own policy, as it is when it is not paused.
+    /// The value of its reconcile-policy annotation, or while it is paused, the value before the pause.
+    pub(crate) fn unpaused_policy(self) -> Option<&'a str> {
+        self.annotation(PRE_PAUSE_POLICY)
+            .or(self.annotation(RECONCILE_POLICY))
+    }
+
+    /// The policy that the object itself sets, ignoring a pause and a [`DETACHED`] mark.
     pub fn own_policy(self) -> Option<Policy> {
-        let policy = self
-            .annotation(PRE_PAUSE_POLICY)
-            .or(self.annotation(RECONCILE_POLICY));
-        Policy::parse(policy?).map(|policy| match policy {
+        Policy::parse(self.unpaused_policy()?).map(|policy| match policy {
             Policy::DetachOnDelete if self.annotation(DETACHED).is_some() => Policy::Manage,
             policy => policy,
         })
     }
 
-    /// The policy that applies now. The `manage` of a generated object is its owner's and not the
-    /// user's, so it does not override the default.
+    /// Whether the object sets no policy, or one that allows writes.
+    pub(crate) fn allows_writes(self) -> bool {
+        self.own_policy().is_none_or(Policy::may_write)
+    }
+
+    /// The effective policy. On a generated object, `manage` was set by the owner and not by the user,
+    /// so it does not override the default.
     pub fn policy(self, default: &DefaultPolicy) -> Policy {
         match Policy::of(self.0) {
             Some(own) if own == Policy::Skip || !self.is_generated() => own,
@@ -196,20 +198,17 @@ impl<'a> AsoObject<'a> {
 
     /// Why the user does not want its resource deleted, if so.
     pub fn restraint(self, default: &DefaultPolicy) -> Option<Spared> {
-        let has_own_say = self.own_policy().is_some()
+        let overrides_default = self.own_policy().is_some()
             && !self.is_generated()
             && self.annotation(DETACHED).is_none();
         self.own_restraint()
-            .or_else(|| default.restraint().filter(|_| !has_own_say))
+            .or_else(|| default.restraint().filter(|_| !overrides_default))
     }
 
     fn own_restraint(self) -> Option<Spared> {
-        let is_chosen = |policy: Policy| !policy.may_delete() && !self.is_on_trial();
-        self.protection().or_else(|| {
-            self.own_policy()
-                .is_some_and(is_chosen)
-                .then(|| Spared::Policy(self.label()))
-        })
+        let forbids = self.own_policy().is_some_and(|policy| !policy.may_delete());
+        let by_policy = || (forbids && !self.is_on_trial()).then(|| Spared::Policy(self.label()));
+        self.protection().or_else(by_policy)
     }
 
     fn protection(self) -> Option<Spared> {
@@ -218,8 +217,8 @@ impl<'a> AsoObject<'a> {
             .map(Spared::Protected)
     }
 
-    /// Whether its policy is the `skip` that its owner gives it until the resource has proved to be
-    /// missing or ours, and not the user's choice.
+    /// Whether the policy is still the initial `skip`, which the owner sets until the resource proves
+    /// to be missing or ours. A `skip` that the user chose does not count.
     pub fn is_on_trial(self) -> bool {
         self.own_policy() == Some(Policy::Skip)
             && matches!(self.record().basis, Basis::Unknown | Basis::Foreign)
@@ -229,26 +228,17 @@ impl<'a> AsoObject<'a> {
             && (self.is_owned() || self.generated_by().is_some())
     }
 
-    /// An object without a record is upstream's or an earlier release's. If it was allowed to write
-    /// its resource, that is ours.
+    /// The stored ownership record, or else one inferred from the object.
     pub fn record(self) -> OwnershipRecord {
-        let was_managed = self.id().is_some() && self.own_policy().is_none_or(Policy::may_write);
-        let inherited = || {
-            if was_managed {
-                Basis::Inherited
-            } else {
-                Basis::Unknown
-            }
-            .into()
-        };
-        self.stored(OWNERSHIP).unwrap_or_else(inherited)
+        self.stored(OWNERSHIP)
+            .unwrap_or_else(|| takeover::ownership_basis(self).into())
     }
 
     pub fn claim(self) -> Claim {
         let generated_by = self.generated_by().filter(|_| self.is_owned());
         let policy = self.own_policy();
         let is_adopted = match generated_by {
-            // Its owner leaves it at `skip` until the resource has proved to be missing or ours.
+            // The owner sets `manage` only for a missing or own resource, so here the user set it.
             Some(_) => {
                 policy == Some(Policy::Manage)
                     && matches!(self.record().basis, Basis::Unknown | Basis::Foreign)
@@ -265,26 +255,21 @@ impl<'a> AsoObject<'a> {
         }
     }
 
-    /// The place of its claim among those to one resource, if it makes one. The lowest wins: the
-    /// one that has the resource, else the oldest.
+    /// The rank of the object's claim among all claims to one resource, if it makes one. The lowest
+    /// wins: the object that already has the resource, or else the oldest.
     fn rank(self) -> Option<impl Ord + use<'a>> {
         let basis = self.record().basis;
-        let is_looking = self.is_generated() && basis == Basis::Unknown;
-        let may_write = self.own_policy().is_none_or(Policy::may_write);
+        let is_checking = self.is_generated() && basis == Basis::Unknown;
         let has_it = basis.is_ours() || matches!(basis, Basis::Creating | Basis::Found);
-        let is_claim = (basis.is_ours() || is_looking || may_write)
+        let is_claim = (basis.is_ours() || is_checking || self.allows_writes())
             && self.delete_action() != Some(DeleteAction::Keep);
-        let metadata = &self.0["metadata"];
-        let age = (
-            text(&metadata["creationTimestamp"]),
-            self.namespace(),
-            text(&metadata["name"]),
-        );
+        let created = text(&self.0["metadata"]["creationTimestamp"]);
+        let age = (created, self.namespace(), self.name());
         is_claim.then_some((!has_it, basis == Basis::Foreign, age))
     }
 
-    /// Which of the `others`, all tied to the same resource, has the earliest claim, if that comes
-    /// before this one's.
+    /// The object among `others`, all for the same resource, whose claim comes first, if it also comes
+    /// before this object's.
     pub fn earlier_claim<'o>(
         self,
         others: impl IntoIterator<Item = AsoObject<'o>>,
@@ -300,29 +285,24 @@ impl<'a> AsoObject<'a> {
         this.rank().is_none_or(|own| rank < own).then_some(first)
     }
 
-    /// Why its resource must outlast a deletion by someone else, if it must. `deleter` is the
+    /// Why the object's resource must survive a deletion by someone else, if it must. `deleter` is the
     /// cluster that is being deleted, if any, and `target` the resource that it would delete.
     pub fn keeps(self, target: &ArmId, deleter: Option<&ClusterId>) -> Option<Spared> {
         let id = self.id().filter(|id| target.contains(id))?;
         let is_ours = self.record().basis.is_ours();
-        if let Some(restraint) = self
-            .protection()
-            .or(self.own_restraint().filter(|_| is_ours))
-        {
+        let own_restraint = self.own_restraint().filter(|_| is_ours);
+        if let Some(restraint) = self.protection().or(own_restraint) {
             return Some(restraint);
         }
         let is_content = id == *target || id.parent().is_some_and(|parent| is_container(&parent));
+        let action = self.delete_action();
+        let is_decided = matches!(action, Some(DeleteAction::Keep | DeleteAction::Delete(_)));
         let wants_it = match self.owner() {
-            _ if matches!(
-                self.delete_action(),
-                Some(DeleteAction::Keep | DeleteAction::Delete(_))
-            ) =>
-            {
-                false
-            }
-            None => !self.is_deleting() && self.own_policy().is_none_or(Policy::may_write),
+            _ if is_decided => false,
+            None => !self.is_deleting() && self.allows_writes(),
             Some(_) if if_found(&id) == IfFound::Borrow => true,
-            // Whoever was refused a cluster's resource must not get it by waiting for its deletion.
+            // An object that was refused a cluster's resource must not get it when that cluster is
+            // deleted.
             Some(_) => match deleter {
                 Some(deleter) if self.record().basis == Basis::Foreign => {
                     self.cluster().as_ref() == Some(deleter)
@@ -335,7 +315,7 @@ impl<'a> AsoObject<'a> {
             .then(|| Spared::Declared(self.holder()))
     }
 
-    /// The resources that its own refers to. It needs the whole object.
+    /// The resources that the object's resource refers to. This needs the whole object.
     pub fn uses(self) -> Vec<ArmId> {
         let status = &self.0["status"];
         let in_status = USED_IN_STATUS.iter().map(|key| &status[key]);

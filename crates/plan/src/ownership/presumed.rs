@@ -1,4 +1,4 @@
-//! Ownership without the manager's records, which manifests do not have.
+//! Infers ownership from manifests, which lack the manager's records.
 
 use capz_arm_types::ArmId;
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::ownership::types::{IfFound, has_tags, if_found};
 use crate::ownership::{Basis, Claim, Evidence, Ownership, OwnershipRecord};
 
-/// Whose a resource is, as far as its tags and its place show.
+/// Who owns a resource, as far as its tags and its parent show.
 #[derive(Clone, Debug)]
 pub struct Presumed {
     pub ownership: Ownership,

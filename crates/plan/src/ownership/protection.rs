@@ -3,7 +3,6 @@
 
 use capz_api::admission::is_protected;
 use capz_api::names::annotation::{DELETION_PROTECTION, PROTECTED_BY};
-use capz_json::text;
 use kube_core::ObjectMeta;
 use serde_json::Value;
 
@@ -46,11 +45,5 @@ pub fn of_manifests<'a>(chain: impl IntoIterator<Item = &'a Value>) -> Option<St
     let (object, value) = chain
         .into_iter()
         .find_map(|it| Some((it, AsoObject(it).annotation(DELETION_PROTECTION)?)))?;
-    is_protected(Some(value)).then(|| {
-        format!(
-            "{} {}",
-            text(&object["kind"]),
-            text(&object["metadata"]["name"])
-        )
-    })
+    is_protected(Some(value)).then(|| AsoObject(object).kind_and_name())
 }

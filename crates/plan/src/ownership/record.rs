@@ -1,4 +1,4 @@
-//! What has been established about one resource, and is stored with its object.
+//! The ownership record of one resource, which is stored on its object.
 
 use capz_json::{items, text};
 use serde::{Deserialize, Serialize};
@@ -75,7 +75,7 @@ impl OwnershipRecord {
         record
     }
 
-    /// Notes the agent pools that a request for an AKS cluster creates.
+    /// Records the agent pools that a request for an AKS cluster creates.
     pub fn note_pools(&mut self, body: &Value) {
         for pool in items(&body["properties"]["agentPoolProfiles"]) {
             let name = text(&pool["name"]).to_owned();
@@ -91,7 +91,7 @@ impl OwnershipRecord {
         ids.is_some_and(|(earlier, now)| earlier != now)
     }
 
-    /// The record after a look at `observed`.
+    /// The record with `basis`, and with the unique ID of `observed` if the resource is ours.
     pub(super) fn with(&self, basis: Basis, observed: &Value) -> Self {
         if !basis.is_ours() {
             return basis.into();

@@ -31,7 +31,7 @@ pub struct Stages {
 }
 
 impl Stages {
-    /// For an owner that has nothing but ASO objects, and no way into Azure of its own.
+    /// For an owner that has only ASO objects, and never calls Azure itself.
     pub fn of_objects(plan: &DeletionPlan, is_whole_cluster: bool) -> Self {
         let mut undeletable = plan.leftovers();
         undeletable.retain(|id| is_whole_cluster && plan.needs_request(id));
@@ -89,10 +89,8 @@ impl Stages {
         this.add_leftovers(&leftovers, |type_| {
             type_.outlasts_subnets() && !is_network(type_)
         });
-        this.undeletable = leftovers
-            .into_iter()
-            .filter(|id| round_of(id).is_none())
-            .collect();
+        leftovers.retain(|id| round_of(id).is_none());
+        this.undeletable = leftovers;
         this
     }
 

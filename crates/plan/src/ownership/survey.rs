@@ -1,7 +1,7 @@
-//! From all that is known about an owner's resources to the plan for their deletion.
+//! Plans the deletion of an owner's resources.
 //!
-//! [`OwnerResources::scopes`] says where to look for others' objects, [`OwnerResources::holdings`] what to ask Azure,
-//! and [`OwnerResources::survey`] decides.
+//! [`OwnerResources::scopes`] says where to look for other owners' objects,
+//! [`OwnerResources::holdings`] says what to ask Azure, and [`OwnerResources::survey`] makes the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use super::{Basis, Claim, ClusterId, Evidence};
 use crate::azure::MANAGED_CLUSTERS;
 use crate::graph::ResourceRecord;
 
-/// What is being deleted besides ASO objects. The default is for a part of a cluster that lives on.
+/// What is being deleted besides ASO objects. The default suits deleting one part of a live cluster.
 #[derive(Clone, Debug, Default)]
 pub struct DeletionScope {
     pub is_whole_cluster: bool,
@@ -29,11 +29,11 @@ pub struct DeletionScope {
     pub hold: Option<Spared>,
 }
 
-/// An ASO object that is to go.
+/// An ASO object that is to be deleted.
 pub struct OwnedObject<'a> {
     pub object: AsoObject<'a>,
     pub evidence: Evidence<'a>,
-    /// The IDs in the last body that was sent, where its spec may have the names of objects.
+    /// The resource IDs in the last body that was sent. The spec may refer to them only by object name.
     pub sent: Vec<ArmId>,
 }
 
@@ -50,7 +50,7 @@ pub struct OwnerResources<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Disposal {
-    /// By a request of its own.
+    /// It gets its own DELETE.
     Deleted,
     /// Azure deletes it with this resource.
     GoesWith(ArmId),
@@ -59,7 +59,7 @@ pub enum Disposal {
 
 /// What becomes of each resource of an owner that is being deleted.
 pub struct DeletionPlan {
-    /// The owner's resources, and then those of others that matter to them.
+    /// The owner's resources, which are the first `own`, followed by related resources of other owners.
     nodes: Vec<Node>,
     own: usize,
     /// The resources that the owner has an ASO object for, and deletes through that.
@@ -68,6 +68,12 @@ pub struct DeletionPlan {
     node_groups: BTreeMap<ArmId, ArmId>,
     pub inventory: Arc<Inventory>,
     pub deletion: Deletion,
+}
+
+impl OwnedObject<'_> {
+    fn node_group(&self) -> Option<ArmId> {
+        node_group(self.evidence.id, &self.object.0["status"])
+    }
 }
 
 impl OwnerResources<'_> {
@@ -82,7 +88,7 @@ impl OwnerResources<'_> {
         })
     }
 
-    /// The resources that would go, by the records alone.
+    /// The resources that would be deleted, judging by the records alone.
     fn targets(&self) -> impl Iterator<Item = ArmId> {
         let nodes = self.nodes(&Inventory::default()).into_iter();
         nodes
@@ -97,7 +103,7 @@ impl OwnerResources<'_> {
             .filter(|_| self.extent.hold.is_none())
     }
 
-    /// The resources in which, or for which, others' objects matter.
+    /// The resources for which, or for whose contents, other owners' objects must be looked up.
     pub fn scopes(&self) -> BTreeSet<ArmId> {
         let handed_over = self.handed_over().map(|(id, _)| id);
         self.targets()
@@ -112,25 +118,20 @@ impl OwnerResources<'_> {
         let targets = BTreeSet::from_iter(self.targets());
         let mut known = targets.clone();
         let mut node_groups = Vec::new();
-        for OwnedObject {
-            object, evidence, ..
-        } in self
+        for owned in self
             .objects
             .iter()
             .filter(|it| targets.contains(it.evidence.id))
         {
-            node_groups.extend(node_group(evidence.id, &object.0["status"]));
-            // Whether it is ours is left to the engine, which reads it.
-            if !object.exists() && !evidence.record.basis.is_or_will_be_ours() {
+            let evidence = &owned.evidence;
+            node_groups.extend(owned.node_group());
+            // The engine decides whether it is ours when it reads the resource.
+            if !owned.object.exists() && !evidence.record.basis.is_or_will_be_ours() {
                 known.remove(evidence.id);
             }
         }
-        let others = Vec::from_iter(
-            keepers
-                .iter()
-                .filter_map(|it| it.cluster())
-                .filter(|it| *it != self.cluster),
-        );
+        let others = keepers.iter().filter_map(|it| it.cluster());
+        let others = Vec::from_iter(others.filter(|it| *it != self.cluster));
         let holdings = OwnedResources {
             cluster: (self.extent.is_whole_cluster && self.generates).then(|| self.cluster.clone()),
             known,
@@ -140,7 +141,7 @@ impl OwnerResources<'_> {
             is_shared: !others.is_empty(),
             has_namesake: others.iter().any(|other| other.name == self.cluster.name),
         };
-        // While a cluster lives, a resource in use is waited for and not spared.
+        // If the cluster stays, a resource that is in use is waited for rather than spared.
         let mut roots = self.scopes();
         roots.retain(|id| self.extent.is_whole_cluster || is_container(id));
         (holdings, roots)
@@ -161,16 +162,11 @@ impl OwnerResources<'_> {
         let with_object = ids
             .filter(|id| !inventory.holdings().handed_over.contains_key(id))
             .collect();
-        let clusters = self
+        let node_groups = self
             .objects
             .iter()
-            .filter(|it| it.evidence.id.has_type(MANAGED_CLUSTERS));
-        let node_groups = clusters.filter_map(|it| {
-            Some((
-                node_group(it.evidence.id, &it.object.0["status"])?,
-                it.evidence.id.clone(),
-            ))
-        });
+            .filter(|it| it.evidence.id.has_type(MANAGED_CLUSTERS))
+            .filter_map(|it| Some((it.node_group()?, it.evidence.id.clone())));
         DeletionPlan {
             node_groups: node_groups.collect(),
             deletion: Deletion::plan(&nodes, &inventory),
@@ -182,18 +178,11 @@ impl OwnerResources<'_> {
     }
 
     fn nodes(&self, inventory: &Inventory) -> Vec<Node> {
-        let objects = self
-            .objects
-            .iter()
-            .filter_map(|it| self.of_object(it, inventory));
-        let direct = self
-            .extent
-            .direct
-            .iter()
-            .filter_map(|it| self.of_direct(it, inventory));
-        let mut nodes = Vec::from_iter(objects.chain(direct));
+        let (objects, direct) = (self.objects.iter(), self.extent.direct.iter());
+        let mut nodes = Vec::from_iter(objects.filter_map(|it| self.of_object(it, inventory)));
+        nodes.extend(direct.filter_map(|it| self.of_direct(it, inventory)));
         for node in self.notes().filter_map(|note| of_note(note, inventory)) {
-            // A borrowed resource that has been handed over is no longer another's.
+            // A borrowed resource becomes ours once it has been handed over.
             nodes.retain(|other| other.id != node.id || other.spared != Some(Spared::NotOurs));
             nodes.push(node);
         }
@@ -204,22 +193,14 @@ impl OwnerResources<'_> {
     }
 
     /// `None` if nothing shows that its resource exists, and it has not been allowed to create one.
-    fn of_object(
-        &self,
-        OwnedObject {
-            object,
-            evidence,
-            sent,
-        }: &OwnedObject,
-        inventory: &Inventory,
-    ) -> Option<Node> {
+    fn of_object(&self, owned: &OwnedObject, inventory: &Inventory) -> Option<Node> {
+        let (object, evidence) = (owned.object, &owned.evidence);
         let observed = inventory
             .seen(evidence.id)
             .or(object.exists().then(|| &object.0["status"]));
         let ownership = observed.map(|observed| evidence.decide(observed).0);
         let basis = evidence.record.basis;
-        let may_exist = basis.is_ours()
-            || basis != Basis::Foreign && object.own_policy().is_none_or(|it| it.may_write());
+        let may_exist = basis.is_ours() || basis != Basis::Foreign && object.allows_writes();
         if ownership.is_none() && !may_exist {
             return None;
         }
@@ -236,7 +217,7 @@ impl OwnerResources<'_> {
         Some(Node {
             id: evidence.id.clone(),
             spared,
-            uses: [object.uses(), sent.clone()].concat(),
+            uses: [object.uses(), owned.sent.clone()].concat(),
         })
     }
 
@@ -260,7 +241,7 @@ impl OwnerResources<'_> {
                 .and_then(|seen| Spared::by(&evidence.decide(seen).0)),
             _ => return None,
         };
-        // One that was another's may have gone since, and then keeps nothing.
+        // A resource that would be spared may no longer exist, and then keeps nothing else.
         let is_gone = inventory.seen(id).is_none()
             && id.parent().is_some_and(|it| inventory.seen(&it).is_some());
         (spared.is_none() || !is_gone).then(|| Node {
@@ -293,16 +274,19 @@ fn of_note(note: &Note, inventory: &Inventory) -> Option<Node> {
 }
 
 impl DeletionPlan {
-    fn own(&self) -> &[Node] {
-        &self.nodes[..self.own]
+    fn own(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().take(self.own)
+    }
+
+    fn own_ids(&self) -> impl Iterator<Item = &ArmId> {
+        self.own().map(|node| &node.id)
     }
 
     /// The owner's own resources, less those that were handed over to it.
     pub fn declared(&self) -> Vec<Node> {
-        let own = self.own().iter();
-        own.filter(|node| !self.inventory.holdings().handed_over.contains_key(&node.id))
-            .cloned()
-            .collect()
+        let handed_over = &self.inventory.holdings().handed_over;
+        let own = self.own().filter(|it| !handed_over.contains_key(&it.id));
+        own.cloned().collect()
     }
 
     /// Whether a resource is neither spared nor deleted with another.
@@ -312,15 +296,13 @@ impl DeletionPlan {
 
     /// What is ours and is not spared, but has no ASO object to delete it.
     pub fn leftovers(&self) -> Vec<ArmId> {
-        let listed = self
-            .inventory
+        let inventory = &self.inventory;
+        let listed = inventory
             .all()
-            .filter(|id| self.inventory.is_separate(id) && self.inventory.is_ours(id));
-        let ids =
-            BTreeSet::from_iter(listed.chain(self.own().iter().map(|node| &node.id))).into_iter();
-        ids.filter(|id| !self.with_object.contains(id) && self.deletion.keeps(id).is_none())
-            .cloned()
-            .collect()
+            .filter(|id| inventory.is_separate(id) && inventory.is_ours(id));
+        let mut ids = BTreeSet::from_iter(listed.chain(self.own_ids()));
+        ids.retain(|id| !self.with_object.contains(id) && self.deletion.keeps(id).is_none());
+        ids.into_iter().cloned().collect()
     }
 
     /// What becomes of one resource. An AKS cluster's node group shares the fate of that cluster.
@@ -350,7 +332,6 @@ impl DeletionPlan {
     fn found(&self) -> impl Iterator<Item = &ArmId> {
         let is_in_own = |id: &ArmId| {
             self.own()
-                .iter()
                 .any(|node| node.spared.is_none() && node.id.contains(id))
         };
         self.inventory
@@ -361,36 +342,27 @@ impl DeletionPlan {
     /// All that Azure deletes along with `holder`.
     pub fn going_with<'a>(&'a self, holder: &'a ArmId) -> BTreeSet<&'a ArmId> {
         let own = self
-            .own()
-            .iter()
-            .map(|node| &node.id)
+            .own_ids()
             .filter(|id| holder.contains(id) && *id != holder);
         let mut contents = BTreeSet::from_iter(own.chain(self.inventory.inside(holder)));
-        let has_aks = contents
-            .iter()
-            .copied()
-            .chain([holder])
-            .any(|id| id.has_type(MANAGED_CLUSTERS));
-        contents.extend(
-            self.inventory
-                .holdings()
-                .node_groups
-                .iter()
-                .filter(|_| has_aks),
-        );
+        if holder.has_type(MANAGED_CLUSTERS)
+            || contents.iter().any(|id| id.has_type(MANAGED_CLUSTERS))
+        {
+            contents.extend(&self.inventory.holdings().node_groups);
+        }
         contents
     }
 
     /// What stays of the owner's resources and of all that they hold, and why.
     pub fn spared(&self) -> Vec<(&ArmId, Spared)> {
-        let ids = BTreeSet::from_iter(self.own().iter().map(|node| &node.id).chain(self.found()));
+        let ids = BTreeSet::from_iter(self.own_ids().chain(self.found()));
         ids.into_iter()
             .filter_map(|id| Some((id, self.deletion.keeps(id)?)))
             .collect()
     }
 
-    /// The notes that keep the owner's spared resources once their objects are gone. By their tags
-    /// alone they would be leftovers.
+    /// The notes that protect the owner's spared resources after their objects are gone. Without them,
+    /// their tags would make them look like leftovers.
     pub fn to_keep(&self) -> Vec<Note> {
         let note = |node: &Node| {
             let reason = self.deletion.keeps(&node.id)?;
@@ -402,26 +374,23 @@ impl DeletionPlan {
                 uses: node.uses.clone(),
             })
         };
-        self.own().iter().filter_map(note).collect()
+        self.own().filter_map(note).collect()
     }
 
-    /// The notes for the clusters that keep something of ours: the last of them deletes it.
+    /// The notes that hand our resources over to the clusters that still use them. The last one deletes
+    /// them.
     pub fn to_hand_over(&self) -> Vec<Note> {
         let holdings = self.inventory.holdings();
         let note = |(id, reason): (&ArmId, Spared)| {
             let from = holdings.handed_over.get(id).or(holdings.cluster.as_ref())?;
-            let uses = self
-                .own()
-                .iter()
-                .find(|node| node.id == *id)
-                .map(|node| node.uses.clone());
+            let node = self.own().find(|node| node.id == *id);
             let is_passed_on = reason.is_for_others()
                 && self.inventory.is_ours(id)
                 && if_found(id) != IfFound::Refuse;
             is_passed_on.then(|| Note {
                 id: id.clone(),
                 about: About::HandedOver(from.clone()),
-                uses: uses.unwrap_or_default(),
+                uses: node.map(|node| node.uses.clone()).unwrap_or_default(),
             })
         };
         self.spared().into_iter().filter_map(note).collect()

@@ -10,7 +10,7 @@ use crate::azure::{
 pub(super) const FLEETS: &str = "Microsoft.ContainerService/fleets";
 pub(super) const IDENTITIES: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
 
-/// What a cluster does with a resource that it would generate, but that exists and is not its own.
+/// What a cluster does when a resource that it would generate already exists and is not its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfFound {
     /// It uses the resource, and never creates one in its place.
@@ -50,8 +50,8 @@ pub fn has_tags(id: &ArmId) -> bool {
     is_any(id, &[GROUPS, DNS_LINKS]) || is_top_level && !is_any(id, &[DISKS, ROLE_ASSIGNMENTS])
 }
 
-/// Whether others may put resources of their own into it. What lies below any other resource, such
-/// as the pools of an AKS cluster, is a part of that one.
+/// Whether others may put their own resources into this one. The children of any other type, such as
+/// the pools of an AKS cluster, are parts of their parent.
 pub fn is_container(id: &ArmId) -> bool {
     is_any(id, &[GROUPS, NETWORKS, DNS_ZONES, FLEETS, IDENTITIES])
 }

@@ -1,10 +1,9 @@
-//! Where AKS has the last word: versions that it raised, and counts that its autoscaler set.
+//! Values that AKS controls: versions that it upgraded, and counts that its autoscaler set.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::converge::State;
-
-type Fields = Map<String, Value>;
+use crate::json::{Fields, objects_mut};
 
 pub(super) fn align_cluster(desired: &mut Value, observed: &mut Value) {
     let (Some(wanted), Some(live)) = (properties(desired), properties(observed)) else {
@@ -17,8 +16,8 @@ pub(super) fn align_cluster(desired: &mut Value, observed: &mut Value) {
         "currentKubernetesVersion",
     );
 
-    // Pools have a life of their own as children. Only those that the body names are compared and
-    // sent, and a pool that leaves the body is not thereby removed.
+    // Pools are managed as child resources. Only those that the body lists are compared and sent, and
+    // dropping a pool from the body does not delete it.
     let Some(Value::Array(mut live_pools)) = live.remove("agentPoolProfiles") else {
         return;
     };
@@ -44,14 +43,7 @@ pub(super) fn align_pool(desired: &mut Value, observed: &mut Value) {
 }
 
 pub(super) fn finish_cluster(body: &mut Value) {
-    let pools = body
-        .pointer_mut("/properties/agentPoolProfiles")
-        .and_then(Value::as_array_mut);
-    pools
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
-        .for_each(finish_profile);
+    objects_mut(body.pointer_mut("/properties/agentPoolProfiles")).for_each(finish_profile);
 }
 
 pub(super) fn finish_pool(body: &mut Value) {
@@ -99,7 +91,7 @@ fn finish_profile(pool: &mut Fields) {
         pool.remove("maxCount");
         return;
     }
-    // A new range may exclude the present count, and AKS refuses a count outside it.
+    // A new autoscaling range may exclude the current count, and AKS refuses a count outside the range.
     let number = |key: &str| pool.get(key).and_then(Value::as_i64);
     if let (Some(count), Some(min), Some(max)) =
         (number("count"), number("minCount"), number("maxCount"))
@@ -128,7 +120,7 @@ fn never_lower(wanted: &mut Fields, live: &mut Fields, asked: &str, running: &st
     copy(wanted, live, asked);
 }
 
-/// `1.33` sorts before every `1.33.x`, as befits a floor.
+/// The numbers of a version. `1.33` sorts before every `1.33.x`, so it works as a lower bound.
 fn numbers(version: &str) -> Option<Vec<u64>> {
     let release = version.trim_start_matches('v').split(['-', '+']).next()?;
     release.split('.').map(|part| part.parse().ok()).collect()

@@ -11,32 +11,32 @@ use serde_json::Value;
 use super::ParentCheck;
 use super::tree::Path;
 
-/// Paths are dotted, and `*` stands for any one key or list item.
+/// The rules for one Azure type. Paths are dotted, and `*` matches any one key or list item.
 pub(super) struct Rules {
     arm_type: &'static str,
-    /// Returned by Azure but not to be sent back, besides those of every type. Each of these paths
-    /// starts below `properties`.
+    /// Fields that Azure returns but that are not sent back, in addition to [`READ_ONLY`]. These paths
+    /// start below `properties`.
     read_only: &'static [&'static str],
     /// Objects in which others may own entries, besides tags and labels.
     shared_maps: &'static [&'static str],
-    /// Lists to which others add items. Every other list is ours whole.
+    /// Lists to which other writers add items. Every other list is replaced whole.
     pub(super) shared_lists: &'static [&'static str],
     /// Objects whose fields are alternatives, so that Azure's must not be mixed with ours.
     pub(super) replaced_whole: &'static [&'static str],
     /// Accepted but never returned, and not secret.
     pub(super) write_only: &'static [&'static str],
     /// Sent with a write, but never the reason for one. These paths have no `*`.
-    pub(super) passengers: &'static [&'static str],
-    /// Counts that may move right after a write, which is no sign that Azure ignored them. These
-    /// paths have no `*`.
+    pub(super) sent_along: &'static [&'static str],
+    /// Counts that may change right after a write, which does not mean that Azure ignored the write.
+    /// These paths have no `*`.
     pub(super) counters: &'static [&'static str],
-    /// Properties that Azure leaves on when they are left out, so that withdrawing one is `false`.
+    /// Flags that stay true in Azure when a request omits them, so that removing one must send `false`.
     switches: &'static [&'static str],
-    /// Whether an operation on it keeps its parent and siblings from starting theirs.
+    /// Whether an operation on the resource blocks operations on its parent and its siblings.
     pub(super) locks_parent: bool,
     pub(super) parent_check: Option<ParentCheck>,
-    /// Edits the desired and the observed body where they differ in form only, or where Azure has
-    /// the last word.
+    /// Aligns the desired and the observed body where they differ only in form, or where Azure's value
+    /// takes precedence.
     align: fn(&mut Value, &mut Value),
     /// Last edits to the body of an update.
     pub(super) finish: fn(&mut Value),
@@ -49,7 +49,7 @@ const GENERAL: Rules = Rules {
     shared_lists: &[],
     replaced_whole: &["identity", "sku"],
     write_only: &[],
-    passengers: &[],
+    sent_along: &[],
     counters: &[],
     switches: &[],
     locks_parent: false,
@@ -67,7 +67,7 @@ const READ_ONLY: &[&str] = &[
     "systemData",
     "type",
 ];
-/// These mean the same at any depth, in embedded children too.
+/// These fields are read-only at any depth, including in embedded child resources.
 const READ_ONLY_ANYWHERE: &[&str] = &["eTag", "etag", "provisioningState", "resourceGuid"];
 
 impl Rules {
@@ -111,12 +111,14 @@ impl Rules {
 
     pub(super) fn strip_read_only(&self, body: &mut Value) {
         READ_ONLY.iter().for_each(|path| remove(body, path));
-        if let Some(properties) = body.get_mut("properties") {
-            self.read_only
-                .iter()
-                .for_each(|path| remove(properties, path));
-        }
+        remove_properties(body, self.read_only);
         strip_anywhere(body);
+    }
+}
+
+fn remove_properties(resource: &mut Value, paths: &[&str]) {
+    if let Some(properties) = resource.get_mut("properties") {
+        paths.iter().for_each(|path| remove(properties, path));
     }
 }
 

@@ -23,8 +23,8 @@ pub(super) const RULES: Rules = Rules {
         "properties.virtualMachineProfile.storageProfile.imageReference",
         "sku",
     ],
-    // A tag tells whether the data is the latest.
-    passengers: &[
+    // A tag with the hash of the bootstrap data shows whether that data is current.
+    sent_along: &[
         "properties.virtualMachineProfile.osProfile.adminPassword",
         "properties.virtualMachineProfile.osProfile.customData",
     ],
@@ -39,9 +39,10 @@ pub(super) const RULES: Rules = Rules {
     ..GENERAL
 };
 
-/// Without a capacity or the hash of its data, a body means "as it is", whatever was sent before.
+/// A body without a capacity or without the hash of its bootstrap data keeps Azure's current value.
 fn align(desired: &mut Value, observed: &mut Value) {
-    // Azure would delete instances of its own choice. The plan rests on an earlier read than this.
+    // Never lower the capacity: Azure would choose which instances to delete, and the plan is based on
+    // an earlier read than this one.
     let capacity = |body: &Value| body["sku"]["capacity"].as_u64();
     if capacity(desired) < capacity(observed)
         && !matches!(State::of(observed), State::Failed(_))

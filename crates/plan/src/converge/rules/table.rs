@@ -6,7 +6,8 @@
 use serde_json::{Value, json};
 
 use super::{GENERAL, Rules, aks};
-use crate::azure::{SSH_PURPOSE, SSH_RULE};
+use crate::json::items_mut;
+use crate::takeover::keep_open_ssh;
 
 pub(super) const RULES: &[Rules] = &[
     Rules {
@@ -20,18 +21,8 @@ pub(super) const RULES: &[Rules] = &[
             "virtualNetworkPeerings",
         ],
         finish: |body| {
-            let subnets = body
-                .pointer_mut("/properties/subnets")
-                .and_then(Value::as_array_mut);
-            for properties in subnets
-                .into_iter()
-                .flatten()
-                .filter_map(|subnet| subnet.get_mut("properties"))
-            {
-                SUBNET_READ_ONLY
-                    .iter()
-                    .for_each(|path| super::remove(properties, path));
-            }
+            let subnets = items_mut(body.pointer_mut("/properties/subnets"));
+            subnets.for_each(|subnet| super::remove_properties(subnet, SUBNET_READ_ONLY));
         },
         ..GENERAL
     },
@@ -94,7 +85,7 @@ pub(super) const RULES: &[Rules] = &[
     },
     Rules {
         arm_type: "Microsoft.Network/bastionHosts",
-        // Azure answers with a name of its own making.
+        // Azure returns a name that it generates itself.
         write_only: &["properties.dnsName"],
         ..GENERAL
     },
@@ -157,9 +148,9 @@ pub(super) const RULES: &[Rules] = &[
         parent_check: Some(|rule, balancer| {
             let port = |rule: &Value| rule["properties"]["frontendPort"].clone();
             let mut others = balancer["properties"]["inboundNatRules"].as_array()?.iter();
-            let rival =
+            let conflict =
                 others.find(|other| port(other) == port(rule) && other["name"] != rule["name"]);
-            rival.map(|_| format!("port {} has just been taken", port(rule)))
+            conflict.map(|_| format!("port {} has just been taken", port(rule)))
         }),
         ..GENERAL
     },
@@ -314,10 +305,7 @@ const SUBNET_READ_ONLY: &[&str] = &[
 fn align_address_prefixes(desired: &mut Value, observed: &mut Value) {
     const FORMS: [&str; 2] = ["addressPrefix", "addressPrefixes"];
     let wanted = FORMS.map(|form| desired["properties"].get(form).is_some());
-    let Some(live) = observed
-        .get_mut("properties")
-        .and_then(Value::as_object_mut)
-    else {
+    let Some(Value::Object(live)) = observed.get_mut("properties") else {
         return;
     };
     if wanted == [false, false] {
@@ -329,36 +317,8 @@ fn align_address_prefixes(desired: &mut Value, observed: &mut Value) {
         .or_else(|| Some(json!([one.as_ref()?])));
     let one = one.or_else(|| list.as_ref()?.get(0).cloned());
     for ((form, wanted), value) in FORMS.into_iter().zip(wanted).zip([one, list]) {
-        live.extend(
-            value
-                .filter(|_| wanted)
-                .map(|value| (form.to_owned(), value)),
-        );
-    }
-}
-
-/// Upstream and earlier releases admitted SSH from anywhere, and running clusters may rely on that.
-/// So the default rule of today does not replace theirs.
-fn keep_open_ssh(desired: &mut Value, observed: &mut Value) {
-    const RULES: &str = "/properties/securityRules";
-    let is_default = |rule: &Value, purpose: &str| {
-        rule["name"] == SSH_RULE && rule["properties"]["description"] == purpose
-    };
-    let held = observed
-        .pointer(RULES)
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten();
-    let mut earlier = held.filter(|rule| is_default(rule, "Allow SSH"));
-    if earlier.any(|rule| rule["properties"]["sourceAddressPrefix"] == "*") {
-        let wanted = desired
-            .pointer_mut(RULES)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten();
-        for rule in wanted.filter(|rule| is_default(rule, SSH_PURPOSE)) {
-            rule["properties"]["description"] = "Allow SSH".into();
-            rule["properties"]["sourceAddressPrefix"] = "*".into();
+        if let Some(value) = value.filter(|_| wanted) {
+            live.insert(form.to_owned(), value);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What is attached to a finished cluster: its fleet membership and extensions.
+//! The fleet membership and the extensions of an AKS cluster.
 
 use capz_api::infrastructure::{Extension, ScopeType, non_empty};
 use capz_api::names::condition;

@@ -10,6 +10,7 @@ use capz_json::null_if_empty;
 use serde_json::{Map, Value, json};
 
 use super::network::{group_key, subnet_key};
+use super::types::aks_api;
 use super::{COMMON, Child, Inputs, Pool, is_entra_only, managed_cluster_key, pool, versions};
 use crate::azure::decode_base64;
 use crate::children::{reference, references, renamed};
@@ -50,7 +51,7 @@ pub(super) fn managed_cluster(inputs: &Inputs, embed: Option<&[Pool]>) -> Result
     });
     let key = managed_cluster_key(control_plane);
     Child::new(
-        inputs.aks_api_version(),
+        aks_api(control_plane),
         key,
         condition::MANAGED_CLUSTER_RUNNING,
         generated,

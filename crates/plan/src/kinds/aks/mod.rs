@@ -1,5 +1,4 @@
-//! From the AzureManaged kinds to the ASO objects that they stand for, and from what Azure reports
-//! back to what Cluster API needs to know.
+//! Converts the AzureManaged kinds into ASO objects, and Azure's answers into status for Cluster API.
 //!
 //! Objects come out with `apiVersion`, `kind`, `metadata.name` and `spec`, plus whatever a user's
 //! patch adds. Ownership, labels, credentials and policy are added by [`crate::children`].
@@ -114,14 +113,9 @@ impl Inputs<'_> {
             &[users]
         ))
     }
-
-    /// The version of the AKS API that the cluster and its pools are written in.
-    fn aks_api_version(&self) -> &'static str {
-        types::aks_api(self.control_plane)
-    }
 }
 
-/// The user must correct something.
+/// An error that the user must correct.
 pub(crate) fn refusal(
     reason: Reason,
     problem: impl Into<String>,
@@ -130,7 +124,7 @@ pub(crate) fn refusal(
     NotReady::invalid(reason, Fault::new("", problem, remedy))
 }
 
-/// The same for a fault in one field, which the message then starts with.
+/// Like [`refusal`], for a fault in one field. The message starts with the field.
 pub(crate) fn field_refusal(reason: Reason, fault: Fault) -> NotReady {
     refusal(
         reason,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use capz_api::cluster_api::MachinePool;
 use capz_api::conditions::Reason;
 use capz_arm_types::ArmId;
-use capz_json::{null_if_empty, text};
+use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
 use super::follow_replicas;
@@ -13,8 +13,8 @@ use crate::conditions::NotReady;
 use crate::graph::{Plan, Stop};
 use crate::ownership::object::AsoObject;
 
-/// How long an edit of an autoscaled pool's replicas stands before it is undone. The commit that ends
-/// autoscaling sets the replicas too, and its objects arrive one by one.
+/// How long an edit of an autoscaled pool's replicas is kept before it is reverted. A commit that turns
+/// autoscaling off sets the replicas too, and its objects are applied one by one.
 const EDIT_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub enum PoolAction {
     Embed(Vec<Value>),
     /// Find the provider IDs of the pool's nodes.
     ListNodes(PoolNodes),
-    /// Patch the MachinePool if need be. It then agrees with this count of Azure's.
+    /// Apply `patch`, if any, to the MachinePool, which then matches Azure's `count`.
     SyncReplicas {
         patch: Option<Value>,
         count: Option<u64>,
@@ -39,7 +39,7 @@ pub enum PoolAction {
 pub struct PoolProgress {
     pub is_signed_in: bool,
     pub provider_ids: Option<Result<Vec<String>, NotReady>>,
-    /// The count that the MachinePool last agreed with, and for how long it has said another.
+    /// The count that the MachinePool last matched. `edit_age` is how long it has had a different one.
     pub agreed_count: Option<u64>,
     pub edit_age: Duration,
 }
@@ -59,11 +59,8 @@ pub struct PoolNodes {
 
 impl PoolNodes {
     fn of(pool: &Value, managed_cluster: &Value) -> Result<Self, NotReady> {
-        let waiting = format!(
-            "{} {}: waiting for its nodes to appear",
-            text(&pool["kind"]),
-            text(&pool["metadata"]["name"])
-        );
+        let name = AsoObject(pool).kind_and_name();
+        let waiting = format!("{name}: waiting for its nodes to appear");
         let (Some(id), Some(node_group)) = (
             AsoObject(pool).id(),
             managed_cluster["nodeResourceGroup"].as_str(),
@@ -96,8 +93,8 @@ impl PoolNodes {
         })
     }
 
-    /// Cluster API deletes the Node of an ID that leaves the list. So a search that `found_any` of the
-    /// pool counts, and one that found nothing counts only if AKS reports no node.
+    /// Returns `ids` if they can be trusted, since Cluster API deletes the Node of an ID that leaves
+    /// the list. A search that found nothing of the pool is trusted only if AKS reports no nodes.
     pub fn accept(&self, found_any: bool, ids: Vec<String>) -> Option<Vec<String>> {
         (found_any || self.count == Some(0)).then_some(ids)
     }
@@ -125,7 +122,7 @@ pub(crate) struct ReadyPool<'a> {
 }
 
 impl ReadyPool<'_> {
-    /// Publishes the provider IDs, and the count if something else decides that. Gives `status.replicas`.
+    /// Publishes the provider IDs, and the count if an autoscaler controls it. Returns `status.replicas`.
     pub(crate) fn publish<S>(
         &self,
         progress: &PoolProgress,

@@ -7,6 +7,7 @@ use capz_api::version;
 use serde_json::Value;
 
 use crate::azure::provider_id;
+use crate::json::fields_of;
 
 /// Where the API server answers, by the status of the ManagedCluster.
 pub fn endpoint(observed: &Value) -> Option<Endpoint> {
@@ -23,7 +24,7 @@ pub(crate) fn is_entra_only(spec: &Value, observed: &Value) -> bool {
     said.into_iter().flatten().next() == Some(true)
 }
 
-/// The endpoint under the preferred one of the cluster's two names, or else under the other.
+/// The endpoint with the preferred FQDN (private or public), or else with the other.
 pub(crate) fn first_endpoint(observed: &Value, prefer_private: bool) -> Option<Endpoint> {
     let keys = if prefer_private {
         ["privateFQDN", "fqdn"]
@@ -51,18 +52,10 @@ pub fn oidc_issuer_url(observed: &Value) -> Option<&str> {
 /// Those of the node resource group's scale sets that hold the nodes of pool `pool_name`.
 pub fn scale_sets<'a>(pool_name: &str, listed: &'a [Value]) -> Vec<&'a Value> {
     let names_pool = |(key, value): (&String, &Value)| {
-        let is_pool_tag = ["aks-managed-poolName", "poolName"]
-            .iter()
-            .any(|tag| key.eq_ignore_ascii_case(tag));
-        is_pool_tag && value == pool_name
+        let tags = ["aks-managed-poolName", "poolName"];
+        value == pool_name && tags.iter().any(|tag| key.eq_ignore_ascii_case(tag))
     };
-    let is_pools = |set: &&Value| {
-        set["tags"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .any(names_pool)
-    };
+    let is_pools = |set: &&Value| fields_of(&set["tags"]).any(names_pool);
     listed.iter().filter(is_pools).collect()
 }
 
@@ -94,7 +87,7 @@ pub enum Health {
 }
 
 impl Health {
-    /// Azure has no opinion of a new cluster for about this long.
+    /// Resource Health has no status for a new cluster for about this long.
     const GRACE: Duration = Duration::from_hours(1);
 
     /// `answer` is the cluster's current availability status, and `age` the control plane's.
@@ -113,7 +106,7 @@ impl Health {
     }
 }
 
-/// Words joined into one that Cluster API accepts as a reason, if they allow it.
+/// Joins words into a CamelCase condition reason. `None` if the result does not start with a letter.
 fn as_reason(words: &str) -> Option<String> {
     let capitalised = words
         .split(|c: char| !c.is_ascii_alphanumeric())

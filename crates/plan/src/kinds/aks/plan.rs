@@ -187,7 +187,7 @@ fn check_health(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Resul
             plan.conditions.inform(AVAILABLE, outage.clone());
             outage
         }
-        // A health that cannot be read is no outage.
+        // A failure to read the health is not an outage.
         Err(unread) => Err(NotReady::warning(unread.reason.clone(), unread)),
     };
     plan.conditions

@@ -1,4 +1,4 @@
-//! The ManagedClustersAgentPool object, and its twin inside the request that creates the cluster.
+//! The ManagedClustersAgentPool object, and its copy in the request that creates the cluster.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
 use super::network::subnet_id;
+use super::types::aks_api;
 use super::versions::{self, Ceiling};
 use super::{Child, Inputs, Key, Pool, Scaler, managed_cluster_key};
 use crate::azure::AKS_PREFIX;
@@ -72,7 +73,7 @@ pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Chil
     let field = format!("pool {name}: spec.asoManagedClustersAgentPoolPatches");
     let key = agent_pool_key(infrastructure);
     let mut child = Child::new(
-        inputs.aks_api_version(),
+        aks_api(inputs.control_plane),
         key,
         condition::AGENT_POOLS_READY,
         generated,
@@ -140,8 +141,8 @@ pub(super) fn embedded(inputs: &Inputs, pools: &[Pool]) -> Result<Vec<Value>, No
     profiles(&objects.collect::<Result<Vec<_>, NotReady>>()?)
 }
 
-/// Pool objects as `agentPoolProfiles`, sorted by name. They are cut from the very objects that
-/// follow, so that those find nothing to write.
+/// Pool objects as `agentPoolProfiles`, sorted by name. They are derived from the very objects that are
+/// created later, so those objects need no write.
 pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, NotReady> {
     let mut profiles = BTreeMap::new();
     for pool in pools {

@@ -22,8 +22,8 @@ pub(crate) enum Scaler {
 }
 
 impl Scaler {
-    /// `pool` is the desired ManagedClustersAgentPool. It decides, not what Azure reports: otherwise
-    /// the replicas set in the edit that ends autoscaling would be overwritten.
+    /// Decides by `pool`, the desired ManagedClustersAgentPool, and not by Azure's answer. Otherwise
+    /// the replicas set in the edit that turns autoscaling off would be overwritten.
     pub(crate) fn of(pool: &Value, machine_pool: &MachinePool) -> Self {
         match machine_pool.replicas_managed_by() {
             _ if pool["spec"]["enableAutoScaling"] == true => Self::Aks,
@@ -32,7 +32,7 @@ impl Scaler {
         }
     }
 
-    /// The count to ask for. Another scaler's pool gets one only to be created with: any later one
+    /// The count to request. A pool with an autoscaler gets one only at creation, since any later count
     /// could be stale by the time it is sent.
     pub(crate) fn count(pool: &Value, machine_pool: &MachinePool, observed: &Value) -> Option<i64> {
         let replicas = machine_pool.replicas();

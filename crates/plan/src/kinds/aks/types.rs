@@ -1,4 +1,4 @@
-//! What can be said about an owner's ASO objects when no plan can be made, as during its deletion.
+//! The types and names of an owner's ASO objects, for when no plan can be made, as during its deletion.
 
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool};
 use kube_core::GroupVersionKind;

@@ -1,16 +1,15 @@
-//! A spec as the body of a PUT.
+//! Converts the spec of an ASO object into the body of a PUT.
 
 use capz_api::Fault;
 use capz_api::aso::{Field, KeySelector, Kind, Reference, Store};
 use capz_arm_types::ArmId;
-use capz_json::pointer_to;
-use serde_json::{Map, Value, json};
+use capz_json::{items, pointer_to};
+use serde_json::{Value, json};
 
 use super::AGENT_POOL;
 use super::inputs::{ObjectKey, Resolver};
 use crate::conditions::NotReady;
-
-type Fields = Map<String, Value>;
+use crate::json::{Fields, fields_of, items_mut, objects_mut};
 
 const FOR_THE_OPERATOR: [&str; 3] = ["azureName", "owner", "operatorSpec"];
 
@@ -47,34 +46,31 @@ pub(super) struct Built {
     pub(super) references: Vec<ArmId>,
 }
 
-/// Everything of the body but its `name`.
+/// Builds the whole body except its `name`.
 pub(super) fn build(
     kind: &Kind,
     spec: &Value,
     resolver: &mut dyn Resolver,
 ) -> Result<Built, NotReady> {
-    let mut walk = Walk {
+    let mut builder = BodyBuilder {
         kind,
         resolver,
         secrets: Vec::new(),
         references: Vec::new(),
     };
     let (mut fields, mut properties) = (Fields::new(), Fields::new());
-    for (key, value) in spec.as_object().into_iter().flatten() {
+    for (key, value) in fields_of(spec) {
         if FOR_THE_OPERATOR.contains(&key.as_str()) {
             continue;
         }
-        if ENVELOPE.contains(&key.as_str()) && (kind.name, key.as_str()) != (AGENT_POOL, "tags") {
-            fields.extend(
-                walk.field("", "spec", key, value)
-                    .map_err(|f| f.under("spec"))?,
-            );
-        } else {
-            properties.extend(
-                walk.field("/properties", "spec", key, value)
-                    .map_err(|f| f.under("spec"))?,
-            );
-        }
+        let is_envelope =
+            ENVELOPE.contains(&key.as_str()) && (kind.name, key.as_str()) != (AGENT_POOL, "tags");
+        let (target, pointer) = match is_envelope {
+            true => (&mut fields, ""),
+            false => (&mut properties, "/properties"),
+        };
+        let member = builder.field(pointer, "spec", key, value);
+        target.extend(member.map_err(|f| f.under("spec"))?);
     }
     // Azure takes "West Europe" but answers "westeurope", which must not look like a difference.
     if let Some(Value::String(location)) = fields.get_mut("location") {
@@ -82,17 +78,13 @@ pub(super) fn build(
     }
     for (key, list) in &mut properties {
         if is_list_of_resources(kind, key) {
-            nest_properties(&pointer_to("/properties", key), list, &mut walk.secrets);
+            nest_properties(&pointer_to("/properties", key), list, &mut builder.secrets);
         }
     }
     match kind.name {
         "ManagedCluster" => {
             fields.entry("tags").or_insert(json!({}));
-            let pools = properties.get_mut("agentPoolProfiles");
-            pools
-                .into_iter()
-                .flat_map(objects_in)
-                .for_each(clear_when_unset);
+            objects_mut(properties.get_mut("agentPoolProfiles")).for_each(clear_when_unset);
         }
         AGENT_POOL if !properties.is_empty() => clear_when_unset(&mut properties),
         _ => {}
@@ -102,8 +94,8 @@ pub(super) fn build(
     }
     Ok(Built {
         fields,
-        secrets: walk.secrets,
-        references: walk.references,
+        secrets: builder.secrets,
+        references: builder.references,
     })
 }
 
@@ -114,9 +106,9 @@ fn clear_when_unset(pool: &mut Fields) {
     pool.entry("nodeTaints").or_insert(json!([]));
 }
 
-/// Moves all but the name of each item into its `properties`. The pointers in `secrets` follow.
+/// Moves every field of each item except `name` into its `properties`, and updates `secrets` to match.
 fn nest_properties(pointer: &str, list: &mut Value, secrets: &mut [String]) {
-    for (index, item) in list.as_array_mut().into_iter().flatten().enumerate() {
+    for (index, item) in items_mut(Some(list)).enumerate() {
         let Value::Object(item) = item else { continue };
         let mut properties = std::mem::take(item);
         item.extend(properties.remove_entry("name"));
@@ -135,23 +127,16 @@ fn nest_properties(pointer: &str, list: &mut Value, secrets: &mut [String]) {
     }
 }
 
-pub(super) fn objects_in(list: &mut Value) -> impl Iterator<Item = &mut Fields> {
-    list.as_array_mut()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object_mut)
-}
-
-struct Walk<'a> {
+struct BodyBuilder<'a> {
     kind: &'a Kind,
     resolver: &'a mut dyn Resolver,
     secrets: Vec<String>,
     references: Vec<ArmId>,
 }
 
-impl Walk<'_> {
-    /// One member of the object that lies under the key `parent` and will be at `pointer` in the
-    /// body, as ARM spells it. `None` if it is not to be sent.
+impl BodyBuilder<'_> {
+    /// Converts one field to ARM's key and value, or to `None` if it is not sent. The object that has
+    /// the field is under the key `parent` in the spec, and at `pointer` in the body.
     fn field(
         &mut self,
         pointer: &str,
@@ -220,7 +205,7 @@ impl Walk<'_> {
     }
 
     fn entries(&mut self, pointer: &str, parent: &str, map: &Value) -> Result<Value, NotReady> {
-        let entries = map.as_object().ok_or_else(|| misshapen("an object"))?;
+        let entries = map.as_object().ok_or_else(|| wrong_type("an object"))?;
         entries
             .iter()
             .filter(|(_, entry)| !entry.is_null())
@@ -241,11 +226,7 @@ impl Walk<'_> {
                 }
             }
         })?;
-        let ids = identities
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
+        let ids = items(&identities).filter_map(Value::as_str);
         Ok(ids.map(|id| (id, json!({}))).collect())
     }
 
@@ -265,19 +246,15 @@ impl Walk<'_> {
     }
 
     fn selected(&mut self, store: Store, selector: &Value) -> Result<Value, NotReady> {
-        Ok(self
-            .resolver
-            .value(store, KeySelector::parse(selector)?)?
-            .into())
+        let selector = KeySelector::parse(selector)?;
+        self.resolver.value(store, selector).map(Value::from)
     }
 
     fn whole_secret(&mut self, pointer: &str, selector: &Value) -> Result<Value, NotReady> {
-        let values = self
-            .resolver
-            .whole_secret(KeySelector::parse_name(selector)?)?;
-        let keys = values.as_object().into_iter().flat_map(Map::keys);
-        self.secrets
-            .extend(keys.map(|key| pointer_to(pointer, key)));
+        let name = KeySelector::parse_name(selector)?;
+        let values = self.resolver.whole_secret(name)?;
+        let pointers = fields_of(&values).map(|(key, _)| pointer_to(pointer, key));
+        self.secrets.extend(pointers);
         Ok(values)
     }
 }
@@ -286,7 +263,7 @@ fn each(
     list: &Value,
     mut convert: impl FnMut(usize, &Value) -> Result<Value, NotReady>,
 ) -> Result<Value, NotReady> {
-    let items = list.as_array().ok_or_else(|| misshapen("a list"))?;
+    let items = list.as_array().ok_or_else(|| wrong_type("a list"))?;
     items
         .iter()
         .enumerate()
@@ -296,6 +273,6 @@ fn each(
         .collect()
 }
 
-fn misshapen(expected: &str) -> Fault {
+fn wrong_type(expected: &str) -> Fault {
     Fault::new("", format!("must be {expected}"), "correct the manifest")
 }

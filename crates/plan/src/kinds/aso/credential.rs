@@ -1,4 +1,4 @@
-//! What a credential Secret says about signing in.
+//! Parses the service operator's credential Secrets.
 
 use capz_arm_types::Secret;
 
@@ -15,7 +15,7 @@ pub struct Credential {
     pub endpoints: Endpoints,
 }
 
-/// The way to sign in. The last three borrow something of the manager's own: a file or an identity.
+/// How to sign in. The last three use a file or an identity of the manager itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Login {
     ClientSecret(Secret),
@@ -61,7 +61,7 @@ impl Credential {
     /// Reads the Secret of an object or of a namespace.
     pub fn scoped(data: &Data) -> Result<Self, CredentialError> {
         let credential = Self::read(data)?;
-        // Half a cloud would send one cloud's tokens to another.
+        // Overriding only some endpoints would send one cloud's tokens to another.
         let unset: Vec<_> = ENDPOINT_KEYS
             .into_iter()
             .filter(|key| text(data, key) == Ok(None))
@@ -120,10 +120,8 @@ impl Login {
             return Ok(Self::ClientSecret(secret));
         }
         if let Some(certificate) = present("AZURE_CLIENT_CERTIFICATE")? {
-            let password = data.get("AZURE_CLIENT_CERTIFICATE_PASSWORD");
-            let password = password
-                .filter(|password| !password.expose().is_empty())
-                .cloned();
+            let password = data.get("AZURE_CLIENT_CERTIFICATE_PASSWORD").cloned();
+            let password = password.filter(|password| !password.expose().is_empty());
             return Ok(Self::Certificate {
                 data: certificate,
                 password,

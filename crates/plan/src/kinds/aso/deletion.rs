@@ -19,10 +19,11 @@ pub struct Input<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
-    /// Delete it, unless [`check_contents`] objects. An owner that has decided so says what it owns.
+    /// Delete the resource, unless [`check_contents`] refuses. If an owner decided on the deletion,
+    /// this includes the resources that it owns.
     Delete(ArmId, Option<OwnedResources>),
     Spare(Spared),
-    /// The object goes without a request to Azure.
+    /// The object is removed without a request to Azure.
     Release {
         resource_stays: bool,
     },
@@ -31,59 +32,36 @@ pub enum Step {
 }
 
 pub fn plan(input: &Input) -> Step {
-    let Input {
-        object,
-        default_policy,
-        ..
-    } = *input;
+    let (object, default_policy) = (input.object, input.default_policy);
+    let release = |resource_stays| Step::Release { resource_stays };
     let Some(id) = object.id() else {
-        return Step::Release {
-            resource_stays: true,
-        };
+        return release(true);
     };
-    let decided = match object.delete_action().filter(|_| object.is_owned()) {
-        Some(DeleteAction::Delete(owned)) => Some(owned),
-        Some(DeleteAction::Keep) => {
-            return Step::Release {
-                resource_stays: true,
-            };
-        }
-        Some(DeleteAction::GoesWith(_)) if !input.has_holder => {
-            return Step::Release {
-                resource_stays: false,
-            };
-        }
+    let decided = match object.delete_action() {
         _ if !object.is_owned() => None,
+        Some(DeleteAction::Delete(owned)) => Some(owned),
+        Some(DeleteAction::Keep) => return release(true),
+        Some(DeleteAction::GoesWith(_)) if !input.has_holder => return release(false),
         _ if input.has_owner => return Step::Wait,
-        _ => {
-            return Step::Release {
-                resource_stays: true,
-            };
-        }
+        _ => return release(true),
     };
     if !object.policy(default_policy).may_write() && decided.is_none() {
-        return Step::Release {
-            resource_stays: false,
-        };
+        return release(false);
     }
     object
         .restraint(default_policy)
         .map_or(Step::Delete(id, decided), Step::Spare)
 }
 
-/// Gives what may be deleted with the resource `id`, or why that must stay. `others` are the other
-/// objects for it and for all below it, parents first.
+/// Returns what may be deleted with the resource `id`, or why `id` must stay. `others` are the other
+/// objects for that resource and for everything below it, parents first.
 pub fn check_contents(
     input: &Input,
     id: &ArmId,
     decided: Option<OwnedResources>,
     others: &[Value],
 ) -> Result<OwnedResources, Spared> {
-    let Input {
-        object,
-        default_policy,
-        ..
-    } = *input;
+    let (object, default_policy) = (input.object, input.default_policy);
     let cluster = object.cluster();
     let mut owned = OwnedResources {
         cluster: object.generated_by(),
@@ -92,11 +70,8 @@ pub fn check_contents(
     };
     // The garbage collector will delete the objects that name one of these as their owner.
     let mut going = vec![&object.0["metadata"]["uid"]];
-    for (other, other_id) in others
-        .iter()
-        .map(AsoObject)
-        .filter_map(|it| Some((it, it.id()?)))
-    {
+    for other in others.iter().map(AsoObject) {
+        let Some(other_id) = other.id() else { continue };
         let metadata = &other.0["metadata"];
         let follows = other.is_deleting() && other.namespace() == object.namespace()
             || items(&metadata["ownerReferences"]).any(|owner| going.contains(&&owner["uid"]));

@@ -6,11 +6,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use capz_api::Fault;
 use capz_api::aso::{Export, Expression, KeySelector, Output, Source, Store};
 use capz_api::conditions::Reason;
+use capz_api::infrastructure::non_empty;
 use capz_arm_types::{ArmId, Secret};
+use capz_json::{items, text};
 use serde_json::Value;
 
 use super::{AsoResource, Data};
 use crate::conditions::NotReady;
+use crate::json::id_of;
 
 /// A further call to Azure that an export needs, at the resource's own `api-version`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,29 +33,14 @@ pub struct Exported {
     pub data: Data,
 }
 
-/// One entry of `secretExpressions` or `configMapExpressions`.
-struct Computed<'a> {
-    path: String,
-    store: Store,
-    name: &'a str,
-    key: Option<&'a str>,
-    expression: Result<Expression, Fault>,
-}
-
 impl AsoResource {
     /// The calls whose answers [`exports`](Self::exports) must be given.
     pub fn export_reads(&self, status: &Value) -> BTreeSet<Read> {
         let compiled = self
-            .computed()
-            .filter_map(|computed| computed.expression.ok());
-        let named: Vec<_> = compiled
-            .flat_map(|expression| self.read_by(&expression))
-            .collect();
-        let asked = self
-            .kind
-            .exports
-            .iter()
-            .filter(|export| !self.destination(export).is_null());
+            .expressions()
+            .filter_map(|(store, _, entry)| self.compile(store, entry).ok());
+        let named = compiled.flat_map(|expression| self.read_by(&expression));
+        let asked = self.destinations().map(|(export, _)| export);
         asked
             .chain(named)
             .filter_map(|export| read_for(export.source, status))
@@ -67,30 +55,19 @@ impl AsoResource {
         answers: &BTreeMap<Read, Value>,
     ) -> Result<Vec<Exported>, NotReady> {
         let mut objects = Objects::default();
-        for export in self.kind.exports {
-            let destination = self.destination(export);
-            if destination.is_null() {
-                continue;
-            }
-            let path = format!(
-                "spec.operatorSpec.{}.{}",
-                export.store.exports_key(),
-                export.field
-            );
+        for (export, destination) in self.destinations() {
+            let list = export.store.exports_key();
+            let path = format!("spec.operatorSpec.{list}.{}", export.field);
             let value = value_of(export.source, status, answers).map_err(|f| f.under(&path))?;
             KeySelector::parse(destination)
                 .and_then(|to| value.map_or(Ok(()), |value| objects.add(export.store, to, value)))
                 .map_err(|fault| unwritable(fault.under(&path)))?;
         }
-        for computed in self.computed() {
-            let Computed {
-                path,
-                store,
-                name,
-                key,
-                expression,
-            } = computed;
-            let output = expression
+        for (store, index, entry) in self.expressions() {
+            let path = format!("spec.operatorSpec.{}[{index}]", store.expressions_key());
+            let (name, key) = (text(&entry["name"]), non_empty(text(&entry["key"])));
+            let output = self
+                .compile(store, entry)
                 .map_err(unwritable)
                 .and_then(|expression| self.evaluate(&expression, status, answers))
                 .map_err(|failure| failure.under(&format!("{path}.value")))?;
@@ -98,62 +75,47 @@ impl AsoResource {
                 .add_output(store, name, key, output)
                 .map_err(|fault| unwritable(fault.under(&path)))?;
         }
-        Ok(objects.finish())
+        let exported = |((store, name), data)| Exported { store, name, data };
+        Ok(objects.0.into_iter().map(exported).collect())
     }
 
     /// The Secrets and ConfigMaps that the object writes to.
     pub fn export_names(&self) -> impl Iterator<Item = (Store, &str)> {
-        let own = self
-            .kind
-            .exports
-            .iter()
-            .map(|export| (export.store, self.destination(export)));
+        let own = self.destinations().map(|(export, to)| (export.store, to));
         let computed = self.expressions().map(|(store, _, entry)| (store, entry));
         own.chain(computed)
             .filter_map(|(store, entry)| Some((store, entry["name"].as_str()?)))
     }
 
-    fn destination(&self, export: &Export) -> &Value {
-        &self.object["spec"]["operatorSpec"][export.store.exports_key()][export.field]
+    /// Each of the kind's exports that the spec asks for, with the entry that says where it goes.
+    fn destinations(&self) -> impl Iterator<Item = (&'static Export, &Value)> {
+        let spec = &self.object["spec"]["operatorSpec"];
+        self.kind
+            .exports
+            .iter()
+            .map(|export| (export, &spec[export.store.exports_key()][export.field]))
+            .filter(|(_, destination)| !destination.is_null())
     }
 
+    /// Each entry of `secretExpressions` and `configMapExpressions`, with its index in that list.
     fn expressions(&self) -> impl Iterator<Item = (Store, usize, &Value)> {
-        [Store::Secret, Store::ConfigMap]
-            .into_iter()
-            .flat_map(|store| {
-                let entries =
-                    self.object["spec"]["operatorSpec"][store.expressions_key()].as_array();
-                entries
-                    .into_iter()
-                    .flatten()
-                    .enumerate()
-                    .map(move |(index, entry)| (store, index, entry))
-            })
+        let spec = &self.object["spec"]["operatorSpec"];
+        let entries = |store: Store| {
+            let entries = items(&spec[store.expressions_key()]).enumerate();
+            entries.map(move |(index, entry)| (store, index, entry))
+        };
+        entries(Store::Secret).chain(entries(Store::ConfigMap))
     }
 
-    fn computed(&self) -> impl Iterator<Item = Computed<'_>> {
-        self.expressions().map(|(store, index, entry)| Computed {
-            path: format!("spec.operatorSpec.{}[{index}]", store.expressions_key()),
-            store,
-            name: entry["name"].as_str().unwrap_or_default(),
-            key: entry["key"].as_str().filter(|key| !key.is_empty()),
-            expression: Expression::compile(
-                entry["value"].as_str().unwrap_or_default(),
-                self.kind,
-                store,
-            ),
-        })
+    fn compile(&self, store: Store, entry: &Value) -> Result<Expression, Fault> {
+        Expression::compile(text(&entry["value"]), self.kind, store)
     }
 
     fn read_by(&self, expression: &Expression) -> Vec<&'static Export> {
-        let secrets = self
-            .kind
-            .exports
-            .iter()
-            .filter(|export| export.store == Store::Secret);
-        secrets
-            .filter(|export| expression.secrets().contains(export.field))
-            .collect()
+        let is_read = |export: &&Export| {
+            export.store == Store::Secret && expression.secrets().contains(export.field)
+        };
+        self.kind.exports.iter().filter(is_read).collect()
     }
 
     fn evaluate(
@@ -165,10 +127,8 @@ impl AsoResource {
         let mut secrets = BTreeMap::new();
         for export in self.read_by(expression) {
             if let Some(value) = value_of(export.source, status, answers)? {
-                secrets.insert(
-                    export.field,
-                    String::from_utf8_lossy(value.expose()).into_owned(),
-                );
+                let value = String::from_utf8_lossy(value.expose());
+                secrets.insert(export.field, value.into_owned());
             }
         }
         let mut object = self.object.clone();
@@ -180,9 +140,7 @@ impl AsoResource {
 fn read_for(source: Source, status: &Value) -> Option<Read> {
     match source {
         Source::Kubeconfig(action) => Some(Read::Action(action)),
-        Source::InterfaceAddress => ArmId::parse(status["networkInterfaces"][0]["id"].as_str()?)
-            .ok()
-            .map(Read::Get),
+        Source::InterfaceAddress => id_of(&status["networkInterfaces"][0]).map(Read::Get),
         Source::Status(_) | Source::Subscription => None,
     }
 }
@@ -195,19 +153,10 @@ fn value_of(
     let answer = read_for(source, status)
         .and_then(|read| answers.get(&read))
         .unwrap_or(&Value::Null);
-    let text = |value: &Value, pointer| {
-        value
-            .pointer(pointer)?
-            .as_str()
-            .filter(|text| !text.is_empty())
-            .map(Secret::new)
-    };
+    let text = |value: &Value, pointer| non_empty(text(value.pointer(pointer)?)).map(Secret::new);
     Ok(match source {
         Source::Status(pointer) => text(status, pointer),
-        Source::Subscription => {
-            let id = status["id"].as_str().and_then(|id| ArmId::parse(id).ok());
-            id.map(|id| Secret::new(id.subscription()))
-        }
+        Source::Subscription => id_of(status).map(|id| Secret::new(id.subscription())),
         Source::InterfaceAddress => text(
             answer,
             "/properties/ipConfigurations/0/properties/privateIPAddress",
@@ -217,10 +166,8 @@ fn value_of(
                 .and_then(|encoded| BASE64_STANDARD.decode(encoded.expose()).ok())
                 .ok_or_else(|| {
                     let problem = format!("Azure's answer to {action} holds no kubeconfig");
-                    NotReady::waiting(
-                        Reason::Failed,
-                        Fault::new("", problem, "wait for the next attempt"),
-                    )
+                    let fault = Fault::new("", problem, "wait for the next attempt");
+                    NotReady::waiting(Reason::Failed, fault)
                 })?;
             Some(decoded.into())
         }
@@ -277,12 +224,5 @@ impl Objects {
                 "remove it",
             )),
         }
-    }
-
-    fn finish(self) -> Vec<Exported> {
-        self.0
-            .into_iter()
-            .map(|((store, name), data)| Exported { store, name, data })
-            .collect()
     }
 }

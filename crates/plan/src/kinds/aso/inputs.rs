@@ -9,6 +9,7 @@ use capz_api::conditions::Reason;
 use capz_arm_types::{ArmId, Secret};
 use serde_json::Value;
 
+use crate::azure::role_definition_id;
 use crate::conditions::NotReady;
 use crate::graph::UNKNOWN;
 
@@ -75,8 +76,8 @@ impl fmt::Display for ObjectKey {
     }
 }
 
-/// Supplies values while a body is built. [`Needs`] takes notes and [`Lookup`] answers, so the two
-/// cannot disagree about what a spec names.
+/// Supplies values while a body is built. [`Needs`] records each request and [`Lookup`] answers it, so
+/// the two cannot disagree about what a spec refers to.
 pub(super) trait Resolver {
     fn id(&mut self, key: ObjectKey) -> Result<String, NotReady>;
     fn role(&mut self, name: &str) -> Result<String, NotReady>;
@@ -118,21 +119,13 @@ pub(super) struct Lookup<'a> {
 }
 
 impl Lookup<'_> {
-    fn absent(&self, reason: Reason, fault: Fault) -> Result<String, NotReady> {
-        if self.foresee {
-            Ok(UNKNOWN.to_owned())
-        } else {
-            Err(NotReady::waiting(reason, fault))
-        }
+    fn absent(&self, why: NotReady) -> Result<String, NotReady> {
+        self.foresee.then(|| UNKNOWN.to_owned()).ok_or(why)
     }
 
     fn absent_store(&self, store: Store, name: &str) -> Result<String, NotReady> {
-        let NotReady { reason, fault, .. } = missing(
-            store,
-            format!("{store} {name} does not exist"),
-            "create it in this namespace",
-        );
-        self.absent(reason, fault)
+        let problem = format!("{store} {name} does not exist");
+        self.absent(missing(store, problem, "create it in this namespace"))
     }
 }
 
@@ -141,7 +134,7 @@ impl Resolver for Lookup<'_> {
         let Some(id) = self.inputs.ids.get(&key) else {
             let problem = format!("{key} is missing or has no resource ID yet");
             let fault = Fault::new("", problem, "create it, or refer to the resource by armId");
-            return self.absent(Reason::ReferenceNotFound, fault);
+            return self.absent(NotReady::waiting(Reason::ReferenceNotFound, fault));
         };
         Ok(id.to_string())
     }
@@ -149,17 +142,11 @@ impl Resolver for Lookup<'_> {
     fn role(&mut self, name: &str) -> Result<String, NotReady> {
         let Some(guid) = self.inputs.roles.get(&name.to_lowercase()) else {
             let problem = format!("Azure has no built-in role {name:?}");
-            let fault = Fault::new(
-                "wellKnownName",
-                problem,
-                "correct it, or give the role's armId",
-            );
-            return self.absent(Reason::ReferenceNotFound, fault);
+            let remedy = "correct it, or give the role's armId";
+            let fault = Fault::new("wellKnownName", problem, remedy);
+            return self.absent(NotReady::waiting(Reason::ReferenceNotFound, fault));
         };
-        Ok(format!(
-            "/subscriptions/{}/providers/Microsoft.Authorization/roleDefinitions/{guid}",
-            self.subscription
-        ))
+        Ok(role_definition_id(self.subscription, guid))
     }
 
     fn value(
@@ -175,11 +162,8 @@ impl Resolver for Lookup<'_> {
             return self.absent_store(store, name);
         };
         let value = data.get(key).ok_or_else(|| {
-            missing(
-                store,
-                format!("{store} {name} has no key {key}"),
-                "add it, or correct the key",
-            )
+            let problem = format!("{store} {name} has no key {key}");
+            missing(store, problem, "add it, or correct the key")
         })?;
         text(store, name, key, value)
     }
@@ -196,11 +180,8 @@ impl Resolver for Lookup<'_> {
 
 fn text(store: Store, name: &str, key: &str, value: &Secret) -> Result<String, NotReady> {
     value.expose_str().map(str::to_owned).ok_or_else(|| {
-        missing(
-            store,
-            format!("key {key} of {store} {name} is not text"),
-            "store it as UTF-8",
-        )
+        let problem = format!("key {key} of {store} {name} is not text");
+        missing(store, problem, "store it as UTF-8")
     })
 }
 

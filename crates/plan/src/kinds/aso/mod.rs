@@ -1,4 +1,4 @@
-//! From an object of the service operator to its Azure resource, and back.
+//! Converts an ASO object into its Azure resource, and Azure's answer into the object's status.
 //!
 //! One pass of a controller goes through a [`AsoResource`] like this: fetch what it
 //! [`needs`](AsoResource::needs), converge on what is [`desired`](AsoResource::desired), turn Azure's
@@ -44,7 +44,7 @@ pub struct AsoResource {
     object: Value,
 }
 
-/// What a resource lives in.
+/// The parent of a resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owner {
     Subscription,
@@ -54,7 +54,7 @@ pub enum Owner {
 }
 
 impl AsoResource {
-    /// Takes an object in any version, storage twins included.
+    /// Accepts an object in any version, including storage versions.
     pub fn read(object: Value) -> Result<Self, NotReady> {
         let object = aso::to_original(object)?;
         let (kind, version) = aso::kind_of(&object)?;
@@ -98,12 +98,8 @@ impl AsoResource {
         };
         id.map_err(|error| {
             let remedy = "check the name, and the subscription ID of the credential";
-            Fault::new(
-                "spec.azureName",
-                format!("gives no resource ID: {error}"),
-                remedy,
-            )
-            .into()
+            let problem = format!("gives no resource ID: {error}");
+            Fault::new("spec.azureName", problem, remedy).into()
         })
     }
 
@@ -119,11 +115,8 @@ impl AsoResource {
             (Owner::Object(_), Some(id)) => (id, Reason::Failed),
             (Owner::Object(key), None) => {
                 let problem = format!("{key} is missing or not ready");
-                let fault = Fault::new(
-                    "spec.owner",
-                    problem,
-                    "create it, or name the owner by armId",
-                );
+                let remedy = "create it, or name the owner by armId";
+                let fault = Fault::new("spec.owner", problem, remedy);
                 return Err(NotReady::waiting(Reason::WaitingForOwner, fault));
             }
         };
@@ -156,28 +149,26 @@ impl AsoResource {
 
     /// The PUT that makes Azure match the object.
     pub fn desired(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, NotReady> {
-        self.build(Lookup {
-            subscription,
-            inputs,
-            foresee: false,
-        })
+        self.build(subscription, inputs, false)
     }
 
-    /// The same for a preview, with [`UNKNOWN`] for the values of objects that `inputs` lacks.
+    /// Like [`desired`](Self::desired), for a preview: values of objects that `inputs` lacks become
+    /// [`UNKNOWN`](crate::graph::UNKNOWN).
     pub fn foreseen(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, NotReady> {
-        self.build(Lookup {
-            subscription,
-            inputs,
-            foresee: true,
-        })
+        self.build(subscription, inputs, true)
     }
 
-    fn build(&self, mut lookup: Lookup) -> Result<Desired, NotReady> {
-        let Lookup {
+    fn build(
+        &self,
+        subscription: &str,
+        inputs: &Inputs,
+        foresee: bool,
+    ) -> Result<Desired, NotReady> {
+        let mut lookup = Lookup {
             subscription,
             inputs,
-            ..
-        } = lookup;
+            foresee,
+        };
         let owner = match &self.owner {
             Owner::Object(key) => inputs.ids.get(key),
             Owner::Subscription | Owner::Id(_) => None,
@@ -187,11 +178,7 @@ impl AsoResource {
         let mut built = body::build(self.kind, &self.object["spec"], &mut lookup)?;
         built.fields.insert("name".to_owned(), id.name().into());
 
-        let mut depends_on: Vec<_> = self
-            .scope(subscription, owner)?
-            .into_iter()
-            .cloned()
-            .collect();
+        let mut depends_on = Vec::from_iter(self.scope(subscription, owner)?.cloned());
         for target in built.references {
             if !depends_on.contains(&target) {
                 depends_on.push(target);

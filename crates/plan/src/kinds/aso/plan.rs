@@ -40,27 +40,20 @@ pub enum Next {
     RemoveFinalizer,
     Spare(Spared),
     NotReady(NotReady),
-    /// The object has no resource, so its status is cleared. If it `awaits_owner`, that one is about to
-    /// allow the creation, and Azure need not be asked until then.
+    /// The object has no resource, so its status is cleared. `awaits_owner` means that its owner is
+    /// about to allow the creation, and Azure need not be asked until then.
     NoResource {
         why: NotReady,
         awaits_owner: bool,
     },
 }
 
-pub fn plan(
-    &Input {
-        object,
-        parent,
-        default_policy,
-    }: &Input,
-) -> Plan {
-    let policy = object.policy(default_policy);
+pub fn plan(input: &Input) -> Plan {
+    let (object, parent) = (input.object, input.parent);
+    let policy = object.policy(input.default_policy);
     let is_ending = |it: AsoObject| {
-        it.annotation(ENDING).is_some()
-            || it
-                .delete_action()
-                .is_some_and(|it| it != DeleteAction::Keep)
+        let action = it.delete_action();
+        it.annotation(ENDING).is_some() || action.is_some_and(|it| it != DeleteAction::Keep)
     };
     let is_held =
         is_ending(object) || object.delete_action().is_some() || parent.is_some_and(is_ending);

@@ -1,15 +1,15 @@
-//! Azure's answer as an object's status.
+//! Converts Azure's answer into the status of an ASO object.
 
 use capz_api::Fault;
 use capz_api::aso::Field;
 use capz_api::conditions::Reason;
-use serde_json::{Map, Value, json};
+use capz_json::{items, text};
+use serde_json::{Value, json};
 
 use super::AsoResource;
-use super::body::{is_list_of_resources, objects_in};
+use super::body::is_list_of_resources;
 use crate::conditions::NotReady;
-
-type Fields = Map<String, Value>;
+use crate::json::{Fields, objects_mut};
 
 /// A subnet's answer can run to megabytes, and each watcher of the object would be sent all of it.
 const MAX_STATUS_BYTES: usize = 64_000;
@@ -24,8 +24,8 @@ const POOL_SUMMARY: [&str; 6] = [
     "provisioningState",
 ];
 
-/// Values that Azure has been recorded to spell otherwise than its own API description. ASO's status
-/// has the description's spelling, and upstream's CAPZ never finishes with a cluster that has not.
+/// Values that Azure returns in a different case than its API specification has. ASO's status uses the
+/// specification's spelling, and upstream CAPZ never finishes reconciling a cluster with any other.
 const SPELLINGS: [(&str, &[&str]); 2] = [
     ("backendPoolType", &["NodeIP", "NodeIPConfiguration"]),
     ("loadBalancerSku", &["basic", "standard"]),
@@ -44,11 +44,11 @@ impl AsoResource {
         }
         for (key, list) in &mut status {
             if is_list_of_resources(self.kind, key) && self.kind.name != "BastionHost" {
-                objects_in(list).for_each(lift_properties);
+                objects_mut(Some(list)).for_each(lift_properties);
             }
         }
-        tidy("status", &mut status);
-        bound(&mut status);
+        sanitize("status", &mut status);
+        limit_size(&mut status);
         let mut status = status.into();
         crate::graph::logins::mask_logins(&mut status);
         status
@@ -60,15 +60,11 @@ impl AsoResource {
         if self.kind.name != "PrivateEndpoint" {
             return Ok(());
         }
-        for connection in answer["properties"][MANUAL]
-            .as_array()
-            .into_iter()
-            .flatten()
-        {
+        for connection in items(&answer["properties"][MANUAL]) {
             let state = &connection["properties"]["privateLinkServiceConnectionState"]["status"];
             let state = state.as_str().unwrap_or("Pending");
             if !state.eq_ignore_ascii_case("Approved") {
-                let name = connection["name"].as_str().unwrap_or_default();
+                let name = text(&connection["name"]);
                 let fault = Fault::new(
                     format!("spec.{MANUAL}"),
                     format!("connection {name} is {state}"),
@@ -81,8 +77,8 @@ impl AsoResource {
     }
 }
 
-/// Where a property has the name of a member of the envelope, as a pool's `type` has, it becomes
-/// `properties_type`.
+/// Moves the fields of `properties` to the top level. One whose name is taken there, such as a pool's
+/// `type`, gets the prefix `properties_`.
 fn lift_properties(resource: &mut Fields) {
     let Some(Value::Object(properties)) = resource.remove("properties") else {
         return;
@@ -98,7 +94,7 @@ fn lift_properties(resource: &mut Fields) {
 }
 
 /// Drops nulls and secrets, and shrinks embedded resources to their IDs.
-fn tidy(parent: &str, fields: &mut Fields) {
+fn sanitize(parent: &str, fields: &mut Fields) {
     if parent == "ipamPoolPrefixAllocations"
         && let Some(pool) = fields.remove("pool")
     {
@@ -108,19 +104,19 @@ fn tidy(parent: &str, fields: &mut Fields) {
         Field::Secret | Field::SecretMap => false,
         Field::StringMap => !value.is_null(),
         _ => {
-            tidy_value(key, value);
+            sanitize_value(key, value);
             !value.is_null() && key != "serverAppSecret"
         }
     });
 }
 
-fn tidy_value(key: &str, value: &mut Value) {
+fn sanitize_value(key: &str, value: &mut Value) {
     match value {
         Value::Object(fields) if fields.contains_key("id") && fields.contains_key("properties") => {
             *value = json!({"id": fields["id"]});
         }
-        Value::Object(fields) => tidy(key, fields),
-        Value::Array(items) => items.iter_mut().for_each(|item| tidy_value(key, item)),
+        Value::Object(fields) => sanitize(key, fields),
+        Value::Array(items) => items.iter_mut().for_each(|item| sanitize_value(key, item)),
         Value::String(text) => {
             let known = SPELLINGS.iter().filter(|(field, _)| *field == key);
             let mut known = known.flat_map(|(_, values)| values.iter());
@@ -132,18 +128,14 @@ fn tidy_value(key: &str, value: &mut Value) {
     }
 }
 
-/// Drops the largest members whole, since half a list would mislead. A cluster's pools are
-/// summarised first: an empty list of them reads as "not created yet".
-fn bound(status: &mut Fields) {
+/// Limits the size of a status by dropping its largest fields whole, since half a list would mislead. A
+/// cluster's pools are summarised first, because an empty list of pools means "not created yet".
+fn limit_size(status: &mut Fields) {
     let size = |value: &Value| value.to_string().len();
     if status.values().map(size).sum::<usize>() <= MAX_STATUS_BYTES {
         return;
     }
-    for pool in status
-        .get_mut("agentPoolProfiles")
-        .into_iter()
-        .flat_map(objects_in)
-    {
+    for pool in objects_mut(status.get_mut("agentPoolProfiles")) {
         pool.retain(|key, _| POOL_SUMMARY.contains(&key.as_str()));
     }
     let mut members: Vec<_> = status

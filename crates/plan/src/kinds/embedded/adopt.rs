@@ -46,7 +46,7 @@ pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
         like: pool,
         cluster: &cluster.into(),
     };
-    // An autoscaler that runs but was not declared would otherwise be at odds with the replicas.
+    // Declare an autoscaler that runs in Azure, or it would conflict with the replicas.
     let mut declared = pool.clone();
     if pool["status"]["enableAutoScaling"] == true
         && let Some(Value::Object(spec)) = declared.get_mut("spec")
@@ -77,7 +77,7 @@ pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
     ]
 }
 
-/// Whether an object that exists under the name of a `scaffolded` one can stand in for it.
+/// Whether an existing object with the name of a `scaffolded` one can be used in its place.
 pub fn fits_adoption(existing: &Value, scaffolded: &Value) -> bool {
     let ties = [
         "/spec/clusterName",
@@ -120,7 +120,7 @@ impl Scaffold<'_> {
         json!({"apiGroup": infrastructure::GROUP, "kind": kind.name(), "name": self.like["metadata"]["name"]})
     }
 
-    /// An object of `kind` that embeds `resource`, but for the fields that Cluster API will decide.
+    /// An object of `kind` that embeds `resource`, `without` the fields that Cluster API will set.
     fn embedding(&self, kind: Kind, resource: &Value, without: &[&str]) -> Value {
         let mut spec = resource["spec"].as_object().cloned().unwrap_or_default();
         spec.retain(|key, _| !without.contains(&key.as_str()));

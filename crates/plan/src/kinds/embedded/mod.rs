@@ -180,7 +180,7 @@ pub fn machine_pool(
 /// The embedded object that is being filled in. Paths start below its `spec`.
 struct Target<'a> {
     object: &'a mut Value,
-    /// Where the user finds it.
+    /// The path of the object's spec within its owner, for messages.
     place: String,
 }
 

@@ -88,23 +88,14 @@ fn embed(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), S
         plan.status.resources.clone_from(&embedded.statuses);
         return Ok(embedded.readiness.clone()?);
     }
-    let ControlPlaneInput {
-        cluster,
-        control_plane,
-        managed_cluster,
-        ..
-    } = *input;
+    let (control_plane, managed_cluster) = (input.control_plane, input.managed_cluster);
     let first_pools = FirstPools::of(
         managed_cluster.map(|it| it.value),
         control_plane.status.initialized,
     );
     let pools = (first_pools == FirstPools::Planned).then_some(input.pools);
-    let objects = super::control_plane(
-        cluster,
-        control_plane,
-        ChildObject::status_of(managed_cluster),
-        pools,
-    );
+    let observed = ChildObject::status_of(managed_cluster);
+    let objects = super::control_plane(input.cluster, control_plane, observed, pools);
     let mut objects = objects.map_err(|why| allow_for_arrival(why, input.age, plan))?;
     if let Some(object) = objects
         .iter_mut()
@@ -141,18 +132,10 @@ pub struct PoolInput<'a> {
 }
 
 pub fn machine_pool(input: &PoolInput) -> Plan<AsoMachinePoolStatus, PoolAction> {
-    let PoolInput {
-        control_plane,
-        pool,
-        agent_pool,
-        ..
-    } = *input;
+    let (control_plane, pool, agent_pool) = (input.control_plane, input.pool, input.agent_pool);
     Plan::build(pool.infrastructure.status.clone(), |plan| {
-        let objects = super::machine_pool(
-            control_plane,
-            pool,
-            agent_pool.map_or(&Value::Null, |it| &it["status"]),
-        )?;
+        let observed = agent_pool.map_or(&Value::Null, |it| &it["status"]);
+        let objects = super::machine_pool(control_plane, pool, observed)?;
         // The objects do not wait for the cluster, which may need one of them, such as a subnet.
         let embedded = plan.require(input.embedded, || PoolAction::Embed(objects.clone()))?;
         plan.status.resources.clone_from(&embedded.statuses);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Network;
 use crate::kinds::aso::Data;
 
-/// Manifests use any of these, and all hold the same.
+/// The keys of the Secret. Manifests may use any of them, and all have the same content.
 const KEYS: [&str; 3] = [
     "control-plane-azure.json",
     "worker-node-azure.json",
@@ -25,7 +25,7 @@ pub struct Inputs<'a> {
     pub tenant_id: &'a str,
     pub client_id: &'a str,
     pub client_secret: Option<&'a Secret>,
-    /// The client ID of the first user-assigned identity, if Azure has told it.
+    /// The client ID of the first user-assigned identity, if it has been read from Azure.
     pub user_client_id: Option<&'a str>,
     /// Whether nodes may belong to Flexible scale sets.
     pub has_pools: bool,
@@ -60,7 +60,7 @@ fn file(inputs: &Inputs) -> Value {
     let subnet = subnet.cloned().unwrap_or_default();
     let balancer = spec.network_spec.node_outbound_lb.as_ref();
     let edge = network.extended_location();
-    // The table of a borrowed network may lie anywhere, so that keeps the cloud provider's default.
+    // The route table of a borrowed network may be in any group, so the cloud provider's default applies.
     let is_table_elsewhere =
         !network.group.contains(&network.vnet) && vnet.is_owned_by(&network.cluster);
 
@@ -83,7 +83,7 @@ fn file(inputs: &Inputs) -> Value {
         "location": spec.location,
         "extendedLocationType": edge["type"],
         "extendedLocationName": edge["name"],
-        // It covers single machines too.
+        // This type covers standalone VMs too.
         "vmType": "vmss",
         "vnetName": vnet.name,
         "vnetResourceGroup": vnet.resource_group,

@@ -1,4 +1,4 @@
-//! From AzureCluster, AzureMachine and AzureMachinePool to the Azure resources that they stand for.
+//! Converts AzureCluster, AzureMachine and AzureMachinePool into Azure resources.
 
 pub mod azure_json;
 pub mod cluster;

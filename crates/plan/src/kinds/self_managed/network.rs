@@ -1,4 +1,4 @@
-//! An AzureCluster as its machines and pools need to know it.
+//! The view of an AzureCluster that its machines and pools need.
 
 use crate::ownership::ClusterId;
 use capz_api::Fault;
@@ -9,14 +9,14 @@ use capz_api::infrastructure::{
     SubnetSpec, Tags, non_empty,
 };
 use capz_api::names::annotation::NODE_ROLE_SCOPE;
-use capz_api::names::{finalizer, tag};
+use capz_api::names::tag;
 use capz_arm_types::{ArmId, InvalidId};
 use kube_core::ObjectMeta;
 use serde_json::{Value, json};
 
 const SUBSCRIPTION: &str = "subscription";
 
-/// Where a cluster's resources lie, and what they are called.
+/// The resource groups, names and IDs of a cluster's resources.
 #[derive(Clone, Debug)]
 pub struct Network {
     /// The Cluster's name, which under a ClusterClass is not the AzureCluster's.
@@ -93,16 +93,6 @@ impl Network {
         }
     }
 
-    /// Whether every network interface gets an IPv6 address too.
-    pub(super) fn has_ipv6(&self) -> bool {
-        self.spec.network_spec.vnet.has_ipv6()
-    }
-
-    /// Whether the API server has a private address only.
-    pub(super) fn is_private(&self) -> bool {
-        self.spec.network_spec.is_private()
-    }
-
     /// The API servers' load balancer, which holds their NAT rules, and its first frontend.
     pub(super) fn api_server_frontend(&self) -> Result<Option<(ArmId, ArmId)>, Fault> {
         let balancer = self.spec.network_spec.api_server_lb.as_ref();
@@ -152,7 +142,7 @@ impl Network {
         json!(self.spec.extended_location)
     }
 
-    /// Where a node's own identity gets its role, unless its spec says.
+    /// The default scopes of the role assignment for a node's system-assigned identity.
     pub(super) fn role_scopes(&self) -> Vec<ArmId> {
         let mut scopes = match self.has_subscription_roles {
             true => Vec::from_iter(self.group.parent()),
@@ -191,27 +181,15 @@ impl Network {
     }
 }
 
-/// The value that the annotation [`NODE_ROLE_SCOPE`] of a cluster has or is to get. One that has a
-/// finalizer and no annotation was built by upstream or an earlier release, and keeps its scope.
+/// The value that a cluster's [`NODE_ROLE_SCOPE`] annotation has, or should get. A cluster that
+/// upstream or an earlier release built keeps its subscription scope.
 pub fn node_role_scope(cluster: &ObjectMeta) -> &str {
-    let annotated = cluster
-        .annotations
-        .as_ref()
-        .and_then(|all| all.get(NODE_ROLE_SCOPE));
-    let ours = [finalizer::AZURE_CLUSTER, finalizer::MANAGED_CONTROL_PLANE];
-    let is_built = cluster
-        .finalizers
-        .iter()
-        .flatten()
-        .any(|held| ours.contains(&held.as_str()));
-    annotated.map_or(
-        if is_built {
-            SUBSCRIPTION
-        } else {
-            "resource-groups"
-        },
-        String::as_str,
-    )
+    let annotations = cluster.annotations.as_ref();
+    match annotations.and_then(|all| all.get(NODE_ROLE_SCOPE)) {
+        Some(scope) => scope,
+        None if crate::takeover::was_reconciled(cluster) => SUBSCRIPTION,
+        None => "resource-groups",
+    }
 }
 
 pub(super) fn in_group(group: &ArmId, type_: &str, name: &str) -> Result<ArmId, Fault> {

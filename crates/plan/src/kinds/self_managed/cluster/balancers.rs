@@ -58,7 +58,7 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
                 "idleTimeoutInMinutes": spec.idle_timeout_in_minutes,
                 "loadDistribution": "Default",
                 "enableFloatingIP": false,
-                // The outbound rule sees to that.
+                // The outbound rule provides SNAT.
                 "disableOutboundSnat": true,
             }})
         };

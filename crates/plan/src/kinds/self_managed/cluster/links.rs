@@ -1,4 +1,4 @@
-//! What ties the network to others: peerings, and the private DNS zone of a private API server.
+//! Virtual network peerings, and the private DNS zone of a private API server.
 
 use capz_api::Fault;
 use capz_api::infrastructure::{PeeringProperties, PrivateDnsMode, Tags, non_empty};

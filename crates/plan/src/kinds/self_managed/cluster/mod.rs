@@ -42,17 +42,17 @@ pub fn child_types() -> Vec<GroupVersionKind> {
     ])
 }
 
-/// Whose a network or a subnet is.
+/// Who owns a network or a subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NetworkOwnership {
-    /// The cluster's, or missing and so about to be.
+    /// The cluster owns it, or will create it.
     Own,
     Borrowed,
     /// Azure has not been asked yet.
     Unknown,
 }
 
-/// Tells whose the resource of an ASO object is.
+/// Looks up who owns the resource of an ASO object.
 pub type OwnershipLookup<'a> = &'a dyn Fn(&Key) -> NetworkOwnership;
 
 impl NetworkOwnership {
@@ -100,7 +100,7 @@ pub fn resources(network: &Network, ownership_of: OwnershipLookup) -> Result<Vec
         NetworkOwnership::of_subnet(network, &key, ownership_of) == NetworkOwnership::Own
     };
     let subnets = Vec::from_iter(network.spec.network_spec.subnets.iter().filter(is_own));
-    // Addresses head the longest chain, by way of NAT gateways to subnets.
+    // Public IPs come first, since they start the longest chain: NAT gateways, then subnets.
     let mut resources = addresses::public(network)?;
     resources.extend(traffic::security_groups(network, &subnets)?);
     resources.extend(traffic::route_tables(network, &subnets)?);

@@ -116,9 +116,8 @@ fn virtual_network(network: &Network) -> Part {
         "tags": tags(&network.cluster_id, Some(&vnet.name), COMMON, &users),
         "addressSpace": {"addressPrefixes": vnet.cidr_blocks},
     });
-    let child = Child::new(NETWORK_API, key.clone(), condition::VNET_READY, spec);
-    let child = child.after(group);
-    Part::new(child, network.vnet.clone())
+    let child = Child::new(NETWORK_API, key, condition::VNET_READY, spec);
+    Part::new(child.after(group), network.vnet.clone())
 }
 
 fn nat_gateway(network: &Network, gateway: &NatGatewaySpec) -> Result<Part, Fault> {
@@ -134,7 +133,7 @@ fn nat_gateway(network: &Network, gateway: &NatGatewaySpec) -> Result<Part, Faul
         "publicIpAddresses": [embedded(&address)],
     });
     let condition = condition::NAT_GATEWAYS_READY;
-    let child = Child::new(ENDPOINT_API, key.clone(), condition, spec);
+    let child = Child::new(ENDPOINT_API, key, condition, spec);
     Ok(Part {
         child: child.after(group),
         id: network.id("natGateways", &gateway.name)?,

@@ -142,9 +142,7 @@ fn prune(
     parts: &[Part],
     resources: &[Resource],
 ) -> Result<(), Stop> {
-    let Input {
-        network, observed, ..
-    } = *input;
+    let (network, observed) = (input.network, input.observed);
     let dropped = removal::dropped(network, &observed.records, resources)?;
     let (last, first) = dropped
         .into_iter()

@@ -28,7 +28,7 @@ pub fn failure_domains(
     offered.map(domain).collect()
 }
 
-/// Where the API server answers. It is not set while a control plane that runs elsewhere has not said.
+/// The API server's endpoint. With an external control plane it is unset until that sets it.
 pub(super) fn endpoint(network: &Network) -> Endpoint {
     let given = &network.spec.control_plane_endpoint;
     if !network.spec.has_control_plane() {
@@ -44,10 +44,10 @@ pub(super) fn endpoint(network: &Network) -> Endpoint {
     }
 }
 
-/// The spec with what Azure has told of its resources. `object` finds an ASO object, or gives null.
+/// The spec, updated with what Azure reports. `object` returns an ASO object, or null.
 ///
-/// The real ranges of a borrowed network or subnet are noted once, with its ID. Doing it again would
-/// start a quarrel with a ClusterClass or a GitOps tool that states other ones.
+/// The actual CIDR blocks of a borrowed network or subnet are written only once, with its ID. Writing
+/// them again would conflict with a ClusterClass or a GitOps tool that sets other ones.
 pub(super) fn recorded<'a>(
     network: &Network,
     ownership_of: OwnershipLookup,

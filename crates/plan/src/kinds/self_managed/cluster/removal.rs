@@ -23,7 +23,8 @@ pub fn resources_to_delete(
     Ok(to_delete(network, ids))
 }
 
-/// What has a record, but has left the spec. `planned` is what the spec asks for now.
+/// The resources that have a record but are no longer in the spec. `planned` is what the spec asks for
+/// now.
 pub(super) fn dropped(
     network: &Network,
     records: &[ResourceRecord],
@@ -79,8 +80,7 @@ fn recorded_ownership(network: &Network) -> NetworkOwnership {
 }
 
 fn has_backends(observed: &Value) -> bool {
-    let pools = observed["properties"]["backendAddressPools"].as_array();
-    pools.into_iter().flatten().any(|pool| {
+    capz_json::items(&observed["properties"]["backendAddressPools"]).any(|pool| {
         let members = ["backendIPConfigurations", "loadBalancerBackendAddresses"];
         (members.iter()).any(|list| pool["properties"][list][0].is_object())
     })

@@ -63,7 +63,7 @@ fn has_name(rules: &[SecurityRule], name: &str) -> bool {
         .any(|rule| rule.name.eq_ignore_ascii_case(name))
 }
 
-/// Lets a TCP port in from `source`, unless the user has a rule for that port or of that name.
+/// Allows inbound traffic to a TCP port from `source`, unless the user has a rule with that port or name.
 fn admit(
     rules: &mut Vec<SecurityRule>,
     [name, purpose, source]: [&str; 3],

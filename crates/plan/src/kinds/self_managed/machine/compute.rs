@@ -15,7 +15,7 @@ use crate::kinds::self_managed::sizes::{Catalogue, Size};
 use crate::tags::COMMON;
 
 const LONGEST_SET_NAME: usize = 80;
-/// What every region has.
+/// The number of fault domains that every region has.
 const FAULT_DOMAINS: u32 = 2;
 
 impl MachineResources<'_> {
@@ -64,7 +64,7 @@ impl MachineResources<'_> {
             "properties": properties,
         });
         let mut vm = Resource::new(ResourceType::VirtualMachine, self.vm.clone(), body)
-            // One that found no room is left in the state Failed, and may fare better next time.
+            // A VM that Azure had no capacity for stays in the state Failed, and a retry may succeed.
             .with_update_policy(UpdatePolicy::CreateOrRepair)
             .after(interfaces.into_iter().chain(set));
         let secrets = profile.secrets.iter();
@@ -80,7 +80,8 @@ impl MachineResources<'_> {
         self.tags(self.vm.name(), Some(role))
     }
 
-    /// The name of the set that the machine shares with its like, unless it is placed otherwise.
+    /// The name of the availability set of the machine's control plane, MachineDeployment or
+    /// MachineSet. `None` if the machine has another placement.
     pub(super) fn availability_set_name(&self) -> Option<String> {
         let spec = &self.machine.spec;
         let is_placed = !self.zones.is_empty()
@@ -95,7 +96,7 @@ impl MachineResources<'_> {
         Some(format!("{}_{group}-as", self.network.cluster))
     }
 
-    /// Sets are for regions without zones.
+    /// Availability sets are used only in regions without zones.
     pub fn availability_set_id(&self) -> Result<Option<ArmId>, Fault> {
         let name = self.availability_set_name();
         let Some(name) = name.filter(|_| self.network.zones.is_empty()) else {
@@ -118,7 +119,7 @@ impl MachineResources<'_> {
         &self,
         catalogue: Option<&Catalogue>,
     ) -> Result<Option<Resource>, Fault> {
-        let fault_domains = catalogue.and_then(Catalogue::fault_domains);
+        let fault_domains = catalogue.and_then(|catalogue| catalogue.fault_domains);
         Ok(self.availability_set_id()?.map(|id| {
             let body = json!({
                 "location": self.network.spec.location,
@@ -154,7 +155,7 @@ impl MachineResources<'_> {
             let id = self.vm.child("extensions", &extension.name);
             let (condition, update) = match profile::is_bootstrap_extension(&extension.name) {
                 false => (condition::VM_EXTENSIONS_READY, UpdatePolicy::Converge),
-                // A slow boot passes a later check. But the file that it awaits is lost at a restart.
+                // A retry helps after a slow boot, but not later: a reboot removes the sentinel file.
                 true if was_ready => (condition::BOOTSTRAP_SUCCEEDED, UpdatePolicy::Create),
                 true => (condition::BOOTSTRAP_SUCCEEDED, UpdatePolicy::CreateOrRepair),
             };

@@ -15,8 +15,8 @@ use crate::kinds::self_managed::sizes::Size;
 const SSH: i64 = 22;
 const FIRST_FURTHER_PORT: i64 = 2201;
 
-/// The port of the API servers' load balancer that leads to SSH on the machine whose rule is called
-/// `rule`: the one that it has, else the first that is free.
+/// The load balancer's frontend port for SSH to a control plane machine: the port of the existing NAT
+/// rule named `rule`, or else the first free one.
 pub fn nat_port(balancer: &Value, rule: &str) -> i64 {
     let port = |rule: &Value| rule["properties"]["frontendPort"].as_i64();
     let [nat, others] =
@@ -130,12 +130,12 @@ impl MachineResources<'_> {
             .collect()
     }
 
-    /// The address and the interfaces that a virtual machine has. None of them is created any more.
+    /// The public IP and the network interfaces of an existing VM. None of them is recreated.
     pub(super) fn attached(&self, vm: &Value, size: Option<&Size>) -> Result<Vec<Resource>, Fault> {
         let address = self
             .public_ip()?
             .map(|ip| ip.with_update_policy(UpdatePolicy::Observe));
-        // A repair must not change what the size decided.
+        // Without the size, a repair could change accelerated networking, so interfaces are only read.
         let planned = size.and_then(|_| self.interfaces(size).ok());
         let planned = planned.unwrap_or_default();
         let interfaces = self.interfaces_of(vm).into_iter().map(|id| {
@@ -164,7 +164,9 @@ impl MachineResources<'_> {
         let (mut pools, mut rule, mut address) = (Vec::new(), None, None);
         if is_primary {
             pools = self.pools(subnet_name)?;
-            rule = self.nat_rule_id()?.filter(|_| !network.is_private());
+            rule = self
+                .nat_rule_id()?
+                .filter(|_| !network.spec.network_spec.is_private());
             address = self.has_public_ip().then(|| self.public_ip_id());
         }
         let address = address.transpose()?;
@@ -185,7 +187,7 @@ impl MachineResources<'_> {
                 "privateIPAllocationMethod": "Dynamic",
             }})
         }));
-        configurations.extend(network.has_ipv6().then(|| {
+        configurations.extend(network.spec.network_spec.vnet.has_ipv6().then(|| {
             json!({"name": "ipConfigv6", "properties": {
                 "primary": false,
                 "subnet": reference(&subnet),
@@ -210,7 +212,8 @@ impl MachineResources<'_> {
             .after(needs))
     }
 
-    /// A worker leaves through its own address, else its subnet's NAT gateway, else a load balancer.
+    /// The backend pools of the primary interface. A worker's outbound traffic uses its own public IP,
+    /// else its subnet's NAT gateway, else a load balancer.
     fn pools(&self, subnet: &str) -> Result<Vec<ArmId>, Fault> {
         if self.is_control_plane() {
             return self.network.control_plane_pools();

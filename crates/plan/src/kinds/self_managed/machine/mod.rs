@@ -32,7 +32,7 @@ pub struct MachineResources<'a> {
     owner: &'a Machine,
     machine: &'a AzureMachine,
     vm: ArmId,
-    /// One or none.
+    /// At most one zone.
     zones: Vec<String>,
 }
 
@@ -72,7 +72,7 @@ impl<'a> MachineResources<'a> {
         !self.machine.spec.provider_id.is_empty()
     }
 
-    /// What the machine asks of its region.
+    /// The size, zones and quota that the machine needs in its region.
     pub fn demand(&self) -> Demand<'_> {
         let spec = &self.machine.spec;
         Demand {

@@ -6,10 +6,7 @@ use capz_json::{items, list};
 use serde_json::Value;
 
 use super::MachineResources;
-
-fn id_of(reference: &Value) -> Option<ArmId> {
-    reference["id"].as_str()?.parse().ok()
-}
+use crate::json::{fields_of, id_of};
 
 impl MachineResources<'_> {
     /// Whether a virtual machine was made for this cluster.
@@ -50,15 +47,14 @@ impl MachineResources<'_> {
 
     /// The first user-assigned identity of the spec that the virtual machine lacks.
     pub fn missing_identity(&self, vm: &Value) -> Option<String> {
-        let held = vm["identity"]["userAssignedIdentities"].as_object();
-        let held = || held.into_iter().flat_map(|held| held.keys());
+        let held = || fields_of(&vm["identity"]["userAssignedIdentities"]);
         let wanted = self.machine.spec.identity.user_assigned_identities.iter();
         wanted
             .map(|identity| identity.id())
-            .find(|id| !held().any(|other| other.eq_ignore_ascii_case(id)))
+            .find(|id| !held().any(|(other, _)| other.eq_ignore_ascii_case(id)))
     }
 
-    /// The fields that Kubernetes accepts, but that this virtual machine does not follow.
+    /// The spec fields that were edited but are never applied to an existing virtual machine.
     pub fn unapplied(
         &self,
         vm: &Value,

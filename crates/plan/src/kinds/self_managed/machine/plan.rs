@@ -25,7 +25,7 @@ pub struct Input<'a> {
     pub catalogue: Option<&'a Catalogue>,
     /// The result of [`CheckSize`].
     pub size_check: Option<&'a Readiness>,
-    /// Gives another AzureMachine that has the same virtual machine. Windows names are shortened, and
+    /// Finds another AzureMachine that has the same virtual machine. Windows names are shortened, and
     /// may collide.
     pub other_owner: &'a dyn Fn() -> Option<String>,
     pub observed: &'a Observed,
@@ -57,9 +57,7 @@ fn vm_fails(plan: &mut Plan, why: NotReady) -> Stop {
 
 /// `Ok` means that the virtual machine exists, and is this machine's.
 fn create(input: &Input, creation: &CreationInputs, plan: &mut Plan) -> Result<(), Stop> {
-    let Input {
-        machine, observed, ..
-    } = *input;
+    let (machine, observed) = (input.machine, input.observed);
     let count = match observed.records.is_empty() {
         // The size may still be edited. The quota is not checked again, since this machine may hold it.
         false => Some(0),
@@ -133,9 +131,7 @@ fn pin_subnet(input: &Input, plan: &mut Plan) -> Result<(), Fault> {
 
 /// Reads the virtual machine of a machine that has been created, and gives its readiness.
 fn read(input: &Input, plan: &mut Plan) -> Result<Readiness, Stop> {
-    let Input {
-        machine, observed, ..
-    } = *input;
+    let (machine, observed) = (input.machine, input.observed);
     let (state, name) = (
         plan.apply_one(observed, &machine.probe())?,
         machine.vm().name(),
@@ -163,9 +159,7 @@ fn read(input: &Input, plan: &mut Plan) -> Result<Readiness, Stop> {
 
 /// Maintains the role, the extensions and the tags of a virtual machine that exists.
 fn maintain(input: &Input, running: Readiness, plan: &mut Plan) -> Result<(), Stop> {
-    let Input {
-        machine, observed, ..
-    } = *input;
+    let (machine, observed) = (input.machine, input.observed);
     let vm = observed.answer(machine.vm()).unwrap_or_default();
     plan.conditions.add(VM_RUNNING, running);
     // These are not read again. The provider ID shows that they were created.
@@ -217,7 +211,7 @@ fn maintain(input: &Input, running: Readiness, plan: &mut Plan) -> Result<(), St
             );
         }
     }
-    report_vm(input, &vm, plan);
+    report_vm(machine, observed, &vm, plan);
     plan.conditions.remove_unused([
         ROLE_ASSIGNMENT_READY,
         VM_EXTENSIONS_READY,
@@ -257,13 +251,7 @@ fn report_identities(machine: &MachineResources, vm: &Value, plan: &mut Plan) {
     plan.conditions.add(VM_IDENTITIES_READY, readiness);
 }
 
-fn report_vm(
-    &Input {
-        machine, observed, ..
-    }: &Input,
-    vm: &Value,
-    plan: &mut Plan,
-) {
+fn report_vm(machine: &MachineResources, observed: &Observed, vm: &Value, plan: &mut Plan) {
     plan.status.vm_state = text(&vm["properties"]["provisioningState"]).to_owned();
     plan.status.failure_domain = text(&vm["zones"][0]).to_owned();
     if let Some(addresses) = machine.addresses(vm, |id| observed.answer(id)) {

@@ -1,4 +1,4 @@
-//! An AKS cluster as the host of a scale set of the user's own.
+//! Lets an AzureMachinePool join an AKS cluster.
 
 use capz_api::infrastructure::{
     AzureCluster, AzureManagedControlPlane, BackendPool, LoadBalancerSpec, OutboundType,
@@ -32,7 +32,7 @@ pub fn aks_host(control_plane: &AzureManagedControlPlane) -> AzureCluster {
         cidr_blocks: vec![vnet.subnet.cidr_block],
         ..SubnetSpec::default()
     }];
-    // With any other way out, AKS has no such pool.
+    // With any other outbound type, AKS has no outbound backend pool.
     let has_balancer = matches!(from.outbound_type, None | Some(OutboundType::LoadBalancer));
     network.node_outbound_lb = has_balancer.then(|| LoadBalancerSpec {
         name: "kubernetes".into(),

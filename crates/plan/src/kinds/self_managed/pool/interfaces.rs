@@ -6,6 +6,7 @@ use capz_arm_types::ArmId;
 use serde_json::{Value, json};
 
 use super::AT;
+use crate::json::objects_mut;
 use crate::kinds::self_managed::Network;
 
 pub(super) fn all(
@@ -25,7 +26,7 @@ pub(super) fn all(
                 "loadBalancerBackendAddressPools": pool.map(|id| json!([{"id": id}])),
             }})
         });
-        let v6 = network.has_ipv6().then(|| {
+        let v6 = network.spec.network_spec.vnet.has_ipv6().then(|| {
             json!({"name": "ipConfigv6", "properties": {
                 "primary": false, "privateIPAddressVersion": "IPv6", "subnet": subnet,
             }})
@@ -61,11 +62,7 @@ pub(super) fn needs(
 pub(super) fn with_subnet(network: &Network, interfaces: &Value) -> Option<Value> {
     let name = &network.default_subnet(SubnetRole::Node)?.name;
     let mut named = interfaces.clone();
-    for interface in named
-        .as_array_mut()?
-        .iter_mut()
-        .filter_map(Value::as_object_mut)
-    {
+    for interface in objects_mut(Some(&mut named)) {
         if interface.get("subnetName").is_none_or(|given| given == "") {
             interface.insert("subnetName".into(), name.as_str().into());
         }

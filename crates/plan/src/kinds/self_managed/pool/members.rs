@@ -57,8 +57,8 @@ impl PoolMachines {
         )
     }
 
-    /// Whether nothing suggests that the pool is about to change. An instance may fail while its Node is
-    /// awaited, or vanish before its Node is missed.
+    /// Whether nothing suggests that the pool is about to change. An instance may fail before its Node
+    /// joins, or vanish before its Node turns unready.
     pub fn are_at_rest(&self, scale_set: Option<&ScaleSet>) -> bool {
         let is_ready = |name| self.machines.get(name).is_some_and(|it| it.has_ready_node);
         self.pool_machines.keys().all(is_ready) && scale_set.is_none_or(ScaleSet::is_at_rest)

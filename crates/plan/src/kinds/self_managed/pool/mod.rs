@@ -18,7 +18,6 @@ use capz_api::infrastructure::{AzureMachinePool, Image, OrchestrationMode};
 use capz_api::names::tag;
 use capz_arm_types::{ArmId, Secret};
 use capz_json::null_if_empty;
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use self::observed::InstanceModel;
@@ -28,6 +27,7 @@ use super::profile::{self, RoleAssignment, Shape};
 use super::sizes::{Catalogue, Demand, region_name};
 use crate::azure::SCALE_SETS;
 use crate::graph::{Resource, ResourceType};
+use crate::ownership::notes::short_hash;
 
 pub use self::host::aks_host;
 
@@ -58,7 +58,7 @@ pub struct ModelInputs<'a> {
 pub struct ScaleSetModel {
     scale_set: Resource,
     roles: Vec<RoleAssignment>,
-    build: InstanceModel,
+    model: InstanceModel,
     zones: Vec<String>,
     is_scaled_elsewhere: bool,
     /// The spec's image, or the default one.
@@ -76,7 +76,7 @@ pub fn replicas(machine_pool: &MachinePool) -> usize {
     usize::try_from(machine_pool.replicas()).unwrap_or_default()
 }
 
-/// What a new pool asks of its region.
+/// The size, zones and quota that a new pool needs in its region.
 pub fn demand<'a>(pool: &'a AzureMachinePool, machine_pool: &'a MachinePool) -> Demand<'a> {
     Demand {
         spec: &pool.spec.template.vm,
@@ -88,12 +88,7 @@ pub fn demand<'a>(pool: &'a AzureMachinePool, machine_pool: &'a MachinePool) -> 
 
 impl ScaleSetModel {
     pub fn of(inputs: &ModelInputs) -> Result<Self, Fault> {
-        let ModelInputs {
-            network,
-            pool,
-            machine_pool,
-            ..
-        } = *inputs;
+        let (network, pool, machine_pool) = (inputs.network, inputs.pool, inputs.machine_pool);
         let (spec, template) = (&pool.spec, &pool.spec.template);
         if region_name(&spec.location) != region_name(&network.spec.location) {
             return Err(Fault::new(
@@ -138,7 +133,9 @@ impl ScaleSetModel {
 
         let mut own = spec.additional_tags.clone();
 
-        own.insert(tag::CUSTOM_DATA_HASH.into(), data_hash(&machine));
+        // Upstream also hashes the base64 text, so the tag does not change at a takeover.
+        let data_hash = short_hash(capz_json::text(&machine["osProfile"]["customData"]), 32);
+        own.insert(tag::CUSTOM_DATA_HASH.into(), data_hash);
         let mut zones = machine_pool.spec.failure_domains.clone();
         zones.sort();
         zones.dedup();
@@ -166,7 +163,7 @@ impl ScaleSetModel {
         scale_set.desired.secrets = secrets;
         scale_set.desired.depends_on = interfaces::needs(network, &profile.interfaces)?;
         Ok(Self {
-            build: InstanceModel::of_scale_set(&scale_set.desired.body),
+            model: InstanceModel::of_scale_set(&scale_set.desired.body),
             roles: profile::role_assignments(&spec.identity, &id, &network.role_scopes())?,
             is_scaled_elsewhere: machine_pool.replicas_managed_by().is_some(),
             image: profile.image,
@@ -215,23 +212,11 @@ impl ScaleSetModel {
 
     /// Whether the scale set is to get another size or other zones, which its region must offer.
     pub fn changes_placement(&self, live: &ScaleSet) -> bool {
-        self.build.size != live.build.size || self.zones != live.zones
+        self.model.size != live.model.size || self.zones != live.zones
     }
 
-    /// Whether an instance is to be replaced. None is until the scale set would make another kind.
+    /// Whether an instance is to be replaced. None is until the scale set has the new image and size.
     pub fn replaces(&self, live: &ScaleSet, instance: &Instance) -> bool {
-        !live.is_current(instance) && self.build.differs_from(&instance.build)
+        !live.is_current(instance) && self.model.differs_from(&instance.model)
     }
-}
-
-/// Of the data in base64, as upstream takes it, so that a takeover finds it unchanged.
-fn data_hash(machine: &Value) -> String {
-    let data = machine["osProfile"]["customData"]
-        .as_str()
-        .unwrap_or_default();
-    let hash = digest(&SHA256, data.as_bytes());
-    hash.as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
 }

@@ -13,19 +13,19 @@ use crate::kinds::self_managed::profile::is_bootstrap_extension;
 pub struct ScaleSet {
     /// Azure's provisioning state.
     pub state: String,
-    /// How many instances Azure means to have.
+    /// Azure's target number of instances.
     pub capacity: usize,
     /// The oldest first.
     pub instances: Vec<Instance>,
     /// The principal of its own identity.
     pub principal: Option<String>,
-    /// The part of Azure's answer that shows whose it is.
+    /// The fields of Azure's answer that show who owns the scale set.
     pub marks: Value,
     is_busy: bool,
     has_failed: bool,
     /// Machines that joined a Flexible set by themselves. They count towards its capacity.
-    guests: usize,
-    pub(super) build: InstanceModel,
+    other_members: usize,
+    pub(super) model: InstanceModel,
     pub(super) zones: Vec<String>,
     pub(super) has_terminate_notification: bool,
 }
@@ -42,10 +42,10 @@ pub struct Instance {
     is_busy: bool,
     has_failed: bool,
     has_latest_model: bool,
-    pub(super) build: InstanceModel,
+    pub(super) model: InstanceModel,
 }
 
-/// What an instance is replaced for. Each is in lower case, and empty if Azure does not say.
+/// The properties whose change replaces an instance. Each is in lower case, and empty if unknown.
 #[derive(Clone, Debug, Default)]
 pub(super) struct InstanceModel {
     image: String,
@@ -108,7 +108,7 @@ impl ScaleSet {
             let set = text(&vm["properties"]["virtualMachineScaleSet"]["id"]);
             set.eq_ignore_ascii_case(id.as_str())
         };
-        let guests = listed
+        let other_members = listed
             .iter()
             .filter(has_joined)
             .count()
@@ -119,16 +119,16 @@ impl ScaleSet {
         let events = &properties["virtualMachineProfile"]["scheduledEventsProfile"];
         Self {
             state: text(&properties["provisioningState"]).to_owned(),
-            capacity: usize::try_from(capacity).map_or(0, |all| all.saturating_sub(guests)),
+            capacity: usize::try_from(capacity).map_or(0, |all| all.saturating_sub(other_members)),
 
             principal: body["identity"]["principalId"].as_str().map(str::to_owned),
             is_busy: matches!(State::of(body), State::Busy(_)),
             has_failed: matches!(State::of(body), State::Failed(_)),
-            build: InstanceModel::of_scale_set(body),
+            model: InstanceModel::of_scale_set(body),
             marks: serde_json::json!({"tags": body["tags"], "uniqueId": body["properties"]["uniqueId"]}),
             has_terminate_notification: events["terminateNotificationProfile"].is_object(),
             instances,
-            guests,
+            other_members,
             zones,
         }
     }
@@ -152,7 +152,7 @@ impl ScaleSet {
 
     /// Whether an instance has the image and the size that the scale set gives new ones.
     pub fn is_current(&self, instance: &Instance) -> bool {
-        instance.has_latest_model || !self.build.differs_from(&instance.build)
+        instance.has_latest_model || !self.model.differs_from(&instance.model)
     }
 
     /// The capacity to write in order to have `more` instances, if any needs writing.
@@ -160,7 +160,7 @@ impl ScaleSet {
     /// Azure answers a lower capacity by deleting instances of its own choice, undrained. So it is
     /// lowered only to give up instances that a failed operation did not deliver.
     pub fn capacity_for(&self, more: usize) -> Option<usize> {
-        // Nothing says at what moment of a deletion the capacity falls.
+        // Azure does not specify when during a deletion the capacity drops.
         if self.instances.iter().any(Instance::is_deleting) {
             return None;
         }
@@ -169,7 +169,7 @@ impl ScaleSet {
             true => self.has_failed,
             false => more > 0,
         };
-        is_due.then_some(target + self.guests)
+        is_due.then_some(target + self.other_members)
     }
 }
 
@@ -190,7 +190,7 @@ impl Instance {
             is_busy: matches!(State::of(vm), State::Busy(_)),
             has_failed: matches!(State::of(vm), State::Failed(_)),
             has_latest_model: properties["latestModelApplied"] == true,
-            build: InstanceModel::new(properties, size.unwrap_or(text(&vm["sku"]["name"]))),
+            model: InstanceModel::new(properties, size.unwrap_or(text(&vm["sku"]["name"]))),
         })
     }
 
@@ -230,7 +230,7 @@ impl InstanceModel {
         }
     }
 
-    /// What is not known is no reason to replace a node.
+    /// An unknown value never counts as a difference, since that would replace a node.
     pub(super) fn differs_from(&self, other: &Self) -> bool {
         let differ = |a: &str, b: &str| !a.is_empty() && !b.is_empty() && a != b;
         differ(&self.image, &other.image) || differ(&self.size, &other.size)

@@ -145,13 +145,7 @@ fn converge(input: &Input, plan: &mut Plan) -> Result<(), Stop> {
 
 /// Checks everything that must hold before a write.
 fn model(input: &Input, plan: &mut Plan) -> Result<ScaleSetModel, Stop> {
-    let Input {
-        network,
-        pool,
-        machine_pool,
-        password,
-        ..
-    } = *input;
+    let (network, pool, machine_pool) = (input.network, input.pool, input.machine_pool);
     let catalogue = input.catalogue.clone()?;
     if let Some(catalogue) = catalogue {
         catalogue.report_capacity(&pool.spec.template.vm, &mut plan.status.node);
@@ -163,7 +157,7 @@ fn model(input: &Input, plan: &mut Plan) -> Result<ScaleSetModel, Stop> {
         machine_pool,
         catalogue,
         bootstrap_data,
-        password,
+        password: input.password,
     })?;
     let count = match input.scale_set {
         None => Some(demand(pool, machine_pool).count),
@@ -257,7 +251,7 @@ impl Input<'_> {
     }
 
     /// Whether instances with another image or size are replaced.
-    pub(super) fn rolls(&self) -> bool {
+    pub(super) fn has_rollouts(&self) -> bool {
         self.pool.spec.strategy.rolling_update.allows_rollout()
             && !self.is_autoscaled()
             && !self.gates.enabled(Gate::SkipMachinePoolModelReconciliation)
@@ -300,7 +294,7 @@ impl Input<'_> {
             &self.pool.spec.strategy.rolling_update,
             replicas(self.machine_pool),
         );
-        rollout::decide(&limits, &self.members(self.rolls().then_some(model)))
+        rollout::decide(&limits, &self.members(self.has_rollouts().then_some(model)))
     }
 
     /// The capacity to write in order to add `more` instances, if any is to be written.

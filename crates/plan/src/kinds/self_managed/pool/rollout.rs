@@ -11,19 +11,19 @@ use crate::kinds::self_managed::fnv1a;
 #[derive(Clone, Debug, Default)]
 pub struct PoolMember {
     pub name: String,
-    /// It is to be replaced.
+    /// It has an outdated image or size.
     pub outdated: bool,
     /// Its Node is ready.
     pub ready: bool,
     /// Azure says that its last operation failed.
     pub failed: bool,
-    /// Its Machine asks to go first.
+    /// Its Machine is annotated to be deleted first.
     pub marked: bool,
     /// It is being drained or deleted.
     pub leaving: bool,
 }
 
-/// A strategy in whole instances.
+/// A rollout strategy, with percentages resolved to numbers of instances.
 #[derive(Clone, Copy, Debug)]
 pub struct RolloutLimits {
     pub replicas: usize,
@@ -57,7 +57,7 @@ impl RolloutLimits {
         Self {
             replicas,
             surge,
-            // Percentages of a small pool can both come to nothing.
+            // In a small pool both percentages can come to zero, which would block the rollout.
             unavailable: unavailable.max(usize::from(surge == 0)),
             policy: strategy.delete_policy,
         }
@@ -87,7 +87,7 @@ pub fn decide(limits: &RolloutLimits, members: &[PoolMember]) -> ScaleActions {
     going.extend(trim(limits, &mut staying));
 
     let current = staying.iter().filter(|member| !member.outdated).count();
-    // A broken member keeps its place until it has gone, or failures would pile up.
+    // A broken member is not replaced until it is gone, or failures would pile up.
     let held = members.iter().filter(|member| member.is_broken()).count();
     let mut add = replicas.saturating_sub(current + held);
     // Outside a rollout, a slow drain must not hold up the node that its pods are waiting for.

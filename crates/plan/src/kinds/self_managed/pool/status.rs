@@ -81,24 +81,20 @@ pub(super) fn report_scale_set(input: &Input, written: &ResourceState, plan: &mu
         let message = format!("{old} of {all} instances have another image or size; {remedy}");
         Err(NotReady::info(Reason::ScaleSetModelOutOfDate, message))
     };
-    let by_hand = "delete their Machines to be rid of them";
-    match updating {
-        _ if old > 0 && input.rolls() => plan
-            .conditions
-            .add(SCALE_SET_MODEL_UPDATED, outdated("they are being replaced")),
-        // A pool that does not roll is ready with the instances that it has.
-        None if old > 0 => plan
-            .conditions
-            .inform(SCALE_SET_MODEL_UPDATED, outdated(by_hand)),
-        Some(_) if old > 0 => plan
-            .conditions
-            .add(SCALE_SET_MODEL_UPDATED, outdated(by_hand)),
-        // Growth is an update too, but the count says more about it.
-        Some(update) if count.is_ok() => plan.conditions.add(
-            SCALE_SET_MODEL_UPDATED,
-            Err(NotReady::info(Reason::ScaleSetModelOutOfDate, update)),
-        ),
-        _ => plan.conditions.add(SCALE_SET_MODEL_UPDATED, Ok(())),
+
+    let updated = match updating {
+        _ if old > 0 && input.has_rollouts() => outdated("they are being replaced"),
+        _ if old > 0 => outdated("delete their Machines to be rid of them"),
+        // Scaling up is an update too, but the replica count's condition describes it better.
+        Some(update) if count.is_ok() => {
+            Err(NotReady::info(Reason::ScaleSetModelOutOfDate, update))
+        }
+        _ => Ok(()),
+    };
+    // A pool without rollouts is ready even if some instances are outdated.
+    match old > 0 && !input.has_rollouts() && updating.is_none() {
+        true => plan.conditions.inform(SCALE_SET_MODEL_UPDATED, updated),
+        false => plan.conditions.add(SCALE_SET_MODEL_UPDATED, updated),
     }
     plan.conditions.add(SCALE_SET_DESIRED_REPLICAS, count);
 }

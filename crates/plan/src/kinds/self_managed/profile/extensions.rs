@@ -57,13 +57,13 @@ pub(in crate::kinds::self_managed) fn extensions(
     users.chain(bootstrap(spec, size, environment)).collect()
 }
 
-/// It waits five minutes for the sentinel. Only the public cloud has it.
+/// The bootstrap extension, which waits five minutes for the sentinel file. Only the public cloud has it.
 fn bootstrap(spec: &VmSpec, size: Option<&Size>, environment: &str) -> Option<Extension> {
     let is_public = CloudName::parse(environment) == Some(CloudName::Public);
     if spec.disable_vm_bootstrap_extension != Some(false) || !is_public {
         return None;
     }
-    let is_arm = size.map(Size::architecture) == Some(Architecture::Arm64);
+    let is_arm = size.map(|size| size.architecture) == Some(Architecture::Arm64);
     let (name, version, command) = if spec.is_windows() {
         let script = format!(
             "foreach ($try in 1..60) {{ if (Test-Path '{SENTINEL}') {{ exit 0 }}; Start-Sleep 5 }}; exit 1"

@@ -6,7 +6,7 @@ use capz_arm_types::{ArmId, InvalidId};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::azure::ROLE_ASSIGNMENTS;
+use crate::azure::{ROLE_ASSIGNMENTS, role_definition_id};
 use crate::graph::{Resource, ResourceType, UpdatePolicy};
 
 const CONTRIBUTOR: &str = "b24988ac-6180-42a0-ab88-20f7382dd24c";
@@ -56,10 +56,7 @@ pub(crate) fn role_assignments(
         }
         None => default_scopes.to_vec(),
     };
-    let contributor = format!(
-        "/subscriptions/{}/providers/Microsoft.Authorization/roleDefinitions/{CONTRIBUTOR}",
-        holder.subscription()
-    );
+    let contributor = role_definition_id(holder.subscription(), CONTRIBUTOR);
     let definition = non_empty(&given.definition_id).unwrap_or(&contributor);
     let name = non_empty(&given.name).or(non_empty(&spec.role_assignment_name));
 

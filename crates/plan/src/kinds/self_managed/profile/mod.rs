@@ -111,7 +111,7 @@ pub(crate) fn profile(inputs: &Inputs) -> Result<Profile, Fault> {
 pub(super) fn interfaces(spec: &VmSpec, size: Option<&Size>) -> Vec<NetworkInterface> {
     let mut interfaces = spec.interfaces();
     for interface in &mut interfaces {
-        let capable = size.map(Size::has_accelerated_networking);
+        let capable = size.map(|size| size.accelerated_networking);
         interface.accelerated_networking = interface.accelerated_networking.or(capable);
     }
     interfaces

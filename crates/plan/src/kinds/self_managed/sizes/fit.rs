@@ -71,7 +71,7 @@ impl Catalogue {
 }
 
 impl Size {
-    /// What it lacks, and a remedy besides another size.
+    /// What the size lacks for this demand, and a remedy besides choosing another size.
     fn lack(&self, demand: &Demand) -> Option<(String, &'static str)> {
         let spec = demand.spec;
         let security = spec.security_profile.clone().unwrap_or_default();

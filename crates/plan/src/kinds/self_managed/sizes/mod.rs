@@ -18,13 +18,14 @@ pub use capz_api::names::region_name;
 pub use self::fit::Demand;
 pub use self::quota::Quota;
 
-/// What we need of one region's SKU list, which is megabytes long as Azure sends it.
+/// The parts that we need of one region's SKU list, which is megabytes long in full.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalogue {
     region: String,
     /// By name in lower case, since Azure takes any.
     sizes: BTreeMap<String, Size>,
-    fault_domains: Option<u32>,
+    /// The most fault domains of an availability set with managed disks, if the region has such sets.
+    pub(super) fault_domains: Option<u32>,
 }
 
 /// One size in one region. A limit or a feature that Azure does not state is `None`.
@@ -36,8 +37,8 @@ pub struct Size {
     cpus: u64,
     memory_gib: f64,
     gpus: u64,
-    architecture: Architecture,
-    accelerated_networking: bool,
+    pub(super) architecture: Architecture,
+    pub(super) accelerated_networking: bool,
     ephemeral_os_disk: bool,
     encryption_at_host: bool,
     confidential: bool,
@@ -96,11 +97,6 @@ impl Catalogue {
         let zones = self.sizes.values().flat_map(|size| &size.zones);
         BTreeSet::from_iter(zones).into_iter().cloned().collect()
     }
-
-    /// The most fault domains of an availability set with managed disks, if the region has such sets.
-    pub(crate) fn fault_domains(&self) -> Option<u32> {
-        self.fault_domains
-    }
 }
 
 impl Size {
@@ -148,14 +144,6 @@ impl Size {
                 .chain(has_ultra(&sku).then(String::new))
                 .collect(),
         }
-    }
-
-    pub(crate) fn architecture(&self) -> Architecture {
-        self.architecture
-    }
-
-    pub(crate) fn has_accelerated_networking(&self) -> bool {
-        self.accelerated_networking
     }
 
     fn report_capacity(&self, spec: &VmSpec, status: &mut MachineTemplateStatus) {

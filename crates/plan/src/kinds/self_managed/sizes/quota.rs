@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Demand, Size, region_name};
 use crate::conditions::NotReady;
 
-/// A region's compute usage at one moment. Azure has the last word, since others create machines too.
+/// A snapshot of a region's compute usage. Azure may still refuse, since others create machines too.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quota {
     region: String,
@@ -36,7 +36,7 @@ impl Quota {
         }
     }
 
-    /// A quota that Azure does not list is no obstacle.
+    /// Checks that the demand fits the quotas. A quota that Azure does not list is ignored.
     pub fn check(&self, size: &Size, demand: &Demand) -> Result<(), NotReady> {
         let needed = size.cpus.saturating_mul(demand.count);
         for name in names(size, demand) {
