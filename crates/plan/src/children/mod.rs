@@ -17,7 +17,7 @@ use crate::ownership::object::{AsoObject, Owner, annotating};
 
 pub use crate::takeover::spare_cluster_tag;
 pub(crate) use common::{group_key, name_conflict, private_endpoint, resource_group};
-pub use first_pools::{FirstPools, lists_pool, pool_in_creation};
+pub use first_pools::{FirstPools, first_pool_id, pool_in_creation};
 pub use object::{Child, GROUP_API, Key, object_name};
 pub(crate) use object::{ENDPOINT_API, NETWORK_API, reference, references, renamed, types};
 pub use policy::{allowing, awaits_status, is_on_trial, pause, resume, settle, with_policy};
@@ -106,6 +106,8 @@ fn withdraw(patch: &mut Value, earlier: &Value) {
 
 #[cfg(test)]
 mod tests {
+    use capz_api::names::annotation::LAST_APPLIED_TAGS;
+
     use super::*;
 
     fn patched(mut existing: Value, wanted: &Value) -> Value {

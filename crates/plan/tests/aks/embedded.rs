@@ -1,11 +1,13 @@
 use capz_api::admission::{self, Change, Context};
 use capz_api::cluster_api::MachinePool;
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::AzureAsoManagedMachinePool;
-use capz_plan::kinds::aks::{self, NotReady, Reason};
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aks;
 use capz_plan::kinds::embedded::{self, KubeconfigSource, Pool};
 use serde_json::{Value, json};
 
-use crate::assert_blocked;
+use crate::assert_not_ready;
 use crate::world::{World, typed, yaml};
 
 /// `aks` and `agentPool` are the embedded objects.
@@ -120,7 +122,7 @@ fn conflicts_name_the_embedded_field() {
         ("aks: {spec: {operatorSpec: {secrets: {adminCredentials: {name: mine, key: value}, userCredentials: {name: oak-kubeconfig, key: value}}}}}", ConflictingValue, "another name"),
     ];
     for (patch, reason, words) in cases {
-        assert_blocked(plan(&world(patch), true), reason, words);
+        assert_not_ready(plan(&world(patch), true), reason, words);
     }
 }
 

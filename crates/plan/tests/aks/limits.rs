@@ -2,8 +2,9 @@
 
 use capz_plan::children;
 use capz_plan::converge::{LastApplied, Step, next_step};
+use capz_plan::graph::Desired;
 use capz_plan::kinds::aks::{self, Pool};
-use capz_plan::kinds::aso::{Desired, Inputs, ObjectKey, Resource};
+use capz_plan::kinds::aso::{AsoResource, Inputs, ObjectKey};
 use serde_json::{Map, Value, json};
 
 use crate::world::{World, typed};
@@ -47,7 +48,7 @@ fn a_hundred_pools_of_45_tags_fit() {
         ObjectKey::new("resources.azure.com", "ResourceGroup", "rg"),
         GROUP.parse().unwrap(),
     );
-    let desired = Resource::read(object.clone())
+    let desired = AsoResource::read(object.clone())
         .unwrap()
         .desired("default-sub", &inputs)
         .unwrap();

@@ -6,13 +6,14 @@ mod managed;
 mod observed;
 mod world;
 
-use capz_plan::kinds::aks::{NotReady, Reason};
+use capz_api::conditions::Reason;
+use capz_plan::conditions::NotReady;
 
 #[track_caller]
-fn assert_blocked<T: std::fmt::Debug>(result: Result<T, NotReady>, reason: Reason, words: &str) {
-    let blocked = result.expect_err(words);
+fn assert_not_ready<T: std::fmt::Debug>(result: Result<T, NotReady>, reason: Reason, words: &str) {
+    let why = result.expect_err(words);
     assert!(
-        blocked.reason == reason && blocked.to_string().contains(words),
-        "{blocked:?}"
+        why.reason == reason && why.to_string().contains(words),
+        "{why:?}"
     );
 }

@@ -1,9 +1,10 @@
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::{AzureManagedMachinePool, Kind};
 use capz_plan::children::Child;
-use capz_plan::kinds::aks::{self, Inputs, Pool, Reason};
+use capz_plan::kinds::aks::{self, Inputs, Pool};
 use serde_json::{Value, json};
 
-use crate::assert_blocked;
+use crate::assert_not_ready;
 use crate::world::{World, typed, yaml};
 
 fn spec_of(children: &[Child], kind: &str) -> Value {
@@ -210,7 +211,7 @@ fn embedded_pools_are_sorted_and_distinct_and_leave_out_those_being_deleted() {
         names_with("pool: {metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}}").unwrap(),
         ["sys0"]
     );
-    assert_blocked(names_with("{}"), Reason::NameConflict, "named sys0");
+    assert_not_ready(names_with("{}"), Reason::NameConflict, "named sys0");
 }
 
 #[test]
@@ -228,7 +229,7 @@ fn what_cannot_be_planned_says_why() {
         ("controlPlane: {spec: {virtualNetwork: {resourceGroup: _rg}}}", Reason::NameConflict, "ResourceGroup"),
     ];
     for (patch, reason, words) in cases {
-        assert_blocked(World::plain().with(patch).creation(), reason, words);
+        assert_not_ready(World::plain().with(patch).creation(), reason, words);
     }
     let without_default = World::plain().plan(|inputs, _| {
         aks::control_plane(
@@ -239,7 +240,7 @@ fn what_cannot_be_planned_says_why() {
             None,
         )
     });
-    assert_blocked(
+    assert_not_ready(
         without_default,
         Reason::NoSubscription,
         "spec.subscriptionID",
@@ -324,7 +325,7 @@ fn f04_a_pool_is_upgraded_after_the_control_plane_and_only_if_asked() {
     );
     let asked = "machinePool: {spec: {template: {spec: {version: v1.32.2}}}}";
     assert_eq!(cluster_spec(&upgrading)["kubernetesVersion"], "1.32.2");
-    assert_blocked(
+    assert_not_ready(
         upgrading.clone().with(asked).pool(),
         Reason::WaitingForControlPlaneUpgrade,
         "still runs 1.31.4",

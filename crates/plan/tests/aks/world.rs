@@ -3,7 +3,8 @@
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, parse};
 use capz_plan::children::Child;
-use capz_plan::kinds::aks::{self, Inputs, NotReady, Pool};
+use capz_plan::conditions::NotReady;
+use capz_plan::kinds::aks::{self, Inputs, Pool};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! What each field of the spec puts into Azure's resources.
 
+use capz_api::conditions::Reason;
 use capz_plan::kinds::self_managed::machine::nat_port;
-use capz_plan::kinds::self_managed::sizes::Reason;
 
 use super::*;
 
@@ -223,10 +223,10 @@ fn what_cannot_be_built_is_refused_with_its_field() {
             "by 3 characters",
         ),
     ] {
-        let unfit = world.try_plan().unwrap_err();
+        let why = world.try_plan().unwrap_err();
         assert!(
-            unfit.reason == reason && unfit.to_string().contains(words),
-            "{unfit:?}"
+            why.reason == reason && why.to_string().contains(words),
+            "{why:?}"
         );
     }
 }

@@ -6,7 +6,7 @@ use capz_plan::ownership::{Claim, ClusterId, Evidence};
 
 use super::*;
 
-const BORN: &str = "providerID: azure://@/Microsoft.Compute/virtualMachines/m";
+const CREATED: &str = "providerID: azure://@/Microsoft.Compute/virtualMachines/m";
 
 fn vm(interface: &str, more: &str) -> Value {
     yaml(&format!(
@@ -14,29 +14,31 @@ fn vm(interface: &str, more: &str) -> Value {
     ))
 }
 
-fn upkeep(world: &World, vm: &Value) -> Vec<Resource> {
+fn maintenance(world: &World, vm: &Value) -> Vec<Resource> {
     let catalogue = Catalogue::bundled("westeurope");
-    world.blueprint(|blueprint| blueprint.upkeep(vm, None, catalogue.as_ref()).unwrap())
+    world.resources(|machine| machine.maintenance(vm, None, catalogue.as_ref()).unwrap())
 }
 
 #[test]
 fn a_machine_that_another_tool_made_is_only_read() {
-    let world = World::plain().spec(BORN).spec("additionalTags: {env: dev}");
-    let resources = upkeep(&world, &vm("theirs", ""));
+    let world = World::plain()
+        .spec(CREATED)
+        .spec("additionalTags: {env: dev}");
+    let resources = maintenance(&world, &vm("theirs", ""));
     assert_eq!(names(&resources), ["theirs"]);
     assert_eq!(resources[0].policy.update, UpdatePolicy::Observe);
 
     let owned = "tags: {sigs.k8s.io_cluster-api-provider-azure_cluster_fern: owned}";
     assert_eq!(
-        names(&upkeep(&world, &vm("m-nic", owned))),
+        names(&maintenance(&world, &vm("m-nic", owned))),
         ["m-nic", "default"]
     );
 }
 
 #[test]
 fn repairing_an_interface_keeps_the_cloud_providers_pools() {
-    let world = World::plain().spec(BORN).with(CONTROL_PLANE);
-    let desired = &upkeep(&world, &vm("m-nic", ""))[0].desired;
+    let world = World::plain().spec(CREATED).with(CONTROL_PLANE);
+    let desired = &maintenance(&world, &vm("m-nic", ""))[0].desired;
     let pools = "/properties/ipConfigurations/0/properties/loadBalancerBackendAddressPools";
     let mut failed = desired.body.clone();
     failed["properties"]["provisioningState"] = "Failed".into();
@@ -59,7 +61,7 @@ fn deletion_begins_with_the_virtual_machine_and_needs_nothing_but_names() {
     let world = world.spec(
         "allocatePublicIP: true, sshPublicKey: '', dataDisks: [{nameSuffix: etcd, diskSizeGB: 4}]",
     );
-    let remains = world.blueprint(|blueprint| blueprint.remains(&[], false).unwrap());
+    let deletion = world.resources(|machine| machine.deletion(&[]).unwrap());
     let expected = [
         "pip-m",
         "m",
@@ -69,13 +71,13 @@ fn deletion_begins_with_the_virtual_machine_and_needs_nothing_but_names() {
         "m_etcd",
         "m",
     ];
-    assert_eq!(names(&remains), expected);
-    assert_eq!(remains[6].desired.depends_on.len(), 6);
-    assert_eq!(remains[2].desired.depends_on.len(), 2);
+    assert_eq!(names(&deletion), expected);
+    assert_eq!(deletion[6].desired.depends_on.len(), 6);
+    assert_eq!(deletion[2].desired.depends_on.len(), 2);
 
-    // Until it is born, what has its name may be a stranger's.
+    // Until it has been created, what has its name may be a stranger's.
     let strangers = yaml("managedBy: '@/Microsoft.Compute/virtualMachines/m'");
-    for each in &remains {
+    for each in &deletion {
         let claim = Claim {
             generated_by: Some(ClusterId::new("default", "fern")),
             part_of: each.policy.part_of.clone(),

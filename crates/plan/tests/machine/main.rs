@@ -9,10 +9,12 @@ mod life;
 use capz_api::admission::PLACEHOLDER_SSH_KEY;
 use capz_api::features::Gates;
 use capz_api::infrastructure::parse;
-use capz_plan::graph::Resource;
+use capz_plan::conditions::NotReady;
+use capz_plan::graph::{Resource, ResourceType};
 use capz_plan::kinds::self_managed::Network;
-use capz_plan::kinds::self_managed::machine::{self, MachineResources};
-use capz_plan::kinds::self_managed::sizes::{Catalogue, NotReady};
+use capz_plan::kinds::self_managed::machine::MachineResources;
+use capz_plan::kinds::self_managed::sizes::Catalogue;
+use capz_plan::rehearsal;
 use serde_json::Value;
 
 const GROUP: &str = "/subscriptions/sub/resourceGroups/fern/providers";
@@ -59,17 +61,20 @@ impl World {
         Network::of(&cluster, &azure_cluster, None, &Gates::default()).unwrap()
     }
 
+    /// What a new machine creates. Its tags are a part of the virtual machine by then.
     fn try_plan(&self) -> Result<Vec<Resource>, NotReady> {
-        let (owner, machine) = (parse(&self.0["owner"])?, parse(&self.0["machine"])?);
         let catalogue = Catalogue::bundled("westeurope");
-        machine::preview(&self.network(), &owner, &machine, catalogue.as_ref())
+        let mut resources =
+            self.resources(|machine| rehearsal::machine(machine, catalogue.as_ref(), false))?;
+        resources.retain(|it| it.type_ != ResourceType::Tags);
+        Ok(resources)
     }
 
     fn plan(&self) -> Vec<Resource> {
         self.try_plan().unwrap()
     }
 
-    fn blueprint<T>(&self, ask: impl FnOnce(&MachineResources) -> T) -> T {
+    fn resources<T>(&self, ask: impl FnOnce(&MachineResources) -> T) -> T {
         let (owner, machine) = (parse(&self.0["owner"]), parse(&self.0["machine"]));
         ask(&MachineResources::new(&self.network(), &owner.unwrap(), &machine.unwrap()).unwrap())
     }

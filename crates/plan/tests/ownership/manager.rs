@@ -11,11 +11,12 @@ use capz_api::names::annotation::{OWNER, OWNERSHIP};
 use capz_api::names::tag;
 use capz_arm_types::ArmId;
 use capz_plan::children::GENERATED;
+use capz_plan::graph::{Resource, ResourceRecord, ResourceType};
 use capz_plan::ownership::contents::{Inventory, OwnedResources};
 use capz_plan::ownership::deletion::{Deletion, Node};
-use capz_plan::ownership::leftovers::Leftovers;
 use capz_plan::ownership::notes::Note;
 use capz_plan::ownership::object::{AsoObject, DefaultPolicy, Owner};
+use capz_plan::ownership::stages::{Stage, Stages};
 use capz_plan::ownership::survey::{DeletionPlan, DeletionScope, OwnedObject, OwnerResources};
 use capz_plan::ownership::types::is_container;
 use capz_plan::ownership::{
@@ -344,7 +345,11 @@ impl Manager {
             is_whole_cluster: true,
             direct: direct
                 .iter()
-                .map(|it| (it.id.clone(), it.view().record(), it.uses.clone()))
+                .map(|it| ResourceRecord {
+                    id: it.id.clone(),
+                    ownership: it.view().record(),
+                    last_sent: Some(json!(it.uses)),
+                })
                 .collect(),
             workload_group: (spec.api == Api::SelfManaged)
                 .then(|| IDS.group(spec.group).parse().unwrap()),
@@ -418,31 +423,48 @@ impl Manager {
         self.azure.delete(at, id)
     }
 
+    fn stages(&self, at: usize, survey: &DeletionPlan) -> Stages {
+        // The nodes are a machine's, so to the AzureCluster they are a leftover.
+        let of_spec = |entry: &Entry| {
+            let type_ = ResourceType::of(&entry.id)
+                .filter(|it| matches!(it, ResourceType::PublicIp | ResourceType::LoadBalancer))?;
+            Some(Resource::bare(type_, entry.id.clone()))
+        };
+        let Cluster { spec, entries, .. } = &self.clusters[at];
+        match spec.api {
+            Api::Embedded => Stages::of_objects(survey, true),
+            Api::Managed => Stages::of_managed_control_plane(survey),
+            Api::SelfManaged => {
+                Stages::of_azure_cluster(survey, entries.iter().filter_map(of_spec).collect(), None)
+            }
+        }
+    }
+
     /// One pass over a cluster that is being deleted. Tells whether that has ended.
     pub fn delete(&mut self, at: usize) -> bool {
         let (survey, keepers) = self.survey(at);
         let (nodes, entries) = (survey.declared(), self.clusters[at].entries.clone());
         let has_object = |node: &&Node| entries.iter().any(|it| it.id == node.id && !it.is_direct);
         let nodes = Vec::from_iter(nodes.iter().filter(has_object).cloned());
-        let Leftovers {
-            first,
-            last,
-            unknown,
-        } = Leftovers::of(&survey.leftovers());
-        let ids = |rounds: Vec<Vec<capz_plan::graph::Resource>>| {
-            Vec::from_iter(rounds.concat().iter().map(|it| it.id().clone()))
+        let Stages {
+            stages,
+            undeletable,
+        } = self.stages(at, &survey);
+        let next_in = |stage: &Stage| match stage {
+            Stage::Leftovers(resources) | Stage::Resources(resources) => {
+                resources.first().map(|it| it.id().clone())
+            }
+            Stage::Objects(None) => survey.deletion.next(&nodes).first().copied().cloned(),
+            // These clusters have no bastion and no private endpoint.
+            Stage::Objects(Some(_)) => None,
         };
-        let mut last = ids(last);
-        last.retain(|id| survey.needs_request(id));
-
-        let next = survey.deletion.next(&nodes).into_iter().cloned();
-        let Some(id) = ids(first).into_iter().chain(next).chain(last).next() else {
+        let Some(id) = stages.iter().find_map(next_in) else {
             self.named.extend(
                 survey
                     .spared()
                     .into_iter()
                     .map(|(id, _)| id.clone())
-                    .chain(unknown),
+                    .chain(undeletable),
             );
             for other in keepers {
                 if self.clusters[other].spec.api != Api::Embedded {

@@ -2,6 +2,7 @@
 
 use capz_arm_types::ArmId;
 use capz_plan::kinds::self_managed::pool;
+use capz_plan::rehearsal;
 use serde_json::json;
 
 use super::*;
@@ -141,7 +142,10 @@ fn what_cannot_be_built_is_named_by_field() {
             "spec.template.image: is not set",
         ),
     ] {
-        let refusal = world.planned(pool::resources).unwrap_err().to_string();
+        let refusal = world
+            .planned(|inputs| rehearsal::machine_pool(inputs, &Gates::default(), None))
+            .unwrap_err()
+            .to_string();
         assert!(refusal.starts_with(expected), "{refusal}");
     }
 }

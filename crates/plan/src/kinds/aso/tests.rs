@@ -5,6 +5,7 @@ use capz_arm_types::Secret;
 use serde_json::json;
 
 use super::*;
+use crate::graph::MASK;
 
 const SUBSCRIPTION: &str = "s";
 const GROUP: &str = "/subscriptions/s/resourceGroups/g";
