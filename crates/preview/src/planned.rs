@@ -102,6 +102,8 @@ pub(super) struct Basis {
     pub(super) machines: Option<Machines>,
     /// For a virtual machine: the tags that are kept up to date by a request of their own.
     pub(super) tags: Option<Value>,
+    /// For a virtual machine: the disks that its PUT creates, and that each take a DELETE.
+    pub(super) disks: Vec<ArmId>,
     /// The differences that its update policy keeps from being written.
     pub(super) unapplied: Vec<Change>,
     /// For the virtual machine of a set: the set's spec, and how many machines it has already.
@@ -159,6 +161,7 @@ impl Planned {
                 object: None,
                 machines: None,
                 tags: None,
+                disks: Vec::new(),
                 unapplied: Vec::new(),
                 set: None,
                 running: None,

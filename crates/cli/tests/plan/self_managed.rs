@@ -86,6 +86,7 @@ fn an_edit_shows_as_what_it_does_to_nodes() {
     let rolled = [
         "replace example-workers-(random)-nic",
         "replace example-workers-(random)",
+        "delete example-workers-(random)_OSDisk",
     ];
     assert_eq!(lines, rolled);
     assert_eq!(

@@ -174,6 +174,8 @@ impl<'a> Expansion<'a, '_> {
             .last();
         let is_lost = self.index.existing.lost_vms.contains(machine.vm());
         let refusal = is_lost.then(|| rehearse(true).err()).flatten();
+        let deletion = self.checked(origin, machine.deletion(&[]))?;
+        let disks = deletion.iter().filter(|it| it.type_ == ResourceType::Disk);
         let planned = resources.iter().map(|resource| {
             let mut planned = Planned::direct(resource, entry.at);
             if let Some(why) = &refusal {
@@ -185,6 +187,7 @@ impl<'a> Expansion<'a, '_> {
             planned.basis.tags = tags
                 .as_ref()
                 .map(|it| it.desired.body["properties"]["tags"].clone());
+            planned.basis.disks = disks.clone().map(|it| marked(it.id())).collect();
             let zones = parse(&planned.body["zones"]).unwrap_or_default();
             planned.with_machines(Machines {
                 spec: infrastructure.spec.vm.clone(),

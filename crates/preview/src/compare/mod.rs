@@ -134,6 +134,8 @@ impl Draft<'_> {
         }
         sets::apply(&mut resources, &judge, live, &mut found);
         let mut withdrawn = Removal::new(applied, &resources, &azure).withdrawn(live, &mut found);
+        sets::add_deleted_disks(&mut resources, &judge);
+        sets::add_deleted_disks(&mut withdrawn, &judge);
         if let Some(live) = live {
             capacity::check(&resources, live, &self.objects, &mut found);
         }

@@ -72,6 +72,31 @@ pub(super) fn apply(
     resources.append(&mut removals);
 }
 
+/// Adds an entry for each disk of the virtual machines that are deleted one by one.
+pub(super) fn add_deleted_disks(resources: &mut Vec<Planned>, judge: &Judge) {
+    let mut disks = Vec::new();
+    for vm in resources.iter().filter(|it| !it.basis.disks.is_empty()) {
+        let (before, after) = (vm.basis.running.unwrap_or(0), vm.count.unwrap_or(1));
+        let deleted = match vm.action {
+            Action::Delete if vm.deleted_with.is_none() => after,
+            Action::Replace => before,
+            Action::Update => before.saturating_sub(after),
+            _ => 0,
+        };
+        // A new template may have other disks than the machines that go.
+        let earlier = judge.applied.get(&vm.id).copied().unwrap_or(vm);
+        for id in earlier.basis.disks.iter().filter(|_| deleted > 0) {
+            if resources.iter().all(|it| it.id != *id) {
+                let mut disk = Planned::undeclared(id.clone(), vm.source);
+                (disk.action, disk.withdrawn) = (Action::Delete, vm.withdrawn);
+                disk.count = vm.count.and(Some(deleted));
+                disks.push(disk);
+            }
+        }
+    }
+    resources.append(&mut disks);
+}
+
 fn count_change(field: &str, before: u64, after: u64) -> Option<Change> {
     (before != after).then(|| Change {
         field: field.to_owned(),
