@@ -33,6 +33,7 @@ mod openshift;
 mod operator;
 mod ownership;
 mod plan;
+mod plan_accuracy;
 mod pool_rollout;
 mod pool_setup;
 mod pool_upsets;
