@@ -4,9 +4,10 @@
 //! Each module below uses only those listed after it:
 //!
 //! - `controllers`: one for each kind.
+//! - `observe`: reads of scale sets and nodes for the planners.
 //! - `execute`: the engine that talks to Azure, and the two ways to it: ASO objects and direct requests.
 //! - `credentials`, `secrets`, `scope`, `context`: what controllers read and share.
-//! - `shared`: caches and locks that know nothing of the rest.
+//! - `shared`: caches and locks, which use only `error`.
 //!
 //! Invariants:
 //! - Only the engine writes to Azure, and only after a successful read has shown a difference.
@@ -22,6 +23,7 @@ mod credentials;
 mod error;
 mod execute;
 pub mod install;
+mod observe;
 pub mod preflight;
 mod scope;
 mod secrets;

@@ -2,11 +2,13 @@
 
 use capz_api::aso::Ready;
 use capz_api::conditions::Reason;
+use capz_arm_types::ArmId;
 use capz_json::items;
 use serde_json::Value;
 
 use crate::converge::State;
 use crate::json::fields_of;
+use crate::ownership::object::AsoObject;
 
 const PROFILES: &str = "agentPoolProfiles";
 
@@ -71,9 +73,18 @@ pub fn pool_in_creation(cluster: &Value, name: &str, pool: &Value) -> Option<boo
     Some(fields_of(&pool["properties"]).any(|(key, value)| profile[key] != *value))
 }
 
-/// Whether the request that creates the cluster creates this pool too.
-pub fn lists_pool(managed_cluster: &Value, name: &str) -> bool {
-    items(&managed_cluster["spec"][PROFILES]).any(|profile| profile["name"] == name)
+/// The ID of the resource of the object `pool`, if our request that creates the cluster creates that too.
+pub fn first_pool_id(managed_cluster: &Value, pool: &Value) -> Option<ArmId> {
+    let (cluster, name) = (AsoObject(managed_cluster), capz_api::aso::azure_name(pool)?);
+    let is_listed =
+        items(&managed_cluster["spec"][PROFILES]).any(|profile| profile["name"] == *name);
+    let is_created =
+        is_listed && cluster.record().basis.is_or_will_be_ours() && !cluster.is_deleting();
+    cluster
+        .id()
+        .filter(|_| is_created)?
+        .child("agentPools", &name)
+        .ok()
 }
 
 #[cfg(test)]

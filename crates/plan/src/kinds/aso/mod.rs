@@ -31,7 +31,7 @@ pub use credential::{Credential, CredentialError, Endpoints, Login};
 pub use exports::{Exported, Read};
 pub use inputs::{Data, Inputs, Needs, ObjectKey, built_in_roles};
 
-pub use plan::{Input, Next, Plan, plan};
+pub use plan::{Input, Next, Plan, ReadyChange, plan, ready_change};
 
 pub const AGENT_POOL: &str = "ManagedClustersAgentPool";
 

@@ -1,11 +1,11 @@
 //! The planner for an object of any of the service operator's kinds.
 
 use capz_api::aso::Policy;
-use capz_api::conditions::Reason;
+use capz_api::conditions::{Reason, Severity};
 use capz_arm_types::ArmId;
 
 use crate::children::{self, ENDING};
-use crate::conditions::NotReady;
+use crate::conditions::{NotReady, Readiness};
 use crate::graph::Outcome;
 use crate::ownership::deletion::Spared;
 use crate::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
@@ -115,4 +115,34 @@ impl Plan {
             Outcome::Failed(why) => Next::NotReady(why),
         }
     }
+}
+
+/// The new value of an object's Ready condition.
+#[derive(Debug, PartialEq)]
+pub struct ReadyChange {
+    pub ready: Readiness,
+    /// Whether it has an error of Azure's that it did not have before, which also gets an event.
+    pub is_new_error: bool,
+}
+
+/// `before` is the reason of the condition, if that is false. Gives `None` if the condition stays: Azure's
+/// error stays in sight while the write is retried.
+pub fn ready_change(before: Option<&str>, ready: Readiness) -> Option<ReadyChange> {
+    let is_azure_error = |reason: &str| matches!(Reason::of_operator(reason), Reason::Azure(_));
+    let Err(mut why) = ready else {
+        return Some(ReadyChange {
+            ready,
+            is_new_error: false,
+        });
+    };
+    // ASO reports an invalid spec with its general reason.
+    if why.reason == Reason::InvalidSpec {
+        why.reason = Reason::Failed;
+    }
+    let is_retrying = why.severity == Severity::Info && before.is_some_and(is_azure_error);
+    let is_new_error = is_azure_error(why.reason.as_str()) && before != Some(why.reason.as_str());
+    (!is_retrying).then_some(ReadyChange {
+        ready: Err(why),
+        is_new_error,
+    })
 }

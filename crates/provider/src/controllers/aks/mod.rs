@@ -1,12 +1,11 @@
 //! The controllers of both AKS APIs: the AzureManaged kinds, which generate their ASO objects, and
 //! the AzureASOManaged kinds, which embed them.
 
+mod cluster_info;
 pub(crate) mod embedded;
 mod kubeconfig;
 pub(crate) mod managed;
-mod nodes;
 mod pools;
-mod workload;
 
 use std::sync::Arc;
 

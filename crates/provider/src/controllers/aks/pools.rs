@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use capz_api::aso;
 use capz_api::cluster_api::MachinePool;
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::{self, Kind};
@@ -17,10 +16,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::controllers::aks::nodes::NodeFinder;
 use crate::error::ReconcileError;
 use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, claiming, name_of, type_of};
 use crate::execute::aso::removal::Remover;
+use crate::observe::aks_nodes::NodeFinder;
 use crate::scope::{Scope, pool_protection};
 use crate::shared::aso_metadata::id_of;
 
@@ -179,13 +178,9 @@ pub(super) async fn claim_first_pool(
     pool: &Value,
     state: &mut ObjectState,
 ) -> Result<(), ReconcileError> {
-    let name = aso::azure_name(pool).unwrap_or_default();
-    let id =
-        id_of(&managed_cluster.object).and_then(|cluster| cluster.child("agentPools", &name).ok());
-    let is_first_pool = children::lists_pool(&managed_cluster.value, &name)
-        && managed_cluster.view().record().basis.is_or_will_be_ours()
-        && !managed_cluster.object.is_deleting();
-    let (Some(id), true, false) = (id, is_first_pool, state.claimed_first_pool) else {
+    let Some(id) =
+        children::first_pool_id(&managed_cluster.value, pool).filter(|_| !state.claimed_first_pool)
+    else {
         return Ok(());
     };
 

@@ -1,5 +1,6 @@
 //! The built-in service operator: one controller for each ASO kind, all running this reconciler.
 
+use capz_plan::kinds::aso::ReadyChange;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -408,31 +409,25 @@ impl Operator {
         mut conditions: Conditions,
         status: Status,
     ) -> Result<Arc<Object>, Error> {
-        let before = conditions.current(READY).cloned();
-        let condition = match status.ready {
-            Ok(()) => Condition::new(READY, true, Reason::Succeeded.as_str()),
-            // ASO reports an invalid spec with its general reason.
-            Err(why) if why.reason == Reason::InvalidSpec => to_condition(
-                READY,
-                &Err(NotReady {
-                    reason: Reason::Failed,
-                    ..why
-                }),
-            ),
-            not_ready => to_condition(READY, &not_ready),
-        };
-        // Azure's error stays in the condition while the write is retried.
-        let retrying = condition.severity == Some(capz_runtime::conditions::Severity::Info)
-            && before.as_ref().is_some_and(is_azure_error);
-        if is_azure_error(&condition)
-            && before.is_none_or(|before| before.reason != condition.reason)
+        let before = conditions
+            .current(READY)
+            .filter(|it| !it.is_true())
+            .map(|it| it.reason.clone());
+        if let Some(ReadyChange {
+            ready,
+            is_new_error,
+        }) = planner::ready_change(before.as_deref(), status.ready)
         {
-            self.ctx
-                .events
-                .warning(object, &condition.reason, &condition.message)
-                .await;
-        }
-        if !retrying {
+            let condition = match ready {
+                Ok(()) => Condition::new(READY, true, Reason::Succeeded.as_str()),
+                not_ready => to_condition(READY, &not_ready),
+            };
+            if is_new_error {
+                self.ctx
+                    .events
+                    .warning(object, &condition.reason, &condition.message)
+                    .await;
+            }
             conditions.set(condition);
         }
         let conditions = json!({"conditions": conditions});
@@ -460,9 +455,4 @@ fn was_left_ready(object: &Object) -> bool {
     !object.is_deleting()
         && aso::is_ready(&object.value())
         && engine::activities(object).first().is_some_and(is_done)
-}
-
-/// Whether the reason is a code of Azure's rather than one of the operator's own.
-fn is_azure_error(condition: &Condition) -> bool {
-    !condition.is_true() && matches!(Reason::of_operator(&condition.reason), Reason::Azure(_))
 }

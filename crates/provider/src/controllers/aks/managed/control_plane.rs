@@ -19,8 +19,9 @@ use capz_runtime::Backoff;
 use kube::core::GroupVersionKind;
 
 use super::{applier, inputs, request};
+use crate::controllers::aks::cluster_info::ClusterInfo;
 use crate::controllers::aks::pools::Pools;
-use crate::controllers::aks::{kubeconfig, update_control_plane_status, workload};
+use crate::controllers::aks::{kubeconfig, update_control_plane_status};
 use crate::controllers::infra::InfraReconciler;
 use crate::credentials::identity::{self, ClusterCredential};
 use crate::error::ReconcileError;
@@ -40,7 +41,7 @@ pub(super) struct ControlPlane;
 #[derive(Default)]
 pub(super) struct ObjectState {
     token: Backoff,
-    cluster_info: workload::ClusterInfo,
+    cluster_info: ClusterInfo,
     health: CachedRead<Health>,
     remover: Remover,
     /// Deletes the resources that other clusters have handed over to this one.

@@ -2,7 +2,9 @@
 
 mod deletion;
 mod machines;
-mod reader;
+
+use capz_plan::kinds::self_managed::pool::ScaleSet;
+use std::sync::Arc;
 
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::conditions::Reason;
@@ -10,19 +12,20 @@ use capz_api::infrastructure::{AzureMachinePool, Kind, ScaleSetStatus};
 use capz_api::names::{condition, finalizer};
 use capz_arm::ArmId;
 use capz_plan::conditions::{NotReady, Readiness};
+use capz_plan::graph::Observed;
 use capz_plan::kinds::self_managed::Network;
 use capz_plan::kinds::self_managed::pool::{self, Action};
 use capz_plan::kinds::self_managed::sizes::Demand;
 use serde_json::json;
 
 use self::machines::MachineObjects;
-use self::reader::ScaleSetReader;
 use super::azure_json::AzureJson;
 use super::bootstrap::{self, Password};
 use super::cluster_scope::ClusterScope;
 use crate::controllers::infra::InfraReconciler;
 use crate::error::{ReconcileError, split};
 use crate::execute::direct::{AzureScope, DirectResources};
+use crate::observe::scale_set::{Query, ScaleSetReader};
 use crate::scope::Scope;
 
 pub(super) struct Pool;
@@ -68,7 +71,7 @@ impl InfraReconciler for Pool {
         let stored_interfaces = scope.object.field("spec")["template"]["networkInterfaces"].take();
         let mut observed = azure.observed(&scope.object);
         let mut objects = MachineObjects::of(scope).await?;
-        let mut scale_set = state.reader.read(scope, own, &objects, &observed).await?;
+        let mut scale_set = read(scope, own, &objects, &observed, &mut state.reader).await?;
         let (mut size_check, mut are_machines_fresh) = (None, false);
         loop {
             let plan = pool::plan(&pool::Input {
@@ -109,7 +112,7 @@ impl InfraReconciler for Pool {
                             Some(scope.region(&azure.access, location).check(&demand).await);
                     }
                     Action::ReadScaleSet => {
-                        scale_set = state.reader.read(scope, own, &objects, &observed).await?
+                        scale_set = read(scope, own, &objects, &observed, &mut state.reader).await?
                     }
                     Action::ListMachines => {
                         objects.list_machines(scope, &own.machine_pool).await?;
@@ -205,4 +208,22 @@ fn other_owner(scope: &Scope, pool: &AzureMachinePool) -> Option<String> {
             && rank(other) < rank(pool)
     });
     other.map(|other| other.name().to_owned())
+}
+
+async fn read(
+    scope: &Scope<'_>,
+    own: &MachinePoolScope,
+    objects: &MachineObjects,
+    observed: &Observed,
+    reader: &mut ScaleSetReader,
+) -> Result<Option<Arc<ScaleSet>>, NotReady> {
+    let query = Query {
+        access: &own.azure.access,
+        id: &own.scale_set_id,
+        pool: &own.pool,
+        machine_pool: &own.machine_pool,
+        machines: &objects.view,
+        provider_ids: &|| objects.provider_ids_in_service(),
+    };
+    reader.read(scope, &query, observed).await
 }

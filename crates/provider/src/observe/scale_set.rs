@@ -1,10 +1,13 @@
 //! Reading a scale set with all its instances. Azure allows twelve reads of one scale set a minute, so
 //! the answer is cached until something suggests that it has changed.
 
+use capz_plan::kinds::self_managed::pool::PoolMachines;
 use std::sync::Arc;
 use std::time::Duration;
 
+use capz_api::cluster_api::MachinePool;
 use capz_api::conditions::Reason;
+use capz_api::infrastructure::AzureMachinePool;
 use capz_arm::ArmId;
 use capz_plan::azure::COMPUTE_API;
 use capz_plan::conditions::NotReady;
@@ -12,20 +15,30 @@ use capz_plan::graph::{Observed, ResourceRecord};
 use capz_plan::kinds::self_managed::pool::{self, Listing, ScaleSet};
 use capz_runtime::Backoff;
 
-use super::MachinePoolScope;
-use super::machines::MachineObjects;
 use crate::Settings;
 use crate::error::azure_error;
 use crate::execute::ownership_reads::Absence;
 use crate::scope::Scope;
+use crate::shared::Access;
 use crate::shared::cached_read::{CachedRead, RetryableError, hash};
 
 #[derive(Default)]
-pub(super) struct ScaleSetReader {
+pub(crate) struct ScaleSetReader {
     cached: CachedRead<Option<Arc<ScaleSet>>>,
     /// Whether the objects have yet to be matched to the latest answer.
-    pub(super) is_new: bool,
+    pub(crate) is_new: bool,
     absences: Absences,
+}
+
+/// The pool whose scale set is read.
+pub(crate) struct Query<'a> {
+    pub(crate) access: &'a Access,
+    pub(crate) id: &'a ArmId,
+    pub(crate) pool: &'a AzureMachinePool,
+    pub(crate) machine_pool: &'a MachinePool,
+    pub(crate) machines: &'a PoolMachines,
+    /// Those of the instances that are not being deleted.
+    pub(crate) provider_ids: &'a (dyn Fn() -> Vec<String> + Sync),
 }
 
 #[derive(Default)]
@@ -69,29 +82,28 @@ impl RetryableError for ReadError {
 
 impl ScaleSetReader {
     /// `None` if Azure says that there is no scale set.
-    pub(super) async fn read(
+    pub(crate) async fn read(
         &mut self,
         scope: &Scope<'_>,
-        own: &MachinePoolScope,
-        objects: &MachineObjects,
+        query: &Query<'_>,
         observed: &Observed,
     ) -> Result<Option<Arc<ScaleSet>>, NotReady> {
-        let is_autoscaled = own.machine_pool.replicas_managed_by().is_some();
+        let is_autoscaled = query.machine_pool.replicas_managed_by().is_some();
         // The journal among the annotations changes as each write begins and ends.
         let annotations = &scope.object.metadata.annotations;
         let key = hash(&(
-            own.azure.access.fingerprint,
-            own.machine_pool.replicas(),
+            query.access.fingerprint,
+            query.machine_pool.replicas(),
             is_autoscaled,
             annotations,
-            objects.view.change_marker(),
+            query.machines.change_marker(),
         ));
-        let record = ResourceRecord::find(&observed.records, &own.scale_set_id);
+        let record = ResourceRecord::find(&observed.records, query.id);
         let has_been_seen = record.is_some_and(|it| it.ownership.basis.is_ours())
-            || !own.pool.spec.provider_id.is_empty();
+            || !query.pool.spec.provider_id.is_empty();
         let read = async {
             self.is_new = true;
-            read(own, objects, has_been_seen, &mut self.absences).await
+            read(query, has_been_seen, &mut self.absences).await
         };
         // No event tells us when an autoscaler adds an instance, or Azure evicts one.
         let Settings {
@@ -99,29 +111,28 @@ impl ScaleSetReader {
             autoscaled_sync_period,
             ..
         } = scope.ctx.settings;
-        if is_autoscaled || own.pool.spec.template.vm.spot_vm_options.is_some() {
+        if is_autoscaled || query.pool.spec.template.vm.spot_vm_options.is_some() {
             sync_period = sync_period.min(autoscaled_sync_period);
         }
         self.cached
             .until(scope.pass, sync_period, key, read, |live| {
-                objects.view.are_at_rest(live.as_deref())
+                query.machines.are_at_rest(live.as_deref())
             })
             .await
     }
 }
 
 async fn read(
-    own: &MachinePoolScope,
-    objects: &MachineObjects,
+    query: &Query<'_>,
     has_been_seen: bool,
     absences: &mut Absences,
 ) -> Result<Option<Arc<ScaleSet>>, ReadError> {
-    let client = &own.azure.access.client;
-    let Some(body) = client.get(&own.scale_set_id, COMPUTE_API).await? else {
+    let client = &query.access.client;
+    let Some(body) = client.get(query.id, COMPUTE_API).await? else {
         if has_been_seen
             && let Some(wait) = absences
                 .scale_set
-                .confirm(client, &own.scale_set_id, COMPUTE_API)
+                .confirm(client, query.id, COMPUTE_API)
                 .await?
         {
             return Err(ReadError::UnconfirmedAbsence(wait));
@@ -130,9 +141,9 @@ async fn read(
     };
     absences.scale_set = Absence::None;
     let mut not_found = Vec::new();
-    let listing = Listing::of(&own.scale_set_id, &body);
-    let query = Vec::from_iter(listing.filter.as_deref().map(|filter| ("$filter", filter)));
-    let listed = client.list(&listing.scope, listing.collection, COMPUTE_API, &query);
+    let listing = Listing::of(query.id, &body);
+    let filter = Vec::from_iter(listing.filter.as_deref().map(|filter| ("$filter", filter)));
+    let listed = client.list(&listing.scope, listing.collection, COMPUTE_API, &filter);
     let mut listed = listed.await?;
 
     // A list may lag, so a missing instance is read by ID before its Machine is deleted.
@@ -140,10 +151,8 @@ async fn read(
         .iter()
         .filter_map(|vm| ArmId::parse(vm["id"].as_str()?).ok());
     let ids: std::collections::HashSet<_> = ids.collect();
-    for provider_id in objects.provider_ids_in_service() {
-        if let Some(id) =
-            pool::instance_id(&own.scale_set_id, &provider_id).filter(|id| !ids.contains(id))
-        {
+    for provider_id in (query.provider_ids)() {
+        if let Some(id) = pool::instance_id(query.id, &provider_id).filter(|id| !ids.contains(id)) {
             match client.get(&id, COMPUTE_API).await? {
                 Some(instance) => listed.push(instance),
                 None => not_found.push(id),
@@ -158,6 +167,6 @@ async fn read(
     {
         return Err(ReadError::UnconfirmedAbsence(wait));
     }
-    let live = ScaleSet::read(&own.scale_set_id, &body, &listed);
+    let live = ScaleSet::read(query.id, &body, &listed);
     Ok(Some(Arc::new(live)))
 }

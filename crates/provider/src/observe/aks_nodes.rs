@@ -3,25 +3,30 @@
 use capz_api::conditions::Reason;
 use capz_api::names::condition::READY;
 use capz_api::names::generated;
-use capz_arm::{ArmId, Client};
+use capz_api::names::label::NODE_AGENT_POOL;
+use capz_arm::{ArmId, Client, Secret};
 use capz_plan::azure::{COMPUTE_API, SCALE_SETS};
 use capz_plan::conditions::NotReady;
 use capz_plan::kinds::aks::{self, PoolNodes};
 use capz_plan::kinds::embedded;
 use capz_runtime::conditions::Conditions;
-use capz_runtime::{Object, chain};
+use capz_runtime::{Error, Object, chain};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use kube::api::ListParams;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::workload;
 use crate::error::ReconcileError;
 use crate::scope::Scope;
 use crate::shared::Access;
 use crate::shared::cached_read::{CachedRead, hash};
+use crate::workload_client::{connect, with_timeout};
 
 /// Asks Azure for the scale sets' instances, which needs no route to the workload cluster. Where that
 /// is forbidden or the pool has no scale set, the workload cluster's Nodes are listed instead.
 #[derive(Default)]
-pub(super) struct NodeFinder {
+pub(crate) struct NodeFinder {
     in_azure: CachedRead<Option<Vec<String>>>,
     in_cluster: CachedRead<Option<Vec<String>>>,
 }
@@ -29,7 +34,7 @@ pub(super) struct NodeFinder {
 impl NodeFinder {
     /// Cluster API deletes the Node of an ID that leaves the list, so an uncertain result is an error,
     /// never an empty list.
-    pub(super) async fn provider_ids(
+    pub(crate) async fn provider_ids(
         &mut self,
         scope: &Scope<'_>,
         nodes: &PoolNodes,
@@ -71,7 +76,7 @@ impl NodeFinder {
             .and_then(|mut data| data.remove(generated::KUBECONFIG_KEY))
             .ok_or_else(|| nodes.waiting())?;
         let list = async {
-            let listed = workload::nodes(&kubeconfig, nodes.pool.name()).await;
+            let listed = list_nodes(&kubeconfig, nodes.pool.name()).await;
             let listed = listed.map_err(|error| {
                 NotReady::warning(Reason::WorkloadClusterUnreachable, chain(&error))
             })?;
@@ -121,4 +126,21 @@ async fn list_instances(
         );
     }
     Ok(nodes.accept(!scale_sets.is_empty(), aks::provider_ids(&instances)))
+}
+
+/// The Nodes of one agent pool.
+async fn list_nodes(kubeconfig: &Secret, pool: &str) -> Result<Vec<Value>, Error> {
+    let selector = kube::core::Selector::from(kube::core::Expression::Equal(
+        NODE_AGENT_POOL.into(),
+        pool.into(),
+    ));
+    with_timeout(async {
+        let listed = Api::<Node>::all(connect(kubeconfig).await?)
+            .list(&ListParams::default().labels_from(&selector))
+            .await;
+        let listed =
+            listed.map_err(|error| Error::kube("list the workload cluster's Nodes", error))?;
+        Ok(listed.iter().map(|node| json!(node)).collect())
+    })
+    .await
 }

@@ -1,14 +1,13 @@
-//! Requests to an AKS cluster's own API server.
+//! The ConfigMap that lets self-managed nodes join an AKS cluster.
 
 use std::time::Duration;
 
-use capz_api::names::label::NODE_AGENT_POOL;
 use capz_arm::Secret;
 use capz_runtime::{Backoff, Error, chain};
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use kube::api::{ListParams, Patch, PatchParams};
-use serde_json::{Value, json};
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
@@ -69,21 +68,4 @@ async fn write_cluster_info(kubeconfig: &Secret, content: &str) -> Result<(), Er
         .await
         .map(drop)
         .map_err(|error| Error::kube("write it", error))
-}
-
-/// The Nodes of one agent pool.
-pub(super) async fn nodes(kubeconfig: &Secret, pool: &str) -> Result<Vec<Value>, Error> {
-    let selector = kube::core::Selector::from(kube::core::Expression::Equal(
-        NODE_AGENT_POOL.into(),
-        pool.into(),
-    ));
-    with_timeout(async {
-        let listed = Api::<Node>::all(connect(kubeconfig).await?)
-            .list(&ListParams::default().labels_from(&selector))
-            .await;
-        let listed =
-            listed.map_err(|error| Error::kube("list the workload cluster's Nodes", error))?;
-        Ok(listed.iter().map(|node| json!(node)).collect())
-    })
-    .await
 }
