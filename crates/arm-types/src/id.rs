@@ -88,43 +88,32 @@ impl ArmId {
 
     /// The ID of a subscription itself.
     pub fn of_subscription(subscription: &str) -> Result<Self, InvalidId> {
-        Ok(Self::new(&format!(
-            "/{SUBSCRIPTIONS}/{}",
-            segment(subscription)?
-        )))
+        let subscription = segment(subscription)?;
+        Ok(Self::new(&format!("/{SUBSCRIPTIONS}/{subscription}")))
     }
 
     /// The ID of a resource group.
     pub fn group(subscription: &str, name: &str) -> Result<Self, InvalidId> {
         let subscription = Self::of_subscription(subscription)?;
-        Ok(Self::new(&format!(
-            "{subscription}/{RESOURCE_GROUPS}/{}",
-            segment(name)?
-        )))
+        let text = format!("{subscription}/{RESOURCE_GROUPS}/{}", segment(name)?);
+        Ok(Self::new(&text))
     }
 
     /// A resource in this group or subscription, or an extension resource on this resource.
     /// `arm_type` has two parts, as in `Microsoft.Network/virtualNetworks`.
     pub fn provided(&self, arm_type: &str, name: &str) -> Result<Self, InvalidId> {
-        if !arm_type
-            .split_once('/')
-            .is_some_and(|(namespace, kind)| is_segment(namespace) && is_segment(kind))
-        {
-            return Err(InvalidId::new(
-                arm_type,
-                "is not a resource type of the form <namespace>/<type>",
-            ));
+        let (namespace, kind) = arm_type.split_once('/').unwrap_or_default();
+        if !is_segment(namespace) || !is_segment(kind) {
+            let problem = "is not a resource type of the form <namespace>/<type>";
+            return Err(InvalidId::new(arm_type, problem));
         }
         Self::parse(&format!("{self}/{PROVIDERS}/{arm_type}/{}", segment(name)?))
     }
 
     /// A child of this resource. `type_segment` is the last part of its type, as in `subnets`.
     pub fn child(&self, type_segment: &str, name: &str) -> Result<Self, InvalidId> {
-        Self::parse(&format!(
-            "{self}/{}/{}",
-            segment(type_segment)?,
-            segment(name)?
-        ))
+        let (type_segment, name) = (segment(type_segment)?, segment(name)?);
+        Self::parse(&format!("{self}/{type_segment}/{name}"))
     }
 
     /// The ID as it was spelt.
@@ -134,9 +123,7 @@ impl ArmId {
 
     /// The subscription's GUID.
     pub fn subscription(&self) -> &str {
-        self.pairs()
-            .next()
-            .map_or("", |(_, subscription)| subscription)
+        self.pairs().next().map_or("", |(_, guid)| guid)
     }
 
     /// The name of the resource group that this is, or is in.
@@ -161,13 +148,9 @@ impl ArmId {
                 arm_type.extend(["/", key]);
             }
         }
-        provided.unwrap_or_else(|| {
-            let kind = if self.resource_group().is_some() {
-                RESOURCE_GROUPS
-            } else {
-                SUBSCRIPTIONS
-            };
-            format!("Microsoft.Resources/{kind}")
+        provided.unwrap_or_else(|| match self.resource_group() {
+            Some(_) => format!("Microsoft.Resources/{RESOURCE_GROUPS}"),
+            None => format!("Microsoft.Resources/{SUBSCRIPTIONS}"),
         })
     }
 
@@ -203,10 +186,8 @@ impl ArmId {
 
     /// Whether `other` is this very resource or lies anywhere beneath it.
     pub fn contains(&self, other: &Self) -> bool {
-        other
-            .folded
-            .strip_prefix(&*self.folded)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        let rest = other.folded.strip_prefix(&*self.folded);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     fn new(text: &str) -> Self {

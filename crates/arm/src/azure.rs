@@ -92,13 +92,12 @@ impl Azure {
             cloud: cloud.clone(),
             credential: credential.clone(),
         };
-        let tokens = self
-            .0
-            .tokens
-            .lock()
-            .touch(identity.clone(), Instant::now())
-            .clone();
-        Ok(Client::new(self.0.clone(), identity, tokens))
+        let mut tokens = self.0.tokens.lock();
+        Ok(Client {
+            shared: self.0.clone(),
+            tokens: tokens.touch(identity.clone(), Instant::now()).clone(),
+            identity: Arc::new(identity),
+        })
     }
 }
 

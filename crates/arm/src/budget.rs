@@ -51,7 +51,7 @@ pub(crate) struct RequestInfo<'a> {
 }
 
 /// One subscription of one cloud.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct SubscriptionKey(String, String);
 
 impl RequestInfo<'_> {
@@ -84,10 +84,8 @@ impl RequestInfo<'_> {
             "microsoft.containerservice/managedclusters/agentpools" => self.kind == Kind::Write,
             _ => false,
         };
-        let single = aks_counts_singly
-            || error_body
-                .targets()
-                .any(|policy| policy.ends_with("Resource"));
+        let is_per_resource = |policy: &str| policy.ends_with("Resource");
+        let single = aks_counts_singly || error_body.targets().any(is_per_resource);
         if single && self.id.has_type(self.resource_type) {
             LimitScope::Resource(self.id.clone())
         } else {
@@ -120,14 +118,11 @@ impl Budget {
         let mut budgets = self.0.lock();
         let budget = budgets.touch(request.subscription_key(), now);
         budget.holds.retain(|_, (until, _)| *until > now);
-        let longest = [
-            LimitScope::Subscription,
-            request.provider(),
-            LimitScope::Resource(request.id.clone()),
-        ]
-        .into_iter()
-        .filter_map(|scope| budget.holds.get(&(request.kind, scope)))
-        .max_by_key(|(until, _)| until);
+        let resource = LimitScope::Resource(request.id.clone());
+        let longest = [LimitScope::Subscription, request.provider(), resource]
+            .into_iter()
+            .filter_map(|scope| budget.holds.get(&(request.kind, scope)))
+            .max_by_key(|(until, _)| until);
         if let Some((until, cause)) = longest {
             // Do not reuse the cause's message: it may name a resource of another tenant's cluster.
             let message =
@@ -141,11 +136,8 @@ impl Budget {
                 let message = format!(
                     "the subscription has no {bucket} left for the moment, so this request was not sent"
                 );
-                return Err(Error::throttled(
-                    "RequestBudgetSpent",
-                    &message,
-                    REFILL_PAUSE,
-                ));
+                let error = Error::throttled("RequestBudgetSpent", &message, REFILL_PAUSE);
+                return Err(error);
             }
             *left -= 1.0;
         }
@@ -156,11 +148,9 @@ impl Budget {
     pub(crate) fn record(&self, request: RequestInfo<'_>, response: &Response, now: Instant) {
         let (bucket, _) = request.kind.bucket();
         if let Some(left) = response.remaining(bucket) {
-            self.0
-                .lock()
-                .touch(request.subscription_key(), now)
-                .remaining
-                .insert(bucket, (now, left.into()));
+            let mut budgets = self.0.lock();
+            let budget = budgets.touch(request.subscription_key(), now);
+            budget.remaining.insert(bucket, (now, left.into()));
         }
     }
 

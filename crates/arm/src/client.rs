@@ -34,9 +34,9 @@ const MAX_LIST_BYTES: usize = 64 << 20;
 /// before writing again.
 #[derive(Clone)]
 pub struct Client {
-    shared: Arc<Shared>,
-    identity: Arc<Identity>,
-    tokens: Arc<Tokens>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) identity: Arc<Identity>,
+    pub(crate) tokens: Arc<Tokens>,
 }
 
 struct Request<'a> {
@@ -73,14 +73,6 @@ impl<'a> Request<'a> {
 }
 
 impl Client {
-    pub(crate) fn new(shared: Arc<Shared>, identity: Identity, tokens: Arc<Tokens>) -> Self {
-        Self {
-            shared,
-            identity: Arc::new(identity),
-            tokens,
-        }
-    }
-
     /// The cloud that this client talks to.
     pub fn cloud(&self) -> &Cloud {
         &self.identity.cloud
@@ -153,9 +145,9 @@ impl Client {
         api_version: &str,
         body: Option<&Value>,
     ) -> Result<Progress, Error> {
-        let request = Request::new(Method::POST, self.url(id, Some(action), api_version)?, id);
-        self.change(Request { body, ..request }, Verb::Action, api_version)
-            .await
+        let mut request = Request::new(Method::POST, self.url(id, Some(action), api_version)?, id);
+        request.body = body;
+        self.change(request, Verb::Action, api_version).await
     }
 
     /// Asks once how an operation is doing. Of its errors, only a [failed](Error::is_operation_failed)
@@ -188,11 +180,9 @@ impl Client {
     ) -> Result<Vec<Value>, Error> {
         let mut url = self.url(scope, Some(collection), api_version)?;
         url.query_pairs_mut().extend_pairs(query);
-        let item_type =
-            ArmId::parse(&format!("{scope}/{collection}/item")).map(|item| item.resource_type());
         let mut request = Request::new(Method::GET, url, scope);
-        if let Ok(item_type) = item_type {
-            request.resource_type = item_type;
+        if let Ok(item) = ArmId::parse(&format!("{scope}/{collection}/item")) {
+            request.resource_type = item.resource_type();
         }
 
         let (mut items, mut visited, mut bytes) = (Vec::new(), HashSet::new(), 0);
@@ -208,28 +198,23 @@ impl Client {
             };
             bytes += response.body.len();
             if visited.len() == MAX_LIST_PAGES || bytes > MAX_LIST_BYTES {
-                return Err(Error::too_large(&format!(
-                    "the list of {collection} does not end"
-                )));
+                let message = format!("the list of {collection} does not end");
+                return Err(Error::too_large(&message));
             }
             let endpoint = self.cloud().resource_manager();
             request.url = self.cloud().resolve(next).ok_or_else(|| {
                 response.unreadable(&format!("has a next page that is not at {endpoint}"))
             })?;
         }
-        Err(Error::unreadable(&format!(
-            "the pages of {collection} lead in a circle"
-        )))
+        let message = format!("the pages of {collection} lead in a circle");
+        Err(Error::unreadable(&message))
     }
 
     /// A token for `scope`, such as `<application ID>/.default`. To keep a copy fresh, ask again at
     /// [`Token::renew_at`].
     pub async fn token(&self, scope: &str) -> Result<Token, Error> {
-        self.tokens
-            .get(scope, || {
-                self.shared.authenticator.sign_in(&self.identity, scope)
-            })
-            .await
+        let sign_in = || self.shared.authenticator.sign_in(&self.identity, scope);
+        self.tokens.get(scope, sign_in).await
     }
 
     fn url(&self, id: &ArmId, below: Option<&str>, api_version: &str) -> Result<Url, Error> {
@@ -238,10 +223,8 @@ impl Client {
             path.extend(["/", capz_arm_types::segment(segment)?]);
         }
         let path = utf8_percent_encode(&path, ESCAPED_IN_PATH).to_string();
-        let mut url = self
-            .cloud()
-            .resolve(&path)
-            .ok_or_else(|| Error::invalid_request(&format!("{id} has no address")))?;
+        let no_address = || Error::invalid_request(&format!("{id} has no address"));
+        let mut url = self.cloud().resolve(&path).ok_or_else(no_address)?;
         url.query_pairs_mut()
             .append_pair("api-version", api_version);
         Ok(url)
@@ -254,13 +237,8 @@ impl Client {
         api_version: &str,
     ) -> Result<Progress, Error> {
         let resource = self.url(request.id, None, api_version)?;
-        Operation::begin(
-            self.cloud(),
-            request.id,
-            resource,
-            verb,
-            &self.send(&request).await?,
-        )
+        let response = self.send(&request).await?;
+        Operation::begin(self.cloud(), request.id, resource, verb, &response)
     }
 
     /// Sends `request`, and registers a resource provider if the request failed for lack of it.
@@ -273,33 +251,24 @@ impl Client {
         // An unregistered provider has no resources, so "not found" settles a read or a delete.
         let needed =
             request.kind == Kind::Write || (request.kind != Kind::Poll && !error.is_not_found());
-        match (
-            &self.shared.registrations,
-            registration::missing_provider(&error_body, &info),
-        ) {
-            (Some(registrations), Some(namespace)) if needed => Err(registrations
-                .ensure(
-                    &self.identity,
-                    info,
-                    namespace,
-                    self.register(request.id, namespace),
-                )
-                .await),
-            _ => Err(error),
+        if needed
+            && let Some(registrations) = &self.shared.registrations
+            && let Some(namespace) = registration::missing_provider(&error_body, &info)
+        {
+            let register = self.register(request.id, namespace);
+            return Err(registrations
+                .ensure(&self.identity, info, namespace, register)
+                .await);
         }
+        Err(error)
     }
 
     async fn register(&self, id: &ArmId, namespace: &str) -> Result<(), Error> {
         let subscription = ArmId::of_subscription(id.subscription())?;
-        let url = self.url(
-            &subscription,
-            Some(&format!("providers/{namespace}/register")),
-            registration::API_VERSION,
-        )?;
-        match self
-            .exchange(&Request::new(Method::POST, url, &subscription))
-            .await?
-        {
+        let action = format!("providers/{namespace}/register");
+        let url = self.url(&subscription, Some(&action), registration::API_VERSION)?;
+        let request = Request::new(Method::POST, url, &subscription);
+        match self.exchange(&request).await? {
             Outcome::Accepted(_) => Ok(()),
             Outcome::Refused(error, _) => Err(error),
         }

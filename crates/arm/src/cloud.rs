@@ -110,20 +110,19 @@ impl Cloud {
 }
 
 fn origin(endpoint: &str, what: &str) -> Result<String, Error> {
-    Url::parse(endpoint)
-        .ok()
-        .filter(|url| url.scheme() == "https")
-        .and_then(|url| {
-            let origin = url.origin().ascii_serialization();
-            (url.as_str().trim_end_matches('/') == origin).then_some(origin)
-        })
-        .ok_or_else(|| {
-            Error::misconfigured(
-                "InvalidEndpoint",
-                &format!("{what} is not a plain HTTPS address"),
-                "give it as https://<host>[:<port>], with no user, path or query",
-            )
-        })
+    if let Ok(url) = Url::parse(endpoint)
+        && url.scheme() == "https"
+    {
+        let origin = url.origin().ascii_serialization();
+        if url.as_str().trim_end_matches('/') == origin {
+            return Ok(origin);
+        }
+    }
+    Err(Error::misconfigured(
+        "InvalidEndpoint",
+        &format!("{what} is not a plain HTTPS address"),
+        "give it as https://<host>[:<port>], with no user, path or query",
+    ))
 }
 
 #[cfg(test)]

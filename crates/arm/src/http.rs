@@ -83,10 +83,8 @@ impl Http {
 
     /// For the metadata service, which speaks plain HTTP and answers only its own machine.
     pub(crate) fn link_local(options: &Options) -> Result<Self, Error> {
-        Self::build(
-            reqwest::Client::builder().no_proxy().tls_certs_only([]),
-            options,
-        )
+        let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+        Self::build(builder, options)
     }
 
     fn build(builder: reqwest::ClientBuilder, options: &Options) -> Result<Self, Error> {
@@ -148,25 +146,17 @@ impl Http {
         );
         let started = Instant::now();
         let response = self.receive(request).await;
-        if let Ok(response) = &response {
-            span.record(
-                "http.response.status_code",
-                i64::from(response.status.as_u16()),
-            );
-            span.record(
-                "az.correlation_request_id",
-                response.header("x-ms-correlation-request-id"),
-            );
-        }
-        let left = |bucket| Some((bucket, response.as_ref().ok()?.remaining(bucket)?));
+        let received = response.as_ref().ok();
+        let status = received.map(|response| response.status.as_u16());
+        let request_id = received.and_then(|it| it.header("x-ms-correlation-request-id"));
+        span.record("http.response.status_code", status.map(i64::from));
+        span.record("az.correlation_request_id", request_id);
+        let left = |bucket| Some((bucket, received?.remaining(bucket)?));
         let subscription = path.strip_prefix("/subscriptions/").unwrap_or_default();
         let exchange = Exchange {
             resource_type,
             method: method.as_str(),
-            status: response
-                .as_ref()
-                .ok()
-                .map(|response| response.status.as_u16()),
+            status,
             duration: started.elapsed(),
             subscription: subscription.split('/').next().unwrap_or_default(),
             remaining: ["reads", "writes", "deletes"].into_iter().find_map(left),
@@ -226,58 +216,42 @@ impl Response {
 
     /// The error for a response that breaks the protocol. It does not quote the body.
     pub(crate) fn unreadable(&self, problem: &str) -> Error {
-        Error::unreadable(&format!(
-            "the answer (HTTP {}) {problem}",
-            self.status.as_u16()
-        ))
-        .with_status(self.status)
+        let message = format!("the answer (HTTP {}) {problem}", self.status.as_u16());
+        Error::unreadable(&message).with_status(self.status)
     }
 
     /// What Azure says is left in one of the subscription's buckets.
     pub(crate) fn remaining(&self, bucket: &str) -> Option<u32> {
-        let count = |scope| {
-            self.header(&format!(
-                "x-ms-ratelimit-remaining-subscription-{scope}{bucket}"
-            ))
-        };
-        let counts = ["", "global-"].into_iter().filter_map(count);
-        counts.filter_map(|count| count.parse().ok()).min()
+        let name = |scope| format!("x-ms-ratelimit-remaining-subscription-{scope}{bucket}");
+        let count = |scope| self.header(&name(scope))?.parse().ok();
+        ["", "global-"].into_iter().filter_map(count).min()
     }
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         let millis = |name| self.header(name)?.parse().ok().map(Duration::from_millis);
-        let wait = millis("retry-after-ms")
-            .or_else(|| millis("x-ms-retry-after-ms"))
-            .or_else(|| {
-                let value = self.header("retry-after")?;
-                value.parse().ok().map(Duration::from_secs).or_else(|| {
-                    let date = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
-                    Some(
-                        date.duration_since(Timestamp::now())
-                            .try_into()
-                            .unwrap_or_default(),
-                    )
-                })
-            })?;
+        let seconds_or_date = || {
+            let value = self.header("retry-after")?;
+            if let Ok(seconds) = value.parse() {
+                return Some(Duration::from_secs(seconds));
+            }
+            let date = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
+            let wait = date.duration_since(Timestamp::now());
+            Some(wait.try_into().unwrap_or_default())
+        };
+        let wait = millis("retry-after-ms").or_else(|| millis("x-ms-retry-after-ms"));
+        let wait = wait.or_else(seconds_or_date)?;
         Some(wait.min(MAX_RETRY_AFTER))
     }
 }
 
 fn transport_error(host: &str, error: reqwest::Error) -> Error {
-    let (code, message) = if error.is_timeout() {
-        ("RequestTimedOut", format!("{host} did not answer in time"))
-    } else {
-        (
-            "ConnectionFailed",
-            format!("no answer from {host}: {}", causes(error)),
-        )
-    };
-    Error::new(
-        Class::RetrySoon,
-        code,
-        &message,
-        "if this lasts, check DNS, firewalls, HTTPS_PROXY and SSL_CERT_FILE",
-    )
+    let remedy = "if this lasts, check DNS, firewalls, HTTPS_PROXY and SSL_CERT_FILE";
+    if error.is_timeout() {
+        let message = format!("{host} did not answer in time");
+        return Error::new(Class::RetrySoon, "RequestTimedOut", &message, remedy);
+    }
+    let message = format!("no answer from {host}: {}", causes(error));
+    Error::new(Class::RetrySoon, "ConnectionFailed", &message, remedy)
 }
 
 fn unusable(error: reqwest::Error) -> Error {

@@ -30,10 +30,8 @@ impl<K: Eq + Hash, V: Default> IdleMap<K, V> {
                 .retain(|_, (used, _)| now <= *used + IDLE_LIMIT);
             self.swept = now;
         }
-        let (used, value) = self
-            .entries
-            .entry(key)
-            .or_insert_with(|| (now, V::default()));
+        let entry = self.entries.entry(key);
+        let (used, value) = entry.or_insert_with(|| (now, V::default()));
         *used = now;
         value
     }

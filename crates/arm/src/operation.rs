@@ -66,11 +66,9 @@ enum State<'a> {
 
 impl<'a> State<'a> {
     fn at(body: &'a Value, pointer: &str) -> Option<Self> {
-        let word = body
-            .pointer(pointer)?
-            .as_str()
-            .filter(|word| !word.is_empty())?;
+        let word = body.pointer(pointer)?.as_str()?;
         Some(match word.to_ascii_lowercase().as_str() {
+            "" => return None,
             "succeeded" | "completed" => Self::Succeeded,
             "failed" | "canceled" | "cancelled" => Self::Failed(word),
             _ => Self::Running,
@@ -117,11 +115,8 @@ impl Operation {
         // Azure accepted the change, so a malformed body or a foreign link must not be an error.
         let link = |header| cloud.resolve(response.header(header)?);
         let body = response.json();
-        let state = body
-            .as_ref()
-            .ok()
-            .filter(|_| verb == Verb::Write)
-            .and_then(State::of_resource);
+        let written = body.as_ref().ok().filter(|_| verb == Verb::Write);
+        let state = written.and_then(State::of_resource);
         let accepted = response.status == StatusCode::ACCEPTED;
 
         // Microsoft.Network returns an operation URL even for a change that is already complete.
@@ -148,12 +143,9 @@ impl Operation {
 
     /// Where to poll. The stored URL is checked again: anyone who can edit the object can edit it.
     pub(crate) fn url(&self, cloud: &Cloud) -> Result<Url, Error> {
-        cloud.resolve(&self.url).ok_or_else(|| {
-            Error::operation_lost(&format!(
-                "its address is not at {}",
-                cloud.resource_manager()
-            ))
-        })
+        let why = || format!("its address is not at {}", cloud.resource_manager());
+        let url = cloud.resolve(&self.url);
+        url.ok_or_else(|| Error::operation_lost(&why()))
     }
 
     /// Reads the successful response to a poll.

@@ -29,18 +29,12 @@ pub(crate) fn missing_provider<'a>(
     error_body: &'a ArmErrorBody,
     request: &'a RequestInfo<'_>,
 ) -> Option<&'a str> {
-    let is_namespace = |text: &&str| {
-        text.contains('.')
-            && text
-                .split('.')
-                .all(|part| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric()))
-    };
-    error_body.has(UNREGISTERED).then(|| {
-        error_body
-            .targets()
-            .chain([request.namespace()])
-            .find(is_namespace)
-    })?
+    let is_word = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric());
+    let is_namespace = |text: &&str| text.contains('.') && text.split('.').all(is_word);
+    let mut candidates = error_body.targets().chain([request.namespace()]);
+    error_body
+        .has(UNREGISTERED)
+        .then(|| candidates.find(is_namespace))?
 }
 
 #[derive(Default)]
@@ -62,38 +56,26 @@ impl Registrations {
         namespace: &str,
         register: impl Future<Output = Result<(), Error>>,
     ) -> Error {
-        let key = || {
-            (
-                identity.clone(),
-                request.subscription_key(),
-                namespace.to_ascii_lowercase(),
-            )
-        };
+        let provider = namespace.to_ascii_lowercase();
+        let key = (identity.clone(), request.subscription_key(), provider);
         let now = Instant::now();
         {
             let mut attempts = self.0.lock();
-            let attempt = attempts.touch(key(), now);
+            let attempt = attempts.touch(key.clone(), now);
             if attempt.at.is_some_and(|at| now < at + ATTEMPT_INTERVAL) {
-                return attempt
-                    .refusal
-                    .clone()
-                    .unwrap_or_else(|| in_progress(namespace));
+                let refusal = attempt.refusal.clone();
+                return refusal.unwrap_or_else(|| in_progress(namespace));
             }
-            *attempt = Attempt {
-                at: Some(now),
-                refusal: None,
-            };
+            attempt.at = Some(now);
+            attempt.refusal = None;
         }
         let Err(error) = register.await else {
-            tracing::info!(
-                namespace,
-                subscription = request.id.subscription(),
-                "registering a resource provider"
-            );
+            let subscription = request.id.subscription();
+            tracing::info!(namespace, subscription, "registering a resource provider");
             return in_progress(namespace);
         };
         let mut attempts = self.0.lock();
-        let attempt = attempts.touch(key(), now);
+        let attempt = attempts.touch(key, now);
         if matches!(error.class(), Class::RetrySoon | Class::Throttled) {
             attempt.at = None;
             return error;
@@ -101,10 +83,8 @@ impl Registrations {
         let message = format!(
             "the subscription is not registered for {namespace}, and registering it failed: {error}"
         );
-        attempt
-            .refusal
-            .insert(Error::misconfigured(UNREGISTERED[0], &message, REMEDY))
-            .clone()
+        let refusal = Error::misconfigured(UNREGISTERED[0], &message, REMEDY);
+        attempt.refusal.insert(refusal).clone()
     }
 }
 

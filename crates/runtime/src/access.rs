@@ -4,7 +4,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::authentication::v1::TokenReview;
 use k8s_openapi::api::authorization::v1::{
     NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
@@ -26,10 +26,8 @@ pub(crate) async fn check(
         Ok(StatusCode::OK) => Ok(next.run(request).await),
         Ok(refusal) => Err(refusal),
         Err(error) => {
-            tracing::warn!(
-                "{}",
-                chain(&Error::kube("authorise a metrics request", error))
-            );
+            let error = Error::kube("authorise a metrics request", error);
+            tracing::warn!("{}", chain(&error));
             Err(StatusCode::INTERNAL_SERVER_ERROR)
         }
     }
@@ -37,18 +35,10 @@ pub(crate) async fn check(
 
 async fn review(client: Client, token: String, path: String) -> Result<StatusCode, kube::Error> {
     let params = PostParams::default();
-    let review = TokenReview {
-        spec: TokenReviewSpec {
-            token: Some(token),
-            ..Default::default()
-        },
-        ..Default::default()
-    };
-    let status = Api::all(client.clone())
-        .create(&params, &review)
-        .await?
-        .status;
-    let status = status.filter(|status| status.authenticated == Some(true));
+    let mut review = TokenReview::default();
+    review.spec.token = Some(token);
+    let review = Api::all(client.clone()).create(&params, &review).await?;
+    let status = review.status.filter(|it| it.authenticated == Some(true));
     let Some(user) = status.and_then(|status| status.user) else {
         return Ok(StatusCode::UNAUTHORIZED);
     };

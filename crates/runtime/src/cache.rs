@@ -115,20 +115,13 @@ impl Caches {
             .or_insert_with(|| self.start(resource, scope))
             .clone();
         let mut listed = shared.listed.subscribe();
-        let outcome = listed
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|seen| seen.clone());
-        match outcome {
-            Some(Err((problem, unserved))) => {
-                let kind = format!("{} {}", resource.api_version, resource.kind);
-                Err(Error::Unlistable {
-                    kind,
-                    problem,
-                    unserved,
-                })
-            }
+        let outcome = listed.wait_for(Option::is_some).await;
+        match outcome.ok().and_then(|seen| seen.clone()) {
+            Some(Err((problem, unserved))) => Err(Error::Unlistable {
+                kind: format!("{} {}", resource.api_version, resource.kind),
+                problem,
+                unserved,
+            }),
             _ => Ok(Writer(shared)),
         }
     }
@@ -144,12 +137,11 @@ impl Caches {
             listed: watch::Sender::new(None),
         });
         let client = self.client.clone();
+        let all = watcher::Config::default();
         let config = match scope {
-            Scope::Named(name) => {
-                watcher::Config::default().fields(&format!("metadata.name={name}"))
-            }
-            Scope::Labelled(selector) => watcher::Config::default().labels(selector),
-            _ => watcher::Config::default(),
+            Scope::Named(name) => all.fields(&format!("metadata.name={name}")),
+            Scope::Labelled(selector) => all.labels(selector),
+            _ => all,
         };
         let mut watches = self.watches.lock();
         if scope == Scope::Lazy {
@@ -235,14 +227,12 @@ impl Shared {
     ) {
         let changes = edit(&mut self.store.write());
         for change in changes {
-            change
-                .topics
-                .iter()
-                .for_each(|topic| self.topics.notify(topic));
-            self.queues
-                .lock()
-                .iter()
-                .for_each(|queue| queue.add_for(&change.key, change.revision));
+            for topic in &change.topics {
+                self.topics.notify(topic);
+            }
+            for queue in self.queues.lock().iter() {
+                queue.add_for(&change.key, change.revision);
+            }
         }
     }
 }
@@ -250,12 +240,8 @@ impl Shared {
 impl Cache {
     /// Reads an object without subscribing to its changes, for callers that are not reconcilers.
     pub fn peek(&self, namespace: &str, name: &str) -> Option<Arc<Object>> {
-        self.0
-            .0
-            .store
-            .read()
-            .get(&Key::new(namespace, name))?
-            .object()
+        let store = self.0.0.store.read();
+        store.get(&Key::new(namespace, name))?.object()
     }
 
     /// Every object, without subscribing.

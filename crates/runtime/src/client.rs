@@ -19,11 +19,8 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
 
 /// Connects to the current context of a kubeconfig.
 pub async fn connect_to(kubeconfig: Kubeconfig) -> Result<Client, Error> {
-    client_for(
-        config_from(kubeconfig, None)
-            .await
-            .map_err(|e| unusable(&e))?,
-    )
+    let config = config_from(kubeconfig, None).await;
+    client_for(config.map_err(|e| unusable(&e))?)
 }
 
 /// Loads a context of a kubeconfig, by default its current one.
@@ -32,10 +29,8 @@ pub async fn config_from(
     context: Option<String>,
 ) -> Result<Config, KubeconfigError> {
     let context = context.or_else(|| kubeconfig.current_context.clone());
-    let proxy = proxy_of(&kubeconfig, context.as_deref())
-        .map(str::parse)
-        .transpose();
-    let proxy = proxy.map_err(KubeconfigError::ParseProxyUrl)?;
+    let proxy = proxy_of(&kubeconfig, context.as_deref()).map(str::parse);
+    let proxy = proxy.transpose().map_err(KubeconfigError::ParseProxyUrl)?;
     let options = KubeConfigOptions {
         context,
         ..KubeConfigOptions::default()
@@ -55,10 +50,7 @@ pub async fn infer_config() -> Result<Config, InferConfigError> {
 fn proxy_of<'a>(kubeconfig: &'a Kubeconfig, context: Option<&str>) -> Option<&'a str> {
     let context = (kubeconfig.contexts.iter()).find(|named| Some(&*named.name) == context)?;
     let name = &context.context.as_ref()?.cluster;
-    let cluster = kubeconfig
-        .clusters
-        .iter()
-        .find(|named| named.name == *name)?;
+    let cluster = kubeconfig.clusters.iter().find(|it| it.name == *name)?;
     let proxy = cluster.cluster.as_ref()?.proxy_url.as_deref();
     proxy.filter(|url| !url.is_empty())
 }
@@ -104,8 +96,6 @@ pub fn supervised(client: &Client, metrics: &Metrics, lease_guard: Option<LeaseG
 }
 
 fn unusable(error: &dyn std::error::Error) -> Error {
-    Error::Other(format!(
-        "no usable Kubernetes configuration: {}",
-        chain(error)
-    ))
+    let problem = chain(error);
+    Error::Other(format!("no usable Kubernetes configuration: {problem}"))
 }

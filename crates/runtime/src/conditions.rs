@@ -71,10 +71,9 @@ impl Condition {
 
 /// Reduces `text` to a valid reason. Cluster API copies reasons into fields that have a strict pattern.
 fn as_reason(text: &str) -> String {
-    let word = text
+    let word: String = text
         .chars()
-        .filter(|c| c.is_ascii_alphanumeric() || *c == '_');
-    let word: String = word
+        .filter(|c| c.is_ascii_alphanumeric() || *c == '_')
         .skip_while(|c| !c.is_ascii_alphabetic())
         .take(256)
         .collect();
@@ -133,11 +132,8 @@ impl Conditions {
             Some(old) if old.status == condition.status => old.last_transition_time.clone(),
             _ => format!("{:.0}", jiff::Timestamp::now()),
         };
-        match self
-            .list
-            .iter_mut()
-            .find(|old| old.type_ == condition.type_)
-        {
+        let is_same = |old: &&mut Condition| old.type_ == condition.type_;
+        match self.list.iter_mut().find(is_same) {
             Some(old) => *old = condition,
             None => self.list.push(condition),
         }

@@ -95,12 +95,9 @@ impl<R: Reconciler> Controller<R> {
         let queue = Arc::new(Queue::new(metrics.controller(name)));
         let shared = &cache.0.0;
         shared.queues.lock().push(queue.clone());
-        shared
-            .store
-            .read()
-            .keys()
-            .iter()
-            .for_each(|key| queue.add(key));
+        for key in shared.store.read().keys() {
+            queue.add(key);
+        }
         Self {
             shared: Arc::new(Shared {
                 name: name.to_owned(),
@@ -201,10 +198,8 @@ impl<R: Reconciler> Controller<R> {
 
     fn finish(&mut self, key: Key, mut slot: Slot<R::ObjectState>, requeue: &Requeue) {
         let now = Instant::now();
-        let (deadline, latest) = (
-            slot.guard.next_pass(now, requeue.deadline),
-            now + LONGEST_SLEEP,
-        );
+        let deadline = slot.guard.next_pass(now, requeue.deadline);
+        let latest = now + LONGEST_SLEEP;
         slot.timer = deadline.map(|at| self.timers.insert_at(key.clone(), at.min(latest)));
         slot.timer_length = requeue.timer;
         self.shared.queue.finish(&key, requeue.covered);

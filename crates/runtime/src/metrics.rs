@@ -18,7 +18,7 @@ type Labels = Vec<(&'static str, String)>;
 /// The registry of one process.
 #[derive(Clone)]
 pub struct Metrics {
-    registry: Arc<Mutex<BTreeMap<String, Registry>>>,
+    registries: Registries,
     passes: Family<Labels, Counter>,
     errors: Family<Labels, Counter>,
     seconds: Family<Labels, Histogram>,
@@ -33,7 +33,8 @@ pub struct Metrics {
 
 pub(crate) struct ControllerMetrics {
     successes: Counter,
-    failures: [Counter; 2],
+    failures: Counter,
+    errors: Counter,
     seconds: Histogram,
     pub(crate) workers: Gauge,
     pub(crate) depth: Gauge,
@@ -50,64 +51,46 @@ impl Drop for GaugeGuard {
     }
 }
 
+/// A registry for each metric name, so that a metric can be replaced.
+#[derive(Clone, Default)]
+struct Registries(Arc<Mutex<BTreeMap<String, Registry>>>);
+
+impl Registries {
+    fn register(&self, name: &str, help: &str, metric: &(impl Metric + Clone)) {
+        let mut registry = Registry::default();
+        registry.register(name, help, metric.clone());
+        self.0.lock().insert(name.to_owned(), registry);
+    }
+
+    fn add<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
+        let metric = M::default();
+        self.register(name, help, &metric);
+        metric
+    }
+}
+
 impl Default for Metrics {
     fn default() -> Self {
-        let metrics = Self {
-            registry: Arc::default(),
-            passes: Family::default(),
-            errors: Family::default(),
-            seconds: Family::new_with_constructor(Self::seconds_histogram),
-            workers: Family::default(),
-            depth: Family::default(),
-            adds: Family::default(),
-            loops: Family::default(),
-            requests: Family::default(),
-            reviews: Family::default(),
-            leading: Family::default(),
-        };
-        metrics.register("controller_runtime_reconcile", "Passes", &metrics.passes);
-        metrics.register(
-            "controller_runtime_reconcile_errors",
-            "Failed passes",
-            &metrics.errors,
-        );
-        metrics.register(
-            "controller_runtime_reconcile_time_seconds",
-            "Length of a pass",
-            &metrics.seconds,
-        );
-        metrics.register(
-            "controller_runtime_active_workers",
-            "Passes under way",
-            &metrics.workers,
-        );
-        metrics.register(
-            "workqueue_depth",
-            "Objects waiting for a pass",
-            &metrics.depth,
-        );
-        metrics.register("workqueue_adds", "Objects queued", &metrics.adds);
-        metrics.register(
-            "capz_reconcile_loops",
-            "Objects whose passes are in a loop",
-            &metrics.loops,
-        );
-        metrics.register(
-            "rest_client_requests",
-            "Requests to Kubernetes",
-            &metrics.requests,
-        );
-        metrics.register(
-            "controller_runtime_webhook_requests",
-            "Calls of webhooks",
-            &metrics.reviews,
-        );
-        metrics.register(
-            "leader_election_master_status",
-            "1 while this replica leads",
-            &metrics.leading,
-        );
-        metrics
+        let all = Registries::default();
+        let seconds: Family<_, _> = Family::new_with_constructor(Self::seconds_histogram);
+        let name = "controller_runtime_reconcile_time_seconds";
+        all.register(name, "Length of a pass", &seconds);
+        Self {
+            seconds,
+            passes: all.add("controller_runtime_reconcile", "Passes"),
+            errors: all.add("controller_runtime_reconcile_errors", "Failed passes"),
+            workers: all.add("controller_runtime_active_workers", "Passes under way"),
+            depth: all.add("workqueue_depth", "Objects waiting for a pass"),
+            adds: all.add("workqueue_adds", "Objects queued"),
+            loops: all.add("capz_reconcile_loops", "Objects whose passes are in a loop"),
+            requests: all.add("rest_client_requests", "Requests to Kubernetes"),
+            reviews: all.add("controller_runtime_webhook_requests", "Calls of webhooks"),
+            leading: all.add(
+                "leader_election_master_status",
+                "1 while this replica leads",
+            ),
+            registries: all,
+        }
     }
 }
 
@@ -115,9 +98,7 @@ impl Metrics {
     /// Registers a metric. It replaces any metric of the same name, since start-up may be retried. A
     /// counter's name gets the suffix `_total`.
     pub fn register(&self, name: &str, help: &str, metric: &(impl Metric + Clone)) {
-        let mut registry = Registry::default();
-        registry.register(name, help, metric.clone());
-        self.registry.lock().insert(name.to_owned(), registry);
+        self.registries.register(name, help, metric);
     }
 
     /// A histogram with Prometheus's default buckets.
@@ -159,7 +140,7 @@ impl Metrics {
                 false => text,
             }
         };
-        self.registry.lock().iter().map(render).collect()
+        self.registries.0.lock().iter().map(render).collect()
     }
 
     pub(crate) fn controller(&self, name: &str) -> ControllerMetrics {
@@ -167,10 +148,8 @@ impl Metrics {
         let with = |key, value: &str| [controller.clone(), vec![(key, value.to_owned())]].concat();
         ControllerMetrics {
             successes: self.passes.get_or_create_owned(&with("result", "success")),
-            failures: [
-                self.passes.get_or_create_owned(&with("result", "error")),
-                self.errors.get_or_create_owned(&controller),
-            ],
+            failures: self.passes.get_or_create_owned(&with("result", "error")),
+            errors: self.errors.get_or_create_owned(&controller),
             seconds: self.seconds.get_or_create_owned(&controller),
             workers: self.workers.get_or_create_owned(&controller),
             depth: self.depth.get_or_create_owned(&with("name", name)),
@@ -188,13 +167,11 @@ impl ControllerMetrics {
 
     pub(crate) fn finished(&self, succeeded: bool, took: Duration) {
         self.seconds.observe(took.as_secs_f64());
-        let counters = if succeeded {
-            std::slice::from_ref(&self.successes)
+        if succeeded {
+            self.successes.inc();
         } else {
-            &self.failures
-        };
-        for counter in counters {
-            counter.inc();
+            self.failures.inc();
+            self.errors.inc();
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use capz_json::api_group;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, ObjectMeta};
@@ -110,17 +111,15 @@ impl Object {
     }
 
     pub fn owners(&self) -> &[OwnerReference] {
-        self.metadata
-            .owner_references
-            .as_deref()
-            .unwrap_or_default()
+        let owners = self.metadata.owner_references.as_deref();
+        owners.unwrap_or_default()
     }
 
     /// The first owner of a group and kind, in whichever version it was written.
     pub fn owner(&self, group: &str, kind: &str) -> Option<&OwnerReference> {
         self.owners()
             .iter()
-            .find(|owner| owner.kind == kind && capz_json::api_group(&owner.api_version) == group)
+            .find(|owner| owner.kind == kind && api_group(&owner.api_version) == group)
     }
 
     /// The owner that controls this object.
@@ -135,8 +134,7 @@ impl Object {
         self.controller().is_some_and(|reference| {
             reference.kind == owner.kind
                 && reference.name == owner.name()
-                && capz_json::api_group(&reference.api_version)
-                    == capz_json::api_group(&owner.api_version)
+                && api_group(&reference.api_version) == api_group(&owner.api_version)
         })
     }
 
@@ -251,11 +249,8 @@ impl Object {
 
 /// Resource versions of one kind are increasing integers on every conformant API server.
 pub(crate) fn revision_of(metadata: &ObjectMeta) -> u64 {
-    metadata
-        .resource_version
-        .as_deref()
-        .and_then(|text| text.parse().ok())
-        .unwrap_or_default()
+    let text = metadata.resource_version.as_deref();
+    text.and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
 impl fmt::Display for Object {

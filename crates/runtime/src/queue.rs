@@ -98,12 +98,6 @@ pub(crate) struct Waker {
     pub(crate) key: Key,
 }
 
-impl Waker {
-    pub(crate) fn wake(&self) {
-        self.queue.add(&self.key);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

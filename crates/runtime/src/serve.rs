@@ -69,10 +69,8 @@ impl ResolvesServerCert for ServingCertificate {
 
 fn read_pair(folder: &Path) -> io::Result<Arc<CertifiedKey>> {
     let unusable = |file: &str, error: &dyn std::error::Error| {
-        io::Error::other(format!(
-            "cannot use {}: {error}",
-            folder.join(file).display()
-        ))
+        let path = folder.join(file);
+        io::Error::other(format!("cannot use {}: {error}", path.display()))
     };
     let chain = CertificateDer::pem_file_iter(folder.join("tls.crt"))
         .and_then(Iterator::collect)
@@ -101,10 +99,7 @@ impl Tls {
             suite.tls13().is_some()
                 || !only_tls13 && (suites.is_empty() || suites.contains(&name(suite)))
         });
-        let has_tls12 = crypto
-            .cipher_suites
-            .iter()
-            .any(|suite| suite.tls13().is_none());
+        let has_tls12 = crypto.cipher_suites.iter().any(|it| it.tls13().is_none());
         if !(has_tls12 || only_tls13) {
             return Err(io::Error::other(
                 "none of the cipher suites is supported; name one of ECDHE with AES-GCM or ChaCha20",
@@ -131,20 +126,12 @@ pub async fn webhooks(
         let path = request.uri().path().to_owned();
         let response = next.run(request).await;
         // Label only successful paths, or any client could create unlimited time series.
-        let webhook = if response.status().is_success() {
-            &path
-        } else {
-            ""
-        };
-        metrics.reviewed(webhook, response.status());
+        let status = response.status();
+        metrics.reviewed(if status.is_success() { &path } else { "" }, status);
         response
     };
-    https(
-        listener,
-        tls,
-        router.layer(from_fn_with_state(metrics, count)),
-    )
-    .await
+    let router = router.layer(from_fn_with_state(metrics, count));
+    https(listener, tls, router).await
 }
 
 /// Serves `router` over HTTPS until dropped.

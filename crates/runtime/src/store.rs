@@ -84,11 +84,8 @@ impl Entry {
             .filter(|_| object.controller().is_none());
         let noted = noted.and_then(|text| {
             let owner: Value = serde_json::from_str(text).ok()?;
-            Some(topic::owner(
-                namespace,
-                owner["kind"].as_str()?,
-                owner["name"].as_str()?,
-            ))
+            let (kind, name) = (owner["kind"].as_str()?, owner["name"].as_str()?);
+            Some(topic::owner(namespace, kind, name))
         });
         let cluster = object
             .label(CLUSTER_LABEL)
@@ -125,8 +122,8 @@ impl Store {
         self.entries.get(key)
     }
 
-    pub(crate) fn keys(&self) -> Vec<Key> {
-        self.entries.keys().cloned().collect()
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
     }
 
     /// Every object, starting with the first in `namespace` and wrapping around.
@@ -238,12 +235,9 @@ impl Store {
         if let Some(id) = old.as_ref().and_then(Entry::resource_id) {
             self.by_resource.remove(&(id, key.clone()));
         }
-        self.by_resource.extend(
-            entry
-                .as_ref()
-                .and_then(Entry::resource_id)
-                .map(|id| (id, key.clone())),
-        );
+        if let Some(id) = entry.as_ref().and_then(Entry::resource_id) {
+            self.by_resource.insert((id, key.clone()));
+        }
         let mut topics = old.map(|old| old.sets()).unwrap_or_default();
         for set in &topics {
             if let Some(names) = self.sets.get_mut(set) {
@@ -255,10 +249,8 @@ impl Store {
         }
         if let Some(entry) = entry {
             for set in entry.sets() {
-                self.sets
-                    .entry(set.clone())
-                    .or_default()
-                    .insert(key.name.clone());
+                let names = self.sets.entry(set.clone()).or_default();
+                names.insert(key.name.clone());
                 topics.push(set);
             }
             self.entries.insert(key.clone(), entry);

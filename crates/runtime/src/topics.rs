@@ -28,13 +28,9 @@ impl Topics {
     /// Queues every object whose latest pass followed `topic`.
     pub fn notify(&self, topic: &str) {
         let subscribers = self.0.lock();
-        for waker in subscribers
-            .by_topic
-            .get(topic)
-            .into_iter()
-            .flat_map(HashMap::values)
-        {
-            waker.wake();
+        let wakers = subscribers.by_topic.get(topic);
+        for waker in wakers.into_iter().flat_map(HashMap::values) {
+            waker.queue.add(&waker.key);
         }
     }
 
@@ -43,11 +39,8 @@ impl Topics {
         let mut subscribers = self.0.lock();
         subscribers.next_id += 1;
         let id = subscribers.next_id;
-        subscribers
-            .by_topic
-            .entry(topic.clone())
-            .or_default()
-            .insert(id, waker.clone());
+        let wakers = subscribers.by_topic.entry(topic.clone()).or_default();
+        wakers.insert(id, waker.clone());
         Subscription {
             topics: self.clone(),
             topic,

@@ -16,6 +16,9 @@ use crate::{Error, Key, Object, loops};
 
 type Prepared = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
+/// The object as the API server has it after a request.
+type Written = Result<Arc<Object>, Error>;
+
 /// The writing half of a cache.
 #[derive(Clone)]
 pub struct Writer(pub(crate) Arc<Shared>);
@@ -26,20 +29,19 @@ impl Writer {
     }
 
     /// Creates an object. It fails if the name is taken, so a stale cache overwrites nobody's work.
-    pub async fn create(&self, object: &Value) -> Result<Arc<Object>, Error> {
+    pub async fn create(&self, object: &Value) -> Written {
         let key = key_of(object);
         let params = PostParams {
             field_manager: Some(self.0.field_manager.into()),
             dry_run: false,
         };
-        let request = self
-            .collection(object, &key)
-            .create(&params, object.to_string().into_bytes());
+        let body = object.to_string().into_bytes();
+        let request = self.collection(object, &key).create(&params, body);
         self.write("create", &key, object, request).await
     }
 
     /// Server-side apply, taking over fields that others manage.
-    pub async fn apply(&self, object: &Value) -> Result<Arc<Object>, Error> {
+    pub async fn apply(&self, object: &Value) -> Written {
         let key = key_of(object);
         let params = PatchParams::apply(self.0.field_manager).force();
         let request =
@@ -49,65 +51,39 @@ impl Writer {
     }
 
     /// Applies a JSON merge patch to metadata and spec, provided that `object` is still current.
-    pub async fn patch(&self, object: &Arc<Object>, patch: &Value) -> Result<Arc<Object>, Error> {
+    pub async fn patch(&self, object: &Arc<Object>, patch: &Value) -> Written {
         let guard = json!({"metadata": {"resourceVersion": object.metadata.resource_version}});
         self.send_patch(object, patch, guard).await
     }
 
     /// Like [`Writer::patch`], but succeeds even if the object has changed since it was read. For data
     /// that must not be lost to a conflict.
-    pub async fn patch_regardless(
-        &self,
-        object: &Arc<Object>,
-        patch: &Value,
-    ) -> Result<Arc<Object>, Error> {
+    pub async fn patch_regardless(&self, object: &Arc<Object>, patch: &Value) -> Written {
         let guard = json!({"metadata": {"uid": object.uid()}});
         self.send_patch(object, patch, guard).await
     }
 
     /// Applies a JSON merge patch to the status.
-    pub async fn patch_status(
-        &self,
-        object: &Arc<Object>,
-        status: &Value,
-    ) -> Result<Arc<Object>, Error> {
+    pub async fn patch_status(&self, object: &Arc<Object>, status: &Value) -> Written {
         self.send_status(object, status, json!({})).await
     }
 
     /// Like [`Writer::patch_status`], provided that `object` is still current. For a status that
     /// another controller writes too.
-    pub async fn patch_shared_status(
-        &self,
-        object: &Arc<Object>,
-        status: &Value,
-    ) -> Result<Arc<Object>, Error> {
+    pub async fn patch_shared_status(&self, object: &Arc<Object>, status: &Value) -> Written {
         let guard = json!({"metadata": {"resourceVersion": object.metadata.resource_version}});
         self.send_status(object, status, guard).await
     }
 
     /// Makes `status` the whole status.
-    pub async fn set_status(
-        &self,
-        object: &Arc<Object>,
-        status: &Value,
-    ) -> Result<Arc<Object>, Error> {
-        self.patch_status(
-            object,
-            &capz_json::replacing(&object.field("status"), status),
-        )
-        .await
+    pub async fn set_status(&self, object: &Arc<Object>, status: &Value) -> Written {
+        let patch = capz_json::replacing(&object.field("status"), status);
+        self.patch_status(object, &patch).await
     }
 
-    pub async fn add_finalizer(
-        &self,
-        object: &Arc<Object>,
-        finalizer: &str,
-    ) -> Result<Arc<Object>, Error> {
-        self.patch(
-            object,
-            &json!({"metadata": {"finalizers": object.finalizers_with(finalizer)}}),
-        )
-        .await
+    pub async fn add_finalizer(&self, object: &Arc<Object>, finalizer: &str) -> Written {
+        let patch = json!({"metadata": {"finalizers": object.finalizers_with(finalizer)}});
+        self.patch(object, &patch).await
     }
 
     /// Removes a finalizer. An object that no longer exists is not an error.
@@ -119,16 +95,10 @@ impl Writer {
         if !object.has_finalizer(finalizer) {
             return Ok(());
         }
-        let rest: Vec<_> = object
-            .finalizers()
-            .iter()
-            .filter(|held| *held != finalizer)
-            .collect();
-        ignore_not_found(
-            self.patch(object, &json!({"metadata": {"finalizers": rest}}))
-                .await
-                .map(drop),
-        )
+        let mut rest = object.finalizers().to_vec();
+        rest.retain(|held| held != finalizer);
+        let patch = json!({"metadata": {"finalizers": rest}});
+        ignore_not_found(self.patch(object, &patch).await)
     }
 
     /// Starts the deletion of exactly this object, never of a successor with its name.
@@ -142,17 +112,14 @@ impl Writer {
         };
         let params = DeleteParams::background().preconditions(preconditions);
         let request = self.at(object.namespace()).delete(object.name(), &params);
-        let deleted = self
-            .write("delete", &object.key(), &Value::Null, request)
-            .await;
-        ignore_not_found(deleted.map(drop))
+        let key = object.key();
+        ignore_not_found(self.write("delete", &key, &Value::Null, request).await)
     }
 
     /// Asks the API server rather than the cache.
     pub async fn get_fresh(&self, key: &Key) -> Result<Option<Arc<Object>>, Error> {
-        let request = self
-            .at(&key.namespace)
-            .get(&key.name, &GetParams::default());
+        let params = GetParams::default();
+        let request = self.at(&key.namespace).get(&key.name, &params);
         match self.send("read", key, request).await {
             Err(error) if error.status() == Some(404) => Ok(None),
             other => other.map(Some),
@@ -175,45 +142,29 @@ impl Writer {
         Ok(list.items.into_iter().map(Arc::new).collect())
     }
 
-    async fn send_status(
-        &self,
-        object: &Arc<Object>,
-        status: &Value,
-        guard: Value,
-    ) -> Result<Arc<Object>, Error> {
+    async fn send_status(&self, object: &Arc<Object>, status: &Value, guard: Value) -> Written {
         let Some(changes) = capz_json::effective(&object.field("status"), status) else {
             return Ok(object.clone());
         };
         let changes = json!({"status": changes});
         let mut patch = changes.clone();
         capz_json::combine(&mut patch, guard);
-        let request = self.at(object.namespace()).patch_subresource(
-            "status",
-            object.name(),
-            &self.patch_params(),
-            &Patch::Merge(patch),
-        );
-        self.write("update the status of", &object.key(), &changes, request)
+        let (params, patch) = (self.patch_params(), Patch::Merge(patch));
+        let (key, api) = (object.key(), self.at(object.namespace()));
+        let request = api.patch_subresource("status", &key.name, &params, &patch);
+        self.write("update the status of", &key, &changes, request)
             .await
     }
 
-    async fn send_patch(
-        &self,
-        object: &Arc<Object>,
-        patch: &Value,
-        guard: Value,
-    ) -> Result<Arc<Object>, Error> {
+    async fn send_patch(&self, object: &Arc<Object>, patch: &Value, guard: Value) -> Written {
         let Some(changes) = changes(object, patch) else {
             return Ok(object.clone());
         };
         let mut patch = changes.clone();
         capz_json::combine(&mut patch, guard);
-        let request = self.at(object.namespace()).patch(
-            object.name(),
-            &self.patch_params(),
-            &Patch::Merge(patch),
-        );
-        self.write("update", &object.key(), &changes, request).await
+        let (key, api) = (object.key(), self.at(object.namespace()));
+        let request = api.patch(&key.name, &self.patch_params(), &Patch::Merge(patch));
+        self.write("update", &key, &changes, request).await
     }
 
     fn patch_params(&self) -> PatchParams {
@@ -237,13 +188,7 @@ impl Writer {
     }
 
     /// Sends a write. If it changed the object, its `content` is recorded for loop detection.
-    async fn write(
-        &self,
-        verb: &str,
-        key: &Key,
-        content: &Value,
-        request: Prepared,
-    ) -> Result<Arc<Object>, Error> {
+    async fn write(&self, verb: &str, key: &Key, content: &Value, request: Prepared) -> Written {
         let before = self.0.store.read().get(key).map(Entry::revision);
         let after = self.send(verb, key, request).await?;
         if before != Some(after.revision()) {
@@ -252,22 +197,19 @@ impl Writer {
         Ok(after)
     }
 
-    async fn send(&self, verb: &str, key: &Key, request: Prepared) -> Result<Arc<Object>, Error> {
+    async fn send(&self, verb: &str, key: &Key, request: Prepared) -> Written {
         let resource = self.resource();
         let failed = |error| Error::kube(format!("{verb} {} {key}", resource.kind), error);
         let request = request.map_err(|error| failed(kube::Error::BuildRequest(error)))?;
         // Record the cause first, since the watch event may arrive before the response.
-        let cause = crate::change::cause(&resource.kind, key)
-            .filter(|_| request.method() != http::Method::GET);
-        let queues = cause
-            .as_ref()
-            .map(|_| self.0.queues.lock().clone())
-            .unwrap_or_default();
-        for queue in &queues {
-            queue
-                .causes
-                .lock()
-                .extend(cause.clone().map(|cause| (key.clone(), cause)));
+        let mut queues = Vec::new();
+        if request.method() != http::Method::GET
+            && let Some(cause) = crate::change::cause(&resource.kind, key)
+        {
+            queues = self.0.queues.lock().clone();
+            for queue in &queues {
+                queue.causes.lock().insert(key.clone(), cause.clone());
+            }
         }
         // Parsed here, because the client would log the text of a response that it cannot parse.
         let text = self.0.client.request_text(request).await;
@@ -294,10 +236,8 @@ fn changes(object: &Object, patch: &Value) -> Option<Value> {
 }
 
 fn collection_of(resource: &ApiResource, namespace: &str) -> Request {
-    Request::new(Object::url_path(
-        resource,
-        Some(namespace).filter(|name| !name.is_empty()),
-    ))
+    let namespace = Some(namespace).filter(|name| !name.is_empty());
+    Request::new(Object::url_path(resource, namespace))
 }
 
 fn key_of(object: &Value) -> Key {
@@ -305,6 +245,9 @@ fn key_of(object: &Value) -> Key {
     Key::new(text("namespace"), text("name"))
 }
 
-fn ignore_not_found(result: Result<(), Error>) -> Result<(), Error> {
-    result.or_else(|error| if error.is_gone() { Ok(()) } else { Err(error) })
+fn ignore_not_found(result: Written) -> Result<(), Error> {
+    match result {
+        Err(error) if !error.is_gone() => Err(error),
+        _ => Ok(()),
+    }
 }

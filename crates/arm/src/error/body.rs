@@ -27,7 +27,7 @@ struct Part {
 impl ArmErrorBody {
     /// Reads `{"error": {..}}` or, as AKS sends it, the same without the wrapper.
     pub(crate) fn from_body(body: &Value) -> Self {
-        let wrapped = field(body, "error").filter(|error| error.is_object());
+        let wrapped = Some(field(body, "error")).filter(|error| error.is_object());
         let mut error_body = Self {
             parts: Vec::new(),
             bare: wrapped.is_none(),
@@ -38,10 +38,9 @@ impl ArmErrorBody {
 
     pub(crate) fn from_answer(response: &Response) -> Self {
         let mut error_body = Self::from_body(&response.json().unwrap_or_default());
-        if let (Some(code), Some(outer)) = (
-            response.header("x-ms-error-code"),
-            error_body.parts.first_mut(),
-        ) {
+        if let Some(code) = response.header("x-ms-error-code")
+            && let Some(outer) = error_body.parts.first_mut()
+        {
             code.clone_into(&mut outer.code);
         }
         error_body
@@ -51,23 +50,14 @@ impl ArmErrorBody {
         if self.parts.len() == MAX_PARTS {
             return;
         }
-        let text = |name| {
-            field(error, name)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-                .to_owned()
-        };
+        let text = |name| field(error, name).as_str().unwrap_or_default().to_owned();
         self.parts.push(Part {
             // One provider spells its code "Subscription Not Registered".
             code: text("code").replace(' ', ""),
             message: text("message"),
             target: text("target"),
         });
-        for detail in field(error, "details")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-        {
+        for detail in field(error, "details").as_array().into_iter().flatten() {
             self.add(detail);
         }
     }
@@ -96,13 +86,9 @@ impl ArmErrorBody {
     /// The error for a refused request, which held `secrets`.
     pub(crate) fn refusal(&self, response: &Response, secrets: &[&str]) -> Error {
         let status = response.status;
+        let code = status.canonical_reason().unwrap_or_default();
         let error = self
-            .error(
-                Some(status),
-                status.canonical_reason().unwrap_or_default(),
-                &format!("HTTP {status}"),
-                secrets,
-            )
+            .error(Some(status), code, &format!("HTTP {status}"), secrets)
             .with_status(status)
             .with_retry_after(response.retry_after());
         if self.has(classes::NO_SUBSCRIPTION) {
@@ -115,37 +101,27 @@ impl ArmErrorBody {
                 "SubscriptionNotFound" => from_gateway,
                 _ => false,
             };
-            return if proven && status.is_client_error() {
-                error.with_kind(ErrorKind::NoSubscription)
-            } else {
-                error
-            };
-        }
-        // An HTML 404 comes from a proxy, and an unknown type does not prove the resource absent.
-        if status == StatusCode::NOT_FOUND
-            && response.json().is_ok()
-            && !self.has(classes::UNKNOWN_API)
-        {
-            return error.with_kind(ErrorKind::NotFound);
+            if proven && status.is_client_error() {
+                return error.with_kind(ErrorKind::NoSubscription);
+            }
+        } else if status == StatusCode::NOT_FOUND {
+            // An HTML 404 comes from a proxy, and an unknown type does not prove the resource absent.
+            if response.json().is_ok() && !self.has(classes::UNKNOWN_API) {
+                return error.with_kind(ErrorKind::NotFound);
+            }
         }
         error
     }
 
     /// The error for an operation that ended in `state`, and whose request held `secrets`.
     pub(crate) fn failure(&self, state: &str, secrets: &[&str]) -> Error {
-        let cancelled = !state.eq_ignore_ascii_case("Failed");
-        let code = if cancelled {
-            "Canceled"
-        } else {
-            "OperationFailed"
+        let code = match state.eq_ignore_ascii_case("Failed") {
+            true => "OperationFailed",
+            false => "Canceled",
         };
-        self.error(
-            None,
-            code,
-            &format!("the operation ended as {state}"),
-            secrets,
-        )
-        .with_kind(ErrorKind::OperationFailed)
+        let message = format!("the operation ended as {state}");
+        self.error(None, code, &message, secrets)
+            .with_kind(ErrorKind::OperationFailed)
     }
 
     fn error(
@@ -157,42 +133,31 @@ impl ArmErrorBody {
     ) -> Error {
         let code = self.codes().find_map(text::reason);
         let code = code.as_deref().unwrap_or(default_code);
-        let diagnosis = classes::classify(self, code, status);
+        let (class, remedy) = classes::classify(self, code, status);
         let message = self.message().unwrap_or_else(|| default_message.to_owned());
-        Error::new(
-            diagnosis.class,
-            code,
-            &text::masked(&message, secrets),
-            diagnosis.remedy,
-        )
+        Error::new(class, code, &text::masked(&message, secrets), remedy)
     }
 
     fn message(&self) -> Option<String> {
         let (outer, details) = self.parts.split_first()?;
         let mut message = outer.message.clone();
-        for detail in details
-            .iter()
-            .filter(|detail| detail.message != outer.message)
-        {
-            let texts: Vec<&str> = [&*detail.code, &*detail.message]
-                .into_iter()
-                .filter(|text| !text.is_empty())
-                .collect();
-            if !texts.is_empty() {
-                message.extend([" (", &texts.join(": "), ")"]);
+        for detail in details.iter().filter(|part| part.message != outer.message) {
+            match (&*detail.code, &*detail.message) {
+                ("", "") => {}
+                ("", text) | (text, "") => message.extend([" (", text, ")"]),
+                (code, text) => message.extend([" (", code, ": ", text, ")"]),
             }
         }
         message.contains(char::is_alphanumeric).then_some(message)
     }
 }
 
-/// Looks up a field without regard to case, since some providers capitalise the names.
-fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-    object
-        .as_object()?
-        .iter()
-        .find(|(key, _)| key.eq_ignore_ascii_case(name))
-        .map(|(_, value)| value)
+/// Looks up a field without regard to case, since some providers capitalise the names. A missing
+/// field is null.
+fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let mut fields = object.as_object().into_iter().flatten();
+    let found = fields.find(|(key, _)| key.eq_ignore_ascii_case(name));
+    found.map_or(&Value::Null, |(_, value)| value)
 }
 
 #[cfg(test)]

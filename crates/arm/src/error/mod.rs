@@ -4,7 +4,6 @@ mod body;
 mod classes;
 mod text;
 
-use std::fmt;
 use std::time::Duration;
 
 use reqwest::StatusCode;
@@ -13,6 +12,9 @@ pub(crate) use body::ArmErrorBody;
 pub(crate) use text::{masked, secrets_in};
 
 use crate::InvalidId;
+
+const CHECK_ENDPOINT: &str =
+    "if this lasts, check the Resource Manager endpoint and any proxy on the way to it";
 
 /// Whether and how soon to retry. Azure does not say which errors are permanent, so an unknown error
 /// gets a class that is retried.
@@ -40,7 +42,8 @@ pub(crate) enum ErrorKind {
 }
 
 /// A failed call. Its text is one bounded line that is safe to log and to put in a condition.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {}", .0.code, .0.message)]
 pub struct Error(Box<Inner>);
 
 #[derive(Clone, Debug)]
@@ -128,12 +131,8 @@ impl Error {
     }
 
     pub(crate) fn invalid_request(message: &str) -> Self {
-        Self::new(
-            Class::NeedsSpecChange,
-            "InvalidRequest",
-            message,
-            "correct the value",
-        )
+        let remedy = "correct the value";
+        Self::new(Class::NeedsSpecChange, "InvalidRequest", message, remedy)
     }
 
     pub(crate) fn unreadable(message: &str) -> Self {
@@ -141,33 +140,23 @@ impl Error {
             Class::RetrySoon,
             "UnreadableAnswer",
             message,
-            classes::CHECK_ENDPOINT,
+            CHECK_ENDPOINT,
         )
     }
 
     pub(crate) fn too_large(message: &str) -> Self {
-        Self::new(
-            Class::RetryLater,
-            "AnswerTooLarge",
-            message,
-            classes::CHECK_ENDPOINT,
-        )
+        Self::new(Class::RetryLater, "AnswerTooLarge", message, CHECK_ENDPOINT)
     }
 
     pub(crate) fn throttled(code: &str, message: &str, wait: Duration) -> Self {
-        Self::new(Class::Throttled, code, message, classes::THROTTLED.remedy)
-            .with_retry_after(Some(wait))
+        Self::new(Class::Throttled, code, message, classes::THROTTLED).with_retry_after(Some(wait))
     }
 
     pub(crate) fn operation_lost(why: &str) -> Self {
         let message = format!("the operation can no longer be followed: {why}");
-        Self::new(
-            Class::RetrySoon,
-            "OperationLost",
-            &message,
-            "no action is needed: the resource is read again",
-        )
-        .with_kind(ErrorKind::OperationLost)
+        let remedy = "no action is needed: the resource is read again";
+        Self::new(Class::RetrySoon, "OperationLost", &message, remedy)
+            .with_kind(ErrorKind::OperationLost)
     }
 
     pub(crate) fn with_status(mut self, status: StatusCode) -> Self {
@@ -185,14 +174,6 @@ impl Error {
         self
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.code, self.0.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 impl From<InvalidId> for Error {
     fn from(error: InvalidId) -> Self {

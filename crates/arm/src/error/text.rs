@@ -47,11 +47,8 @@ pub(super) fn sanitized(message: &str) -> String {
 
 /// Masks `secrets` in `message`. Servers often quote the value that they refuse.
 pub(crate) fn masked(message: &str, secrets: &[&str]) -> String {
-    let mut secrets: Vec<&str> = secrets
-        .iter()
-        .copied()
-        .filter(|secret| secret.len() >= MIN_SECRET_BYTES)
-        .collect();
+    let mut secrets = secrets.to_vec();
+    secrets.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
     // Longest first, or a secret that contains another would be left half readable.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets.iter().fold(message.to_owned(), |message, secret| {
@@ -71,12 +68,8 @@ pub(crate) fn secrets_in(body: &Value) -> Vec<&str> {
                 let name = name.to_ascii_lowercase();
                 let has_login =
                     name.ends_with("proxy") && value.as_str().is_some_and(|url| url.contains('@'));
-                (
-                    value,
-                    secret
-                        || has_login
-                        || SECRET_FIELDS.iter().any(|ending| name.ends_with(ending)),
-                )
+                let is_named_secret = SECRET_FIELDS.iter().any(|ending| name.ends_with(ending));
+                (value, secret || has_login || is_named_secret)
             })),
             _ => {}
         }

@@ -23,8 +23,7 @@ use reqwest::Method;
 use url::Url;
 
 use super::certificate::Certificate;
-use super::files::{self, IssuedIdentity};
-use super::{Credential, Identity, Login, Token, invalid, refusal};
+use super::{Identity, Login, Principal, Token, files, invalid, refusal};
 use crate::http::{Http, Response};
 use crate::{Class, Error, Options, Secret};
 
@@ -40,32 +39,26 @@ pub(crate) struct Authenticator {
 #[derive(Clone)]
 enum Route {
     Entra(Http),
-    Metadata { http: Http, redirect: Option<Url> },
+    /// The metadata service, with the address to use instead of the SDK's, if there is one.
+    Metadata(Http, Option<Url>),
 }
 
 impl Authenticator {
     pub(crate) fn new(http: Http, options: &Options) -> Result<Self, Error> {
-        let redirect = options
-            .managed_identity_host
-            .as_deref()
-            .map(metadata_endpoint)
-            .transpose()?;
+        let host = options.managed_identity_host.as_deref();
+        let redirect = host.map(metadata_endpoint).transpose()?;
         Ok(Self {
             entra: Route::Entra(http),
-            metadata: Route::Metadata {
-                http: Http::link_local(options)?,
-                redirect,
-            },
+            metadata: Route::Metadata(Http::link_local(options)?, redirect),
             timeout: options.timeout,
         })
     }
 
     pub(crate) async fn sign_in(&self, identity: &Identity, scope: &str) -> Result<Token, Error> {
         let login = &identity.credential.login;
-        let route = if *login == Login::ManagedIdentity {
-            &self.metadata
-        } else {
-            &self.entra
+        let route = match login {
+            Login::ManagedIdentity => &self.metadata,
+            _ => &self.entra,
         };
         let transport = Arc::new(LoginTransport {
             route: route.clone(),
@@ -74,176 +67,115 @@ impl Authenticator {
         let attempt = async {
             let credential = sdk_credential(identity, &transport).await?;
             let token = credential.get_token(&[scope], None).await;
-            token.map_err(|error| {
-                transport
-                    .failure
-                    .lock()
-                    .take()
-                    .unwrap_or_else(|| sdk_failure(login, &error))
-            })
+            let failure = transport.failure.lock().take();
+            token.map_err(|error| failure.unwrap_or_else(|| sdk_failure(login, &error)))
         };
-        let token = tokio::time::timeout(self.timeout, attempt)
-            .await
-            .map_err(|_| {
-                Error::new(
-                    Class::RetrySoon,
-                    "RequestTimedOut",
-                    "signing in took too long",
-                    "if this lasts, check DNS, firewalls and HTTPS_PROXY",
-                )
-            })??;
-        validate_token(&token)
+        match tokio::time::timeout(self.timeout, attempt).await {
+            Ok(token) => validate_token(&token?),
+            Err(_) => Err(Error::new(
+                Class::RetrySoon,
+                "RequestTimedOut",
+                "signing in took too long",
+                "if this lasts, check DNS, firewalls and HTTPS_PROXY",
+            )),
+        }
     }
 }
 
 fn metadata_endpoint(host: &str) -> Result<Url, Error> {
-    Url::parse(host)
-        .and_then(|url| url.join(METADATA_TOKEN_PATH))
-        .ok()
-        .filter(|url| url.scheme() == "http")
-        .ok_or_else(|| {
-            Error::misconfigured(
-                "InvalidEndpoint",
-                "the managed identity host is not an HTTP address",
-                "give AZURE_POD_IDENTITY_AUTHORITY_HOST as http://<host>[:<port>]",
-            )
-        })
+    match Url::parse(host).and_then(|url| url.join(METADATA_TOKEN_PATH)) {
+        Ok(url) if url.scheme() == "http" => Ok(url),
+        _ => Err(Error::misconfigured(
+            "InvalidEndpoint",
+            "the managed identity host is not an HTTP address",
+            "give AZURE_POD_IDENTITY_AUTHORITY_HOST as http://<host>[:<port>]",
+        )),
+    }
 }
 
-async fn sdk_credential(
-    identity: &Identity,
-    transport: &Arc<LoginTransport>,
-) -> Result<Arc<dyn TokenCredential>, Error> {
-    let Credential {
-        tenant_id,
-        client_id,
-        login,
-    } = &identity.credential;
-    let issued;
-    let mut builder = CredentialBuilder {
-        transport,
-        authority: identity.cloud.authority(),
-        tenant_id,
-        client_id,
+type SdkCredential = Result<Arc<dyn TokenCredential>, Error>;
+
+async fn sdk_credential(identity: &Identity, transport: &Arc<LoginTransport>) -> SdkCredential {
+    let mut principal = Principal {
+        authority: identity.cloud.authority().to_owned(),
+        tenant_id: identity.credential.tenant_id.clone(),
+        client_id: identity.credential.client_id.clone(),
     };
-    let credential = match login {
-        Login::ClientSecret(secret) => {
-            // `echo` and editors add a trailing newline, which an Entra secret never has.
-            let secret = secret
-                .expose_str()
-                .map(|text| text.trim_end_matches(['\r', '\n']))
-                .filter(|text| !text.is_empty());
-            let secret = secret.ok_or_else(|| {
-                invalid(
-                    "the client secret is empty or not text",
-                    "store the client secret in the identity's Secret",
-                )
-            })?;
-            builder.with_secret(secret)
+    let jwt = match &identity.credential.login {
+        Login::ClientSecret(secret) => return with_secret(principal, secret, transport),
+        Login::ManagedIdentity => {
+            let options = ManagedIdentityCredentialOptions {
+                user_assigned_id: non_empty(&principal.client_id).map(UserAssignedId::ClientId),
+                client_options: client_options(&principal, transport),
+            };
+            return checked(ManagedIdentityCredential::new(Some(options)));
+        }
+        Login::AzureCli => {
+            return checked(AzureCliCredential::new(Some(AzureCliCredentialOptions {
+                tenant_id: non_empty(&principal.tenant_id),
+                ..Default::default()
+            })));
         }
         Login::Certificate { data, password } => {
             let certificate = Certificate::load(data.clone(), password.clone()).await?;
-            builder.with_assertion(builder.sign(&certificate, false)?)
+            certificate.assertion(&principal, false)?
         }
         Login::CertificateFile(path) => {
             let certificate = Certificate::load(files::read(path).await?.into(), None).await?;
-            builder.with_assertion(builder.sign(&certificate, false)?)
+            certificate.assertion(&principal, false)?
         }
         Login::CredentialsFile { path, cloud_type } => {
-            issued = IssuedIdentity::read(path, cloud_type, &identity.cloud).await?;
-            builder = CredentialBuilder {
-                transport,
-                authority: &issued.authority,
-                tenant_id: &issued.tenant_id,
-                client_id: &issued.client_id,
-            };
-            let certificate = Certificate::load(issued.certificate.clone(), None).await?;
-            builder.with_assertion(builder.sign(&certificate, true)?)
+            let (issued, data) = files::issued_identity(path, cloud_type, &identity.cloud).await?;
+            principal = issued;
+            let certificate = Certificate::load(data, None).await?;
+            certificate.assertion(&principal, true)?
         }
         // The SDK's own credential for this would block an async thread to read the file.
-        Login::WorkloadIdentity { token_file } => {
-            builder.with_assertion(files::federated_token(token_file).await?)
-        }
-        Login::ManagedIdentity => builder.as_managed_identity(),
-        Login::AzureCli => builder.as_cli_user(),
+        Login::WorkloadIdentity { token_file } => files::federated_token(token_file).await?,
     };
-    credential.map_err(|error| {
-        invalid(
-            &error.to_string(),
-            "check the identity's tenant ID, client ID and type",
-        )
-    })
+    let client_options = client_options(&principal, transport);
+    checked(ClientAssertionCredential::new(
+        principal.tenant_id,
+        principal.client_id,
+        Assertion(jwt.into()),
+        Some(ClientAssertionCredentialOptions { client_options }),
+    ))
 }
 
-type SdkCredential = azure_core::Result<Arc<dyn TokenCredential>>;
-
-/// Builds the SDK's credentials for one client, tenant and authority.
-struct CredentialBuilder<'a> {
-    transport: &'a Arc<LoginTransport>,
-    authority: &'a str,
-    tenant_id: &'a str,
-    client_id: &'a str,
+fn with_secret(
+    principal: Principal,
+    secret: &Secret,
+    transport: &Arc<LoginTransport>,
+) -> SdkCredential {
+    // `echo` and editors add a trailing newline, which an Entra secret never has.
+    let secret = secret.expose_str().unwrap_or_default();
+    let Some(secret) = non_empty(secret.trim_end_matches(['\r', '\n'])) else {
+        let remedy = "store the client secret in the identity's Secret";
+        return Err(invalid("the client secret is empty or not text", remedy));
+    };
+    let client_options = client_options(&principal, transport);
+    checked(ClientSecretCredential::new(
+        &principal.tenant_id,
+        principal.client_id,
+        secret.into(),
+        Some(ClientSecretCredentialOptions { client_options }),
+    ))
 }
 
-impl CredentialBuilder<'_> {
-    fn with_secret(&self, secret: &str) -> SdkCredential {
-        let options = ClientSecretCredentialOptions {
-            client_options: self.options(),
-        };
-        Ok(ClientSecretCredential::new(
-            self.tenant_id,
-            self.client_id.to_owned(),
-            secret.to_owned().into(),
-            Some(options),
-        )?)
+fn client_options(principal: &Principal, transport: &Arc<LoginTransport>) -> ClientOptions {
+    let mut cloud = CustomConfiguration::default();
+    cloud.authority_host.clone_from(&principal.authority);
+    ClientOptions {
+        transport: Some(Transport::new(transport.clone())),
+        cloud: Some(Arc::new(cloud.into())),
+        ..Default::default()
     }
+}
 
-    fn sign(&self, certificate: &Certificate, send_chain: bool) -> Result<String, Error> {
-        certificate.assertion(
-            self.client_id,
-            &format!("{}/{}/oauth2/v2.0/token", self.authority, self.tenant_id),
-            send_chain,
-        )
-    }
-
-    fn with_assertion(&self, jwt: String) -> SdkCredential {
-        let options = ClientAssertionCredentialOptions {
-            client_options: self.options(),
-        };
-        Ok(ClientAssertionCredential::new(
-            self.tenant_id.to_owned(),
-            self.client_id.to_owned(),
-            Assertion(jwt.into()),
-            Some(options),
-        )?)
-    }
-
-    fn as_managed_identity(&self) -> SdkCredential {
-        let user_assigned_id = non_empty(self.client_id).map(UserAssignedId::ClientId);
-        Ok(ManagedIdentityCredential::new(Some(
-            ManagedIdentityCredentialOptions {
-                user_assigned_id,
-                client_options: self.options(),
-            },
-        ))?)
-    }
-
-    fn as_cli_user(&self) -> SdkCredential {
-        Ok(AzureCliCredential::new(Some(AzureCliCredentialOptions {
-            tenant_id: non_empty(self.tenant_id),
-            ..Default::default()
-        }))?)
-    }
-
-    fn options(&self) -> ClientOptions {
-        let mut cloud = CustomConfiguration::default();
-        self.authority.clone_into(&mut cloud.authority_host);
-        ClientOptions {
-            transport: Some(Transport::new(self.transport.clone())),
-            cloud: Some(Arc::new(cloud.into())),
-            ..Default::default()
-        }
-    }
+/// Converts the result of one of the SDK's constructors.
+fn checked(credential: azure_core::Result<Arc<impl TokenCredential + 'static>>) -> SdkCredential {
+    let remedy = "check the identity's tenant ID, client ID and type";
+    Ok(credential.map_err(|error| invalid(&error.to_string(), remedy))?)
 }
 
 fn non_empty(text: &str) -> Option<String> {
@@ -274,7 +206,7 @@ impl LoginTransport {
         let mut url = request.url().clone();
         let (http, method) = match &self.route {
             Route::Entra(http) => (http, Method::POST),
-            Route::Metadata { http, redirect } => {
+            Route::Metadata(http, redirect) => {
                 if let Some(redirect) = redirect {
                     url = redirect.clone();
                     url.set_query(request.url().query());
@@ -283,11 +215,8 @@ impl LoginTransport {
             }
         };
         let mut builder = http.request(method, url);
-        for (name, value) in request
-            .headers()
-            .iter()
-            .filter(|(name, _)| name.as_str() != "user-agent")
-        {
+        let headers = request.headers().iter();
+        for (name, value) in headers.filter(|(name, _)| name.as_str() != "user-agent") {
             builder = builder.header(name.as_str(), value.as_str());
         }
         let form: &[u8] = match request.body() {
@@ -300,45 +229,28 @@ impl LoginTransport {
             let plausible = response.json()?["expires_in"]
                 .as_i64()
                 .is_none_or(|seconds| i32::try_from(seconds).is_ok());
-            return if plausible {
-                Ok(response)
-            } else {
-                Err(no_token())
-            };
+            return plausible.then_some(response).ok_or_else(no_token);
         }
-        if matches!(self.route, Route::Metadata { .. }) {
+        if matches!(self.route, Route::Metadata(..)) {
             return Err(refusal::by_metadata_service(&response));
         }
         let secrets: Vec<_> = url::form_urlencoded::parse(form)
             .filter(|(name, _)| name == "client_secret" || name == "client_assertion")
             .collect();
-        Err(refusal::by_entra(
-            &response,
-            &secrets
-                .iter()
-                .map(|(_, value)| &**value)
-                .collect::<Vec<_>>(),
-        ))
+        let secrets: Vec<&str> = secrets.iter().map(|(_, value)| &**value).collect();
+        Err(refusal::by_entra(&response, &secrets))
     }
 }
 
 #[async_trait]
 impl HttpClient for LoginTransport {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
-        match self.send(request).await {
-            Ok(response) => Ok(AsyncRawResponse::from_bytes(
-                response.status.as_u16().into(),
-                Headers::new(),
-                response.body,
-            )),
-            Err(error) => {
-                *self.failure.lock() = Some(error);
-                Err(azure_core::Error::with_message(
-                    ErrorKind::Other,
-                    "the token request failed",
-                ))
-            }
-        }
+        let response = self.send(request).await.map_err(|error| {
+            *self.failure.lock() = Some(error);
+            azure_core::Error::with_message(ErrorKind::Other, "the token request failed")
+        })?;
+        let (status, body) = (response.status.as_u16().into(), response.body);
+        Ok(AsyncRawResponse::from_bytes(status, Headers::new(), body))
     }
 }
 

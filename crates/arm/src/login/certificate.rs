@@ -11,6 +11,7 @@ use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 
+use super::Principal;
 use crate::{Error, Secret};
 
 /// The longest life that Entra advises for an assertion.
@@ -49,29 +50,24 @@ impl Certificate {
         Ok(Self { key, chain })
     }
 
-    /// A signed client assertion (a JWT) from `client_id` for `token_endpoint`. Entra finds an uploaded
-    /// certificate by its thumbprint, but needs the chain for one that it trusts by subject and issuer.
+    /// A signed client assertion (a JWT) for `principal`. Entra finds an uploaded certificate by its
+    /// thumbprint, but needs the chain for one that it trusts by subject and issuer.
     pub(super) fn assertion(
         &self,
-        client_id: &str,
-        token_endpoint: &str,
+        principal: &Principal,
         send_chain: bool,
     ) -> Result<String, Error> {
         let thumbprint = digest(&SHA1_FOR_LEGACY_USE_ONLY, &self.chain[0]);
         let mut header =
             json!({"alg": "RS256", "typ": "JWT", "x5t": URL_SAFE_NO_PAD.encode(thumbprint)});
         if send_chain {
-            header["x5c"] = self
-                .chain
-                .iter()
-                .map(|certificate| STANDARD.encode(certificate))
-                .collect();
+            header["x5c"] = self.chain.iter().map(|der| STANDARD.encode(der)).collect();
         }
         let now = Timestamp::now().as_second();
         let claims = json!({
-            "aud": token_endpoint,
-            "iss": client_id,
-            "sub": client_id,
+            "aud": format!("{}/{}/oauth2/v2.0/token", principal.authority, principal.tenant_id),
+            "iss": principal.client_id,
+            "sub": principal.client_id,
             "jti": uuid::Uuid::new_v4().to_string(),
             "iat": now,
             "nbf": now,
@@ -81,13 +77,9 @@ impl Certificate {
             .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
             .join(".");
         let mut signature = vec![0; self.key.public().modulus_len()];
+        let rng = SystemRandom::new();
         self.key
-            .sign(
-                &RSA_PKCS1_SHA256,
-                &SystemRandom::new(),
-                signed.as_bytes(),
-                &mut signature,
-            )
+            .sign(&RSA_PKCS1_SHA256, &rng, signed.as_bytes(), &mut signature)
             .map_err(|_| unusable("has a key that cannot sign"))?;
         Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)))
     }
@@ -129,18 +121,10 @@ fn from_pkcs12(data: &[u8], password: Option<&Secret>) -> Result<KeyAndChain, Er
     let password = password.and_then(Secret::expose_str).unwrap_or_default();
     let archive = Pkcs12Archive::from_pkcs12(data, password)
         .map_err(|_| unusable("is PKCS#12 that is damaged or has another password"))?;
-    let key = archive
-        .keys
-        .first()
-        .ok_or_else(|| unusable("has no private key"))?;
-    Ok((
-        key.key.as_der().to_vec(),
-        archive
-            .certs
-            .iter()
-            .map(|bag| bag.cert.as_der().to_vec())
-            .collect(),
-    ))
+    let key = archive.keys.first();
+    let key = key.ok_or_else(|| unusable("has no private key"))?;
+    let chain = archive.certs.iter().map(|bag| bag.cert.as_der().to_vec());
+    Ok((key.key.as_der().to_vec(), chain.collect()))
 }
 
 fn contains(data: &[u8], part: &[u8]) -> bool {

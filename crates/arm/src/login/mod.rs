@@ -67,6 +67,13 @@ pub(crate) struct Identity {
     pub(crate) credential: Credential,
 }
 
+/// Who signs in, and where.
+struct Principal {
+    authority: String,
+    tenant_id: String,
+    client_id: String,
+}
+
 impl Credential {
     /// Validates what can be checked without I/O.
     pub(crate) fn check(&self) -> Result<(), Error> {
@@ -88,10 +95,8 @@ impl Credential {
 
 /// The tenant becomes part of a URL's path, or an argument of `az`.
 fn check_tenant(tenant: &str) -> Result<(), Error> {
-    let plain = tenant
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || c == '.' || c == '-');
-    if plain && tenant.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '.' || c == '-';
+    if tenant.chars().all(is_plain) && tenant.starts_with(|c: char| c.is_ascii_alphanumeric()) {
         return Ok(());
     }
     Err(invalid(

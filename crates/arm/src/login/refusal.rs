@@ -7,6 +7,7 @@ use crate::error::masked;
 use crate::http::Response;
 use crate::{Class, Error};
 
+const CHECK_IDENTITY: &str = "check the identity's tenant ID, client ID and credential";
 const WAIT: &str = "if this lasts, check Azure Service Health and any proxy on the way";
 
 /// Remedies by Entra's error number, which it also quotes as `AADSTS<number>`.
@@ -42,35 +43,19 @@ const REMEDIES: &[(&[u64], &str)] = &[
 pub(crate) fn by_entra(response: &Response, secrets: &[&str]) -> Error {
     let body = response.json().unwrap_or_default();
     let description = body["error_description"].as_str().unwrap_or_default();
-    let number = body["error_codes"][0].as_u64().or_else(|| {
-        description
-            .strip_prefix("AADSTS")?
-            .split(':')
-            .next()?
-            .parse()
-            .ok()
-    });
-    let remedy = number
-        .and_then(|number| {
-            REMEDIES
-                .iter()
-                .find(|(numbers, _)| numbers.contains(&number))
-        })
-        .map_or(
-            "check the identity's tenant ID, client ID and credential",
-            |(_, remedy)| remedy,
-        );
-    let code = number.map_or_else(
-        || "LoginRefused".to_owned(),
-        |number| format!("AADSTS{number}"),
-    );
-    refusal(
-        response,
-        &code,
-        &masked(&describe(response, &body, &code), secrets),
-        remedy,
-        false,
-    )
+    let quoted = || {
+        let rest = description.strip_prefix("AADSTS")?;
+        rest.split(':').next()?.parse().ok()
+    };
+    let number = body["error_codes"][0].as_u64().or_else(quoted);
+    let known = number.and_then(|number| REMEDIES.iter().find(|(all, _)| all.contains(&number)));
+    let remedy = known.map_or(CHECK_IDENTITY, |(_, remedy)| remedy);
+    let code = match number {
+        Some(number) => format!("AADSTS{number}"),
+        None => "LoginRefused".to_owned(),
+    };
+    let message = masked(&describe(response, &body, &code), secrets);
+    refusal(response, &code, &message, remedy, false)
 }
 
 /// The error for a refusal by the metadata service.
@@ -79,31 +64,17 @@ pub(super) fn by_metadata_service(response: &Response) -> Error {
     let message = describe(response, &response.json().unwrap_or_default(), CODE);
     // The metadata service returns these statuses while it is being updated.
     let updating = matches!(response.status, StatusCode::NOT_FOUND | StatusCode::GONE);
-    refusal(
-        response,
-        CODE,
-        &message,
-        "assign the managed identity to the machines that run the manager",
-        updating,
-    )
+    let remedy = "assign the managed identity to the machines that run the manager";
+    refusal(response, CODE, &message, remedy, updating)
 }
 
 /// The error description without its leading code and trailing trace ID. The trace ID differs each
 /// time, and would cause a write of every condition that shows it.
 fn describe(response: &Response, body: &Value, code: &str) -> String {
-    let description = body["error_description"]
-        .as_str()
-        .or(body["error"].as_str())
-        .unwrap_or_default();
-    let description = description
-        .strip_prefix(&format!("{code}:"))
-        .unwrap_or(description);
-    match description
-        .split("Trace ID:")
-        .next()
-        .unwrap_or_default()
-        .trim()
-    {
+    let text = body["error_description"].as_str();
+    let text = text.or(body["error"].as_str()).unwrap_or_default();
+    let text = text.strip_prefix(&format!("{code}:")).unwrap_or(text);
+    match text.split("Trace ID:").next().unwrap_or_default().trim() {
         "" => format!("could not sign in: HTTP {}", response.status),
         reason => format!("could not sign in: {reason}"),
     }

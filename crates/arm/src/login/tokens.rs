@@ -99,10 +99,8 @@ impl Tokens {
 
     /// Notes that `token` was answered with 401.
     pub(crate) fn rejected(&self, scope: &str, token: &Token) {
-        self.slot(scope)
-            .state
-            .lock()
-            .rejected(token, Timestamp::now());
+        let slot = self.slot(scope);
+        slot.state.lock().rejected(token, Timestamp::now());
     }
 
     fn slot(&self, scope: &str) -> Arc<Slot> {
@@ -116,19 +114,14 @@ impl State {
         if let Some(token) = self.token.as_ref().filter(|token| now < token.renew_at) {
             return Some(Ok(token.clone()));
         }
-        let failure = self
-            .failure
-            .as_ref()
-            .filter(|failure| now < failure.until)?;
-        Some(self.token_or_error(failure, now))
+        let failure = self.failure.as_ref()?;
+        (now < failure.until).then(|| self.token_or_error(failure, now))
     }
 
     /// The token even if it is due for renewal, while it still works.
     fn usable(&self, now: Timestamp) -> Option<Token> {
-        let token = self
-            .token
-            .as_ref()
-            .filter(|token| token.expires_at.duration_since(now) > EXPIRY_MARGIN)?;
+        let works = |token: &&Token| token.expires_at.duration_since(now) > EXPIRY_MARGIN;
+        let token = self.token.as_ref().filter(works)?;
         let next_try = self.failure.as_ref().map_or(now, |failure| failure.until);
         Some(Token {
             renew_at: next_try.max(now + FIRST_PAUSE),
@@ -150,10 +143,8 @@ impl State {
             }
             Err(error) => {
                 tracing::warn!(%error, "could not sign in to Azure");
-                let pause = self
-                    .failure
-                    .take()
-                    .map_or(FIRST_PAUSE, |last| (last.pause * 2).min(LONGEST_PAUSE));
+                let last = self.failure.take();
+                let pause = last.map_or(FIRST_PAUSE, |last| (last.pause * 2).min(LONGEST_PAUSE));
                 let until = now + pause.max(error.retry_after().unwrap_or_default());
                 let failure = Failure {
                     error,
@@ -168,15 +159,9 @@ impl State {
     }
 
     fn rejected(&mut self, token: &Token, now: Timestamp) {
-        let due = self
-            .dropped_at
-            .is_none_or(|at| now.duration_since(at) >= DROP_INTERVAL);
-        if due
-            && self
-                .token
-                .take_if(|cached| cached.secret == token.secret)
-                .is_some()
-        {
+        let is_due = |dropped_at| now.duration_since(dropped_at) >= DROP_INTERVAL;
+        let is_rejected = |cached: &mut Token| cached.secret == token.secret;
+        if self.dropped_at.is_none_or(is_due) && self.token.take_if(is_rejected).is_some() {
             self.dropped_at = Some(now);
         }
     }
