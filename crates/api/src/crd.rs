@@ -101,12 +101,10 @@ fn cluster_template() -> Value {
     let whole = "controlPlaneEnabled controlPlaneEndpoint resourceGroup";
     let subnet = "id routeTable natGateway.id natGateway.ip natGateway.zones securityGroup.id securityGroup.name";
     let balancer = "availabilityZones backendPool frontendIPs frontendIPsCount id name";
+    let bastion = "enableTunneling name publicIP sku";
     let parts = [
         ("", whole),
-        (
-            "bastionSpec.azureBastion.",
-            "enableTunneling name publicIP sku",
-        ),
+        ("bastionSpec.azureBastion.", bastion),
         ("bastionSpec.azureBastion.subnet.", subnet),
         ("networkSpec.", "privateDNSZone"),
         ("networkSpec.vnet.", "id name resourceGroup"),
@@ -226,12 +224,8 @@ fn simplify(schema: &mut Schema) {
 fn definition(kind: Kind) -> CustomResourceDefinition {
     let plural = kind.plural();
     let retired = (kind == Kind::Cluster).then_some(&RETIRED_VERSION);
-    let versions = Vec::from_iter(
-        kind.versions()
-            .iter()
-            .chain(retired)
-            .map(|v| version(kind, v)),
-    );
+    let names = kind.versions().iter().chain(retired);
+    let versions = Vec::from_iter(names.map(|name| version(kind, name)));
     let mut definition = json!({
         "metadata": {
             "name": format!("{plural}.{GROUP}"),
@@ -299,45 +293,37 @@ fn short_name(kind: Kind) -> Option<&'static str> {
 
 /// Upstream's columns in upstream's order, since scripts cut them by position.
 fn columns(kind: Kind) -> Vec<Value> {
-    let text = |name: &str, path: &str| json!({"name": name, "type": "string", "jsonPath": path});
-    let ready = |name: &str, field: &str| {
-        text(
-            name,
-            &format!(".status.conditions[?(@.type=='Ready')].{field}"),
-        )
-    };
-    let cluster = text(
-        "Cluster",
-        r".metadata.labels.cluster\.x-k8s\.io/cluster-name",
-    );
-    let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+    let text = |name: &str, path: &str| column(name, "string", path);
+    let label = r".metadata.labels.cluster\.x-k8s\.io/cluster-name";
+    let cluster = text("Cluster", label);
+    let [ready, severity, reason, message] =
+        ["Ready", "Severity", "Reason", "Message"].map(ready_column);
+    let age = column("Age", "date", ".metadata.creationTimestamp");
     let wide = |mut column: Value| {
         column["priority"] = 1.into();
         column
     };
     match kind {
-        Kind::Cluster => {
-            let details = [
-                ready("Message", "message"),
-                text("Resource Group", ".spec.resourceGroup"),
-                text("SubscriptionID", ".spec.subscriptionID"),
-                text("Location", ".spec.location"),
-                text("Endpoint", ".spec.controlPlaneEndpoint.host"),
-            ];
-            let mut columns = vec![cluster, ready("Ready", "status"), ready("Reason", "reason")];
-            columns.extend(details.map(wide));
-            columns.push(age);
-            columns
-        }
+        Kind::Cluster => vec![
+            cluster,
+            ready,
+            reason,
+            wide(message),
+            wide(text("Resource Group", ".spec.resourceGroup")),
+            wide(text("SubscriptionID", ".spec.subscriptionID")),
+            wide(text("Location", ".spec.location")),
+            wide(text("Endpoint", ".spec.controlPlaneEndpoint.host")),
+            age,
+        ],
         Kind::ClusterIdentity => vec![text("Type", ".spec.type"), age],
         Kind::Machine => {
             let owner = r#".metadata.ownerReferences[?(@.kind=="Machine")].name"#;
             vec![
                 wide(cluster),
-                ready("Ready", "status"),
-                ready("Severity", "severity"),
-                ready("Reason", "reason"),
-                wide(ready("Message", "message")),
+                ready,
+                severity,
+                reason,
+                wide(message),
                 text("State", ".status.vmState"),
                 wide(text("Machine", owner)),
                 wide(text("VM ID", ".spec.providerID")),
@@ -356,7 +342,7 @@ fn columns(kind: Kind) -> Vec<Value> {
                 wide(text("VMSS ID", ".spec.providerID")),
                 wide(text("VM Size", ".spec.template.vmSize")),
                 age,
-                ready("Reason", "reason"),
+                reason,
             ]
         }
         Kind::MachinePoolMachine => vec![
@@ -369,16 +355,20 @@ fn columns(kind: Kind) -> Vec<Value> {
         ],
         Kind::ManagedCluster => vec![cluster, text("Ready", ".status.ready"), age],
         _ => {
-            let mut columns = vec![
-                cluster,
-                ready("Ready", "status"),
-                ready("Severity", "severity"),
-                ready("Reason", "reason"),
-                wide(ready("Message", "message")),
-                age,
-            ];
+            let mut columns = vec![cluster, ready, severity, reason, wide(message), age];
             columns.extend((kind == Kind::ManagedMachinePool).then(|| text("Mode", ".spec.mode")));
             columns
         }
     }
+}
+
+pub(crate) fn column(name: &str, type_: &str, path: &str) -> Value {
+    json!({"name": name, "type": type_, "jsonPath": path})
+}
+
+/// The column for the Ready condition's status, or for its field of this name.
+pub(crate) fn ready_column(name: &str) -> Value {
+    let field = if name == "Ready" { "status" } else { name }.to_lowercase();
+    let path = format!(".status.conditions[?(@.type=='Ready')].{field}");
+    column(name, "string", &path)
 }

@@ -14,31 +14,20 @@ pub(super) fn account(check: &mut Check, location: &str, subscription: &str, env
     let is_region = location.is_ascii();
     check.format("spec.location", location, is_region, "a region", remedy);
     let remedy = "copy it from `az account show`";
-    check.format(
-        "spec.subscriptionID",
-        subscription,
-        is_match!(subscription, "[-a-zA-Z0-9]+"),
-        "a subscription's ID",
-        remedy,
-    );
+    let is_valid = is_match!(subscription, "[-a-zA-Z0-9]+");
+    let what = "a subscription's ID";
+    check.format("spec.subscriptionID", subscription, is_valid, what, remedy);
     let clouds = [
         "AzurePublicCloud",
         "AzureUSGovernmentCloud",
         "AzureChinaCloud",
     ];
     let aliases = ["AzureCloud", "AzureUSGovernment"];
-    let is_cloud = clouds
-        .iter()
-        .chain(&aliases)
-        .any(|cloud| cloud.eq_ignore_ascii_case(environment));
+    let is_named = |cloud: &&str| cloud.eq_ignore_ascii_case(environment);
+    let is_cloud = clouds.iter().chain(&aliases).any(is_named);
     let remedy = format!("use one of {}", clouds.join(", "));
-    check.format(
-        "spec.azureEnvironment",
-        environment,
-        is_cloud,
-        "an Azure cloud",
-        &remedy,
-    );
+    let field = "spec.azureEnvironment";
+    check.format(field, environment, is_cloud, "an Azure cloud", &remedy);
 }
 
 /// Validates the name of a resource group, and returns whether it is valid.
@@ -55,11 +44,8 @@ pub(super) fn group_name(check: &mut Check, field: &str, name: &str, max_len: us
 pub(super) fn parse_range(check: &mut Check, field: &str, text: &str) -> Option<IpNet> {
     let range = text.parse().ok();
     if range.is_none() {
-        check.refuse(
-            field,
-            format!("{text:?} is not an address range"),
-            "write it like 10.240.0.0/16",
-        );
+        let problem = format!("{text:?} is not an address range");
+        check.refuse(field, problem, "write it like 10.240.0.0/16");
     }
     range
 }
@@ -81,13 +67,8 @@ pub(super) fn resource_name(check: &mut Check, field: &str, name: &str, max_len:
     let remedy = format!(
         "use at most {max_len} letters, digits or . _ -, with a letter or digit at each end"
     );
-    check.format(
-        field,
-        name,
-        is_name,
-        "a name for a network resource",
-        &remedy,
-    );
+    let what = "a name for a network resource";
+    check.format(field, name, is_name, what, &remedy);
 }
 
 /// `ranges` are the address ranges of the endpoint's subnet, or empty if they are unknown.
@@ -102,17 +83,12 @@ pub(super) fn private_endpoint(
     resource_name(check, &field("name"), &endpoint.name, 64);
     let connections = field("privateLinkServiceConnections");
     if endpoint.private_link_service_connections.is_empty() {
-        check.refuse(
-            &connections,
-            "is required",
-            "add the service that the endpoint connects to",
-        );
+        let remedy = "add the service that the endpoint connects to";
+        check.refuse(&connections, "is required", remedy);
     }
     for (index, connection) in endpoint.private_link_service_connections.iter().enumerate() {
-        let (field, id) = (
-            format!("{connections}[{index}].privateLinkServiceID"),
-            &connection.private_link_service_id,
-        );
+        let field = format!("{connections}[{index}].privateLinkServiceID");
+        let id = &connection.private_link_service_id;
         check.required(&field, id, "give the ID of the resource to connect to");
         check.resource_id(&field, id, "");
         let field = format!("{connections}[{index}].name");
@@ -125,11 +101,8 @@ pub(super) fn private_endpoint(
     for (index, address) in endpoint.private_ip_addresses.iter().enumerate() {
         if !is_address_in(address, ranges) {
             let problem = format!("{address:?} is not an address in the subnet");
-            check.refuse(
-                &field(&format!("privateIPAddresses[{index}]")),
-                problem,
-                "choose one inside its range",
-            );
+            let field = field(&format!("privateIPAddresses[{index}]"));
+            check.refuse(&field, problem, "choose one inside its range");
         }
     }
 }

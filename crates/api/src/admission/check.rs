@@ -20,10 +20,11 @@ pub(super) use is_match;
 
 /// The faults of one object. Rules always use paths such as `spec.location`; for a template,
 /// [`Check::add`] adds the prefix `spec.template`.
+#[derive(Default)]
 pub(super) struct Check {
     /// A template may hold placeholders that a ClusterClass fills in, so fewer rules apply to it.
     pub(super) is_template: bool,
-    faults: Vec<Fault>,
+    pub(super) faults: Vec<Fault>,
 }
 
 impl Check {
@@ -34,17 +35,11 @@ impl Check {
         }
     }
 
-    pub(super) fn into_faults(self) -> Vec<Fault> {
-        self.faults
-    }
-
-    pub(super) fn add(&mut self, fault: Fault) {
-        let is_in_template = self.is_template && fault.field.starts_with("spec.");
-        self.faults.push(if is_in_template {
-            fault.under("spec.template")
-        } else {
-            fault
-        });
+    pub(super) fn add(&mut self, mut fault: Fault) {
+        if self.is_template && fault.field.starts_with("spec.") {
+            fault = fault.under("spec.template");
+        }
+        self.faults.push(fault);
     }
 
     pub(super) fn refuse(
@@ -112,11 +107,8 @@ impl Check {
         let mut seen = BTreeSet::new();
         for (index, value) in values.enumerate() {
             if !seen.insert(value.to_lowercase()) {
-                self.refuse(
-                    &format!("{list}[{index}].{key}"),
-                    format!("{value:?} is listed twice"),
-                    "keep one entry",
-                );
+                let problem = format!("{value:?} is listed twice");
+                self.refuse(&format!("{list}[{index}].{key}"), problem, "keep one entry");
             }
         }
     }
@@ -125,42 +117,32 @@ impl Check {
     pub(super) fn tags(&mut self, field: &str, tags: &Tags, reserved: usize) {
         let max = tag::MOST - reserved;
         if tags.len() > max {
-            self.refuse(
-                field,
-                format!("has {} tags", tags.len()),
-                format!("keep at most {max}"),
-            );
+            let problem = format!("has {} tags", tags.len());
+            self.refuse(field, problem, format!("keep at most {max}"));
         }
         for (name, value) in tags {
             let field = format!("{field}.{name}");
             if !(1..=512).contains(&name.chars().count())
                 || name.contains(['<', '>', '%', '&', '\\', '?', '/'])
             {
-                self.refuse(
-                    &field,
-                    "is not a tag name",
-                    r"use 1 to 512 characters, and none of < > % & \ ? /",
-                );
+                let remedy = r"use 1 to 512 characters, and none of < > % & \ ? /";
+                self.refuse(&field, "is not a tag name", remedy);
             }
             if value.chars().count() > 256 {
-                self.refuse(
-                    &field,
-                    "is too long for a tag",
-                    "use at most 256 characters",
-                );
+                let remedy = "use at most 256 characters";
+                self.refuse(&field, "is too long for a tag", remedy);
             }
         }
     }
 
     pub(super) fn patches(&mut self, field: &str, patches: &[String]) {
+        const PARTS: [&str; 4] = ["apiVersion", "kind", "metadata", "spec"];
         for (index, text) in patches.iter().enumerate() {
             let field = format!("{field}[{index}]");
             match parse_patch(text) {
                 Err(fault) => self.add(fault.under(&field)),
                 Ok(patch) => {
-                    for key in patch.keys().filter(|key| {
-                        !["apiVersion", "kind", "metadata", "spec"].contains(&key.as_str())
-                    }) {
+                    for key in patch.keys().filter(|key| !PARTS.contains(&key.as_str())) {
                         let problem = format!("sets {key}, which is not a part of an ASO object");
                         self.refuse(&field, problem, "put Azure's fields under spec");
                     }

@@ -4,7 +4,7 @@ use capz_json::text;
 use serde_json::{Map, Value, json};
 
 use super::{is_aso, machine, replacement, scale_set, structure, vm};
-use crate::infrastructure::{AzureManagedControlPlane, Kind, SkuTier, non_empty, parse};
+use crate::infrastructure::{AzureManagedControlPlane, Kind, SkuTier, parse};
 use crate::names::label;
 use crate::{aso, crd, version};
 
@@ -24,6 +24,7 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
     };
     schema_defaults(kind, object);
     let name = text(&object["metadata"]["name"]).to_owned();
+    let old_spec = old.map(|old| &old["spec"]);
     match kind {
         Kind::Cluster | Kind::ClusterTemplate => super::cluster::default(kind, object, old),
         Kind::ManagedControlPlane => {
@@ -33,17 +34,17 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
                 && spec.get("sshPublicKey").is_some_and(|key| key == "")
             {
                 spec.remove("sshPublicKey");
-                set_ssh_key(spec, old.map(|old| &old["spec"]), ssh_key);
+                set_ssh_key(spec, old_spec, ssh_key);
             }
         }
         Kind::Machine => {
             if let Some(spec) = object.get_mut("spec").filter(|spec| spec.is_object()) {
-                machine::default(spec, old.map(|old| &old["spec"]), ssh_key);
+                machine::default(spec, old_spec, ssh_key);
             }
         }
         Kind::MachinePool => {
             if let Some(spec) = object.get_mut("spec").filter(|spec| spec.is_object()) {
-                scale_set::default(spec, old.map(|old| &old["spec"]), ssh_key);
+                scale_set::default(spec, old_spec, ssh_key);
             }
         }
         Kind::MachineTemplate => {
@@ -52,11 +53,7 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
                 if let Some(size @ Value::Null) = slot(spec, ["vmSize"]) {
                     *size = "".into();
                 }
-                vm::default_vm(
-                    spec,
-                    old.map(|old| &old["spec"]["template"]["spec"]),
-                    ssh_key,
-                );
+                vm::default_vm(spec, old_spec.map(|old| &old["template"]["spec"]), ssh_key);
             }
         }
         Kind::ManagedControlPlaneTemplate => {
@@ -74,8 +71,8 @@ pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -
             }
             fill(object, "spec.name", &name);
             // Keep the subnet that the controller chose, which a reapplied manifest lacks.
-            let subnet = old.and_then(|old| old["spec"]["subnetName"].as_str());
-            fill(object, "spec.subnetName", subnet.unwrap_or_default());
+            let subnet = old_spec.map_or("", |old| text(&old["subnetName"]));
+            fill(object, "spec.subnetName", subnet);
         }
         Kind::ManagedMachinePoolTemplate => fill(object, "spec.template.spec.name", &name),
         _ => return,
@@ -137,20 +134,15 @@ fn normalise(spec: &mut Value) {
         *given = version::prefixed(given);
     }
     fill(spec, "sku.tier", "Free");
-    if let Some(tier) = spec
-        .pointer_mut("/sku/tier")
-        .filter(|tier| **tier == json!(SkuTier::Paid))
-    {
-        *tier = json!(SkuTier::Standard);
+    if spec["sku"]["tier"] == json!(SkuTier::Paid) {
+        spec["sku"]["tier"] = json!(SkuTier::Standard);
     }
 }
 
 fn control_plane(object: &mut Value) {
     let (valid, _) = structure::check(Kind::ManagedControlPlane, object);
-    let (Ok(typed), Some(spec)) = (
-        parse::<AzureManagedControlPlane>(&valid),
-        object.get_mut("spec"),
-    ) else {
+    let typed = parse::<AzureManagedControlPlane>(&valid);
+    let (Ok(typed), Some(spec)) = (typed, object.get_mut("spec")) else {
         return;
     };
     normalise(spec);
@@ -159,35 +151,29 @@ fn control_plane(object: &mut Value) {
         return;
     }
     let network = typed.virtual_network();
+    let subnet = &network.subnet;
     for (path, default) in [
         ("resourceGroupName", typed.resource_group()),
         ("dnsPrefix", typed.dns_prefix()),
         ("virtualNetwork.name", &network.name),
         ("virtualNetwork.resourceGroup", &network.resource_group),
         ("virtualNetwork.cidrBlock", &network.cidr_block),
-        ("virtualNetwork.subnet.name", &network.subnet.name),
-        (
-            "virtualNetwork.subnet.cidrBlock",
-            &network.subnet.cidr_block,
-        ),
+        ("virtualNetwork.subnet.name", &subnet.name),
+        ("virtualNetwork.subnet.cidrBlock", &subnet.cidr_block),
     ] {
         fill(spec, path, default);
     }
-    if non_empty(typed.resource_group()).is_some() {
+    if !typed.resource_group().is_empty() {
         fill(spec, "nodeResourceGroupName", &typed.node_resource_group());
     }
     if typed.spec.fleets_member.is_some() {
-        fill(
-            spec,
-            "fleetsMember.name",
-            typed.cluster_name().unwrap_or_default(),
-        );
+        let cluster = typed.cluster_name().unwrap_or_default();
+        fill(spec, "fleetsMember.name", cluster);
     }
     for (index, extension) in typed.spec.extensions.iter().enumerate() {
-        if let (Some(plan), Some(given)) = (
-            &extension.plan,
-            spec.pointer_mut(&format!("/extensions/{index}")),
-        ) {
+        if let Some(plan) = &extension.plan
+            && let Some(given) = spec.pointer_mut(&format!("/extensions/{index}"))
+        {
             fill(given, "plan.name", &plan.name_for(typed.name()));
         }
     }

@@ -13,20 +13,13 @@ use crate::{aso, version};
 pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Context) {
     let given = text(&spec["version"]);
     if kind == Kind::AsoManagedMachinePoolTemplate && !given.is_empty() {
-        check.refuse(
-            "spec.version",
-            "has no effect on a pool",
-            "remove it: the MachinePool has the version",
-        );
+        let remedy = "remove it: the MachinePool has the version";
+        check.refuse("spec.version", "has no effect on a pool", remedy);
     } else if kind == Kind::AsoManagedControlPlane {
         let is_version = version::parse(given).is_some();
-        check.format(
-            "spec.version",
-            given,
-            is_version,
-            "a Kubernetes version",
-            "write it like v1.34.3",
-        );
+        let what = "a Kubernetes version";
+        let remedy = "write it like v1.34.3";
+        check.format("spec.version", given, is_version, what, remedy);
     }
 
     let mut seen = BTreeSet::new();
@@ -35,11 +28,8 @@ pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Co
         let (api_version, kind) = (text(&resource["apiVersion"]), text(&resource["kind"]));
         let name = text(&resource["metadata"]["name"]);
         for (field, value) in [("apiVersion", api_version), ("kind", kind)] {
-            check.required(
-                &format!("{path}.{field}"),
-                value,
-                "write each resource as a whole ASO object",
-            );
+            let remedy = "write each resource as a whole ASO object";
+            check.required(&format!("{path}.{field}"), value, remedy);
         }
         if !context.external_service_operator && !api_version.is_empty() && !kind.is_empty() {
             let faults = match aso::kind_of(resource) {
@@ -55,11 +45,8 @@ pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Co
             let field = format!("{path}.metadata.name");
             check.required(&field, name, "give the object a name");
             if !name.is_empty() && !seen.insert((group_of(resource), kind, name)) {
-                check.refuse(
-                    &field,
-                    format!("{kind} {name} is listed twice"),
-                    "keep one entry",
-                );
+                let problem = format!("{kind} {name} is listed twice");
+                check.refuse(&field, problem, "keep one entry");
             }
         }
     }

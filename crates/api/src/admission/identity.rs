@@ -17,60 +17,35 @@ pub(super) fn validate(check: &mut Check, identity: &AzureClusterIdentity) {
         }
     };
     only_for(UserAssignedMsi, "spec.resourceID", &spec.resource_id);
-    only_for(
-        UserAssignedIdentityCredential,
-        "spec.userAssignedIdentityCredentialsPath",
-        &spec.user_assigned_identity_credentials_path,
-    );
-    only_for(
-        UserAssignedIdentityCredential,
-        "spec.userAssignedIdentityCredentialsCloudType",
-        &spec.user_assigned_identity_credentials_cloud_type,
-    );
+    let path = &spec.user_assigned_identity_credentials_path;
+    let field = "spec.userAssignedIdentityCredentialsPath";
+    only_for(UserAssignedIdentityCredential, field, path);
+    let cloud = &spec.user_assigned_identity_credentials_cloud_type;
+    let field = "spec.userAssignedIdentityCredentialsCloudType";
+    only_for(UserAssignedIdentityCredential, field, cloud);
 
     if !matches!(spec.type_, UserAssignedMsi | UserAssignedIdentityCredential) {
-        check.required(
-            "spec.tenantID",
-            &spec.tenant_id,
-            "set it to the ID of the Entra tenant",
-        );
-        check.required(
-            "spec.clientID",
-            &spec.client_id,
-            "set it to the client ID to sign in as",
-        );
+        let remedy = "set it to the ID of the Entra tenant";
+        check.required("spec.tenantID", &spec.tenant_id, remedy);
+        let remedy = "set it to the client ID to sign in as";
+        check.required("spec.clientID", &spec.client_id, remedy);
     }
     let has_secret = matches!(
         spec.type_,
         ServicePrincipal | ManualServicePrincipal | ServicePrincipalCertificate
     );
     if has_secret && spec.cert_path.is_empty() {
-        let name = spec
-            .client_secret
-            .as_ref()
-            .map_or("", |secret| &secret.name);
-        check.required(
-            "spec.clientSecret.name",
-            name,
-            "name the Secret that holds the credential",
-        );
+        let name = spec.client_secret.as_ref().map_or("", |it| &it.name);
+        let remedy = "name the Secret that holds the credential";
+        check.required("spec.clientSecret.name", name, remedy);
     }
 
-    let selector = spec
-        .allowed_namespaces
-        .as_ref()
-        .and_then(|allowed| allowed.selector.as_ref());
-    for (index, rule) in selector
-        .iter()
-        .flat_map(|s| &s.match_expressions)
-        .enumerate()
-    {
+    let selectors = spec.allowed_namespaces.iter().flat_map(|it| &it.selector);
+    for (index, rule) in selectors.flat_map(|it| &it.match_expressions).enumerate() {
         if !rule.is_valid() {
-            check.refuse(
-                &format!("spec.allowedNamespaces.selector.matchExpressions[{index}]"),
-                "is not a valid requirement",
-                "use In or NotIn with values, or Exists or DoesNotExist without",
-            );
+            let field = format!("spec.allowedNamespaces.selector.matchExpressions[{index}]");
+            let remedy = "use In or NotIn with values, or Exists or DoesNotExist without";
+            check.refuse(&field, "is not a valid requirement", remedy);
         }
     }
 }

@@ -22,9 +22,9 @@ pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnc
     vm::default_machine(spec);
     vm::default_identity(spec, old);
     // Keep the subnet that the controller chose, which a reapplied manifest lacks.
-    let subnet = old.and_then(|old| old["networkInterfaces"][0]["subnetName"].as_str());
+    let subnet = old.map(|old| &old["networkInterfaces"][0]["subnetName"]);
     if let Some(first) = spec.pointer_mut("/networkInterfaces/0") {
-        fill(first, "subnetName", subnet.unwrap_or_default());
+        fill(first, "subnetName", subnet.map_or("", text));
     }
 }
 
@@ -33,31 +33,21 @@ pub(super) fn validate(check: &mut Check, machine: &AzureMachine) {
     vm::validate(check, "spec", &spec.vm);
     vm::identity(check, &spec.identity);
     check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
-    check.resource_id(
-        "spec.capacityReservationGroupID",
-        &spec.capacity_reservation_group_id,
-        "Microsoft.Compute/capacityReservationGroups",
-    );
-    check.resource_id(
-        "spec.virtualMachineScaleSetID",
-        &spec.virtual_machine_scale_set_id,
-        "Microsoft.Compute/virtualMachineScaleSets",
-    );
+    let field = "spec.capacityReservationGroupID";
+    let arm_type = "Microsoft.Compute/capacityReservationGroups";
+    check.resource_id(field, &spec.capacity_reservation_group_id, arm_type);
+    let field = "spec.virtualMachineScaleSetID";
+    let arm_type = "Microsoft.Compute/virtualMachineScaleSets";
+    check.resource_id(field, &spec.virtual_machine_scale_set_id, arm_type);
     if spec.disable_extension_operations == Some(true) && !spec.vm.vm_extensions.is_empty() {
-        check.refuse(
-            "spec.vmExtensions",
-            "cannot be installed with disableExtensionOperations",
-            "remove one of the two",
-        );
+        let problem = "cannot be installed with disableExtensionOperations";
+        check.refuse("spec.vmExtensions", problem, "remove one of the two");
     }
     for (index, server) in spec.dns_servers.iter().enumerate() {
-        check.format(
-            &format!("spec.dnsServers[{index}]"),
-            server,
-            server.parse::<IpAddr>().is_ok() || server == "AzureProvidedDNS",
-            "an IP address",
-            "write one such as 10.0.0.10",
-        );
+        let field = format!("spec.dnsServers[{index}]");
+        let is_valid = server.parse::<IpAddr>().is_ok() || server == "AzureProvidedDNS";
+        let remedy = "write one such as 10.0.0.10";
+        check.format(&field, server, is_valid, "an IP address", remedy);
     }
     if !check.is_template {
         names(check, machine);
@@ -71,26 +61,23 @@ fn names(check: &mut Check, machine: &AzureMachine) {
     let name = machine.vm_name();
     let (field, is_windows) = ("metadata.name", machine.spec.vm.is_windows());
     if name.len() > MAX_VM_NAME_LEN {
-        check.refuse(
-            field,
-            format!("has {} characters, too many for a virtual machine", name.len()),
-            format!("use at most {MAX_VM_NAME_LEN}, by shortening the name of the MachineDeployment or control plane"),
+        let length = name.len();
+        let problem = format!("has {length} characters, too many for a virtual machine");
+        let remedy = format!(
+            "use at most {MAX_VM_NAME_LEN}, by shortening the name of the MachineDeployment or control plane"
         );
+        check.refuse(field, problem, remedy);
     }
-    check.format(
-        field,
-        &name,
-        !is_windows || vm::is_windows_name(&name),
-        "the name of a Windows computer",
-        "leave out dots, and include a letter",
-    );
+    let is_valid = !is_windows || vm::is_windows_name(&name);
+    let what = "the name of a Windows computer";
+    let remedy = "leave out dots, and include a letter";
+    check.format(field, &name, is_valid, what, remedy);
     for (index, disk) in machine.spec.vm.data_disks.iter().enumerate() {
         if name.len().min(MAX_VM_NAME_LEN) + 1 + disk.name_suffix.len() > MAX_DISK_NAME_LEN {
-            check.refuse(
-                &format!("spec.dataDisks[{index}].nameSuffix"),
-                format!("makes the disk's name longer than {MAX_DISK_NAME_LEN} characters"),
-                "shorten it",
-            );
+            let field = format!("spec.dataDisks[{index}].nameSuffix");
+            let problem =
+                format!("makes the disk's name longer than {MAX_DISK_NAME_LEN} characters");
+            check.refuse(&field, problem, "shorten it");
         }
     }
 }

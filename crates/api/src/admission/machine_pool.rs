@@ -13,29 +13,21 @@ use crate::infrastructure::{
     AzureManagedMachinePool, KubeletConfig, MachinePoolSpec, OsType, PoolMode, ScaleSetPriority,
 };
 use crate::names::MOST_POOLS;
-use crate::names::annotation;
+use crate::names::annotation::DELETE_FOR_MOVE;
 
 pub(super) fn validate(check: &mut Check, pool: &AzureManagedMachinePool, context: &Context) {
     let spec = &pool.spec;
     name(check, pool);
     if spec.mode == PoolMode::System && spec.os_type != OsType::Linux {
-        check.refuse(
-            "spec.osType",
-            "must be Linux for a system pool",
-            "use Linux, or mode User",
-        );
+        let problem = "must be Linux for a system pool";
+        check.refuse("spec.osType", problem, "use Linux, or mode User");
     }
     check.within("spec.maxPods", spec.max_pods, 10..=250);
-    for key in spec
-        .node_labels
-        .keys()
-        .filter(|key| key.starts_with("kubernetes.azure.com"))
-    {
-        check.refuse(
-            &format!("spec.nodeLabels.{key}"),
-            "is reserved for AKS",
-            "use a key outside kubernetes.azure.com",
-        );
+    let is_reserved = |key: &&String| key.starts_with("kubernetes.azure.com");
+    for key in spec.node_labels.keys().filter(is_reserved) {
+        let problem = "is reserved for AKS";
+        let remedy = "use a key outside kubernetes.azure.com";
+        check.refuse(&format!("spec.nodeLabels.{key}"), problem, remedy);
     }
     public_ip_prefix(check, spec);
     if let Some(config) = &spec.kubelet_config {
@@ -46,32 +38,22 @@ pub(super) fn validate(check: &mut Check, pool: &AzureManagedMachinePool, contex
         return;
     }
 
-    check.format(
-        "spec.subnetName",
-        &spec.subnet_name,
-        is_match!(
-            &spec.subnet_name,
-            "[a-zA-Z0-9][-._a-zA-Z0-9]{0,78}[a-zA-Z0-9]"
-        ),
-        "a subnet's name",
-        "use 2 to 80 letters, digits or . _ -, with a letter or digit at each end",
-    );
+    let subnet = &spec.subnet_name;
+    let is_valid = is_match!(subnet, "[a-zA-Z0-9][-._a-zA-Z0-9]{0,78}[a-zA-Z0-9]");
+    let what = "a subnet's name";
+    let remedy = "use 2 to 80 letters, digits or . _ -, with a letter or digit at each end";
+    check.format("spec.subnetName", subnet, is_valid, what, remedy);
     azure_limits(check, spec);
-    check.patches(
-        "spec.asoManagedClustersAgentPoolPatches",
-        &spec.aso_managed_clusters_agent_pool_patches,
-    );
+    let patches = &spec.aso_managed_clusters_agent_pool_patches;
+    check.patches("spec.asoManagedClustersAgentPoolPatches", patches);
     // A pool that is being renamed has two objects for a while.
     let names =
         BTreeSet::from_iter(other_pools(pool.name(), context).map(|other| other.pool_name()));
     if names.len() >= MOST_POOLS && !names.contains(pool.pool_name()) {
         let problem =
             format!("would be one more than the {MOST_POOLS} pools that AKS allows a cluster");
-        check.refuse(
-            "spec.name",
-            problem,
-            "delete a pool, or use another cluster",
-        );
+        let remedy = "delete a pool, or use another cluster";
+        check.refuse("spec.name", problem, remedy);
     }
 }
 
@@ -80,10 +62,8 @@ fn other_pools<'a>(
     name: &str,
     context: &'a Context,
 ) -> impl Iterator<Item = &'a AzureManagedMachinePool> {
-    context
-        .pools
-        .iter()
-        .filter(move |other| other.name() != name && !other.is_deleting())
+    let pools = context.pools.iter();
+    pools.filter(move |other| other.name() != name && !other.is_deleting())
 }
 
 fn name(check: &mut Check, pool: &AzureManagedMachinePool) {
@@ -95,64 +75,44 @@ fn name(check: &mut Check, pool: &AzureManagedMachinePool) {
     let remedy = format!(
         "set it to at most {max_len} lower-case letters and digits, starting with a letter"
     );
-    check.format(
-        "spec.name",
-        name,
-        name.len() <= max_len && is_match!(name, "[a-z][a-z0-9]*"),
-        "a pool name",
-        &remedy,
-    );
+    let is_valid = name.len() <= max_len && is_match!(name, "[a-z][a-z0-9]*");
+    check.format("spec.name", name, is_valid, "a pool name", &remedy);
 }
 
 fn public_ip_prefix(check: &mut Check, spec: &MachinePoolSpec) {
     const FIELD: &str = "spec.nodePublicIPPrefixID";
     let id = &spec.node_public_ip_prefix_id;
-    check.format(
-        FIELD,
+    let is_valid = is_match!(
         id,
-        is_match!(id, r"(?i)/?subscriptions/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[^/]+"),
-        "the ID of a public IP prefix",
-        "write /subscriptions/<GUID>/resourceGroups/<group>/providers/Microsoft.Network/publicIPPrefixes/<name>",
+        r"(?i)/?subscriptions/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[^/]+"
     );
+    let remedy = "write /subscriptions/<GUID>/resourceGroups/<group>/providers/Microsoft.Network/publicIPPrefixes/<name>";
+    check.format(FIELD, id, is_valid, "the ID of a public IP prefix", remedy);
     if !id.is_empty() && spec.enable_node_public_ip != Some(true) {
-        check.refuse(
-            FIELD,
-            "needs enableNodePublicIP",
-            "set that to true, or remove this field",
-        );
+        let remedy = "set that to true, or remove this field";
+        check.refuse(FIELD, "needs enableNodePublicIP", remedy);
     }
 }
 
 fn kubelet(check: &mut Check, config: &KubeletConfig) {
     let period = config.cpu_cfs_quota_period.as_deref().unwrap_or_default();
     let field = "spec.kubeletConfig.cpuCfsQuotaPeriod";
-    check.format(
-        field,
-        period,
-        period.ends_with("ms"),
-        "in milliseconds",
-        "write it like 100ms",
-    );
-    if let (Some(low), Some(high)) = (
-        config.image_gc_low_threshold,
-        config.image_gc_high_threshold,
-    ) && low > high
+    let is_valid = period.ends_with("ms");
+    let remedy = "write it like 100ms";
+    check.format(field, period, is_valid, "in milliseconds", remedy);
+    if let Some(low) = config.image_gc_low_threshold
+        && let Some(high) = config.image_gc_high_threshold
+        && low > high
     {
         let problem = format!("{low} is above imageGcHighThreshold, which is {high}");
-        check.refuse(
-            "spec.kubeletConfig.imageGcLowThreshold",
-            problem,
-            "lower it",
-        );
+        let field = "spec.kubeletConfig.imageGcLowThreshold";
+        check.refuse(field, problem, "lower it");
     }
     for (index, sysctl) in config.allowed_unsafe_sysctls.iter().flatten().enumerate() {
-        check.format(
-            &format!("spec.kubeletConfig.allowedUnsafeSysctls[{index}]"),
-            sysctl,
-            is_match!(sysctl, r"kernel\.(shm.+|msg.+|sem)|fs\.mqueue\..+|net\..+"),
-            "a sysctl that AKS allows",
-            "use kernel.shm*, kernel.msg*, kernel.sem, fs.mqueue.* or net.*",
-        );
+        let field = format!("spec.kubeletConfig.allowedUnsafeSysctls[{index}]");
+        let is_valid = is_match!(sysctl, r"kernel\.(shm.+|msg.+|sem)|fs\.mqueue\..+|net\..+");
+        let remedy = "use kernel.shm*, kernel.msg*, kernel.sem, fs.mqueue.* or net.*";
+        check.format(&field, sysctl, is_valid, "a sysctl that AKS allows", remedy);
     }
 }
 
@@ -160,90 +120,61 @@ fn kernel(check: &mut Check, spec: &MachinePoolSpec) {
     let Some(config) = &spec.linux_os_config else {
         return;
     };
-    let tolerates_swap = spec
-        .kubelet_config
-        .as_ref()
-        .is_some_and(|kubelet| kubelet.fail_swap_on == Some(false));
+    let kubelet = spec.kubelet_config.as_ref();
+    let tolerates_swap = kubelet.is_some_and(|it| it.fail_swap_on == Some(false));
     if config.swap_file_size_mb.is_some() && !tolerates_swap {
         let problem = "would stop the kubelet from starting";
-        check.refuse(
-            "spec.linuxOSConfig.swapFileSizeMB",
-            problem,
-            "set kubeletConfig.failSwapOn to false",
-        );
+        let remedy = "set kubeletConfig.failSwapOn to false";
+        check.refuse("spec.linuxOSConfig.swapFileSizeMB", problem, remedy);
     }
     let Some(sysctls) = &config.sysctls else {
         return;
     };
-    let range = sysctls
-        .net_ipv4_ip_local_port_range
-        .as_deref()
-        .unwrap_or_default();
-    let ports = range
-        .split_once(' ')
-        .and_then(|(a, b)| a.parse::<u16>().ok().zip(b.parse::<u16>().ok()));
-    check.format(
-        "spec.linuxOSConfig.sysctls.netIpv4IPLocalPortRange",
-        range,
-        matches!(ports, Some((first @ 1024..=60999, last @ 32768..=65000)) if first <= last),
-        "a port range that AKS allows",
-        r#"write "first last", with the first in 1024-60999 and the last, no lower, in 32768-65000"#,
-    );
+    let range = sysctls.net_ipv4_ip_local_port_range.as_deref();
+    let range = range.unwrap_or_default();
+    let (first, last) = range.split_once(' ').unwrap_or_default();
+    let ports = first.parse::<u16>().ok().zip(last.parse::<u16>().ok());
+    let field = "spec.linuxOSConfig.sysctls.netIpv4IPLocalPortRange";
+    let is_valid =
+        matches!(ports, Some((first @ 1024..=60999, last @ 32768..=65000)) if first <= last);
+    let what = "a port range that AKS allows";
+    let remedy = r#"write "first last", with the first in 1024-60999 and the last, no lower, in 32768-65000"#;
+    check.format(field, range, is_valid, what, remedy);
     // Upstream's schema starts at 1, but Azure's at 10.
     let interval = sysctls.net_ipv4_tcp_keepalive_intvl;
-    check.within(
-        "spec.linuxOSConfig.sysctls.netIpv4TCPkeepaliveIntvl",
-        interval,
-        10..=75,
-    );
+    let field = "spec.linuxOSConfig.sysctls.netIpv4TCPkeepaliveIntvl";
+    check.within(field, interval, 10..=75);
 }
 
 /// Refuses values that upstream accepts, but that Azure would reject minutes later.
 fn azure_limits(check: &mut Check, spec: &MachinePoolSpec) {
     let is_system = spec.mode == PoolMode::System;
-    check.required(
-        "spec.sku",
-        &spec.sku,
-        "set it to a machine size, such as Standard_D2s_v3",
-    );
+    let remedy = "set it to a machine size, such as Standard_D2s_v3";
+    check.required("spec.sku", &spec.sku, remedy);
     check.within("spec.osDiskSizeGB", spec.os_disk_size_gb, 0..=2048);
     check.tags("spec.additionalTags", &spec.additional_tags, 0);
     if is_system && spec.scale_set_priority == Some(ScaleSetPriority::Spot) {
-        check.refuse(
-            "spec.scaleSetPriority",
-            "cannot be Spot for a system pool",
-            "use mode User",
-        );
+        let problem = "cannot be Spot for a system pool";
+        check.refuse("spec.scaleSetPriority", problem, "use mode User");
     }
-    if spec
-        .spot_max_price
-        .as_ref()
-        .is_some_and(|price| !price.is_spot_limit())
+    if let Some(price) = &spec.spot_max_price
+        && !price.is_spot_limit()
     {
-        check.refuse(
-            "spec.spotMaxPrice",
-            "is not a price",
-            "use an amount above 0, or -1 for no limit",
-        );
+        let remedy = "use an amount above 0, or -1 for no limit";
+        check.refuse("spec.spotMaxPrice", "is not a price", remedy);
     }
     if let Some(range) = &spec.scaling {
         let min_nodes = i64::from(is_system);
         check.within("spec.scaling.minSize", range.min_size, min_nodes..=1000);
-        check.within(
-            "spec.scaling.maxSize",
-            range.max_size,
-            range.min_size.unwrap_or(0).clamp(min_nodes, 1000)..=1000,
-        );
+        let lowest = range.min_size.unwrap_or(0).clamp(min_nodes, 1000);
+        check.within("spec.scaling.maxSize", range.max_size, lowest..=1000);
         for (field, size) in [
             ("spec.scaling.minSize", range.min_size),
             ("spec.scaling.maxSize", range.max_size),
         ] {
             if size.is_none() {
-                check.refuse(
-                    field,
-                    "is required",
-                    "give the autoscaler both ends of its range",
-                );
+                let remedy = "give the autoscaler both ends of its range";
+                check.refuse(field, "is required", remedy);
             }
         }
     }
@@ -251,12 +182,8 @@ fn azure_limits(check: &mut Check, spec: &MachinePoolSpec) {
         label(check, &format!("spec.nodeLabels.{key}"), key, value);
     }
     for (index, taint) in spec.taints.iter().enumerate() {
-        label(
-            check,
-            &format!("spec.taints[{index}]"),
-            &taint.key,
-            &taint.value,
-        );
+        let field = format!("spec.taints[{index}]");
+        label(check, &field, &taint.key, &taint.value);
     }
 }
 
@@ -271,19 +198,11 @@ fn label(check: &mut Check, field: &str, key: &str, value: &str) {
         None => is_word(key),
     };
     if !is_key {
-        check.refuse(
-            field,
-            format!("{key:?} is not a valid key"),
-            format!("after an optional domain and /, use {WORD}"),
-        );
+        let remedy = format!("after an optional domain and /, use {WORD}");
+        check.refuse(field, format!("{key:?} is not a valid key"), remedy);
     }
-    check.format(
-        field,
-        value,
-        is_word(value),
-        "a valid value",
-        &format!("use {WORD}"),
-    );
+    let remedy = format!("use {WORD}");
+    check.format(field, value, is_word(value), "a valid value", &remedy);
 }
 
 fields! {
@@ -320,26 +239,14 @@ pub(super) fn validate_update(check: &mut Check, update: Update) {
 /// Refuses to delete a system pool, or to change its mode, if it is the cluster's last one.
 pub(super) fn last_system_pool(change: Change, context: &Context) -> Option<Fault> {
     let metadata = &change.object()["metadata"];
-    let cluster = context
-        .cluster
-        .as_ref()
-        .filter(|cluster| !cluster.is_deleting())?;
-    let is_being_removed = metadata["annotations"]
-        .get(annotation::DELETE_FOR_MOVE)
-        .is_some()
-        || !metadata["deletionTimestamp"].is_null();
-    let name = text(&metadata["name"]);
-    if is_being_removed
-        || other_pools(name, context).any(|other| other.spec.mode == PoolMode::System)
-    {
+    let cluster = context.cluster.as_ref().filter(|it| !it.is_deleting())?;
+    let is_moved = metadata["annotations"].get(DELETE_FOR_MOVE).is_some();
+    let (name, cluster) = (text(&metadata["name"]), cluster.name());
+    let has_another = other_pools(name, context).any(|other| other.spec.mode == PoolMode::System);
+    if is_moved || !metadata["deletionTimestamp"].is_null() || has_another {
         return None;
     }
-    Some(Fault::new(
-        "spec.mode",
-        format!(
-            "{name} is the last system pool of Cluster {}, and AKS needs one",
-            cluster.name()
-        ),
-        "add another system pool first, or delete the Cluster",
-    ))
+    let problem = format!("{name} is the last system pool of Cluster {cluster}, and AKS needs one");
+    let remedy = "add another system pool first, or delete the Cluster";
+    Some(Fault::new("spec.mode", problem, remedy))
 }

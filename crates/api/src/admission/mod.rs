@@ -106,37 +106,30 @@ impl<'a> Change<'a> {
 pub fn needs(change: Change) -> Needs {
     let name = change.object()["metadata"]["labels"][label::CLUSTER_NAME].as_str();
     let name = name.and_then(non_empty);
+    let mut needs = Needs::default();
     match (Kind::of(change.object()), change) {
-        (kind, Change::Delete(object)) => Needs {
-            cluster: protection::cluster_of(object),
-            pools: name
-                .filter(|_| kind == Some(Kind::ManagedMachinePool) && change.removes_system_pool()),
-            machine_pools: protection::is_infrastructure_pool(object),
-        },
-        (Some(Kind::ManagedControlPlane), Change::Create(_)) => Needs {
+        (kind, Change::Delete(object)) => {
+            let is_pool = kind == Some(Kind::ManagedMachinePool);
+            needs.cluster = protection::cluster_of(object);
+            needs.pools = name.filter(|_| is_pool && change.removes_system_pool());
+            needs.machine_pools = protection::is_infrastructure_pool(object);
+        }
+        (Some(Kind::ManagedControlPlane), Change::Create(object)) => {
             // Cluster API adds the label later, but most manifests give the two objects one name.
-            cluster: name.or_else(|| non_empty(change.object()["metadata"]["name"].as_str()?)),
-            ..Needs::default()
-        },
-        (Some(Kind::ManagedMachinePool), Change::Create(_)) => Needs {
-            pools: name,
-            ..Needs::default()
-        },
-        (Some(Kind::ManagedMachinePool), _) if change.removes_system_pool() => Needs {
-            cluster: name,
-            pools: name,
-            ..Needs::default()
-        },
+            needs.cluster = name.or_else(|| non_empty(object["metadata"]["name"].as_str()?));
+        }
+        (Some(Kind::ManagedMachinePool), Change::Create(_)) => needs.pools = name,
+        (Some(Kind::ManagedMachinePool), _) if change.removes_system_pool() => {
+            (needs.cluster, needs.pools) = (name, name);
+        }
         (Some(Kind::MachinePool), _) => {
             let is_flexible = |pool: &Value| pool["spec"]["orchestrationMode"] == "Flexible";
-            Needs {
-                machine_pools: is_flexible(change.object())
-                    && !change.old().is_some_and(is_flexible),
-                ..Needs::default()
-            }
+            let was_flexible = change.old().is_some_and(is_flexible);
+            needs.machine_pools = is_flexible(change.object()) && !was_flexible;
         }
-        _ => Needs::default(),
+        _ => {}
     }
+    needs
 }
 
 /// Every reason to refuse a change to a defaulted object. Objects of other projects are checked only
@@ -180,11 +173,8 @@ fn unknown_kind(object: &Value) -> Option<Fault> {
         Some(meant) => format!("did you mean {meant}?"),
         None => format!("use one of {}", known.join(", ")),
     };
-    Some(Fault::new(
-        "kind",
-        format!("{name} is not a kind that this provider serves"),
-        remedy,
-    ))
+    let problem = format!("{name} is not a kind that this provider serves");
+    Some(Fault::new("kind", problem, remedy))
 }
 
 /// A disabled feature gate blocks only new objects: existing ones must remain deletable.
@@ -198,11 +188,8 @@ fn disabled_gate(kind: Kind, gates: &Gates) -> Option<Fault> {
     (!gates.enabled(gate)).then(|| {
         let gate = gate.name();
         let remedy = format!("run the manager with --feature-gates={gate}=true");
-        Fault::new(
-            "kind",
-            format!("{kind} needs the feature gate {gate}"),
-            remedy,
-        )
+        let problem = format!("{kind} needs the feature gate {gate}");
+        Fault::new("kind", problem, remedy)
     })
 }
 
@@ -219,10 +206,8 @@ fn update_faults(kind: Kind, old: &Value, new: &Value, context: &Context) -> Vec
 
     // The topology controller dry-runs a template update to learn whether it must create a new
     // template.
-    let is_topology_dry_run = context.dry_run
-        && new["metadata"]["annotations"]
-            .get(annotation::TOPOLOGY_DRY_RUN)
-            .is_some();
+    let marker = new["metadata"]["annotations"].get(annotation::TOPOLOGY_DRY_RUN);
+    let is_topology_dry_run = context.dry_run && marker.is_some();
     if !(is_topology_dry_run && kind.is_template()) {
         faults.extend(transition_faults(kind, &defaulted, new));
     }
@@ -238,7 +223,7 @@ fn value_faults(kind: Kind, object: &Value, context: &Context) -> Vec<Fault> {
         check.add(fault);
     }
     // A field that had to be replaced with a placeholder has been reported already.
-    let mut found = check.into_faults();
+    let mut found = check.faults;
     found.retain(|fault| !faults.iter().any(|earlier| earlier.covers(&fault.field)));
     faults.extend(found);
     faults
@@ -289,18 +274,15 @@ fn transition_faults(kind: Kind, old: &Value, new: &Value) -> Vec<Fault> {
     let [old, new] = [old, new].map(|object| instance(kind, object));
     let mut check = Check::new(kind);
     rules(&mut check, Update::new(&old, &new));
-    check.into_faults()
+    check.faults
 }
 
 /// The object itself, or the object that a template would create, so that both go through the same
 /// rules.
 fn instance(kind: Kind, object: &Value) -> Value {
     if kind.is_template() {
-        let spec = object
-            .pointer("/spec/template/spec")
-            .cloned()
-            .unwrap_or_else(|| json!({}));
-        json!({"metadata": object["metadata"], "spec": spec})
+        let spec = object.pointer("/spec/template/spec");
+        json!({"metadata": object["metadata"], "spec": spec.unwrap_or(&json!({}))})
     } else {
         object.clone()
     }

@@ -34,19 +34,13 @@ pub fn cluster_parts() -> Resources {
         Kind::AsoManagedCluster,
         Kind::AsoManagedControlPlane,
     ];
+    let ours = others.into_iter().chain(POOLS).map(Kind::plural).collect();
+    let groups = vec!["machinepools".to_owned(), "machinedeployments".to_owned()];
+    let control_planes = vec!["kubeadmcontrolplanes".to_owned()];
     vec![
-        (
-            cluster_api::GROUP,
-            vec!["machinepools".to_owned(), "machinedeployments".to_owned()],
-        ),
-        (
-            cluster_api::CONTROL_PLANE_GROUP,
-            vec!["kubeadmcontrolplanes".to_owned()],
-        ),
-        (
-            GROUP,
-            others.into_iter().chain(POOLS).map(Kind::plural).collect(),
-        ),
+        (cluster_api::GROUP, groups),
+        (cluster_api::CONTROL_PLANE_GROUP, control_planes),
+        (GROUP, ours),
     ]
 }
 
@@ -56,11 +50,9 @@ pub fn protectable() -> Resources {
     let aso_groups = BTreeSet::from_iter(aso::KINDS.iter().map(|kind| kind.group));
     let mut all = cluster_parts();
     all.push((cluster_api::GROUP, vec!["clusters".to_owned()]));
-    all.extend(
-        aso_groups
-            .into_iter()
-            .map(|group| (group, vec!["*".to_owned()])),
-    );
+    for group in aso_groups {
+        all.push((group, vec!["*".to_owned()]));
+    }
     all
 }
 
@@ -84,18 +76,12 @@ pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
         return None;
     }
     if own.is_some() {
-        return is_protected(own).then(|| {
-            Fault::new(
-                field,
-                "protects this object from deletion",
-                "remove the annotation first",
-            )
-        });
+        let problem = "protects this object from deletion";
+        return is_protected(own)
+            .then(|| Fault::new(field, problem, "remove the annotation first"));
     }
-    let cluster = context
-        .cluster
-        .as_ref()
-        .filter(|it| !it.is_deleting() && is_protected(it.annotation(DELETION_PROTECTION)))?;
+    let cluster = context.cluster.as_ref().filter(|it| !it.is_deleting())?;
+    let is_inherited = is_protected(cluster.annotation(DELETION_PROTECTION));
     // Cluster API deletes a pool's infrastructure once the deletion of its MachinePool has been
     // admitted.
     let is_in_use = context.machine_pools.iter().any(|pool| {
@@ -104,11 +90,9 @@ pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
             && object["metadata"]["name"] == reference.name
             && !pool.is_deleting()
     });
-    (is_in_use || !is_infrastructure_pool(object)).then(|| {
-        let problem = format!(
-            "is not set, and Cluster {} has deletion protection",
-            cluster.name()
-        );
+    (is_inherited && (is_in_use || !is_infrastructure_pool(object))).then(|| {
+        let name = cluster.name();
+        let problem = format!("is not set, and Cluster {name} has deletion protection");
         Fault::new(field, problem, "set it to false to delete this part alone")
     })
 }

@@ -31,11 +31,8 @@ pub(super) fn keep_written(object: &mut Value, old: &Value) {
     keep(object, old, &["metadata", "finalizers"]);
     keep(object, old, &["metadata", "ownerReferences"]);
     for field in written_fields(Kind::of(object)) {
-        keep(
-            object,
-            old,
-            &Vec::from_iter(["spec"].into_iter().chain(field.split('.'))),
-        );
+        let path = Vec::from_iter(["spec"].into_iter().chain(field.split('.')));
+        keep(object, old, &path);
     }
 }
 
@@ -54,9 +51,7 @@ fn is_replacement(object: &Value, old: &Value) -> bool {
 
 fn written_annotations(object: &Value) -> impl Iterator<Item = &str> {
     let annotations = object["metadata"]["annotations"].as_object();
-    let names = annotations
-        .into_iter()
-        .flat_map(|all| all.keys().map(String::as_str));
+    let names = annotations.into_iter().flatten().map(|(name, _)| &**name);
     let is_record =
         |name: &str| name.starts_with(ANNOTATION_PREFIX) && !USER_ANNOTATIONS.contains(&name);
     names.filter(move |name| is_record(name) || OTHER_ANNOTATIONS.contains(name))

@@ -1,5 +1,6 @@
 //! The defaults and rules for AzureMachinePool and AzureMachinePoolMachine.
 
+use capz_json::text;
 use serde_json::{Value, json};
 
 use super::check::Check;
@@ -19,19 +20,15 @@ const FIRST_FLEXIBLE: semver::Version = semver::Version::new(1, 26, 0);
 
 pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
     if let Some(template) = spec.get_mut("template").filter(|found| found.is_object()) {
-        vm::default_vm(template, old.map(|old| &old["template"]), ssh_key);
+        let old = old.map(|old| &old["template"]);
+        vm::default_vm(template, old, ssh_key);
         vm::default_machine(template);
         // Keep the subnets that the controller chose, which a reapplied manifest lacks.
-        let interfaces = template
-            .get_mut("networkInterfaces")
-            .and_then(Value::as_array_mut);
+        let interfaces = template.get_mut("networkInterfaces");
+        let interfaces = interfaces.and_then(Value::as_array_mut);
         for (index, interface) in interfaces.into_iter().flatten().enumerate() {
-            let earlier = old.map(|old| &old["template"]["networkInterfaces"][index]["subnetName"]);
-            fill(
-                interface,
-                "subnetName",
-                earlier.and_then(Value::as_str).unwrap_or_default(),
-            );
+            let earlier = old.map(|old| &old["networkInterfaces"][index]["subnetName"]);
+            fill(interface, "subnetName", earlier.map_or("", text));
         }
     }
     vm::default_identity(spec, old);
@@ -44,11 +41,8 @@ pub(super) fn validate(check: &mut Check, pool: &AzureMachinePool, context: &Con
     vm::validate(check, "spec.template", &spec.template.vm);
     vm::identity(check, &spec.identity);
     check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
-    check.within(
-        "spec.template.terminateNotificationTimeout",
-        spec.template.terminate_notification_timeout,
-        5..=15,
-    );
+    let field = "spec.template.terminateNotificationTimeout";
+    check.within(field, spec.template.terminate_notification_timeout, 5..=15);
     let domains = spec.platform_fault_domain_count;
     check.within("spec.platformFaultDomainCount", domains, 1..=5);
     rolling_update(check, &spec.strategy.rolling_update);
@@ -76,19 +70,13 @@ fn rolling_update(check: &mut Check, rolling_update: &RollingUpdate) {
 fn name(check: &mut Check, pool: &AzureMachinePool) {
     let (field, name) = ("metadata.name", pool.scale_set_name());
     if name.len() > MAX_NAME_LEN {
-        check.refuse(
-            field,
-            format!("has {} characters, too many for a scale set", name.len()),
-            format!("use at most {MAX_NAME_LEN}"),
-        );
+        let problem = format!("has {} characters, too many for a scale set", name.len());
+        check.refuse(field, problem, format!("use at most {MAX_NAME_LEN}"));
     }
-    check.format(
-        field,
-        &name,
-        !pool.spec.template.vm.is_windows() || vm::is_windows_name(&name),
-        "the start of a Windows computer's name",
-        "leave out dots, and include a letter",
-    );
+    let is_valid = !pool.spec.template.vm.is_windows() || vm::is_windows_name(&name);
+    let what = "the start of a Windows computer's name";
+    let remedy = "leave out dots, and include a letter";
+    check.format(field, &name, is_valid, what, remedy);
 }
 
 fn flexible(check: &mut Check, pool: &AzureMachinePool, context: &Context) {
@@ -97,16 +85,11 @@ fn flexible(check: &mut Check, pool: &AzureMachinePool, context: &Context) {
         reference.kind == Kind::MachinePool.name() && reference.name == pool.name()
     });
     for owner in owners {
-        let given = owner.version().unwrap_or_default();
+        let (name, given) = (owner.name(), owner.version().unwrap_or_default());
         if version::parse(given).is_some_and(|version| version < FIRST_FLEXIBLE) {
-            check.refuse(
-                "spec.orchestrationMode",
-                format!(
-                    "is Flexible, but MachinePool {} has Kubernetes {given}",
-                    owner.name()
-                ),
-                format!("use v{FIRST_FLEXIBLE} or later, or Uniform"),
-            );
+            let problem = format!("is Flexible, but MachinePool {name} has Kubernetes {given}");
+            let remedy = format!("use v{FIRST_FLEXIBLE} or later, or Uniform");
+            check.refuse("spec.orchestrationMode", problem, remedy);
         }
     }
 }

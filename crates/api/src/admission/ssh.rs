@@ -29,11 +29,8 @@ pub(super) fn is_valid(encoded: &str) -> bool {
         return false;
     };
     // Options may come before the algorithm and the key, and a comment after them.
-    let words: Vec<&str> = str::from_utf8(&decoded)
-        .unwrap_or_default()
-        .split_whitespace()
-        .collect();
-    words
-        .windows(2)
-        .any(|pair| PublicKey::from_openssh(&pair.join(" ")).is_ok())
+    let line = str::from_utf8(&decoded).unwrap_or_default();
+    let words = Vec::from_iter(line.split_whitespace());
+    let is_key = |pair: &[&str]| PublicKey::from_openssh(&pair.join(" ")).is_ok();
+    words.windows(2).any(is_key)
 }

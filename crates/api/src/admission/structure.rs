@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::check::is_match;
+use super::check::{Check, is_match};
 use crate::infrastructure::{API_VERSION, Kind, parse};
 use crate::{Fault, crd};
 
@@ -33,31 +33,20 @@ const METADATA_FIELDS: [&str; 15] = [
 /// Returns a copy of the object with its invalid parts removed or replaced by placeholders, and the
 /// faults. Further rules can read the copy, so that one typo does not hide the other mistakes.
 pub(super) fn check(kind: Kind, object: &Value) -> (Value, Vec<Fault>) {
-    let mut check = SchemaCheck::default();
+    let mut check = Check::default();
     let api_version = text(&object["apiVersion"]);
-    if !kind
-        .versions()
-        .iter()
-        .any(|version| api_version.ends_with(&format!("/{version}")))
-    {
-        check.refuse(
-            "apiVersion",
-            format!("{api_version} is not served"),
-            format!("write {API_VERSION}"),
-        );
+    let is_written_in = |version| api_version.ends_with(&format!("/{version}"));
+    if !kind.versions().iter().any(is_written_in) {
+        let problem = format!("{api_version} is not served");
+        check.refuse("apiVersion", problem, format!("write {API_VERSION}"));
     }
     let parts = ["apiVersion", "kind", "metadata", "spec", "status"];
     check.only_known("", object, &parts);
     let metadata = check.metadata(&object["metadata"]);
-    let spec = object
-        .get("spec")
-        .filter(|spec| !spec.is_null())
-        .cloned()
-        .unwrap_or_else(|| json!({}));
+    let spec = object.get("spec").filter(|spec| !spec.is_null());
     let schema = &crd::schema(kind)["properties"]["spec"];
-    let spec = check
-        .value("spec", schema, &spec)
-        .unwrap_or_else(|| placeholder(schema));
+    let spec = check.value("spec", schema, spec.unwrap_or(&json!({})));
+    let spec = spec.unwrap_or_else(|| placeholder(schema));
     (json!({"metadata": metadata, "spec": spec}), check.faults)
 }
 
@@ -65,49 +54,32 @@ pub(super) fn check(kind: Kind, object: &Value) -> (Value, Vec<Fault>) {
 pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance =
         |candidate: &str| strsim::osa_distance(&name.to_lowercase(), &candidate.to_lowercase());
-    let best = known
-        .into_iter()
-        .min_by_key(|candidate| distance(candidate))?;
+    let best = known.into_iter().min_by_key(|it| distance(it))?;
     (distance(best) <= (name.len() / 3).clamp(1, 3)).then_some(best)
 }
 
-#[derive(Default)]
-struct SchemaCheck {
-    faults: Vec<Fault>,
-}
-
-impl SchemaCheck {
-    fn refuse(&mut self, path: &str, problem: impl Into<String>, remedy: impl Into<String>) {
-        self.faults
-            .push(Fault::new(path.trim_start_matches('.'), problem, remedy));
-    }
-
+/// The checks against a schema. Their paths are complete, even in a template.
+impl Check {
     fn only_known(&mut self, path: &str, object: &Value, known: &[&str]) {
-        let keys = object.as_object().into_iter().flat_map(Map::keys);
-        for key in keys.filter(|key| !known.contains(&key.as_str())) {
+        for (key, _) in members(object).filter(|(key, _)| !known.contains(&key.as_str())) {
             let remedy = match closest(key, known.iter().copied()) {
                 Some(meant) => format!("did you mean {meant}?"),
                 None => "remove it, or check its indentation".to_owned(),
             };
-            self.refuse(&format!("{path}.{key}"), "is not a known field", remedy);
+            let field = format!("{path}.{key}");
+            let problem = "is not a known field";
+            self.refuse(field.trim_start_matches('.'), problem, remedy);
         }
     }
 
     fn metadata(&mut self, metadata: &Value) -> Value {
         self.only_known("metadata", metadata, &METADATA_FIELDS);
         let name = text(&metadata["name"]);
-        let is_name = name.len() <= 253
-            && is_match!(
-                name,
-                r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-            );
-        if !is_name {
+        let is_label = |label| is_match!(label, "[a-z0-9]([-a-z0-9]*[a-z0-9])?");
+        if name.len() > 253 || !name.split('.').all(is_label) {
             let remedy = "use lower-case letters and digits, with - or . between them";
-            self.refuse(
-                "metadata.name",
-                format!("{name:?} is not the name of a Kubernetes object"),
-                remedy,
-            );
+            let problem = format!("{name:?} is not the name of a Kubernetes object");
+            self.refuse("metadata.name", problem, remedy);
         }
         match parse::<Option<ObjectMeta>>(metadata) {
             Ok(Some(_)) => return metadata.clone(),
@@ -145,24 +117,15 @@ impl SchemaCheck {
     fn object(&mut self, path: &str, schema: &Value, object: &Value) -> Map<String, Value> {
         let entries = schema.get("additionalProperties");
         if entries.is_none() {
-            let known = schema["properties"]
-                .as_object()
-                .into_iter()
-                .flat_map(Map::keys);
-            self.only_known(path, object, &known.map(String::as_str).collect::<Vec<_>>());
+            let known = members(&schema["properties"]).map(|(key, _)| key.as_str());
+            self.only_known(path, object, &Vec::from_iter(known));
         }
         let mut valid = Map::new();
-        for (key, field) in object
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, field)| !field.is_null())
-        {
-            if let Some(schema) = schema["properties"].get(key).or(entries) {
-                valid.extend(
-                    self.value(&format!("{path}.{key}"), schema, field)
-                        .map(|field| (key.clone(), field)),
-                );
+        for (key, field) in members(object).filter(|(_, field)| !field.is_null()) {
+            if let Some(schema) = schema["properties"].get(key).or(entries)
+                && let Some(field) = self.value(&format!("{path}.{key}"), schema, field)
+            {
+                valid.insert(key.clone(), field);
             }
         }
         for key in required(schema) {
@@ -178,6 +141,11 @@ impl SchemaCheck {
         }
         valid
     }
+}
+
+/// The keys and values of an object. Any other value has none.
+fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
 }
 
 fn required(schema: &Value) -> impl Iterator<Item = &str> {
@@ -206,51 +174,37 @@ fn placeholder(schema: &Value) -> Value {
 }
 
 fn wrong_type(schema: &Value, value: &Value) -> Option<(String, String)> {
-    let is_int32 = value
-        .as_i64()
-        .is_some_and(|number| i32::try_from(number).is_ok());
-    let (has_type, wanted, remedy) = match schema["type"].as_str() {
-        Some("object") => (
-            value.is_object(),
-            "an object",
-            "write it as `key: value` lines",
-        ),
-        Some("array") => (value.is_array(), "a list", "start each entry with `- `"),
-        Some("boolean") => (
-            value.is_boolean(),
-            "true or false",
-            "write it without quotes",
-        ),
-        Some("integer") if schema["format"] == "int32" => {
-            (is_int32, "a 32-bit whole number", "write it without quotes")
+    const UNQUOTE: &str = "write it without quotes";
+    let is_int32 = value.as_i64().is_some_and(|it| i32::try_from(it).is_ok());
+    let (wanted, remedy) = match schema["type"].as_str() {
+        Some("object") if !value.is_object() => ("an object", "write it as `key: value` lines"),
+        Some("array") if !value.is_array() => ("a list", "start each entry with `- `"),
+        Some("boolean") if !value.is_boolean() => ("true or false", UNQUOTE),
+        Some("integer") if schema["format"] == "int32" && !is_int32 => {
+            ("a 32-bit whole number", UNQUOTE)
         }
-        Some("integer") => (value.is_i64(), "a whole number", "write it without quotes"),
-        Some(_) => (value.is_string(), "a string", "put the value in quotes"),
-        None => (
-            value.is_string() || value.is_i64(),
-            "a whole number or a string",
-            "put a fraction in quotes",
-        ),
+        Some("integer") if !value.is_i64() => ("a whole number", UNQUOTE),
+        Some("object" | "array" | "boolean" | "integer") => return None,
+        Some(_) if !value.is_string() => ("a string", "put the value in quotes"),
+        None if !value.is_string() && !value.is_i64() => {
+            ("a whole number or a string", "put a fraction in quotes")
+        }
+        _ => return None,
     };
-    (!has_type).then(|| (format!("must be {wanted}"), remedy.to_owned()))
+    Some((format!("must be {wanted}"), remedy.to_owned()))
 }
 
 fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
-    if schema["enum"]
-        .as_array()
-        .is_some_and(|choices| !choices.contains(value))
+    if let Some(allowed) = schema["enum"].as_array()
+        && !allowed.contains(value)
     {
-        return Some((
-            format!("{value} is not supported"),
-            format!("use one of {}", choices(schema)?),
-        ));
+        let remedy = format!("use one of {}", choices(schema)?);
+        return Some((format!("{value} is not supported"), remedy));
     }
     if let Some(number) = value.as_i64() {
         let bounds = outside(number, &schema["minimum"], &schema["maximum"])?;
-        return Some((
-            format!("{number} is out of range"),
-            format!("use a number that is {bounds}"),
-        ));
+        let remedy = format!("use a number that is {bounds}");
+        return Some((format!("{number} is out of range"), remedy));
     }
     let text = value.as_str()?;
     let length = i64::try_from(text.chars().count()).ok()?;
@@ -260,16 +214,9 @@ fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
     let pattern = schema["pattern"].as_str()?;
     // In Kubernetes, `\d` matches ASCII digits only.
     let matches = text.is_ascii() && matches_pattern(pattern, text);
-    let example = schema
-        .get("default")
-        .map(|default| format!(", as {default} does"))
-        .unwrap_or_default();
-    (!matches).then(|| {
-        (
-            format!("{value} has the wrong form"),
-            format!("make it match {pattern}{example}"),
-        )
-    })
+    let example = schema.get("default").map(|it| format!(", as {it} does"));
+    let remedy = format!("make it match {pattern}{}", example.unwrap_or_default());
+    (!matches).then(|| (format!("{value} has the wrong form"), remedy))
 }
 
 /// Compiles each pattern once. The cache stays small, since all patterns come from our schemas.

@@ -28,8 +28,6 @@ pub struct Webhook {
     pub annotations: &'static [&'static str],
 }
 
-const WRITES: &[&str] = &["CREATE", "UPDATE"];
-
 /// The webhooks for our kinds and, unless they are left to an external service operator, for ASO's.
 pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
     let mut webhooks = Vec::new();
@@ -37,7 +35,7 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
         let webhook = |stage| Webhook {
             // Each write to Azure patches the journal annotation of these kinds twice.
             is_for_spec_only: matches!(kind, Kind::Cluster | Kind::Machine),
-            ..Webhook::new(stage, GROUP, VERSION, kind.name(), kind.plural())
+            ..Webhook::new(stage, GROUP, VERSION, kind.name(), &kind.plural())
         };
         // These kinds have no defaults, but keep what controllers wrote when they are replaced.
         let on_replacement = || Webhook {
@@ -54,14 +52,9 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
                 webhooks.extend([on_replacement(), webhook(Stage::Validate)]);
             }
             Kind::ManagedMachinePool => {
-                let operations = &["CREATE", "UPDATE", "DELETE"];
-                webhooks.extend([
-                    webhook(Stage::Mutate),
-                    Webhook {
-                        operations,
-                        ..webhook(Stage::Validate)
-                    },
-                ]);
+                let mut validate = webhook(Stage::Validate);
+                validate.operations = &["CREATE", "UPDATE", "DELETE"];
+                webhooks.extend([webhook(Stage::Mutate), validate]);
             }
             Kind::Cluster
             | Kind::ClusterTemplate
@@ -83,13 +76,7 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
                 Stage::Mutate => &[],
                 Stage::Validate => &[annotation::RECONCILE_POLICY, annotation::CREDENTIAL_FROM],
             },
-            ..Webhook::new(
-                stage,
-                kind.group,
-                kind.stored,
-                kind.name,
-                kind.plural.to_owned(),
-            )
+            ..Webhook::new(stage, kind.group, kind.stored, kind.name, kind.plural)
         };
         webhooks.extend([Stage::Mutate, Stage::Validate].map(webhook));
     }
@@ -98,7 +85,7 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
 
 impl Webhook {
     /// Paths are upstream's, so its configurations keep working during a takeover.
-    fn new(stage: Stage, group: &'static str, version: &str, kind: &str, plural: String) -> Self {
+    fn new(stage: Stage, group: &'static str, version: &str, kind: &str, plural: &str) -> Self {
         let (verb, noun) = match stage {
             Stage::Mutate => ("mutate", "default"),
             Stage::Validate => ("validate", "validation"),
@@ -109,8 +96,8 @@ impl Webhook {
             name: format!("{noun}.{kind}.{group}"),
             path: format!("/{verb}-{}-{version}-{kind}", group.replace('.', "-")),
             group,
-            plural,
-            operations: WRITES,
+            plural: plural.to_owned(),
+            operations: &["CREATE", "UPDATE"],
             is_for_spec_only: false,
             annotations: &[],
         }

@@ -3,28 +3,15 @@
 //! Every version keeps every field, so nothing is lost and we never fill a property bag. We do read
 //! the `$propertyBag` in which upstream ASO stores the fields that its storage version lacks.
 
+use capz_json::text;
 use serde_json::{Map, Value};
 
 use super::kinds::{Kind, STORAGE, kind_of};
 use crate::Fault;
+use crate::infrastructure::non_empty;
 
 const ORIGINAL_VERSION: &str = "originalVersion";
 const PROPERTY_BAG: &str = "$propertyBag";
-
-/// A key of `spec` and `status` that one version spells in its own way.
-struct RenamedField {
-    kind: &'static str,
-    version: &'static str,
-    name_in_version: &'static str,
-    usual_name: &'static str,
-}
-
-const RENAMED_FIELDS: &[RenamedField] = &[RenamedField {
-    kind: "VirtualNetworksSubnet",
-    version: "v1api20201101",
-    name_in_version: "applicationGatewayIpConfigurations",
-    usual_name: "applicationGatewayIPConfigurations",
-}];
 
 /// Converts an object to another `group/version` of its kind.
 ///
@@ -44,7 +31,7 @@ pub fn convert(mut object: Value, to_api_version: &str) -> Result<Value, Fault> 
             unpack_bags(section);
         }
         if let Some(fields) = section.as_object_mut() {
-            rename_fields(kind, to, fields);
+            rename_field(kind, to, fields);
         }
     }
     if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
@@ -64,32 +51,27 @@ pub fn to_original(object: Value) -> Result<Value, Fault> {
     let Some(base) = version.strip_suffix(STORAGE) else {
         return Ok(object);
     };
-    let original = object["spec"][ORIGINAL_VERSION]
-        .as_str()
-        .filter(|text| !text.is_empty());
-    let api_version = format!(
-        "{}/{}",
-        kind.group,
-        original.unwrap_or(base).trim_end_matches(STORAGE)
-    );
+    let original = non_empty(text(&object["spec"][ORIGINAL_VERSION])).unwrap_or(base);
+    let api_version = format!("{}/{}", kind.group, original.trim_end_matches(STORAGE));
     convert(object, &api_version).map_err(|fault| Fault {
         field: format!("spec.{ORIGINAL_VERSION}"),
         ..fault
     })
 }
 
-fn rename_fields(kind: &Kind, version: &str, fields: &mut Map<String, Value>) {
-    for rule in RENAMED_FIELDS.iter().filter(|rule| rule.kind == kind.name) {
-        let (old, new) = if version.trim_end_matches(STORAGE) == rule.version {
-            (rule.usual_name, rule.name_in_version)
-        } else {
-            (rule.name_in_version, rule.usual_name)
-        };
-        if !fields.contains_key(new)
-            && let Some(value) = fields.remove(old)
-        {
-            fields.insert(new.to_owned(), value);
-        }
+/// Renames the one key of `spec` and `status` that a version spells in its own way.
+fn rename_field(kind: &Kind, version: &str, fields: &mut Map<String, Value>) {
+    const USUAL: &str = "applicationGatewayIPConfigurations";
+    const IN_2020: &str = "applicationGatewayIpConfigurations";
+    let (old, new) = match version.trim_end_matches(STORAGE) {
+        "v1api20201101" => (USUAL, IN_2020),
+        _ => (IN_2020, USUAL),
+    };
+    if kind.name == "VirtualNetworksSubnet"
+        && !fields.contains_key(new)
+        && let Some(value) = fields.remove(old)
+    {
+        fields.insert(new.to_owned(), value);
     }
 }
 
@@ -115,12 +97,8 @@ fn unpack_bags(value: &mut Value) {
 
 fn camel_case(name: &str) -> String {
     let mut chars = name.chars();
-    chars
-        .next()
-        .map(|first| first.to_ascii_lowercase())
-        .into_iter()
-        .chain(chars)
-        .collect()
+    let first = chars.next().map(|first| first.to_ascii_lowercase());
+    first.into_iter().chain(chars).collect()
 }
 
 /// A bag holds strings as they are and all else as JSON text, and only a schema could tell the two

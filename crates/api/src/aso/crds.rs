@@ -7,24 +7,16 @@ use super::kinds::{KINDS, Kind, Owner, STORAGE, Store, arm_api_version};
 
 /// One definition for each kind.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    KINDS
-        .iter()
-        .map(|kind| serde_json::from_value(crd(kind)).expect("the definitions are well formed"))
-        .collect()
+    KINDS.iter().map(crd).collect()
 }
 
-fn crd(kind: &Kind) -> Value {
-    let versions: Vec<Value> = kind
-        .versions
-        .iter()
-        .flat_map(|name| {
-            [
-                version(kind, name),
-                version(kind, &format!("{name}{STORAGE}")),
-            ]
-        })
-        .collect();
-    json!({
+fn crd(kind: &Kind) -> CustomResourceDefinition {
+    let mut versions = Vec::new();
+    for name in kind.versions {
+        versions.push(version(kind, name));
+        versions.push(version(kind, &format!("{name}{STORAGE}")));
+    }
+    let definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{}.{}", kind.plural, kind.group)},
@@ -41,32 +33,19 @@ fn crd(kind: &Kind) -> Value {
             "conversion": crate::crd::conversion(),
             "versions": versions,
         },
-    })
+    });
+    serde_json::from_value(definition).expect("the definitions are well formed")
 }
 
 fn version(kind: &Kind, name: &str) -> Value {
-    let columns = [
-        ("Ready", "status"),
-        ("Severity", "severity"),
-        ("Reason", "reason"),
-        ("Message", "message"),
-    ]
-    .map(|(title, field)| {
-        let path = format!(".status.conditions[?(@.type=='Ready')].{field}");
-        json!({"name": title, "type": "string", "jsonPath": path})
-    });
+    let columns = ["Ready", "Severity", "Reason", "Message"].map(crate::crd::ready_column);
     let is_storage = name.ends_with(STORAGE);
     let description = if is_storage {
-        format!(
-            "The form in which a {} is stored. Manifests use the other versions.",
-            kind.name
-        )
+        let kind = kind.name;
+        format!("The form in which a {kind} is stored. Manifests use the other versions.")
     } else {
-        let api_version = arm_api_version(name).unwrap_or_default();
-        format!(
-            "An Azure resource of type {}, at API version {api_version}.",
-            kind.arm_type
-        )
+        let (arm_type, api_version) = (kind.arm_type, arm_api_version(name).unwrap_or_default());
+        format!("An Azure resource of type {arm_type}, at API version {api_version}.")
     };
     json!({
         "name": name,
@@ -115,10 +94,8 @@ fn owner(kind: &Kind) -> Value {
         fields["kind"] = string("The kind of the owner's object.");
     }
     let owner = kind.owner_kind().map_or("resource", |owner| owner.name);
-    object(
-        &format!("The {owner} that this resource belongs to."),
-        fields,
-    )
+    let description = format!("The {owner} that this resource belongs to.");
+    object(&description, fields)
 }
 
 fn operator_spec(kind: &Kind) -> Value {
@@ -128,17 +105,11 @@ fn operator_spec(kind: &Kind) -> Value {
             "name": string(&format!("The {store}'s name, in this namespace.")),
             "key": string("The key to write."),
         });
-        let exports: Map<String, Value> = kind
-            .exports
-            .iter()
-            .filter(|export| export.store == store)
-            .map(|export| {
-                (
-                    export.field.to_owned(),
-                    object("Where to write it.", destination.clone()),
-                )
-            })
-            .collect();
+        let export = object("Where to write it.", destination.clone());
+        let exports = kind
+            .exported(store)
+            .map(|it| (it.field.to_owned(), export.clone()));
+        let exports = Map::from_iter(exports);
         if !exports.is_empty() {
             fields[store.exports_key()] =
                 object(&format!("Values to copy into {store}s."), exports.into());

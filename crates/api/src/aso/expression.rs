@@ -11,7 +11,7 @@ use kube_cel::cel::parser::Parser;
 use kube_cel::cel::{self, Context, ExecutionError};
 use serde_json::Value;
 
-use super::kinds::{Kind, Source, Store};
+use super::kinds::{Export, Kind, Source, Store};
 use crate::Fault;
 
 const MAX_LENGTH: usize = 4096;
@@ -44,24 +44,15 @@ impl Expression {
             let problem = format!("is longer than {MAX_LENGTH} bytes");
             return Err(Fault::new("", problem, "split it over several keys"));
         }
-        let credentials = kind
-            .exports
-            .iter()
-            .filter(|e| matches!(e.source, Source::Kubeconfig(_)));
-        let offered = credentials
-            .filter(|export| export.store == store)
-            .map(|e| e.field)
-            .collect();
+        let is_credential = |export: &&Export| matches!(export.source, Source::Kubeconfig(_));
+        let credentials = kind.exported(store).filter(is_credential);
+        let offered = credentials.map(|export| export.field).collect();
         isolated(move || {
-            let mut tree = Parser::new()
-                .enable_optional_syntax(true)
-                .parse(source)
-                .map_err(|errors| {
-                    let first = errors.errors.first();
-                    first
-                        .map(|error| format!("{} at column {}", error.msg, error.pos.1))
-                        .unwrap_or_default()
-                })?;
+            let parsed = Parser::new().enable_optional_syntax(true).parse(source);
+            let mut tree = parsed.map_err(|errors| match errors.errors.first() {
+                Some(error) => format!("{} at column {}", error.msg, error.pos.1),
+                None => String::new(),
+            })?;
             let mut names = NameCheck {
                 variables: ["self", "optional", "strings"].map(String::from).into(),
                 offered,
@@ -89,24 +80,16 @@ impl Expression {
         object: &Value,
         secrets: &BTreeMap<&str, String>,
     ) -> Result<Output, Fault> {
+        let remedy = "correct it, and guard what may be unset with has()";
         isolated(|| {
             let mut context = Context::default().with_all();
             context.add_variable_from_value("self", to_cel(object));
             let secrets: HashMap<_, _> = secrets.clone().into_iter().collect();
             context.add_variable_from_value("secret", secrets);
-            output(
-                context
-                    .resolve(&self.tree)
-                    .map_err(|error| self.explain(&error))?,
-            )
+            let result = context.resolve(&self.tree);
+            output(result.map_err(|error| self.explain(&error))?)
         })
-        .map_err(|why| {
-            Fault::new(
-                "",
-                why,
-                "correct it, and guard what may be unset with has()",
-            )
-        })
+        .map_err(|why| Fault::new("", why, remedy))
     }
 
     /// The interpreter's own messages quote their operands, which may be secret.
@@ -126,12 +109,9 @@ impl Expression {
 /// on some input.
 fn isolated<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, work);
-        let outcome = thread
-            .map_err(|error| format!("could not be run: {error}"))?
-            .join();
+        let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let thread = builder.spawn_scoped(scope, work);
+        let outcome = thread.map_err(|e| format!("could not be run: {e}"))?.join();
         outcome.unwrap_or_else(|_| Err("uses a part of CEL that is not supported".to_owned()))
     })
 }
@@ -156,10 +136,7 @@ impl NameCheck {
             Expr::Select(select) if self.is_secret(&select.operand) => self.secret(&select.field),
             Expr::Select(select) => self.check(&mut select.operand),
             Expr::Call(call) => self.call(call),
-            Expr::List(list) => list
-                .elements
-                .iter_mut()
-                .try_for_each(|item| self.check(item)),
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|it| self.check(it)),
             Expr::Map(map) => map
                 .entries
                 .iter_mut()
@@ -229,11 +206,10 @@ fn to_cel(value: &Value) -> cel::Value {
         ),
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => cel::Value::List(Arc::new(items.iter().map(to_cel).collect())),
-        Value::Object(members) => members
-            .iter()
-            .map(|(key, member)| (key.clone(), to_cel(member)))
-            .collect::<HashMap<_, _>>()
-            .into(),
+        Value::Object(members) => {
+            let members = members.iter().map(|(key, it)| (key.clone(), to_cel(it)));
+            members.collect::<HashMap<_, _>>().into()
+        }
     }
 }
 

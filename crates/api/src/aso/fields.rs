@@ -62,12 +62,8 @@ impl Field {
 
     fn by_suffix(key: &str) -> Self {
         if let Some(stem) = key.strip_suffix("Reference") {
-            let id = if UPPER_CASE_IDS.contains(&stem) {
-                "ID"
-            } else {
-                "Id"
-            };
-            Self::Reference(format!("{stem}{id}"))
+            let is_upper = UPPER_CASE_IDS.contains(&stem);
+            Self::Reference(format!("{stem}{}", if is_upper { "ID" } else { "Id" }))
         } else if let Some(stem) = key.strip_suffix("References") {
             Self::References(format!("{stem}Ids"))
         } else if let Some(stem) = key.strip_suffix("FromConfig") {
@@ -77,6 +73,8 @@ impl Field {
         }
     }
 }
+
+const AMBIGUOUS: &str = "names its target in more than one way";
 
 /// How a spec names another Azure resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,11 +102,7 @@ impl<'a> Reference<'a> {
             }
             [None, None, None, None, Some(name)] => Ok(Self::WellKnown(name)),
             [None, .., None] => Err(Fault::new("", "is incomplete", REMEDY)),
-            _ => Err(Fault::new(
-                "",
-                "names its target in more than one way",
-                REMEDY,
-            )),
+            _ => Err(Fault::new("", AMBIGUOUS, REMEDY)),
         }
     }
 
@@ -117,23 +111,13 @@ impl<'a> Reference<'a> {
         let Some(implied) = implied else {
             return Self::parse(value);
         };
-        let remedy = format!(
-            "give either the name of a {} object, or armId",
-            implied.name
-        );
+        let (group, kind) = (implied.group, implied.name);
+        let remedy = format!("give either the name of a {kind} object, or armId");
         match strings(value, ["armId", "name"], &remedy)? {
             [Some(id), None] => Ok(Self::ArmId(id)),
-            [None, Some(name)] => Ok(Self::Object {
-                group: implied.group,
-                kind: implied.name,
-                name,
-            }),
+            [None, Some(name)] => Ok(Self::Object { group, kind, name }),
             [None, None] => Err(Fault::new("", "is incomplete", remedy)),
-            [Some(_), Some(_)] => Err(Fault::new(
-                "",
-                "names its target in more than one way",
-                remedy,
-            )),
+            [Some(_), Some(_)] => Err(Fault::new("", AMBIGUOUS, remedy)),
         }
     }
 }
@@ -179,11 +163,8 @@ pub(super) fn strings<'a, const N: usize>(
             return Err(Fault::new(key, "is not a known field", remedy));
         }
         if !(member.is_string() || member.is_null()) {
-            return Err(Fault::new(
-                key,
-                "must be a string",
-                "put the value in quotes",
-            ));
+            let remedy = "put the value in quotes";
+            return Err(Fault::new(key, "must be a string", remedy));
         }
     }
     Ok(keys.map(|key| fields.get(key)?.as_str().filter(|text| !text.is_empty())))

@@ -3,6 +3,7 @@
 use capz_json::text;
 use serde_json::Value;
 
+use self::Source::{InterfaceAddress, Kubeconfig, Status};
 use crate::Fault;
 
 /// An ASO kind. Each object represents one Azure resource.
@@ -142,10 +143,7 @@ pub static KINDS: &[Kind] = &[
         plural: "privateendpoints",
         arm_type: "Microsoft.Network/privateEndpoints",
         versions: NETWORK_SINCE_2022,
-        exports: &[config(
-            "primaryNicPrivateIpAddress",
-            Source::InterfaceAddress,
-        )],
+        exports: &[config("primaryNicPrivateIpAddress", InterfaceAddress)],
         ..NETWORK_DEFAULTS
     },
     Kind {
@@ -176,19 +174,10 @@ pub static KINDS: &[Kind] = &[
         stored: "v1api20250801",
         required: &["location"],
         exports: &[
-            secret(
-                "adminCredentials",
-                Source::Kubeconfig("listClusterAdminCredential"),
-            ),
-            secret(
-                "userCredentials",
-                Source::Kubeconfig("listClusterUserCredential"),
-            ),
-            config(
-                "oidcIssuerProfile",
-                Source::Status("/oidcIssuerProfile/issuerURL"),
-            ),
-            config("principalId", Source::Status("/identity/principalId")),
+            secret("adminCredentials", Kubeconfig("listClusterAdminCredential")),
+            secret("userCredentials", Kubeconfig("listClusterUserCredential")),
+            config("oidcIssuerProfile", Status("/oidcIssuerProfile/issuerURL")),
+            config("principalId", Status("/identity/principalId")),
         ],
     },
     Kind {
@@ -233,10 +222,7 @@ pub static KINDS: &[Kind] = &[
         versions: FLEET,
         stored: "v1api20250301",
         required: &["location"],
-        exports: &[secret(
-            "userCredentials",
-            Source::Kubeconfig("listCredentials"),
-        )],
+        exports: &[secret("userCredentials", Kubeconfig("listCredentials"))],
     },
     Kind {
         name: "FleetsMember",
@@ -260,7 +246,7 @@ pub static KINDS: &[Kind] = &[
         required: &[],
         exports: &[config(
             "principalId",
-            Source::Status("/aksAssignedIdentity/principalId"),
+            Status("/aksAssignedIdentity/principalId"),
         )],
     },
     Kind {
@@ -273,13 +259,13 @@ pub static KINDS: &[Kind] = &[
         stored: "v1api20230131",
         required: &["location"],
         exports: &[
-            secret("clientId", Source::Status("/clientId")),
-            secret("principalId", Source::Status("/principalId")),
-            secret("tenantId", Source::Status("/tenantId")),
+            secret("clientId", Status("/clientId")),
+            secret("principalId", Status("/principalId")),
+            secret("tenantId", Status("/tenantId")),
             secret("subscriptionId", Source::Subscription),
-            config("clientId", Source::Status("/clientId")),
-            config("principalId", Source::Status("/principalId")),
-            config("tenantId", Source::Status("/tenantId")),
+            config("clientId", Status("/clientId")),
+            config("principalId", Status("/principalId")),
+            config("tenantId", Status("/tenantId")),
         ],
     },
     Kind {
@@ -344,25 +330,23 @@ impl Kind {
         }
     }
 
+    /// What the kind can export into `store`.
+    pub(super) fn exported(&self, store: Store) -> impl Iterator<Item = &'static Export> {
+        self.exports.iter().filter(move |it| it.store == store)
+    }
+
     /// The version in `api_version`, storage versions included, if this kind has it.
     pub(super) fn version_in<'a>(&self, api_version: &'a str) -> Result<&'a str, Fault> {
-        api_version
-            .split_once('/')
-            .filter(|(group, version)| {
-                *group == self.group && self.versions.contains(&version.trim_end_matches(STORAGE))
-            })
-            .map(|(_, version)| version)
-            .ok_or_else(|| {
-                Fault::new(
-                    "apiVersion",
-                    format!("{api_version} is not a version of {}", self.name),
-                    format!(
-                        "use {}/ with one of {}",
-                        self.group,
-                        self.versions.join(", ")
-                    ),
-                )
-            })
+        if let Some((group, version)) = api_version.split_once('/')
+            && group == self.group
+            && self.versions.contains(&version.trim_end_matches(STORAGE))
+        {
+            return Ok(version);
+        }
+        let problem = format!("{api_version} is not a version of {}", self.name);
+        let versions = self.versions.join(", ");
+        let remedy = format!("use {}/ with one of {versions}", self.group);
+        Err(Fault::new("apiVersion", problem, remedy))
     }
 }
 
@@ -386,18 +370,13 @@ impl Store {
 
 impl std::fmt::Display for Store {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Secret => "Secret",
-            Self::ConfigMap => "ConfigMap",
-        })
+        write!(f, "{self:?}")
     }
 }
 
 /// Looks a kind up by its full group and its name.
 pub fn kind(group: &str, name: &str) -> Option<&'static Kind> {
-    KINDS
-        .iter()
-        .find(|kind| kind.name == name && kind.group == group)
+    KINDS.iter().find(|it| it.name == name && it.group == group)
 }
 
 /// Whether an API group is ASO's, even if we serve none of its kinds.
@@ -444,12 +423,8 @@ pub fn arm_api_version(version: &str) -> Option<String> {
         return None;
     }
     let dash = if suffix.is_empty() { "" } else { "-" };
-    Some(format!(
-        "{}-{}-{}{dash}{suffix}",
-        &date[..4],
-        &date[4..6],
-        &date[6..]
-    ))
+    let (year, month, day) = (&date[..4], &date[4..6], &date[6..]);
+    Some(format!("{year}-{month}-{day}{dash}{suffix}"))
 }
 
 #[cfg(test)]

@@ -22,15 +22,14 @@ pub fn validate(object: &Value, old: Option<&Value>) -> Vec<Fault> {
             Ok(found) => faults.extend(found),
             Err(fault) => faults.push(fault),
         }
-        faults.extend(
-            old.into_iter()
-                .flat_map(|old| retargeting_faults(object, old)),
-        );
+        faults.extend(old.iter().flat_map(|old| retargeting_faults(object, old)));
     }
     faults
 }
 
 fn annotations(object: &Value, old: Option<&Value>) -> Vec<Fault> {
+    use annotation::{CREDENTIAL_FROM, RECONCILE_POLICY};
+    let field = |key: &str| format!("metadata.annotations.{key}");
     let changed = |key: &str| {
         let value = &object["metadata"]["annotations"][key];
         let is_new = old.is_none_or(|old| old["metadata"]["annotations"][key] != *value);
@@ -38,27 +37,20 @@ fn annotations(object: &Value, old: Option<&Value>) -> Vec<Fault> {
     };
     let mut faults = Vec::new();
     // Upstream reads a misspelt `skip` as `manage`, and goes on to delete the resource.
-    if let Some(policy) = changed(annotation::RECONCILE_POLICY)
+    if let Some(policy) = changed(RECONCILE_POLICY)
         && !policy.is_empty()
         && Policy::parse(policy).is_none()
     {
-        faults.push(Fault::new(
-            annotation::RECONCILE_POLICY,
-            format!("{policy:?} is not a policy"),
-            "use manage, detach-on-delete or skip",
-        ));
+        let problem = format!("{policy:?} is not a policy");
+        let remedy = "use manage, detach-on-delete or skip";
+        faults.push(Fault::new(field(RECONCILE_POLICY), problem, remedy));
     }
-    if changed(annotation::CREDENTIAL_FROM).is_some_and(|name| name.contains('/')) {
-        faults.push(Fault::new(
-            annotation::CREDENTIAL_FROM,
-            "cannot name another namespace",
-            "give the name of a Secret in the object's own namespace",
-        ));
+    if changed(CREDENTIAL_FROM).is_some_and(|name| name.contains('/')) {
+        let problem = "cannot name another namespace";
+        let remedy = "give the name of a Secret in the object's own namespace";
+        faults.push(Fault::new(field(CREDENTIAL_FROM), problem, remedy));
     }
     faults
-        .into_iter()
-        .map(|fault| fault.under("metadata.annotations"))
-        .collect()
 }
 
 /// Changes that would point a claimed object at another resource, and orphan the first.
@@ -95,6 +87,9 @@ fn spec_faults(object: &Value) -> Result<Vec<Fault>, Fault> {
     }
     Ok(check.faults)
 }
+
+/// The keys that exports write, each with the path of its field.
+type Destinations<'a> = Vec<(String, KeySelector<'a>)>;
 
 struct Check {
     kind: &'static Kind,
@@ -138,10 +133,7 @@ impl Check {
     fn spec(&mut self, spec: &Map<String, Value>) {
         let owner = (self.kind.owner != Owner::Subscription).then_some(&"owner");
         for key in self.kind.required.iter().chain(owner) {
-            if spec
-                .get(*key)
-                .is_none_or(|value| value.is_null() || value == "")
-            {
+            if spec.get(*key).is_none_or(|it| it.is_null() || it == "") {
                 let remedy = format!("set it: every {} needs one", self.kind.name);
                 self.refuse(&format!("spec.{key}"), "is required", remedy);
             }
@@ -163,11 +155,10 @@ impl Check {
     }
 
     fn name(&mut self, name: &str) {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let is_pool_name = name.len() <= 12
             && name.starts_with(|c: char| c.is_ascii_lowercase())
-            && name
-                .chars()
-                .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
+            && name.chars().all(is_allowed);
         let remedy = if self.kind.name == "ManagedClustersAgentPool" && !is_pool_name {
             "set it to at most 12 lower-case letters and digits, starting with a letter"
         } else if !is_segment(name) {
@@ -175,43 +166,33 @@ impl Check {
         } else {
             return;
         };
-        self.refuse(
-            "spec.azureName",
-            format!("{name:?} is not a name that Azure accepts"),
-            remedy,
-        );
+        let problem = format!("{name:?} is not a name that Azure accepts");
+        self.refuse("spec.azureName", problem, remedy);
     }
 
     fn owner(&mut self, path: &str, value: &Value) {
         if self.kind.owner == Owner::Subscription {
-            return self.refuse(
-                path,
-                "is not a known field",
-                "remove it: this kind has no owner",
-            );
+            let remedy = "remove it: this kind has no owner";
+            return self.refuse(path, "is not a known field", remedy);
         }
         let expected = self.kind.owner_kind();
-        let owner = self.parsed(path, Reference::parse_owner(value, expected));
-        match (owner, expected) {
-            (Some(Reference::ArmId(id)), Some(expected))
-                if arm_type(id)
-                    .is_some_and(|found| !found.eq_ignore_ascii_case(expected.arm_type)) =>
+        let Some(owner) = self.parsed(path, Reference::parse_owner(value, expected)) else {
+            return;
+        };
+        if let Reference::ArmId(id) = owner {
+            let field = format!("{path}.armId");
+            if let (Some(found), Some(expected)) = (arm_type(id), expected)
+                && !found.eq_ignore_ascii_case(expected.arm_type)
             {
                 let remedy = format!("give the ID of a {}", expected.arm_type);
-                self.refuse(
-                    &format!("{path}.armId"),
-                    "is the ID of another type of resource",
-                    remedy,
-                );
+                return self.refuse(&field, "is the ID of another type of resource", remedy);
             }
-            (Some(Reference::ArmId(id)), _) if !is_in_subscription(id) => self.refuse(
-                &format!("{path}.armId"),
-                "is not the ID of a subscription, or of a group or resource in one",
-                ID_REMEDY,
-            ),
-            (Some(owner), _) => self.target(path, owner),
-            (None, _) => {}
+            if !is_in_subscription(id) {
+                let problem = "is not the ID of a subscription, or of a group or resource in one";
+                return self.refuse(&field, problem, ID_REMEDY);
+            }
         }
+        self.target(path, owner);
     }
 
     fn reference(&mut self, path: &str, value: &Value) {
@@ -223,17 +204,15 @@ impl Check {
     fn target(&mut self, path: &str, reference: Reference) {
         let takes_names = [".roleDefinitionReference", ".privateLinkServiceReference"];
         match reference {
-            Reference::ArmId(id) if arm_type(id).is_none() => self.refuse(
-                &format!("{path}.armId"),
-                "is not an Azure resource ID",
-                ID_REMEDY,
-            ),
-            Reference::WellKnown(_) if !takes_names.iter().any(|key| path.ends_with(key)) => self
-                .refuse(
-                    &format!("{path}.wellKnownName"),
-                    "is only for role definitions and private link services",
-                    "give either armId, or all of group, kind and name",
-                ),
+            Reference::ArmId(id) if arm_type(id).is_none() => {
+                let problem = "is not an Azure resource ID";
+                self.refuse(&format!("{path}.armId"), problem, ID_REMEDY);
+            }
+            Reference::WellKnown(_) if !takes_names.iter().any(|key| path.ends_with(key)) => {
+                let problem = "is only for role definitions and private link services";
+                let remedy = "give either armId, or all of group, kind and name";
+                self.refuse(&format!("{path}.wellKnownName"), problem, remedy);
+            }
             _ => {}
         }
     }
@@ -249,11 +228,8 @@ impl Check {
             &field
             && siblings.get(arm_key).is_some_and(|value| !value.is_null())
         {
-            self.refuse(
-                &path,
-                format!("cannot be set together with {arm_key}"),
-                "remove one of them",
-            );
+            let problem = format!("cannot be set together with {arm_key}");
+            self.refuse(&path, problem, "remove one of them");
         }
         match field {
             Field::Plain => self.nested(&path, key, value),
@@ -305,19 +281,9 @@ impl Check {
         let mut written = BTreeSet::new();
         for (key, value) in self.object(base, value).into_iter().flatten() {
             let path = format!("{base}.{key}");
-            let (store, destinations) = match key.as_str() {
-                "secrets" => (Store::Secret, self.exports(&path, Store::Secret, value)),
-                "configMaps" => (
-                    Store::ConfigMap,
-                    self.exports(&path, Store::ConfigMap, value),
-                ),
-                "secretExpressions" => {
-                    (Store::Secret, self.expressions(&path, Store::Secret, value))
-                }
-                "configMapExpressions" => (
-                    Store::ConfigMap,
-                    self.expressions(&path, Store::ConfigMap, value),
-                ),
+            let store = match key.as_str() {
+                "secrets" | "secretExpressions" => Store::Secret,
+                "configMaps" | "configMapExpressions" => Store::ConfigMap,
                 "namingConvention" if self.kind.name == "RoleAssignment" => {
                     let convention = value.as_str().unwrap_or("stable").to_lowercase();
                     if !matches!(convention.as_str(), "" | "stable" | "random") {
@@ -332,6 +298,11 @@ impl Check {
                     continue;
                 }
             };
+            let destinations = if key == store.exports_key() {
+                self.exports(&path, store, value)
+            } else {
+                self.expressions(&path, store, value)
+            };
             for (path, KeySelector { name, key }) in destinations {
                 if !written.insert((store, name, key)) {
                     let problem =
@@ -342,27 +313,15 @@ impl Check {
         }
     }
 
-    fn exports<'a>(
-        &mut self,
-        base: &str,
-        store: Store,
-        value: &'a Value,
-    ) -> Vec<(String, KeySelector<'a>)> {
-        let offered = self
-            .kind
-            .exports
-            .iter()
-            .filter(|export| export.store == store);
-        let offered: Vec<_> = offered.map(|export| export.field).collect();
+    fn exports<'a>(&mut self, base: &str, store: Store, value: &'a Value) -> Destinations<'a> {
+        let offered = Vec::from_iter(self.kind.exported(store).map(|export| export.field));
         let mut destinations = Vec::new();
         for (field, value) in self.object(base, value).into_iter().flatten() {
             let path = format!("{base}.{field}");
             if !offered.contains(&field.as_str()) {
-                let choices = [&offered[..], &[store.expressions_key()]]
-                    .concat()
-                    .join(" or ");
+                let choices = [&offered[..], &[store.expressions_key()]].concat();
                 let problem = format!("is not something that a {} exports", self.kind.name);
-                self.refuse(&path, problem, format!("use {choices}"));
+                self.refuse(&path, problem, format!("use {}", choices.join(" or ")));
             } else if !value.is_null()
                 && let Some(destination) = self.parsed(&path, KeySelector::parse(value))
             {
@@ -372,21 +331,14 @@ impl Check {
         destinations
     }
 
-    fn expressions<'a>(
-        &mut self,
-        base: &str,
-        store: Store,
-        value: &'a Value,
-    ) -> Vec<(String, KeySelector<'a>)> {
+    fn expressions<'a>(&mut self, base: &str, store: Store, value: &'a Value) -> Destinations<'a> {
         const REMEDY: &str = "give name, value and, for a string result, key";
         let mut destinations = Vec::new();
         for (path, item) in self.items(base, value) {
             match self.parsed(&path, strings(item, ["name", "key", "value"], REMEDY)) {
                 Some([Some(name), key, Some(source)]) => {
-                    self.parsed(
-                        &format!("{path}.value"),
-                        Expression::compile(source, self.kind, store),
-                    );
+                    let compiled = Expression::compile(source, self.kind, store);
+                    self.parsed(&format!("{path}.value"), compiled);
                     destinations.extend(key.map(|key| (path, KeySelector { name, key })));
                 }
                 Some(_) => self.refuse(&path, "is incomplete", REMEDY),

@@ -134,7 +134,7 @@ pub struct ClusterAutoscalerStatus {
 impl ClusterAutoscalerSpec {
     /// Every value with which the autoscaler would not start.
     pub fn faults(&self) -> Vec<Fault> {
-        let down = self.scale_down.clone().unwrap_or_default();
+        let (down, up) = (self.scale_down.clone().unwrap_or_default(), &self.scale_up);
         let mut faults = Vec::new();
         for (field, text) in [
             ("maxNodeProvisionTime", &self.max_node_provision_time),
@@ -142,10 +142,7 @@ impl ClusterAutoscalerSpec {
             ("scaleDown.delayAfterDelete", &down.delay_after_delete),
             ("scaleDown.delayAfterFailure", &down.delay_after_failure),
             ("scaleDown.unneededTime", &down.unneeded_time),
-            (
-                "scaleUp.newPodScaleUpDelay",
-                &self.scale_up.new_pod_scale_up_delay,
-            ),
+            ("scaleUp.newPodScaleUpDelay", &up.new_pod_scale_up_delay),
         ] {
             if let Some(text) = text.as_ref().filter(|text| !is_duration(text)) {
                 let problem = format!("{text:?} is not a duration");
@@ -153,15 +150,11 @@ impl ClusterAutoscalerSpec {
             }
         }
         if let Some(text) = &down.utilization_threshold
-            && !text
-                .parse()
-                .is_ok_and(|share: f64| share > 0.0 && share < 1.0)
+            && !text.parse().is_ok_and(|it: f64| it > 0.0 && it < 1.0)
         {
-            faults.push(Fault::new(
-                "scaleDown.utilizationThreshold",
-                format!("{text:?} is not a number above 0 and below 1"),
-                "write one such as \"0.5\"",
-            ));
+            let field = "scaleDown.utilizationThreshold";
+            let problem = format!("{text:?} is not a number above 0 and below 1");
+            faults.push(Fault::new(field, problem, "write one such as \"0.5\""));
         }
         let limits = self.resource_limits.faults().into_iter();
         faults.extend(limits.map(|fault| fault.under("resourceLimits")));
@@ -187,11 +180,9 @@ impl ResourceLimits {
         }
         for (field, range) in ranges {
             if let Some(ResourceRange { min, max }) = range.filter(|range| range.min > range.max) {
-                faults.push(Fault::new(
-                    format!("{field}.min"),
-                    format!("{min} is above max, which is {max}"),
-                    "lower min or raise max",
-                ));
+                let problem = format!("{min} is above max, which is {max}");
+                let remedy = "lower min or raise max";
+                faults.push(Fault::new(format!("{field}.min"), problem, remedy));
             }
         }
         faults

@@ -57,12 +57,8 @@ impl MachineAutoscalerSpec {
     /// What is wrong with the limits.
     pub fn fault(&self) -> Option<Fault> {
         let (min, max) = (self.min_replicas, self.max_replicas);
-        (!(0..=max).contains(&min)).then(|| {
-            Fault::new(
-                "spec.minReplicas",
-                format!("{min} is not between 0 and spec.maxReplicas, which is {max}"),
-                "lower minReplicas or raise maxReplicas",
-            )
-        })
+        let problem = format!("{min} is not between 0 and spec.maxReplicas, which is {max}");
+        let remedy = "lower minReplicas or raise maxReplicas";
+        (!(0..=max).contains(&min)).then(|| Fault::new("spec.minReplicas", problem, remedy))
     }
 }

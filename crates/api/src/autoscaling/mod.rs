@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 pub use self::cluster::*;
 pub use self::machine::*;
-use crate::crd;
+use crate::crd::{self, column, ready_column};
 
 pub const GROUP: &str = "autoscaling.openshift.io";
 
@@ -26,16 +26,14 @@ pub fn machine_autoscalers() -> ApiResource {
 
 /// The definitions of both kinds.
 pub fn crds() -> [CustomResourceDefinition; 2] {
-    let column = |name: &str, type_: &str, path: &str| json!({"name": name, "type": type_, "jsonPath": path});
-    let ready = |field: &str| format!(".status.conditions[?(@.type=='Ready')].{field}");
     let columns = [
         column("Ref Kind", "string", ".spec.scaleTargetRef.kind"),
         column("Ref Name", "string", ".spec.scaleTargetRef.name"),
         column("Min", "integer", ".spec.minReplicas"),
         column("Max", "integer", ".spec.maxReplicas"),
         column("Age", "date", ".metadata.creationTimestamp"),
-        column("Ready", "string", &ready("status")),
-        column("Reason", "string", &ready("reason")),
+        ready_column("Ready"),
+        ready_column("Reason"),
     ];
     [
         definition(

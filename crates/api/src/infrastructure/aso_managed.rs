@@ -123,7 +123,6 @@ pub struct AsoMachinePoolStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ResourceStatus {
     /// The ASO object.
     pub resource: ResourceName,
@@ -132,7 +131,6 @@ pub struct ResourceStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ResourceName {
     /// The object's API group.
     pub group: String,

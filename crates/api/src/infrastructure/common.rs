@@ -50,11 +50,8 @@ impl<Spec: Default, Status: Default> Object<Spec, Status> {
 pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(object).map_err(|error| {
         let path = error.path().to_string();
-        Fault::new(
-            path.trim_start_matches('.'),
-            format!("cannot be read ({})", error.inner()),
-            "correct the value",
-        )
+        let problem = format!("cannot be read ({})", error.inner());
+        Fault::new(path.trim_start_matches('.'), problem, "correct the value")
     })
 }
 
@@ -71,14 +68,12 @@ pub(super) fn fill(field: &mut String, default: &str) {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct TemplateSpec<Spec: Default> {
     /// What each object made from this template starts as.
     pub template: Template<Spec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Template<Spec: Default> {
     /// Labels and annotations for the new object.
     pub metadata: Option<TemplateMetadata>,
@@ -153,7 +148,6 @@ pub struct ControlPlaneInitialization {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct RunningVersion {
     /// A Kubernetes version that an API server runs.
     pub version: String,

@@ -82,7 +82,6 @@ pub struct Selector {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Requirement {
     /// The label's key.
     pub key: String,
@@ -124,17 +123,12 @@ pub struct IdentityReference {
 impl IdentitySpec {
     /// Whether objects in `namespace`, which carries `labels`, may use this identity.
     pub fn allows(&self, namespace: &str, labels: &Tags) -> bool {
-        match &self.allowed_namespaces {
-            None => false,
-            Some(AllowedNamespaces {
-                list: None,
-                selector: None,
-            }) => true,
-            Some(AllowedNamespaces { list, selector }) => {
-                list.iter().flatten().any(|name| name == namespace)
-                    || selector.as_ref().is_some_and(|s| s.matches(labels))
-            }
-        }
+        let Some(AllowedNamespaces { list, selector }) = &self.allowed_namespaces else {
+            return false;
+        };
+        (list.is_none() && selector.is_none())
+            || list.iter().flatten().any(|name| name == namespace)
+            || selector.as_ref().is_some_and(|s| s.matches(labels))
     }
 
     /// Whether no namespace but this one can ever use the identity.

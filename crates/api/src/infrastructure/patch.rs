@@ -20,18 +20,12 @@ pub fn parse_patch(text: &str) -> Result<Map<String, Value>, Fault> {
     let options = serde_saphyr::options! { with_snippet: false };
     let patch: Value = serde_saphyr::from_str_with_options(text, options)
         .map_err(|error| refuse(format!("is neither JSON nor YAML ({error})")))?;
-    if let Some(field) = IDENTIFYING_FIELDS
-        .iter()
-        .find(|f| patch.pointer(f).is_some())
-    {
-        return Err(Fault::new(
-            "",
-            format!(
-                "may not set {}",
-                field.trim_start_matches('/').replace('/', ".")
-            ),
-            "remove that from the patch, since it would point the object at another resource",
-        ));
+    let is_set = |field: &&str| patch.pointer(field).is_some();
+    if let Some(field) = IDENTIFYING_FIELDS.into_iter().find(is_set) {
+        let field = field.trim_start_matches('/').replace('/', ".");
+        let remedy =
+            "remove that from the patch, since it would point the object at another resource";
+        return Err(Fault::new("", format!("may not set {field}"), remedy));
     }
     let replaces = |part: &str| patch.get(part).is_some_and(|value| !value.is_object());
     let replaces_a_part = replaces("spec") || replaces("metadata");

@@ -21,14 +21,11 @@ pub(super) fn validate(
     // Upstream accepts any timeout for nodes without IPv6, so only Azure's own limit applies.
     let max_idle = if network.has_ipv6_nodes() { 30 } else { 120 };
     let mut names = HashSet::new();
+    let control_plane_outbound = &network.control_plane_outbound_lb;
     for (key, balancer, max_idle) in [
         ("apiServerLB", &network.api_server_lb, 30),
         ("nodeOutboundLB", &network.node_outbound_lb, max_idle),
-        (
-            "controlPlaneOutboundLB",
-            &network.control_plane_outbound_lb,
-            30,
-        ),
+        ("controlPlaneOutboundLB", control_plane_outbound, 30),
     ] {
         let Some(balancer) = balancer else { continue };
         let field = |name: &str| format!("{NETWORK}.{key}.{name}");
@@ -49,9 +46,9 @@ pub(super) fn validate(
     }
 
     if let Some(balancer) = &network.api_server_lb {
-        let ranges = network
-            .control_plane_subnet()
-            .map_or(&[][..], |it| subnet_ranges.of(it));
+        let subnet = network.control_plane_subnet();
+        let ranges = subnet.and_then(|subnet| subnet_ranges.get(&subnet.name));
+        let ranges = ranges.map_or(&[][..], Vec::as_slice);
         api_server(check, balancer, ranges, gates.enabled(Gate::ApiServerIlb));
         if !balancer.is_internal() && network.control_plane_outbound_lb.is_some() {
             check.refuse(
@@ -73,11 +70,8 @@ fn part_names(check: &mut Check, path: &str, balancer: &LoadBalancerSpec) {
             resource_name(check, &field, name, MAX_NAME_LEN);
         }
     };
-    part(
-        check,
-        format!("{path}.backendPool.name"),
-        &balancer.backend_pool.name,
-    );
+    let pool = &balancer.backend_pool.name;
+    part(check, format!("{path}.backendPool.name"), pool);
     for (index, frontend) in balancer.frontend_ips.iter().enumerate() {
         let path = format!("{path}.frontendIPs[{index}]");
         part(check, format!("{path}.name"), &frontend.name);
@@ -101,13 +95,8 @@ fn api_server(
     let is_standard = sku == LoadBalancerSpec::STANDARD;
     check.format(&field("sku"), sku, is_standard, "supported", "use Standard");
     let is_type = balancer.is_internal() || type_ == LoadBalancerSpec::PUBLIC;
-    check.format(
-        &field("type"),
-        type_,
-        is_type,
-        "a type",
-        "use Public or Internal",
-    );
+    let remedy = "use Public or Internal";
+    check.format(&field("type"), type_, is_type, "a type", remedy);
     if check.is_template || !is_type {
         return;
     }
@@ -142,13 +131,8 @@ fn api_server(
         let address = balancer.private_ip();
         let what = "an address in the control plane's subnet";
         let remedy = "list a frontend whose privateIP lies in that subnet's cidrBlocks";
-        check.format(
-            &field,
-            address,
-            is_address_in(address, ranges),
-            what,
-            remedy,
-        );
+        let is_valid = is_address_in(address, ranges);
+        check.format(&field, address, is_valid, what, remedy);
     }
 }
 
@@ -163,11 +147,8 @@ fn additional_ports(check: &mut Check, spec: &AzureClusterSpec) {
         check.required(&field, &entry.name, "give the rule a name");
         resource_name(check, &field, &entry.name, MAX_NAME_LEN);
         if entry.name.eq_ignore_ascii_case("LBRuleHTTPS") {
-            check.refuse(
-                &field,
-                "is the name of the API server's rule",
-                "choose another",
-            );
+            let problem = "is the name of the API server's rule";
+            check.refuse(&field, problem, "choose another");
         }
         let field = format!("{list}[{index}].port");
         check.within(&field, Some(entry.port), 1..=65534);

@@ -40,16 +40,14 @@ pub(super) fn default(kind: Kind, object: &mut Value, old: Option<&Value>) {
         return;
     };
     let mut cluster = given.clone();
-    if let Some(Ok(old)) = old
-        .filter(|_| !kind.is_template())
-        .map(parse::<AzureCluster>)
+    if !kind.is_template()
+        && let Some(Ok(old)) = old.map(parse::<AzureCluster>)
     {
         cluster.spec.inherit(&old.spec, given.name());
     }
     if let Some(stored) = object.pointer_mut(pointer) {
-        given
-            .spec
-            .restate(&with_defaults(&cluster, kind.is_template()), stored);
+        let defaulted = with_defaults(&cluster, kind.is_template());
+        given.spec.restate(&defaulted, stored);
     }
 }
 
@@ -86,11 +84,9 @@ pub(super) fn validate(check: &mut Check, cluster: &AzureCluster, gates: &Gates)
         return;
     }
     if spec.extended_location.is_some() && !gates.enabled(Gate::EdgeZone) {
-        check.refuse(
-            "spec.extendedLocation",
-            "needs the feature gate EdgeZone",
-            "run the manager with --feature-gates=EdgeZone=true",
-        );
+        let problem = "needs the feature gate EdgeZone";
+        let remedy = "run the manager with --feature-gates=EdgeZone=true";
+        check.refuse("spec.extendedLocation", problem, remedy);
     }
     check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
 
@@ -109,20 +105,12 @@ pub(super) fn validate(check: &mut Check, cluster: &AzureCluster, gates: &Gates)
 /// Validates the cluster's location, identity, endpoint, name and resource group. Returns whether the
 /// name is valid: most other names derive from it, and would repeat its fault.
 fn basics(check: &mut Check, name: &str, spec: &AzureClusterSpec) -> bool {
-    account(
-        check,
-        &spec.location,
-        &spec.subscription_id,
-        &spec.azure_environment,
-    );
+    let (subscription, cloud) = (&spec.subscription_id, &spec.azure_environment);
+    account(check, &spec.location, subscription, cloud);
+    let remedy = "name an AzureClusterIdentity";
     match &spec.identity_ref {
-        None => check.refuse(
-            "spec.identityRef",
-            "is required",
-            "name an AzureClusterIdentity",
-        ),
+        None => check.refuse("spec.identityRef", "is required", remedy),
         Some(identity) => {
-            let remedy = "name an AzureClusterIdentity";
             check.required("spec.identityRef.name", &identity.name, remedy);
             if identity.kind != Kind::ClusterIdentity.name() {
                 let problem = "must be AzureClusterIdentity";
@@ -135,13 +123,8 @@ fn basics(check: &mut Check, name: &str, spec: &AzureClusterSpec) -> bool {
 
     let is_name = is_match!(name, "[a-z0-9][-a-z0-9]{0,42}[a-z0-9]");
     let remedy = "use 2 to 44 lower-case letters, digits or -, with a letter or digit at each end";
-    check.format(
-        "metadata.name",
-        name,
-        is_name,
-        "a name for an AzureCluster",
-        remedy,
-    );
+    let what = "a name for an AzureCluster";
+    check.format("metadata.name", name, is_name, what, remedy);
     if is_name {
         group_name(check, "spec.resourceGroup", &spec.resource_group, 90);
     }
@@ -158,27 +141,16 @@ fn other_group(check: &mut Check, field: &str, name: &str, spec: &AzureClusterSp
 fn network(check: &mut Check, spec: &AzureClusterSpec) {
     let (path, vnet) = (format!("{NETWORK}.vnet"), &spec.network_spec.vnet);
     resource_name(check, &format!("{path}.name"), &vnet.name, 64);
-    other_group(
-        check,
-        &format!("{path}.resourceGroup"),
-        &vnet.resource_group,
-        spec,
-    );
+    let field = format!("{path}.resourceGroup");
+    other_group(check, &field, &vnet.resource_group, spec);
     check.tags(&format!("{path}.tags"), &vnet.tags, 0);
 
     let path = format!("{path}.peerings");
     for (index, peering) in vnet.peerings.iter().enumerate() {
-        let (field, peer) = (
-            format!("{path}[{index}].remoteVnetName"),
-            &peering.remote_vnet_name,
-        );
-        let group = &peering.resource_group;
-        other_group(
-            check,
-            &format!("{path}[{index}].resourceGroup"),
-            group,
-            spec,
-        );
+        let (peer, group) = (&peering.remote_vnet_name, &peering.resource_group);
+        let field = format!("{path}[{index}].resourceGroup");
+        other_group(check, &field, group, spec);
+        let field = format!("{path}[{index}].remoteVnetName");
         if !check.is_template {
             check.required(&field, peer, "name the network to peer with");
         }
@@ -194,19 +166,14 @@ fn network(check: &mut Check, spec: &AzureClusterSpec) {
         }
     }
     // A peering is named after its two networks, whatever their groups.
-    let peers = vnet
-        .peerings
-        .iter()
-        .map(|peering| &peering.remote_vnet_name);
+    let peers = vnet.peerings.iter().map(|it| &it.remote_vnet_name);
     check.unique(&path, "remoteVnetName", peers);
 }
 
 fn private_dns(check: &mut Check, spec: &AzureClusterSpec) {
     let network = &spec.network_spec;
-    let (field, zone) = (
-        format!("{NETWORK}.privateDNSZoneName"),
-        &network.private_dns_zone_name,
-    );
+    let field = format!("{NETWORK}.privateDNSZoneName");
+    let zone = &network.private_dns_zone_name;
     let is_zone = zone.len() <= 253 && is_match!(zone, r"(?-u:\w[-\w]{0,62}(\.\w[-\w]{0,62})+)");
     let remedy = "write at least two labels, as in k8s.example.com";
     check.format(&field, zone, is_zone, "the name of a DNS zone", remedy);
@@ -242,11 +209,12 @@ fn bastion(check: &mut Check, spec: &AzureClusterSpec) {
 
 fn public_ip(check: &mut Check, path: &str, ip: &PublicIpSpec) {
     resource_name(check, &format!("{path}.name"), &ip.name, MAX_NAME_LEN);
+    let host = &ip.dns_name;
     check.format(
         &format!("{path}.dnsName"),
-        &ip.dns_name,
+        host,
         is_match!(
-            &ip.dns_name,
+            host,
             r"[a-z0-9][-a-z0-9]{1,61}[a-z0-9](\.[-a-zA-Z0-9]{1,63})*"
         ),
         "a host name that Azure registers",

@@ -7,19 +7,12 @@ use ipnet::IpNet;
 use super::NETWORK;
 use crate::admission::azure::{overlap, parse_range};
 use crate::admission::check::Check;
-use crate::infrastructure::{AzureClusterSpec, BASTION_RANGE, SubnetSpec};
+use crate::infrastructure::{AzureClusterSpec, BASTION_RANGE};
 
 const REAL_RANGE: &str = "for a network or subnet that exists, write its real range";
 
 /// The address ranges of each subnet, by name. Subnets with invalid or unknown ranges are left out.
-#[derive(Default)]
-pub(super) struct SubnetRanges(HashMap<String, Vec<IpNet>>);
-
-impl SubnetRanges {
-    pub(super) fn of(&self, subnet: &SubnetSpec) -> &[IpNet] {
-        self.0.get(&subnet.name).map_or(&[], Vec::as_slice)
-    }
-}
+pub(super) type SubnetRanges = HashMap<String, Vec<IpNet>>;
 
 pub(super) fn validate(
     check: &mut Check,
@@ -27,11 +20,8 @@ pub(super) fn validate(
     is_borrowed: bool,
 ) -> SubnetRanges {
     let mut subnet_ranges = SubnetRanges::default();
-    let space = parse_all(
-        check,
-        &format!("{NETWORK}.vnet"),
-        &spec.network_spec.vnet.cidr_blocks,
-    );
+    let vnet = &spec.network_spec.vnet;
+    let space = parse_all(check, &format!("{NETWORK}.vnet"), &vnet.cidr_blocks);
     if let Some(space) = space.as_ref().filter(|_| !is_borrowed) {
         no_overlap(check, space);
     }
@@ -54,17 +44,12 @@ pub(super) fn validate(
             let holds = |(_, outer): &(String, IpNet)| outer.contains(range);
             if space.as_ref().is_some_and(|space| !space.iter().any(holds)) {
                 let problem = format!("{range} lies outside the network's cidrBlocks");
-                check.refuse(
-                    field,
-                    problem,
-                    format!("choose a range inside them; {REAL_RANGE}"),
-                );
+                let remedy = format!("choose a range inside them; {REAL_RANGE}");
+                check.refuse(field, problem, remedy);
             }
         }
         let ranges = own.iter().map(|(_, range)| *range);
-        subnet_ranges
-            .0
-            .insert(subnet.name.clone(), ranges.collect());
+        subnet_ranges.insert(subnet.name.clone(), ranges.collect());
         taken.extend(own);
     }
     no_overlap(check, &taken);
@@ -91,11 +76,8 @@ fn no_overlap(check: &mut Check, ranges: &[(String, IpNet)]) {
         let mut earlier = ranges[..index].iter();
         if let Some((other_field, other)) = earlier.find(|(_, other)| overlap(*range, *other)) {
             let problem = format!("{range} overlaps {other} of {other_field}");
-            check.refuse(
-                field,
-                problem,
-                format!("choose ranges that do not overlap; {REAL_RANGE}"),
-            );
+            let remedy = format!("choose ranges that do not overlap; {REAL_RANGE}");
+            check.refuse(field, problem, remedy);
         }
     }
 }
@@ -106,9 +88,6 @@ fn size(check: &mut Check, field: &str, range: IpNet) {
         IpNet::V6(_) if range.prefix_len() != 64 => "use a /64",
         _ => return,
     };
-    check.refuse(
-        field,
-        format!("{range} is not of a size that Azure allows a subnet"),
-        remedy,
-    );
+    let problem = format!("{range} is not of a size that Azure allows a subnet");
+    check.refuse(field, problem, remedy);
 }

@@ -23,11 +23,8 @@ pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec) {
             false => group.name.to_lowercase(),
         };
         let (list, own_from) = (format!("{path}.securityRules"), earlier.len());
-        check.unique(
-            &list,
-            "name",
-            group.security_rules.iter().map(|it| &it.name),
-        );
+        let names = group.security_rules.iter().map(|it| &it.name);
+        check.unique(&list, "name", names);
         for (index, own) in group.security_rules.iter().enumerate() {
             let path = format!("{list}[{index}]");
             rule(check, &path, own);
@@ -43,16 +40,11 @@ pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec) {
             }
             earlier.push((key.clone(), own));
         }
-        let of_group = earlier
-            .iter()
-            .filter(|(of, _)| *of == key)
-            .map(|(_, rule)| rule.name.to_lowercase());
-        let defaults = if subnet.role == Some(SubnetRole::Node) {
-            0
-        } else {
-            DEFAULT_RULES
-        };
-        if BTreeSet::from_iter(of_group).len() + defaults > MAX_RULES {
+        let of_group = earlier.iter().filter(|(of, _)| *of == key);
+        let names = BTreeSet::from_iter(of_group.map(|(_, rule)| rule.name.to_lowercase()));
+        let is_for_nodes = subnet.role == Some(SubnetRole::Node);
+        let defaults = if is_for_nodes { 0 } else { DEFAULT_RULES };
+        if names.len() + defaults > MAX_RULES {
             let remedy = format!(
                 "Azure allows at most {MAX_RULES} in a group, {defaults} of which are added for you; merge some with sources"
             );
@@ -65,15 +57,10 @@ fn distinct_priority(check: &mut Check, path: &str, rule: &SecurityRule, other: 
     if rule.priority.is_some()
         && (rule.priority, rule.direction) == (other.priority, other.direction)
     {
-        let problem = format!(
-            "is that of rule {:?}, which has the same direction",
-            other.name
-        );
-        check.refuse(
-            &format!("{path}.priority"),
-            problem,
-            "give each its own number",
-        );
+        let other = &other.name;
+        let problem = format!("is that of rule {other:?}, which has the same direction");
+        let remedy = "give each its own number";
+        check.refuse(&format!("{path}.priority"), problem, remedy);
     }
 }
 
@@ -82,27 +69,18 @@ fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
     check.required(&field("name"), &rule.name, "give the rule a name");
     resource_name(check, &field("name"), &rule.name, MAX_NAME_LEN);
-    match rule.priority {
-        None => check.refuse(
-            &field("priority"),
-            "is required",
-            "use a number from 100 to 4096",
-        ),
-        priority => check.within(&field("priority"), priority, 100..=4096),
+    if rule.priority.is_none() {
+        let remedy = "use a number from 100 to 4096";
+        check.refuse(&field("priority"), "is required", remedy);
     }
+    check.within(&field("priority"), rule.priority, 100..=4096);
     if rule.description.chars().count() > 140 {
-        check.refuse(
-            &field("description"),
-            "is too long",
-            "use at most 140 characters",
-        );
+        let remedy = "use at most 140 characters";
+        check.refuse(&field("description"), "is too long", remedy);
     }
     if rule.source.is_some() && !rule.sources.is_empty() {
-        check.refuse(
-            &field("sources"),
-            "cannot be used with source",
-            "keep one of the two",
-        );
+        let problem = "cannot be used with source";
+        check.refuse(&field("sources"), problem, "keep one of the two");
     }
     let ports = [
         ("sourcePorts", text(&rule.source_ports)),
@@ -110,13 +88,8 @@ fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
     ];
     let remedy = "write one port, one range such as 1000-2000, or *";
     for (name, value) in &ports {
-        check.format(
-            &field(name),
-            value,
-            is_ports(value),
-            "a port or a range",
-            remedy,
-        );
+        let what = "a port or a range";
+        check.format(&field(name), value, is_ports(value), what, remedy);
     }
     let single = [("source", &rule.source), ("destination", &rule.destination)];
     let single = single.into_iter().map(|(name, value)| (name, text(value)));
@@ -127,13 +100,8 @@ fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
             || value.parse::<ipnet::IpNet>().is_ok()
             || value.parse::<std::net::IpAddr>().is_ok();
         let remedy = "write one such as 10.0.0.4 or 10.0.0.0/16, a service tag or *";
-        check.format(
-            &field(name),
-            &value,
-            is_valid,
-            "an address or a range",
-            remedy,
-        );
+        let what = "an address or a range";
+        check.format(&field(name), &value, is_valid, what, remedy);
     }
     if check.is_template {
         return;

@@ -34,28 +34,22 @@ pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec, subnet_ranges
         }
         service_endpoints(check, &field("serviceEndpoints"), &subnet.service_endpoints);
 
+        let ranges = subnet_ranges.get(&subnet.name).map_or(&[][..], |it| it);
         for (index, endpoint) in subnet.private_endpoints.iter().enumerate() {
             let path = field(&format!("privateEndpoints[{index}]"));
             if !check.is_template {
-                private_endpoint(check, &path, endpoint, subnet_ranges.of(subnet));
+                private_endpoint(check, &path, endpoint, ranges);
             }
-            unique_name(
-                check,
-                &format!("{path}.name"),
-                &endpoint.name,
-                &mut endpoints,
-            );
+            let field = format!("{path}.name");
+            unique_name(check, &field, &endpoint.name, &mut endpoints);
         }
     }
 }
 
 fn unique_name(check: &mut Check, field: &str, name: &str, seen: &mut HashSet<String>) {
     if !name.is_empty() && !seen.insert(name.to_lowercase()) {
-        check.refuse(
-            field,
-            format!("{name:?} is used twice"),
-            "give each its own name",
-        );
+        let problem = format!("{name:?} is used twice");
+        check.refuse(field, problem, "give each its own name");
     }
 }
 
@@ -93,11 +87,8 @@ fn service_endpoints(check: &mut Check, list: &str, endpoints: &[ServiceEndpoint
             let is_region = is_match!(location, r"\*|[a-z]{1,42}[0-9]{0,5}");
             check.format(&field, location, is_region, "a region", remedy);
             if !seen.insert(location) {
-                check.refuse(
-                    &field,
-                    format!("{location:?} is listed twice"),
-                    "keep one entry",
-                );
+                let problem = format!("{location:?} is listed twice");
+                check.refuse(&field, problem, "keep one entry");
             }
         }
     }

@@ -22,27 +22,15 @@ pub(super) fn validate(
     context: &Context,
 ) {
     let spec = &control_plane.spec;
-    let name = control_plane.name();
-    if let Some(word) = ["microsoft", "windows"]
-        .iter()
-        .find(|word| name.to_lowercase().contains(*word))
-    {
-        check.refuse(
-            "metadata.name",
-            format!("contains {word:?}, which Azure reserves"),
-            "choose another name",
-        );
+    let name = control_plane.name().to_lowercase();
+    if let Some(word) = ["microsoft", "windows"].iter().find(|w| name.contains(*w)) {
+        let problem = format!("contains {word:?}, which Azure reserves");
+        check.refuse("metadata.name", problem, "choose another name");
     }
-    let is_version = version::bare(&spec.version)
-        .parse::<semver::Version>()
-        .is_ok();
-    check.format(
-        "spec.version",
-        &spec.version,
-        is_version,
-        "a version with three parts",
-        "write it like v1.34.3",
-    );
+    let is_version = semver::Version::parse(version::bare(&spec.version)).is_ok();
+    let what = "a version with three parts";
+    let remedy = "write it like v1.34.3";
+    check.format("spec.version", &spec.version, is_version, what, remedy);
     network::validate(check, control_plane, context.cluster.as_ref());
     security(check, spec);
     if let Some(profile) = &spec.autoscaler_profile {
@@ -51,16 +39,10 @@ pub(super) fn validate(
     for (index, entry) in spec.extensions.iter().enumerate() {
         extension(check, &format!("spec.extensions[{index}]"), entry);
     }
-    check.unique(
-        "spec.extensions",
-        "name",
-        spec.extensions.iter().map(|entry| &entry.name),
-    );
-    check.unique(
-        "spec.addonProfiles",
-        "name",
-        spec.addon_profiles.iter().map(|addon| &addon.name),
-    );
+    let extensions = spec.extensions.iter().map(|entry| &entry.name);
+    check.unique("spec.extensions", "name", extensions);
+    let addons = spec.addon_profiles.iter().map(|addon| &addon.name);
+    check.unique("spec.addonProfiles", "name", addons);
     if check.is_template {
         return;
     }
@@ -69,10 +51,8 @@ pub(super) fn validate(
     access(check, spec);
     fleet(check, spec);
     check.tags("spec.additionalTags", &spec.additional_tags, 3);
-    check.patches(
-        "spec.asoManagedClusterPatches",
-        &spec.aso_managed_cluster_patches,
-    );
+    let patches = &spec.aso_managed_cluster_patches;
+    check.patches("spec.asoManagedClusterPatches", patches);
 }
 
 /// Validates the cluster's location, name, resource groups and DNS prefix.
@@ -80,55 +60,32 @@ fn basics(check: &mut Check, control_plane: &AzureManagedControlPlane) {
     let spec = &control_plane.spec;
     let name = control_plane.name();
     let remedy = "use at most 63 letters, digits and -";
-    check.format(
-        "metadata.name",
-        name,
-        name.len() <= 63 && !name.contains('.'),
-        "a name for an AKS cluster",
-        remedy,
-    );
-    account(
-        check,
-        &spec.location,
-        &spec.subscription_id,
-        &spec.azure_environment,
-    );
+    let is_valid = name.len() <= 63 && !name.contains('.');
+    let what = "a name for an AKS cluster";
+    check.format("metadata.name", name, is_valid, what, remedy);
+    let (subscription, cloud) = (&spec.subscription_id, &spec.azure_environment);
+    account(check, &spec.location, subscription, cloud);
 
-    let (group, node_group) = (
-        control_plane.resource_group(),
-        control_plane.node_resource_group(),
-    );
-    check.required(
-        "spec.resourceGroupName",
-        group,
-        "name the cluster's resource group",
-    );
+    let group = control_plane.resource_group();
+    let node_group = control_plane.node_resource_group();
+    let remedy = "name the cluster's resource group";
+    check.required("spec.resourceGroupName", group, remedy);
     // The other groups are usually named after this one, and would repeat its fault.
     if group_name(check, "spec.resourceGroupName", group, 90) {
         group_name(check, "spec.nodeResourceGroupName", &node_group, 80);
         let network_group = control_plane.virtual_network().resource_group;
-        group_name(
-            check,
-            "spec.virtualNetwork.resourceGroup",
-            &network_group,
-            90,
-        );
+        let field = "spec.virtualNetwork.resourceGroup";
+        group_name(check, field, &network_group, 90);
     }
     if node_group.eq_ignore_ascii_case(group) {
-        check.refuse(
-            "spec.nodeResourceGroupName",
-            "is the cluster's own group",
-            "name a group that does not exist yet",
-        );
+        let problem = "is the cluster's own group";
+        let remedy = "name a group that does not exist yet";
+        check.refuse("spec.nodeResourceGroupName", problem, remedy);
     }
     let prefix = control_plane.dns_prefix();
-    check.format(
-        "spec.dnsPrefix",
-        prefix,
-        is_match!(prefix, "[a-zA-Z0-9][-a-zA-Z0-9]{0,52}[a-zA-Z0-9]"),
-        "a DNS prefix",
-        "set it to 2 to 54 letters, digits or -, with a letter or digit at each end",
-    );
+    let is_valid = is_match!(prefix, "[a-zA-Z0-9][-a-zA-Z0-9]{0,52}[a-zA-Z0-9]");
+    let remedy = "set it to 2 to 54 letters, digits or -, with a letter or digit at each end";
+    check.format("spec.dnsPrefix", prefix, is_valid, "a DNS prefix", remedy);
 }
 
 fn has_user_assigned_identity(spec: &ControlPlaneSpec) -> bool {
@@ -140,11 +97,8 @@ fn has_user_assigned_identity(spec: &ControlPlaneSpec) -> bool {
 /// Validates the identities, the SSH key and the sign-in settings.
 fn access(check: &mut Check, spec: &ControlPlaneSpec) {
     let reference = &spec.identity_ref;
-    check.required(
-        "spec.identityRef.name",
-        &reference.name,
-        "name an AzureClusterIdentity",
-    );
+    let field = "spec.identityRef.name";
+    check.required(field, &reference.name, "name an AzureClusterIdentity");
     let is_identity = reference.kind == Kind::ClusterIdentity.name();
     check.format(
         "spec.identityRef.kind",
@@ -155,23 +109,15 @@ fn access(check: &mut Check, spec: &ControlPlaneSpec) {
     );
 
     let field = "spec.identity.userAssignedIdentityResourceID";
-    let id = spec
-        .identity
-        .as_ref()
-        .map_or("", |identity| &identity.user_assigned_identity_resource_id);
+    let identity = spec.identity.as_ref();
+    let id = identity.map_or("", |it| &it.user_assigned_identity_resource_id);
     if has_user_assigned_identity(spec) {
-        check.required(
-            field,
-            id,
-            "give the ID of the managed identity, or use type SystemAssigned",
-        );
+        let remedy = "give the ID of the managed identity, or use type SystemAssigned";
+        check.required(field, id, remedy);
         check.resource_id(field, id, MANAGED_IDENTITY);
     } else if !id.is_empty() {
-        check.refuse(
-            field,
-            "is only for type UserAssigned",
-            "set spec.identity.type, or remove this field",
-        );
+        let remedy = "set spec.identity.type, or remove this field";
+        check.refuse(field, "is only for type UserAssigned", remedy);
     }
     check.resource_id(
         "spec.kubeletUserAssignedIdentity",
@@ -183,11 +129,8 @@ fn access(check: &mut Check, spec: &ControlPlaneSpec) {
     if !ssh::is_valid(key) {
         // The value is not quoted, since it may be a private key pasted by mistake.
         let remedy = "set it to the output of `base64 < key.pub`, or to \"\" for a generated key";
-        check.refuse(
-            "spec.sshPublicKey",
-            "is not an SSH public key in base64",
-            remedy,
-        );
+        let problem = "is not an SSH public key in base64";
+        check.refuse("spec.sshPublicKey", problem, remedy);
     }
     let lacks_entra = match spec.disable_local_accounts {
         Some(true) => !spec.has_managed_entra(),
@@ -195,11 +138,8 @@ fn access(check: &mut Check, spec: &ControlPlaneSpec) {
         None => false,
     };
     if lacks_entra {
-        check.refuse(
-            "spec.disableLocalAccounts",
-            "needs Entra sign-in",
-            "add aadProfile with managed: true, or remove this field",
-        );
+        let remedy = "add aadProfile with managed: true, or remove this field";
+        check.refuse("spec.disableLocalAccounts", "needs Entra sign-in", remedy);
     }
 }
 
@@ -208,11 +148,9 @@ fn security(check: &mut Check, spec: &ControlPlaneSpec) {
         return;
     };
     if profile.workload_identity.is_some() && !spec.has_oidc_issuer() {
-        check.refuse(
-            "spec.securityProfile.workloadIdentity",
-            "needs the OIDC issuer",
-            "set oidcIssuerProfile.enabled to true",
-        );
+        let problem = "needs the OIDC issuer";
+        let remedy = "set oidcIssuerProfile.enabled to true";
+        check.refuse("spec.securityProfile.workloadIdentity", problem, remedy);
     }
     if let Some(defender) = profile.defender.as_ref().filter(|_| !check.is_template) {
         let field = "spec.securityProfile.defender.logAnalyticsWorkspaceResourceID";
@@ -227,81 +165,50 @@ fn security(check: &mut Check, spec: &ControlPlaneSpec) {
     };
     let field = |name: &str| format!("spec.securityProfile.azureKeyVaultKms{name}");
     if !has_user_assigned_identity(spec) {
-        check.refuse(
-            &field(""),
-            "needs a UserAssigned identity",
-            "set spec.identity to one that may use the key",
-        );
+        let remedy = "set spec.identity to one that may use the key";
+        check.refuse(&field(""), "needs a UserAssigned identity", remedy);
     }
     let (vault_field, vault) = (field(".keyVaultResourceID"), &kms.key_vault_resource_id);
     match kms.key_vault_network_access.as_str() {
         "Private" => {
-            check.required(
-                &vault_field,
-                vault,
-                "give the vault's ID, or use Public access",
-            );
+            let remedy = "give the vault's ID, or use Public access";
+            check.required(&vault_field, vault, remedy);
             check.resource_id(&vault_field, vault, "Microsoft.KeyVault/vaults");
         }
         "Public" | "" if vault.is_empty() => {}
         "Public" | "" => check.refuse(&vault_field, "is only for Private access", "remove it"),
-        other => check.format(
-            &field(".keyVaultNetworkAccess"),
-            other,
-            false,
-            "a kind of access",
-            "use Public or Private",
-        ),
+        other => {
+            let (field, remedy) = (field(".keyVaultNetworkAccess"), "use Public or Private");
+            check.format(&field, other, false, "a kind of access", remedy);
+        }
     }
 }
 
 /// The schema checks the form of the other settings.
 fn autoscaler(check: &mut Check, profile: &AutoscalerProfile) {
-    let mut rule =
-        |name: &str, value: &Option<String>, valid: fn(&str) -> bool, what: &str, example: &str| {
-            let value = value.as_deref().unwrap_or_default();
-            check.format(
-                &format!("spec.autoscalerProfile.{name}"),
-                value,
-                valid(value),
-                what,
-                &format!("write it like {example:?}"),
-            );
-        };
-    let is_count = |text: &str| text.parse::<u64>().is_ok();
-    rule(
-        "maxEmptyBulkDelete",
-        &profile.max_empty_bulk_delete,
-        is_count,
-        "a count",
-        "10",
-    );
-    let is_percentage = |text: &str| matches!(text.parse::<u8>(), Ok(0..=100));
-    rule(
-        "maxTotalUnreadyPercentage",
-        &profile.max_total_unready_percentage,
-        is_percentage,
-        "between 0 and 100",
-        "45",
-    );
-    let is_share = |text: &str| {
-        text.parse()
-            .is_ok_and(|share: f64| (0.0..=1.0).contains(&share))
+    let mut refuse_unless = |name: &str, text: &str, is_valid: bool, what: &str, example: &str| {
+        let field = format!("spec.autoscalerProfile.{name}");
+        let remedy = format!("write it like {example:?}");
+        check.format(&field, text, is_valid, what, &remedy);
     };
-    rule(
-        "scaleDownUtilizationThreshold",
-        &profile.scale_down_utilization_threshold,
-        is_share,
-        "between 0 and 1",
-        "0.5",
-    );
-    rule(
-        "newPodScaleUpDelay",
-        &profile.new_pod_scale_up_delay,
-        is_duration,
-        "a duration",
-        "1m30s",
-    );
+    if let Some(count) = &profile.max_empty_bulk_delete {
+        let is_count = count.parse::<u64>().is_ok();
+        refuse_unless("maxEmptyBulkDelete", count, is_count, "a count", "10");
+    }
+    if let Some(text) = &profile.max_total_unready_percentage {
+        let name = "maxTotalUnreadyPercentage";
+        let is_percentage = matches!(text.parse::<u8>(), Ok(0..=100));
+        refuse_unless(name, text, is_percentage, "between 0 and 100", "45");
+    }
+    if let Some(text) = &profile.scale_down_utilization_threshold {
+        let name = "scaleDownUtilizationThreshold";
+        let is_share = matches!(text.parse::<f64>(), Ok(0.0..=1.0));
+        refuse_unless(name, text, is_share, "between 0 and 1", "0.5");
+    }
+    if let Some(delay) = &profile.new_pod_scale_up_delay {
+        let name = "newPodScaleUpDelay";
+        refuse_unless(name, delay, is_duration(delay), "a duration", "1m30s");
+    }
 }
 
 fn fleet(check: &mut Check, spec: &ControlPlaneSpec) {
@@ -313,25 +220,14 @@ fn fleet(check: &mut Check, spec: &ControlPlaneSpec) {
         ("spec.fleetsMember.group", &member.group),
     ] {
         let remedy = "use at most 50 lower-case letters and digits, with - between them";
-        check.format(
-            field,
-            name,
-            is_match!(name, "[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?"),
-            "a name in a fleet",
-            remedy,
-        );
+        let is_valid = is_match!(name, "[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?");
+        check.format(field, name, is_valid, "a name in a fleet", remedy);
     }
-    check.required(
-        "spec.fleetsMember.managerName",
-        &member.manager_name,
-        "name the fleet",
-    );
+    let field = "spec.fleetsMember.managerName";
+    check.required(field, &member.manager_name, "name the fleet");
     let field = "spec.fleetsMember.managerResourceGroup";
-    check.required(
-        field,
-        &member.manager_resource_group,
-        "name the fleet's resource group",
-    );
+    let remedy = "name the fleet's resource group";
+    check.required(field, &member.manager_resource_group, remedy);
     group_name(check, field, &member.manager_resource_group, 90);
 }
 
@@ -339,57 +235,38 @@ fn extension(check: &mut Check, path: &str, extension: &Extension) {
     let field = |name: &str| format!("{path}.{name}");
     if !extension.version.is_empty() && extension.auto_upgrade_minor_version != Some(false) {
         let remedy = "set autoUpgradeMinorVersion to false, or remove this field";
-        check.refuse(
-            &field("version"),
-            "cannot be pinned while Azure upgrades the extension",
-            remedy,
-        );
+        let problem = "cannot be pinned while Azure upgrades the extension";
+        check.refuse(&field("version"), problem, remedy);
     }
     if let Some(scope) = &extension.scope {
-        let (release, target) = (
-            ("releaseNamespace", &scope.release_namespace),
-            ("targetNamespace", &scope.target_namespace),
-        );
+        let release = ("releaseNamespace", &scope.release_namespace);
+        let target = ("targetNamespace", &scope.target_namespace);
         let ((needed, value), (other, other_value)) = match scope.scope_type {
             ScopeType::Cluster => (release, target),
             ScopeType::Namespace => (target, release),
         };
-        check.required(
-            &field(&format!("scope.{needed}")),
-            value,
-            "name the namespace",
-        );
+        let remedy = "name the namespace";
+        check.required(&field(&format!("scope.{needed}")), value, remedy);
         if !other_value.is_empty() {
             let problem = format!("is not for scope type {:?}", scope.scope_type);
-            check.refuse(
-                &field(&format!("scope.{other}")),
-                problem,
-                format!("use {needed}"),
-            );
+            let remedy = format!("use {needed}");
+            check.refuse(&field(&format!("scope.{other}")), problem, remedy);
         }
     }
     if check.is_template {
         return;
     }
-    check.required(&field("name"), &extension.name, "give the extension a name");
-    check.format(
-        &field("name"),
-        &extension.name,
-        !extension.name.contains('/'),
-        "a name",
-        "leave out the /",
-    );
+    let (name, is_valid) = (&extension.name, !extension.name.contains('/'));
+    check.required(&field("name"), name, "give the extension a name");
+    check.format(&field("name"), name, is_valid, "a name", "leave out the /");
     check.required(
         &field("extensionType"),
         &extension.extension_type,
         "name what to install, such as microsoft.flux",
     );
     if let Some(plan) = &extension.plan {
-        for (name, value) in [
-            ("plan.product", &plan.product),
-            ("plan.publisher", &plan.publisher),
-        ] {
-            check.required(&field(name), value, "copy it from the Marketplace offer");
-        }
+        let remedy = "copy it from the Marketplace offer";
+        check.required(&field("plan.product"), &plan.product, remedy);
+        check.required(&field("plan.publisher"), &plan.publisher, remedy);
     }
 }

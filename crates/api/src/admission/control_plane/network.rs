@@ -40,13 +40,8 @@ pub(super) fn validate(
         .parse()
         .is_ok_and(|ip: Ipv4Addr| ip.octets()[3] == DNS_HOST);
     let remedy = "choose such an address in the Cluster's service range";
-    check.format(
-        "spec.dnsServiceIP",
-        dns,
-        is_dns,
-        "an IPv4 address that ends in .10",
-        remedy,
-    );
+    let what = "an IPv4 address that ends in .10";
+    check.format("spec.dnsServiceIP", dns, is_dns, what, remedy);
 
     let network = control_plane.virtual_network();
     let subnet = subnet_range(check, &network);
@@ -54,37 +49,18 @@ pub(super) fn validate(
         return;
     }
     resource_name(check, "spec.virtualNetwork.name", &network.name, 64);
-    resource_name(
-        check,
-        "spec.virtualNetwork.subnet.name",
-        &network.subnet.name,
-        80,
-    );
+    let field = "spec.virtualNetwork.subnet.name";
+    resource_name(check, field, &network.subnet.name, 80);
     let path = "spec.virtualNetwork.subnet.privateEndpoints";
     let endpoints = &network.subnet.private_endpoints;
     for (index, endpoint) in endpoints.iter().enumerate() {
-        private_endpoint(
-            check,
-            &format!("{path}[{index}]"),
-            endpoint,
-            subnet.as_slice(),
-        );
+        let path = format!("{path}[{index}]");
+        private_endpoint(check, &path, endpoint, subnet.as_slice());
     }
-    check.unique(
-        path,
-        "name",
-        endpoints.iter().map(|endpoint| &endpoint.name),
-    );
-    let services = network
-        .subnet
-        .service_endpoints
-        .iter()
-        .map(|endpoint| &endpoint.service);
-    check.unique(
-        "spec.virtualNetwork.subnet.serviceEndpoints",
-        "service",
-        services,
-    );
+    check.unique(path, "name", endpoints.iter().map(|it| &it.name));
+    let path = "spec.virtualNetwork.subnet.serviceEndpoints";
+    let services = network.subnet.service_endpoints.iter();
+    check.unique(path, "service", services.map(|it| &it.service));
     if let Some(cluster) = cluster {
         cluster_ranges(check, control_plane, cluster, subnet);
     }
@@ -93,20 +69,15 @@ pub(super) fn validate(
 fn plugins(check: &mut Check, spec: &ControlPlaneSpec) {
     let is_overlay = spec.network_plugin_mode.is_some();
     if is_overlay && spec.network_plugin == NetworkPlugin::Kubenet && !check.is_template {
-        check.refuse(
-            "spec.networkPluginMode",
-            "cannot be overlay with the kubenet plugin",
-            "use networkPlugin azure",
-        );
+        let problem = "cannot be overlay with the kubenet plugin";
+        check.refuse("spec.networkPluginMode", problem, "use networkPlugin azure");
     }
     let has_cilium_policy = spec.network_policy == Some(NetworkPolicy::Cilium);
     match spec.network_dataplane {
         Some(NetworkDataplane::Azure) if has_cilium_policy => {
-            check.refuse(
-                "spec.networkPolicy",
-                "cannot be cilium with the azure dataplane",
-                "set networkDataplane to cilium",
-            );
+            let problem = "cannot be cilium with the azure dataplane";
+            let remedy = "set networkDataplane to cilium";
+            check.refuse("spec.networkPolicy", problem, remedy);
         }
         Some(NetworkDataplane::Cilium) if !(is_overlay && has_cilium_policy) => check.refuse(
             "spec.networkDataplane",
@@ -119,21 +90,15 @@ fn plugins(check: &mut Check, spec: &ControlPlaneSpec) {
 
 fn load_balancer(check: &mut Check, profile: &LoadBalancerProfile) {
     let field = |name: &str| format!("spec.loadBalancerProfile{name}");
-    check.within(
-        &field(".managedOutboundIPs"),
-        profile.managed_outbound_ips,
-        1..=100,
-    );
-    check.within(
-        &field(".allocatedOutboundPorts"),
-        profile.allocated_outbound_ports,
-        0..=64000,
-    );
-    check.within(
-        &field(".idleTimeoutInMinutes"),
-        profile.idle_timeout_in_minutes,
-        4..=120,
-    );
+    let ports = profile.allocated_outbound_ports;
+    let idle = profile.idle_timeout_in_minutes;
+    for (name, value, range) in [
+        (".managedOutboundIPs", profile.managed_outbound_ips, 1..=100),
+        (".allocatedOutboundPorts", ports, 0..=64000),
+        (".idleTimeoutInMinutes", idle, 4..=120),
+    ] {
+        check.within(&field(name), value, range);
+    }
     let sources = [
         profile.managed_outbound_ips.is_some(),
         !profile.outbound_ip_prefixes.is_empty(),
@@ -141,59 +106,41 @@ fn load_balancer(check: &mut Check, profile: &LoadBalancerProfile) {
     ];
     if sources.iter().filter(|is_set| **is_set).count() > 1 {
         let remedy = "keep one of managedOutboundIPs, outboundIPPrefixes and outboundIPs";
-        check.refuse(
-            &field(""),
-            "has more than one source of outbound addresses",
-            remedy,
-        );
+        let problem = "has more than one source of outbound addresses";
+        check.refuse(&field(""), problem, remedy);
     }
     if check.is_template {
         return;
     }
-    for (name, ids, arm_type) in [
-        (
-            "outboundIPPrefixes",
-            &profile.outbound_ip_prefixes,
-            "Microsoft.Network/publicIPPrefixes",
-        ),
-        (
-            "outboundIPs",
-            &profile.outbound_ips,
-            "Microsoft.Network/publicIPAddresses",
-        ),
-    ] {
-        for (index, id) in ids.iter().enumerate() {
-            check.resource_id(&field(&format!(".{name}[{index}]")), id, arm_type);
-        }
+    for (index, id) in profile.outbound_ip_prefixes.iter().enumerate() {
+        let field = field(&format!(".outboundIPPrefixes[{index}]"));
+        check.resource_id(&field, id, "Microsoft.Network/publicIPPrefixes");
+    }
+    for (index, id) in profile.outbound_ips.iter().enumerate() {
+        let field = field(&format!(".outboundIPs[{index}]"));
+        check.resource_id(&field, id, "Microsoft.Network/publicIPAddresses");
     }
 }
 
 fn api_server(check: &mut Check, profile: &ApiServerAccessProfile) {
     for (index, range) in profile.authorized_ip_ranges.iter().enumerate() {
-        parse_range(
-            check,
-            &format!("spec.apiServerAccessProfile.authorizedIPRanges[{index}]"),
-            range,
-        );
+        let field = format!("spec.apiServerAccessProfile.authorizedIPRanges[{index}]");
+        parse_range(check, &field, range);
     }
     let field = "spec.apiServerAccessProfile.privateDNSZone";
     let zone = profile.private_dns_zone.as_deref().unwrap_or_default();
     if is_match!(zone, "(?i)|system|none") {
         return;
     }
-    check.format(
-        field,
+    let is_valid = is_match!(
         zone,
-        is_match!(zone, r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/privateDnsZones/([-a-z0-9]{1,32}\.)?private(link)?\.[a-z0-9]+\.azmk8s\.io"),
-        "a zone that AKS can use",
-        "use System, None, or the ID of a private DNS zone named [<prefix>.]privatelink.<region>.azmk8s.io",
+        r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/privateDnsZones/([-a-z0-9]{1,32}\.)?private(link)?\.[a-z0-9]+\.azmk8s\.io"
     );
+    let remedy = "use System, None, or the ID of a private DNS zone named [<prefix>.]privatelink.<region>.azmk8s.io";
+    check.format(field, zone, is_valid, "a zone that AKS can use", remedy);
     if profile.enable_private_cluster != Some(true) {
-        check.refuse(
-            field,
-            "is only for a private cluster",
-            "set enablePrivateCluster to true, or remove this field",
-        );
+        let remedy = "set enablePrivateCluster to true, or remove this field";
+        check.refuse(field, "is only for a private cluster", remedy);
     }
 }
 
@@ -201,26 +148,20 @@ fn subnet_range(check: &mut Check, network: &VirtualNetwork) -> Option<IpNet> {
     let outer = parse_range(check, "spec.virtualNetwork.cidrBlock", &network.cidr_block);
     let subnet = parse_range(check, SUBNET_RANGE, &network.subnet.cidr_block)?;
     if let Some(outer) = outer.filter(|outer| !outer.contains(&subnet.addr())) {
-        check.refuse(
-            SUBNET_RANGE,
-            format!("{subnet} lies outside the network's range {outer}"),
-            "choose a range inside it",
-        );
+        let problem = format!("{subnet} lies outside the network's range {outer}");
+        check.refuse(SUBNET_RANGE, problem, "choose a range inside it");
     }
-    if let Some(reserved) = reserved_in(subnet) {
-        check.refuse(
-            SUBNET_RANGE,
-            format!("overlaps {reserved}, which AKS reserves"),
-            "choose another range",
-        );
+    if let Some(problem) = reserved_overlap(subnet) {
+        check.refuse(SUBNET_RANGE, problem, "choose another range");
     }
     Some(subnet)
 }
 
-fn reserved_in(range: IpNet) -> Option<Ipv4Net> {
-    RESERVED
-        .into_iter()
-        .find(|reserved| overlap(range, IpNet::V4(*reserved)))
+/// The problem with `range`, if AKS reserves a part of it.
+fn reserved_overlap(range: IpNet) -> Option<String> {
+    let overlaps = |reserved: &Ipv4Net| overlap(range, IpNet::V4(*reserved));
+    let reserved = RESERVED.into_iter().find(overlaps)?;
+    Some(format!("overlaps {reserved}, which AKS reserves"))
 }
 
 fn cluster_ranges(
@@ -241,33 +182,22 @@ fn cluster_ranges(
         _ => return,
     };
     for (which, range) in [("pods", ranges.pods), ("services", ranges.services)] {
-        if let Some(reserved) = range.and_then(|range| reserved_in(range.into())) {
-            let problem = format!("overlaps {reserved}, which AKS reserves");
-            check.add(range_fault(
-                cluster,
-                which,
-                &problem,
-                "choose another range",
-            ));
+        if let Some(problem) = range.and_then(|range| reserved_overlap(range.into())) {
+            let fault = range_fault(cluster, which, &problem, "choose another range");
+            check.add(fault);
         }
     }
     let Some(services) = ranges.services else {
         return;
     };
     if services.prefix_len() < 12 {
-        check.add(range_fault(
-            cluster,
-            "services",
-            "is too large for AKS",
-            "choose a smaller range, such as a /16",
-        ));
+        let problem = "is too large for AKS";
+        let remedy = "choose a smaller range, such as a /16";
+        check.add(range_fault(cluster, "services", problem, remedy));
     }
     if let Some(subnet) = subnet.filter(|subnet| overlap(*subnet, services.into())) {
         let problem = format!("{subnet} overlaps the Cluster's service range {services}");
-        check.refuse(
-            SUBNET_RANGE,
-            problem,
-            "change one of them; for a subnet that exists, write its real range",
-        );
+        let remedy = "change one of them; for a subnet that exists, write its real range";
+        check.refuse(SUBNET_RANGE, problem, remedy);
     }
 }

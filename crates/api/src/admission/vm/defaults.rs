@@ -1,6 +1,7 @@
 //! Computed defaults of machines and pools. `old` is the same part of the object that an update
 //! replaces: what was generated or moved then must survive the same manifest being applied again.
 
+use capz_json::text;
 use serde_json::{Map, Value, json};
 
 use crate::admission::defaults::{fill, set_ssh_key, slot};
@@ -50,12 +51,8 @@ pub(in crate::admission) fn default_identity(spec: &mut Value, old: Option<&Valu
         }
     }
     for field in ["name", "definitionID", "scope"] {
-        let earlier = old.and_then(|old| old[ROLE][field].as_str());
-        fill(
-            spec,
-            &format!("{ROLE}.{field}"),
-            earlier.unwrap_or_default(),
-        );
+        let earlier = old.map_or("", |old| text(&old[ROLE][field]));
+        fill(spec, &format!("{ROLE}.{field}"), earlier);
     }
 }
 

@@ -40,13 +40,8 @@ fn system(check: &mut Check, field: &str, disk: &OsDisk) {
     let (os_type, remedy) = (format!("{field}.osType"), "use Linux or Windows");
     let is_known = disk.os_type.eq_ignore_ascii_case(LINUX) || disk.os_type == WINDOWS;
     check.required(&os_type, &disk.os_type, remedy);
-    check.format(
-        &os_type,
-        &disk.os_type,
-        is_known,
-        "an operating system",
-        remedy,
-    );
+    let what = "an operating system";
+    check.format(&os_type, &disk.os_type, is_known, what, remedy);
     let size = disk.disk_size_gb;
     check.within(&format!("{field}.diskSizeGB"), size, 1..=2048);
 
@@ -55,11 +50,9 @@ fn system(check: &mut Check, field: &str, disk: &OsDisk) {
     };
     storage(check, field, managed, &STORAGE_TYPES[..5]);
     if disk.diff_disk_settings.is_some() && managed.disk_encryption_set.is_some() {
-        check.refuse(
-            &format!("{field}.managedDisk.diskEncryptionSet"),
-            "cannot be used with an ephemeral disk",
-            "remove it or diffDiskSettings",
-        );
+        let field = format!("{field}.managedDisk.diskEncryptionSet");
+        let problem = "cannot be used with an ephemeral disk";
+        check.refuse(&field, problem, "remove it or diffDiskSettings");
     }
 }
 
@@ -73,11 +66,8 @@ fn data(check: &mut Check, field: &str, disk: &DataDisk) {
     check.within(&format!("{field}.diskSizeGB"), size, 4..=32767);
     check.within(&format!("{field}.lun"), disk.lun, 0..=63);
     if !disk.can_be_cached() && disk.caching() != Caching::None {
-        check.refuse(
-            &format!("{field}.cachingType"),
-            "is not available for this storage type",
-            "use None",
-        );
+        let problem = "is not available for this storage type";
+        check.refuse(&format!("{field}.cachingType"), problem, "use None");
     }
     if let Some(managed) = &disk.managed_disk {
         storage(check, field, managed, &STORAGE_TYPES);
@@ -90,13 +80,8 @@ fn storage(check: &mut Check, disk: &str, managed: &ManagedDisk, types: &[&str])
     let remedy = format!("use one of {}", types.join(", "));
     let is_known = types.contains(&given.as_str());
     check.required(&type_field, given, &remedy);
-    check.format(
-        &type_field,
-        given,
-        is_known,
-        "a storage type for this disk",
-        &remedy,
-    );
+    let what = "a storage type for this disk";
+    check.format(&type_field, given, is_known, what, &remedy);
 
     if let Some(set) = &managed.disk_encryption_set {
         check.resource_id(&field("diskEncryptionSet.id"), &set.id, ENCRYPTION_SET);

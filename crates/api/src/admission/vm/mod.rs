@@ -17,11 +17,9 @@ pub(super) fn validate(check: &mut Check, at: &str, vm: &VmSpec) {
         check.required(&format!("{at}.vmSize"), &vm.vm_size, remedy);
     }
     if !ssh::is_valid(&vm.ssh_public_key) {
-        check.refuse(
-            &format!("{at}.sshPublicKey"),
-            "is not a public key in base64",
-            "use the output of `base64 -w0 < key.pub`, or leave it empty",
-        );
+        let problem = "is not a public key in base64";
+        let remedy = "use the output of `base64 -w0 < key.pub`, or leave it empty";
+        check.refuse(&format!("{at}.sshPublicKey"), problem, remedy);
     }
     if let Some(found) = &vm.image {
         image(check, &format!("{at}.image"), found);
@@ -57,11 +55,8 @@ fn image(check: &mut Check, field: &str, image: &Image) {
     ];
     let count = sources.into_iter().filter(|is_set| *is_set).count();
     if count != 1 {
-        check.refuse(
-            field,
-            format!("has {count} sources"),
-            "set exactly one of id, marketplace, computeGallery and sharedGallery",
-        );
+        let remedy = "set exactly one of id, marketplace, computeGallery and sharedGallery";
+        check.refuse(field, format!("has {count} sources"), remedy);
     }
     if let Some(id) = &image.id {
         check.required(&format!("{field}.id"), id, "set it to the image's ARM ID");
@@ -70,12 +65,9 @@ fn image(check: &mut Check, field: &str, image: &Image) {
         && gallery.subscription_id.is_empty() != gallery.resource_group.is_empty()
     {
         let remedy = "set both subscriptionID and resourceGroup for a private gallery, and neither for a community gallery";
-        for (name, value) in [
-            ("subscriptionID", &gallery.subscription_id),
-            ("resourceGroup", &gallery.resource_group),
-        ] {
-            check.required(&format!("{field}.computeGallery.{name}"), value, remedy);
-        }
+        let field = |name: &str| format!("{field}.computeGallery.{name}");
+        check.required(&field("subscriptionID"), &gallery.subscription_id, remedy);
+        check.required(&field("resourceGroup"), &gallery.resource_group, remedy);
     }
 }
 
@@ -127,11 +119,9 @@ fn interfaces(check: &mut Check, at: &str, vm: &VmSpec) {
         ("acceleratedNetworking", vm.accelerated_networking.is_some()),
     ] {
         if is_set && !vm.network_interfaces.is_empty() {
-            check.refuse(
-                &format!("{at}.{name}"),
-                "cannot be combined with networkInterfaces",
-                format!("move it to networkInterfaces[0].{name}"),
-            );
+            let problem = "cannot be combined with networkInterfaces";
+            let remedy = format!("move it to networkInterfaces[0].{name}");
+            check.refuse(&format!("{at}.{name}"), problem, remedy);
         }
     }
     for (index, interface) in vm.network_interfaces.iter().enumerate() {
@@ -148,18 +138,13 @@ fn diagnostics(check: &mut Check, at: &str, vm: &VmSpec) {
         return;
     };
     let field = format!("{at}.diagnostics.boot.userManaged");
-    match (boot.storage_account_type, &boot.user_managed) {
-        (DiagnosticsStorage::UserManaged, None) => check.refuse(
-            &field,
-            "is required for UserManaged",
-            "set its storageAccountURI",
-        ),
-        (DiagnosticsStorage::Managed | DiagnosticsStorage::Disabled, Some(_)) => check.refuse(
-            &field,
-            "is only for storageAccountType UserManaged",
-            "remove it",
-        ),
-        _ => {}
+    let is_user_managed = boot.storage_account_type == DiagnosticsStorage::UserManaged;
+    if is_user_managed && boot.user_managed.is_none() {
+        let problem = "is required for UserManaged";
+        check.refuse(&field, problem, "set its storageAccountURI");
+    } else if !is_user_managed && boot.user_managed.is_some() {
+        let problem = "is only for storageAccountType UserManaged";
+        check.refuse(&field, problem, "remove it");
     }
 }
 
@@ -170,20 +155,16 @@ fn spot(check: &mut Check, at: &str, vm: &VmSpec) {
     if let Some(price) = &spot.max_price
         && !price.is_spot_limit()
     {
-        check.refuse(
-            &format!("{at}.spotVMOptions.maxPrice"),
-            "is not a price",
-            "use an amount above 0, or -1 for up to the regular price",
-        );
+        let problem = "is not a price";
+        let remedy = "use an amount above 0, or -1 for up to the regular price";
+        check.refuse(&format!("{at}.spotVMOptions.maxPrice"), problem, remedy);
     }
     if spot.eviction_policy == Some(EvictionPolicy::Deallocate)
         && vm.os_disk.diff_disk_settings.is_some()
     {
-        check.refuse(
-            &format!("{at}.spotVMOptions.evictionPolicy"),
-            "is Deallocate, which an ephemeral system disk does not survive",
-            "use Delete",
-        );
+        let field = format!("{at}.spotVMOptions.evictionPolicy");
+        let problem = "is Deallocate, which an ephemeral system disk does not survive";
+        check.refuse(&field, problem, "use Delete");
     }
 }
 
@@ -191,25 +172,16 @@ fn spot(check: &mut Check, at: &str, vm: &VmSpec) {
 pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
     let list = "spec.userAssignedIdentities";
     let is_user_assigned = spec.identity == VmIdentityType::UserAssigned;
-    match (is_user_assigned, spec.user_assigned_identities.is_empty()) {
-        (true, true) => check.refuse(
-            list,
-            "is required for identity UserAssigned",
-            "list at least one",
-        ),
-        (false, false) => check.refuse(
-            list,
-            "is only for identity UserAssigned",
-            "set spec.identity to UserAssigned, or remove the list",
-        ),
-        _ => {}
+    if is_user_assigned && spec.user_assigned_identities.is_empty() {
+        let problem = "is required for identity UserAssigned";
+        check.refuse(list, problem, "list at least one");
+    } else if !is_user_assigned && !spec.user_assigned_identities.is_empty() {
+        let remedy = "set spec.identity to UserAssigned, or remove the list";
+        check.refuse(list, "is only for identity UserAssigned", remedy);
     }
     for (index, user) in spec.user_assigned_identities.iter().enumerate() {
-        check.resource_id(
-            &format!("{list}[{index}].providerID"),
-            &user.id(),
-            "Microsoft.ManagedIdentity/userAssignedIdentities",
-        );
+        let arm_type = "Microsoft.ManagedIdentity/userAssignedIdentities";
+        check.resource_id(&format!("{list}[{index}].providerID"), &user.id(), arm_type);
     }
 
     let block = "spec.systemAssignedIdentityRole";
@@ -241,18 +213,15 @@ pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
         let problem = format!("cannot be combined with {block}.name");
         check.refuse(older.0, problem, "remove it");
     }
-    check.format(
-        &format!("{block}.scope"),
-        &role.scope,
-        is_match!(&role.scope, "(?i)/?subscriptions/[^/]+(/[^/]+/[^/]+)*/?"),
-        "the ID of a subscription, or of a group or resource in one",
-        "write /subscriptions/<ID>/resourceGroups/<group>, for example",
-    );
-    check.format(
-        &format!("{block}.definitionID"),
-        &role.definition_id,
-        is_match!(&role.definition_id, "(?i).*/roleDefinitions/[^/]+"),
-        "the ID of a role definition",
-        "write /subscriptions/<ID>/providers/Microsoft.Authorization/roleDefinitions/<UUID>",
-    );
+    let field = format!("{block}.scope");
+    let is_valid = is_match!(&role.scope, "(?i)/?subscriptions/[^/]+(/[^/]+/[^/]+)*/?");
+    let what = "the ID of a subscription, or of a group or resource in one";
+    let remedy = "write /subscriptions/<ID>/resourceGroups/<group>, for example";
+    check.format(&field, &role.scope, is_valid, what, remedy);
+    let field = format!("{block}.definitionID");
+    let is_valid = is_match!(&role.definition_id, "(?i).*/roleDefinitions/[^/]+");
+    let what = "the ID of a role definition";
+    let remedy =
+        "write /subscriptions/<ID>/providers/Microsoft.Authorization/roleDefinitions/<UUID>";
+    check.format(&field, &role.definition_id, is_valid, what, remedy);
 }

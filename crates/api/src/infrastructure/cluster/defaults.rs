@@ -22,25 +22,21 @@ impl AzureCluster {
 
 impl AzureClusterSpec {
     fn add_missing_subnets(&mut self, cluster: &str) {
-        let lacks = |role| self.network_spec.subnets_for(role).next().is_none();
-        let control_plane = self.has_control_plane() && lacks(SubnetRole::ControlPlane);
-        let control_plane = control_plane.then(|| SubnetSpec {
-            role: Some(SubnetRole::ControlPlane),
-            name: added_subnet(cluster, SubnetRole::ControlPlane),
-            ..SubnetSpec::default()
-        });
-        // Unlike the node subnets in the spec, this one has no number in its names.
-        let nodes = lacks(SubnetRole::Node).then(|| SubnetSpec {
-            role: Some(SubnetRole::Node),
-            name: added_subnet(cluster, SubnetRole::Node),
-            nat_gateway: NatGatewaySpec {
-                name: format!("{cluster}-node-natgw"),
-                ..NatGatewaySpec::default()
-            },
-            ..SubnetSpec::default()
-        });
-        let subnets = &mut self.network_spec.subnets;
-        subnets.extend(control_plane.into_iter().chain(nodes));
+        for role in [SubnetRole::ControlPlane, SubnetRole::Node] {
+            let is_needed = role == SubnetRole::Node || self.has_control_plane();
+            if is_needed && self.network_spec.subnets_for(role).next().is_none() {
+                let mut subnet = SubnetSpec {
+                    role: Some(role),
+                    name: added_subnet(cluster, role),
+                    ..SubnetSpec::default()
+                };
+                if role == SubnetRole::Node {
+                    // Unlike the node subnets in the spec, this one has no number in its names.
+                    subnet.nat_gateway.name = format!("{cluster}-node-natgw");
+                }
+                self.network_spec.subnets.push(subnet);
+            }
+        }
     }
 
     /// The defaults that do not depend on the cluster's name, and so suit a template too.

@@ -142,7 +142,6 @@ pub enum SkuTier {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct AddonProfile {
     /// The add-on's name in AKS, such as azurepolicy.
     pub name: String,

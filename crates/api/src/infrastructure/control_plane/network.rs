@@ -40,7 +40,6 @@ pub struct Subnet {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ServiceEndpoint {
     /// The service, such as Microsoft.Storage.
     pub service: String,

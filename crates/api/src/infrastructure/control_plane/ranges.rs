@@ -46,11 +46,8 @@ impl ClusterRanges {
 /// A fault in a range of the Cluster, as reported on its control plane.
 pub(crate) fn range_fault(cluster: &Cluster, which: &str, problem: &str, remedy: &str) -> Fault {
     let field = format!("spec.clusterNetwork.{which}.cidrBlocks");
-    Fault::new(
-        "",
-        format!("{field} of Cluster {} {problem}", cluster.name()),
-        remedy,
-    )
+    let problem = format!("{field} of Cluster {} {problem}", cluster.name());
+    Fault::new("", problem, remedy)
 }
 
 fn only_range(cluster: &Cluster, which: &str, blocks: &[String]) -> Result<Option<Ipv4Net>, Fault> {
@@ -60,12 +57,11 @@ fn only_range(cluster: &Cluster, which: &str, blocks: &[String]) -> Result<Optio
             let problem = format!("holds {block:?}, which is not an IPv4 range");
             range_fault(cluster, which, &problem, "write it like 192.168.0.0/16")
         }),
-        _ => Err(range_fault(
-            cluster,
-            which,
-            "has more than one range",
-            "keep one, as AKS supports only one",
-        )),
+        _ => {
+            let problem = "has more than one range";
+            let remedy = "keep one, as AKS supports only one";
+            Err(range_fault(cluster, which, problem, remedy))
+        }
     }
 }
 
@@ -88,10 +84,8 @@ fn dns_address(
             let [a, b, c, _] = range.addr().octets();
             // The upper half of a /24 has no .10, so there it is the tenth address.
             let usual = Some(Ipv4Addr::new(a, b, c, DNS_HOST)).filter(|ip| range.contains(ip));
-            (
-                usual.or_else(|| range.hosts().nth(usize::from(DNS_HOST) - 1)),
-                range,
-            )
+            let tenth = range.hosts().nth(usize::from(DNS_HOST) - 1);
+            (usual.or(tenth), range)
         }
     };
     match address {

@@ -60,7 +60,6 @@ pub struct SecurityProfile {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Switch {
     /// Whether the feature is on.
     pub enabled: bool,

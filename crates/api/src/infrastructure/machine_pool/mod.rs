@@ -132,7 +132,6 @@ pub enum KubeletDiskType {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Taint {
     /// The taint's key.
     pub key: String,
