@@ -11,9 +11,7 @@ use serde_json::json;
 use crate::context::Context;
 
 pub(crate) fn is_marked(object: &Object) -> bool {
-    [MOVE, MOVE_HIERARCHY]
-        .iter()
-        .any(|label| object.label(label).is_some())
+    object.label(MOVE).is_some() || object.label(MOVE_HIERARCHY).is_some()
 }
 
 /// Adds the label that makes `clusterctl move` take a user's object. An owner reference would also
@@ -55,9 +53,8 @@ pub(crate) async fn check_crd(ctx: &Context, kind: &ApiResource, owner: &Object)
     match definitions.get_metadata(&name).await {
         Ok(found) if found.labels().contains_key(CLUSTERCTL) => {}
         Ok(_) => {
-            ctx.events
-                .warning(owner, "NotMovable", &unlabelled(&name))
-                .await
+            let note = unlabelled(&name);
+            ctx.events.warning(owner, "NotMovable", &note).await
         }
         Err(_) => drop(ctx.checked_crds.lock().remove(&name)),
     }

@@ -95,18 +95,15 @@ impl Context {
 
     /// The cache of an ASO kind in its storage version, which needs no conversion webhook.
     pub(crate) async fn stored(&self, kind: &aso::Kind) -> Result<Cache, Error> {
-        self.caches
-            .of(&aso_resource(kind, &kind.storage_version()))
-            .await
+        let resource = aso_resource(kind, &kind.storage_version());
+        self.caches.of(&resource).await
     }
 
     /// The cache through which the provider reads and writes ASO objects of a type. With the built-in
     /// operator it is the storage version's. An external operator's storage version is unknown.
     pub(crate) async fn aso_objects(&self, type_: &GroupVersionKind) -> Result<Cache, Error> {
-        match (
-            aso::kind(&type_.group, &type_.kind),
-            self.settings.external_operator,
-        ) {
+        let known = aso::kind(&type_.group, &type_.kind);
+        match (known, self.settings.external_operator) {
             (Some(kind), false) => self.stored(kind).await,
             (Some(kind), true) => self.caches.of(&aso_resource(kind, &type_.version)).await,
             (None, true) if aso::is_aso_group(&type_.group) => {
@@ -153,11 +150,9 @@ impl Context {
         if self.settings.external_operator {
             let self_managed = capz_plan::kinds::self_managed::cluster::child_types();
             let mut types = capz_plan::kinds::aks::child_types(&Default::default());
-            types.extend(
-                self_managed
-                    .into_iter()
-                    .filter(|type_| ["NatGateway", "BastionHost"].contains(&type_.kind.as_str())),
-            );
+            let is_extra =
+                |it: &GroupVersionKind| matches!(&*it.kind, "NatGateway" | "BastionHost");
+            types.extend(self_managed.into_iter().filter(is_extra));
             for type_ in &types {
                 caches.extend(self.aso_objects_if_served(type_).await?);
             }
@@ -186,10 +181,8 @@ impl Context {
 
     /// Whether `--watch-filter` selects this object.
     pub(crate) fn watches(&self, object: &Object) -> bool {
-        self.settings
-            .watch_filter
-            .as_deref()
-            .is_none_or(|filter| object.label(WATCH_FILTER) == Some(filter))
+        let filter = self.settings.watch_filter.as_deref();
+        filter.is_none_or(|filter| object.label(WATCH_FILTER) == Some(filter))
     }
 }
 
@@ -210,8 +203,6 @@ fn unserved(type_: &GroupVersionKind, problem: &str) -> Error {
 }
 
 fn aso_resource(kind: &aso::Kind, version: &str) -> ApiResource {
-    ApiResource::from_gvk_with_plural(
-        &GroupVersionKind::gvk(kind.group, version, kind.name),
-        kind.plural,
-    )
+    let type_ = GroupVersionKind::gvk(kind.group, version, kind.name);
+    ApiResource::from_gvk_with_plural(&type_, kind.plural)
 }

@@ -53,10 +53,9 @@ pub(crate) fn to_condition(type_: &str, readiness: &Readiness) -> Condition {
 }
 
 pub(crate) fn azure_error(error: &capz_arm::Error) -> NotReady {
-    let severity = if error.class() == Class::NeedsSpecChange {
-        Severity::Error
-    } else {
-        Severity::Warning
+    let severity = match error.class() {
+        Class::NeedsSpecChange => Severity::Error,
+        _ => Severity::Warning,
     };
     let fault = Fault::new("", error.message().trim_end_matches('.'), error.remedy());
     NotReady::new(severity, Reason::Azure(error.code().to_owned()), fault)

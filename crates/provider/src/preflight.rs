@@ -44,9 +44,7 @@ pub async fn check(
     for listed in listed.map_err(|error| Error::kube("list the CRDs", error))? {
         let name = listed.name_any();
         let is_aso = aso::is_aso_group(name.split_once('.').unwrap_or_default().1);
-        let successor = ours
-            .iter()
-            .find(|object| object["metadata"]["name"] == name);
+        let successor = ours.iter().find(|it| it["metadata"]["name"] == name);
         let mut report = |message| findings.push(Finding::blocking(format!("CRD {name}"), message));
         if is_aso && external_operator && !listed.labels().contains_key(CLUSTERCTL) {
             report(clusterctl_move::unlabelled(&name));
@@ -109,10 +107,8 @@ async fn credentials(
         .filter_map(|identity| identity.parse::<AzureClusterIdentity>().ok());
     let identities: Vec<IdentitySpec> = parsed.map(|identity| identity.spec).collect();
     let namespaces = list(client, &ApiResource::erase::<Namespace>(&())).await?;
-    let (mut findings, mut federated) = (
-        shared_secrets(client, &objects, &namespaces).await?,
-        BTreeSet::new(),
-    );
+    let mut findings = shared_secrets(client, &objects, &namespaces).await?;
+    let mut federated = BTreeSet::new();
     for (namespace, named) in secrets {
         let name = named.as_deref().unwrap_or(Credential::NAMESPACE_SECRET);
         let (secret, read): (_, fn(&_) -> _) = match secret(client, &namespace, name).await? {
@@ -122,13 +118,13 @@ async fn credentials(
             ),
             found => (found, Credential::scoped),
         };
-        // A Secret that names an AzureClusterIdentity is checked through that identity.
-        let secret = secret.filter(|it| it.field("data")[IDENTITY_KEY].is_null());
-        // A missing or malformed Secret does not work with upstream either.
-        let Some((secret, Ok(credential))) = secret.map(|secret| {
-            let credential = read(&secrets::data_of(aso::Store::Secret, &secret));
-            (secret, credential)
-        }) else {
+        // A Secret that names an AzureClusterIdentity is checked through that identity. A missing Secret
+        // does not work with upstream either.
+        let Some(secret) = secret.filter(|it| it.field("data")[IDENTITY_KEY].is_null()) else {
+            continue;
+        };
+        // Nor does a malformed one.
+        let Ok(credential) = read(&secrets::data_of(aso::Store::Secret, &secret)) else {
             continue;
         };
         let labels = namespaces.iter().find(|found| found.name() == namespace);
@@ -136,10 +132,9 @@ async fn credentials(
             .and_then(|found| found.metadata.labels.clone())
             .unwrap_or_default();
         if !credential.additional_tenants.is_empty() {
-            findings.push(Finding::blocking(
-                &secret,
-                format!("AZURE_ADDITIONAL_TENANTS is not supported; remove it, or {EXTERNAL}"),
-            ));
+            let message =
+                format!("AZURE_ADDITIONAL_TENANTS is not supported; remove it, or {EXTERNAL}");
+            findings.push(Finding::blocking(&secret, message));
         } else if let Err(refusal) =
             lending::lender(&credential, &namespace, &labels, || identities.clone())
         {
@@ -169,28 +164,19 @@ async fn shared_secrets(
     let azure_clusters = list(client, &Kind::Cluster.api_resource()).await?;
     let mut findings = Vec::new();
     for identity in identities {
-        let Some(reference) = identity
-            .parse_field::<IdentitySpec>("spec")
-            .ok()
-            .and_then(|it| it.client_secret)
-        else {
+        let spec = identity.parse_field::<IdentitySpec>("spec").ok();
+        let Some(reference) = spec.and_then(|it| it.client_secret) else {
             continue;
         };
         let source = non_empty(&reference.namespace).unwrap_or(identity.namespace());
         let found = secret(client, source, &reference.name).await?;
-        let holders = [
-            found.as_ref(),
-            namespaces.iter().find(|it| it.name() == source),
-        ];
+        let namespace = namespaces.iter().find(|it| it.name() == source);
         let mut report = |user: &str, problem: &str| {
-            if !sharing::allows(source, holders, user) {
-                let message = format!(
-                    "{problem}; {}",
-                    sharing::remedy(source, &reference.name, user)
-                );
+            if !sharing::allows(source, [found.as_ref(), namespace], user) {
+                let remedy = sharing::remedy(source, &reference.name, user);
                 findings.push(Finding {
                     subject: identity.to_string(),
-                    message,
+                    message: format!("{problem}; {remedy}"),
                     blocks: false,
                 });
             }
@@ -205,15 +191,12 @@ async fn shared_secrets(
                 && named["namespace"] == identity.namespace()
                 && cluster.namespace() != identity.namespace()
         };
-        for user in
-            BTreeSet::from_iter(azure_clusters.iter().filter(uses_it).map(Object::namespace))
-        {
-            report(
-                user,
-                &format!(
-                    "machines in namespace {user} that have no identity of their own will not get a new secret"
-                ),
+        let users = azure_clusters.iter().filter(uses_it).map(Object::namespace);
+        for user in BTreeSet::from_iter(users) {
+            let problem = format!(
+                "machines in namespace {user} that have no identity of their own will not get a new secret"
             );
+            report(user, &problem);
         }
     }
     Ok(findings)
@@ -234,37 +217,26 @@ fn as_stored(definition: &Definition) -> ApiResource {
     let spec = &definition.spec;
     let version = spec.versions.iter().find(|version| version.storage);
     let version = version.map_or("", |version| &version.name);
-    ApiResource::from_gvk_with_plural(
-        &GroupVersionKind::gvk(&spec.group, version, &spec.names.kind),
-        &spec.names.plural,
-    )
+    let type_ = GroupVersionKind::gvk(&spec.group, version, &spec.names.kind);
+    ApiResource::from_gvk_with_plural(&type_, &spec.names.plural)
 }
 
 async fn list(client: &Client, kind: &ApiResource) -> Result<Vec<Object>, Error> {
-    match Api::all_with(client.clone(), kind)
-        .list(&ListParams::default())
-        .await
-    {
+    let api = Api::all_with(client.clone(), kind);
+    let action = format!("list the objects of kind {}", kind.kind);
+    match api.list(&ListParams::default()).await {
         Ok(list) => Ok(list.items),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-        Err(error) => Err(Error::kube(
-            format!("list the objects of kind {}", kind.kind),
-            error,
-        )),
+        Err(error) => Err(Error::kube(action, error)),
     }
 }
 
 async fn secret(client: &Client, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
     // The name is a user's annotation, so it goes into a query, where it is escaped, and not a path.
-    let api = Api::<Object>::namespaced_with(
-        client.clone(),
-        namespace,
-        &ApiResource::erase::<Secret>(&()),
-    );
-    let listed = api
-        .list(&ListParams::default().fields(&format!("metadata.name={name}")))
-        .await;
-    let listed = listed
+    let params = ListParams::default().fields(&format!("metadata.name={name}"));
+    let kind = ApiResource::erase::<Secret>(&());
+    let api = Api::<Object>::namespaced_with(client.clone(), namespace, &kind);
+    let listed = (api.list(&params).await)
         .map_err(|error| Error::kube(format!("read the Secret {namespace}/{name}"), error))?;
     Ok(listed.items.into_iter().next().map(|mut secret| {
         "Secret".clone_into(&mut secret.kind);

@@ -49,9 +49,8 @@ impl Scope<'_> {
     /// Whether the whole cluster is being deleted: its Cluster or its Namespace is being deleted, or is
     /// gone.
     pub(crate) fn is_ending(&self) -> bool {
-        let namespace = self
-            .pass
-            .get(&self.ctx.namespaces, "", self.object.namespace());
+        let name = self.object.namespace();
+        let namespace = self.pass.get(&self.ctx.namespaces, "", name);
         self.cluster.as_ref().is_none_or(Cluster::is_deleting)
             || namespace.is_some_and(|it| it.is_deleting())
     }
@@ -59,9 +58,8 @@ impl Scope<'_> {
     /// The cluster's objects of a kind that may still have resources in Azure.
     pub(crate) async fn unfinished(&self, kind: Kind) -> Result<Vec<Arc<Object>>, Error> {
         let cache = self.ctx.cache(kind).await?;
-        let mut all = self
-            .pass
-            .of_cluster(&cache, self.object.namespace(), &self.cluster_name);
+        let namespace = self.object.namespace();
+        let mut all = self.pass.of_cluster(&cache, namespace, &self.cluster_name);
         all.retain(|it| is_unfinished(it));
         Ok(all)
     }
@@ -79,30 +77,21 @@ impl Scope<'_> {
     }
 
     pub(crate) fn parse_machine_pool(&self) -> Result<Option<MachinePool>, Error> {
-        self.machine_pool
-            .as_ref()
-            .map(|owner| owner.parse())
-            .transpose()
+        self.machine_pool.as_deref().map(Object::parse).transpose()
     }
 
     pub(crate) async fn patch_machine_pool(&self, patch: &Value) -> Result<(), Error> {
         if let Some(owner) = &self.machine_pool {
-            self.ctx
-                .caches
-                .of(&MachinePool::api_resource())
-                .await?
-                .patch(owner, patch)
-                .await?;
+            let cache = self.ctx.caches.of(&MachinePool::api_resource()).await?;
+            cache.patch(owner, patch).await?;
         }
         Ok(())
     }
 
     /// The Cluster's control plane, which must be of `kind`.
     pub(crate) async fn control_plane(&self, kind: Kind) -> Result<Arc<Object>, ReconcileError> {
-        let reference = self
-            .cluster
-            .as_ref()
-            .and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
+        let cluster = self.cluster.as_ref();
+        let reference = cluster.and_then(|cluster| cluster.spec.control_plane_ref.as_ref());
         let Some(reference) = reference
             .filter(|found| found.group() == infrastructure::GROUP && found.kind == kind.name())
         else {
@@ -112,17 +101,12 @@ impl Scope<'_> {
             );
             return Err(NotReady::error(Reason::WrongControlPlane, message).into());
         };
-        let found = self.pass.get(
-            &self.ctx.cache(kind).await?,
-            self.object.namespace(),
-            &reference.name,
-        );
-        Ok(found.ok_or_else(|| {
-            NotReady::info(
-                Reason::WaitingForControlPlane,
-                format!("waiting for {kind} {} to be created", reference.name),
-            )
-        })?)
+        let (cache, name) = (self.ctx.cache(kind).await?, &reference.name);
+        let found = self.pass.get(&cache, self.object.namespace(), name);
+        found.ok_or_else(|| {
+            let message = format!("waiting for {kind} {name} to be created");
+            NotReady::info(Reason::WaitingForControlPlane, message).into()
+        })
     }
 
     /// Takes the status of a plan whose steps have been executed. `None` means that the planner must be
@@ -169,25 +153,15 @@ impl Scope<'_> {
 
     /// The time since the object was created.
     pub(crate) fn age(&self) -> Duration {
-        let created = self
-            .object
-            .metadata
-            .creation_timestamp
-            .as_ref()
-            .map(|time| time.0);
-        jiff::Timestamp::now()
-            .duration_since(created.unwrap_or_default())
-            .unsigned_abs()
+        let created = self.object.metadata.creation_timestamp.as_ref();
+        let since = created.map(|time| time.0).unwrap_or_default();
+        jiff::Timestamp::now().duration_since(since).unsigned_abs()
     }
 
     /// The deletion protection of an infrastructure cluster or a control plane of this Cluster.
     pub(crate) fn cluster_protection(&self, object: &Object) -> Option<Spared> {
-        protection::of(
-            &object.kind,
-            &object.metadata,
-            Cluster::KIND,
-            self.cluster.as_ref().map(|it| &it.metadata),
-        )
+        let cluster = self.cluster.as_ref().map(|it| &it.metadata);
+        protection::of(&object.kind, &object.metadata, Cluster::KIND, cluster)
     }
 
     pub(crate) fn region<'a>(&'a self, access: &'a Access, name: &'a str) -> Region<'a> {
@@ -203,19 +177,13 @@ impl Scope<'_> {
 
 /// The deletion protection of a pool, given its MachinePool if that still exists.
 pub(crate) fn pool_protection(pool: &Object, machine_pool: Option<&Object>) -> Option<Spared> {
-    protection::of(
-        &pool.kind,
-        &pool.metadata,
-        MachinePool::KIND,
-        machine_pool.map(|it| &it.metadata),
-    )
+    let owner = machine_pool.map(|it| &it.metadata);
+    protection::of(&pool.kind, &pool.metadata, MachinePool::KIND, owner)
 }
 
 /// Whether the object has a finalizer of Cluster API or a provider. The garbage collector's finalizers
 /// do not count.
 pub(crate) fn is_unfinished(object: &Object) -> bool {
-    object
-        .finalizers()
-        .iter()
-        .any(|held| held.ends_with("cluster.x-k8s.io"))
+    let mut finalizers = object.finalizers().iter();
+    finalizers.any(|held| held.ends_with("cluster.x-k8s.io"))
 }

@@ -16,27 +16,15 @@ pub fn azure_observer(metrics: &Metrics) -> Observer {
     let answered = Family::<Labels, Counter>::default();
     let unanswered = Family::<Labels, Counter>::default();
     let seconds = Family::<Labels, Histogram>::new_with_constructor(Metrics::seconds_histogram);
-    metrics.register(
-        "azure_successful_requests",
-        "Requests that got any answer",
-        &answered,
-    );
-    metrics.register(
-        "azure_failed_requests",
-        "Requests that got no answer",
-        &unanswered,
-    );
-    metrics.register(
-        "azure_requests_time_seconds",
-        "Length of a request",
-        &seconds,
-    );
     let remaining = Family::<Labels, Gauge>::default();
-    metrics.register(
-        "capz_azure_requests_remaining",
-        "What Azure last said is left of a subscription's budget",
-        &remaining,
-    );
+    let help = "Requests that got any answer";
+    metrics.register("azure_successful_requests", help, &answered);
+    let help = "Requests that got no answer";
+    metrics.register("azure_failed_requests", help, &unanswered);
+    let help = "Length of a request";
+    metrics.register("azure_requests_time_seconds", help, &seconds);
+    let help = "What Azure last said is left of a subscription's budget";
+    metrics.register("capz_azure_requests_remaining", help, &remaining);
     Arc::new(move |exchange| {
         if let Some((bucket, left)) = exchange.remaining {
             let labels = vec![
@@ -52,17 +40,12 @@ pub fn azure_observer(metrics: &Metrics) -> Observer {
         seconds
             .get_or_create(&labels)
             .observe(exchange.duration.as_secs_f64());
-        labels.extend(
-            exchange
-                .status
-                .map(|status| ("responseCode", status.to_string())),
-        );
-        let counters = if exchange.status.is_some() {
-            &answered
+        if let Some(status) = exchange.status {
+            labels.push(("responseCode", status.to_string()));
+            answered.get_or_create(&labels).inc();
         } else {
-            &unanswered
-        };
-        counters.get_or_create(&labels).inc();
+            unanswered.get_or_create(&labels).inc();
+        }
     })
 }
 
@@ -77,29 +60,21 @@ impl ProviderMetrics {
         // From a second to two hours.
         let buckets: fn() -> Histogram = || Histogram::new(exponential_buckets(1.0, 2.0, 14));
         let (waits, corrections) = (Family::new_with_constructor(buckets), Family::default());
-        metrics.register(
-            "capz_time_to_ready_seconds",
-            "From an object's creation, or from losing Ready, to Ready",
-            &waits,
-        );
-        metrics.register(
-            "capz_drift_corrections",
-            "Writes that undid someone else's change",
-            &corrections,
-        );
+        let help = "From an object's creation, or from losing Ready, to Ready";
+        metrics.register("capz_time_to_ready_seconds", help, &waits);
+        let help = "Writes that undid someone else's change";
+        metrics.register("capz_drift_corrections", help, &corrections);
         Self { waits, corrections }
     }
 
     pub(crate) fn became_ready(&self, kind: &str, since: jiff::Timestamp) {
         let waited = jiff::Timestamp::now().duration_since(since).as_secs_f64();
-        self.waits
-            .get_or_create(&vec![("kind", kind.to_owned())])
-            .observe(waited.max(0.0));
+        let labels = vec![("kind", kind.to_owned())];
+        self.waits.get_or_create(&labels).observe(waited.max(0.0));
     }
 
     pub(crate) fn corrected_drift(&self, id: &ArmId) {
-        self.corrections
-            .get_or_create(&vec![("resource", id.resource_type())])
-            .inc();
+        let labels = vec![("resource", id.resource_type())];
+        self.corrections.get_or_create(&labels).inc();
     }
 }

@@ -79,12 +79,8 @@ async fn admit(
     Json(mut review): Json<Value>,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, StatusCode> {
     // The objects stay raw JSON: any shape must get an answer, and a patch must fit what was sent.
-    let [old, new] = ["/request/oldObject", "/request/object"].map(|pointer| {
-        review
-            .pointer_mut(pointer)
-            .map(Value::take)
-            .unwrap_or_default()
-    });
+    let mut take = |pointer| review.pointer_mut(pointer).map_or(Value::Null, Value::take);
+    let (old, new) = (take("/request/oldObject"), take("/request/object"));
     let review: AdmissionReview<DynamicObject> =
         serde_json::from_value(review).map_err(malformed)?;
     let request: Request = review.try_into().map_err(malformed)?;
@@ -143,11 +139,9 @@ impl Webhooks {
     /// Whether one of our controllers is recording an observed value in a user's object, such as an
     /// endpoint or the range of an existing subnet. Rejecting that would only block the object.
     fn is_own_update(&self, request: &Request, old: &Value, new: &Value) -> bool {
+        let options = request.options.as_ref();
         request.user_info.username.as_ref() == Some(&self.manager)
-            && request
-                .options
-                .as_ref()
-                .is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
+            && options.is_some_and(|options| options.0["fieldManager"] == FIELD_MANAGER)
             && Kind::of(new).is_some()
             && !old.is_null()
     }
@@ -163,10 +157,8 @@ impl Webhooks {
         let api =
             |resource| Api::<Object>::namespaced_with(self.client.clone(), namespace, &resource);
         if let Some(name) = needs.cluster {
-            let found = api(Cluster::api_resource())
-                .get_opt(name)
-                .await
-                .map_err(|error| Error::kube("read the Cluster", error))?;
+            let found = api(Cluster::api_resource()).get_opt(name).await;
+            let found = found.map_err(|error| Error::kube("read the Cluster", error))?;
             rules.cluster = found.map(|cluster| cluster.parse()).transpose()?;
         }
         if let Some(cluster) = needs.pools {
@@ -175,15 +167,12 @@ impl Webhooks {
                 .list(&ListParams::default().labels_from(&selector))
                 .await;
             let listed = listed.map_err(|error| Error::kube("list the Cluster's pools", error))?;
-            rules.pools = listed
-                .iter()
-                .filter_map(|pool| infrastructure::parse(&pool.value()).ok())
-                .collect();
+            let parse = |pool: &Object| infrastructure::parse(&pool.value()).ok();
+            rules.pools = listed.iter().filter_map(parse).collect();
         }
         if needs.machine_pools {
-            let listed = api(MachinePool::api_resource())
-                .list(&ListParams::default())
-                .await;
+            let machine_pools = api(MachinePool::api_resource());
+            let listed = machine_pools.list(&ListParams::default()).await;
             let listed = listed.map_err(|error| Error::kube("list the MachinePools", error))?;
             rules.machine_pools = listed.iter().filter_map(|pool| pool.parse().ok()).collect();
         }

@@ -21,9 +21,8 @@ pub(crate) async fn connect(content: &Secret) -> Result<Client, Error> {
     // A parser's message could quote the credentials.
     let kubeconfig = content
         .expose_str()
-        .and_then(|text| Kubeconfig::from_yaml(text).ok());
-    let kubeconfig =
-        kubeconfig.ok_or_else(|| Error::Other("the kubeconfig cannot be parsed".into()))?;
+        .and_then(|text| Kubeconfig::from_yaml(text).ok())
+        .ok_or_else(|| Error::Other("the kubeconfig cannot be parsed".into()))?;
     let in_sandbox = std::env::var_os("CAPZ_SANDBOX").is_some_and(|value| value == "true");
     match refusal(&kubeconfig, in_sandbox) {
         Some(refusal) => Err(Error::Other(refusal.into())),
@@ -47,14 +46,8 @@ fn names_proxy(kubeconfig: &Kubeconfig) -> bool {
 
 /// The Secret lies in a user's namespace, and must not reach the manager's programs or files.
 fn is_self_contained(kubeconfig: &Kubeconfig) -> bool {
-    let mut users = kubeconfig
-        .auth_infos
-        .iter()
-        .filter_map(|named| named.auth_info.as_ref());
-    let mut clusters = kubeconfig
-        .clusters
-        .iter()
-        .filter_map(|named| named.cluster.as_ref());
+    let mut users = kubeconfig.auth_infos.iter().flat_map(|it| &it.auth_info);
+    let mut clusters = kubeconfig.clusters.iter().flat_map(|it| &it.cluster);
     users.all(|user| {
         let files = [&user.token_file, &user.client_certificate, &user.client_key];
         user.exec.is_none()

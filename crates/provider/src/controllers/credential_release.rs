@@ -30,10 +30,8 @@ pub(crate) async fn tasks(
     ctx: &Arc<Context>,
     metrics: &Metrics,
 ) -> Result<[BoxFuture<'static, ()>; 2], Error> {
-    let secrets = ctx
-        .caches
-        .labelled(&ApiResource::erase::<Secret>(&()), label::CREDENTIAL)
-        .await?;
+    let secret = ApiResource::erase::<Secret>(&());
+    let secrets = ctx.caches.labelled(&secret, label::CREDENTIAL).await?;
     let task = |name, cache: &Cache| {
         let release = Release {
             ctx: ctx.clone(),
@@ -62,24 +60,14 @@ impl Reconciler for Release {
         credential: Arc<Object>,
         since: &mut Self::ObjectState,
     ) -> Result<(), Error> {
-        let is_watched = self
-            .ctx
-            .settings
-            .namespace
-            .as_deref()
-            .is_none_or(|it| it == credential.namespace());
-        if !(is_watched
-            && credential.is_deleting()
-            && credential.has_finalizer(finalizer::CREDENTIAL))
-        {
+        let (namespace, watched) = (credential.namespace(), &self.ctx.settings.namespace);
+        let is_held = credential.is_deleting() && credential.has_finalizer(finalizer::CREDENTIAL);
+        if !is_held || watched.as_ref().is_some_and(|it| it != namespace) {
             return Ok(());
         }
         let users = self.users(pass, &credential).await?;
         if !users.is_empty() {
-            if self
-                .is_any_ending(pass, credential.namespace(), &users)
-                .await?
-            {
+            if self.is_any_ending(pass, namespace, &users).await? {
                 return Ok(());
             }
             let due = *since.get_or_insert_with(Instant::now) + GRACE;
@@ -111,15 +99,11 @@ impl Release {
                 && (credential.kind != "Secret" || named == credential.name())
         };
         for cache in self.ctx.aso_caches().await? {
-            users.extend(
-                pass.in_namespace(&cache, namespace)
-                    .into_iter()
-                    .filter(uses_it),
-            );
+            let objects = pass.in_namespace(&cache, namespace);
+            users.extend(objects.into_iter().filter(uses_it));
         }
-        if let Some((kind, owner)) = credential
-            .controller()
-            .and_then(|it| Some((Kind::named(&it.kind)?, it)))
+        if let Some(owner) = credential.controller()
+            && let Some(kind) = Kind::named(&owner.kind)
         {
             let owner = pass.get(&self.ctx.cache(kind).await?, namespace, &owner.name);
             users.extend(owner.filter(|it| is_unfinished(it)));

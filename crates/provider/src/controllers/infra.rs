@@ -105,19 +105,15 @@ pub(super) async fn task<R: InfraReconciler>(
 
 /// The merge patch with the fields that differ between two statuses.
 pub(super) fn status_patch<S: PartialEq + Serialize>(before: &S, after: &S) -> Value {
-    let changes = || {
-        // A status without any field must not read as null, which would remove the conditions too.
-        let [before, after] = [before, after].map(|status| {
-            Some(without_empty(&json!(status)))
-                .filter(Value::is_object)
-                .unwrap_or_else(|| json!({}))
-        });
-        capz_json::effective(&before, &capz_json::replacing(&before, &after))
-    };
-    (before != after)
-        .then(changes)
-        .flatten()
-        .unwrap_or_else(|| json!({}))
+    if before == after {
+        return json!({});
+    }
+    // A status without any field must not read as null, which would remove the conditions too.
+    let [before, after] = [before, after].map(|status| match without_empty(&json!(status)) {
+        fields @ Value::Object(_) => fields,
+        _ => json!({}),
+    });
+    capz_json::effective(&before, &capz_json::replacing(&before, &after)).unwrap_or(json!({}))
 }
 
 struct InfraController<R> {
@@ -177,12 +173,10 @@ impl<R: InfraReconciler> InfraController<R> {
         let mut status = before.clone();
         if is_paused(scope.cluster.as_ref(), |key| scope.object.annotation(key)) {
             *state = R::ObjectState::default();
-            OwnedAsoObjects::of(scope)
-                .pause(&R::aso_types(scope))
-                .await?;
-            scope
-                .patch(&json!({"metadata": {"annotations": {annotation::BLOCK_MOVE: null}}}))
-                .await?;
+            let types = R::aso_types(scope);
+            OwnedAsoObjects::of(scope).pause(&types).await?;
+            let unblock = json!({"metadata": {"annotations": {annotation::BLOCK_MOVE: null}}});
+            scope.patch(&unblock).await?;
             if !scope.cluster.as_ref().is_some_and(Cluster::is_paused) {
                 R::reconcile_paused(scope, &mut status).await?;
             }
@@ -210,12 +204,9 @@ impl<R: InfraReconciler> InfraController<R> {
         scope.conditions.add(condition::READY, readiness);
         let mut patch = status_patch(&before, &status);
         // The structs leave out `ready: false`, but users and printer columns read it.
-        if R::KIND != Kind::MachineTemplate
-            && patch.get("ready").map_or_else(
-                || scope.object.field("status")["ready"].is_null(),
-                Value::is_null,
-            )
-        {
+        let was_unset = || scope.object.field("status")["ready"].is_null();
+        let is_unset = || patch.get("ready").map_or_else(was_unset, Value::is_null);
+        if R::KIND != Kind::MachineTemplate && is_unset() {
             patch["ready"] = false.into();
         }
         self.report(scope, patch, false, pending).await?;
@@ -227,10 +218,8 @@ impl<R: InfraReconciler> InfraController<R> {
         let Some(finalizer) = R::FINALIZER else {
             return Ok(());
         };
-        let (own, mut annotations) = (
-            &scope.object.metadata,
-            json!({annotation::BLOCK_MOVE: "true"}),
-        );
+        let own = &scope.object.metadata;
+        let mut annotations = json!({annotation::BLOCK_MOVE: "true"});
         if R::IS_POOL {
             let machine_pool = scope.machine_pool.as_ref().map(|it| &it.metadata);
             annotations[annotation::PROTECTED_BY] =
@@ -262,11 +251,8 @@ impl<R: InfraReconciler> InfraController<R> {
         let mut conditions = Conditions::of_status(&stored, object.metadata.generation);
         let before = conditions.get(condition::READY).cloned();
         conditions.retain(|found| !scope.conditions.is_removed(&found.type_));
-        conditions.set(Condition::new(
-            condition::PAUSED,
-            is_paused,
-            if is_paused { "Paused" } else { "NotPaused" },
-        ));
+        let reason = if is_paused { "Paused" } else { "NotPaused" };
+        conditions.set(Condition::new(condition::PAUSED, is_paused, reason));
         for (type_, readiness) in scope.conditions.iter() {
             conditions.set(to_condition(type_, &readiness));
         }
@@ -281,9 +267,7 @@ impl<R: InfraReconciler> InfraController<R> {
             |ready: Option<&Condition>| ready.is_some_and(|it| it.severity == Some(Severity::Info));
         let is_only_progress = is_in_progress(before.as_ref())
             && is_in_progress(now)
-            && changes
-                .as_object()
-                .is_some_and(|all| all.keys().eq(["conditions"]));
+            && matches!(&changes, Value::Object(all) if all.keys().eq(["conditions"]));
         if is_only_progress && let Some(due) = self.debounce.hold(pending) {
             scope.pass.wake_at(due);
             return Ok(());
@@ -295,18 +279,14 @@ impl<R: InfraReconciler> InfraController<R> {
         {
             self.ctx.metrics.became_ready(&object.kind, since);
         }
+        let events = &self.ctx.events;
         match now.filter(|now| before.is_none_or(|before| before.reason != now.reason)) {
             Some(now) if now.is_true() => {
-                self.ctx
-                    .events
-                    .normal(object, &now.reason, &format!("{object} is ready"))
-                    .await
+                let note = format!("{object} is ready");
+                events.normal(object, &now.reason, &note).await
             }
             Some(now) if !is_in_progress(Some(now)) => {
-                self.ctx
-                    .events
-                    .warning(object, &now.reason, &now.message)
-                    .await
+                events.warning(object, &now.reason, &now.message).await
             }
             _ => {}
         }
@@ -318,27 +298,21 @@ impl<R: InfraReconciler> InfraController<R> {
         pass: &'a ReconcileContext,
         object: Arc<Object>,
     ) -> Result<Scope<'a>, Error> {
-        let owner = |kind| {
-            object
-                .owner(cluster_api::GROUP, kind)
-                .map(|owner| owner.name.clone())
-        };
+        let owner = |kind| Some(object.owner(cluster_api::GROUP, kind)?.name.clone());
         let namespace = object.namespace();
         let machine_pool = owner(MachinePool::KIND)
             .and_then(|name| pass.get(&self.machine_pools, namespace, &name));
         // Machines are watched only once one of them is ours.
         let machine = match owner(Machine::KIND).filter(|_| R::IS_MACHINE) {
-            Some(name) => pass.get(
-                &self.ctx.caches.of(&Machine::api_resource()).await?,
-                namespace,
-                &name,
-            ),
+            Some(name) => {
+                let machines = self.ctx.caches.of(&Machine::api_resource()).await?;
+                pass.get(&machines, namespace, &name)
+            }
             None => None,
         };
-        let owning_cluster = match (&machine_pool, &machine) {
-            (Some(pool), _) => Some(cluster_name_in(pool)?),
-            (_, Some(machine)) => Some(cluster_name_in(machine)?),
-            _ => owner(Cluster::KIND).filter(|_| !R::IS_POOL && !R::IS_MACHINE),
+        let owning_cluster = match machine_pool.as_ref().or(machine.as_ref()) {
+            Some(owner) => Some(cluster_name_in(owner)?),
+            None => owner(Cluster::KIND).filter(|_| !R::IS_POOL && !R::IS_MACHINE),
         };
         // An object may outlive its owner.
         let labelled = object
@@ -346,13 +320,13 @@ impl<R: InfraReconciler> InfraController<R> {
             .filter(|_| object.is_deleting())
             .map(str::to_owned);
         let cluster_name = owning_cluster.or(labelled).unwrap_or_default();
-        let cluster = pass
-            .get_spec(&self.clusters, namespace, &cluster_name)
-            .map(|found| {
-                let (metadata, spec) = (found.metadata.clone(), found.parse_field("spec")?);
-                Ok::<_, Error>(Cluster { metadata, spec })
-            })
-            .transpose()?;
+        let cluster = match pass.get_spec(&self.clusters, namespace, &cluster_name) {
+            Some(found) => Some(Cluster {
+                metadata: found.metadata.clone(),
+                spec: found.parse_field("spec")?,
+            }),
+            None => None,
+        };
         Ok(Scope {
             ctx: &self.ctx,
             pass,

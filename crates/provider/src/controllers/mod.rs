@@ -26,14 +26,9 @@ pub async fn start(
     metrics: &Metrics,
 ) -> Result<JoinSet<()>, Error> {
     let ctx = Context::new(client, azure, settings, metrics).await?;
-    let Settings {
-        controllers,
-        gates,
-        external_operator,
-        ..
-    } = &ctx.settings;
+    let (controllers, gates) = (&ctx.settings.controllers, &ctx.settings.gates);
     let mut tasks = Vec::new();
-    if controllers.contains(&Controllers::ServiceOperator) && !external_operator {
+    if controllers.contains(&Controllers::ServiceOperator) && !ctx.settings.external_operator {
         tasks.extend(aso::tasks(&ctx, metrics).await?);
     }
     if controllers.contains(&Controllers::Aks) && gates.enabled(Gate::MachinePool) {

@@ -73,39 +73,25 @@ pub(crate) async fn sign_in(
     let granted = grant(scope, request).await;
     match &granted {
         Ok(granted) => {
-            let published =
-                granted.publish(scope.ctx, scope.pass, &scope.object, &scope.cluster_name);
-            published.await?;
+            granted.publish(scope).await?;
             granted.mark_for_move(scope).await?;
-            match &granted.source {
-                Source::EarlierCopy(refusal) => {
-                    let message = format!(
-                        "the cluster uses an earlier copy of its credential, which is not renewed: {refusal}"
-                    );
-                    scope.conditions.inform(
-                        condition::CREDENTIAL_UP_TO_DATE,
-                        Err(NotReady::warning(Reason::SecretNotAllowed, message)),
-                    );
-                }
-                Source::Local | Source::Elsewhere(_) => scope
-                    .conditions
-                    .remove_unused([condition::CREDENTIAL_UP_TO_DATE]),
+            let type_ = condition::CREDENTIAL_UP_TO_DATE;
+            if let Source::EarlierCopy(refusal) = &granted.source {
+                let message = format!(
+                    "the cluster uses an earlier copy of its credential, which is not renewed: {refusal}"
+                );
+                let warning = NotReady::warning(Reason::SecretNotAllowed, message);
+                scope.conditions.inform(type_, Err(warning));
+            } else {
+                scope.conditions.remove_unused([type_]);
             }
         }
         Err(ReconcileError::NotReady(problem))
             if problem.reason == Reason::NamespaceNotAllowedByIdentity =>
         {
-            scope.conditions.inform(
-                condition::NETWORK_INFRASTRUCTURE_READY,
-                Err(problem.clone()),
-            );
-            revoke(
-                scope.ctx,
-                scope.pass,
-                scope.object.namespace(),
-                &scope.cluster_name,
-            )
-            .await?;
+            let type_ = condition::NETWORK_INFRASTRUCTURE_READY;
+            scope.conditions.inform(type_, Err(problem.clone()));
+            revoke(scope).await?;
         }
         Err(_) => {}
     }
@@ -123,14 +109,8 @@ pub(crate) async fn fallback_access(
         return Err(failure);
     }
     let secret = generated::aso_credential(&scope.cluster_name);
-    match super::from_secret(
-        scope.ctx,
-        scope.pass,
-        scope.object.namespace(),
-        Some(&secret),
-    )
-    .await
-    {
+    let namespace = scope.object.namespace();
+    match super::from_secret(scope.ctx, scope.pass, namespace, Some(&secret)).await {
         // A copy for another service operator does not say which cloud it is for.
         Ok((access, _)) if !scope.ctx.settings.external_operator => Ok(access),
         Err(ReconcileError::Kubernetes(error)) => Err(error.into()),
@@ -143,14 +123,8 @@ pub(crate) async fn grant(
     request: &Request<'_>,
 ) -> Result<ClusterCredential, ReconcileError> {
     let copy = generated::aso_credential(&scope.cluster_name);
-    grant_to(
-        scope.ctx,
-        scope.pass,
-        scope.object.namespace(),
-        request,
-        Some(&copy),
-    )
-    .await
+    let namespace = scope.object.namespace();
+    grant_to(scope.ctx, scope.pass, namespace, request, Some(&copy)).await
 }
 
 /// The access through the identity that a credential Secret names, if it names one. The same checks
@@ -161,12 +135,7 @@ pub(super) async fn access_via_identity(
     namespace: &str,
     secret: &Data,
 ) -> Result<Option<Access>, ReconcileError> {
-    let text = |key: &str| {
-        secret
-            .get(key)
-            .and_then(Secret::expose_str)
-            .unwrap_or_default()
-    };
+    let text = |key| text_of(secret, key).unwrap_or_default();
     let Some((identity_namespace, name)) = text(IDENTITY_KEY).split_once('/') else {
         return Ok(None);
     };
@@ -180,9 +149,8 @@ pub(super) async fn access_via_identity(
         subscription: text("AZURE_SUBSCRIPTION_ID"),
         environment: text(ENVIRONMENT_KEY),
     };
-    Ok(Some(
-        grant_to(ctx, pass, namespace, &request, None).await?.access,
-    ))
+    let granted = grant_to(ctx, pass, namespace, &request, None).await?;
+    Ok(Some(granted.access))
 }
 
 /// `copy` names the Secret that may hold an earlier copy of the login.
@@ -213,10 +181,8 @@ async fn grant_to(
     let (mut login, source) = match login(ctx, pass, &identity, &spec, namespace).await {
         Err(ReconcileError::NotReady(refusal)) if refusal.reason == Reason::SecretNotAllowed => {
             let earlier = earlier_copy(ctx, pass, namespace, copy, &spec).await?;
-            (
-                earlier.ok_or_else(|| refusal.clone())?,
-                Source::EarlierCopy(refusal.to_string()),
-            )
+            let source = Source::EarlierCopy(refusal.to_string());
+            (earlier.ok_or(refusal)?, source)
         }
         other => other?,
     };
@@ -238,11 +204,8 @@ async fn grant_to(
     // this identity's certificate and not some other key of the manager's.
     if !spec.cert_path.is_empty() && ctx.settings.external_operator {
         let scope = format!("{}/.default", access.client.cloud().audience());
-        access
-            .client
-            .token(&scope)
-            .await
-            .map_err(|error| azure_error(&error))?;
+        let token = access.client.token(&scope).await;
+        token.map_err(|error| azure_error(&error))?;
     }
     Ok(ClusterCredential {
         access,
@@ -266,8 +229,7 @@ async fn earlier_copy(
     let mut data = secrets::read(ctx, pass, Store::Secret, namespace, name)
         .await?
         .unwrap_or_default();
-    let is_same_client =
-        data.get("AZURE_CLIENT_ID").and_then(Secret::expose_str) == Some(&spec.client_id);
+    let is_same_client = text_of(&data, "AZURE_CLIENT_ID") == Some(&spec.client_id);
     data.retain(|key, _| {
         is_same_client && SECRET_KEYS.iter().any(|secret| key.starts_with(secret))
     });
@@ -277,9 +239,8 @@ async fn earlier_copy(
 impl ClusterCredential {
     /// The tenant, the client and, if it signs in with one, its secret.
     pub(crate) fn principal(&self) -> (&str, &str, Option<&Secret>) {
-        let text = |key: &str| self.login.get(key).and_then(Secret::expose_str);
-        let [tenant, client] =
-            ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"].map(|key| text(key).unwrap_or_default());
+        let tenant = text_of(&self.login, "AZURE_TENANT_ID").unwrap_or_default();
+        let client = text_of(&self.login, "AZURE_CLIENT_ID").unwrap_or_default();
         (tenant, client, self.login.get("AZURE_CLIENT_SECRET"))
     }
 
@@ -288,20 +249,13 @@ impl ClusterCredential {
         let Source::Elsewhere(Some(remedy)) = &self.source else {
             return None;
         };
-        Some(format!(
-            "{} keeps its secret in another namespace; {remedy}",
-            self.identity
-        ))
+        let problem = "keeps its secret in another namespace";
+        Some(format!("{} {problem}; {remedy}", self.identity))
     }
 
     /// Keeps `<cluster>-aso-secret` up to date, unless it is the user's.
-    async fn publish(
-        &self,
-        ctx: &Context,
-        pass: &ReconcileContext,
-        owner: &Object,
-        cluster: &str,
-    ) -> Result<(), Error> {
+    async fn publish(&self, scope: &Scope<'_>) -> Result<(), Error> {
+        let (ctx, cluster) = (scope.ctx, scope.cluster_name.as_str());
         if ctx.settings.own_credential_secrets {
             return Ok(());
         }
@@ -317,13 +271,11 @@ impl ClusterCredential {
             data: &data,
             labels: json!({cluster: tag::OWNED}),
             secret_type: None,
-            owner,
+            owner: &scope.object,
             controlled: true,
         };
-        match secret
-            .write(ctx, pass, |existing| is_generated(existing, cluster))
-            .await?
-        {
+        let is_ours = |existing: &Object| is_generated(existing, cluster);
+        match secret.write(ctx, scope.pass, is_ours).await? {
             Some(written) => super::add_finalizer(&ctx.secrets, &written).await,
             None => Ok(()),
         }
@@ -341,14 +293,11 @@ impl ClusterCredential {
             return Ok(());
         }
         clusterctl_move::mark(&ctx.identities, &self.identity).await?;
-        match spec
-            .client_secret
-            .filter(|secret| ["", namespace].contains(&secret.namespace.as_str()))
-        {
-            Some(secret) => {
+        match spec.client_secret {
+            Some(secret) if ["", namespace].contains(&secret.namespace.as_str()) => {
                 clusterctl_move::mark_secret(ctx, scope.pass, namespace, &secret.name).await
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -367,21 +316,15 @@ impl ClusterCredential {
 }
 
 /// Deletes the copy of a credential that the namespace may no longer use.
-async fn revoke(
-    ctx: &Context,
-    pass: &ReconcileContext,
-    namespace: &str,
-    cluster: &str,
-) -> Result<(), Error> {
-    match pass
-        .fetch(&ctx.secrets, namespace, &generated::aso_credential(cluster))
-        .await?
-    {
-        Some(secret) if is_generated(&secret, cluster) => {
-            ctx.secrets
+async fn revoke(scope: &Scope<'_>) -> Result<(), Error> {
+    let (secrets, namespace) = (&scope.ctx.secrets, scope.object.namespace());
+    let name = generated::aso_credential(&scope.cluster_name);
+    match scope.pass.fetch(secrets, namespace, &name).await? {
+        Some(secret) if is_generated(&secret, &scope.cluster_name) => {
+            secrets
                 .remove_finalizer(&secret, finalizer::CREDENTIAL)
                 .await?;
-            ctx.secrets.delete(&secret).await
+            secrets.delete(&secret).await
         }
         _ => Ok(()),
     }
@@ -410,26 +353,19 @@ async fn login(
         _ if !spec.cert_path.is_empty() => {
             pass.wake_in(FILE_RECHECK);
             let file = read_file(&spec.cert_path).await.map_err(|error| {
-                invalid(
-                    identity,
-                    format!(
-                        "spec.certPath cannot be read: {error}; mount the file in the manager's pod"
-                    ),
-                )
+                let remedy = "mount the file in the manager's pod";
+                let problem = format!("spec.certPath cannot be read: {error}; {remedy}");
+                invalid(identity, problem)
             })?;
             return Ok((certificate(file, None), Source::Elsewhere(None)));
         }
         _ => {}
     }
 
-    let reference = spec
-        .client_secret
-        .as_ref()
-        .ok_or_else(|| invalid(identity, "spec.clientSecret is not set; name a Secret"))?;
-    let (namespace, name) = (
-        non_empty(&reference.namespace).unwrap_or(identity.namespace()),
-        &reference.name,
-    );
+    let unset = || invalid(identity, "spec.clientSecret is not set; name a Secret");
+    let reference = spec.client_secret.as_ref().ok_or_else(unset)?;
+    let namespace = non_empty(&reference.namespace).unwrap_or(identity.namespace());
+    let name = &reference.name;
     let holders = [
         pass.fetch(&ctx.secrets, namespace, name).await?,
         pass.get(&ctx.namespaces, "", namespace),
@@ -448,48 +384,36 @@ async fn login(
         ),
     };
     let missing = |what: &str| {
-        NotReady::warning(
-            Reason::SecretNotFound,
-            format!("{identity}: the Secret {namespace}/{name} {what}"),
-        )
+        let message = format!("{identity}: the Secret {namespace}/{name} {what}");
+        NotReady::warning(Reason::SecretNotFound, message)
     };
     let mut data = secrets::read(ctx, pass, Store::Secret, namespace, name)
         .await?
         .ok_or_else(|| missing("does not exist; create it"))?;
+    let secret = data.remove("clientSecret");
     if spec.type_ == IdentityType::ServicePrincipalCertificate {
-        let found = data
-            .remove("certificate")
-            .or_else(|| data.remove("clientSecret"));
+        let found = data.remove("certificate").or(secret);
         let found = found.ok_or_else(|| missing("has no key certificate; add it"))?;
         return Ok((certificate(found, data.remove("password")), source));
     }
-    let secret = data
-        .remove("clientSecret")
-        .ok_or_else(|| missing("has no key clientSecret; add it"))?;
-    Ok((
-        Data::from([("AZURE_CLIENT_SECRET".to_owned(), secret)]),
-        source,
-    ))
+    let secret = secret.ok_or_else(|| missing("has no key clientSecret; add it"))?;
+    let login = Data::from([("AZURE_CLIENT_SECRET".to_owned(), secret)]);
+    Ok((login, source))
 }
 
 async fn read_file(path: &str) -> std::io::Result<Secret> {
     use tokio::io::AsyncReadExt;
     let mut content = Vec::new();
-    tokio::fs::File::open(path)
-        .await?
-        .take(LARGEST_CERTIFICATE)
-        .read_to_end(&mut content)
-        .await?;
+    let mut file = tokio::fs::File::open(path).await?.take(LARGEST_CERTIFICATE);
+    file.read_to_end(&mut content).await?;
     Ok(content.into())
 }
 
 fn certificate(data: Secret, password: Option<Secret>) -> Data {
+    let password = password.unwrap_or_else(|| Secret::new(""));
     Data::from([
         ("AZURE_CLIENT_CERTIFICATE".to_owned(), data),
-        (
-            "AZURE_CLIENT_CERTIFICATE_PASSWORD".to_owned(),
-            password.unwrap_or_else(|| Secret::new("")),
-        ),
+        ("AZURE_CLIENT_CERTIFICATE_PASSWORD".to_owned(), password),
     ])
 }
 
@@ -507,10 +431,11 @@ fn endpoints(environment: &str) -> Result<Data, NotReady> {
 }
 
 fn entries<const N: usize>(pairs: [(&str, &str); N]) -> Data {
-    pairs
-        .into_iter()
-        .map(|(key, text)| (key.to_owned(), Secret::new(text)))
-        .collect()
+    Data::from(pairs.map(|(key, text)| (key.to_owned(), Secret::new(text))))
+}
+
+fn text_of<'d>(data: &'d Data, key: &str) -> Option<&'d str> {
+    data.get(key)?.expose_str()
 }
 
 fn joined(first: &Data, second: &Data) -> Data {

@@ -19,14 +19,11 @@ pub(crate) fn lender(
         Login::ManagedIdentity => (IdentityType::UserAssignedMsi, None),
         Login::CredentialsFile(path) => (IdentityType::UserAssignedIdentityCredential, Some(path)),
     };
+    let (client, tenant) = (&credential.client_id, &credential.tenant_id);
     let lends = |identity: &IdentitySpec| {
         identity.type_ == type_
-            && identity
-                .client_id
-                .eq_ignore_ascii_case(&credential.client_id)
-            && identity
-                .tenant_id
-                .eq_ignore_ascii_case(&credential.tenant_id)
+            && identity.client_id.eq_ignore_ascii_case(client)
+            && identity.tenant_id.eq_ignore_ascii_case(tenant)
             && file.is_none_or(|path| identity.user_assigned_identity_credentials_path == *path)
             && identity.allows(namespace, labels)
     };

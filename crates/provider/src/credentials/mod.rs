@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use capz_api::aso::{Store, annotation};
+use capz_api::aso::Store;
+use capz_api::aso::annotation::CREDENTIAL_FROM;
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::IdentitySpec;
 use capz_api::names::{finalizer, label};
@@ -24,6 +25,8 @@ use crate::shared::Access;
 use crate::shared::cached_read::hash;
 use crate::{clusterctl_move, secrets};
 
+const GLOBAL_SECRET: &str = Credential::GLOBAL_SECRET;
+
 /// The access of an ASO object: through the Secret that it names, else its namespace's, else the
 /// global one.
 pub(crate) async fn for_object(
@@ -31,7 +34,7 @@ pub(crate) async fn for_object(
     pass: &ReconcileContext,
     object: &Object,
 ) -> Result<Access, ReconcileError> {
-    let named = object.annotation(annotation::CREDENTIAL_FROM);
+    let named = object.annotation(CREDENTIAL_FROM);
     let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
     // A cluster's object moves with the cluster, so its credential must move too.
     if object.controller().is_some() && !object.is_deleting() {
@@ -60,9 +63,8 @@ async fn from_secret(
     named: Option<&str>,
 ) -> Result<(Access, Option<Arc<Object>>), ReconcileError> {
     let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
-    let (source, credential) = match secrets::read(ctx, pass, Store::Secret, namespace, name)
-        .await?
-    {
+    let secret = secrets::read(ctx, pass, Store::Secret, namespace, name).await?;
+    let (source, credential) = match secret {
         Some(data)
             if let Some(access) =
                 Box::pin(identity::access_via_identity(ctx, pass, namespace, &data)).await? =>
@@ -71,33 +73,21 @@ async fn from_secret(
         }
         Some(data) => (format!("{namespace}/{name}"), Credential::scoped(&data)),
         None if named.is_some() => {
-            let remedy = format!(
-                "create it, or correct the annotation {}",
-                annotation::CREDENTIAL_FROM
-            );
+            let remedy = format!("create it, or correct the annotation {CREDENTIAL_FROM}");
             return Err(failed(format!(
                 "the credential Secret {name} does not exist in namespace {namespace}; {remedy}"
             )));
         }
         None => {
             let global = global_secret(ctx, pass).await?;
-            if global
-                .get("AZURE_CLIENT_ID")
-                .is_none_or(|id| id.expose().is_empty())
-            {
+            let client_id = global.get("AZURE_CLIENT_ID");
+            if client_id.is_none_or(|id| id.expose().is_empty()) {
                 return Err(failed(format!(
-                    "no credential; create the Secret {name} in namespace {namespace}, or name one in the annotation {}",
-                    annotation::CREDENTIAL_FROM
+                    "no credential; create the Secret {name} in namespace {namespace}, or name one in the annotation {CREDENTIAL_FROM}"
                 )));
             }
-            (
-                format!(
-                    "{}/{}",
-                    ctx.settings.own_namespace,
-                    Credential::GLOBAL_SECRET
-                ),
-                Credential::global(&global),
-            )
+            let source = format!("{}/{GLOBAL_SECRET}", ctx.settings.own_namespace);
+            (source, Credential::global(&global))
         }
     };
     let credential = credential
@@ -119,12 +109,7 @@ fn lender(
 ) -> Result<Option<Arc<Object>>, ReconcileError> {
     let labels = labels_of(ctx, pass, namespace);
     let among = |identities: &[Arc<Object>]| {
-        let specs = || {
-            identities
-                .iter()
-                .flat_map(|it| it.parse_field("spec"))
-                .collect()
-        };
+        let specs = || Vec::from_iter(identities.iter().flat_map(|it| it.parse_field("spec")));
         lending::lender(credential, namespace, &labels, specs)
     };
     let Err(refusal) = among(&[]) else {
@@ -137,10 +122,8 @@ fn lender(
         it.mentions(&credential.client_id) && lends(it)
     });
     let first = first.and_then(|it| pass.get_spec(&ctx.identities, it.namespace(), it.name()));
-    match first
-        .filter(lends)
-        .or_else(|| pass.all(&ctx.identities).into_iter().find(lends))
-    {
+    let any_other = || pass.all(&ctx.identities).into_iter().find(lends);
+    match first.filter(lends).or_else(any_other) {
         None if !ctx.settings.unrestricted_manager_identity => {
             Err(NotReady::warning(Reason::NamespaceNotAllowedByIdentity, refusal).into())
         }
@@ -150,9 +133,8 @@ fn lender(
 
 fn labels_of(ctx: &Context, pass: &ReconcileContext, namespace: &str) -> BTreeMap<String, String> {
     let found = pass.get(&ctx.namespaces, "", namespace);
-    found
-        .and_then(|found| found.metadata.labels.clone())
-        .unwrap_or_default()
+    let labels = found.and_then(|found| found.metadata.labels.clone());
+    labels.unwrap_or_default()
 }
 
 async fn access(
@@ -187,11 +169,9 @@ async fn access(
         client_id: credential.client_id,
         login,
     };
+    let client = ctx.azure.client(&cloud, &credential);
     Ok(Access {
-        client: ctx
-            .azure
-            .client(&cloud, &credential)
-            .map_err(|error| azure_error(&error))?,
+        client: client.map_err(|error| azure_error(&error))?,
         fingerprint: hash(&(&cloud, &credential, &subscription)),
         subscription,
     })
@@ -203,26 +183,14 @@ async fn cloud_of(
     pass: &ReconcileContext,
     credential: &Credential,
 ) -> Result<Cloud, ReconcileError> {
-    let global = Endpoints::read(&global_secret(ctx, pass).await?).map_err(|error| {
-        failed(format!(
-            "in the Secret {}, {error}",
-            Credential::GLOBAL_SECRET
-        ))
-    })?;
-    let default = overridden(
-        &overridden(&Cloud::public(), &ctx.settings.default_endpoints)?,
-        &global,
-    )?;
+    let global = Endpoints::read(&global_secret(ctx, pass).await?)
+        .map_err(|error| failed(format!("in the Secret {GLOBAL_SECRET}, {error}")))?;
+    let configured = overridden(&Cloud::public(), &ctx.settings.default_endpoints)?;
+    let default = overridden(&configured, &global)?;
     let cloud = overridden(&default, &credential.endpoints)?;
 
-    let trusted = [
-        default,
-        Cloud::public(),
-        Cloud::us_government(),
-        Cloud::china(),
-    ]
-    .iter()
-    .any(|known| {
+    let azure_clouds = [Cloud::public(), Cloud::us_government(), Cloud::china()];
+    let trusted = azure_clouds.iter().chain([&default]).any(|known| {
         known.authority() == cloud.authority()
             && known.resource_manager() == cloud.resource_manager()
     });
@@ -240,12 +208,10 @@ async fn cloud_of(
 }
 
 fn overridden(cloud: &Cloud, endpoints: &Endpoints) -> Result<Cloud, NotReady> {
+    let resource_manager = endpoints.resource_manager.as_deref();
     Cloud::custom(
         endpoints.authority.as_deref().unwrap_or(cloud.authority()),
-        endpoints
-            .resource_manager
-            .as_deref()
-            .unwrap_or(cloud.resource_manager()),
+        resource_manager.unwrap_or(cloud.resource_manager()),
         endpoints.audience.as_deref().unwrap_or(cloud.audience()),
     )
     .map_err(|error| azure_error(&error))
@@ -253,15 +219,8 @@ fn overridden(cloud: &Cloud, endpoints: &Endpoints) -> Result<Cloud, NotReady> {
 
 async fn global_secret(ctx: &Context, pass: &ReconcileContext) -> Result<Data, ReconcileError> {
     let namespace = &ctx.settings.own_namespace;
-    Ok(secrets::read(
-        ctx,
-        pass,
-        Store::Secret,
-        namespace,
-        Credential::GLOBAL_SECRET,
-    )
-    .await?
-    .unwrap_or_default())
+    let found = secrets::read(ctx, pass, Store::Secret, namespace, GLOBAL_SECRET).await?;
+    Ok(found.unwrap_or_default())
 }
 
 fn failed(message: impl ToString) -> ReconcileError {

@@ -6,10 +6,8 @@ use capz_runtime::Object;
 /// Whether namespace `user` may have the content of a Secret of namespace `source`. `holders` are that
 /// Secret and its Namespace, if they exist.
 pub(crate) fn allows(source: &str, holders: [Option<&Object>; 2], user: &str) -> bool {
-    let lists = holders
-        .into_iter()
-        .flatten()
-        .filter_map(|it| it.annotation(ALLOWED_NAMESPACES));
+    let holders = holders.into_iter().flatten();
+    let lists = holders.filter_map(|it| it.annotation(ALLOWED_NAMESPACES));
     let mut allowed = lists.flat_map(|list| list.split(',')).map(str::trim);
     source == user || allowed.any(|name| name == user || name == "*")
 }

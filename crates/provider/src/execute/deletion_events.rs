@@ -2,6 +2,7 @@
 
 use capz_arm::ArmId;
 use capz_plan::ownership::deletion::Spared;
+use capz_plan::ownership::survey::DeletionPlan;
 use capz_runtime::Object;
 
 use crate::context::Context;
@@ -23,16 +24,13 @@ pub(crate) async fn going_with(
     ctx: &Context,
     object: &Object,
     holder: &ArmId,
-    contents: &[&ArmId],
+    plan: &DeletionPlan,
 ) {
     let mut lists: Vec<String> = Vec::new();
-    for name in contents.iter().map(|id| id.short_name()) {
-        match lists
-            .last_mut()
-            .filter(|list| list.len() + name.len() < LONGEST_LIST)
-        {
-            Some(list) => list.extend([", ", &name]),
-            None => lists.push(name),
+    for name in plan.going_with(holder).into_iter().map(ArmId::short_name) {
+        match lists.last_mut() {
+            Some(list) if list.len() + name.len() < LONGEST_LIST => list.extend([", ", &name]),
+            _ => lists.push(name),
         }
     }
     for list in lists {

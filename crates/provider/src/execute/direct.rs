@@ -64,6 +64,10 @@ impl AzureScope {
         observed
     }
 
+    fn journal<'o>(&self, owner: &'o Object, id: &ArmId) -> Option<&'o str> {
+        owner.annotation(&self.journal_key(owner, id))
+    }
+
     /// The key is bound to the owner and its group, so that an object which is copied with its annotations
     /// has no claim to the resources of the original.
     fn journal_key(&self, owner: &Object, id: &ArmId) -> String {
@@ -79,12 +83,8 @@ pub(crate) fn has_journals(owner: &Object) -> bool {
 }
 
 fn journals(owner: &Object) -> impl Iterator<Item = (&String, &String)> {
-    owner
-        .metadata
-        .annotations
-        .iter()
-        .flatten()
-        .filter(|(key, _)| key.starts_with(JOURNAL))
+    let annotations = owner.metadata.annotations.iter().flatten();
+    annotations.filter(|(key, _)| key.starts_with(JOURNAL))
 }
 
 /// What is remembered about one owner's resources between passes.
@@ -156,19 +156,13 @@ impl DirectResources {
             .then_some("its Cluster is being deleted, so it is not written again");
         for resource in resources {
             let (id, purpose) = (resource.id(), resource.purpose());
-            let need = resource
-                .desired
-                .depends_on
+            let needs = &resource.desired.depends_on;
+            let need = needs
                 .iter()
-                .find(|need| unready.contains(need))
+                .find(|it| unready.contains(it))
                 .map(waiting_for);
-            let is_new = || {
-                !self.slots.contains_key(id)
-                    && scope
-                        .object
-                        .annotation(&azure.journal_key(&scope.object, id))
-                        .is_none()
-            };
+            let is_new =
+                || !self.slots.contains_key(id) && azure.journal(&scope.object, id).is_none();
             let state = match need {
                 Some(need) if is_new() => ResourceState::in_progress(id, purpose, need),
                 need => {
@@ -177,12 +171,8 @@ impl DirectResources {
                 }
             };
             unready.extend((state != ResourceState::Done).then_some(id));
-            observed.insert(
-                resource,
-                purpose,
-                state,
-                self.slots.get(id).and_then(|slot| slot.answer.clone()),
-            );
+            let answer = self.slots.get(id).and_then(|slot| slot.answer.clone());
+            observed.insert(resource, purpose, state, answer);
         }
         Ok(())
     }
@@ -219,11 +209,8 @@ impl DirectResources {
                 Some((user, _)) => {
                     // An operation that nobody follows must not keep its lock.
                     self.slots.remove(id);
-                    ResourceState::in_progress(
-                        id,
-                        Purpose::Delete,
-                        format!("{} to go", waiting_for(user.id())),
-                    )
+                    let message = format!("{} to go", waiting_for(user.id()));
+                    ResourceState::in_progress(id, Purpose::Delete, message)
                 }
                 None => {
                     self.advance(scope, azure, resource, Purpose::Delete, None)
@@ -244,9 +231,8 @@ impl DirectResources {
     ) -> Result<(), Error> {
         for id in resources.into_iter().map(Resource::id) {
             let journal = azure.journal_key(&scope.object, id);
-            scope
-                .patch(&json!({"metadata": {"annotations": {journal: null}}}))
-                .await?;
+            let patch = json!({"metadata": {"annotations": {journal: null}}});
+            scope.patch(&patch).await?;
             self.slots.remove(id);
         }
         Ok(())
@@ -283,32 +269,22 @@ impl DirectResources {
         purpose: Purpose,
         unmet_need: Option<&str>,
     ) -> Result<ResourceState, Error> {
-        let (id, api_version, is_deletion) = (
-            resource.id(),
-            &resource.desired.api_version,
-            purpose == Purpose::Delete,
-        );
+        let (id, api_version) = (resource.id(), &resource.desired.api_version);
+        let is_deletion = purpose == Purpose::Delete;
         let slot = self.slots.entry(id.clone()).or_default();
         slot.is_visited = true;
         if std::mem::replace(&mut slot.is_deletion, is_deletion) != is_deletion {
             slot.state = None;
         }
         let owner = scope.object.clone();
-        let stored = |id: &ArmId| {
-            owner
-                .annotation(&azure.journal_key(&owner, id))
-                .and_then(engine::record_in)
-        };
-        let parent = id
-            .parent()
-            .map(|parent| stored(&parent).map(|it| it.ownership).unwrap_or_default());
+        let parent = id.parent().map(|parent| {
+            let stored = azure.journal(&owner, &parent).and_then(engine::record_in);
+            stored.map(|it| it.ownership).unwrap_or_default()
+        });
+        let adopted = owner.annotation(ADOPT_RESOURCES);
         let job = Job {
             evidence: OwnershipEvidence {
-                claim: &resource.policy.claim(
-                    &azure.cluster,
-                    id,
-                    owner.annotation(ADOPT_RESOURCES),
-                ),
+                claim: &resource.policy.claim(&azure.cluster, id, adopted),
                 parent: parent.as_ref(),
                 earlier_claim: &|| azure.conflicting_cluster.clone(),
                 owner: &format!("{} {}", owner.kind, owner.name()),
@@ -339,10 +315,8 @@ impl DirectResources {
             id: id.clone(),
             api_version: api_version.clone(),
         });
-        if let Some(report) = object_host::engine(ctx)
-            .run(&job, journal, &mut slot.engine)
-            .await?
-        {
+        let engine = object_host::engine(ctx);
+        if let Some(report) = engine.run(&job, journal, &mut slot.engine).await? {
             // What a remaining cluster still uses, such as an availability set, is deleted later.
             let is_final = owner.is_deleting() && scope.machine.is_none();
             if let Outcome::Spared(reason) = &report.outcome
@@ -357,34 +331,21 @@ impl DirectResources {
         if scope.object.generation() != owner.generation() {
             return Err(Error::Superseded);
         }
-        Ok(slot
-            .state
-            .clone()
-            .unwrap_or_else(|| ResourceState::in_progress(id, purpose, "Azure is working on it")))
+        let working = || ResourceState::in_progress(id, purpose, "Azure is working on it");
+        Ok(slot.state.clone().unwrap_or_else(working))
     }
 }
 
 impl Slot {
-    fn update(
-        &mut self,
-        id: &ArmId,
-        purpose: Purpose,
-        Report {
-            outcome, observed, ..
-        }: Report,
-    ) {
-        match (&outcome, &observed) {
+    fn update(&mut self, id: &ArmId, purpose: Purpose, report: Report) {
+        let (outcome, observed) = (report.outcome, report.observed.as_ref());
+        match (&outcome, observed) {
             // A failed read proves nothing.
             (Outcome::Failed(_) | Outcome::Working(_), None) => {}
             (Outcome::Spared(reason), _) if *reason != Spared::InUse => self.answer = None,
-            _ => self.answer = observed.as_ref().map(|answer| answer.to_string().into()),
+            _ => self.answer = observed.map(|answer| answer.to_string().into()),
         }
-        self.state = Some(ResourceState::after(
-            self.state.take(),
-            id,
-            purpose,
-            outcome,
-            observed.as_ref(),
-        ));
+        let before = self.state.take();
+        self.state = Some(ResourceState::after(before, id, purpose, outcome, observed));
     }
 }

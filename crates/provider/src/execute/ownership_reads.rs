@@ -62,10 +62,8 @@ async fn is_unlisted(client: &Client, id: &ArmId, api_version: &str) -> Result<b
     let mut id = id.clone();
     while let Some(list) = parent_list(&id) {
         let version = list.api_version.unwrap_or(api_version);
-        match client
-            .list(&list.parent, &list.collection, version, &[])
-            .await
-        {
+        let listed = client.list(&list.parent, &list.collection, version, &[]);
+        match listed.await {
             Ok(items) => {
                 let mut names = items
                     .iter()
@@ -109,25 +107,18 @@ pub(crate) async fn fill<'c>(
 
 /// `None` if Azure answers 404 for a resource that its parent lists.
 async fn answer(client: &Client, query: &Query) -> Result<Option<Vec<serde_json::Value>>, Error> {
-    let Query {
-        id,
-        collection,
-        api_version,
-    } = query;
+    let (id, version) = (&query.id, &query.api_version);
     for _ in 0..ATTEMPTS {
-        let answer = match collection {
-            Some(collection) => client
-                .list(id, collection, api_version, &[])
-                .await
-                .map(Some),
-            None => (client.get(id, api_version).await).map(|found| found.map(|it| vec![it])),
+        let answer = match &query.collection {
+            Some(collection) => client.list(id, collection, version, &[]).await.map(Some),
+            None => (client.get(id, version).await).map(|found| found.map(|it| vec![it])),
         };
         match answer {
             Ok(Some(answers)) => return Ok(Some(answers)),
             Err(error) if !error.is_not_found() && !error.is_subscription_missing() => {
                 return Err(error);
             }
-            _ if is_unlisted(client, id, api_version).await? => return Ok(Some(Vec::new())),
+            _ if is_unlisted(client, id, version).await? => return Ok(Some(Vec::new())),
             _ => {}
         }
     }

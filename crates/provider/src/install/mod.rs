@@ -38,10 +38,8 @@ pub fn objects(external_operator: bool) -> Vec<Value> {
     if !external_operator {
         objects.extend(aso::crds().iter().map(|crd| json!(crd)));
     }
-    objects.extend(
-        [Stage::Mutate, Stage::Validate]
-            .map(|stage| webhook_configuration(stage, external_operator)),
-    );
+    objects.push(webhook_configuration(Stage::Mutate, external_operator));
+    objects.push(webhook_configuration(Stage::Validate, external_operator));
     objects.iter_mut().for_each(label);
     objects
 }
@@ -59,15 +57,10 @@ fn label(object: &mut Value) {
 
 fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
     let (kind, name) = match stage {
-        Stage::Mutate => (
-            "MutatingWebhookConfiguration",
-            "capz-mutating-webhook-configuration",
-        ),
-        Stage::Validate => (
-            "ValidatingWebhookConfiguration",
-            "capz-validating-webhook-configuration",
-        ),
+        Stage::Mutate => ("MutatingWebhookConfiguration", "mutating"),
+        Stage::Validate => ("ValidatingWebhookConfiguration", "validating"),
     };
+    let name = format!("capz-{name}-webhook-configuration");
     let webhooks = admission::webhooks(external_operator)
         .into_iter()
         .filter(|webhook| webhook.stage == stage);
@@ -89,13 +82,10 @@ fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
             "rules": [{"apiGroups": [webhook.group], "apiVersions": ["*"], "resources": [webhook.plural], "operations": webhook.operations}],
         })
     });
-    let webhooks = Vec::from_iter(
-        webhooks.chain(
-            deletion_protection()
-                .into_iter()
-                .filter(|_| stage == Stage::Validate),
-        ),
-    );
+    let mut webhooks = Vec::from_iter(webhooks);
+    if stage == Stage::Validate {
+        webhooks.extend(deletion_protection());
+    }
     json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks})
 }
 

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use capz_api::aso;
+use capz_api::cluster_api::{self, ADDONS_GROUP, BOOTSTRAP_GROUP, CONTROL_PLANE_GROUP};
 use capz_api::infrastructure::{self, Kind};
-use capz_api::{aso, cluster_api};
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, NAMESPACE};
 
+const MANAGER: &str = "capz-manager-role";
+const LEADER_ELECTION: &str = "capz-leader-election-role";
 const AKS_READER: &str = "capz-kubeadm-bootstrap-managed-control-plane-reader-role";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const AGGREGATE: &str = "cluster.x-k8s.io/aggregate-to-capz-manager";
@@ -16,70 +19,63 @@ const WRITE: &[&str] = &["get", "list", "watch", "create", "patch"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 pub(super) fn objects() -> [Value; 8] {
-    let object = |kind: &str, metadata: Value, mut fields: Value| {
-        capz_json::merge(
-            &mut fields,
-            &json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata}),
-        );
-        fields
-    };
-    let to_manager = |kind: &str, role: &str| {
-        let account = json!({"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT});
-        json!({"roleRef": {"apiGroup": RBAC, "kind": kind, "name": role}, "subjects": [account]})
-    };
+    let manager = json!({"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT});
+    // As a user, because clusterctl would move a ServiceAccount subject into our namespace.
+    let kubeadm = json!({"apiGroup": RBAC, "kind": "User", "name": "system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager"});
+
+    // Users extend this with roles of their own, for the ASO kinds that they embed.
+    let mut aggregate = object("ClusterRole", MANAGER);
+    aggregate["aggregationRule"] =
+        json!({"clusterRoleSelectors": [{"matchLabels": {AGGREGATE: "true"}}]});
+    let mut base = role("ClusterRole", "capz-base-manager-role", &rules());
+    base["metadata"]["labels"] = json!({AGGREGATE: "true"});
+
+    let leases = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]});
+    let metrics = json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]});
+    let plurals = [Kind::ManagedControlPlane, Kind::AsoManagedControlPlane].map(Kind::plural);
+    let control_planes =
+        json!({"apiGroups": [infrastructure::GROUP], "resources": plurals, "verbs": READ});
     [
-        // Users extend this with roles of their own, for the ASO kinds that they embed.
-        object(
-            "ClusterRole",
-            json!({"name": "capz-manager-role"}),
-            json!({"aggregationRule": {"clusterRoleSelectors": [{"matchLabels": {AGGREGATE: "true"}}]}}),
-        ),
-        object(
-            "ClusterRole",
-            json!({"name": "capz-base-manager-role", "labels": {AGGREGATE: "true"}}),
-            json!({"rules": rules()}),
-        ),
-        object(
-            "ClusterRoleBinding",
-            json!({"name": "capz-manager-rolebinding"}),
-            to_manager("ClusterRole", "capz-manager-role"),
-        ),
-        object(
-            "Role",
-            json!({"namespace": NAMESPACE, "name": "capz-leader-election-role"}),
-            json!({"rules": [{"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]}]}),
-        ),
-        object(
-            "RoleBinding",
-            json!({"namespace": NAMESPACE, "name": "capz-leader-election-rolebinding"}),
-            to_manager("Role", "capz-leader-election-role"),
-        ),
+        aggregate,
+        base,
+        binding("ClusterRole", MANAGER, &manager),
+        role("Role", LEADER_ELECTION, &[leases]),
+        binding("Role", LEADER_ELECTION, &manager),
         // For Prometheus's account to be bound to.
-        object(
-            "ClusterRole",
-            json!({"name": "capz-metrics-reader"}),
-            json!({"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]}),
-        ),
+        role("ClusterRole", "capz-metrics-reader", &[metrics]),
         // The kubeadm bootstrap provider reads the control plane of machines that join an AKS cluster.
-        object(
-            "ClusterRole",
-            json!({"name": AKS_READER}),
-            json!({"rules": [{"apiGroups": [infrastructure::GROUP], "resources": ([Kind::ManagedControlPlane, Kind::AsoManagedControlPlane].map(Kind::plural)), "verbs": READ}]}),
-        ),
-        // As a user, because clusterctl would move a ServiceAccount subject into our namespace.
-        object(
-            "ClusterRoleBinding",
-            json!({"name": format!("{AKS_READER}binding")}),
-            json!({
-                "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": AKS_READER},
-                "subjects": [{"apiGroup": RBAC, "kind": "User", "name": "system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager"}],
-            }),
-        ),
+        role("ClusterRole", AKS_READER, &[control_planes]),
+        binding("ClusterRole", AKS_READER, &kubeadm),
     ]
 }
 
+fn object(kind: &str, name: &str) -> Value {
+    let metadata = match kind {
+        "Role" | "RoleBinding" => json!({"namespace": NAMESPACE, "name": name}),
+        _ => json!({"name": name}),
+    };
+    json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata})
+}
+
+fn role(kind: &str, name: &str, rules: &[Value]) -> Value {
+    let mut role = object(kind, name);
+    role["rules"] = json!(rules);
+    role
+}
+
+/// Binds `subject` to the role of this kind and name.
+fn binding(kind: &str, role: &str, subject: &Value) -> Value {
+    let mut binding = object(&format!("{kind}Binding"), &format!("{role}binding"));
+    binding["roleRef"] = json!({"apiGroup": RBAC, "kind": kind, "name": role});
+    binding["subjects"] = json!([subject]);
+    binding
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
 fn rules() -> Vec<Value> {
-    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let mut rules = vec![
         rule("", &["secrets"], MANAGE),
         rule("", &["configmaps"], MANAGE),
@@ -100,18 +96,14 @@ fn rules() -> Vec<Value> {
             &["delete"],
         ),
         // The cloud provider's set takes its flags from kubeadm's.
-        rule(cluster_api::ADDONS_GROUP, &["clusterresourcesets"], MANAGE),
+        rule(ADDONS_GROUP, &["clusterresourcesets"], MANAGE),
         rule(
-            cluster_api::ADDONS_GROUP,
+            ADDONS_GROUP,
             &["helmchartproxies", "helmreleaseproxies"],
             &["list"],
         ),
-        rule(
-            cluster_api::CONTROL_PLANE_GROUP,
-            &["kubeadmcontrolplanes"],
-            &["get"],
-        ),
-        rule(cluster_api::BOOTSTRAP_GROUP, &["kubeadmconfigs"], &["get"]),
+        rule(CONTROL_PLANE_GROUP, &["kubeadmcontrolplanes"], &["get"]),
+        rule(BOOTSTRAP_GROUP, &["kubeadmconfigs"], &["get"]),
         // To let Kubernetes decide who reads the metrics.
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule(
@@ -131,36 +123,23 @@ fn rules() -> Vec<Value> {
     ];
 
     let ours = Kind::ALL.into_iter().filter(|kind| kind.has_status());
-    let mut groups = vec![(
-        infrastructure::GROUP,
-        ours.map(Kind::plural).collect::<Vec<_>>(),
-        WRITE,
-    )];
-    for group in aso::KINDS
-        .iter()
-        .map(|kind| kind.group)
-        .collect::<BTreeSet<_>>()
-    {
+    let plurals = Vec::from_iter(ours.map(Kind::plural));
+    rules.extend(reconciling(infrastructure::GROUP, &plurals, WRITE));
+    for group in BTreeSet::from_iter(aso::KINDS.iter().map(|kind| kind.group)) {
         let kinds = aso::KINDS.iter().filter(|kind| kind.group == group);
-        groups.push((
-            group,
-            kinds.map(|kind| kind.plural.to_owned()).collect(),
-            MANAGE,
-        ));
-    }
-    for (group, plurals, verbs) in groups {
-        let below = |part: &str| {
-            plurals
-                .iter()
-                .map(|plural| format!("{plural}/{part}"))
-                .collect::<Vec<_>>()
-        };
-        rules.push(json!({"apiGroups": [group], "resources": plurals, "verbs": verbs}));
-        rules.push(json!({"apiGroups": [group], "resources": below("status"), "verbs": ["patch"]}));
-        // OpenShift asks this of whoever writes a controlling owner reference.
-        rules.push(
-            json!({"apiGroups": [group], "resources": below("finalizers"), "verbs": ["update"]}),
-        );
+        let plurals = Vec::from_iter(kinds.map(|kind| kind.plural.to_owned()));
+        rules.extend(reconciling(group, &plurals, MANAGE));
     }
     rules
+}
+
+/// The rules for kinds that the manager reconciles.
+fn reconciling(group: &str, plurals: &[String], verbs: &[&str]) -> [Value; 3] {
+    let below = |part| Vec::from_iter(plurals.iter().map(|plural| format!("{plural}/{part}")));
+    [
+        json!({"apiGroups": [group], "resources": plurals, "verbs": verbs}),
+        json!({"apiGroups": [group], "resources": below("status"), "verbs": ["patch"]}),
+        // OpenShift asks this of whoever writes a controlling owner reference.
+        json!({"apiGroups": [group], "resources": below("finalizers"), "verbs": ["update"]}),
+    ]
 }

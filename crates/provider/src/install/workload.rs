@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{ACCOUNT, CERTIFICATE, CERTIFICATES, NAMESPACE, PROVIDER, PROVIDER_LABEL, SERVICE};
 
 const NAME: &str = "capz-controller-manager";
+const CERT_MANAGER: &str = "cert-manager.io/v1";
 const ISSUER: &str = "capz-selfsigned-issuer";
 const CERTIFICATE_SECRET: &str = "capz-webhook-service-cert";
 const SUBSCRIPTION_SECRET: &str = "capz-manager-bootstrap-credentials";
@@ -54,17 +55,13 @@ impl Workload<'_> {
             "issuerRef": {"kind": "Issuer", "name": ISSUER},
             "secretName": CERTIFICATE_SECRET,
         });
+        let issuer = json!({"selfSigned": {}});
         let mut objects = vec![
             object("v1", "Service", SERVICE, ("spec", service)),
             object("apps/v1", "Deployment", NAME, ("spec", deployment)),
+            object(CERT_MANAGER, "Issuer", ISSUER, ("spec", issuer)),
             object(
-                "cert-manager.io/v1",
-                "Issuer",
-                ISSUER,
-                ("spec", json!({"selfSigned": {}})),
-            ),
-            object(
-                "cert-manager.io/v1",
+                CERT_MANAGER,
                 "Certificate",
                 CERTIFICATE,
                 ("spec", certificate),

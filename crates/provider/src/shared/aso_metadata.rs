@@ -1,5 +1,6 @@
 //! Cheap reads of a cached ASO object.
 
+use capz_api::aso::annotation::RESOURCE_ID;
 use capz_arm::ArmId;
 use capz_runtime::Object;
 use serde_json::{Value, json};
@@ -11,8 +12,5 @@ pub(crate) fn metadata_of(object: &Object) -> Value {
 
 /// The ID of a claimed object.
 pub(crate) fn id_of(object: &Object) -> Option<ArmId> {
-    object
-        .annotation(capz_api::aso::annotation::RESOURCE_ID)?
-        .parse()
-        .ok()
+    object.annotation(RESOURCE_ID)?.parse().ok()
 }

@@ -33,15 +33,10 @@ impl ExternalAso {
     }
 
     fn check(&self, leases: &Cache, deployments: &Cache) {
-        let leading = leases
-            .peek_all()
-            .into_iter()
-            .filter(|lease| lease.parse().is_ok_and(is_held));
-        let running = deployments
-            .peek_all()
-            .into_iter()
-            .filter(|found| found.value()["status"]["replicas"].as_i64() > Some(0));
-        let notice = running.chain(leading).next().map(|sign| {
+        let (mut leading, mut running) = (leases.peek_all(), deployments.peek_all());
+        leading.retain(|lease| lease.parse().is_ok_and(is_held));
+        running.retain(|found| found.value()["status"]["replicas"].as_i64() > Some(0));
+        let notice = running.first().or(leading.first()).map(|sign| {
             format!(
                 "another Azure Service Operator is running ({sign}), so the built-in one is standing down; \
                  stop the other, or run the manager with --service-operator external"
@@ -65,12 +60,10 @@ pub(crate) async fn watch(
     external: Arc<ExternalAso>,
     caches: &Caches,
 ) -> Result<impl Future<Output = ()> + use<>, Error> {
-    let leases = caches
-        .named(&ApiResource::erase::<Lease>(&()), LEASE)
-        .await?;
-    let deployments = caches
-        .labelled(&ApiResource::erase::<Deployment>(&()), DEPLOYMENT_LABEL)
-        .await?;
+    let lease = ApiResource::erase::<Lease>(&());
+    let deployment = ApiResource::erase::<Deployment>(&());
+    let leases = caches.named(&lease, LEASE).await?;
+    let deployments = caches.labelled(&deployment, DEPLOYMENT_LABEL).await?;
     external.check(&leases, &deployments);
     Ok(async move {
         loop {
@@ -83,9 +76,7 @@ pub(crate) async fn watch(
 fn is_held(lease: Lease) -> bool {
     let spec = lease.spec.unwrap_or_default();
     let lasts = i64::from(spec.lease_duration_seconds.unwrap_or_default());
-    spec.holder_identity
-        .is_some_and(|holder| !holder.is_empty())
-        && spec.renew_time.is_some_and(|renewed| {
-            renewed.0.as_second() + lasts >= jiff::Timestamp::now().as_second()
-        })
+    let ends = spec.renew_time.map(|renewed| renewed.0.as_second() + lasts);
+    let has_holder = spec.holder_identity.is_some_and(|it| !it.is_empty());
+    has_holder && ends.is_some_and(|ends| ends >= jiff::Timestamp::now().as_second())
 }

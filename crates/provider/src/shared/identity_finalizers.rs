@@ -65,10 +65,7 @@ impl IdentityFinalizers {
             return Ok(());
         };
         if identity.has_finalizer(&finalizer) == wanted {
-            queue
-                .changes
-                .lock()
-                .retain(|(other, _)| *other != finalizer);
+            queue.changes.lock().retain(|(it, _)| *it != finalizer);
             return Ok(());
         }
         let mut changes = std::mem::take(&mut *queue.changes.lock());
@@ -102,9 +99,7 @@ impl IdentityFinalizers {
 /// Upstream's present and earlier names for a user's finalizer on its identity.
 fn finalizers(user: &Object, own: &str) -> [String; 2] {
     let plain = format!("{}-{}", user.namespace(), user.name());
-    let hashed: String = Sha224::digest(&plain)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let digest = Sha224::digest(&plain);
+    let hashed = String::from_iter(digest.iter().map(|byte| format!("{byte:02x}")));
     [format!("{own}/{hashed}"), format!("{own}/{plain}")]
 }

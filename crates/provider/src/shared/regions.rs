@@ -54,26 +54,21 @@ impl Region<'_> {
     pub(crate) async fn check(&self, demand: &Demand<'_>) -> Readiness {
         let mut catalogue = self.catalogue().await?;
         if catalogue.fit(demand).is_err() {
-            catalogue = self
-                .catalogue_within(self.max_age_to_refuse(&demand.spec.vm_size))
-                .await?;
+            let max_age = self.max_age_to_refuse(&demand.spec.vm_size);
+            catalogue = self.catalogue_within(max_age).await?;
         }
         let size = catalogue.fit(demand)?;
         if demand.count == 0 {
             return Ok(());
         }
         let read = async {
-            let usages = self
-                .list(&Quota::collection(self.name), Quota::API_VERSION, &[])
-                .await?;
+            let collection = Quota::collection(self.name);
+            let usages = self.list(&collection, Quota::API_VERSION, &[]).await?;
             Ok(Quota::read(self.name, &usages))
         };
         // An identity that is confined to a resource group may not read the quota. Azure checks it anyway.
-        let quota = self
-            .regions
-            .quotas
-            .get(self, QUOTA_LASTS.min(self.sync_period), read)
-            .await;
+        let max_age = QUOTA_LASTS.min(self.sync_period);
+        let quota = self.regions.quotas.get(self, max_age, read).await;
         quota.map_or(Ok(()), |quota| quota.check(size, demand))
     }
 
@@ -109,11 +104,9 @@ impl Region<'_> {
         api_version: &str,
         query: &[(&str, &str)],
     ) -> Result<Vec<Value>, capz_arm::Error> {
-        let subscription = ArmId::of_subscription(&self.access.subscription)?;
-        self.access
-            .client
-            .list(&subscription, collection, api_version, query)
-            .await
+        let client = &self.access.client;
+        let scope = ArmId::of_subscription(&self.access.subscription)?;
+        client.list(&scope, collection, api_version, query).await
     }
 }
 
@@ -144,40 +137,27 @@ impl<T: Default> RegionCache<T> {
     ) -> Result<Arc<T>, NotReady> {
         let slot = self.slot(region);
         let mut entry = slot.lock().await;
-        if let Some((read_at, answer)) = entry
-            .answer
-            .as_ref()
-            .filter(|(read_at, _)| read_at.elapsed() < max_age)
+        if let Some((read_at, answer)) = &entry.answer
+            && read_at.elapsed() < max_age
         {
             region.pass.wake_at(*read_at + max_age);
             return Ok(answer.clone());
         }
         let attempt = entry.failures.entry(region.access.fingerprint).or_default();
-        let result = attempt
-            .get(region.pass, region.sync_period, 0, async {
-                read.await.map(Arc::new)
-            })
-            .await;
+        let read = async { read.await.map(Arc::new) };
+        let result = attempt.get(region.pass, region.sync_period, 0, read).await;
         if let Ok(answer) = &result {
             region.pass.wake_in(max_age);
-            (entry.answer, entry.failures) =
-                (Some((Instant::now(), answer.clone())), HashMap::new());
+            entry.answer = Some((Instant::now(), answer.clone()));
+            entry.failures = HashMap::new();
         }
-        result.or_else(|failure| {
-            entry
-                .answer
-                .as_ref()
-                .map(|(_, answer)| answer.clone())
-                .ok_or(failure)
-        })
+        let latest = entry.answer.as_ref().map(|(_, answer)| answer.clone());
+        result.or_else(|failure| latest.ok_or(failure))
     }
 
     fn slot(&self, Region { access, name, .. }: &Region) -> Slot<T> {
-        let key = (
-            access.client.cloud().clone(),
-            access.subscription.to_lowercase(),
-            region_name(name),
-        );
+        let cloud = access.client.cloud().clone();
+        let key = (cloud, access.subscription.to_lowercase(), region_name(name));
         let mut slots = self.0.lock();
         if !slots.contains_key(&key) {
             slots.retain(|_, (used, _)| used.elapsed() < CATALOGUE_LASTS);

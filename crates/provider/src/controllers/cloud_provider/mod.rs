@@ -24,7 +24,7 @@ use capz_runtime::{
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use serde_json::json;
+use serde_json::{Value, json};
 use set::AddonSet;
 use survey::Reader;
 
@@ -133,11 +133,10 @@ impl Reconciler for Addons {
             state.outcome = CachedRead::default();
         }
         let check = self.check(&inputs).map(Ok::<_, NotReady>);
+        let period = ctx.settings.sync_period;
         let outcome = state
             .outcome
-            .until(pass, ctx.settings.sync_period, key, check, |outcome| {
-                outcome.is_settled
-            })
+            .until(pass, period, key, check, |it| it.is_settled)
             .await;
         match outcome.ok().and_then(|outcome| outcome.condition) {
             // Without the label, an unreachable cluster gets no condition.
@@ -162,11 +161,8 @@ impl Inputs<'_> {
         let cluster = self.cluster.value();
         let machines = self.machines.iter().map(|machine| {
             let value = machine.value();
-            json!([
-                machine.uid(),
-                value["spec"]["version"],
-                value["status"]["phase"]
-            ])
+            let (spec, status) = (&value["spec"], &value["status"]);
+            json!([machine.uid(), spec["version"], status["phase"]])
         });
         let (metadata, status) = (&cluster["metadata"], &cluster["status"]);
         let parts = json!([
@@ -176,12 +172,8 @@ impl Inputs<'_> {
             status["initialization"],
             Vec::from_iter(machines)
         ]);
-        hash(&(
-            parts.to_string(),
-            &self.kubeconfig,
-            self.has_windows,
-            self.set.revisions(),
-        ))
+        let (parts, revisions) = (parts.to_string(), self.set.revisions());
+        hash(&(parts, &self.kubeconfig, self.has_windows, revisions))
     }
 }
 
@@ -190,26 +182,17 @@ impl Addons {
     /// Windows Node.
     async fn has_windows(&self, pass: &ReconcileContext, cluster: &Object) -> Result<bool, Error> {
         let templates = pass.owned_by(&self.ctx.cache(Kind::MachineTemplate).await?, cluster);
-        let is_windows = |object: &Arc<Object>, disk| {
-            object
-                .value()
-                .pointer(disk)
-                .is_some_and(|disk| disk["osType"] == "Windows")
-        };
+        let is_windows = |machine: &Value| machine["osDisk"]["osType"] == "Windows";
+        let template_of = |object: &Arc<Object>| object.field("spec")["template"].clone();
         if templates
             .iter()
-            .any(|template| is_windows(template, "/spec/template/spec/osDisk"))
+            .any(|it| is_windows(&template_of(it)["spec"]))
         {
             return Ok(true);
         }
-        let pools = pass.of_cluster(
-            &self.ctx.cache(Kind::MachinePool).await?,
-            cluster.namespace(),
-            cluster.name(),
-        );
-        Ok(pools
-            .iter()
-            .any(|pool| is_windows(pool, "/spec/template/osDisk")))
+        let cache = self.ctx.cache(Kind::MachinePool).await?;
+        let pools = pass.of_cluster(&cache, cluster.namespace(), cluster.name());
+        Ok(pools.iter().any(|it| is_windows(&template_of(it))))
     }
 
     async fn check(&self, inputs: &Inputs<'_>) -> Outcome {
@@ -223,10 +206,8 @@ impl Addons {
 
     async fn deliver(&self, inputs: &Inputs<'_>) -> Result<Outcome, ReconcileError> {
         let Some(kubeconfig) = &inputs.kubeconfig else {
-            let waiting = NotReady::info(
-                Reason::WaitingForControlPlane,
-                "waiting for the Cluster's kubeconfig",
-            );
+            let message = "waiting for the Cluster's kubeconfig";
+            let waiting = NotReady::info(Reason::WaitingForControlPlane, message);
             let condition = Some(to_condition(CLOUD_PROVIDER_READY, &Err(waiting)));
             // No polling is needed: the Secret's creation requeues the object.
             return Ok(Outcome {
@@ -235,10 +216,8 @@ impl Addons {
             });
         };
         let (workload, served) = survey::workload(kubeconfig, false).await.map_err(|error| {
-            NotReady::info(
-                Reason::WaitingForControlPlane,
-                format!("waiting for the workload cluster: {}", chain(&error)),
-            )
+            let message = format!("waiting for the workload cluster: {}", chain(&error));
+            NotReady::info(Reason::WaitingForControlPlane, message)
         })?;
 
         let cluster = inputs.cluster.value();
@@ -255,10 +234,8 @@ impl Addons {
 
         let status = if inputs.is_managed {
             let delivery = Delivery::of(&cluster, &facts, &workload).map_err(|fault| {
-                NotReady::error(
-                    Reason::InvalidSettings,
-                    format!("{}: {fault}", inputs.cluster),
-                )
+                let message = format!("{}: {fault}", inputs.cluster);
+                NotReady::error(Reason::InvalidSettings, message)
             })?;
             let status = delivery.status(&facts, &workload);
             // Cluster API does not notice a deleted object, so force one reapply each time one goes
@@ -267,9 +244,8 @@ impl Addons {
             let was_delivering = (before.get(CLOUD_PROVIDER_READY))
                 .is_some_and(|before| before.reason == AddonReason::Delivering.name());
             let reapply = status.reason == AddonReason::Delivering && !was_delivering;
-            inputs
-                .set
-                .ensure(&delivery, inputs.object, &self.clusters, reapply)
+            let Inputs { set, object, .. } = inputs;
+            set.ensure(&delivery, object, &self.clusters, reapply)
                 .await?;
             status
         } else {
@@ -295,17 +271,14 @@ impl Addons {
             None if before.is_none() => return Ok(()),
             None => conditions.retain(|found| found.type_ != CLOUD_PROVIDER_READY),
         }
-        self.cache
-            .patch_shared_status(object, &json!({"conditions": conditions}))
-            .await?;
+        let status = json!({"conditions": conditions});
+        self.cache.patch_shared_status(object, &status).await?;
         let is_new_warning = |now: &Condition| {
             now.severity > Some(Severity::Info) && before.as_ref() != Some(&now.reason)
         };
         if let Some(now) = condition.filter(is_new_warning) {
-            self.ctx
-                .events
-                .warning(object, &now.reason, &now.message)
-                .await;
+            let events = &self.ctx.events;
+            events.warning(object, &now.reason, &now.message).await;
         }
         Ok(())
     }

@@ -33,15 +33,11 @@ impl<'a> AddonSet<'a> {
         pass: &'a ReconcileContext,
         cluster: &'a Arc<Object>,
     ) -> Result<Self, Error> {
-        let (namespace, name) = (
-            cluster.namespace(),
-            format!("{}-azure-addons", cluster.name()),
-        );
+        let namespace = cluster.namespace();
+        let name = format!("{}-azure-addons", cluster.name());
         let cache = if_served(ctx.caches.of(&survey::resource(SET)).await)?;
         Ok(Self {
-            set: cache
-                .as_ref()
-                .and_then(|cache| pass.get(cache, namespace, &name)),
+            set: cache.as_ref().and_then(|it| pass.get(it, namespace, &name)),
             content: pass.fetch(&ctx.config_maps, namespace, &name).await?,
             ctx,
             pass,
@@ -77,39 +73,23 @@ impl<'a> AddonSet<'a> {
                 "Cluster API serves no ClusterResourceSet; install its CRD, or remove the label";
             return Err(NotReady::error(Reason::NoClusterResourceSets, message).into());
         };
-        if let Some(taken) = [&self.set, &self.content]
-            .into_iter()
-            .flatten()
-            .find(|found| !self.is_ours(found))
-        {
+        let mut existing = self.set.iter().chain(&self.content);
+        if let Some(taken) = existing.find(|found| !self.is_ours(found)) {
             let message = format!("{taken} is not ours and has the name that we need; rename it");
             return Err(NotReady::error(Reason::NameTaken, message).into());
         }
         let cluster = self.cluster.name();
-        clusters
-            .patch(
-                self.cluster,
-                &json!({"metadata": {"labels": {SET_LABEL: cluster}}}),
-            )
-            .await?;
+        let labelled = json!({"metadata": {"labels": {SET_LABEL: cluster}}});
+        clusters.patch(self.cluster, &labelled).await?;
 
         // The serial must be new to this cluster, because a binding may outlive an earlier set.
-        let stored = self
-            .content
-            .as_ref()
-            .and_then(|content| content.label(SERIAL));
-        let fresh = owner
-            .metadata
-            .resource_version
-            .as_deref()
-            .unwrap_or_default();
-        let serial = stored.filter(|_| !reapply).unwrap_or(fresh);
+        let stored = self.content.as_ref().and_then(|it| it.label(SERIAL));
+        let fresh = owner.metadata.resource_version.as_deref();
+        let serial = stored.filter(|_| !reapply).or(fresh).unwrap_or_default();
         let mut labels = self.labels();
         labels[SERIAL] = json!(serial);
-        let data = delivery
-            .content(serial)
-            .into_iter()
-            .map(|(key, text)| (key, Secret::new(text)));
+        let texts = delivery.content(serial).into_iter();
+        let data = texts.map(|(key, text)| (key, Secret::new(text)));
         let content = OwnedData {
             store: Store::ConfigMap,
             name: &self.name,
@@ -120,9 +100,8 @@ impl<'a> AddonSet<'a> {
             controlled: true,
         };
         // The ConfigMap is written first, so that a new set never applies an earlier set's content.
-        content
-            .write(self.ctx, self.pass, |found| self.is_ours(found))
-            .await?;
+        let is_ours = |found: &Object| self.is_ours(found);
+        content.write(self.ctx, self.pass, is_ours).await?;
 
         let spec = json!({
             "strategy": "Reconcile",
@@ -134,9 +113,8 @@ impl<'a> AddonSet<'a> {
             Some(set) => {
                 let metadata =
                     json!({"labels": self.labels(), "ownerReferences": set.owners_with(reference)});
-                cache
-                    .patch(set, &json!({"metadata": metadata, "spec": spec}))
-                    .await?
+                let patch = json!({"metadata": metadata, "spec": spec});
+                cache.patch(set, &patch).await?
             }
             None => {
                 let metadata = json!({"namespace": owner.namespace(), "name": self.name, "labels": self.labels(), "ownerReferences": [reference]});

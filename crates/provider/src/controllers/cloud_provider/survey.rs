@@ -8,6 +8,7 @@ use capz_addons::{HELM_KINDS, Objects, Workload};
 use capz_api::cluster_api;
 use capz_api::names::{generated, label};
 use capz_arm::Secret;
+use capz_json::text;
 use capz_runtime::{ApiResource, Error, Object};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::ListParams;
@@ -20,6 +21,14 @@ use crate::workload_client::{connect, with_timeout};
 
 const PAGE: u32 = 200;
 const SYSTEM: &str = "kube-system";
+const COMPONENT_KINDS: &[&str] = &[
+    "Node",
+    "Deployment",
+    "DaemonSet",
+    "CSIDriver",
+    "StorageClass",
+];
+const VOLUME_KINDS: &[&str] = &["PersistentVolume", "CSINode", "Pod"];
 /// The holder renews every few seconds. The margin allows for clock skew.
 const LEASE_LIFE: SignedDuration = SignedDuration::from_mins(2);
 
@@ -74,10 +83,8 @@ impl Reader<'_> {
         mut take: impl FnMut(Value),
     ) -> Result<(), Error> {
         let resource = resource(kind);
-        let (api, mut params) = (
-            self.api(&resource),
-            ListParams::default().labels(labels).limit(PAGE),
-        );
+        let api = self.api(&resource);
+        let mut params = ListParams::default().labels(labels).limit(PAGE);
         loop {
             let page = match with_timeout(async { Ok(api.list(&params).await) }).await? {
                 Ok(page) => page,
@@ -118,8 +125,7 @@ impl Reader<'_> {
         let not_ours = format!("!{}", capz_addons::SET_LABEL);
         for kind in HELM_KINDS.into_iter().chain([SET]) {
             let labels = if kind == SET { &not_ours } else { "" };
-            self.each(kind, labels, |object| objects.extend([object]))
-                .await?;
+            self.each(kind, labels, |it| objects.extend([it])).await?;
         }
         self.add_named(objects, capz_addons::sources(cluster, objects))
             .await
@@ -138,22 +144,9 @@ pub(super) async fn workload(
     let version = with_timeout(get_version).await?.git_version;
     let (everywhere, system) = (Reader(&client, None), Reader(&client, Some(SYSTEM)));
     let mut workload = Workload::default();
-    let volumes = ["PersistentVolume", "CSINode", "Pod"]
-        .into_iter()
-        .filter(|_| with_volumes);
-    for kind in [
-        "Node",
-        "Deployment",
-        "DaemonSet",
-        "CSIDriver",
-        "StorageClass",
-    ]
-    .into_iter()
-    .chain(volumes)
-    {
-        everywhere
-            .each(kind, "", |object| workload.add(&object))
-            .await?;
+    let volumes = VOLUME_KINDS.iter().filter(|_| with_volumes);
+    for kind in COMPONENT_KINDS.iter().chain(volumes) {
+        everywhere.each(kind, "", |it| workload.add(&it)).await?;
     }
     if !with_volumes {
         // Static and bare pods, which are few however large the cluster is.
@@ -166,12 +159,8 @@ pub(super) async fn workload(
 }
 
 fn is_held(lease: &Value) -> bool {
-    let renewed = lease["renewTime"]
-        .as_str()
-        .and_then(|time| time.parse().ok());
-    lease["holderIdentity"]
-        .as_str()
-        .is_some_and(|holder| !holder.is_empty())
+    let renewed = text(&lease["renewTime"]).parse().ok();
+    !text(&lease["holderIdentity"]).is_empty()
         && renewed.is_some_and(|renewed| Timestamp::now().duration_since(renewed) < LEASE_LIFE)
 }
 
@@ -197,9 +186,7 @@ pub async fn read_cluster(
         ("Machine", &of_cluster),
         ("KubeadmConfig", &of_cluster),
     ] {
-        reader
-            .each(kind, labels, |object| objects.extend([object]))
-            .await?;
+        reader.each(kind, labels, |it| objects.extend([it])).await?;
     }
     reader.add_addons(&mut objects, &cluster).await?;
     Ok(Some((cluster, objects)))

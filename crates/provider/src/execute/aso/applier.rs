@@ -59,9 +59,8 @@ impl<'a> AsoApplier<'a> {
                         .await
                 }
             };
-            observed
-                .objects
-                .insert(step.key().clone(), self.scope.readiness_of(result)?);
+            let readiness = self.scope.readiness_of(result)?;
+            observed.objects.insert(step.key().clone(), readiness);
         }
         Ok(())
     }
@@ -74,12 +73,9 @@ impl<'a> AsoApplier<'a> {
     ) -> Result<Vec<Key>, Error> {
         let mut keys = Vec::new();
         for (kind, _) in kinds {
-            let generated = self
-                .of_kind(kind)
-                .await?
-                .into_iter()
-                .filter(|member| member.view().is_owned());
-            keys.extend(generated.map(|member| Key {
+            let mut generated = self.of_kind(kind).await?;
+            generated.retain(|member| member.view().is_owned());
+            keys.extend(generated.iter().map(|member| Key {
                 kind,
                 name: member.object.name().to_owned(),
             }));
@@ -88,12 +84,7 @@ impl<'a> AsoApplier<'a> {
     }
 
     async fn of_kind(&self, kind: &str) -> Result<Vec<LiveObject>, Error> {
-        let types = Vec::from_iter(
-            self.types
-                .iter()
-                .filter(|type_| type_.kind == kind)
-                .cloned(),
-        );
+        let types = Vec::from_iter(self.types.iter().filter(|it| it.kind == kind).cloned());
         self.owned.members(&types).await
     }
 
@@ -105,23 +96,15 @@ impl<'a> AsoApplier<'a> {
     /// The name of the cluster's object for `key`, and the object if it exists. It has upstream's
     /// name, unless another cluster's object has that. A user's own object of that name is used.
     async fn resolve(&self, key: &Key) -> Result<(String, Option<LiveObject>), Error> {
-        let OwnedAsoObjects {
-            ctx,
-            owner,
-            cluster,
-            ..
-        } = self.owned;
+        let OwnedAsoObjects { ctx, owner, .. } = self.owned;
         let Some(type_) = self.types.iter().find(|type_| type_.kind == key.kind) else {
             return Ok((key.name.clone(), None));
         };
-        let second = key.second_name(cluster);
+        let second = key.second_name(self.owned.cluster);
         let cache = ctx.aso_objects_if_served(type_).await?;
         if cache.is_none_or(|cache| cache.peek(owner.namespace(), &second).is_none()) {
             let first = self.owned.find(type_, &key.name).await?;
-            if !first
-                .as_ref()
-                .is_some_and(|it| self.is_another_clusters(it))
-            {
+            if !matches!(&first, Some(it) if self.is_another_clusters(it)) {
                 return Ok((key.name.clone(), first));
             }
         }
@@ -156,11 +139,8 @@ impl<'a> AsoApplier<'a> {
             Some(member) if !owned.controls(&member) => member,
             Some(mut member) if let Some(need) = unmet_need => {
                 owned.recover(&mut member).await?;
-                if let Some(settled) = owned
-                    .ownership_patch(&member, &wanted)
-                    .await?
-                    .filter(|_| member.view().exists())
-                {
+                let settled = owned.ownership_patch(&member, &wanted).await?;
+                if let Some(settled) = settled.filter(|_| member.view().exists()) {
                     member.patch(&settled).await?;
                 }
                 let waiting =
@@ -169,11 +149,8 @@ impl<'a> AsoApplier<'a> {
             }
             Some(mut member) => {
                 // `spec.owner` is immutable, and the name of the owner's object may have changed since.
-                if let Some(owner) = member
-                    .value
-                    .pointer("/spec/owner")
-                    .filter(|it| it["name"].is_string())
-                {
+                let owner = &member.value["spec"]["owner"];
+                if owner["name"].is_string() {
                     wanted["spec"]["owner"] = owner.clone();
                 }
                 owned.update(&mut member, &wanted).await?;
@@ -184,15 +161,10 @@ impl<'a> AsoApplier<'a> {
                 owned.create(&wanted, None).await?
             }
         };
-        let policy = member.view().policy(
-            &owned
-                .ctx
-                .default_policy(owned.pass, owned.owner.namespace()),
-        );
-        let owner = || format!("{} {}", owned.owner.kind, owned.owner.name());
-        Ok(owned
-            .readiness(&member)
-            .map_err(|why| children::for_generated_object(why, member.view(), policy, &owner()))?)
+        let policy = member.view().policy(&owned.default_policy());
+        let owner = format!("{} {}", owned.owner.kind, owned.owner.name());
+        let explain = |why| children::for_generated_object(why, member.view(), policy, &owner);
+        Ok(owned.readiness(&member).map_err(explain)?)
     }
 
     async fn await_needs(&self, child: &Child) -> Result<(), ReconcileError> {

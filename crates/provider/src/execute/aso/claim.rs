@@ -31,10 +31,8 @@ pub(crate) async fn find(
     let kind = aso::kind(&key.group, &key.kind).ok_or_else(|| {
         let remedy =
             "name the resource by armId, or run your own operator with --service-operator external";
-        NotReady::error(
-            Reason::ReferenceNotFound,
-            format!("the built-in service operator does not know {key}; {remedy}"),
-        )
+        let message = format!("the built-in service operator does not know {key}; {remedy}");
+        NotReady::error(Reason::ReferenceNotFound, message)
     })?;
     Ok(pass.get(&ctx.stored(kind).await?, namespace, &key.name))
 }
@@ -67,14 +65,10 @@ fn claimed_id(
         return Ok(None);
     }
     let (key, arm_type) = (annotation::RESOURCE_ID, resource.kind().arm_type);
-    let id = id_of(object)
-        .filter(|id| id.has_type(arm_type))
-        .ok_or_else(|| {
-            NotReady::error(
-                Reason::Failed,
-                format!("the annotation {key} is not the ID of a {arm_type}; remove it"),
-            )
-        })?;
+    let Some(id) = id_of(object).filter(|id| id.has_type(arm_type)) else {
+        let message = format!("the annotation {key} is not the ID of a {arm_type}; remove it");
+        return Err(NotReady::error(Reason::Failed, message));
+    };
     if !id.subscription().eq_ignore_ascii_case(subscription) {
         let message = format!(
             "{id} lies outside the credential's subscription {subscription}; use a credential for its own"
@@ -96,13 +90,10 @@ pub(crate) async fn claim(
 ) -> Result<ArmId, ReconcileError> {
     let id = match claimed_id(object, resource, subscription)? {
         Some(id) => id,
-        None => resource.id(
-            subscription,
-            owner
-                .filter(|owner| is_ready(owner))
-                .and_then(id_of)
-                .as_ref(),
-        )?,
+        None => {
+            let parent = owner.filter(|owner| is_ready(owner)).and_then(id_of);
+            resource.id(subscription, parent.as_ref())?
+        }
     };
     let mut patch = claim_patch(ctx, object, resource, owner, &id);
     if let Some(record) = first_record(ctx, pass, object) {

@@ -10,7 +10,7 @@ use capz_json::text;
 use capz_plan::children;
 use capz_plan::conditions::{NotReady, Readiness};
 use capz_plan::graph::ChildObject;
-use capz_plan::ownership::object::{AsoObject, Owner, annotating};
+use capz_plan::ownership::object::{AsoObject, DefaultPolicy, Owner, annotating};
 use capz_plan::ownership::{Basis, ClusterId, OwnershipRecord};
 use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use kube::core::GroupVersionKind;
@@ -68,17 +68,22 @@ impl<'a> OwnedAsoObjects<'a> {
         ClusterId::new(self.owner.namespace(), self.cluster)
     }
 
-    fn as_owner(&self) -> Owner {
+    pub(super) fn default_policy(&self) -> DefaultPolicy {
+        self.ctx.default_policy(self.pass, self.owner.namespace())
+    }
+
+    /// What the owner annotation says about `owner`, an object of this cluster.
+    pub(super) fn as_owner(&self, owner: &Object) -> Owner {
         Owner {
-            kind: self.owner.kind.clone(),
-            name: self.owner.name().to_owned(),
+            kind: owner.kind.clone(),
+            name: owner.name().to_owned(),
             cluster: self.cluster.to_owned(),
         }
     }
 
     /// Whether the owner generates its ASO objects, rather than embedding the user's.
     pub(crate) fn generates(&self) -> bool {
-        self.as_owner().generates()
+        self.as_owner(self.owner).generates()
     }
 
     /// The object of this type and name, whoever controls it.
@@ -90,10 +95,8 @@ impl<'a> OwnedAsoObjects<'a> {
         let Some(cache) = self.ctx.aso_objects_if_served(type_).await? else {
             return Ok(None);
         };
-        Ok(self
-            .pass
-            .get(&cache, self.owner.namespace(), name)
-            .map(|object| LiveObject::new(&cache, object)))
+        let found = self.pass.get(&cache, self.owner.namespace(), name);
+        Ok(found.map(|object| LiveObject::new(&cache, object)))
     }
 
     /// The objects of these types that the owner controls.
@@ -121,7 +124,8 @@ impl<'a> OwnedAsoObjects<'a> {
     /// A restore from a backup drops owner references. So does the garbage collector in a foreground
     /// deletion, from an object whose ASO parent is still there.
     fn is_owner_of(&self, object: &Object) -> bool {
-        let is_noted = || object.annotation(OWNER) == Some(&json!(self.as_owner()).to_string());
+        let note = || json!(self.as_owner(self.owner)).to_string();
+        let is_noted = || object.annotation(OWNER) == Some(&note());
         object.is_controlled_by(self.owner) || object.controller().is_none() && is_noted()
     }
 
@@ -138,7 +142,7 @@ impl<'a> OwnedAsoObjects<'a> {
     /// Whether a new object only reads its resource until that has proved to be missing or ours. Our
     /// own operator makes sure of that by itself, but generated objects start so for any operator.
     fn starts_on_trial(&self, wanted: &Value) -> bool {
-        let default = self.ctx.default_policy(self.pass, self.owner.namespace());
+        let default = self.default_policy();
         Policy::of(wanted).is_none()
             && (self.generates()
                 || self.ctx.settings.external_operator && default.policy == Policy::Manage)
@@ -163,13 +167,8 @@ impl<'a> OwnedAsoObjects<'a> {
             "metadata": {"namespace": self.owner.namespace(), "name": name_of(&wanted), "ownerReferences": [self.owner.as_owner(true)]},
         });
         capz_json::combine(&mut object, identity);
-        capz_json::combine(
-            &mut object,
-            claimed.map_or_else(
-                || annotating(OWNERSHIP, &OwnershipRecord::default()),
-                claiming,
-            ),
-        );
+        let unclaimed = || annotating(OWNERSHIP, &OwnershipRecord::default());
+        capz_json::combine(&mut object, claimed.map_or_else(unclaimed, claiming));
         if is_on_trial {
             capz_json::combine(&mut object, children::with_policy(Policy::Skip));
         }
@@ -189,12 +188,7 @@ impl<'a> OwnedAsoObjects<'a> {
     ) -> Result<Option<Value>, Error> {
         let is_external = self.ctx.settings.external_operator;
         // An external operator would take our `manage` for the user's, and let it override `skip`.
-        let is_held = is_external
-            && !self
-                .ctx
-                .default_policy(self.pass, self.owner.namespace())
-                .policy
-                .may_write();
+        let is_held = is_external && !self.default_policy().policy.may_write();
         if is_held
             || !self.starts_on_trial(wanted)
             || !(is_external || children::is_on_trial(&member.value))
@@ -221,10 +215,8 @@ impl<'a> OwnedAsoObjects<'a> {
             // One patch, so that the operator never sees the earlier policy with the earlier spec.
             let mut wanted = in_version_of(&member.cache, wanted)?;
             let settled = self.ownership_patch(member, &wanted).await?;
-            let begins = settled
-                .as_ref()
-                .and_then(Policy::of)
-                .is_some_and(Policy::may_write);
+            let policy = settled.as_ref().and_then(Policy::of);
+            let begins = policy.is_some_and(Policy::may_write);
             if self.starts_on_trial(&wanted) && member.view().is_on_trial() && !begins {
                 drop_exports(&mut wanted);
             }
@@ -252,12 +244,10 @@ impl<'a> OwnedAsoObjects<'a> {
     /// Adds the owner annotation and the owner's watch filter label, and checks that `clusterctl move`
     /// would find the object.
     async fn add_owner_metadata(&self, cache: &Cache, object: &mut Value) {
-        capz_json::combine(object, annotating(OWNER, &self.as_owner()));
+        capz_json::combine(object, annotating(OWNER, &self.as_owner(self.owner)));
         if let Some(filter) = self.owner.label(WATCH_FILTER) {
-            capz_json::combine(
-                object,
-                json!({"metadata": {"labels": {WATCH_FILTER: filter}}}),
-            );
+            let label = json!({"metadata": {"labels": {WATCH_FILTER: filter}}});
+            capz_json::combine(object, label);
         }
         clusterctl_move::check_crd(self.ctx, cache.resource(), self.owner).await;
     }
@@ -322,10 +312,8 @@ impl LiveObject {
     /// The other ASO objects that have claimed the same Azure resource.
     pub(crate) fn others_for_resource(&self) -> Vec<Self> {
         let tied = self.view().id().map(|id| self.cache.tied_to(id.as_str()));
-        let others = tied
-            .into_iter()
-            .flatten()
-            .filter(|other| other.uid() != self.object.uid());
+        let is_other = |other: &Arc<Object>| other.uid() != self.object.uid();
+        let others = tied.into_iter().flatten().filter(is_other);
         others.map(|other| Self::new(&self.cache, other)).collect()
     }
 

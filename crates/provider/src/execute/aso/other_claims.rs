@@ -25,10 +25,8 @@ pub(crate) fn earlier_claim(
     if others.is_empty() {
         return None;
     }
-    let (own, heads) = (
-        metadata_of(object),
-        Vec::from_iter(others.iter().map(|other| metadata_of(other))),
-    );
+    let own = metadata_of(object);
+    let heads = Vec::from_iter(others.iter().map(|other| metadata_of(other)));
     let first = AsoObject(&own).earlier_claim(heads.iter().map(AsoObject))?;
     let name = first.0["metadata"]["name"].as_str()?;
     pass.get(cache, first.namespace(), name)
@@ -56,15 +54,12 @@ pub(crate) async fn other_users(
     let mut other_users: Vec<LiveObject> = Vec::new();
     for target in targets {
         for (cache, object) in within(ctx, target).await? {
-            let is_known = own
-                .iter()
-                .chain(&other_users)
-                .any(|known| known.object.uid() == object.uid());
-            if !is_known
-                && AsoObject(&metadata_of(&object))
-                    .keeps(target, Some(deleter))
-                    .is_some()
-            {
+            let mut known = own.iter().chain(&other_users);
+            if known.any(|it| it.object.uid() == object.uid()) {
+                continue;
+            }
+            let head = metadata_of(&object);
+            if AsoObject(&head).keeps(target, Some(deleter)).is_some() {
                 other_users.push(LiveObject::new(&cache, object));
             }
         }

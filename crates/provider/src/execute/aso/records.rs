@@ -10,7 +10,7 @@ use capz_plan::children;
 use capz_plan::conditions::Readiness;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::notes::{About, Note};
-use capz_plan::ownership::object::{AsoObject, DeleteAction, Owner, annotating};
+use capz_plan::ownership::object::{AsoObject, DeleteAction, annotating};
 use capz_plan::ownership::{Claim, Evidence, OwnershipRecord, is_adopted};
 use capz_runtime::{Error, Key, Object};
 use serde_json::{Value, json};
@@ -50,15 +50,10 @@ impl OwnedAsoObjects<'_> {
         let Some(mut evidence) = self.own_evidence(member) else {
             return Ok(None);
         };
-        if let Some(parent) = evidence
-            .id
-            .parent()
-            .filter(|_| !evidence.record.basis.is_ours())
-        {
+        let is_ours = evidence.record.basis.is_ours();
+        if !is_ours && let Some(parent) = evidence.id.parent() {
             let caches = self.ctx.aso_caches().await?;
-            let objects = caches
-                .iter()
-                .flat_map(|cache| cache.tied_to(parent.as_str()));
+            let objects = caches.iter().flat_map(|it| it.tied_to(parent.as_str()));
             let mut heads = objects.map(|object| metadata_of(&object));
             let own = heads.find(|it| AsoObject(it).cluster() == Some(self.cluster_id()));
             evidence.parent = own.map(|it| AsoObject(&it).record());
@@ -86,10 +81,12 @@ impl OwnedAsoObjects<'_> {
 
     /// An error if the object only reads a resource that it would need for itself.
     pub(crate) fn usable(&self, member: &LiveObject) -> Readiness {
-        let evidence = children::is_on_trial(&member.value)
-            .then(|| self.own_evidence(member))
-            .flatten();
-        evidence.map_or(Ok(()), |it| children::usable(member.view(), &it.view()))
+        if children::is_on_trial(&member.value)
+            && let Some(evidence) = self.own_evidence(member)
+        {
+            return children::usable(member.view(), &evidence.view());
+        }
+        Ok(())
     }
 
     /// Gives an object the record of an earlier one for the same resource.
@@ -101,10 +98,8 @@ impl OwnedAsoObjects<'_> {
     ) -> Result<(), Error> {
         let mut patch = annotating(OWNERSHIP, record);
         if member.view().is_on_trial() && record.basis.is_or_will_be_ours() {
-            capz_json::combine(
-                &mut patch,
-                children::allowing(true, self.ctx.settings.external_operator),
-            );
+            let is_external = self.ctx.settings.external_operator;
+            capz_json::combine(&mut patch, children::allowing(true, is_external));
         }
         if let Some(policy) = policy {
             patch["metadata"]["annotations"][RECONCILE_POLICY] = policy.into();
@@ -117,18 +112,12 @@ impl OwnedAsoObjects<'_> {
     pub(crate) async fn recover(&self, member: &mut LiveObject) -> Result<(), ReconcileError> {
         if member.object.is_deleting() {
             // The owner's own deletion may be about to follow, and then that decides.
-            let namespace = self
-                .ctx
-                .namespaces
-                .get_fresh(&Key::new("", self.owner.namespace()))
-                .await?;
+            let key = Key::new("", self.owner.namespace());
+            let namespace = self.ctx.namespaces.get_fresh(&key).await?;
             let is_ending = self.is_ending || namespace.is_none_or(|it| it.is_deleting());
-            if !is_ending
-                && !matches!(
-                    member.view().delete_action(),
-                    Some(DeleteAction::Delete(_) | DeleteAction::Keep)
-                )
-            {
+            let action = member.view().delete_action();
+            let is_decided = matches!(action, Some(DeleteAction::Delete(_) | DeleteAction::Keep));
+            if !is_ending && !is_decided {
                 self.replace(member).await?;
             }
             return Ok(());
@@ -141,9 +130,8 @@ impl OwnedAsoObjects<'_> {
             {
                 self.inherit_record(member, record, policy.as_deref())
                     .await?;
-                self.cache
-                    .patch(self.owner, &Note::removing(&note.id))
-                    .await?;
+                let patch = Note::removing(&note.id);
+                self.cache.patch(self.owner, &patch).await?;
                 return Err(Error::Superseded.into());
             }
         }
@@ -169,9 +157,8 @@ impl OwnedAsoObjects<'_> {
                 policy: policy.map(|it| it.as_str().to_owned()),
             };
             self.cache.confirm(self.owner).await?;
-            self.cache
-                .patch(self.owner, &Note::saving(&[Note::new(id, about)]))
-                .await?;
+            let patch = Note::saving(&[Note::new(id, about)]);
+            self.cache.patch(self.owner, &patch).await?;
         }
         self.set_delete_action(member, &DeleteAction::Keep).await?;
         member.delete().await
@@ -184,11 +171,7 @@ impl OwnedAsoObjects<'_> {
         new_owner: &Arc<Object>,
         protection: Option<Spared>,
     ) -> Result<(), Error> {
-        let owner = Owner {
-            kind: new_owner.kind.clone(),
-            name: new_owner.name().to_owned(),
-            cluster: self.cluster.to_owned(),
-        };
+        let owner = self.as_owner(new_owner);
         let protected_by = protection.and_then(|it| match it {
             Spared::Protected(by) => Some(by),
             _ => None,
@@ -202,10 +185,8 @@ impl OwnedAsoObjects<'_> {
                 patch["metadata"]["annotations"][DELETION] = Value::Null;
             }
             let marks = json!({children::ENDING: "true", PROTECTED_BY: protected_by.as_deref().or(member.object.annotation(PROTECTED_BY))});
-            capz_json::combine(
-                &mut patch,
-                json!({"metadata": {"ownerReferences": owners, "annotations": marks}}),
-            );
+            let metadata = json!({"ownerReferences": owners, "annotations": marks});
+            capz_json::combine(&mut patch, json!({"metadata": metadata}));
             member.patch(&patch).await?;
         }
         Ok(())
@@ -222,18 +203,13 @@ impl OwnedAsoObjects<'_> {
         let mut patch = annotating(DELETION, action);
         let parts = match action {
             DeleteAction::Delete(_) => {
-                let evidence = self
-                    .evidence(member)
-                    .await?
-                    .filter(|_| view.is_on_trial() && view.exists());
+                let evidence = self.evidence(member).await?;
+                let evidence = evidence.filter(|_| view.is_on_trial() && view.exists());
                 let record = evidence.map(|it| it.view().decide(&member.value["status"]).1);
                 let manage =
                     (is_external || record.is_some()).then(|| children::allowing(true, false));
-                vec![
-                    children::resume(&member.value),
-                    manage,
-                    record.map(|it| annotating(OWNERSHIP, &it)),
-                ]
+                let recorded = record.map(|it| annotating(OWNERSHIP, &it));
+                vec![children::resume(&member.value), manage, recorded]
             }
             _ => vec![is_external.then(|| children::pause(&member.value))],
         };
@@ -242,10 +218,7 @@ impl OwnedAsoObjects<'_> {
         }
         // An object that upstream made is marked as ours only by its first update.
         if !view.is_owned() {
-            capz_json::combine(
-                &mut patch,
-                json!({"metadata": {"annotations": {children::GENERATED: "{}"}}}),
-            );
+            patch["metadata"]["annotations"][children::GENERATED] = "{}".into();
         }
         member.patch(&patch).await
     }

@@ -114,12 +114,8 @@ impl Remover {
         survey: &DeletionPlan,
         is_due: impl Fn(&LiveObject) -> bool,
     ) -> Result<(), ReconcileError> {
-        let ids = Vec::from_iter(
-            members
-                .iter()
-                .filter(|it| is_due(it))
-                .filter_map(|it| it.view().id()),
-        );
+        let due = members.iter().filter(|it| is_due(it));
+        let ids = Vec::from_iter(due.filter_map(|it| it.view().id()));
         let mut nodes = survey.declared();
         nodes.retain(|node| ids.contains(&node.id));
         let next = survey.deletion.next(&nodes);
@@ -127,14 +123,11 @@ impl Remover {
         // Resources that are deleted with their parent are marked first, so that none is written after
         // the DELETE.
         for member in members.iter_mut() {
-            let holder = member
-                .view()
-                .id()
-                .and_then(|id| next.iter().find(|it| it.contains(&id) && ***it != id));
-            if let Some(holder) = holder {
-                owned
-                    .set_delete_action(member, &DeleteAction::GoesWith((*holder).clone()))
-                    .await?;
+            if let Some(id) = member.view().id()
+                && let Some(&holder) = next.iter().find(|it| it.contains(&id) && ***it != id)
+            {
+                let action = DeleteAction::GoesWith(holder.clone());
+                owned.set_delete_action(member, &action).await?;
             }
         }
         let mut begun = Vec::new();
@@ -142,22 +135,14 @@ impl Remover {
             let Some(id) = member.view().id().filter(|id| next.contains(&id)) else {
                 continue;
             };
-            deletion_events::going_with(
-                owned.ctx,
-                owned.owner,
-                &id,
-                &Vec::from_iter(survey.going_with(&id)),
-            )
-            .await;
+            deletion_events::going_with(owned.ctx, owned.owner, &id, survey).await;
 
-            let holdings = if is_container(&id) {
+            let action = DeleteAction::Delete(if is_container(&id) {
                 survey.inventory.holdings().clone()
             } else {
                 OwnedResources::default()
-            };
-            owned
-                .set_delete_action(member, &DeleteAction::Delete(holdings))
-                .await?;
+            });
+            owned.set_delete_action(member, &action).await?;
             owned.release(member).await?;
             begun.push(&*member);
         }
@@ -185,13 +170,8 @@ impl Remover {
             owner = owned.cache.patch(&owner, &Note::saving(&notes)).await?;
         }
         self.handled_notes = Note::all(owner.metadata.annotations.as_ref());
-        members.sort_by_cached_key(|it| {
-            Reverse(
-                it.view()
-                    .id()
-                    .map_or(usize::MAX, |id| survey.deletion.rank(&id)),
-            )
-        });
+        let rank = |id: ArmId| survey.deletion.rank(&id);
+        members.sort_by_cached_key(|it| Reverse(it.view().id().map_or(usize::MAX, rank)));
         for member in &mut members {
             owned.set_delete_action(member, &DeleteAction::Keep).await?;
             owned.release(member).await?;
@@ -223,18 +203,10 @@ impl Remover {
                 }
                 Stage::Leftovers(mut resources) => {
                     resources.retain(|it| !self.handled_leftovers.contains(it.id()));
-                    for id in resources
-                        .iter()
-                        .map(Resource::id)
-                        .filter(|id| self.reported.insert((*id).clone()))
-                    {
-                        deletion_events::going_with(
-                            scope.ctx,
-                            &scope.object,
-                            id,
-                            &Vec::from_iter(plan.going_with(id)),
-                        )
-                        .await;
+                    for id in resources.iter().map(Resource::id) {
+                        if self.reported.insert(id.clone()) {
+                            deletion_events::going_with(scope.ctx, &scope.object, id, plan).await;
+                        }
                     }
                     for batch in resources.chunks(BATCH) {
                         direct.delete(scope, azure, batch).await?.readiness()?;
@@ -245,13 +217,8 @@ impl Remover {
                 }
             }
         }
-        self.finish(
-            &OwnedAsoObjects::of(scope),
-            members,
-            plan,
-            &stages.undeletable,
-        )
-        .await
+        let (owned, undeletable) = (OwnedAsoObjects::of(scope), &stages.undeletable);
+        self.finish(&owned, members, plan, undeletable).await
     }
 
     /// Emits one event for each resource that stays in Azure.
@@ -276,9 +243,8 @@ async fn hand_over(
         {
             let cache = owned.ctx.cache(kind).await?;
             if let Some(new_owner) = cache.peek(other_user.object.namespace(), &owner.name) {
-                cache
-                    .patch_regardless(&new_owner, &Note::saving(notes))
-                    .await?;
+                let patch = Note::saving(notes);
+                cache.patch_regardless(&new_owner, &patch).await?;
             }
         }
     }
@@ -290,14 +256,9 @@ fn wait_for<'m>(
     owned: &OwnedAsoObjects,
     members: impl IntoIterator<Item = &'m LiveObject>,
 ) -> Result<(), ReconcileError> {
-    let not_ready = |member: &LiveObject| {
-        let reported = owned
-            .readiness(member)
-            .err()
-            .filter(|_| member.object.is_deleting());
-        reported.unwrap_or_else(|| {
-            NotReady::info(Reason::Deleting, "being deleted").about(&member.label())
-        })
+    let not_ready = |member: &LiveObject| match owned.readiness(member) {
+        Err(reported) if member.object.is_deleting() => reported,
+        _ => NotReady::info(Reason::Deleting, "being deleted").about(&member.label()),
     };
     Ok(NotReady::worst(members.into_iter().map(not_ready))?)
 }

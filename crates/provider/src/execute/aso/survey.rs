@@ -54,9 +54,7 @@ impl Surveyor {
         let resources = OwnerResources {
             cluster: owned.cluster_id(),
             generates: owned.generates(),
-            default_policy: owned
-                .ctx
-                .default_policy(owned.pass, owned.owner.namespace()),
+            default_policy: owned.default_policy(),
             objects: objects.collect(),
             notes: Note::all(owned.owner.metadata.annotations.as_ref()),
             extent,
@@ -94,10 +92,8 @@ impl Surveyor {
             }
         }
         let client_for = |id: &ArmId| {
-            let holder = clients
-                .iter()
-                .filter(|(root, _)| root.contains(id))
-                .max_by_key(|(root, _)| root);
+            let holders = clients.iter().filter(|(root, _)| root.contains(id));
+            let holder = holders.max_by_key(|(root, _)| root);
             client.or(holder.map(|(_, client)| client))
         };
         let cache_key = hash(&(&holdings, roots, owned.owner.is_deleting()));
@@ -108,13 +104,10 @@ impl Surveyor {
             ownership_reads::fill(&mut inventory, client_for, failures).await?;
             Ok::<_, capz_arm::Error>(Arc::new(inventory))
         };
-        let inventory = self
-            .inventory
-            .get(pass, ctx.settings.sync_period, cache_key, read)
-            .await?;
-        let parts = inventory
-            .all()
-            .filter(|id| inventory.maker(id).is_some() && inventory.is_ours(id));
+        let period = ctx.settings.sync_period;
+        let inventory = self.inventory.get(pass, period, cache_key, read).await?;
+        let is_part = |id: &&ArmId| inventory.maker(id).is_some() && inventory.is_ours(id);
+        let parts = inventory.all().filter(is_part);
         self.recognised.extend(parts.cloned());
         Ok(inventory)
     }

@@ -70,6 +70,12 @@ impl From<capz_arm::Error> for Stop {
     }
 }
 
+impl From<capz_runtime::Error> for Stop {
+    fn from(error: capz_runtime::Error) -> Self {
+        Self::Kubernetes(error)
+    }
+}
+
 impl<H: Host> Attempt<'_, '_, H> {
     async fn advance(&mut self) -> Result<Outcome, Stop> {
         if !self.reuse_first_read() {
@@ -98,22 +104,16 @@ impl<H: Host> Attempt<'_, '_, H> {
             Intent::Write(_) => Purpose::Write,
             Intent::Delete => Purpose::Delete,
         };
-        let Job {
-            client,
-            id,
-            api_version,
-            ..
-        } = *self.job;
         match self.ask(|evidence| evidence.if_missing(purpose)) {
             IfMissing::Believe => {}
             IfMissing::Leave if purpose == Purpose::Write => return Ok(self.left_to_another()),
             IfMissing::Leave => return Ok(Outcome::Absent),
             IfMissing::Confirm => {
-                if let Some(wait) = self.state.absence.confirm(client, id, api_version).await? {
+                let (job, absence) = (self.job, &mut self.state.absence);
+                if let Some(wait) = absence.confirm(job.client, job.id, job.api_version).await? {
                     self.retry_after = wait;
-                    return Ok(Outcome::Working(
-                        "Azure answers that it does not exist; checking that".to_owned(),
-                    ));
+                    let message = "Azure answers that it does not exist; checking that";
+                    return Ok(Outcome::Working(message.to_owned()));
                 }
             }
         }
@@ -133,11 +133,8 @@ impl<H: Host> Attempt<'_, '_, H> {
 
     fn ask<T>(&self, question: impl FnOnce(&Evidence) -> T) -> T {
         let earlier_claim = (self.job.evidence.earlier_claim)();
-        question(
-            &self
-                .job
-                .evidence(&self.journal.entry.ownership, earlier_claim.as_deref()),
-        )
+        let record = &self.journal.entry.ownership;
+        question(&self.job.evidence(record, earlier_claim.as_deref()))
     }
 
     /// Decides who owns the resource that was just read, and records that. `None` if it is missing.
@@ -222,9 +219,8 @@ impl<H: Host> Attempt<'_, '_, H> {
         let doing = self.journal.entry.doing(&operation);
         self.journal.entry.operation = Some(operation);
         self.retry_after = retry_after.unwrap_or_default();
-        Err(Stop::Early(Outcome::Working(format!(
-            "Azure is {doing} the resource"
-        ))))
+        let message = format!("Azure is {doing} the resource");
+        Err(Stop::Early(Outcome::Working(message)))
     }
 
     /// A finished operation is forgotten only once its result has been read.
@@ -249,10 +245,8 @@ impl<H: Host> Attempt<'_, '_, H> {
             let is_generated = self.journal.host.has_controller();
             restated.retain(|found| !(is_generated && found.is_in_listed_pool()));
             if !restated.is_empty() {
-                self.journal
-                    .host
-                    .warning("FieldsNotApplied", &not_applied(&restated))
-                    .await;
+                let note = not_applied(&restated);
+                self.journal.host.warning("FieldsNotApplied", &note).await;
             }
         }
         Ok(())
@@ -306,25 +300,13 @@ impl<H: Host> Attempt<'_, '_, H> {
             self.journal.entry.ownership = OwnershipRecord::creating(&write.body);
             self.state.absence = Absence::None;
         }
-        self.journal
-            .save_intention()
-            .await
-            .map_err(Stop::Kubernetes)?;
+        self.journal.save_intention().await?;
 
-        let Job {
-            client,
-            id,
-            api_version,
-            ..
-        } = *self.job;
-        let answer = client
-            .put(id, api_version, &write.body, write.if_match.as_deref())
-            .await;
+        let Job { client, id, .. } = *self.job;
+        let (api_version, if_match) = (self.job.api_version, write.if_match.as_deref());
+        let answer = client.put(id, api_version, &write.body, if_match).await;
         // Without a clear refusal, Azure may have accepted the write.
-        if answer
-            .as_ref()
-            .is_err_and(|error| matches!(error.status(), Some(400..500)))
-        {
+        if matches!(&answer, Err(error) if matches!(error.status(), Some(400..500))) {
             self.journal.entry.record.failed();
             if write.creates && !was_sent_before {
                 self.journal.entry.ownership = Basis::Missing.into();
@@ -355,31 +337,18 @@ impl<H: Host> Attempt<'_, '_, H> {
 
     /// Why the resource that was just read must stay, if it must.
     async fn reason_to_spare(&mut self) -> Result<Option<Spared>, Stop> {
-        let Job {
-            client,
-            id,
-            policy,
-            ref evidence,
-            ..
-        } = *self.job;
-        let is_in_use = self
-            .observed
-            .as_ref()
-            .is_some_and(|it| policy.is_in_use(it));
+        let (job, id) = (self.job, self.job.id);
+        let is_in_use = matches!(&self.observed, Some(it) if job.policy.is_in_use(it));
         let reason = self.decide().as_ref().and_then(Spared::by);
         let reason = reason.or(is_in_use.then_some(Spared::InUse));
         if reason.is_some() || !is_container(id) {
             return Ok(reason);
         }
-        let mut holdings = evidence.holdings.clone();
+        let mut holdings = job.evidence.holdings.clone();
         holdings.known.insert(id.clone());
         let mut inventory = Inventory::new(holdings, [id]);
-        ownership_reads::fill(
-            &mut inventory,
-            |_| Some(client),
-            &mut self.state.list_failures,
-        )
-        .await?;
+        let failures = &mut self.state.list_failures;
+        ownership_reads::fill(&mut inventory, |_| Some(job.client), failures).await?;
         let node = Node {
             id: id.clone(),
             spared: None,
@@ -393,15 +362,11 @@ impl<H: Host> Attempt<'_, '_, H> {
             return Ok(Outcome::Spared(reason));
         }
         self.wait_for_turn(&Value::Null).await?;
-        let saved = self.journal.save_intention().await;
-        saved.map_err(Stop::Kubernetes)?;
-        let progress = self
-            .job
-            .client
-            .delete(self.job.id, self.job.api_version)
-            .await?;
-        self.accepted(progress, "Deleting", &format!("Deleting {}", self.job.id))
-            .await?;
+        self.journal.save_intention().await?;
+        let Job { client, id, .. } = *self.job;
+        let progress = client.delete(id, self.job.api_version).await?;
+        let note = format!("Deleting {id}");
+        self.accepted(progress, "Deleting", &note).await?;
         (self.observed, self.state.absence) = (None, Absence::Confirmed);
         Ok(Outcome::Absent)
     }
@@ -410,7 +375,7 @@ impl<H: Host> Attempt<'_, '_, H> {
     async fn accepted(&mut self, progress: Progress, reason: &str, note: &str) -> Result<(), Stop> {
         self.state.working_since = None;
         let finished = self.follow(progress);
-        self.journal.save().await.map_err(Stop::Kubernetes)?;
+        self.journal.save().await?;
         self.journal.host.normal(reason, note).await;
         finished
     }
@@ -436,10 +401,8 @@ impl<H: Host> Attempt<'_, '_, H> {
 
     fn take_lock(&mut self) -> bool {
         if self.state.lock.is_none() {
-            self.state.lock = self
-                .engine
-                .locks
-                .take(&converge::serialised_by(self.job.id));
+            let shared = converge::serialised_by(self.job.id);
+            self.state.lock = self.engine.locks.take(&shared);
         }
         self.state.lock.is_some()
     }
@@ -455,11 +418,7 @@ fn busy(state: &str) -> Outcome {
 }
 
 fn paths(differences: &[Difference]) -> String {
-    differences
-        .iter()
-        .map(|difference| difference.path.as_str())
-        .collect::<Vec<_>>()
-        .join(", ")
+    Vec::from_iter(differences.iter().map(|it| it.path.as_str())).join(", ")
 }
 
 fn not_applied(restated: &[Difference]) -> String {

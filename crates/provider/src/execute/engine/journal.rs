@@ -95,10 +95,8 @@ impl Entry {
     fn read(annotation: &str) -> Option<Self> {
         let mut entry: Self = serde_json::from_str(annotation).ok()?;
         if is_unknown(&entry.ownership) {
-            entry.ownership = match (
-                std::mem::take(&mut entry.created),
-                entry.record.has_applied(),
-            ) {
+            let created = std::mem::take(&mut entry.created);
+            entry.ownership = match (created, entry.record.has_applied()) {
                 (true, false) => Basis::Creating,
                 (true, true) => Basis::Created,
                 (false, true) => Basis::Inherited,
@@ -187,14 +185,9 @@ impl<'a, H: Host> Journal<'a, H> {
     /// predecessor's record.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
         let record = &self.entry.ownership;
-        let is_new = self
-            .saved
-            .as_ref()
-            .is_some_and(|(_, saved)| saved != record);
-        if is_new
-            && self.is_generated.is_some()
-            && matches!(record.basis, Basis::Found | Basis::Foreign)
-        {
+        let is_new = matches!(&self.saved, Some((_, saved)) if saved != record);
+        let is_anothers = matches!(record.basis, Basis::Found | Basis::Foreign);
+        if is_new && self.is_generated.is_some() && is_anothers {
             return self.save_intention().await;
         }
         if let Some(patch) = self.patch() {

@@ -145,19 +145,10 @@ impl Job<'_> {
             Intent::Write(desired) => Some(&desired.body),
             Intent::Read | Intent::Delete => None,
         };
-        hash(&(
-            self.id,
-            self.api_version,
-            std::mem::discriminant(&self.intent),
-            body,
-            (
-                self.policy.update,
-                self.evidence.claim,
-                (self.evidence.earlier_claim)(),
-            ),
-            self.evidence.holdings,
-            self.context,
-        ))
+        let (intent, evidence) = (std::mem::discriminant(&self.intent), &self.evidence);
+        let request = (self.id, self.api_version, intent, body, self.policy.update);
+        let claims = (evidence.claim, (evidence.earlier_claim)());
+        hash(&(request, claims, evidence.holdings, self.context))
     }
 
     fn evidence<'a>(
@@ -208,12 +199,8 @@ impl Engine<'_> {
         journal.begin();
         let (report, retry_after) = attempt::run(self, job, &mut journal, state).await?;
         journal.save().await?;
-        if !is_same
-            && matches!(
-                (job.intent, &report.outcome),
-                (Intent::Read, Outcome::Settled)
-            )
-        {
+        let is_first_read = !is_same && matches!(job.intent, Intent::Read);
+        if is_first_read && matches!(report.outcome, Outcome::Settled) {
             let remember = |answer: &Value| {
                 Expiring::new(job.read_key(), answer.to_string().into(), FIRST_READ_LASTS)
             };
@@ -237,10 +224,8 @@ impl Engine<'_> {
 
     /// Whether Azure would refuse an operation on `id` because of one of ours on a sibling.
     fn is_locked(&self, host: &impl Host, id: &ArmId) -> bool {
-        self.locks.is_held(
-            |topics, topic| host.follow(topics, topic),
-            &converge::serialised_by(id),
-        )
+        let follow = |topics: &_, topic: &_| host.follow(topics, topic);
+        self.locks.is_held(follow, &converge::serialised_by(id))
     }
 
     /// How long a report holds, unless Azure or an error asks for longer.
@@ -257,11 +242,8 @@ impl Engine<'_> {
             }
             Outcome::Spared(_) => jitter(self.sync_period),
             Outcome::Working(_) => {
-                let so_far = state
-                    .working_since
-                    .get_or_insert_with(Instant::now)
-                    .elapsed();
-                (so_far / 10).clamp(QUICKEST_POLL, SLOWEST_POLL)
+                let since = state.working_since.get_or_insert_with(Instant::now);
+                (since.elapsed() / 10).clamp(QUICKEST_POLL, SLOWEST_POLL)
             }
             Outcome::Absent | Outcome::Blocked(_) | Outcome::NameTaken(_) => state
                 .backoff
