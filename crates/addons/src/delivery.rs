@@ -17,9 +17,8 @@ pub const SERIAL: &str = "azure-addons.infrastructure.cluster.x-k8s.io/serial";
 /// Whether a component is delivered, and if not, why.
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {
-    Delivered {
-        tag: String,
-    },
+    /// With this image tag. The StorageClasses have none.
+    Delivered(String),
     Disabled,
     /// Installed by someone else, as the named object shows.
     Foreign(String),
@@ -28,7 +27,7 @@ pub(super) enum Outcome {
 }
 
 /// What a labelled Cluster's ClusterResourceSet should carry.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Delivery {
     pub(super) outcomes: BTreeMap<Component, Outcome>,
     pub(super) objects: BTreeMap<Component, Vec<Value>>,
@@ -38,10 +37,7 @@ impl Delivery {
     /// Decides what to deliver. A returned fault refers to the Cluster object.
     pub fn of(cluster: &Value, facts: &Facts, workload: &Workload) -> Result<Self, Fault> {
         let options = Options::of(cluster)?;
-        let mut delivery = Self {
-            outcomes: BTreeMap::new(),
-            objects: BTreeMap::new(),
-        };
+        let mut delivery = Self::default();
         for component in Component::ALL {
             let is_ours = workload.parts_of(component).any(|part| part.is_ours);
             let in_tree =
@@ -50,11 +46,8 @@ impl Delivery {
             let (outcome, objects) = if options.disabled.contains(&component) {
                 (Outcome::Disabled, Vec::new())
             } else if component == Component::StorageClasses {
-                let tag = String::new();
-                (
-                    Outcome::Delivered { tag },
-                    delivery.classes(facts, workload),
-                )
+                let classes = delivery.classes(facts, workload);
+                (Outcome::Delivered(String::new()), classes)
             } else if let Some(owner) = other_owner(component, facts, workload) {
                 (Outcome::Foreign(owner), Vec::new())
             } else if let Some(holder) = in_tree {
@@ -65,11 +58,8 @@ impl Delivery {
                 (Outcome::HeldBack(holder), stopped.unwrap_or_default())
             } else {
                 let target = target()?;
-                let tag = target.tag.to_owned();
-                (
-                    Outcome::Delivered { tag },
-                    manifests::of(component, &target),
-                )
+                let objects = manifests::of(component, &target);
+                (Outcome::Delivered(target.tag.to_owned()), objects)
             };
             delivery.outcomes.insert(component, outcome);
             if !objects.is_empty() {
@@ -90,14 +80,10 @@ impl Delivery {
         let is_default = !theirs.iter().any(|class| class.is_default_class);
         let is_served =
             |driver: &Component| self.objects.contains_key(driver) || workload.has(*driver);
-        (Component::DRIVERS.into_iter().filter(is_served))
-            .map(|driver| manifests::storage_class(driver, is_default))
-            .filter(|class| {
-                !theirs
-                    .iter()
-                    .any(|other| class["metadata"]["name"] == other.name)
-            })
-            .collect()
+        let is_free = |class: &Value| theirs.iter().all(|it| class["metadata"]["name"] != it.name);
+        let drivers = Component::DRIVERS.into_iter().filter(is_served);
+        let classes = drivers.map(|driver| manifests::storage_class(driver, is_default));
+        classes.filter(is_free).collect()
     }
 
     /// Every object, in an order in which they can be applied.
@@ -114,10 +100,8 @@ impl Delivery {
             format!("---\n{object}\n")
         };
         let file = |(component, objects): (&Component, &Vec<Value>)| {
-            (
-                format!("{component}.yaml"),
-                objects.iter().map(document).collect(),
-            )
+            let documents = objects.iter().map(document).collect();
+            (format!("{component}.yaml"), documents)
         };
         self.objects.iter().map(file).collect()
     }
@@ -137,9 +121,8 @@ fn other_owner(component: Component, facts: &Facts, workload: &Workload) -> Opti
     let leased = (parts.peek().is_none() && workload.has(component))
         .then(|| "the holder of Lease kube-system/cloud-controller-manager".to_owned());
     let claimed = facts.foreign.components.get(&component).cloned();
-    let installed = parts
-        .find(|part| !part.is_ours)
-        .map(|part| part.title.clone());
+    let theirs = parts.find(|part| !part.is_ours);
+    let installed = theirs.map(|part| part.title.clone());
     claimed.or(installed).or(leased)
 }
 
@@ -150,20 +133,17 @@ fn target<'a>(
     workload: &Workload,
 ) -> Result<Target<'a>, Fault> {
     let tag = options.tag(component, facts.kubernetes).ok_or_else(|| {
+        let oldest = Minor::OLDEST;
         let problem = match facts.kubernetes {
-            Some(minor) => format!(
-                "Kubernetes {minor} is unknown, being older than {}",
-                Minor::OLDEST
-            ),
+            Some(minor) => format!("Kubernetes {minor} is unknown, being older than {oldest}"),
             None => "the Kubernetes version is unknown".to_owned(),
         };
         let remedy = format!("set the annotation {PREFIX}{component} to a tag, or to disabled");
         Fault::new("", problem, remedy)
     })?;
     // Nothing is uninstalled, so what was once delivered for Windows is kept up to date.
-    let had_windows = workload
-        .parts_of(component)
-        .any(|part| part.name.contains("-win"));
+    let mut parts = workload.parts_of(component);
+    let had_windows = parts.any(|part| part.name.contains("-win"));
     Ok(Target {
         tag,
         options,

@@ -42,44 +42,34 @@ impl Facts {
     /// `objects` holds the control plane, its Machines and their configurations, and the add-ons.
     pub fn of(cluster: &Value, objects: &Objects) -> Self {
         let spec = &cluster["spec"];
-        let control_plane = objects
-            .get(&spec["controlPlaneRef"])
-            .unwrap_or(&Value::Null);
+        let reference = &spec["controlPlaneRef"];
+        let control_plane = objects.get(reference).unwrap_or(&Value::Null);
         let configuration = &kubeadm::spec(control_plane)["clusterConfiguration"];
         let flags = Flags::of_controller_manager(configuration);
         let machines = || control_plane_machines(cluster, objects);
 
-        let declared = [
-            &control_plane["spec"]["version"],
-            &spec["topology"]["version"],
-        ];
+        let declared = [&control_plane["spec"], &spec["topology"]];
+        let declared = declared.iter().find_map(|it| Minor::of(&it["version"]));
         let running = machines().filter_map(|machine| Minor::of(&machine["spec"]["version"]));
-        let names = [
-            flags.get("cluster-name"),
-            configuration["clusterName"].as_str(),
-        ];
+        let configured_name = configuration["clusterName"].as_str();
+        let cluster_name = flags.get("cluster-name").or(configured_name);
         let blocks = items(&spec["clusterNetwork"]["pods"]["cidrBlocks"]).map(text);
         let pod_subnet = match configuration["networking"]["podSubnet"].as_str() {
             Some(subnet) => subnet.to_owned(),
             None => Vec::from_iter(blocks).join(","),
         };
+        let in_tree = machines().filter(|machine| is_in_tree(machine, objects));
         let mask_size = |flag: &&str| Some(format!("--{flag}={}", flags.get(flag)?));
         let endpoint = &spec["controlPlaneEndpoint"];
         let host = endpoint["host"].as_str().filter(|host| !host.is_empty());
         Self {
             has_windows: false,
-            kubernetes: running
-                .min()
-                .or_else(|| declared.into_iter().find_map(Minor::of)),
-            is_kubeadm: spec["controlPlaneRef"]["kind"] == "KubeadmControlPlane",
+            kubernetes: running.min().or(declared),
+            is_kubeadm: reference["kind"] == "KubeadmControlPlane",
             wants_in_tree: flags.is_in_tree(),
-            in_tree_machines: (machines().filter(|machine| is_in_tree(machine, objects)))
-                .map(title)
-                .collect(),
+            in_tree_machines: in_tree.map(title).collect(),
             foreign: ForeignAddons::on(cluster, objects),
-            cluster_name: (names.into_iter().flatten().next())
-                .unwrap_or(name(cluster))
-                .to_owned(),
+            cluster_name: cluster_name.unwrap_or(name(cluster)).to_owned(),
             // kubeadm turns allocation on whenever it is given a pod range.
             controller_manager_allocates: (flags.switch("allocate-node-cidrs"))
                 .unwrap_or(!pod_subnet.is_empty()),

@@ -7,7 +7,7 @@ use capz_json::{items, text};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube_core::{Selector, SelectorExt};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::objects::{kind_and_name, label, name, title};
 use super::workload::Part;
@@ -49,30 +49,24 @@ impl ForeignAddons {
     }
 
     fn add(&mut self, component: Component, by: &Value) {
-        self.components
-            .entry(component)
-            .or_insert_with(|| title(by));
+        self.components.entry(component).or_insert(title(by));
     }
 
     fn read(&mut self, document: &str, set: &Value) {
         // Skip unrelated documents without parsing them. Most are a CNI's CRDs, which are long.
-        if !["azure", "cloud-", "StorageClass"]
-            .iter()
-            .any(|word| document.contains(word))
-        {
+        let words = ["azure", "cloud-", "StorageClass"];
+        if !words.iter().any(|word| document.contains(word)) {
             return;
         }
         // A text search also works on a document that Cluster API's parser accepts and ours rejects.
-        let pulled = Component::ALL
-            .into_iter()
-            .filter(|c| c.is_pulled_by(document));
+        let is_pulled = |component: &Component| component.is_pulled_by(document);
+        let pulled = Component::ALL.into_iter().filter(is_pulled);
         pulled.for_each(|component| self.add(component, set));
 
         let parsed: Value = serde_saphyr::from_str(document).unwrap_or_default();
         let mut carried = Workload::default();
-        let objects = items(&parsed)
-            .chain(items(&parsed["items"]))
-            .chain([&parsed]);
+        let listed = items(&parsed).chain(items(&parsed["items"]));
+        let objects = listed.chain([&parsed]);
         objects.for_each(|object| carried.add(object));
         for part in carried.parts {
             match part.component {
@@ -110,12 +104,7 @@ fn selects(selector: &Selector, cluster: &Value) -> bool {
 }
 
 fn contents(source: &Value) -> Vec<String> {
-    let values = |field: &str| {
-        source[field]
-            .as_object()
-            .into_iter()
-            .flat_map(|map| map.values())
-    };
+    let values = |field: &str| source[field].as_object().into_iter().flat_map(Map::values);
     let data = values("data").filter_map(|value| match source["kind"] == "Secret" {
         true => String::from_utf8(BASE64_STANDARD.decode(text(value)).ok()?).ok(),
         false => Some(text(value).to_owned()),

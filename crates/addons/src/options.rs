@@ -39,23 +39,18 @@ impl Options {
         let annotations = cluster["metadata"]["annotations"].as_object();
         for (key, value) in annotations.into_iter().flatten() {
             if let Some(name) = key.strip_prefix(PREFIX) {
-                options
-                    .read(name, text(value))
-                    .map_err(|(problem, remedy)| {
-                        Fault::new(format!("metadata.annotations.{key}"), problem, remedy)
-                    })?;
+                let field = format!("metadata.annotations.{key}");
+                options.read(&field, name, text(value))?;
             }
         }
         Ok(options)
     }
 
-    fn read(&mut self, name: &str, value: &str) -> Result<(), (&'static str, String)> {
-        let wrong = |remedy: &str| ("has a value that is not understood", remedy.to_owned());
-        let switch = || {
-            value
-                .parse()
-                .map_err(|_| wrong("set it to \"true\" or \"false\""))
-        };
+    /// `field` is the annotation's path, and `name` the end of its key.
+    fn read(&mut self, field: &str, name: &str, value: &str) -> Result<(), Fault> {
+        let wrong = |remedy| Fault::new(field, "has a value that is not understood", remedy);
+        let not_a_switch = |_| wrong("set it to \"true\" or \"false\"");
+        let switch = value.parse().map_err(not_a_switch);
         match (name, name.parse()) {
             (_, Ok(component)) if value == DISABLED => {
                 self.disabled.insert(component);
@@ -67,18 +62,15 @@ impl Options {
             (_, Ok(_)) => return Err(wrong("set it to disabled, or to a tag such as v1.33.12")),
             ("registry", _) if is_registry(value) => self.registry = Some(value.to_owned()),
             ("registry", _) => {
-                return Err(wrong(
-                    "give a host and perhaps a path, such as example.azurecr.io/mirror",
-                ));
+                let remedy = "give a host and perhaps a path, such as example.azurecr.io/mirror";
+                return Err(wrong(remedy));
             }
-            ("cloud-routes", _) => self.cloud_routes = Some(switch()?),
-            ("beta-topology-labels", _) => self.beta_topology_labels = switch()?,
+            ("cloud-routes", _) => self.cloud_routes = Some(switch?),
+            ("beta-topology-labels", _) => self.beta_topology_labels = switch?,
             _ => {
                 let known = [&Component::ALL.map(Component::name)[..], &SWITCHES].concat();
-                return Err((
-                    "is not a setting",
-                    format!("end it in one of {}", known.join(", ")),
-                ));
+                let remedy = format!("end it in one of {}", known.join(", "));
+                return Err(Fault::new(field, "is not a setting", remedy));
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! The reason and message of the `CloudProviderReady` condition.
 
 use capz_json::text;
+use serde_json::Value;
 
 use super::delivery::{self, Outcome};
 use super::manifests::REVISION;
@@ -81,10 +82,8 @@ impl Delivery {
     pub fn status(&self, facts: &Facts, workload: &Workload) -> Status {
         let missing = missing(self, workload);
         if !missing.is_empty() {
-            let message = format!(
-                "waiting for the ClusterResourceSet to apply {}",
-                join_first_few(&missing)
-            );
+            let missing = join_first_few(&missing);
+            let message = format!("waiting for the ClusterResourceSet to apply {missing}");
             return Reason::Delivering.because(message);
         }
         let remedy = "have the node manager delivered, or install it yourself";
@@ -94,10 +93,8 @@ impl Delivery {
         let down = workload.parts.iter().filter(|part| part.is_down);
         let down = Vec::from_iter(down.map(|part| &part.title));
         if !down.is_empty() {
-            let message = format!(
-                "no pod of {} is available; look at its pods",
-                join_first_few(&down)
-            );
+            let down = join_first_few(&down);
+            let message = format!("no pod of {down} is available; look at its pods");
             return Reason::NotRunning.because(message);
         }
         for (component, outcome) in &self.outcomes {
@@ -120,10 +117,8 @@ impl Delivery {
 /// The delivered objects that are absent or out of date. ServiceAccounts and RBAC are not checked.
 fn missing(delivery: &Delivery, workload: &Workload) -> Vec<String> {
     const SEEN: [&str; 4] = ["Deployment", "DaemonSet", "CSIDriver", "StorageClass"];
-    let wanted = delivery
-        .objects()
-        .filter(|object| SEEN.contains(&text(&object["kind"])));
-    let absent = wanted.filter(|object| {
+    let is_seen = |object: &&Value| SEEN.contains(&text(&object["kind"]));
+    let absent = delivery.objects().filter(is_seen).filter(|object| {
         !workload.parts.iter().any(|part| {
             object["kind"] == part.kind
                 && name(object) == part.name
@@ -134,9 +129,8 @@ fn missing(delivery: &Delivery, workload: &Workload) -> Vec<String> {
 }
 
 fn nodes_waiting(facts: &Facts, workload: &Workload, remedy: &str) -> Option<Status> {
-    let waiting = workload
-        .nodes_without(Component::NodeManager)
-        .filter(|node| node.is_waiting);
+    let nodes = workload.nodes_without(Component::NodeManager);
+    let waiting = nodes.filter(|node| node.is_waiting);
     let waiting = Vec::from_iter(waiting.map(|node| &node.name));
     let remedy = match facts.foreign.components.get(&Component::NodeManager) {
         Some(owner) => &format!("see why {owner} has not installed it"),
@@ -151,23 +145,21 @@ fn nodes_waiting(facts: &Facts, workload: &Workload, remedy: &str) -> Option<Sta
 
 fn summary(delivery: &Delivery, facts: &Facts) -> String {
     let describe = |(component, outcome): (&Component, &Outcome)| match outcome {
-        Outcome::Delivered { tag } if tag.is_empty() => {
+        Outcome::Delivered(tag) if tag.is_empty() => {
             let classes = Vec::from_iter(delivery.objects.get(component)?.iter().map(name));
             Some(format!("{component} {}", classes.join(", ")))
         }
-        Outcome::Delivered { tag } => Some(format!("{component} {tag}")),
+        Outcome::Delivered(tag) => Some(format!("{component} {tag}")),
         Outcome::Disabled => Some(format!("{component} is disabled")),
         Outcome::Foreign(owner) => Some(format!("{component} is left to {owner}")),
         Outcome::HeldBack(_) => Some(format!("{component} is held back by the in-tree provider")),
     };
-    let unknown = facts
-        .kubernetes
-        .filter(|minor| *minor > Minor::NEWEST)
-        .map(|minor| {
-            format!(
-                "Kubernetes {minor} is unknown, so unpinned components get the versions for {}",
-                Minor::NEWEST
-            )
-        });
+    let newest = Minor::NEWEST;
+    let too_new = facts.kubernetes.filter(|minor| *minor > newest);
+    let unknown = too_new.map(|minor| {
+        format!(
+            "Kubernetes {minor} is unknown, so unpinned components get the versions for {newest}"
+        )
+    });
     Vec::from_iter(delivery.outcomes.iter().filter_map(describe).chain(unknown)).join("; ")
 }

@@ -6,6 +6,7 @@ use capz_json::{items, text};
 use serde_json::Value;
 
 use super::Component;
+use super::check::timeline::VOLUME_TYPES;
 use super::kubeadm::{CLOUD_PROVIDER, IN_TREE};
 use super::manifests::{MANAGED_BY, OURS, REVISION};
 use super::objects::{label, name};
@@ -16,20 +17,6 @@ pub(super) const WINDOWS: &str = "windows";
 pub(super) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 pub(super) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub(super) const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
-
-/// Each in-tree volume type: its driver, its field in a volume, and its provisioner.
-const IN_TREE_VOLUMES: [(Component, &str, &str); 2] = [
-    (
-        Component::DiskDriver,
-        "azureDisk",
-        "kubernetes.io/azure-disk",
-    ),
-    (
-        Component::FileDriver,
-        "azureFile",
-        "kubernetes.io/azure-file",
-    ),
-];
 
 /// A summary of a workload cluster's objects.
 #[derive(Clone, Debug, Default)]
@@ -142,9 +129,9 @@ impl Workload {
     }
 
     fn add_volume(&mut self, object: &Value, source: &Value) {
-        for (driver, field, provisioner) in IN_TREE_VOLUMES {
-            if !source[field].is_null() || source["provisioner"] == provisioner {
-                let users = self.in_tree_volumes.entry(driver).or_default();
+        for volumes in VOLUME_TYPES {
+            if !source[volumes.name].is_null() || source["provisioner"] == volumes.provisioner {
+                let users = self.in_tree_volumes.entry(volumes.driver).or_default();
                 users.push(title(object));
             }
         }
@@ -163,15 +150,12 @@ impl Workload {
 
     /// The Nodes that a driver has not registered on, or whose OS no node manager selects.
     pub(super) fn nodes_without(&self, component: Component) -> impl Iterator<Item = &Node> {
-        self.nodes
-            .iter()
-            .filter(move |node| match component.driver() {
-                Some(driver) => {
-                    !(self.registered).contains(&(node.name.clone(), driver.to_owned()))
-                }
-                None => !(self.parts_of(component))
-                    .any(|part| part.os.as_ref().is_none_or(|os| *os == node.os)),
-            })
+        let is_served = move |node: &Node| match component.driver() {
+            Some(driver) => (self.registered).contains(&(node.name.clone(), driver.to_owned())),
+            None => (self.parts_of(component))
+                .any(|part| part.os.as_ref().is_none_or(|os| *os == node.os)),
+        };
+        self.nodes.iter().filter(move |node| !is_served(node))
     }
 }
 

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use capz_api::names::label;
+use capz_api::names::{condition::READY, label};
 use capz_runtime::conditions::{Condition, Conditions};
-use capz_runtime::{Cache, Caches, Error, Events, Object};
+use capz_runtime::{Cache, Caches, Error, Events, Metrics, Object};
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Settings;
 use crate::cluster_autoscaler::Release;
 use crate::names::Api;
-use crate::platform::Platform;
+use crate::platform::{OWN_OPERATOR, Platform};
 
 pub(crate) const FIELD_MANAGER: &str = "capz-autoscaling";
 
@@ -20,6 +20,7 @@ pub(crate) struct Context {
     pub(crate) platform: Platform,
     pub(crate) release: Release,
     pub(crate) events: Events,
+    pub(crate) metrics: Metrics,
     /// Limited only by `--namespace`.
     pub(crate) caches: Caches,
     /// The caches of OpenShift's two machine namespaces, in the order of [`Api::BOTH`].
@@ -31,6 +32,7 @@ impl Context {
         client: &Client,
         settings: &Settings,
         platform: Platform,
+        metrics: &Metrics,
     ) -> Result<Self, Error> {
         let version = client.apiserver_version().await;
         let version =
@@ -41,6 +43,7 @@ impl Context {
             settings: settings.clone(),
             platform,
             events: Events::new(client.clone(), FIELD_MANAGER),
+            metrics: metrics.clone(),
             caches: caches(settings.namespace.clone()),
             namespaced: Api::BOTH.map(|api| caches(Some(api.namespace().to_owned()))),
         })
@@ -77,28 +80,33 @@ impl Context {
         let is_same = |old: &Condition| old.reason == ready.reason && old.message == ready.message;
         let is_new = !conditions.iter().chain(&*reported).any(is_same);
         conditions.set(ready.clone());
-        cache
-            .patch_status(object, &json!({"conditions": conditions}))
-            .await?;
+        let status = json!({"conditions": conditions});
+        cache.patch_status(object, &status).await?;
         if is_new && !ready.is_true() {
-            self.events
-                .warning(object, &ready.reason, &ready.message)
-                .await;
+            let (reason, message) = (&ready.reason, &ready.message);
+            self.events.warning(object, reason, message).await;
         }
         *reported = Some(ready);
         Ok(())
     }
 }
 
-pub(crate) fn ready(is_ready: bool, reason: &str, message: &str) -> Condition {
-    Condition::new(capz_api::names::condition::READY, is_ready, reason).with_message(message)
+pub(crate) fn ready(reason: &str, message: &str) -> Condition {
+    Condition::new(READY, true, reason).with_message(message)
+}
+
+pub(crate) fn not_ready(reason: &str, message: impl AsRef<str>) -> Condition {
+    Condition::new(READY, false, reason).with_message(message.as_ref())
+}
+
+/// Whether an object has this condition with the status True.
+pub(crate) fn is_true(object: &Value, type_: &str) -> bool {
+    let conditions = Conditions::of(object);
+    conditions.get(type_).is_some_and(Condition::is_true)
 }
 
 /// The Ready condition of ClusterAutoscalers and MachineAutoscalers when OpenShift's own operator runs.
 pub(crate) fn standing_down() -> Condition {
-    let message = format!(
-        "OpenShift's own {} is in charge, so capz does nothing here",
-        crate::platform::OWN_OPERATOR
-    );
-    ready(false, "StandingDown", &message)
+    let message = format!("OpenShift's own {OWN_OPERATOR} is in charge, so capz does nothing here");
+    not_ready("StandingDown", message)
 }

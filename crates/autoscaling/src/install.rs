@@ -1,6 +1,7 @@
 //! The objects that autoscaling needs in the manager's cluster.
 
 use capz_api::{autoscaling, infrastructure};
+use capz_json::text;
 use serde_json::{Value, json};
 
 use crate::cluster_autoscaler::{CLUSTER_ROLE, DEPLOYMENT, NAMESPACE_ROLE};
@@ -15,23 +16,17 @@ const READ: &str = "get list watch";
 pub fn objects() -> Vec<Value> {
     let role = |metadata: Value, rules: Vec<Value>| json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules});
     let aggregated = json!({"cluster.x-k8s.io/aggregate-to-capz-manager": "true"});
+    let manager = json!({"name": "capz-autoscaling-manager-role", "labels": aggregated});
+    let leases = |verbs| rule("coordination.k8s.io", "leases", verbs);
+    let namespace_rules = vec![
+        rule("", "configmaps", "get list watch create update delete"),
+        leases("create"),
+        only(leases("get update"), &[AUTOSCALER]),
+    ];
     let mut objects = vec![
-        role(
-            json!({"name": "capz-autoscaling-manager-role", "labels": aggregated}),
-            manager_rules(),
-        ),
+        role(manager, manager_rules()),
         role(json!({"name": CLUSTER_ROLE}), autoscaler_rules()),
-        role(
-            json!({"name": NAMESPACE_ROLE}),
-            vec![
-                rule("", "configmaps", "get list watch create update delete"),
-                rule("coordination.k8s.io", "leases", "create"),
-                only(
-                    rule("coordination.k8s.io", "leases", "get update"),
-                    &[AUTOSCALER],
-                ),
-            ],
-        ),
+        role(json!({"name": NAMESPACE_ROLE}), namespace_rules),
     ];
     objects.extend(autoscaling::crds().iter().map(|crd| json!(crd)));
     objects.extend(policies::for_autoscalers());
@@ -42,84 +37,54 @@ fn manager_rules() -> Vec<Value> {
     // A create by server-side apply names its object, so `resourceNames` can restrict it.
     const APPLY: &str = "get list watch create patch";
     const MANAGE: &str = "get list watch create patch delete";
-    let policies = policies::for_mirrors("", "");
-    let policies = policies
-        .iter()
-        .step_by(2)
-        .filter_map(|policy| policy["metadata"]["name"].as_str());
+    const PATCH: &str = "get list watch patch";
+    let mirror_policies = policies::for_mirrors("", "");
+    let policies = mirror_policies.iter().step_by(2);
+    let policies = Vec::from_iter(policies.map(|policy| text(&policy["metadata"]["name"])));
     let (cluster_api, azure) = (Api::Cluster.group(), infrastructure::GROUP);
+    let own = |resources, verbs| rule(autoscaling::GROUP, resources, verbs);
+    let statuses = "clusterautoscalers/status machineautoscalers/status";
+    let network_policies = rule("networking.k8s.io", "networkpolicies", APPLY);
+    let bindings = rule(RBAC, "clusterrolebindings rolebindings", APPLY);
+    let roles = [CLUSTER_ROLE, NAMESPACE_ROLE];
+    let crds = rule("apiextensions.k8s.io", "customresourcedefinitions", READ);
+    let gates = rule("config.openshift.io", "featuregates", READ);
+    let admission = rule(
+        "admissionregistration.k8s.io",
+        "validatingadmissionpolicies validatingadmissionpolicybindings",
+        "get create patch delete",
+    );
     let mut rules = vec![
-        rule(
-            autoscaling::GROUP,
-            "clusterautoscalers machineautoscalers",
-            "get list watch patch",
-        ),
-        rule(
-            autoscaling::GROUP,
-            "clusterautoscalers/status machineautoscalers/status",
-            "patch",
-        ),
-        rule(
-            autoscaling::GROUP,
-            "clusterautoscalers/finalizers",
-            "update",
-        ),
+        own("clusterautoscalers machineautoscalers", PATCH),
+        own(statuses, "patch"),
+        own("clusterautoscalers/finalizers", "update"),
         rule("events.k8s.io", "events", "create patch"),
         // To find out which Cluster this cluster's Nodes belong to.
         rule("", "nodes", "list"),
         only(rule("apps", "deployments", APPLY), &[DEPLOYMENT]),
         only(rule("", "services", APPLY), &[DEPLOYMENT]),
-        only(
-            rule("networking.k8s.io", "networkpolicies", APPLY),
-            &[DEPLOYMENT],
-        ),
+        only(network_policies, &[DEPLOYMENT]),
         only(rule("", "serviceaccounts", APPLY), &[AUTOSCALER]),
-        only(
-            rule(RBAC, "clusterrolebindings rolebindings", APPLY),
-            &[CLUSTER_ROLE, NAMESPACE_ROLE],
-        ),
-        only(
-            rule(RBAC, "clusterroles", "bind"),
-            &[CLUSTER_ROLE, NAMESPACE_ROLE],
-        ),
-        rule(
-            cluster_api,
-            "machinedeployments machinepools",
-            "get list watch patch",
-        ),
+        only(bindings, &roles),
+        only(rule(RBAC, "clusterroles", "bind"), &roles),
+        rule(cluster_api, "machinedeployments machinepools", PATCH),
         rule(azure, "azureclusters azuremachinepools", READ),
         // To detect OpenShift.
-        only(
-            rule("apiextensions.k8s.io", "customresourcedefinitions", READ),
-            &platform::CRDS,
-        ),
+        only(crds, &platform::CRDS),
         only(rule("apps", "deployments", READ), &[platform::OWN_OPERATOR]),
-        only(
-            rule("config.openshift.io", "featuregates", READ),
-            &[platform::GATES],
-        ),
+        only(gates, &[platform::GATES]),
         // For the Machine API sync.
-        only(
-            rule(
-                "admissionregistration.k8s.io",
-                "validatingadmissionpolicies validatingadmissionpolicybindings",
-                "get create patch delete",
-            ),
-            &policies.collect::<Vec<_>>(),
-        ),
+        only(admission, &policies),
         rule(cluster_api, "clusters", READ),
         rule(cluster_api, "clusters/finalizers", "update"),
         rule(azure, "azuremachines azuremachinetemplates", MANAGE),
         rule("", "secrets", APPLY),
     ];
     for group in Api::BOTH.map(Api::group) {
-        rules.push(rule(group, "machinesets machines", MANAGE));
-        rules.push(rule(group, "machinesets/status machines/status", "patch"));
-        rules.push(rule(
-            group,
-            "machinesets/finalizers machines/finalizers",
-            "update",
-        ));
+        let mut allow = |resources, verbs| rules.push(rule(group, resources, verbs));
+        allow("machinesets machines", MANAGE);
+        allow("machinesets/status machines/status", "patch");
+        allow("machinesets/finalizers machines/finalizers", "update");
     }
     rules
 }
@@ -127,25 +92,24 @@ fn manager_rules() -> Vec<Value> {
 fn autoscaler_rules() -> Vec<Value> {
     const SCALE: &str = "get patch update";
     let (machine_api, cluster_api) = (Api::Machine.group(), Api::Cluster.group());
+    let azure = infrastructure::GROUP;
+    let read = |group, resources| rule(group, resources, READ);
     vec![
         // The autoscaler simulates the scheduler, so it reads what the scheduler reads.
-        rule(
+        read(
             "",
             "namespaces persistentvolumeclaims persistentvolumes pods podtemplates replicationcontrollers services",
-            READ,
         ),
-        rule("apps", "daemonsets replicasets statefulsets", READ),
-        rule("batch", "cronjobs jobs", READ),
-        rule("policy", "poddisruptionbudgets", READ),
-        rule(
+        read("apps", "daemonsets replicasets statefulsets"),
+        read("batch", "cronjobs jobs"),
+        read("policy", "poddisruptionbudgets"),
+        read(
             "resource.k8s.io",
             "deviceclasses resourceclaims resourceslices",
-            READ,
         ),
-        rule(
+        read(
             "storage.k8s.io",
             "csidrivers csinodes csistoragecapacities storageclasses volumeattachments",
-            READ,
         ),
         rule("", "nodes", "get list watch update"),
         rule("", "pods/eviction", "create"),
@@ -156,23 +120,15 @@ fn autoscaler_rules() -> Vec<Value> {
             "provisioningrequests provisioningrequests/status",
             "get list watch update patch",
         ),
-        rule(
-            infrastructure::GROUP,
-            "azuremachinepools azuremachinetemplates",
-            READ,
-        ),
-        rule(
-            cluster_api,
-            "machinedeployments machinepools machinesets",
-            READ,
-        ),
+        read(azure, "azuremachinepools azuremachinetemplates"),
+        read(cluster_api, "machinedeployments machinepools machinesets"),
         rule(
             cluster_api,
             "machinedeployments/scale machinepools/scale machinesets/scale",
             SCALE,
         ),
         rule(cluster_api, "machines", "get list watch update"),
-        rule(machine_api, "machinesets", READ),
+        read(machine_api, "machinesets"),
         rule(machine_api, "machinesets/scale", SCALE),
         rule(machine_api, "machines", "get list watch update"),
     ]

@@ -53,7 +53,7 @@ pub async fn run(client: Client, settings: Settings, metrics: Metrics) {
 }
 
 async fn serve(client: &Client, settings: &Settings, platform: Platform, metrics: &Metrics) {
-    let ctx = &Arc::new(retrying(|| Context::new(client, settings, platform)).await);
+    let ctx = &Arc::new(retrying(|| Context::new(client, settings, platform, metrics)).await);
     let mut namespace = settings.namespace.iter();
     let is_leading = namespace.all(|namespace| *namespace == ctx.release.namespace);
     if platform.has_own_operator {
@@ -67,9 +67,9 @@ async fn serve(client: &Client, settings: &Settings, platform: Platform, metrics
 
     let autoscalers = retrying(|| async move {
         let mut tasks = JoinSet::new();
-        machine_autoscaler::start(ctx, metrics, &mut tasks).await?;
+        machine_autoscaler::start(ctx, &mut tasks).await?;
         if is_leading {
-            cluster_autoscaler::start(ctx, metrics, &mut tasks).await?;
+            cluster_autoscaler::start(ctx, &mut tasks).await?;
         }
         Ok(tasks)
     });
@@ -82,7 +82,7 @@ async fn serve(client: &Client, settings: &Settings, platform: Platform, metrics
             // Install the policies first: the sync assumes that only the autoscaler can scale a mirror.
             retrying(|| policies::reconcile(ctx)).await;
             if tasks.is_none() && platform.needs_sync() {
-                tasks = Some(retrying(|| sync::start(ctx, metrics)).await);
+                tasks = Some(retrying(|| sync::start(ctx)).await);
             }
             tokio::time::sleep(POLICY_PERIOD).await;
         }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use capz_runtime::conditions::{Condition, Conditions};
 use capz_runtime::{
-    ApiResource, Cache, Caches, Controller, Error, Metrics, Object, ReconcileContext, Reconciler,
+    ApiResource, Caches, Controller, Error, Metrics, Object, ReconcileContext, Reconciler,
 };
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -13,6 +12,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::context::is_true;
 use crate::names::{Api, built_in};
 
 /// The CRDs of the Machine API, of Cluster API, and of OpenShift's feature gates.
@@ -51,27 +51,19 @@ pub(crate) struct Detector {
 
 impl Detector {
     pub(crate) async fn start(caches: Caches, metrics: &Metrics) -> Result<Self, Error> {
-        let crd = crd(&caches, CRDS[0]).await?;
+        let crds = built_in::<CustomResourceDefinition>();
+        let crd = caches.named(&crds, CRDS[0]).await?;
         let (found, seen) = watch::channel(crd.peek_all().is_empty().then(Platform::default));
+        let reconciler = PlatformReconciler { caches, found };
         let mut task = JoinSet::new();
-        task.spawn(
-            Controller::new(
-                "platform",
-                &crd,
-                PlatformReconciler { caches, found },
-                metrics,
-            )
-            .run(),
-        );
+        task.spawn(Controller::new("platform", &crd, reconciler, metrics).run());
         Ok(Self { seen, _task: task })
     }
 
     /// Waits until the platform is known and differs from `other_than`.
     pub(crate) async fn platform(&mut self, other_than: Option<Platform>) -> Platform {
-        let seen = self
-            .seen
-            .wait_for(|seen| seen.is_some() && *seen != other_than)
-            .await;
+        let is_new = |seen: &Option<Platform>| seen.is_some() && *seen != other_than;
+        let seen = self.seen.wait_for(is_new).await;
         seen.ok().and_then(|seen| *seen).unwrap_or_default()
     }
 }
@@ -91,54 +83,41 @@ impl Reconciler for PlatformReconciler {
         (): &mut (),
     ) -> Result<(), Error> {
         let mut platform = Platform::default();
-        if is_served(&machine_api) {
-            let has = async |name| {
-                let found = pass.get(&crd(&self.caches, name).await?, "", name);
-                Ok::<_, Error>(found.is_some_and(|crd| is_served(&crd)))
-            };
-            let mut gates = Value::Null;
-            if has(CRDS[2]).await? {
-                let kind = GroupVersionKind::gvk("config.openshift.io", "v1", "FeatureGate");
-                let all = self
-                    .caches
-                    .named(&ApiResource::from_gvk(&kind), GATES)
-                    .await?;
-                gates = pass
-                    .get(&all, "", GATES)
-                    .map(|gates| gates.value())
-                    .unwrap_or_default();
-            }
-            let operators = self
-                .caches
-                .named(&built_in::<Deployment>(), OWN_OPERATOR)
-                .await?;
-            let operator = pass.get(&operators, Api::Machine.namespace(), OWN_OPERATOR);
-            platform = Platform {
-                has_machine_api: true,
-                lacks_cluster_api: !has(CRDS[1]).await?,
-                has_own_operator: operator
-                    .is_some_and(|operator| operator.value()["spec"]["replicas"] != 0),
-                has_own_sync: is_enabled(&gates, OWN_SYNC_GATE),
-                has_provisioning_requests: is_enabled(&gates, "ProvisioningRequestAvailable"),
-            };
+        if is_served(machine_api) {
+            platform = self.detect_openshift(pass).await?;
         }
         self.found.send_replace(Some(platform));
         Ok(())
     }
 }
 
-async fn crd(caches: &Caches, name: &'static str) -> Result<Cache, Error> {
-    caches
-        .named(&built_in::<CustomResourceDefinition>(), name)
-        .await
+impl PlatformReconciler {
+    async fn detect_openshift(&self, pass: &ReconcileContext) -> Result<Platform, Error> {
+        let get = async |resource: ApiResource, namespace, name| {
+            let cache = self.caches.named(&resource, name).await?;
+            Ok::<_, Error>(pass.get(&cache, namespace, name))
+        };
+        let crd = built_in::<CustomResourceDefinition>;
+        let mut gates = Value::Null;
+        if get(crd(), "", CRDS[2]).await?.is_some_and(is_served) {
+            let kind = GroupVersionKind::gvk("config.openshift.io", "v1", "FeatureGate");
+            let found = get(ApiResource::from_gvk(&kind), "", GATES).await?;
+            gates = found.map(|gates| gates.value()).unwrap_or_default();
+        }
+        let namespace = Api::Machine.namespace();
+        let operator = get(built_in::<Deployment>(), namespace, OWN_OPERATOR).await?;
+        Ok(Platform {
+            has_machine_api: true,
+            lacks_cluster_api: !get(crd(), "", CRDS[1]).await?.is_some_and(is_served),
+            has_own_operator: operator.is_some_and(|it| it.value()["spec"]["replicas"] != 0),
+            has_own_sync: is_enabled(&gates, OWN_SYNC_GATE),
+            has_provisioning_requests: is_enabled(&gates, "ProvisioningRequestAvailable"),
+        })
+    }
 }
 
-fn is_served(crd: &Object) -> bool {
-    let conditions = Conditions::of(&crd.value());
-    !crd.is_deleting()
-        && conditions
-            .get("Established")
-            .is_some_and(Condition::is_true)
+fn is_served(crd: Arc<Object>) -> bool {
+    !crd.is_deleting() && is_true(&crd.value(), "Established")
 }
 
 /// During an upgrade the gates are listed for each release, and either release may be running.

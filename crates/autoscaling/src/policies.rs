@@ -3,20 +3,16 @@
 //! The mirror policies take Machine API objects as parameters. An API server that lacks that kind would
 //! keep looking for it, so the manager installs these policies itself, and only on OpenShift.
 
-use capz_api::names::annotation;
+use capz_api::names::annotation::PAUSED;
 use capz_api::{autoscaling, infrastructure};
 use capz_runtime::{ApiResource, Error};
-use k8s_openapi::api::admissionregistration::v1::{
-    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
-};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
+use kube::core::GroupVersionKind;
 use serde_json::{Value, json};
 
 use crate::context::{Context, FIELD_MANAGER};
-use crate::names::{
-    AUTOSCALER, Api, CAPACITY, LIMITS_OWNER, MACHINE, MACHINE_SET, SYNC_STATE, built_in,
-};
+use crate::names::{AUTOSCALER, Api, CAPACITY, LIMITS_OWNER, MACHINE, MACHINE_SET, SYNC_STATE};
 
 /// The controllers of both APIs, on OpenShift and as clusterctl installs them.
 const CONTROLLERS: [&str; 3] = [
@@ -24,16 +20,16 @@ const CONTROLLERS: [&str; 3] = [
     "system:serviceaccount:openshift-cluster-api:capi-controllers",
     "system:serviceaccount:capi-system:capi-manager",
 ];
+const GROUP: &str = "admissionregistration.k8s.io";
+const POLICY: &str = "ValidatingAdmissionPolicy";
 const ONE_AUTOSCALER: &str = "capz-one-machineautoscaler";
 
 /// The policy that refuses a second MachineAutoscaler for one target, with its bindings.
 pub(crate) fn for_autoscalers() -> Vec<Value> {
     let group = |object: &str| {
         let version = format!("{object}.spec.scaleTargetRef.?apiVersion.orValue('')");
-        format!(
-            "{version}.split('/')[0] in {}",
-            json!(Api::BOTH.map(Api::group))
-        )
+        let groups = json!(Api::BOTH.map(Api::group));
+        format!("{version}.split('/')[0] in {groups}")
     };
     let same = |other: &str| {
         let fields = ["kind", "name"].map(|field| {
@@ -62,54 +58,39 @@ pub(crate) fn for_autoscalers() -> Vec<Value> {
     // On OpenShift, MachineAutoscalers in the two namespaces can name the same target.
     let across = Api::BOTH.map(|api| {
         let name = format!("{ONE_AUTOSCALER}-{}", api.namespace());
-        binding(
-            &name,
-            ONE_AUTOSCALER,
-            Some(api),
-            Some(params(Some(api.other()))),
-        )
+        let params = Some(params(Some(api.other())));
+        binding(&name, ONE_AUTOSCALER, Some(api), params)
     });
     let within = binding(ONE_AUTOSCALER, ONE_AUTOSCALER, None, Some(params(None)));
-    [policy(ONE_AUTOSCALER, &spec), within]
-        .into_iter()
-        .chain(across)
-        .collect()
+    [[object(POLICY, ONE_AUTOSCALER, &spec), within], across].concat()
 }
 
 /// Installs the mirror policies, or removes them if we do not run the sync.
 pub(crate) async fn reconcile(ctx: &Context) -> Result<(), Error> {
     let client = ctx.caches.client();
     let reviews = kube::Api::<SelfSubjectReview>::all(client.clone());
-    let review = reviews
-        .create(&PostParams::default(), &SelfSubjectReview::default())
-        .await;
+    let request = SelfSubjectReview::default();
+    let review = reviews.create(&PostParams::default(), &request).await;
     let review = review.map_err(|error| Error::kube("ask who the manager is", error))?;
     let manager = review.status.and_then(|status| status.user_info?.username);
-    let autoscaler = format!(
-        "system:serviceaccount:{}:{AUTOSCALER}",
-        ctx.release.namespace
-    );
+    let namespace = &ctx.release.namespace;
+    let autoscaler = format!("system:serviceaccount:{namespace}:{AUTOSCALER}");
 
     for object in for_mirrors(&manager.unwrap_or_default(), &autoscaler) {
-        let kinds = [
-            built_in::<ValidatingAdmissionPolicy>(),
-            built_in::<ValidatingAdmissionPolicyBinding>(),
-        ];
-        let kind = &kinds[usize::from(object["kind"] == kinds[1].kind)];
-        let api = kube::Api::<DynamicObject>::all_with(client.clone(), kind);
+        let kind = capz_json::text(&object["kind"]);
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", kind));
+        let api = kube::Api::<DynamicObject>::all_with(client.clone(), &resource);
         let name = capz_json::text(&object["metadata"]["name"]);
-        let outcome = if ctx.platform.needs_sync() {
+        let failed = |error| Error::kube(format!("write {kind} {name}"), error);
+        if ctx.platform.needs_sync() {
             let params = PatchParams::apply(FIELD_MANAGER).force();
-            api.patch(name, &params, &Patch::Apply(&object))
-                .await
-                .map(drop)
-        } else {
-            match api.delete(name, &DeleteParams::default()).await {
-                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-                other => other.map(drop),
-            }
-        };
-        outcome.map_err(|error| Error::kube(format!("write {} {name}", kind.kind), error))?;
+            let applied = api.patch(name, &params, &Patch::Apply(&object)).await;
+            applied.map_err(failed)?;
+        } else if let Err(error) = api.delete(name, &DeleteParams::default()).await
+            && !matches!(&error, kube::Error::Api(status) if status.is_not_found())
+        {
+            return Err(failed(error));
+        }
     }
     Ok(())
 }
@@ -117,10 +98,7 @@ pub(crate) async fn reconcile(ctx: &Context) -> Result<(), Error> {
 /// The policies for mirrors, each followed by its binding of the same name.
 pub(crate) fn for_mirrors(manager: &str, autoscaler: &str) -> Vec<Value> {
     let exempt: Vec<_> = CONTROLLERS.into_iter().chain([manager]).collect();
-    let outsider = (
-        "isOutsider",
-        format!("!(request.userInfo.username in {})", json!(exempt)),
-    );
+    let is_outsider = format!("!(request.userInfo.username in {})", json!(exempt));
     let mut objects = Vec::new();
     for kind in [MACHINE_SET, MACHINE] {
         for api in Api::BOTH {
@@ -128,21 +106,17 @@ pub(crate) fn for_mirrors(manager: &str, autoscaler: &str) -> Vec<Value> {
                 ("mirrors", read_only(api, kind, autoscaler)),
                 ("twins", no_second_authority(api, kind)),
             ] {
-                let mut conditions = vec![outsider.clone()];
+                let mut conditions = vec![("isOutsider", is_outsider.clone())];
                 if let Some(resource) = params_in.map(|api| api.resource(kind)) {
                     spec["paramKind"] = json!({"apiVersion": resource.api_version, "kind": kind});
-                    conditions.push((
-                        "isTwin",
-                        "params.metadata.name == object.metadata.name".into(),
-                    ));
+                    let is_twin = "params.metadata.name == object.metadata.name";
+                    conditions.push(("isTwin", is_twin.into()));
                 }
                 spec["matchConditions"] = named(conditions);
                 let name = format!("capz-{job}.{}.{}", api.resource(kind).plural, api.group());
                 let params = params_in.map(|api| params(Some(api)));
-                objects.extend([
-                    policy(&name, &spec),
-                    binding(&name, &name, Some(api), params),
-                ]);
+                objects.push(object(POLICY, &name, &spec));
+                objects.push(binding(&name, &name, Some(api), params));
             }
         }
     }
@@ -156,28 +130,21 @@ fn read_only(api: Api, kind: &str, autoscaler: &str) -> (Value, Option<Api>) {
     if is_set {
         rules[0]["resources"] = json!([resource.plural, format!("{}/scale", resource.plural)]);
     } else if api == Api::Cluster {
-        rules.push(rule(
-            &infrastructure::Kind::Machine.api_resource(),
-            &["UPDATE"],
-        ));
+        let azure_machines = infrastructure::Kind::Machine.api_resource();
+        rules.push(rule(&azure_machines, &["UPDATE"]));
     }
     // A Scale object has no `authoritativeAPI`, so even Machine API sets need the parameter.
-    let (state, params_in) = match (api, is_set) {
-        (Api::Machine, false) => ("oldObject", None),
-        (Api::Machine, true) => (
-            "(variables.isScale ? params : oldObject)",
-            Some(Api::Machine),
-        ),
-        (Api::Cluster, _) => ("params", Some(Api::Machine)),
+    let state = match (api, is_set) {
+        (Api::Machine, false) => "oldObject",
+        (Api::Machine, true) => "(variables.isScale ? params : oldObject)",
+        (Api::Cluster, _) => "params",
     };
+    let params_in = (is_set || api == Api::Cluster).then_some(Api::Machine);
     let only = |changed: &str, allowed: &[&str]| {
         format!("variables.{changed}.all(key, key in {})", json!(allowed))
     };
-    let (replicas, marks) = if is_set {
-        (&["replicas"][..], &[][..])
-    } else {
-        (&[][..], api.delete_marks())
-    };
+    let replicas: &[&str] = if is_set { &["replicas"] } else { &[] };
+    let marks = if is_set { &[] } else { api.delete_marks() };
     let is_autoscaling = [
         format!("request.userInfo.username == {}", json!(autoscaler)),
         "variables.authority != 'Migrating'".to_owned(),
@@ -233,23 +200,20 @@ fn read_only(api: Api, kind: &str, autoscaler: &str) -> (Value, Option<Api>) {
 /// The policy that refuses to create an active object while the other API has an authoritative object
 /// of the same name. Returns the same as [`read_only`].
 fn no_second_authority(api: Api, kind: &str) -> (Value, Option<Api>) {
-    let (expression, remedy) = match api {
+    let is_paused = |object| format!("{object}.metadata.?annotations[?'{PAUSED}'].hasValue()");
+    let (authority, paused, remedy) = match api {
         Api::Machine => (
-            format!(
-                "object.?spec.?authoritativeAPI.orValue('') == 'ClusterAPI' || {}",
-                is_paused("params")
-            ),
+            "object.?spec.?authoritativeAPI.orValue('')".to_owned(),
+            is_paused("params"),
             "set spec.authoritativeAPI to ClusterAPI".to_owned(),
         ),
         Api::Cluster => (
-            format!(
-                "{} == 'ClusterAPI' || {}",
-                authority("params"),
-                is_paused("object")
-            ),
-            format!("give this one the annotation {}", annotation::PAUSED),
+            authority("params"),
+            is_paused("object"),
+            format!("give this one the annotation {PAUSED}"),
         ),
     };
+    let expression = format!("{authority} == 'ClusterAPI' || {paused}");
     let message = format!(
         "a {kind} of this name in {} is authoritative; choose another name, or {remedy}",
         api.other().namespace()
@@ -259,13 +223,6 @@ fn no_second_authority(api: Api, kind: &str) -> (Value, Option<Api>) {
         "validations": [{"expression": expression, "message": message, "reason": "Forbidden"}],
     });
     (spec, Some(api.other()))
-}
-
-fn is_paused(object: &str) -> String {
-    format!(
-        "{object}.metadata.?annotations[?'{}'].hasValue()",
-        annotation::PAUSED
-    )
 }
 
 fn authority(object: &str) -> String {
@@ -284,10 +241,9 @@ fn changed_keys(path: &str) -> String {
 }
 
 fn named(expressions: impl IntoIterator<Item = (&'static str, String)>) -> Value {
-    let expressions = expressions.into_iter();
-    expressions
-        .map(|(name, expression)| json!({"name": name, "expression": expression}))
-        .collect()
+    let entry =
+        |(name, expression): (&str, String)| json!({"name": name, "expression": expression});
+    expressions.into_iter().map(entry).collect()
 }
 
 fn rule(resource: &ApiResource, operations: &[&str]) -> Value {
@@ -301,10 +257,6 @@ fn params(api: Option<Api>) -> Value {
         params["namespace"] = api.namespace().into();
     }
     params
-}
-
-fn policy(name: &str, spec: &Value) -> Value {
-    object("ValidatingAdmissionPolicy", name, spec)
 }
 
 /// With `api`, the binding applies only in that API's namespace.
@@ -321,5 +273,5 @@ fn binding(name: &str, policy: &str, api: Option<Api>, params: Option<Value>) ->
 }
 
 fn object(kind: &str, name: &str, spec: &Value) -> Value {
-    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    json!({"apiVersion": format!("{GROUP}/v1"), "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

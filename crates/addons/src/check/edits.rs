@@ -1,8 +1,9 @@
 //! Changes to objects, in words and as JSON patches.
 
+use capz_api::infrastructure::non_empty;
 use capz_json::{list, pointer_to, text};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Step;
 use super::model::{ClusterModel, FlagLocation};
@@ -10,7 +11,7 @@ use crate::kubeadm::FEATURE_GATES;
 use crate::objects::{at, name};
 
 /// The changes that one step makes to one object. Applied together, they cause a single rollout.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Edit {
     pub api_version: String,
@@ -54,19 +55,11 @@ impl StepBuilder<'_> {
 
     /// Sets or removes one feature gate, and keeps the others.
     pub(super) fn set_gate(&mut self, location: &FlagLocation, gate: &str, value: Option<bool>) {
-        let others = self
-            .model
-            .flags(location)
-            .gates()
-            .filter(|(name, _)| *name != gate);
-        let others = others.map(|(name, value)| format!("{name}={value}"));
-        let gates =
-            Vec::from_iter(others.chain(value.map(|value| format!("{gate}={value}")))).join(",");
-        self.set_flag(
-            location,
-            FEATURE_GATES,
-            Some(&*gates).filter(|gates| !gates.is_empty()),
-        );
+        let gates = self.model.flags(location).gates();
+        let others = gates.filter(|(name, _)| *name != gate);
+        let mut gates = Vec::from_iter(others.map(|(name, value)| format!("{name}={value}")));
+        gates.extend(value.map(|value| format!("{gate}={value}")));
+        self.set_flag(location, FEATURE_GATES, non_empty(&gates.join(",")));
     }
 
     /// Sets or removes a key in the Cluster's `map`, which is `labels` or `annotations`.
@@ -92,20 +85,16 @@ impl StepBuilder<'_> {
             let _ = json_patch::patch(object, &operations);
         }
         let is_same_object = |edit: &Edit| object["kind"] == edit.kind && name(object) == edit.name;
-        let position = self
-            .edits
-            .iter()
-            .position(is_same_object)
-            .unwrap_or_else(|| {
-                self.edits.push(Edit {
-                    api_version: text(&object["apiVersion"]).to_owned(),
-                    kind: text(&object["kind"]).to_owned(),
-                    name: name(object).to_owned(),
-                    changes: Vec::new(),
-                    patch: Vec::new(),
-                });
-                self.edits.len() - 1
+        let existing = self.edits.iter().position(is_same_object);
+        let position = existing.unwrap_or(self.edits.len());
+        if existing.is_none() {
+            self.edits.push(Edit {
+                api_version: text(&object["apiVersion"]).to_owned(),
+                kind: text(&object["kind"]).to_owned(),
+                name: name(object).to_owned(),
+                ..Edit::default()
             });
+        }
         let (edit, field) = (&mut self.edits[position], pointer[1..].replace('/', "."));
         edit.changes
             .retain(|earlier| earlier.field != field || earlier.name != key);
@@ -133,11 +122,8 @@ fn map_patch(object: &Value, pointer: &str, key: &str, value: Option<&str>) -> V
 
 fn list_patch(object: &Value, pointer: &str, flag: &str, value: Option<&str>) -> Vec<Value> {
     let flags = list(at(object, pointer));
-    let found = Vec::from_iter(
-        (0..flags.len())
-            .rev()
-            .filter(|index| flags[*index]["name"] == flag),
-    );
+    let last_first = (0..flags.len()).rev();
+    let found = Vec::from_iter(last_first.filter(|index| flags[*index]["name"] == flag));
 
     let mut patch = Vec::new();
     for index in &found {
@@ -162,9 +148,7 @@ fn list_patch(object: &Value, pointer: &str, flag: &str, value: Option<&str>) ->
 fn emptied<'a>(object: &Value, mut pointer: &'a str) -> &'a str {
     while let Some((parent, _)) = pointer.rsplit_once('/')
         && !parent.ends_with("/spec")
-        && at(object, parent)
-            .as_object()
-            .is_some_and(|fields| fields.len() == 1)
+        && at(object, parent).as_object().map(Map::len) == Some(1)
     {
         pointer = parent;
     }

@@ -52,10 +52,8 @@ pub(super) fn for_upgrade(model: &ClusterModel, path: &[Minor]) -> Vec<Break> {
 pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut find = |cause, is_wrong: &dyn Fn(&FlagLocation, Flags) -> bool| {
-        let locations = model
-            .locations()
-            .filter(|location| is_wrong(location, model.flags(location)));
-        let locations = Vec::from_iter(locations.cloned());
+        let is_wrong = |location: &&FlagLocation| is_wrong(location, model.flags(location));
+        let locations = Vec::from_iter(model.locations().filter(is_wrong).cloned());
         findings.extend((!locations.is_empty()).then_some(Finding { cause, locations }));
     };
     let is_live = model.workload.is_some();
@@ -66,10 +64,8 @@ pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
         // When only manifests are checked, assume that already migrated volumes have their driver.
         let starts_to_migrate = |location: &FlagLocation, flags: Flags| {
             let is_new = |now| is_live || !volumes.are_migrated(flags, now);
-            will_migrate(flags)
-                && model
-                    .volume_handlers()
-                    .any(|(handler, now)| handler == location && is_new(now))
+            let mut handlers = model.volume_handlers();
+            will_migrate(flags) && handlers.any(|(handler, now)| handler == location && is_new(now))
         };
         if !model.installed.contains(&volumes.driver) {
             find(Cause::NoDriver(volumes), &starts_to_migrate);
@@ -116,9 +112,8 @@ pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
 /// Azure client.
 pub(super) fn needs_volume_plugin(model: &ClusterModel) -> bool {
     model.volumes.iter().any(|volumes| {
-        model
-            .volume_handlers()
-            .any(|(location, now)| !volumes.are_migrated(model.flags(location), now))
+        let mut handlers = model.volume_handlers();
+        handlers.any(|(location, now)| !volumes.are_migrated(model.flags(location), now))
     })
 }
 
@@ -166,10 +161,8 @@ impl Cause {
 
 fn no_driver(volumes: &VolumeType, model: &ClusterModel) -> String {
     let (name, driver) = (volumes.name, volumes.driver);
-    let handed = format!(
-        "{name} volumes are handed to {}",
-        driver.driver().unwrap_or_default()
-    );
+    let csi_driver = driver.driver().unwrap_or_default();
+    let handed = format!("{name} volumes are handed to {csi_driver}");
     let Some(workload) = model.workload else {
         return format!(
             "{handed}, which these files do not install (if it is already installed, pass --installed {driver})"

@@ -6,7 +6,7 @@ mod edits;
 mod findings;
 mod model;
 mod steps;
-mod timeline;
+pub(crate) mod timeline;
 mod warnings;
 
 use std::collections::BTreeSet;
@@ -77,10 +77,8 @@ pub fn clusters(objects: &Objects) -> impl Iterator<Item = &Value> {
     objects.of_kind("Cluster").filter(|cluster| {
         let class = model::class_of(cluster, objects).map(|class| &class["spec"]["infrastructure"]);
         let template = class.map(|infrastructure| text(&model::template(infrastructure)["kind"]));
-        match (
-            cluster["spec"]["infrastructureRef"]["kind"].as_str(),
-            template,
-        ) {
+        let kind = cluster["spec"]["infrastructureRef"]["kind"].as_str();
+        match (kind, template) {
             (Some(kind), _) => kind == Kind::Cluster.name(),
             (None, Some(kind)) => kind == Kind::ClusterTemplate.name(),
             // The ClusterClass is missing. Include the Cluster, so that the report says so.
@@ -98,12 +96,10 @@ pub fn check(
     question: &Question,
 ) -> Result<Report, String> {
     let to = question.to;
+    let namespace = cluster["metadata"]["namespace"].as_str();
     let mut report = Report {
         cluster: name(cluster).to_owned(),
-        namespace: cluster["metadata"]["namespace"]
-            .as_str()
-            .unwrap_or("default")
-            .to_owned(),
+        namespace: namespace.unwrap_or("default").to_owned(),
         from: question.from,
         to,
         verdict: Verdict::Unknown,

@@ -69,11 +69,10 @@ impl<'a> ClusterModel<'a> {
         }
 
         let is_installed = |component: &Component| match workload {
-            Some(workload) if *component == Component::ControllerManager => {
-                workload.has(*component)
-            }
             Some(workload) => {
-                workload.has(*component) && workload.nodes_without(*component).next().is_none()
+                let is_per_node = *component != Component::ControllerManager;
+                let mut unserved = workload.nodes_without(*component);
+                workload.has(*component) && (!is_per_node || unserved.next().is_none())
             }
             None => {
                 facts.foreign.components.contains_key(component)
@@ -84,16 +83,14 @@ impl<'a> ClusterModel<'a> {
             Some(workload) => workload.in_tree_volumes.contains_key(&volumes.driver),
             None => !question.no_in_tree_volumes,
         };
-        let installed = Component::ALL.into_iter().filter(is_installed);
+        let mut installed = question.installed.clone();
+        installed.extend(Component::ALL.into_iter().filter(is_installed));
+        let position = objects.position("Cluster", name(cluster));
         Ok(Self {
-            cluster: objects
-                .position("Cluster", name(cluster))
-                .ok_or("the Cluster is missing")?,
+            cluster: position.ok_or("the Cluster is missing")?,
             objects: objects.clone(),
             groups,
-            installed: installed
-                .chain(question.installed.iter().copied())
-                .collect(),
+            installed,
             volumes: VOLUME_TYPES.into_iter().filter(is_used).collect(),
             options,
             facts,
@@ -127,10 +124,8 @@ impl<'a> ClusterModel<'a> {
     /// The processes that handle volumes, each with the version that it runs now.
     pub(super) fn volume_handlers(&self) -> impl Iterator<Item = (&FlagLocation, Minor)> {
         self.groups.iter().flat_map(|group| {
-            let handlers = group
-                .locations
-                .iter()
-                .filter(|at| at.process.handles_volumes());
+            let locations = group.locations.iter();
+            let handlers = locations.filter(|at| at.process.handles_volumes());
             handlers.map(|location| (location, group.version))
         })
     }
@@ -141,10 +136,7 @@ impl<'a> ClusterModel<'a> {
         locations: impl IntoIterator<Item = &'p FlagLocation>,
     ) -> Vec<String> {
         let objects = BTreeSet::from_iter(locations.into_iter().map(|location| location.object));
-        objects
-            .into_iter()
-            .map(|object| title(&self.objects.0[object]))
-            .collect()
+        Vec::from_iter(objects.iter().map(|object| title(&self.objects.0[*object])))
     }
 }
 
@@ -155,7 +147,16 @@ struct DeclaredGroup<'a> {
     version: Option<Minor>,
 }
 
-impl DeclaredGroup<'_> {
+impl<'a> DeclaredGroup<'a> {
+    fn new(title: impl Into<String>, config: &'a Value, version: Option<Minor>) -> Self {
+        let title = title.into();
+        Self {
+            title,
+            config,
+            version,
+        }
+    }
+
     fn group(
         &self,
         objects: &Objects,
@@ -168,26 +169,21 @@ impl DeclaredGroup<'_> {
                 "{title} is not set up by kubeadm, so its flags cannot be read"
             ));
         }
-        let missing = || {
-            format!(
-                "{kind} {} was not found, so the flags of {title} cannot be read",
-                text(&self.config["name"])
-            )
+        let name = text(&self.config["name"]);
+        let missing =
+            format!("{kind} {name} was not found, so the flags of {title} cannot be read");
+        let object = objects.resolve(self.config).ok_or(&missing)?;
+        let locations = kubeadm::locations(&objects.0[object], control_plane).ok_or(missing)?;
+        let located = |(process, pointer)| FlagLocation {
+            process,
+            object,
+            pointer,
         };
-        let object = objects.resolve(self.config).ok_or_else(missing)?;
-        let locations =
-            kubeadm::locations(&objects.0[object], control_plane).ok_or_else(missing)?;
         Ok(MachineGroup {
             version: version
                 .ok_or_else(|| format!("the version of {title} is unknown; give it with --from"))?,
             title: title.clone(),
-            locations: Vec::from_iter(locations.into_iter().map(|(process, pointer)| {
-                FlagLocation {
-                    process,
-                    object,
-                    pointer,
-                }
-            })),
+            locations: locations.into_iter().map(located).collect(),
         })
     }
 }
@@ -202,16 +198,9 @@ fn declared_groups<'a>(
     if reference.is_null() && !cluster["spec"]["topology"].is_null() {
         return declared_groups_of_class(cluster, objects, unchecked);
     }
-    let ours = |kind| {
-        objects
-            .of_kind(kind)
-            .filter(|object| object["spec"]["clusterName"] == name(cluster))
-    };
-    let mut declared_groups = vec![DeclaredGroup {
-        title: "the control plane".to_owned(),
-        config: reference,
-        version: None,
-    }];
+    let is_ours = |object: &&Value| object["spec"]["clusterName"] == name(cluster);
+    let ours = |kind| objects.of_kind(kind).filter(is_ours);
+    let mut groups = vec![DeclaredGroup::new("the control plane", reference, None)];
     for (kind, key) in [
         ("MachineDeployment", DEPLOYMENT_NAME),
         ("MachinePool", POOL_NAME),
@@ -225,22 +214,19 @@ fn declared_groups<'a>(
                 ours("Machine").filter(|machine| label(machine, key) == Some(name(object)));
             let specs = machines.map(|machine| &machine["spec"]).chain([spec]);
             let version = specs.filter_map(|spec| Minor::of(&spec["version"])).min();
-            declared_groups.push(DeclaredGroup {
-                title: title(object),
-                config: &spec["bootstrap"]["configRef"],
-                version,
-            });
+            let config = &spec["bootstrap"]["configRef"];
+            groups.push(DeclaredGroup::new(title(object), config, version));
         }
     }
     let keys = [CONTROL_PLANE, DEPLOYMENT_NAME, SET_NAME, POOL_NAME];
     let standalone =
         ours("Machine").filter(|machine| keys.iter().all(|key| label(machine, key).is_none()));
-    declared_groups.extend(standalone.map(|machine| DeclaredGroup {
-        title: title(machine),
-        config: at(machine, "/spec/bootstrap/configRef"),
-        version: Minor::of(&machine["spec"]["version"]),
-    }));
-    Ok(declared_groups)
+    for machine in standalone {
+        let config = at(machine, "/spec/bootstrap/configRef");
+        let version = Minor::of(&machine["spec"]["version"]);
+        groups.push(DeclaredGroup::new(title(machine), config, version));
+    }
+    Ok(groups)
 }
 
 /// The groups of a topology that Cluster API has not yet turned into objects.
@@ -268,11 +254,7 @@ fn declared_groups_of_class<'a>(
     }));
 
     let config = template(&class["spec"]["controlPlane"]);
-    let mut declared_groups = vec![DeclaredGroup {
-        title: "the control plane".to_owned(),
-        config,
-        version: None,
-    }];
+    let mut groups = vec![DeclaredGroup::new("the control plane", config, None)];
     for (kind, list) in [
         ("MachineDeployment", "machineDeployments"),
         ("MachinePool", "machinePools"),
@@ -281,28 +263,20 @@ fn declared_groups_of_class<'a>(
             let defined = items(&class["spec"]["workers"][list])
                 .find(|defined| defined["class"] == workers["class"]);
             let defined = defined.unwrap_or(&Value::Null);
-            declared_groups.push(DeclaredGroup {
-                title: format!("{kind} {}", text(&workers["name"])),
-                config: template(
-                    defined
-                        .get("bootstrap")
-                        .unwrap_or(&defined["template"]["bootstrap"]),
-                ),
-                version: None,
-            });
+            let bootstrap = defined.get("bootstrap");
+            let config = template(bootstrap.unwrap_or(&defined["template"]["bootstrap"]));
+            let title = format!("{kind} {}", text(&workers["name"]));
+            groups.push(DeclaredGroup::new(title, config, None));
         }
     }
-    Ok(declared_groups)
+    Ok(groups)
 }
 
 pub(super) fn class_of<'a>(cluster: &Value, objects: &'a Objects) -> Option<&'a Value> {
     let topology = &cluster["spec"]["topology"];
-    let name = topology["class"]
-        .as_str()
-        .or(topology["classRef"]["name"].as_str())?;
-    objects
-        .position("ClusterClass", name)
-        .map(|position| &objects.0[position])
+    let name = topology["class"].as_str();
+    let name = name.or(topology["classRef"]["name"].as_str())?;
+    Some(&objects.0[objects.position("ClusterClass", name)?])
 }
 
 /// The template reference in a section of a ClusterClass, in v1beta1 or v1beta2.

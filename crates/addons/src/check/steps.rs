@@ -78,10 +78,10 @@ impl StepBuilder<'_> {
         for workers in [false, true] {
             for Finding { cause, locations } in findings::at(&self.model, version) {
                 let control_plane = self.model.groups[0].locations.clone();
-                let locations = locations
-                    .iter()
-                    .filter(|location| control_plane.contains(location) != workers);
-                locations.for_each(|location| self.fix(cause, location));
+                let is_due = |location: &&FlagLocation| control_plane.contains(location) != workers;
+                for location in locations.iter().filter(is_due) {
+                    self.fix(cause, location);
+                }
             }
             let whose = if workers { "workers" } else { "control plane" };
             self.finish_step(workers, format!("Prepare the {whose} for {version}"));
@@ -157,12 +157,11 @@ impl StepBuilder<'_> {
         self.set_flag(location, CLOUD_PROVIDER, provider);
         // The in-tree provider creates no routes when CIDR allocation is off. The external cloud
         // controller needs this flag to behave the same.
-        if location.process == Process::ControllerManager
-            && !self.model.facts.controller_manager_allocates
-        {
+        let is_controller_manager = location.process == Process::ControllerManager;
+        if is_controller_manager && !self.model.facts.controller_manager_allocates {
             self.set_flag(location, "configure-cloud-routes", Some("false"));
         }
-        match needs_plugin && location.process == Process::ControllerManager {
+        match needs_plugin && is_controller_manager {
             true => self.fix(Cause::NoVolumePlugin, location),
             false => self.set_flag(location, CLOUD_CONFIG, None),
         }
@@ -234,17 +233,12 @@ impl StepBuilder<'_> {
             _ => Vec::new(),
         };
         versions.push(version);
-        let pace = if versions.len() > 1 {
-            ", one minor at a time"
-        } else {
-            ""
-        };
+        let mut title = format!("Upgrade to {version}");
+        if versions.len() > 1 {
+            title += ", one minor at a time";
+        }
         let then = "Change the version of the control plane first, and that of the workers once it has rolled.";
-        self.push(
-            Action::Upgrade { versions },
-            format!("Upgrade to {version}{pace}"),
-            then,
-        );
+        self.push(Action::Upgrade { versions }, title, then);
     }
 
     fn push(&mut self, action: Action, title: impl Into<String>, then: impl Into<String>) {

@@ -1,5 +1,7 @@
 //! When Kubernetes migrated and removed each part of its Azure support.
 
+use self::Setting::{Flag, Gate, GateOff};
+use crate::kubeadm::Process::{ApiServer, ControllerManager, Kubelet};
 use crate::kubeadm::{CLOUD_CONFIG, CLOUD_PROVIDER, Flags, Process, VOLUME_PLUGIN};
 use crate::{Component, Minor};
 
@@ -15,9 +17,11 @@ const ANY_MIGRATION_LOCKED: Minor = Minor(25);
 
 /// An in-tree volume type.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct VolumeType {
-    pub(super) name: &'static str,
-    pub(super) driver: Component,
+pub(crate) struct VolumeType {
+    /// Its field in a volume.
+    pub(crate) name: &'static str,
+    pub(crate) provisioner: &'static str,
+    pub(crate) driver: Component,
     pub(super) gate: &'static str,
     on_by_default: Minor,
     locked: Minor,
@@ -25,6 +29,7 @@ pub(super) struct VolumeType {
 
 const DISKS: VolumeType = VolumeType {
     name: "azureDisk",
+    provisioner: "kubernetes.io/azure-disk",
     driver: Component::DiskDriver,
     gate: "CSIMigrationAzureDisk",
     on_by_default: Minor(23),
@@ -32,21 +37,21 @@ const DISKS: VolumeType = VolumeType {
 };
 const FILES: VolumeType = VolumeType {
     name: "azureFile",
+    provisioner: "kubernetes.io/azure-file",
     driver: Component::FileDriver,
     gate: "CSIMigrationAzureFile",
     on_by_default: Minor(24),
     locked: Minor(26),
 };
-pub(super) const VOLUME_TYPES: [&VolumeType; 2] = [&DISKS, &FILES];
+pub(crate) const VOLUME_TYPES: [&VolumeType; 2] = [&DISKS, &FILES];
 
 impl VolumeType {
     /// Whether a process with these flags delegates these volumes to the CSI driver.
     pub(super) fn are_migrated(&self, flags: Flags, version: Minor) -> bool {
         let is_allowed =
             version >= ANY_MIGRATION_LOCKED || flags.gate(ANY_MIGRATION) != Some(false);
-        let is_chosen = flags
-            .gate(self.gate)
-            .unwrap_or(version >= self.on_by_default);
+        let default = version >= self.on_by_default;
+        let is_chosen = flags.gate(self.gate).unwrap_or(default);
         version >= self.locked || (is_allowed && is_chosen)
     }
 }
@@ -62,36 +67,27 @@ pub(super) enum Setting {
 
 /// Each rejected setting with the first version that rejects it, oldest first.
 pub(super) const REMOVALS: [(Minor, Setting); 18] = [
-    (DISKS.locked, Setting::GateOff(DISKS.gate)),
-    (ANY_MIGRATION_LOCKED, Setting::GateOff(ANY_MIGRATION)),
-    (FILES.locked, Setting::GateOff(FILES.gate)),
-    (Minor(27), Setting::Gate(DISKS.gate)),
-    (Minor(27), Setting::Gate(ANY_MIGRATION)),
-    (Minor(28), Setting::Gate("KubeletCredentialProviders")),
-    (PROVIDER_GONE, Setting::Gate(FILES.gate)),
+    (DISKS.locked, GateOff(DISKS.gate)),
+    (ANY_MIGRATION_LOCKED, GateOff(ANY_MIGRATION)),
+    (FILES.locked, GateOff(FILES.gate)),
+    (Minor(27), Gate(DISKS.gate)),
+    (Minor(27), Gate(ANY_MIGRATION)),
+    (Minor(28), Gate("KubeletCredentialProviders")),
+    (PROVIDER_GONE, Gate(FILES.gate)),
+    (PROVIDER_GONE, Flag(ControllerManager, VOLUME_PLUGIN)),
     (
         PROVIDER_GONE,
-        Setting::Flag(Process::ControllerManager, VOLUME_PLUGIN),
+        Flag(Kubelet, "azure-container-registry-config"),
     ),
-    (
-        PROVIDER_GONE,
-        Setting::Flag(Process::Kubelet, "azure-container-registry-config"),
-    ),
-    (
-        ONLY_EXTERNAL,
-        Setting::Gate("InTreePluginAzureDiskUnregister"),
-    ),
-    (
-        ONLY_EXTERNAL,
-        Setting::Gate("InTreePluginAzureFileUnregister"),
-    ),
-    (ONLY_EXTERNAL, Setting::GateOff(KEEP_PROVIDER)),
-    (ONLY_EXTERNAL, Setting::GateOff(KEEP_LOGIN)),
-    (Minor(33), Setting::Gate(KEEP_PROVIDER)),
-    (Minor(33), Setting::Gate(KEEP_LOGIN)),
-    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_PROVIDER)),
-    (Minor(33), Setting::Flag(Process::ApiServer, CLOUD_CONFIG)),
-    (Minor(34), Setting::Flag(Process::Kubelet, CLOUD_CONFIG)),
+    (ONLY_EXTERNAL, Gate("InTreePluginAzureDiskUnregister")),
+    (ONLY_EXTERNAL, Gate("InTreePluginAzureFileUnregister")),
+    (ONLY_EXTERNAL, GateOff(KEEP_PROVIDER)),
+    (ONLY_EXTERNAL, GateOff(KEEP_LOGIN)),
+    (Minor(33), Gate(KEEP_PROVIDER)),
+    (Minor(33), Gate(KEEP_LOGIN)),
+    (Minor(33), Flag(ApiServer, CLOUD_PROVIDER)),
+    (Minor(33), Flag(ApiServer, CLOUD_CONFIG)),
+    (Minor(34), Flag(Kubelet, CLOUD_CONFIG)),
 ];
 
 impl Setting {

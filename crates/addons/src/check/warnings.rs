@@ -30,9 +30,7 @@ fn registry_login(model: &ClusterModel, to: Minor) -> Option<String> {
             && flags.get("image-credential-provider-config").is_none()
     });
     let objects = model.titles(kubelets.map(|(location, _)| location));
-    let registries = model
-        .workload
-        .map(|workload| Vec::from_iter(&workload.registries));
+    let registries = model.workload.map(|it| Vec::from_iter(&it.registries));
     let seen = (registries.filter(|registries| !registries.is_empty()))
         .map(|registries| format!(" (pods pull from {})", join_first_few(&registries)));
     (!objects.is_empty()).then(|| format!(
@@ -69,13 +67,9 @@ fn no_provider(model: &ClusterModel) -> Option<String> {
 
 fn two_controllers(model: &ClusterModel) -> Option<String> {
     let controller = Component::ControllerManager;
-    let running = model
-        .workload
-        .and_then(|workload| workload.parts_of(controller).find(|part| !part.is_ours));
-    let theirs =
-        running
-            .map(|part| &part.title)
-            .or(model.facts.foreign.components.get(&controller))?;
+    let mut parts = model.workload.iter().flat_map(|it| it.parts_of(controller));
+    let running = parts.find(|part| !part.is_ours).map(|part| &part.title);
+    let theirs = running.or(model.facts.foreign.components.get(&controller))?;
     model.facts.wants_in_tree.then(|| format!(
         "{theirs} puts a second cloud controller beside the in-tree one, and both will write to the load balancers; \
          stop it until the control plane is external"

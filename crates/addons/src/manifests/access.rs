@@ -10,6 +10,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 pub(super) type Rule = (&'static str, &'static str, &'static str);
 
 pub(super) const READ: &str = "get list watch";
+pub(super) const EDIT: &str = "get list watch update patch";
 pub(super) const EVENTS: [Rule; 2] = [
     ("", "events", "list watch create update patch"),
     ("events.k8s.io", "events", "create update patch"),
@@ -41,11 +42,8 @@ pub(super) fn account(workload: &str, rules: &[&[Rule]]) -> Vec<Value> {
 
 /// Lets a workload that serves HTTPS learn how its callers are authenticated.
 pub(super) fn authentication_reader(workload: &str) -> Value {
-    let binding = binding(
-        workload,
-        "Role",
-        "extension-apiserver-authentication-reader",
-    );
+    let role = "extension-apiserver-authentication-reader";
+    let binding = binding(workload, "Role", role);
     with(binding, json!({"metadata": {"namespace": NAMESPACE}}))
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::access::{self, EVENTS, LEADER_ELECTION, READ, Rule};
+use super::access::{self, EDIT, EVENTS, LEADER_ELECTION, READ, Rule};
 use super::pods::{self, Volume};
 use super::{Target, with};
 use crate::versions::cloud_provider_folder;
@@ -13,11 +13,7 @@ const SECURE_PORT: u16 = 10268;
 const CONTROLLER_RULES: &[Rule] = &[
     ("", "nodes", "get list watch update patch delete"),
     ("", "nodes/status", "patch"),
-    (
-        "",
-        "services services/status",
-        "get list watch update patch",
-    ),
+    ("", "services services/status", EDIT),
     (
         "",
         "endpoints serviceaccounts",
@@ -28,10 +24,7 @@ const CONTROLLER_RULES: &[Rule] = &[
     ("discovery.k8s.io", "endpointslices", READ),
     LEADER_ELECTION,
 ];
-const NODE_RULES: &[Rule] = &[
-    ("", "nodes", "get list watch update patch"),
-    ("", "nodes/status", "patch"),
-];
+const NODE_RULES: &[Rule] = &[("", "nodes", EDIT), ("", "nodes/status", "patch")];
 
 pub(crate) fn controller_manager(target: &Target, replicas: u8) -> Vec<Value> {
     let name = Component::ControllerManager.name();
@@ -70,6 +63,7 @@ fn controller_flags(target: &Target) -> Vec<String> {
     // Two allocators would hand one range to two Nodes.
     let allocates = has_ranges && !facts.controller_manager_allocates;
     let routes = target.options.cloud_routes.or(facts.cloud_routes);
+    let routes = has_ranges && routes != Some(false);
     let mut flags = vec![
         "--cloud-provider=azure".to_owned(),
         "--cloud-config=/etc/kubernetes/azure.json".to_owned(),
@@ -77,10 +71,7 @@ fn controller_flags(target: &Target) -> Vec<String> {
         // Nodes are initialised by the node manager.
         "--controllers=*,-cloud-node".to_owned(),
         format!("--allocate-node-cidrs={allocates}"),
-        format!(
-            "--configure-cloud-routes={}",
-            has_ranges && routes != Some(false)
-        ),
+        format!("--configure-cloud-routes={routes}"),
         "--route-reconciliation-period=10s".to_owned(),
         "--leader-elect=true".to_owned(),
         format!("--secure-port={SECURE_PORT}"),
@@ -96,10 +87,8 @@ pub(super) fn node_manager(target: &Target) -> Vec<Value> {
     let name = Component::NodeManager.name();
     let mut flags = vec!["--node-name=$(NODE_NAME)", "--v=2"];
     // Older releases always set the labels, and have no such flag.
-    let has_flag = target
-        .tag
-        .parse()
-        .is_ok_and(|release: Minor| release >= Minor(26));
+    let release = target.tag.parse::<Minor>();
+    let has_flag = release.is_ok_and(|release| release >= Minor(26));
     if target.options.beta_topology_labels && has_flag {
         flags.push("--enable-deprecated-beta-topology-labels=true");
     }
@@ -120,11 +109,8 @@ pub(super) fn node_manager(target: &Target) -> Vec<Value> {
             env.push(json!({"name": "KUBERNETES_SERVICE_HOST", "value": host}));
             env.push(json!({"name": "KUBERNETES_SERVICE_PORT", "value": port.to_string()}));
         }
-        let container = with(
-            container,
-            json!({"command": [format!("{name}.exe")], "env": env}),
-        );
-        let pod = json!({"containers": [container]});
+        let own = json!({"command": [format!("{name}.exe")], "env": env});
+        let pod = json!({"containers": [with(container, own)]});
         objects.push(pods::windows_agent(&format!("{name}-windows"), name, pod));
     }
     objects

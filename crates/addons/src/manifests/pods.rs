@@ -116,10 +116,8 @@ pub(super) fn linux_agent(name: &str, pod: Value) -> Value {
 /// A Windows DaemonSet that uses the ServiceAccount of the Linux DaemonSet named `linux`.
 pub(super) fn windows_agent(name: &str, linux: &str, pod: Value) -> Value {
     let host_process = json!({"hostProcess": true, "runAsUserName": "NT AUTHORITY\\SYSTEM"});
-    let base = with(
-        agent(WINDOWS),
-        json!({"securityContext": {"windowsOptions": host_process}}),
-    );
+    let mut base = agent(WINDOWS);
+    base["securityContext"] = json!({"windowsOptions": host_process});
     workload("DaemonSet", name, linux, with(base, pod))
 }
 

@@ -2,11 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::access::{self, EVENTS, LEADER_ELECTION, READ, Rule};
+use super::access::{self, EDIT, EVENTS, LEADER_ELECTION, READ, Rule};
 use super::pods::{self, Volume};
 use super::{NAMESPACE, Target, with};
 use crate::Component;
-use crate::versions::{self, CSI_FOLDER};
+use crate::versions::{
+    ATTACHER, CSI_FOLDER, DISK_SNAPSHOTTER, FILE_SNAPSHOTTER, LIVENESS_PROBE, PROVISIONER,
+    REGISTRAR, RESIZER,
+};
 use crate::workload::DEFAULT_CLASS;
 
 const STORAGE: &str = "storage.k8s.io";
@@ -14,15 +17,15 @@ const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
 const SOCKET: &str = "/csi/csi.sock";
 const KUBELET: &str = "/var/lib/kubelet";
 
-/// The settings that differ between the two drivers.
+/// The settings that differ between the two drivers. Flags are separated by spaces.
 struct Driver {
     component: Component,
     /// The short name, used in the names of its workloads and its executable.
     short: &'static str,
     /// Each controller sidecar's image, and its flags beyond the common ones.
-    sidecars: &'static [(&'static str, &'static [&'static str])],
-    controller_flags: &'static [&'static str],
-    node_flags: &'static [&'static str],
+    sidecars: &'static [(&'static str, &'static str)],
+    controller_flags: &'static str,
+    node_flags: &'static str,
     controller_rules: &'static [Rule],
     node_rules: &'static [Rule],
     /// The host port of the controller's health check. The node plug-in uses the next port.
@@ -34,34 +37,18 @@ const DISK: Driver = Driver {
     short: "azuredisk",
     sidecars: &[
         (
-            versions::PROVISIONER,
-            &[
-                "--timeout=30s",
-                "--extra-create-metadata=true",
-                "--strict-topology=true",
-            ],
+            PROVISIONER,
+            "--timeout=30s --extra-create-metadata=true --strict-topology=true",
         ),
+        (ATTACHER, "--timeout=1200s --worker-threads=500"),
         (
-            versions::ATTACHER,
-            &["--timeout=1200s", "--worker-threads=500"],
+            DISK_SNAPSHOTTER,
+            "--timeout=1200s --extra-create-metadata=true",
         ),
-        (
-            versions::DISK_SNAPSHOTTER,
-            &["--timeout=1200s", "--extra-create-metadata=true"],
-        ),
-        (
-            versions::RESIZER,
-            &["--timeout=240s", "--handle-volume-inuse-error=false"],
-        ),
+        (RESIZER, "--timeout=240s --handle-volume-inuse-error=false"),
     ],
-    controller_flags: &[
-        "--disable-avset-nodes=false",
-        "--allow-empty-cloud-config=false",
-    ],
-    node_flags: &[
-        "--allow-empty-cloud-config=true",
-        "--enable-perf-optimization=true",
-    ],
+    controller_flags: "--disable-avset-nodes=false --allow-empty-cloud-config=false",
+    node_flags: "--allow-empty-cloud-config=true --enable-perf-optimization=true",
     controller_rules: &[
         (STORAGE, "volumeattachments", "update patch"),
         (STORAGE, "volumeattachments/status", "patch"),
@@ -78,18 +65,12 @@ const FILE: Driver = Driver {
     component: Component::FileDriver,
     short: "azurefile",
     sidecars: &[
-        (
-            versions::PROVISIONER,
-            &["--timeout=1200s", "--extra-create-metadata=true"],
-        ),
-        (versions::FILE_SNAPSHOTTER, &[]),
-        (
-            versions::RESIZER,
-            &["--timeout=120s", "--handle-volume-inuse-error=false"],
-        ),
+        (PROVISIONER, "--timeout=1200s --extra-create-metadata=true"),
+        (FILE_SNAPSHOTTER, ""),
+        (RESIZER, "--timeout=120s --handle-volume-inuse-error=false"),
     ],
-    controller_flags: &[],
-    node_flags: &[],
+    controller_flags: "",
+    node_flags: "",
     // The controller stores the key of each storage account that it creates in a Secret.
     controller_rules: &[("", "secrets", "create")],
     node_rules: &[
@@ -115,38 +96,23 @@ const CONTROLLER_RULES: &[Rule] = &[
         READ,
     ),
     (SNAPSHOTS, "volumesnapshotclasses", READ),
-    (
-        SNAPSHOTS,
-        "volumesnapshots volumesnapshotcontents",
-        "get list watch update patch",
-    ),
+    (SNAPSHOTS, "volumesnapshots volumesnapshotcontents", EDIT),
     (SNAPSHOTS, "volumesnapshotcontents/status", "update patch"),
     LEADER_ELECTION,
 ];
 
 pub(super) fn driver(component: Component, target: &Target) -> Vec<Value> {
-    let driver = if component == DISK.component {
-        DISK
-    } else {
-        FILE
-    };
+    let is_disk = component == DISK.component;
+    let driver = if is_disk { DISK } else { FILE };
     let [controller, node] =
         ["controller", "node"].map(|part| format!("csi-{}-{part}", driver.short));
-    let mut objects = access::account(
-        &controller,
-        &[CONTROLLER_RULES, driver.controller_rules, &EVENTS],
-    );
-    objects.extend(access::account(
-        &node,
-        &[&[("", "secrets", "get")], driver.node_rules],
-    ));
+    let controller_rules = [CONTROLLER_RULES, driver.controller_rules, &EVENTS];
+    let node_rules = [&[("", "secrets", "get")], driver.node_rules];
+    let mut objects = access::account(&controller, &controller_rules);
+    objects.extend(access::account(&node, &node_rules));
     objects.push(driver.registration());
-    objects.push(pods::controller(
-        &controller,
-        1,
-        target,
-        driver.controller(target),
-    ));
+    let pod = driver.controller(target);
+    objects.push(pods::controller(&controller, 1, target, pod));
     objects.push(pods::linux_agent(&node, driver.linux_node(target)));
     if target.windows {
         let pod = driver.windows_node(target);
@@ -187,25 +153,22 @@ impl Driver {
             volumes.push(Volume::scratch("azcopy", "/root/.azcopy"));
         }
         let socket = &volumes[..1];
-        let elected = format!("--leader-election-namespace={NAMESPACE}");
+        let elected = format!("--leader-election --leader-election-namespace={NAMESPACE}");
         let own = json!({"livenessProbe": pods::liveness("HTTP", self.port), "volumeMounts": pods::mounts(&volumes)});
         let plugin = self.plugin(target, &format!("unix://{SOCKET}"), self.controller_flags);
         let mut containers = vec![with(plugin, own), health(target, self.port, socket)];
-        containers.extend(self.sidecars.iter().map(|(image, flags)| {
-            let flags = [&["--leader-election", &elected], *flags].concat();
-            sidecar(target, image, &flags, socket)
-        }));
+        for (image, flags) in self.sidecars {
+            let flags = format!("{elected} {flags}");
+            containers.push(sidecar(target, image, &flags, socket));
+        }
         json!({"containers": containers, "volumes": pods::sources(&volumes)})
     }
 
     fn linux_node(&self, target: &Target) -> Value {
         let folder = format!("{KUBELET}/plugins/{}", self.name());
+        let registry = format!("{KUBELET}/plugins_registry");
         let mut volumes = vec![
-            Volume::host_at(
-                "registration",
-                "/registration",
-                &format!("{KUBELET}/plugins_registry"),
-            ),
+            Volume::host_at("registration", "/registration", &registry),
             Volume::host_at("socket", "/csi", &folder),
             Volume::host("kubelet", KUBELET).shared(),
             Volume::cloud_config(),
@@ -215,7 +178,8 @@ impl Driver {
             volumes.push(Volume::host("scsi", "/sys/bus/scsi/devices"));
             volumes.push(Volume::host("classes", "/sys/class"));
         }
-        let flags = [&["--nodeid=$(NODE_NAME)"], self.node_flags].concat();
+        let flags = format!("--nodeid=$(NODE_NAME) {}", self.node_flags);
+        let plugin = self.plugin(target, &format!("unix://{SOCKET}"), &flags);
         let own = json!({
             "securityContext": {"privileged": true},
             "livenessProbe": pods::liveness("HTTP", self.port + 1),
@@ -223,12 +187,9 @@ impl Driver {
         });
         let registered = format!("--kubelet-registration-path={folder}/csi.sock");
         let containers = [
-            with(
-                self.plugin(target, &format!("unix://{SOCKET}"), &flags),
-                own,
-            ),
+            with(plugin, own),
             health(target, self.port + 1, &volumes[1..2]),
-            sidecar(target, versions::REGISTRAR, &[&registered], &volumes[..2]),
+            sidecar(target, REGISTRAR, &registered, &volumes[..2]),
         ];
         json!({"containers": containers, "volumes": pods::sources(&volumes)})
     }
@@ -237,15 +198,11 @@ impl Driver {
     fn windows_node(&self, target: &Target) -> Value {
         let folder = format!(r"C:\var\lib\kubelet\plugins\{}", self.name());
         let endpoint = format!(r"unix://{folder}\csi.sock");
-        let image = format!(
-            "{}-windows-hp",
-            target.own_image(CSI_FOLDER, self.component)
-        );
-        let mut flags = vec![
-            "--nodeid=$(NODE_NAME)",
-            "--enable-windows-host-process=true",
-        ];
-        flags.extend(self.is_disk().then_some("--allow-empty-cloud-config=true"));
+        let image = target.own_image(CSI_FOLDER, self.component) + "-windows-hp";
+        let mut flags = "--nodeid=$(NODE_NAME) --enable-windows-host-process=true".to_owned();
+        if self.is_disk() {
+            flags += " --allow-empty-cloud-config=true";
+        }
         let plugin = json!({"image": image, "command": [format!("{}plugin.exe", self.short)]});
         let registrar = json!({
             "command": ["csi-node-driver-registrar.exe"],
@@ -261,18 +218,17 @@ impl Driver {
             "initContainers": [{"name": "socket-folder", "image": image, "command": ["powershell.exe", "-Command", make_folder]}],
             "containers": [
                 with(self.plugin(target, &endpoint, &flags), plugin),
-                with(sidecar(target, versions::REGISTRAR, &[], &[]), registrar),
+                with(sidecar(target, REGISTRAR, "", &[]), registrar),
             ],
         })
     }
 
-    fn plugin(&self, target: &Target, endpoint: &str, flags: &[&str]) -> Value {
-        let endpoint = format!("--endpoint={endpoint}");
-        let args = [&[&endpoint, "--v=2"], flags].concat();
+    fn plugin(&self, target: &Target, endpoint: &str, flags: &str) -> Value {
+        let args = format!("--endpoint={endpoint} --v=2 {flags}");
         json!({
             "name": self.short,
             "image": target.own_image(CSI_FOLDER, self.component),
-            "args": args,
+            "args": Vec::from_iter(args.split_whitespace()),
             "env": [pods::node_name()],
             "resources": pods::resources("10m", "20Mi", "1Gi"),
         })
@@ -280,22 +236,16 @@ impl Driver {
 }
 
 fn health(target: &Target, port: u16, socket: &[Volume]) -> Value {
-    let address = format!("--http-endpoint=localhost:{port}");
-    sidecar(
-        target,
-        versions::LIVENESS_PROBE,
-        &[&address, "--probe-timeout=10s"],
-        socket,
-    )
+    let flags = format!("--http-endpoint=localhost:{port} --probe-timeout=10s");
+    sidecar(target, LIVENESS_PROBE, &flags, socket)
 }
 
-fn sidecar(target: &Target, image: &str, flags: &[&str], volumes: &[Volume]) -> Value {
-    let address = format!("--csi-address={SOCKET}");
-    let args = [&[&address, "--v=2"], flags].concat();
+fn sidecar(target: &Target, image: &str, flags: &str, volumes: &[Volume]) -> Value {
+    let args = format!("--csi-address={SOCKET} --v=2 {flags}");
     json!({
         "name": image.split(':').next(),
         "image": target.image(CSI_FOLDER, image),
-        "args": args,
+        "args": Vec::from_iter(args.split_whitespace()),
         "resources": pods::resources("10m", "20Mi", "500Mi"),
         "securityContext": {"capabilities": {"drop": ["ALL"]}},
         "volumeMounts": pods::mounts(volumes),

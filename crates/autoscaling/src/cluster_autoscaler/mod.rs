@@ -14,7 +14,7 @@ use capz_api::names::{annotation, label};
 use capz_json::text;
 use capz_runtime::conditions::Condition;
 use capz_runtime::{
-    ApiResource, Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
+    ApiResource, Cache, Controller, Error, Object, ReconcileContext, Reconciler, chain,
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use self::release::Release;
 use crate::Provider;
-use crate::context::{Context, ready, standing_down};
+use crate::context::{Context, not_ready, ready, standing_down};
 use crate::names::{Api, MACHINE_SET, MAX_SIZE};
 
 const NAME: &str = "default";
@@ -37,20 +37,14 @@ pub(crate) const NAMESPACE_ROLE: &str = "capz-cluster-autoscaler-own-namespace";
 /// Cluster API puts this annotation, and one with the Cluster's name, on each Node that it manages.
 const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 
-pub(crate) async fn start(
-    ctx: &Arc<Context>,
-    metrics: &Metrics,
-    tasks: &mut JoinSet<()>,
-) -> Result<(), Error> {
-    let own = ctx
-        .caches
-        .of_cluster_scoped(&autoscaling::cluster_autoscalers())
-        .await?;
+pub(crate) async fn start(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) -> Result<(), Error> {
+    let resource = autoscaling::cluster_autoscalers();
+    let own = ctx.caches.of_cluster_scoped(&resource).await?;
     let reconciler = ClusterAutoscalerReconciler {
         ctx: ctx.clone(),
         own: own.clone(),
     };
-    tasks.spawn(Controller::new("clusterautoscaler", &own, reconciler, metrics).run());
+    tasks.spawn(Controller::new("clusterautoscaler", &own, reconciler, &ctx.metrics).run());
     Ok(())
 }
 
@@ -84,11 +78,10 @@ impl Reconciler for ClusterAutoscalerReconciler {
         let outcome = self.deploy(pass, &object).await;
         let condition = match &outcome {
             Ok(condition) => condition.clone(),
-            Err(error) => ready(false, "FailedUpdate", &chain(error)),
+            Err(error) => not_ready("FailedUpdate", chain(error)),
         };
-        self.ctx
-            .report(&self.own, &object, condition, reported)
-            .await?;
+        let Self { ctx, own } = self;
+        ctx.report(own, &object, condition, reported).await?;
         outcome.map(drop)
     }
 
@@ -104,9 +97,10 @@ impl ClusterAutoscalerReconciler {
             return Ok(standing_down());
         }
         let parsed = parse::<ClusterAutoscaler>(&object.value());
-        let mut faults = parsed
-            .as_ref()
-            .map_or_else(|fault| vec![fault.clone()], |parsed| parsed.spec.faults());
+        let mut faults = match &parsed {
+            Ok(parsed) => parsed.spec.faults(),
+            Err(fault) => vec![fault.clone()],
+        };
         if object.name() != NAME {
             faults.push(Fault::new(
                 "metadata.name",
@@ -117,57 +111,39 @@ impl ClusterAutoscalerReconciler {
         // If the spec is invalid, a running autoscaler keeps its last valid arguments.
         let (Ok(parsed), []) = (parsed, &faults[..]) else {
             let faults: Vec<_> = faults.iter().map(Fault::to_string).collect();
-            return Ok(ready(false, "FailedValidation", &faults.join(". ")));
+            return Ok(not_ready("FailedValidation", faults.join(". ")));
         };
         if let Some(mismatch) = release.mismatch(platform) {
-            return Ok(ready(false, "ProviderUnavailable", &mismatch));
+            return Ok(not_ready("ProviderUnavailable", mismatch));
         }
 
-        let scope = self.discovery_scope(pass).await?;
+        let (scope, namespace) = (self.discovery_scope(pass).await?, &release.namespace);
         let discovery = match &scope {
             Discovery::Only(terms) => Some(terms.clone()),
             Discovery::All => None,
-            Discovery::NoGroups => Some(format!(
-                "namespace={},clusterName=none.invalid",
-                release.namespace
-            )),
+            Discovery::NoGroups => Some(format!("namespace={namespace},clusterName=none.invalid")),
         };
-        let args = args::args(
-            &parsed.spec,
-            release,
-            platform,
-            &self.ctx.settings.autoscaler,
-            discovery.as_deref(),
-        );
+        let args = args::args(&parsed.spec, &self.ctx, discovery);
         let uses_cluster_api = self.uses_cluster_api(pass).await?;
         let mut deployment = Value::Null;
         for (name, desired) in objects::objects(release, platform, &args, uses_cluster_api) {
             deployment = self.apply(pass, object, name, desired).await?;
         }
 
-        let (status, place) = (
-            &deployment["status"],
-            format!("Deployment {}/{DEPLOYMENT}", release.namespace),
-        );
+        let status = &deployment["status"];
+        let place = format!("Deployment {namespace}/{DEPLOYMENT}");
+        let counts = ["replicas", "updatedReplicas", "availableReplicas"];
         let is_running = status["observedGeneration"] == deployment["metadata"]["generation"]
-            && ["replicas", "updatedReplicas", "availableReplicas"]
-                .iter()
-                .all(|count| status[count] == 1);
+            && counts.iter().all(|count| status[count] == 1);
         Ok(match scope {
-            Discovery::NoGroups => ready(
-                false,
+            Discovery::NoGroups => not_ready(
                 "NotSelfManaged",
                 "no Node here belongs to a Cluster, so the autoscaler has no group to scale; run one for each workload cluster instead",
             ),
-            _ if is_running => ready(
-                true,
-                "ClusterAutoscalerReady",
-                &format!("{place} is available"),
-            ),
-            _ => ready(
-                false,
+            _ if is_running => ready("ClusterAutoscalerReady", &format!("{place} is available")),
+            _ => not_ready(
                 "Progressing",
-                &format!("waiting for {place} to become available"),
+                format!("waiting for {place} to become available"),
             ),
         })
     }
@@ -191,26 +167,20 @@ impl ClusterAutoscalerReconciler {
     /// The autoscaler removes machines whose Nodes it cannot find, so it must never see the groups
     /// of another cluster.
     async fn discovery_scope(&self, pass: &ReconcileContext) -> Result<Discovery, Error> {
-        let Context {
-            platform, settings, ..
-        } = &*self.ctx;
-        let mut given = settings.autoscaler.extra_args.iter();
+        let platform = self.ctx.platform;
+        let mut given = self.ctx.settings.autoscaler.extra_args.iter();
         if platform.lacks_cluster_api
             || given.any(|arg| arg.starts_with("--node-group-auto-discovery"))
         {
             return Ok(Discovery::All);
         }
         if platform.has_machine_api {
-            return Ok(Discovery::Only(format!(
-                "namespace={}",
-                Api::Cluster.namespace()
-            )));
+            let namespace = Api::Cluster.namespace();
+            return Ok(Discovery::Only(format!("namespace={namespace}")));
         }
         let nodes = kube::Api::<Node>::all(self.ctx.caches.client().clone());
         let nodes = nodes.list_metadata(&ListParams::default()).await;
-        let nodes = nodes
-            .map_err(|error| Error::kube("list the Nodes", error))?
-            .items;
+        let nodes = nodes.map_err(|error| Error::kube("list the Nodes", error))?;
         let terms = nodes.iter().find_map(|node| {
             let [namespace, name] =
                 [CLUSTER_NAMESPACE, label::CLUSTER_NAME].map(|key| node.annotations().get(key));

@@ -36,17 +36,17 @@ pub(super) fn objects(
         });
         object(&format!("{RBAC}/v1"), kind, role, fields)
     };
+    // The objects with a spec share the Deployment's name.
+    let with_spec = |api_version: &str, kind: &str, spec: Value| {
+        object(api_version, kind, DEPLOYMENT, json!({"spec": spec}))
+    };
     let port = json!({"name": "metrics", "protocol": "TCP", "port": METRICS_PORT, "targetPort": "metrics"});
+    let service = json!({"selector": labels, "ports": [port]});
     let mut objects = vec![
         object("v1", "ServiceAccount", AUTOSCALER, json!({})),
         binding("ClusterRoleBinding", CLUSTER_ROLE),
         binding("RoleBinding", NAMESPACE_ROLE),
-        object(
-            "v1",
-            "Service",
-            DEPLOYMENT,
-            json!({"spec": {"selector": labels, "ports": [port]}}),
-        ),
+        with_spec("v1", "Service", service),
     ];
     if platform.has_machine_api {
         // OpenShift denies all other traffic in this namespace.
@@ -56,22 +56,12 @@ pub(super) fn objects(
             "ingress": [{"ports": [{"protocol": "TCP", "port": METRICS_PORT}]}],
             "egress": [{}],
         });
-        objects.push(object(
-            "networking.k8s.io/v1",
-            "NetworkPolicy",
-            DEPLOYMENT,
-            json!({"spec": spec}),
-        ));
+        objects.push(with_spec("networking.k8s.io/v1", "NetworkPolicy", spec));
     }
     let mut template = pod(release, platform, args, uses_cluster_api);
     template["metadata"]["labels"] = labels.clone();
     let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
-    objects.push(object(
-        "apps/v1",
-        "Deployment",
-        DEPLOYMENT,
-        json!({"spec": spec}),
-    ));
+    objects.push(with_spec("apps/v1", "Deployment", spec));
     objects
 }
 
@@ -86,11 +76,9 @@ fn pod(release: &Release, platform: Platform, args: &[String], uses_cluster_api:
     }
     let roles = ["control-plane", "master"].map(|role| format!("node-role.kubernetes.io/{role}"));
     let mut tolerations = vec![json!({"key": "CriticalAddonsOnly", "operator": "Exists"})];
-    tolerations.extend(
-        roles
-            .iter()
-            .map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"})),
-    );
+    for key in &roles {
+        tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}));
+    }
     let mut pod = json!({"spec": {
         "serviceAccountName": AUTOSCALER,
         "priorityClassName": "system-cluster-critical",

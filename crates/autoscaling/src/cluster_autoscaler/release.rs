@@ -25,16 +25,11 @@ impl Release {
     /// `kubernetes` is the cluster's version, whose minor version the autoscaler should share.
     pub(crate) fn new(settings: &Settings, platform: Platform, kubernetes: &str) -> Self {
         let given = settings.autoscaler.clone();
-        let minor = |text: &str| {
-            version::parse(text)
-                .filter(|v| v.major == 1)
-                .map(|v| v.minor)
-        };
+        let minor =
+            |text: &str| version::parse(text).and_then(|v| (v.major == 1).then_some(v.minor));
         let image = given.image.unwrap_or_else(|| {
-            format!(
-                "{DEFAULT_REPOSITORY}:v1.{}.0",
-                minor(kubernetes).unwrap_or(SKIPS_PAUSED_FROM)
-            )
+            let minor = minor(kubernetes).unwrap_or(SKIPS_PAUSED_FROM);
+            format!("{DEFAULT_REPOSITORY}:v1.{minor}.0")
         });
         let name = image.split('@').next().unwrap_or_default();
         let tagged = name.rsplit_once(':').and_then(|(_, tag)| minor(tag));

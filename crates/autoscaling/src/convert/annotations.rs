@@ -153,17 +153,12 @@ pub(super) fn set_to_machine_api(
 
 /// The capacity annotations of a Cluster API set that are copies of the Machine API's size annotations.
 pub(crate) fn copied_sizes(cluster_api: &Tags, machine_api: &Tags) -> Vec<String> {
-    let is_size = |key: &String| {
-        SIZES[..3]
-            .iter()
-            .any(|size| *key == Api::Machine.key(size.0))
-    };
+    let keys = Vec::from_iter(SIZES[..3].iter().map(|size| Api::Machine.key(size.0)));
     let mut sizes = machine_api.clone();
-    sizes.retain(|key, _| is_size(key));
-    let copies = set_to_cluster_api(sizes, &NodeMetadata::default(), &mut Vec::new());
-    let copies = copies.into_iter();
-    let same = copies.filter(|(key, value)| cluster_api.get(key) == Some(value));
-    same.map(|(key, _)| key).collect()
+    sizes.retain(|key, _| keys.contains(key));
+    let mut copies = set_to_cluster_api(sizes, &NodeMetadata::default(), &mut Vec::new());
+    copies.retain(|key, value| cluster_api.get(key) == Some(value));
+    copies.into_keys().collect()
 }
 
 /// One malformed or inverted limit stops the autoscaler for every group.

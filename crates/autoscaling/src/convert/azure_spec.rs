@@ -66,18 +66,14 @@ pub(super) fn convert(spec: &mut Fields, cluster: &ClusterInfo) -> Vm {
 }
 
 fn cluster_wide(spec: &mut Fields, cluster: &ClusterInfo) {
-    for (field, provider_spec_fields, cluster_field) in cluster.provider_spec_fields() {
+    for (field, value, cluster_field) in cluster.provider_spec_fields() {
         let given = spec.text(field);
         // An empty `publicLoadBalancer` means none. The other fields default to the cluster's values.
         let is_default = given.is_empty() && field != "publicLoadBalancer";
-        if !is_default && !given.eq_ignore_ascii_case(provider_spec_fields) {
-            spec.refuse(
-                field,
-                &format!(
-                    "is {given:?}, but Cluster API gives every machine {provider_spec_fields:?}"
-                ),
-                &format!("make it equal to spec.{cluster_field} of the AzureCluster"),
-            );
+        if !is_default && !given.eq_ignore_ascii_case(value) {
+            let problem = format!("is {given:?}, but Cluster API gives every machine {value:?}");
+            let remedy = format!("make it equal to spec.{cluster_field} of the AzureCluster");
+            spec.refuse(field, &problem, &remedy);
         }
     }
 }
@@ -112,20 +108,15 @@ fn image(image: &mut Fields, cluster: &ClusterInfo) -> Value {
     let id = image.text("resourceID");
     if id.is_empty() {
         if marketplace["publisher"] == "" {
-            image.refuse(
-                "",
-                "names no image",
-                "set resourceID, or a Marketplace image",
-            );
+            let remedy = "set resourceID, or a Marketplace image";
+            image.refuse("", "names no image", remedy);
         }
         return json!({"marketplace": marketplace});
     }
     if has_plan {
-        image.refuse(
-            "resourceID",
-            "cannot have a purchase plan in Cluster API",
-            "remove it, and so use the Marketplace image itself",
-        );
+        let problem = "cannot have a purchase plan in Cluster API";
+        let remedy = "remove it, and so use the Marketplace image itself";
+        image.refuse("resourceID", problem, remedy);
     }
     if strip_id(&id, "/resourceGroups/").is_none() {
         let remedy = "leave the subscription out, as the Machine API adds it";
@@ -135,14 +126,12 @@ fn image(image: &mut Fields, cluster: &ClusterInfo) -> Value {
 }
 
 fn os_disk(disk: &mut Fields) -> Value {
-    let ephemeral = disk.translate(
-        "diskSettings.ephemeralStorageLocation",
-        &[("Local", "Local")],
-    );
+    let location = "diskSettings.ephemeralStorageLocation";
+    let ephemeral = disk.translate(location, &[("Local", "Local")]);
     json!({
-        "osType": or(disk.take("osType"), "Linux"),
+        "osType": disk.take_or("osType", "Linux"),
         "diskSizeGB": disk.take("diskSizeGB"),
-        "cachingType": or(disk.take("cachingType"), "None"),
+        "cachingType": disk.take_or("cachingType", "None"),
         "managedDisk": disk.within("managedDisk", managed_os_disk),
         "diffDiskSettings": {"option": ephemeral},
     })
@@ -165,10 +154,10 @@ pub(super) fn shared_data_disk(disk: &mut Fields) -> Value {
     json!({
         "nameSuffix": disk.take("nameSuffix"),
         "diskSizeGB": disk.take("diskSizeGB"),
-        "lun": or(disk.take("lun"), 0),
-        "cachingType": or(disk.take("cachingType"), "None"),
+        "lun": disk.take_or("lun", 0),
+        "cachingType": disk.take_or("cachingType", "None"),
         "managedDisk": {
-            "storageAccountType": or(disk.take("managedDisk.storageAccountType"), "Premium_LRS"),
+            "storageAccountType": disk.take_or("managedDisk.storageAccountType", "Premium_LRS"),
             "diskEncryptionSet": {"id": disk.take("managedDisk.diskEncryptionSet.id")},
         },
     })
@@ -215,12 +204,4 @@ fn diagnostics(boot: &mut Fields) -> Value {
         "storageAccountType": boot.translate("storageAccountType", &types).unwrap_or("Disabled"),
         "userManaged": {"storageAccountURI": boot.take("customerManaged.storageAccountURI")},
     })
-}
-
-fn or(value: Value, default: impl Into<Value>) -> Value {
-    if value.is_null() {
-        default.into()
-    } else {
-        value
-    }
 }

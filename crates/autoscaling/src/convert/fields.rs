@@ -72,10 +72,14 @@ impl Fields {
 
     /// Removes and returns the value at a dotted path, or null if it is not set.
     pub(super) fn take(&mut self, path: &str) -> Value {
-        let found = path
-            .split('.')
-            .try_fold(&mut self.rest, |value, key| value.get_mut(key));
+        let mut keys = path.split('.');
+        let found = keys.try_fold(&mut self.rest, |value, key| value.get_mut(key));
         found.map(Value::take).unwrap_or_default()
+    }
+
+    pub(super) fn take_or(&mut self, path: &str, default: impl Into<Value>) -> Value {
+        let given = Some(self.take(path)).filter(|value| !value.is_null());
+        given.unwrap_or_else(|| default.into())
     }
 
     pub(super) fn text(&mut self, path: &str) -> String {
@@ -137,18 +141,14 @@ impl Fields {
     }
 
     pub(super) fn refuse(&mut self, path: &str, problem: &str, remedy: &str) {
-        let field = self.path(path);
+        let field = joined(&self.at, path);
         self.faults.push(Fault::new(field, problem, remedy));
     }
 
     fn part<T>(&mut self, part: &Value, path: &str, read: impl FnOnce(&mut Self) -> T) -> T {
-        let (result, faults) = Self::read(part, &self.path(path), self.to, read);
+        let (result, faults) = Self::read(part, &joined(&self.at, path), self.to, read);
         self.faults.extend(faults);
         result
-    }
-
-    fn path(&self, path: &str) -> String {
-        joined(&self.at, path)
     }
 
     /// Records a fault for each unread field. Values are omitted: extension settings may be secret.
@@ -169,10 +169,8 @@ impl Fields {
 }
 
 fn joined(parent: &str, child: &str) -> String {
-    let dot = if parent.is_empty() || child.is_empty() {
-        ""
-    } else {
-        "."
-    };
-    format!("{parent}{dot}{child}")
+    match (parent, child) {
+        ("", only) | (only, "") => only.to_owned(),
+        _ => format!("{parent}.{child}"),
+    }
 }

@@ -12,17 +12,10 @@ use super::metadata::{self, Metadata};
 use super::{ClusterInfo, Conversion, provider_spec};
 use crate::names::{Api, CLUSTER_LABEL};
 
+const PRE_DRAIN: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/";
+const PRE_TERMINATE: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/";
 /// Each Machine API list of lifecycle hooks, and the prefix of the equivalent Cluster API annotations.
-const HOOKS: [(&str, &str); 2] = [
-    (
-        "preDrain",
-        "pre-drain.delete.hook.machine.cluster.x-k8s.io/",
-    ),
-    (
-        "preTerminate",
-        "pre-terminate.delete.hook.machine.cluster.x-k8s.io/",
-    ),
-];
+const HOOKS: [(&str, &str); 2] = [("preDrain", PRE_DRAIN), ("preTerminate", PRE_TERMINATE)];
 /// What Cluster API defaults a Machine's `nodeDeletionTimeoutSeconds` to.
 const NODE_DELETION_TIMEOUT: i64 = 10;
 
@@ -35,9 +28,8 @@ pub(crate) fn machine_to_cluster_api(
 ) -> Conversion {
     let (mut converted, faults) = Fields::read(&input(machine), "", Api::Cluster, |fields| {
         let mut converted = to_cluster_api(fields, cluster);
-        let provider_id = fields.take("spec.providerID");
-        converted.azure["providerID"] = provider_id.clone();
-        converted.spec["providerID"] = provider_id;
+        converted.spec["providerID"] = fields.take("spec.providerID");
+        converted.azure["providerID"] = converted.spec["providerID"].clone();
         converted
     });
     let name = existing["spec"]["infrastructureRef"]["name"].as_str();
@@ -47,7 +39,7 @@ pub(crate) fn machine_to_cluster_api(
     for field in ["deletion", "minReadySeconds"] {
         converted.spec[field] = existing["spec"][field].clone();
     }
-    converted.metadata.labels.extend(selector_labels(set));
+    converted.metadata.match_selector(set);
     Conversion {
         spec: pruned(converted.spec),
         azure: pruned(converted.azure),
@@ -84,7 +76,7 @@ pub(crate) fn machine_to_machine_api(
     if existing.is_null() {
         converted.spec["authoritativeAPI"] = json!(Api::Cluster);
     }
-    converted.metadata.labels.extend(selector_labels(set));
+    converted.metadata.match_selector(set);
     faults.extend(converted.faults);
     Conversion {
         spec: pruned(converted.spec),
@@ -99,9 +91,8 @@ pub(crate) fn is_same_vm(stored: &Value, converted: &Value, cluster: &ClusterInf
     let [stored, converted] = [stored, converted].map(|azure| {
         let mut azure = azure.clone();
         if let Value::Object(fields) = &mut azure {
-            fields.retain(|field, _| {
-                field != "failureDomain" && (has_key || field != "sshPublicKey")
-            });
+            fields.remove("failureDomain");
+            fields.retain(|field, _| has_key || field != "sshPublicKey");
         }
         let vm = Vm {
             azure,
@@ -117,8 +108,8 @@ pub(super) fn to_cluster_api(fields: &mut Fields, cluster: &ClusterInfo) -> Conv
     let vm = fields.within("spec.providerSpec.value", |spec| {
         azure_spec::convert(spec, cluster)
     });
-    let (mut labels, node_labels) = merged(fields, "labels");
-    labels = metadata::labels_to_cluster_api(labels, &cluster.name);
+    let (labels, node_labels) = merged(fields, "labels");
+    let labels = metadata::labels_to_cluster_api(labels, &cluster.name);
     let mut annotations = annotations::convert(merged(fields, "annotations").0, Api::Cluster);
     for (list, prefix) in HOOKS {
         annotations.extend(fields.each(&format!("spec.lifecycleHooks.{list}"), |hook| {
@@ -169,10 +160,8 @@ pub(super) fn to_machine_api(
 ) -> Conversion {
     fields.take("spec.clusterName");
     fields.take("spec.infrastructureRef");
-    fields.implied(
-        "spec.deletion.nodeDeletionTimeoutSeconds",
-        NODE_DELETION_TIMEOUT,
-    );
+    let timeout = "spec.deletion.nodeDeletionTimeoutSeconds";
+    fields.implied(timeout, NODE_DELETION_TIMEOUT);
     let mut vm = Vm {
         azure: source.azure.clone(),
         zone: fields.text("spec.failureDomain"),
@@ -190,17 +179,14 @@ pub(super) fn to_machine_api(
         value = existing_spec.clone();
     }
 
-    let (own, node) = (
-        Metadata::of(&existing["metadata"]),
-        Metadata::of(&existing["spec"]["metadata"]),
-    );
+    let own = Metadata::of(&existing["metadata"]);
+    let node = Metadata::of(&existing["spec"]["metadata"]);
     let is_own = |key: &str| own.labels.contains_key(key) || node.labels.contains_key(key);
     let labels = metadata::labels_to_machine_api(fields.map("metadata.labels"), is_own);
     let (mut labels, node_labels) =
         split(labels, &own.labels, &node.labels, metadata::is_node_label);
-    labels
-        .entry(CLUSTER_LABEL.to_owned())
-        .or_insert_with(|| cluster.name.clone());
+    let cluster_label = labels.entry(CLUSTER_LABEL.to_owned());
+    cluster_label.or_insert_with(|| cluster.name.clone());
 
     let all = fields.map("metadata.annotations");
     let mut hooks = json!({});
@@ -246,11 +232,6 @@ pub(super) fn reference(kind: Kind, name: &str) -> Value {
     json!({"apiGroup": infrastructure::GROUP, "kind": kind.name(), "name": name})
 }
 
-/// The labels that a Machine needs to match the set's selector.
-pub(super) fn selector_labels(set: &Value) -> Tags {
-    serde_json::from_value(set["spec"]["selector"]["matchLabels"].clone()).unwrap_or_default()
-}
-
 /// The parts of a Machine that are converted.
 fn input(machine: &Value) -> Value {
     json!({"metadata": Metadata::of(&machine["metadata"]), "spec": machine["spec"]})
@@ -262,10 +243,8 @@ fn merged(fields: &mut Fields, map: &str) -> (Tags, Tags) {
     let mut all = fields.map(&format!("metadata.{map}"));
     let node = fields.map(&format!("spec.metadata.{map}"));
     for (key, value) in &node {
-        if all
-            .insert(key.clone(), value.clone())
-            .is_some_and(|own| own != *value)
-        {
+        let own = all.insert(key.clone(), value.clone());
+        if own.is_some_and(|own| own != *value) {
             fields.refuse(
                 &format!("spec.metadata.{map}.{key}"),
                 "has another value on the Machine, and Cluster API keeps one for both",

@@ -33,6 +33,12 @@ impl Metadata {
         Self::deserialize(metadata).unwrap_or_default()
     }
 
+    /// Adds the labels that a Machine needs to match the set's selector.
+    pub(super) fn match_selector(&mut self, set: &Value) {
+        let labels = Tags::deserialize(&set["spec"]["selector"]["matchLabels"]);
+        self.labels.extend(labels.unwrap_or_default());
+    }
+
     /// The merge patch that gives a mirror this metadata. `stored` is the mirror's current metadata.
     pub(crate) fn patch(&self, stored: &Value) -> Value {
         let state = format!("{SYNC_STATE}copied");
@@ -41,9 +47,8 @@ impl Metadata {
         // Right after a handover there is no list of copied keys, but limits that the source lacks must
         // still be removed.
         let stored = Self::of(stored).annotations.into_keys();
-        before
-            .annotations
-            .extend(stored.filter(|key| annotations::is_limit(key)));
+        let limits = stored.filter(|key| annotations::is_limit(key));
+        before.annotations.extend(limits);
 
         let replace = |old: Vec<String>, new: &Tags| -> Map<_, _> {
             let new = new.iter().map(|(key, value)| (key.clone(), json!(value)));

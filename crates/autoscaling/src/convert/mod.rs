@@ -53,6 +53,7 @@ impl ClusterInfo {
     pub fn of(name: &str, azure: &AzureCluster) -> Self {
         let (spec, network) = (&azure.spec, &azure.spec.network_spec);
         let group = non_empty(&spec.resource_group).unwrap_or(azure.name());
+        let vnet_group = non_empty(&network.vnet.resource_group).unwrap_or(group);
         let balancer = network.node_outbound_lb.as_ref();
         Self {
             name: name.to_owned(),
@@ -60,9 +61,7 @@ impl ClusterInfo {
             location: spec.location.clone(),
             resource_group: group.to_owned(),
             vnet: network.vnet.name.clone(),
-            vnet_group: non_empty(&network.vnet.resource_group)
-                .unwrap_or(group)
-                .to_owned(),
+            vnet_group: vnet_group.to_owned(),
             outbound_balancer: balancer.map(|lb| lb.name.clone()).unwrap_or_default(),
         }
     }

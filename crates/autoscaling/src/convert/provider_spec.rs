@@ -71,13 +71,12 @@ fn interface(spec: &mut Fields) -> (String, bool) {
         interface.implied("privateIPConfigs", 1);
         let subnet = interface.text("subnetName");
         let is_accelerated = interface.take("acceleratedNetworking").as_bool();
-        for (field, is_unset) in [
-            ("subnetName", subnet.is_empty()),
-            ("acceleratedNetworking", is_accelerated.is_none()),
-        ] {
-            if is_unset {
-                interface.refuse(field, "must be set in the Machine API", "set it");
-            }
+        let problem = "must be set in the Machine API";
+        if subnet.is_empty() {
+            interface.refuse("subnetName", problem, "set it");
+        }
+        if is_accelerated.is_none() {
+            interface.refuse("acceleratedNetworking", problem, "set it");
         }
         (subnet, is_accelerated == Some(true))
     });
@@ -91,11 +90,8 @@ fn identity(spec: &mut Fields, cluster: &ClusterInfo) -> Option<String> {
         VmUserIdentity { provider_id }.id()
     });
     let id = only_one(spec, "userAssignedIdentities", ids)?;
-    Some(
-        strip_id(&id, &cluster.identity_prefix())
-            .unwrap_or(&id)
-            .to_owned(),
-    )
+    let name = strip_id(&id, &cluster.identity_prefix());
+    Some(name.unwrap_or(&id).to_owned())
 }
 
 fn only_one<T>(spec: &mut Fields, list: &str, items: Vec<T>) -> Option<T> {

@@ -23,10 +23,7 @@ pub fn set_to_cluster_api(set: &Value, cluster: &ClusterInfo, existing: &Value) 
         machine.spec["infrastructureRef"] = machine::reference(Kind::MachineTemplate, &name);
         machine.spec["minReadySeconds"] = spec.take("minReadySeconds");
         machine.spec["deletion"] = existing["spec"]["template"]["spec"]["deletion"].clone();
-        machine
-            .metadata
-            .labels
-            .extend(machine::selector_labels(existing));
+        machine.metadata.match_selector(existing);
 
         let mut selector = existing_or(existing, "selector", spec.take("selector"));
         if selector.is_object() {
@@ -76,10 +73,7 @@ pub fn set_to_machine_api(
         let mut machine = spec.within("template", |template| {
             machine::to_machine_api(template, &source, cluster, old_template)
         });
-        machine
-            .metadata
-            .labels
-            .extend(machine::selector_labels(existing));
+        machine.metadata.match_selector(existing);
 
         let mut selector = spec.take("selector");
         if let Some(Value::Object(labels)) = selector.get_mut("matchLabels") {
@@ -98,10 +92,7 @@ pub fn set_to_machine_api(
         (pruned(converted), machine)
     });
     faults.extend(machine.faults);
-    let (own, stored) = (
-        Metadata::of(&set["metadata"]),
-        Metadata::of(&existing["metadata"]),
-    );
+    let [own, stored] = [set, existing].map(|object| Metadata::of(&object["metadata"]));
     let annotations = annotations::set_to_machine_api(
         own.annotations,
         &machine.node,

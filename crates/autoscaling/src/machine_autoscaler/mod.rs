@@ -10,30 +10,25 @@ use capz_api::autoscaling::{self, MachineAutoscaler, ScaleTarget};
 use capz_api::infrastructure::Kind;
 use capz_json::text;
 use capz_runtime::conditions::Condition;
-use capz_runtime::{
-    Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler, chain,
-};
+use capz_runtime::{Cache, Controller, Error, Object, ReconcileContext, Reconciler, chain};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use self::scalability::ACCELERATOR;
 use self::target::Target;
 use crate::authority::Authority;
-use crate::context::{Context, ready, standing_down};
+use crate::context::{Context, not_ready, ready, standing_down};
 use crate::names::{Api, LIMITS_OWNER, MAX_SIZE, MIN_SIZE};
 
 const FINALIZER: &str = "machinetarget.autoscaling.openshift.io";
 
-pub(crate) async fn start(
-    ctx: &Arc<Context>,
-    metrics: &Metrics,
-    tasks: &mut JoinSet<()>,
-) -> Result<(), Error> {
+pub(crate) async fn start(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) -> Result<(), Error> {
     let own = ctx.caches.of(&autoscaling::machine_autoscalers()).await?;
     let reconciler = MachineAutoscalerReconciler {
         ctx: ctx.clone(),
         own: own.clone(),
     };
-    tasks.spawn(Controller::new("machineautoscaler", &own, reconciler, metrics).run());
+    tasks.spawn(Controller::new("machineautoscaler", &own, reconciler, &ctx.metrics).run());
     Ok(())
 }
 
@@ -65,12 +60,11 @@ impl Reconciler for MachineAutoscalerReconciler {
         let outcome = self.sync_limits(pass, &mut object).await;
         let condition = match &outcome {
             Ok(Some(condition)) => condition.clone(),
-            Err(error) if !error.is_stale() => ready(false, "FailedUpdateTarget", &chain(error)),
+            Err(error) if !error.is_stale() => not_ready("FailedUpdateTarget", chain(error)),
             _ => return outcome.map(drop),
         };
-        self.ctx
-            .report(&self.own, &object, condition, reported)
-            .await?;
+        let Self { ctx, own } = self;
+        ctx.report(own, &object, condition, reported).await?;
         outcome.map(drop)
     }
 
@@ -92,14 +86,10 @@ impl MachineAutoscalerReconciler {
         let MachineAutoscaler { spec, status, .. } = object.parse()?;
         let resolve = |reference| self.resolve(object, reference);
         let target = resolve(&spec.scale_target_ref);
-        if let Some(last) = status
-            .last_target_ref
-            .as_ref()
-            .and_then(|last| resolve(last).ok())
-            && (object.is_deleting()
-                || !target
-                    .as_ref()
-                    .is_ok_and(|target| target.is_same_group(&last)))
+        let last = status.last_target_ref.as_ref();
+        let is_target = |group: &Target| target.as_ref().is_ok_and(|it| it.is_same_group(group));
+        if let Some(Ok(last)) = last.map(resolve)
+            && (object.is_deleting() || !is_target(&last))
             && let Some(waiting) = self.remove_limits(pass, object, &last).await?
         {
             return Ok(Some(waiting));
@@ -114,65 +104,48 @@ impl MachineAutoscalerReconciler {
         let last = json!({"lastTargetRef": spec.scale_target_ref});
         *object = self.own.patch_shared_status(object, &last).await?;
 
-        let not_ready = |reason, message: String| Ok(Some(ready(false, reason, &message)));
         let target = match (target, spec.fault()) {
             (Ok(target), None) => target,
             (Err(fault), _) | (_, Some(fault)) => {
-                return not_ready("FailedValidation", fault.to_string());
+                return Ok(Some(not_ready("FailedValidation", fault.to_string())));
             }
         };
         if let Some(first) = self.older_duplicate(pass, object, &target) {
-            return not_ready(
-                "DuplicateTarget",
-                format!("{first} was created first for {target}; delete one of the two"),
-            );
+            let message = format!("{first} was created first for {target}; delete one of the two");
+            return Ok(Some(not_ready("DuplicateTarget", message)));
         }
-        let named = pass.get(
-            &self.ctx.groups(target.api, &target.kind).await?,
-            &target.namespace,
-            &target.name,
-        );
+        let groups = self.ctx.groups(target.api, &target.kind).await?;
+        let named = pass.get(&groups, &target.namespace, &target.name);
         let Some(group) = self.group(pass, &target).await?.filter(|_| named.is_some()) else {
-            return not_ready(
-                "FailedGetTarget",
-                format!(
-                    "spec.scaleTargetRef: there is no {target}; create it, or correct the reference"
-                ),
+            let message = format!(
+                "spec.scaleTargetRef: there is no {target}; create it, or correct the reference"
             );
+            return Ok(Some(not_ready("FailedGetTarget", message)));
         };
         if group.is_migrating {
             return Ok(Some(migrating(&target)));
         }
 
-        let limits = [spec.min_replicas, spec.max_replicas].map(|count| Some(count.to_string()));
+        let (min, max) = (spec.min_replicas, spec.max_replicas);
+        let limits = [min, max].map(|count| Some(count.to_string()));
         let patch = limits_patch(group.active, limits, Some(object.key().to_string()));
         let groups = self.ctx.groups(group.active, &target.kind).await?;
         let written = groups.patch(&group.authoritative, &patch).await?;
         let capacity = self.capacity(pass, &group).await?;
-        let summary = format!(
-            "{written} may have {} to {} machines",
-            spec.min_replicas, spec.max_replicas
-        );
+        let summary = format!("{written} may have {min} to {max} machines");
         if !Arc::ptr_eq(&written, &group.authoritative) {
-            self.ctx
-                .events
-                .normal(object, "SuccessfulUpdate", &summary)
-                .await;
+            let events = &self.ctx.events;
+            events.normal(object, "SuccessfulUpdate", &summary).await;
             if scalability::lacks_accelerator_label(&written, &capacity) {
                 let note = format!(
-                    "{written} has GPUs but no Node label {}, so the autoscaler may add Nodes while drivers start",
-                    scalability::ACCELERATOR
+                    "{written} has GPUs but no Node label {ACCELERATOR}, so the autoscaler may add Nodes while drivers start"
                 );
-                self.ctx
-                    .events
-                    .warning(object, "InvalidOrMissingGPUAcceleratorLabel", &note)
-                    .await;
+                let reason = "InvalidOrMissingGPUAcceleratorLabel";
+                events.warning(object, reason, &note).await;
             }
         }
-        match scalability::blocker(&group, &self.ctx.release, self.ctx.platform, &capacity) {
-            Some((reason, message)) => not_ready(reason, message),
-            None => Ok(Some(ready(true, "MachineAutoscalerReady", &summary))),
-        }
+        let blocker = scalability::blocker(&group, &self.ctx, &capacity);
+        Ok(blocker.or_else(|| Some(ready("MachineAutoscalerReady", &summary))))
     }
 
     fn resolve(&self, object: &Object, reference: &ScaleTarget) -> Result<Target, capz_api::Fault> {
@@ -206,9 +179,8 @@ impl MachineAutoscalerReconciler {
                     continue;
                 }
                 let groups = self.ctx.groups(api, &target.kind).await?;
-                groups
-                    .patch(&half, &limits_patch(api, [None, None], None))
-                    .await?;
+                let patch = limits_patch(api, [None, None], None);
+                groups.patch(&half, &patch).await?;
             }
         }
         Ok(None)
@@ -227,21 +199,17 @@ impl MachineAutoscalerReconciler {
             namespaces = Api::BOTH.map(Api::namespace).into();
         }
         let rank = |object: &Object| {
-            (
-                object.metadata.creation_timestamp.clone(),
-                object.name().to_owned(),
-                object.key(),
-            )
+            let created = object.metadata.creation_timestamp.clone();
+            (created, object.name().to_owned(), object.key())
         };
-        let others = namespaces
-            .into_iter()
-            .flat_map(|namespace| pass.in_namespace(&self.own, namespace));
+        let in_namespace = |namespace| pass.in_namespace(&self.own, namespace);
+        let others = namespaces.into_iter().flat_map(in_namespace);
         let older = others.filter(|other| !other.is_deleting() && rank(other) < rank(object));
         let claims = older.filter(|other| {
-            let theirs = other.parse::<MachineAutoscaler>().ok();
-            let theirs =
-                theirs.and_then(|theirs| self.resolve(other, &theirs.spec.scale_target_ref).ok());
-            theirs.is_some_and(|theirs| theirs.is_same_group(target))
+            other.parse().is_ok_and(|theirs: MachineAutoscaler| {
+                let theirs = self.resolve(other, &theirs.spec.scale_target_ref);
+                theirs.is_ok_and(|theirs| theirs.is_same_group(target))
+            })
         });
         claims.min_by_key(|other| rank(other))
     }
@@ -253,16 +221,13 @@ impl MachineAutoscalerReconciler {
     ) -> Result<Option<Group>, Error> {
         let platform = self.ctx.platform;
         let (mut machine_api, mut cluster_api) = (None, None);
+        let mut namespace = target.namespace.as_str();
         if platform.has_machine_api {
             let sets = self.ctx.groups(Api::Machine, &target.kind).await?;
             machine_api = pass.get(&sets, Api::Machine.namespace(), &target.name);
+            namespace = Api::Cluster.namespace();
         }
         if !platform.lacks_cluster_api {
-            let namespace = if platform.has_machine_api {
-                Api::Cluster.namespace()
-            } else {
-                &target.namespace
-            };
             let groups = self.ctx.groups(Api::Cluster, &target.kind).await?;
             cluster_api = pass.get(&groups, namespace, &target.name);
         }
@@ -282,13 +247,10 @@ impl MachineAutoscalerReconciler {
 
     /// `status.capacity` of the group's infrastructure. Another provider's is assumed to report one.
     async fn capacity(&self, pass: &ReconcileContext, group: &Group) -> Result<Value, Error> {
-        let half = if group.active == Api::Cluster {
-            Some(&group.authoritative)
-        } else {
-            group.mirror.as_ref()
-        };
-        let Some(half) = half else {
-            return Ok(Value::Null);
+        let half = match (group.active, &group.mirror) {
+            (Api::Cluster, _) => &group.authoritative,
+            (Api::Machine, Some(mirror)) => mirror,
+            (Api::Machine, None) => return Ok(Value::Null),
         };
         let reference = &half.value()["spec"]["template"]["spec"]["infrastructureRef"];
 
@@ -298,15 +260,10 @@ impl MachineAutoscalerReconciler {
                 Ok(Value::Null)
             }
             Some(kind) => {
-                let cache = self
-                    .ctx
-                    .caches_of(Api::Cluster)
-                    .of(&kind.api_resource())
-                    .await?;
+                let caches = self.ctx.caches_of(Api::Cluster);
+                let cache = caches.of(&kind.api_resource()).await?;
                 let found = pass.get(&cache, half.namespace(), text(&reference["name"]));
-                Ok(found
-                    .map(|found| found.value()["status"]["capacity"].clone())
-                    .unwrap_or_default())
+                Ok(found.map_or(Value::Null, |it| it.value()["status"]["capacity"].clone()))
             }
         }
     }
@@ -318,9 +275,6 @@ fn limits_patch(api: Api, [min, max]: [Option<String>; 2], owner: Option<String>
 }
 
 fn migrating(target: &Target) -> Condition {
-    ready(
-        false,
-        "TargetMigrating",
-        &format!("waiting for the handover of {target} to end"),
-    )
+    let message = format!("waiting for the handover of {target} to end");
+    not_ready("TargetMigrating", message)
 }

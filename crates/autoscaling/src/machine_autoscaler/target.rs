@@ -31,42 +31,32 @@ impl Target {
             (true, false) => (&Api::BOTH[..], &CLUSTER_API_KINDS[..1]),
             (false, _) => (&Api::BOTH[1..], &CLUSTER_API_KINDS[..]),
         };
-        let refuse = |field: &str, given: &str, known: &[&str]| {
+        let refuse = |field: &str, given: &str, known: String| {
             Fault::new(
                 format!("spec.scaleTargetRef.{field}"),
                 format!("{given:?} cannot be autoscaled in this cluster"),
-                format!("use {}", known.join(" or ")),
+                format!("use {known}"),
             )
         };
         let Some(&api) = apis.iter().find(|api| api.group() == reference.group()) else {
-            let versions: Vec<_> = apis
-                .iter()
-                .map(|api| api.resource(MACHINE_SET).api_version)
-                .collect();
-            let versions: Vec<_> = versions.iter().map(String::as_str).collect();
-            return Err(refuse("apiVersion", &reference.api_version, &versions));
+            let versions = apis.iter().map(|api| api.resource(MACHINE_SET).api_version);
+            let known = Vec::from_iter(versions).join(" or ");
+            return Err(refuse("apiVersion", &reference.api_version, known));
         };
         if !kinds.contains(&reference.kind.as_str()) {
-            return Err(refuse("kind", &reference.kind, kinds));
+            return Err(refuse("kind", &reference.kind, kinds.join(" or ")));
         }
         // Otherwise, write access to any namespace would be enough to resize the cluster.
         if is_openshift && !Api::BOTH.map(Api::namespace).contains(&namespace) {
             let remedy = format!("create it in {}", Api::Machine.namespace());
-            return Err(Fault::new(
-                "metadata.namespace",
-                "is not allowed to scale OpenShift's machines",
-                remedy,
-            ));
+            let problem = "is not allowed to scale OpenShift's machines";
+            return Err(Fault::new("metadata.namespace", problem, remedy));
         }
+        let fixed_namespace = is_openshift.then_some(api.namespace());
         Ok(Self {
             api,
             kind: reference.kind.clone(),
-            namespace: if is_openshift {
-                api.namespace()
-            } else {
-                namespace
-            }
-            .to_owned(),
+            namespace: fixed_namespace.unwrap_or(namespace).to_owned(),
             name: reference.name.clone(),
         })
     }

@@ -2,70 +2,60 @@
 //! can be deleted on its own.
 
 use capz_api::names::annotation;
-use capz_runtime::{Error, ReconcileContext};
-use serde_json::json;
+use capz_runtime::Error;
 
-use super::Syncer;
-use super::pair::Pair;
+use super::pair::{Pair, metadata_patch};
 use crate::authority::Authority;
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
-impl Syncer {
-    pub(super) async fn delete(
-        &self,
-        pass: &ReconcileContext,
-        mut pair: Pair<'_>,
-    ) -> Result<(), Error> {
-        let (kinds, active) = (self.kinds(pair.kind()), pair.authority.active);
-        let twin = pair.cluster_api.clone();
-        // An object of the same name without our finalizer is unrelated, or was already released.
-        pair.cluster_api = twin
-            .clone()
-            .filter(|twin| twin.has_finalizer(SYNC_FINALIZER));
+impl Pair<'_> {
+    pub(super) async fn delete(&mut self) -> Result<(), Error> {
+        let (active, twin) = (self.authority.active, self.cluster_api.take());
         let is_twin_staying = twin.as_ref().is_some_and(|twin| !twin.is_deleting());
+        // An object of the same name without our finalizer is unrelated, or was already released.
+        self.cluster_api = twin.filter(|twin| twin.has_finalizer(SYNC_FINALIZER));
 
-        if is_twin_staying && self.is_detaching(pass, &pair) {
-            self.orphan_machines(&pair, Api::Machine).await?;
+        if is_twin_staying && self.is_detaching() {
+            self.orphan_machines(Api::Machine).await?;
         } else {
             for api in Api::BOTH {
-                if let Some(half) = pair.half(api).filter(|half| !half.is_deleting()) {
+                if let Some(half) = self.half(api).filter(|half| !half.is_deleting()) {
                     if api != active {
-                        self.orphan_machines(&pair, api).await?;
+                        self.orphan_machines(api).await?;
                     }
-                    return kinds.of(api).delete(half).await;
+                    return self.kinds.of(api).delete(half).await;
                 }
             }
-            let working = pair.half(active).zip(own_finalizer(active, pair.is_set()));
+            let working = self.half(active).zip(own_finalizer(active, self.is_set()));
             if working.is_some_and(|(half, finalizer)| half.has_finalizer(finalizer)) {
                 return Ok(());
             }
             if !is_twin_staying {
-                self.delete_infrastructure(pass, &pair).await?;
+                self.delete_infrastructure().await?;
             }
         }
         // Release the Machine API half last, since it holds the pair's state.
         for api in [Api::Cluster, Api::Machine] {
-            let Some(half) = pair.half(api) else { continue };
+            let Some(half) = self.half(api) else { continue };
             // A mirror's controller is paused, so it would never remove its own finalizer.
-            let paused_finalizer = own_finalizer(api, pair.is_set()).filter(|_| api != active);
+            let paused_finalizer = own_finalizer(api, self.is_set()).filter(|_| api != active);
             let mut rest = half.finalizers().to_vec();
             rest.retain(|name| name != SYNC_FINALIZER && Some(name.as_str()) != paused_finalizer);
-            pair.patch(api, &json!({"metadata": {"finalizers": rest}}))
-                .await?;
+            self.patch(api, &metadata_patch("finalizers", rest)).await?;
         }
         Ok(())
     }
 
     /// Whether only the Machine API mirror is being deleted, and the Cluster API half stays.
-    fn is_detaching(&self, pass: &ReconcileContext, pair: &Pair) -> bool {
-        if pair.authority.active == Api::Machine {
+    fn is_detaching(&self) -> bool {
+        if self.authority.active == Api::Machine {
             return false;
         }
-        let Some(owner) = pair.machine_api.owner(Api::Machine.group(), MACHINE_SET) else {
-            return pair.is_set();
+        let Some(owner) = self.machine_api.owner(Api::Machine.group(), MACHINE_SET) else {
+            return self.is_set();
         };
         // Foreground deletion of a set's mirror also deletes the mirrors of its Machines.
-        let [own, twin] = Api::BOTH.map(|api| self.sets.get(pass, api, &owner.name));
+        let [own, twin] = Api::BOTH.map(|api| self.syncer.sets.get(self.pass, api, &owner.name));
         twin.is_some_and(|set| !set.is_deleting())
             && own.is_none_or(|set| {
                 set.is_deleting() && Authority::of(&set.value()).active == Api::Cluster
@@ -74,46 +64,34 @@ impl Syncer {
 
     /// Removes the owner references from a mirror set's Machines. Otherwise the garbage collector would
     /// delete them, and the sync would then delete the real Machines.
-    async fn orphan_machines(&self, pair: &Pair<'_>, api: Api) -> Result<(), Error> {
-        let Some(set) = pair.half(api).filter(|_| pair.is_set()) else {
+    async fn orphan_machines(&self, api: Api) -> Result<(), Error> {
+        let Some(set) = self.half(api).filter(|_| self.is_set()) else {
             return Ok(());
         };
-        let machines = self.machines.of(api);
+        let machines = self.syncer.machines.of(api);
         for machine in machines.list_fresh(api.namespace()).await? {
             let mut owners = machine.owners().to_vec();
             owners.retain(|owner| owner.uid != set.uid());
             if owners.len() < machine.owners().len() && !machine.is_deleting() {
-                machines
-                    .patch(&machine, &json!({"metadata": {"ownerReferences": owners}}))
-                    .await?;
+                let patch = metadata_patch("ownerReferences", owners);
+                machines.patch(&machine, &patch).await?;
             }
         }
         Ok(())
     }
 
-    async fn delete_infrastructure(
-        &self,
-        pass: &ReconcileContext,
-        pair: &Pair<'_>,
-    ) -> Result<(), Error> {
-        let name = pair.machine_api.name();
-        if pair.is_set() {
-            return self.delete_templates(pass, name, "").await;
+    async fn delete_infrastructure(&self) -> Result<(), Error> {
+        if self.is_set() {
+            return self.delete_templates("").await;
         }
         // An AzureMachine has no owner if the creation of its Machine failed.
-        let unowned = pass.get(&self.azure_machines, Api::Cluster.namespace(), name);
-        let unowned = unowned.filter(|azure| {
+        let unowned = self.azure_machine(self.name()).filter(|azure| {
             azure.owners().is_empty() && azure.annotation(annotation::PAUSED).is_some()
         });
-        match self
-            .infrastructure(pass, &pair.value(Api::Cluster))
-            .ok()
-            .or(unowned)
-        {
-            Some(azure) if pair.authority.active == Api::Machine => {
-                self.delete_azure_machine(&azure).await
-            }
-            _ => Ok(()),
+        let azure = self.infrastructure().ok().or(unowned);
+        match azure.filter(|_| self.authority.active == Api::Machine) {
+            Some(azure) => self.delete_azure_machine(&azure).await,
+            None => Ok(()),
         }
     }
 }

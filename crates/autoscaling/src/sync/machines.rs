@@ -2,50 +2,43 @@
 
 use std::sync::Arc;
 
-use capz_api::names::{annotation, finalizer, label};
+use capz_api::names::finalizer::AZURE_MACHINE;
+use capz_api::names::{annotation, label};
 use capz_json::text;
 use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
-use super::pair::{Pair, pause_patch};
+use super::pair::{Pair, PerApi, metadata_patch, pause_patch};
 use super::report::{Failure, Reason};
-use super::sets::{unexpected_owner, write_cluster_api_half};
+use super::sets::unexpected_owner;
 use super::{ClusterScope, Syncer};
 use crate::authority::Authority;
-use crate::convert::{self, Conversion, Metadata, pruned};
+use crate::convert::{self, ClusterInfo, Conversion, Metadata, pruned};
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
-impl Syncer {
+impl Pair<'_> {
     pub(super) async fn machine_to_cluster_api(
-        &self,
-        pass: &ReconcileContext,
-        pair: &mut Pair<'_>,
+        &mut self,
         scope: &ClusterScope,
     ) -> Result<(), Failure> {
-        let sets = self.sets_of(pass, &pair.machine_api, Api::Machine);
-        if let Some(owner) = pair.machine_api.owner(Api::Machine.group(), MACHINE_SET)
+        let sets = self.owning_sets(Api::Machine);
+        if let Some(owner) = self.machine_api.owner(Api::Machine.group(), MACHINE_SET)
             && sets.is_none()
-            && pair.cluster_api.is_none()
+            && self.cluster_api.is_none()
         {
-            let message = format!(
-                "MachineSet {} has no mirror; see its Synchronized condition",
-                owner.name
-            );
+            let set = &owner.name;
+            let message = format!("MachineSet {set} has no mirror; see its Synchronized condition");
             return Err(Failure::new(Reason::Infrastructure, message));
         }
-        let set = sets
-            .as_ref()
-            .map(|sets| sets.cluster_api.value())
-            .unwrap_or_default();
-        let (own, twin) = (pair.value(Api::Machine), pair.value(Api::Cluster));
+        let [own_set, set] = Api::BOTH.map(|api| {
+            sets.as_ref()
+                .map_or(Value::Null, |sets| sets.of(api).value())
+        });
+        let (own, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
         let mut conversion = convert::machine_to_cluster_api(&own, &scope.info, &twin, &set);
-        conversion
-            .faults
-            .extend(unexpected_owner(&pair.machine_api, MACHINE_SET));
-        if sets
-            .as_ref()
-            .is_some_and(|sets| Authority::of(&sets.machine_api.value()).active == Api::Cluster)
-        {
+        let owner_fault = unexpected_owner(&self.machine_api, MACHINE_SET);
+        conversion.faults.extend(owner_fault);
+        if sets.is_some() && Authority::of(&own_set).active == Api::Cluster {
             // An authoritative Cluster API set keeps writing these fields to its Machines, even to
             // paused ones. Use its values, or the two writers would fight.
             let template = Metadata::of(&set["spec"]["template"]["metadata"]);
@@ -57,43 +50,101 @@ impl Syncer {
 
         let failed = Failure::from_error(Reason::Update(Api::Cluster));
         if conversion.faults.is_empty() {
-            pair.add_finalizers().await.map_err(failed)?;
+            self.add_finalizers().await.map_err(failed)?;
             // Create the AzureMachine first: an authoritative Machine must never be without one.
-            self.ensure_azure_machine(pass, pair, &conversion, scope)
-                .await
-                .map_err(failed)?;
+            let ensured = self.ensure_azure_machine(&conversion, &scope.info).await;
+            ensured.map_err(failed)?;
         }
         let owners = sets.map(|sets| [sets.cluster_api.as_owner(true)]);
-        write_cluster_api_half(pair, &conversion, json!(owners)).await?;
-        if let (Some(machine), Ok(azure)) = (
-            &pair.cluster_api,
-            self.infrastructure(pass, &pair.value(Api::Cluster)),
-        ) {
-            let patch =
-                json!({"metadata": {"ownerReferences": azure.owners_with(machine.as_owner(true))}});
-            self.azure_machines
-                .patch(&azure, &patch)
-                .await
-                .map_err(failed)?;
+        self.write_twin(&conversion, json!(owners)).await?;
+        if let (Some(machine), Ok(azure)) = (&self.cluster_api, self.infrastructure()) {
+            let owners = azure.owners_with(machine.as_owner(true));
+            let patch = metadata_patch("ownerReferences", owners);
+            let patched = self.syncer.azure_machines.patch(&azure, &patch).await;
+            patched.map_err(failed)?;
         }
-        self.sync_owner(pass, pair).await.map_err(failed)
+        self.sync_owner().await.map_err(failed)
     }
 
     pub(super) async fn machine_to_machine_api(
-        &self,
-        pass: &ReconcileContext,
-        pair: &mut Pair<'_>,
+        &mut self,
         scope: &ClusterScope,
     ) -> Result<(), Failure> {
-        let Some(machine) = &pair.cluster_api else {
+        let Some(machine) = &self.cluster_api else {
             return Ok(());
         };
-        let conversion = self.convert_machine(pass, machine, scope, &pair.value(Api::Machine))?;
-        pair.update(Api::Machine, &conversion).await?;
-        let shared = self.sync_owner(pass, pair).await;
+        let (syncer, existing) = (self.syncer, self.value(Api::Machine));
+        let conversion = syncer.convert_machine(self.pass, machine, scope, &existing)?;
+        self.update(Api::Machine, &conversion).await?;
+        let shared = self.sync_owner().await;
         shared.map_err(Failure::from_error(Reason::Update(Api::Machine)))
     }
 
+    /// If a set owns one half of a Machine, makes the set's twin own the other half. Otherwise the twin
+    /// would create a second machine once it becomes authoritative.
+    async fn sync_owner(&mut self) -> Result<(), Error> {
+        for api in Api::BOTH {
+            let twin = self.half(api.other());
+            let orphan = twin.filter(|twin| twin.controller().is_none());
+            if let Some((sets, orphan)) = self.owning_sets(api).zip(orphan) {
+                let owners = orphan.owners_with(sets.of(api.other()).as_owner(true));
+                let patch = metadata_patch("ownerReferences", owners);
+                self.patch(api.other(), &patch).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn owning_sets(&self, api: Api) -> Option<PerApi<Arc<Object>>> {
+        self.syncer.sets_of(self.pass, self.half(api)?, api)
+    }
+
+    pub(super) fn azure_machine(&self, name: &str) -> Option<Arc<Object>> {
+        let cache = &self.syncer.azure_machines;
+        self.pass.get(cache, Api::Cluster.namespace(), name)
+    }
+
+    async fn ensure_azure_machine(
+        &self,
+        new: &Conversion,
+        info: &ClusterInfo,
+    ) -> Result<(), Error> {
+        let cache = &self.syncer.azure_machines;
+        let name = text(&new.spec["infrastructureRef"]["name"]);
+        let Some(stored) = self.azure_machine(name) else {
+            let metadata = json!({"labels": {label::CLUSTER_NAME: info.name}});
+            let created = self.create_in(cache, name, metadata, &new.azure);
+            return created.await.map(drop);
+        };
+        let is_same = convert::is_same_vm(&stored.value()["spec"], &new.azure, info);
+        // An AzureMachine that was just created for this Machine has no owner yet.
+        let is_own = match stored.owners() {
+            [] => is_same || stored.annotation(annotation::PAUSED).is_some(),
+            owners => owners.iter().any(|owner| owner.name == self.name()),
+        };
+        if !is_own {
+            let message = format!("{stored} belongs to another Machine; rename this one");
+            return Err(Error::Other(message));
+        }
+        if is_same || !self.starts_paused() {
+            let patch = json!({"spec": {"providerID": new.azure["providerID"]}});
+            return cache.patch(&stored, &patch).await.map(drop);
+        }
+        // Most AzureMachine fields are immutable, so delete it. The next pass creates it again.
+        self.delete_azure_machine(&stored).await?;
+        Err(Error::Superseded)
+    }
+
+    /// Deletes an AzureMachine without deleting its VM, which the Machine API manages.
+    pub(super) async fn delete_azure_machine(&self, azure: &Arc<Object>) -> Result<(), Error> {
+        let cache = &self.syncer.azure_machines;
+        let azure = cache.patch(azure, &pause_patch(true)).await?;
+        cache.remove_finalizer(&azure, AZURE_MACHINE).await?;
+        cache.delete(&azure).await
+    }
+}
+
+impl Syncer {
     /// Converts a Cluster API Machine to the Machine API.
     pub(super) fn convert_machine(
         &self,
@@ -105,16 +156,9 @@ impl Syncer {
         let own = machine.value();
         let azure = self.infrastructure(pass, &own)?.value();
         let sets = self.sets_of(pass, machine, Api::Cluster);
-        let set = sets
-            .map(|sets| sets.machine_api.value())
-            .unwrap_or_default();
-        Ok(convert::machine_to_machine_api(
-            &own,
-            &azure,
-            &scope.info,
-            existing,
-            &set,
-        ))
+        let set = sets.map_or(Value::Null, |sets| sets.machine_api.value());
+        let conversion = convert::machine_to_machine_api(&own, &azure, &scope.info, existing, &set);
+        Ok(conversion)
     }
 
     /// Both halves of the set that owns `machine` in `api`, if they are paired and not being deleted.
@@ -123,91 +167,15 @@ impl Syncer {
         pass: &ReconcileContext,
         machine: &Object,
         api: Api,
-    ) -> Option<SetPair> {
+    ) -> Option<PerApi<Arc<Object>>> {
         let owner = machine.owner(api.group(), MACHINE_SET)?;
         let [machine_api, cluster_api] = Api::BOTH.map(|api| {
             let set = self.sets.get(pass, api, &owner.name);
             set.filter(|set| set.has_finalizer(SYNC_FINALIZER) && !set.is_deleting())
         });
-        Some(SetPair {
+        Some(PerApi {
             machine_api: machine_api?,
             cluster_api: cluster_api?,
         })
     }
-
-    /// If a set owns one half of a Machine, makes the set's twin own the other half. Otherwise the twin
-    /// would create a second machine once it becomes authoritative.
-    async fn sync_owner(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Error> {
-        for api in Api::BOTH {
-            let sets = pair
-                .half(api)
-                .and_then(|half| self.sets_of(pass, half, api));
-            let orphan = pair
-                .half(api.other())
-                .filter(|twin| twin.controller().is_none());
-            if let Some((sets, orphan)) = sets.zip(orphan) {
-                let set = if api == Api::Machine {
-                    sets.cluster_api
-                } else {
-                    sets.machine_api
-                };
-                let owners = orphan.owners_with(set.as_owner(true));
-                pair.patch(
-                    api.other(),
-                    &json!({"metadata": {"ownerReferences": owners}}),
-                )
-                .await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn ensure_azure_machine(
-        &self,
-        pass: &ReconcileContext,
-        pair: &Pair<'_>,
-        conversion: &Conversion,
-        scope: &ClusterScope,
-    ) -> Result<(), Error> {
-        let name = text(&conversion.spec["infrastructureRef"]["name"]);
-        if let Some(stored) = pass.get(&self.azure_machines, Api::Cluster.namespace(), name) {
-            let is_same =
-                convert::is_same_vm(&stored.value()["spec"], &conversion.azure, &scope.info);
-            // An AzureMachine that was just created for this Machine has no owner yet.
-            let is_own = match stored.owners() {
-                [] => is_same || stored.annotation(annotation::PAUSED).is_some(),
-                owners => owners
-                    .iter()
-                    .any(|owner| owner.name == pair.machine_api.name()),
-            };
-            if !is_own {
-                let message = format!("{stored} belongs to another Machine; rename this one");
-                return Err(Error::Other(message));
-            }
-            if is_same || !pair.starts_paused() {
-                let patch = json!({"spec": {"providerID": conversion.azure["providerID"]}});
-                return self.azure_machines.patch(&stored, &patch).await.map(drop);
-            }
-            // Most AzureMachine fields are immutable, so delete it. The next pass creates it again.
-            self.delete_azure_machine(&stored).await?;
-            return Err(Error::Superseded);
-        }
-        let metadata = json!({"labels": {label::CLUSTER_NAME: scope.info.name}});
-        let created = pair.create_in(&self.azure_machines, name, metadata, &conversion.azure);
-        created.await.map(drop)
-    }
-
-    /// Deletes an AzureMachine without deleting its VM, which the Machine API manages.
-    pub(super) async fn delete_azure_machine(&self, azure: &Arc<Object>) -> Result<(), Error> {
-        let azure = self.azure_machines.patch(azure, &pause_patch(true)).await?;
-        self.azure_machines
-            .remove_finalizer(&azure, finalizer::AZURE_MACHINE)
-            .await?;
-        self.azure_machines.delete(&azure).await
-    }
-}
-
-pub(super) struct SetPair {
-    pub(super) machine_api: Arc<Object>,
-    pub(super) cluster_api: Arc<Object>,
 }

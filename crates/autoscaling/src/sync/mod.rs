@@ -23,14 +23,12 @@ use std::sync::Arc;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::Kind;
 use capz_api::names::annotation;
-use capz_runtime::{
-    Cache, Controller, Error, LazyCache, Metrics, Object, ReconcileContext, Reconciler,
-};
+use capz_runtime::{Cache, Controller, Error, LazyCache, Object, ReconcileContext, Reconciler};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use self::pair::{KindCaches, Pair};
+use self::pair::{Pair, PerApi};
 use self::report::{Failure, Reason};
 use self::unpaired::Unpaired;
 use crate::authority::Authority;
@@ -40,8 +38,8 @@ use crate::names::{Api, CLUSTER_LABEL, MACHINE, MACHINE_SET, SYNC_FINALIZER, bui
 
 struct Syncer {
     ctx: Arc<Context>,
-    sets: KindCaches,
-    machines: KindCaches,
+    sets: PerApi<Cache>,
+    machines: PerApi<Cache>,
     clusters: Cache,
     azure_clusters: Cache,
     azure_machines: Cache,
@@ -49,9 +47,9 @@ struct Syncer {
     secrets: LazyCache,
 }
 
-pub(crate) async fn start(ctx: &Arc<Context>, metrics: &Metrics) -> Result<JoinSet<()>, Error> {
+pub(crate) async fn start(ctx: &Arc<Context>) -> Result<JoinSet<()>, Error> {
     let kinds = async |kind| {
-        Ok::<_, Error>(KindCaches {
+        Ok::<_, Error>(PerApi {
             machine_api: ctx.groups(Api::Machine, kind).await?,
             cluster_api: ctx.groups(Api::Cluster, kind).await?,
         })
@@ -67,7 +65,7 @@ pub(crate) async fn start(ctx: &Arc<Context>, metrics: &Metrics) -> Result<JoinS
         templates: caches.of(&Kind::MachineTemplate.api_resource()).await?,
         secrets: caches.lazy(&built_in::<Secret>()).await?,
     });
-    let mut tasks = JoinSet::new();
+    let (mut tasks, metrics) = (JoinSet::new(), &ctx.metrics);
     for (name, kinds) in [("machineset", &syncer.sets), ("machine", &syncer.machines)] {
         let (paired, unpaired) = (Paired(syncer.clone()), Unpaired(syncer.clone()));
         let names = [format!("{name}-sync"), format!("{name}-unpaired")];
@@ -95,7 +93,7 @@ impl Reconciler for Paired {
         }
         let kinds = self.0.kinds(&object.kind);
         let twin = kinds.get(pass, Api::Cluster, object.name());
-        self.0.reconcile(pass, Pair::new(kinds, object, twin)).await
+        Pair::new(&self.0, pass, object, twin).reconcile().await
     }
 
     fn writes_conditions(&self, object: &Object) -> bool {
@@ -103,45 +101,36 @@ impl Reconciler for Paired {
     }
 }
 
-impl Syncer {
-    fn kinds(&self, kind: &str) -> &KindCaches {
-        if kind == MACHINE_SET {
-            &self.sets
-        } else {
-            &self.machines
-        }
-    }
-
-    async fn reconcile(&self, pass: &ReconcileContext, mut pair: Pair<'_>) -> Result<(), Error> {
-        let (active, is_migrating) = (pair.authority.active, pair.authority.is_migrating);
-        if pair.authority.supports_handover && !is_migrating {
-            pair.patch_status(Api::Machine, &Authority::settled(active))
+impl Pair<'_> {
+    async fn reconcile(&mut self) -> Result<(), Error> {
+        let (active, is_migrating) = (self.authority.active, self.authority.is_migrating);
+        if self.authority.supports_handover && !is_migrating {
+            self.patch_status(Api::Machine, &Authority::settled(active))
                 .await?;
         }
-        if pair.is_deleting() {
-            return if is_migrating {
+        if self.is_deleting() {
+            if is_migrating {
                 // End the handover first, since paused controllers delete nothing.
-                self.finish_handover(pass, &mut pair, active).await
-            } else {
-                self.delete(pass, pair).await
-            };
+                return self.finish_handover(active).await;
+            }
+            return self.delete().await;
         }
         if is_migrating {
             // The final sync must see every write that the previously authoritative API made.
-            pair.refresh(Api::Cluster).await?;
+            self.refresh(Api::Cluster).await?;
         }
-        let outcome = self.mirror(pass, &mut pair).await;
+        let outcome = self.mirror().await;
         if outcome.as_ref().is_err_and(Failure::is_stale) {
             return Err(Error::Superseded);
         }
-        self.report(pass, &mut pair, outcome).await
+        self.report(outcome).await
     }
 
     /// Creates or updates the mirror from the authoritative half.
-    async fn mirror(&self, pass: &ReconcileContext, pair: &mut Pair<'_>) -> Result<(), Failure> {
-        let (authority, active) = (pair.authority, pair.authority.active);
+    async fn mirror(&mut self) -> Result<(), Failure> {
+        let (authority, active) = (self.authority, self.authority.active);
         let failed = Failure::from_error(Reason::Update(active.other()));
-        if let Some(twin) = &pair.cluster_api {
+        if let Some(twin) = &self.cluster_api {
             let is_adoptable =
                 active == Api::Cluster || twin.annotation(annotation::PAUSED).is_some();
             if !twin.has_finalizer(SYNC_FINALIZER) && (twin.is_deleting() || !is_adoptable) {
@@ -150,127 +139,122 @@ impl Syncer {
                 );
                 return Err(Failure::new(Reason::Create, message));
             }
-            pair.add_finalizers().await.map_err(failed)?;
+            self.add_finalizers().await.map_err(failed)?;
             if authority.next() == Api::Machine {
-                self.set_paused(pass, pair, true).await.map_err(failed)?;
+                self.set_paused(true).await.map_err(failed)?;
             }
             // Before converting, so that a set that cannot be converted can still be scaled.
-            let synced = if pair.is_set() {
-                self.sync_replicas(pair).await
+            let synced = if self.is_set() {
+                self.sync_replicas().await
             } else {
-                pair.sync_delete_mark().await
+                self.sync_delete_mark().await
             };
             synced.map_err(failed)?;
         }
         // A missing Cluster API half is always created, even if it will be authoritative.
-        let to = if pair.cluster_api.is_none() {
-            Api::Cluster
-        } else {
-            active.other()
-        };
-        let scope = self.cluster_scope(pass, &cluster_name(pair))?;
-        match (pair.is_set(), to) {
-            (true, Api::Cluster) => self.set_to_cluster_api(pass, pair, &scope).await?,
-            (true, Api::Machine) => self.set_to_machine_api(pass, pair, &scope).await?,
-            (false, Api::Cluster) => self.machine_to_cluster_api(pass, pair, &scope).await?,
-            (false, Api::Machine) => self.machine_to_machine_api(pass, pair, &scope).await?,
+        let twin = self.cluster_api.as_ref();
+        let to = twin.map_or(Api::Cluster, |_| active.other());
+        let scope = self.syncer.cluster_scope(self.pass, &self.cluster_name())?;
+        match (self.is_set(), to) {
+            (true, Api::Cluster) => self.set_to_cluster_api(&scope).await?,
+            (true, Api::Machine) => self.set_to_machine_api(&scope).await?,
+            (false, Api::Cluster) => self.machine_to_cluster_api(&scope).await?,
+            (false, Api::Machine) => self.machine_to_machine_api(&scope).await?,
         }
-        self.sync_user_data(pass, pair, &scope, to)
-            .await
-            .map_err(failed)
+        self.sync_user_data(&scope, to).await.map_err(failed)
     }
 
     /// Copies the status to the mirror, sets the `Synchronized` condition, and advances a handover.
-    async fn report(
-        &self,
-        pass: &ReconcileContext,
-        pair: &mut Pair<'_>,
-        outcome: Result<(), Failure>,
-    ) -> Result<(), Error> {
-        let Authority {
-            active,
-            desired,
-            is_migrating,
-            supports_handover,
-        } = pair.authority;
+    async fn report(&mut self, outcome: Result<(), Failure>) -> Result<(), Error> {
+        let (active, desired) = (self.authority.active, self.authority.desired);
+        let is_migrating = self.authority.is_migrating;
         if is_migrating && desired == active {
-            return self.finish_handover(pass, pair, active).await;
+            return self.finish_handover(active).await;
         }
-        let is_paired = pair
-            .cluster_api
-            .as_ref()
-            .is_some_and(|twin| twin.has_finalizer(SYNC_FINALIZER));
-        if is_paired && !is_migrating {
-            let copy = if pair.is_set() {
-                status::of_set
-            } else {
-                status::of_machine
+        let twin = self.cluster_api.as_ref();
+        if twin.is_some_and(|twin| twin.has_finalizer(SYNC_FINALIZER)) && !is_migrating {
+            let (source, to) = (self.value(active), active.other());
+            let copied = match self.is_set() {
+                true => status::of_set(&source, to),
+                false => status::of_machine(&source, to),
             };
-            pair.patch_status(active.other(), &copy(&pair.value(active), active.other()))
-                .await?;
+            self.patch_status(to, &copied).await?;
         }
 
         let mut status = json!({});
         let condition = match &outcome {
-            Err(failure) => failure.condition(pair.kind()),
+            Err(failure) => failure.condition(self.kind()),
             Ok(()) if desired == active => report::synchronized(None),
             Ok(()) => {
-                let blocker = self.handover_blocker(pass, pair).await?;
+                let blocker = self.handover_blocker().await?;
                 if blocker.is_none() && is_migrating {
-                    return self.finish_handover(pass, pair, desired).await;
+                    return self.finish_handover(desired).await;
                 } else if blocker.is_none() {
-                    status = pair.authority.migrating();
+                    status = self.authority.migrating();
                 }
                 report::synchronized(blocker.as_deref())
             }
         };
-        let own = pair.value(Api::Machine);
-        if supports_handover && outcome.is_ok() {
+        let own = self.value(Api::Machine);
+        if self.authority.supports_handover && outcome.is_ok() {
             // The CRD allows this field to decrease only at the end of a handover.
-            let generation = pair.half(active).map(|half| half.generation());
+            let generation = self.half(active).map(|half| half.generation());
             status["synchronizedGeneration"] =
                 json!(generation.max(own["status"]["synchronizedGeneration"].as_i64()));
         }
-        capz_json::combine(
-            &mut status,
-            json!({"conditions": report::conditions_with(&own, condition)}),
-        );
-        pair.patch_status(Api::Machine, &status).await?;
+        status["conditions"] = report::conditions_with(&own, condition);
+        self.patch_status(Api::Machine, &status).await?;
         outcome.or_else(|failure| failure.retry.map_or(Ok(()), Err))
+    }
+
+    fn cluster_name(&self) -> String {
+        let (own, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
+        let places = [
+            &twin["spec"]["clusterName"],
+            &own["metadata"]["labels"][CLUSTER_LABEL],
+            &own["spec"]["template"]["metadata"]["labels"][CLUSTER_LABEL],
+        ];
+        let name = places.into_iter().find_map(Value::as_str);
+        name.unwrap_or_default().to_owned()
+    }
+}
+
+impl Syncer {
+    fn kinds(&self, kind: &str) -> &PerApi<Cache> {
+        match kind {
+            MACHINE_SET => &self.sets,
+            _ => &self.machines,
+        }
     }
 
     fn cluster_scope(&self, pass: &ReconcileContext, name: &str) -> Result<ClusterScope, Failure> {
         let namespace = Api::Cluster.namespace();
-        let missing = |what: String| Failure::new(Reason::Infrastructure, what);
+        let missing = |message| Err(Failure::new(Reason::Infrastructure, message));
         if name.is_empty() {
-            return Err(missing(format!(
+            return missing(format!(
                 "the label {CLUSTER_LABEL} is missing; set it to the name of the Cluster in {namespace}"
-            )));
+            ));
         }
-        let cluster = pass.get(&self.clusters, namespace, name);
-        let cluster = cluster.ok_or_else(|| {
-            missing(format!(
+        let Some(cluster) = pass.get(&self.clusters, namespace, name) else {
+            return missing(format!(
                 "there is no Cluster {namespace}/{name}; create it and its AzureCluster"
-            ))
-        })?;
+            ));
+        };
         let reference = &cluster.value()["spec"]["infrastructureRef"];
-        let azure = reference["name"]
-            .as_str()
-            .filter(|_| reference["kind"] == Kind::Cluster.name());
-        let azure = azure.and_then(|name| pass.get(&self.azure_clusters, namespace, name));
-        let azure = azure.ok_or_else(|| {
-            missing(format!(
+        let is_azure = reference["kind"] == Kind::Cluster.name();
+        let azure = reference["name"].as_str().filter(|_| is_azure);
+        let Some(azure) = azure.and_then(|name| pass.get(&self.azure_clusters, namespace, name))
+        else {
+            return missing(format!(
                 "{cluster} has no AzureCluster; create one and name it in spec.infrastructureRef"
-            ))
-        })?;
-        let parsed = azure
-            .parse()
-            .map_err(Failure::from_error(Reason::Infrastructure))?;
-        let info = ClusterInfo::of(name, &parsed);
+            ));
+        };
+        let failed = Failure::from_error(Reason::Infrastructure);
+        let info = ClusterInfo::of(name, &azure.parse().map_err(failed)?);
         if info.subscription.is_empty() {
-            return Err(missing(format!(
+            return missing(format!(
                 "{azure} has no spec.subscriptionID, which the IDs of images and identities need; set it"
-            )));
+            ));
         }
         Ok(ClusterScope { cluster, info })
     }
@@ -290,25 +274,10 @@ impl ClusterScope {
     }
 }
 
-fn cluster_name(pair: &Pair) -> String {
-    let (own, twin) = (pair.value(Api::Machine), pair.value(Api::Cluster));
-    let places = [
-        &twin["spec"]["clusterName"],
-        &own["metadata"]["labels"][CLUSTER_LABEL],
-        &own["spec"]["template"]["metadata"]["labels"][CLUSTER_LABEL],
-    ];
-    places
-        .into_iter()
-        .find_map(Value::as_str)
-        .unwrap_or_default()
-        .to_owned()
-}
-
 /// The spec of a Machine, or of the Machines of a set.
 fn machine_spec(object: &Value) -> &Value {
-    object
-        .pointer("/spec/template/spec")
-        .unwrap_or(&object["spec"])
+    let spec = &object["spec"];
+    spec.pointer("/template/spec").unwrap_or(spec)
 }
 
 /// Machines of other clouds are ignored. A new mirror may have no provider spec yet.

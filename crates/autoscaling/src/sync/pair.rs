@@ -2,38 +2,44 @@
 
 use std::sync::Arc;
 
-use capz_api::names::{annotation, condition};
-use capz_runtime::conditions::{Condition, Conditions};
+use capz_api::infrastructure::non_empty;
+use capz_api::names::annotation;
 use capz_runtime::{Cache, Error, Object, ReconcileContext};
 use serde_json::{Value, json};
 
-use super::report::{Failure, Reason};
+use super::report::{Failure, Reason, no_taints};
 use super::synced_value::{HalfValue, SyncAction, SyncedValue};
+use super::{Syncer, machine_spec};
 use crate::authority::Authority;
 use crate::convert::{Conversion, pruned};
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER, SYNC_STATE};
 
-/// The caches of one kind in both APIs.
-pub(super) struct KindCaches {
-    pub(super) machine_api: Cache,
-    pub(super) cluster_api: Cache,
+/// One value for each API.
+pub(super) struct PerApi<T> {
+    pub(super) machine_api: T,
+    pub(super) cluster_api: T,
 }
 
-impl KindCaches {
-    pub(super) fn of(&self, api: Api) -> &Cache {
+impl<T> PerApi<T> {
+    pub(super) fn of(&self, api: Api) -> &T {
         match api {
             Api::Machine => &self.machine_api,
             Api::Cluster => &self.cluster_api,
         }
     }
+}
 
+impl PerApi<Cache> {
     pub(super) fn get(&self, pass: &ReconcileContext, api: Api, name: &str) -> Option<Arc<Object>> {
         pass.get(self.of(api), api.namespace(), name)
     }
 }
 
+/// A pair during one pass. The other files of this module add the steps of its sync.
 pub(super) struct Pair<'a> {
-    kinds: &'a KindCaches,
+    pub(super) syncer: &'a Syncer,
+    pub(super) pass: &'a ReconcileContext,
+    pub(super) kinds: &'a PerApi<Cache>,
     pub(super) machine_api: Arc<Object>,
     pub(super) cluster_api: Option<Arc<Object>>,
     pub(super) authority: Authority,
@@ -41,16 +47,23 @@ pub(super) struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     pub(super) fn new(
-        kinds: &'a KindCaches,
+        syncer: &'a Syncer,
+        pass: &'a ReconcileContext,
         machine_api: Arc<Object>,
         cluster_api: Option<Arc<Object>>,
     ) -> Self {
         Self {
-            kinds,
+            syncer,
+            pass,
+            kinds: syncer.kinds(&machine_api.kind),
             authority: Authority::of(&machine_api.value()),
             machine_api,
             cluster_api,
         }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.machine_api.name()
     }
 
     pub(super) fn kind(&self) -> &'a str {
@@ -78,12 +91,10 @@ impl<'a> Pair<'a> {
         halves.any(|half| half.is_deleting() && half.has_finalizer(SYNC_FINALIZER))
     }
 
-    /// Whether that API's controller has set the Paused condition on its half.
-    pub(super) fn reports_paused(&self, api: Api) -> bool {
-        let conditions = Conditions::of(&self.value(api));
-        conditions
-            .get(condition::PAUSED)
-            .is_some_and(Condition::is_true)
+    /// The AzureMachineTemplate or AzureMachine of Cluster API's half.
+    pub(super) fn infrastructure(&self) -> Result<Arc<Object>, Failure> {
+        let twin = self.value(Api::Cluster);
+        self.syncer.infrastructure(self.pass, &twin)
     }
 
     pub(super) async fn patch(&mut self, api: Api, patch: &Value) -> Result<(), Error> {
@@ -105,31 +116,32 @@ impl<'a> Pair<'a> {
     /// Adds our finalizer to each half that exists, so that the sync sees the deletion of either.
     pub(super) async fn add_finalizers(&mut self) -> Result<(), Error> {
         for api in Api::BOTH {
-            let finalizers = self
-                .half(api)
-                .map(|half| half.finalizers_with(SYNC_FINALIZER));
-            self.patch(api, &json!({"metadata": {"finalizers": finalizers}}))
-                .await?;
+            let half = self.half(api);
+            let held = half.map(|half| half.finalizers_with(SYNC_FINALIZER));
+            self.patch(api, &metadata_patch("finalizers", held)).await?;
         }
         Ok(())
     }
 
-    /// Creates Cluster API's half.
-    pub(super) async fn create(
+    /// Creates or updates Cluster API's half. `owners` are only given to a new one.
+    pub(super) async fn write_twin(
         &mut self,
-        conversion: &Conversion,
+        new: &Conversion,
         owners: Value,
-    ) -> Result<(), Error> {
-        let mut metadata = conversion.metadata.patch(&Value::Null);
-        capz_json::combine(
-            &mut metadata,
-            json!({"ownerReferences": owners, "finalizers": [SYNC_FINALIZER]}),
-        );
-        let (cache, name) = (&self.kinds.cluster_api, self.machine_api.name());
-        self.cluster_api = Some(
-            self.create_in(cache, name, metadata, &conversion.spec)
-                .await?,
-        );
+    ) -> Result<(), Failure> {
+        if self.cluster_api.is_some() {
+            self.update(Api::Cluster, new).await?;
+        } else {
+            Failure::from_faults(Api::Cluster, &new.faults)?;
+            let metadata = mirror_metadata(new, owners);
+            let created = self.create_in(&self.kinds.cluster_api, self.name(), metadata, &new.spec);
+            self.cluster_api = Some(created.await.map_err(Failure::from_error(Reason::Create))?);
+        }
+        // An older CRD without the `taints` field drops it silently.
+        let has_taints = |object: &Value| machine_spec(object)["taints"].is_array();
+        if has_taints(&json!({"spec": new.spec})) && !has_taints(&self.value(Api::Cluster)) {
+            return Failure::from_faults(Api::Cluster, &[no_taints()]);
+        }
         Ok(())
     }
 
@@ -173,10 +185,8 @@ impl<'a> Pair<'a> {
     /// values used here.
     pub(super) async fn next_action(&mut self) -> Result<Option<(SyncedValue, SyncAction)>, Error> {
         loop {
-            let next = self
-                .synced_value()
-                .and_then(|synced| Some((synced.next()?, synced)));
-            let Some((action, synced)) = next else {
+            let synced = self.synced_value();
+            let Some((action, synced)) = synced.and_then(|it| Some((it.next()?, it))) else {
                 return Ok(None);
             };
             if !self.refresh(synced.target(action).other()).await? {
@@ -194,10 +204,8 @@ impl<'a> Pair<'a> {
         let mut patch = if self.is_set() {
             json!({"spec": {"replicas": value}})
         } else {
-            let mark = self
-                .half(to.other())
-                .and_then(|from| delete_mark(from, to.other()));
-            delete_mark_patch(to, mark)
+            let from = self.half(to.other());
+            delete_mark_patch(to, from.and_then(|from| delete_mark(from, to.other())))
         };
         patch["metadata"]["annotations"][agreed_key()] = json!(record).to_string().into();
         self.patch(to, &patch).await
@@ -271,18 +279,25 @@ pub(super) fn delete_mark(machine: &Object, api: Api) -> Option<&str> {
 
 /// The patch that sets or removes a Machine's delete mark.
 pub(super) fn delete_mark_patch(api: Api, mark: Option<&str>) -> Value {
-    let mut annotations = json!({});
-    match mark {
+    let keys = api.delete_marks();
+    let annotations = match mark {
         // The Machine API ignores a delete mark with an empty value.
-        Some(mark) => {
-            annotations[api.delete_marks()[0]] = json!(if mark.is_empty() { "yes" } else { mark })
-        }
-        None => api
-            .delete_marks()
-            .iter()
-            .for_each(|key| annotations[key] = Value::Null),
-    }
-    json!({"metadata": {"annotations": annotations}})
+        Some(mark) => json!({keys[0]: non_empty(mark).unwrap_or("yes")}),
+        None => keys.iter().map(|key| (*key, Value::Null)).collect(),
+    };
+    metadata_patch("annotations", annotations)
+}
+
+pub(super) fn metadata_patch(field: &str, value: impl serde::Serialize) -> Value {
+    json!({"metadata": {field: value}})
+}
+
+/// The metadata that a new mirror is created with.
+pub(super) fn mirror_metadata(conversion: &Conversion, owners: Value) -> Value {
+    let mut metadata = conversion.metadata.patch(&Value::Null);
+    metadata["finalizers"] = json!([SYNC_FINALIZER]);
+    metadata["ownerReferences"] = owners;
+    metadata
 }
 
 /// The patch that pauses or unpauses an object of Cluster API.
@@ -292,10 +307,8 @@ pub(super) fn pause_patch(is_paused: bool) -> Value {
 
 /// An object of the cache's kind in the namespace of `api`.
 pub(super) fn new_object(cache: &Cache, api: Api, name: &str, mut metadata: Value) -> Value {
-    capz_json::combine(
-        &mut metadata,
-        json!({"namespace": api.namespace(), "name": name}),
-    );
+    metadata["namespace"] = api.namespace().into();
+    metadata["name"] = name.into();
     let resource = cache.resource();
     json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata})
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use capz_runtime::{Error, Object};
 
-use super::Syncer;
 use super::pair::{Pair, delete_mark, delete_mark_patch};
 use super::synced_value::{MachineCounts, SyncAction};
 use crate::names::{Api, MACHINE_SET};
@@ -24,15 +23,15 @@ pub(super) struct SetMachines<'a> {
     pub(super) unpaired: Vec<(Api, Arc<Object>)>,
 }
 
-impl Syncer {
-    pub(super) async fn sync_replicas(&self, set: &mut Pair<'_>) -> Result<(), Error> {
-        while let Some((synced, mut action)) = set.next_action().await? {
+impl<'a> Pair<'a> {
+    pub(super) async fn sync_replicas(&mut self) -> Result<(), Error> {
+        while let Some((synced, mut action)) = self.next_action().await? {
             let (asked, count) = (synced.mirror.value, synced.authoritative.value);
             let mut why = BOTH_CHANGED;
             // Read the Machines after the count, to see every mark that the autoscaler set for it.
             let mut members = None;
             if action != SyncAction::CopyToMirror && Some(asked) < synced.agreed_value() {
-                members = Some(self.members(set).await?);
+                members = Some(self.members().await?);
             }
             if let Some(members) = &members
                 && action == SyncAction::CopyFromMirror
@@ -43,21 +42,21 @@ impl Syncer {
             if let Some(members) = members.filter(|_| action == SyncAction::Overrule) {
                 members.withdraw_marks(synced.active.other()).await?;
             }
-            set.apply_action(&synced, action).await?;
+            self.apply_action(&synced, action).await?;
 
-            let (events, active) = (&self.ctx.events, synced.active);
+            let (events, own) = (&self.syncer.ctx.events, &self.machine_api);
             match action {
                 SyncAction::CopyToMirror => {}
                 SyncAction::CopyFromMirror => {
                     let note = format!("the autoscaler scaled the mirror from {count} to {asked}");
-                    events.normal(&set.machine_api, "ScaleCarried", &note).await;
+                    events.normal(own, "ScaleCarried", &note).await;
                 }
                 SyncAction::Overrule => {
                     let note = format!(
-                        "the autoscaler asked the mirror for {asked} replicas, but {active} keeps {count}: {}",
-                        why.1
+                        "the autoscaler asked the mirror for {asked} replicas, but {} keeps {count}: {}",
+                        synced.active, why.1
                     );
-                    events.warning(&set.machine_api, why.0, &note).await;
+                    events.warning(own, why.0, &note).await;
                 }
             }
         }
@@ -65,18 +64,16 @@ impl Syncer {
     }
 
     /// Reads a set's Machines from the API server, and puts each delete mark on both halves.
-    pub(super) async fn members(&self, set: &Pair<'_>) -> Result<SetMachines<'_>, Error> {
+    pub(super) async fn members(&self) -> Result<SetMachines<'a>, Error> {
+        let machines = &self.syncer.machines;
         let list = async |api: Api| {
-            let all = self.machines.of(api).list_fresh(api.namespace()).await?;
+            let all = machines.of(api).list_fresh(api.namespace()).await?;
             let own = all.into_iter().filter(|machine| {
                 let owner = machine.owner(api.group(), MACHINE_SET);
-                !machine.is_deleting()
-                    && owner.is_some_and(|owner| owner.name == set.machine_api.name())
+                !machine.is_deleting() && owner.is_some_and(|owner| owner.name == self.name())
             });
-            Ok::<BTreeMap<_, _>, Error>(
-                own.map(|machine| (machine.name().to_owned(), machine))
-                    .collect(),
-            )
+            let by_name = own.map(|machine| (machine.name().to_owned(), machine));
+            Ok::<_, Error>(BTreeMap::from_iter(by_name))
         };
         let (own, mut twins) = tokio::try_join!(list(Api::Machine), list(Api::Cluster))?;
         let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
@@ -85,7 +82,7 @@ impl Syncer {
                 unpaired.push((Api::Machine, machine));
                 continue;
             };
-            let mut pair = Pair::new(&self.machines, machine, Some(twin));
+            let mut pair = Pair::new(self.syncer, self.pass, machine, Some(twin));
             pair.sync_delete_mark().await?;
             pairs.push(pair);
         }
@@ -115,10 +112,7 @@ impl SetMachines<'_> {
     async fn withdraw_marks(self, api: Api) -> Result<(), Error> {
         for mut pair in self.pairs {
             let synced = pair.synced_value();
-            let origin = synced
-                .as_ref()
-                .and_then(|synced| Some(synced.agreed()?.origin));
-            if origin == Some(api) {
+            if synced.is_some_and(|synced| synced.agreed().is_some_and(|last| last.origin == api)) {
                 pair.patch(api, &delete_mark_patch(api, None)).await?;
                 pair.sync_delete_mark().await?;
             }

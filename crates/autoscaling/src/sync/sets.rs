@@ -9,67 +9,85 @@ use capz_json::text;
 use capz_runtime::{Error, Object, ReconcileContext};
 use serde_json::{Map, Value, json};
 
-use super::pair::Pair;
-use super::report::{Failure, Reason, no_taints};
+use super::pair::{Pair, metadata_patch};
+use super::report::{Failure, Reason};
 use super::{ClusterScope, Syncer, machine_spec};
 use crate::convert::{self, Conversion, Metadata};
 use crate::names::{Api, SET_LABEL};
 
-impl Syncer {
-    pub(super) async fn set_to_cluster_api(
-        &self,
-        pass: &ReconcileContext,
-        pair: &mut Pair<'_>,
-        scope: &ClusterScope,
-    ) -> Result<(), Failure> {
-        let (own, twin) = (pair.value(Api::Machine), pair.value(Api::Cluster));
+impl Pair<'_> {
+    pub(super) async fn set_to_cluster_api(&mut self, scope: &ClusterScope) -> Result<(), Failure> {
+        let (own, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
         let mut conversion = convert::set_to_cluster_api(&own, &scope.info, &twin);
-        conversion
-            .faults
-            .extend(unexpected_owner(&pair.machine_api, ""));
+        let owner_fault = unexpected_owner(&self.machine_api, "");
+        conversion.faults.extend(owner_fault);
+        let failed = Failure::from_error(Reason::Template);
         if conversion.faults.is_empty() {
-            let made = async {
-                pair.add_finalizers().await?;
-                self.ensure_template(pass, pair, &conversion, scope).await
-            };
-            made.await.map_err(Failure::from_error(Reason::Template))?;
+            self.add_finalizers().await.map_err(failed)?;
+            let ensured = self.ensure_template(&conversion, scope).await;
+            ensured.map_err(failed)?;
         }
-        write_cluster_api_half(pair, &conversion, scope.as_owner()).await?;
-        let current = infrastructure_name(&pair.value(Api::Cluster)).to_owned();
-        let pruning = self
-            .delete_templates(pass, pair.machine_api.name(), &current)
-            .await;
-        pruning.map_err(Failure::from_error(Reason::Template))
+        self.write_twin(&conversion, scope.as_owner()).await?;
+        let current = infrastructure_name(&self.value(Api::Cluster)).to_owned();
+        self.delete_templates(&current).await.map_err(failed)
     }
 
-    pub(super) async fn set_to_machine_api(
-        &self,
-        pass: &ReconcileContext,
-        pair: &mut Pair<'_>,
-        scope: &ClusterScope,
-    ) -> Result<(), Failure> {
-        let existing = pair.value(Api::Machine);
-        let found = self.infrastructure(pass, &pair.value(Api::Cluster));
-        let template = found
-            .as_ref()
-            .map(|found| found.value())
-            .unwrap_or_default();
+    pub(super) async fn set_to_machine_api(&mut self, scope: &ClusterScope) -> Result<(), Failure> {
+        let existing = self.value(Api::Machine);
+        let found = self.infrastructure();
+        let template = found.as_ref().map_or(Value::Null, |found| found.value());
         let size = &template["spec"]["template"]["spec"]["vmSize"];
         if found.is_ok() && *size != machine_spec(&existing)["providerSpec"]["value"]["vmSize"] {
-            let removed = remove_copied_sizes(pair).await;
+            let removed = self.remove_copied_sizes().await;
             removed.map_err(Failure::from_error(Reason::Update(Api::Cluster)))?;
         }
-        let set = pair.value(Api::Cluster);
+        let set = self.value(Api::Cluster);
         let mut conversion = convert::set_to_machine_api(&set, &template, &scope.info, &existing);
-        let owner_faults = pair
-            .cluster_api
-            .iter()
-            .filter_map(|set| unexpected_owner(set, "Cluster"));
-        conversion.faults.extend(owner_faults);
-        let written = pair.update(Api::Machine, &conversion).await;
-        found.and(written)
+        let twin = self.cluster_api.as_ref();
+        let owner_fault = twin.and_then(|set| unexpected_owner(set, "Cluster"));
+        conversion.faults.extend(owner_fault);
+        found.and(self.update(Api::Machine, &conversion).await)
     }
 
+    /// Removes the capacity annotations that were copied from the Machine API, since they would
+    /// override the new template's capacity.
+    async fn remove_copied_sizes(&mut self) -> Result<(), Error> {
+        let [machine_api, cluster_api] =
+            Api::BOTH.map(|api| Metadata::of(&self.value(api)["metadata"]).annotations);
+        let stale = convert::copied_sizes(&cluster_api, &machine_api);
+        if stale.is_empty() {
+            return Ok(());
+        }
+        let removed: Map<_, _> = stale.into_iter().map(|key| (key, Value::Null)).collect();
+        self.patch(Api::Cluster, &metadata_patch("annotations", removed))
+            .await
+    }
+
+    async fn ensure_template(&self, new: &Conversion, scope: &ClusterScope) -> Result<(), Error> {
+        let (templates, namespace) = (&self.syncer.templates, Api::Cluster.namespace());
+        let name = text(&new.spec["template"]["spec"]["infrastructureRef"]["name"]);
+        if self.pass.get(templates, namespace, name).is_none() {
+            let labels = json!({SET_LABEL: self.name(), label::CLUSTER_NAME: scope.info.name});
+            let metadata = json!({"labels": labels, "ownerReferences": scope.as_owner()});
+            let spec = json!({"template": {"spec": new.azure}});
+            self.create_in(templates, name, metadata, &spec).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the templates that the sync created for this set, except the one named `keep`.
+    pub(super) async fn delete_templates(&self, keep: &str) -> Result<(), Error> {
+        let templates = &self.syncer.templates;
+        for template in self.pass.in_namespace(templates, Api::Cluster.namespace()) {
+            if is_generated_for(&template, self.name()) && template.name() != keep {
+                templates.delete(&template).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Syncer {
     /// The AzureMachineTemplate of a set of Cluster API, or the AzureMachine of a Machine.
     pub(super) fn infrastructure(
         &self,
@@ -77,94 +95,18 @@ impl Syncer {
         object: &Value,
     ) -> Result<Arc<Object>, Failure> {
         let kind = &machine_spec(object)["infrastructureRef"]["kind"];
-        let is_template = kind == Kind::MachineTemplate.name();
-        let cache = if is_template {
-            &self.templates
-        } else {
-            &self.azure_machines
+        let cache = match kind == Kind::MachineTemplate.name() {
+            true => &self.templates,
+            false => &self.azure_machines,
         };
         let (namespace, name) = (Api::Cluster.namespace(), infrastructure_name(object));
-        let found = pass
-            .get(cache, namespace, name)
-            .filter(|found| *kind == found.kind);
-        found.ok_or_else(|| {
+        let found = pass.get(cache, namespace, name);
+        found.filter(|found| *kind == found.kind).ok_or_else(|| {
             let kind = text(kind);
             let message = format!("infrastructureRef names {kind} {namespace}/{name}, which is missing or not Azure's; create it, or correct the reference");
             Failure::new(Reason::Infrastructure, message)
         })
     }
-
-    async fn ensure_template(
-        &self,
-        pass: &ReconcileContext,
-        pair: &Pair<'_>,
-        conversion: &Conversion,
-        scope: &ClusterScope,
-    ) -> Result<(), Error> {
-        let name = text(&conversion.spec["template"]["spec"]["infrastructureRef"]["name"]);
-        if pass
-            .get(&self.templates, Api::Cluster.namespace(), name)
-            .is_some()
-        {
-            return Ok(());
-        }
-        let metadata = json!({
-            "labels": {SET_LABEL: pair.machine_api.name(), label::CLUSTER_NAME: scope.info.name},
-            "ownerReferences": scope.as_owner(),
-        });
-        let spec = json!({"template": {"spec": conversion.azure}});
-        let created = pair.create_in(&self.templates, name, metadata, &spec);
-        created.await.map(drop)
-    }
-
-    /// Deletes the templates that the sync created for a set, except the one named `keep`.
-    pub(super) async fn delete_templates(
-        &self,
-        pass: &ReconcileContext,
-        set: &str,
-        keep: &str,
-    ) -> Result<(), Error> {
-        for template in pass.in_namespace(&self.templates, Api::Cluster.namespace()) {
-            if is_generated_for(&template, set) && template.name() != keep {
-                self.templates.delete(&template).await?;
-            }
-        }
-        Ok(())
-    }
-}
-
-pub(super) async fn write_cluster_api_half(
-    pair: &mut Pair<'_>,
-    conversion: &Conversion,
-    owners: Value,
-) -> Result<(), Failure> {
-    if pair.cluster_api.is_some() {
-        pair.update(Api::Cluster, conversion).await?;
-    } else {
-        Failure::from_faults(Api::Cluster, &conversion.faults)?;
-        let created = pair.create(conversion, owners).await;
-        created.map_err(Failure::from_error(Reason::Create))?;
-    }
-    // An older CRD without the `taints` field drops it silently.
-    let has_taints = |object: &Value| machine_spec(object)["taints"].is_array();
-    if has_taints(&json!({"spec": conversion.spec})) && !has_taints(&pair.value(Api::Cluster)) {
-        return Failure::from_faults(Api::Cluster, &[no_taints()]);
-    }
-    Ok(())
-}
-
-/// Removes the capacity annotations that were copied from the Machine API, since they would override
-/// the new template's capacity.
-async fn remove_copied_sizes(pair: &mut Pair<'_>) -> Result<(), Error> {
-    let [machine_api, cluster_api] =
-        Api::BOTH.map(|api| Metadata::of(&pair.value(api)["metadata"]).annotations);
-    let stale = convert::copied_sizes(&cluster_api, &machine_api);
-    if stale.is_empty() {
-        return Ok(());
-    }
-    let removed: Map<_, _> = stale.into_iter().map(|key| (key, Value::Null)).collect();
-    pair.patch(Api::Cluster, &json!({"metadata": {"annotations": removed}}))
-        .await
 }
 
 fn infrastructure_name(object: &Value) -> &str {
@@ -173,16 +115,11 @@ fn infrastructure_name(object: &Value) -> &str {
 
 /// A fault if an owner is not of the `expected` kind, since that owner would control only one half.
 pub(super) fn unexpected_owner(object: &Object, expected: &str) -> Option<Fault> {
-    let owner = object
-        .owners()
-        .iter()
-        .find(|owner| owner.kind != expected)?;
+    let owner = object.owners().iter().find(|it| it.kind != expected)?;
+    let (kind, name) = (&owner.kind, &owner.name);
     Some(Fault::new(
         "metadata.ownerReferences",
-        format!(
-            "names {} {}, which has no counterpart in the other API",
-            owner.kind, owner.name
-        ),
+        format!("names {kind} {name}, which has no counterpart in the other API"),
         "remove the reference, or do without a mirror",
     ))
 }

@@ -96,16 +96,13 @@ impl SyncedValue {
     pub(super) fn write(&self, action: SyncAction) -> (i64, SyncRecord) {
         let (value, origin) = match action {
             SyncAction::CopyFromMirror => (self.mirror.value, self.active.other()),
-            SyncAction::CopyToMirror | SyncAction::Overrule => {
-                (self.authoritative.value, self.active)
-            }
+            _ => (self.authoritative.value, self.active),
         };
-        let same = self.agreed().filter(|agreed| agreed.value == value);
+        let last = self.agreed();
+        let same = last.filter(|last| last.value == value);
         let record = SyncRecord {
             pair: self.pair.clone(),
-            step: self
-                .agreed()
-                .map_or(0, |agreed| agreed.step.saturating_add(1)),
+            step: last.map_or(0, |last| last.step.saturating_add(1)),
             value,
             origin: same.map_or(origin, |agreed| agreed.origin),
             overruled: action == SyncAction::Overrule,

@@ -7,7 +7,7 @@ use capz_runtime::{Error, Key, Object, ReconcileContext, Reconciler};
 use serde_json::{Value, json};
 
 use super::Syncer;
-use super::pair::new_object;
+use super::pair::{mirror_metadata, new_object};
 use super::report::Failure;
 use crate::names::{Api, SYNC_FINALIZER};
 
@@ -28,13 +28,12 @@ impl Reconciler for Unpaired {
         {
             return Ok(());
         }
+        let (machine_api, cluster_api) = (&kinds.machine_api, &kinds.cluster_api);
         if object.is_deleting() {
             let twin = Key::new(Api::Machine.namespace(), object.name());
-            if object.has_finalizer(SYNC_FINALIZER)
-                && kinds.machine_api.get_fresh(&twin).await?.is_none()
+            if object.has_finalizer(SYNC_FINALIZER) && machine_api.get_fresh(&twin).await?.is_none()
             {
-                kinds
-                    .cluster_api
+                cluster_api
                     .remove_finalizer(&object, SYNC_FINALIZER)
                     .await?;
             }
@@ -52,14 +51,12 @@ impl Reconciler for Unpaired {
         });
         let conversion = match conversion {
             Ok(conversion) => conversion,
-            Err(failure) => {
+            Err(Failure { message, .. }) => {
                 // There is no object yet that could carry a condition.
-                if *reported != failure.message {
+                if *reported != message {
                     let events = &syncer.ctx.events;
-                    events
-                        .warning(&object, "NotMirrored", &failure.message)
-                        .await;
-                    *reported = failure.message;
+                    events.warning(&object, "NotMirrored", &message).await;
+                    *reported = message;
                 }
                 return Ok(());
             }
@@ -67,19 +64,14 @@ impl Reconciler for Unpaired {
 
         // Add the finalizer first. Otherwise, if the Machine were deleted now, its new mirror would
         // recreate it.
-        let stored = kinds
-            .cluster_api
-            .add_finalizer(&object, SYNC_FINALIZER)
-            .await?;
-        let fresh = kinds.cluster_api.get_fresh(&stored.key()).await?;
+        let stored = cluster_api.add_finalizer(&object, SYNC_FINALIZER).await?;
+        let fresh = cluster_api.get_fresh(&stored.key()).await?;
         if fresh.is_none_or(|fresh| fresh.is_deleting()) {
             return Ok(());
         }
-        let mut metadata = conversion.metadata.patch(&Value::Null);
-        metadata["finalizers"] = json!([SYNC_FINALIZER]);
-        metadata["ownerReferences"] = json!([sets.machine_api.as_owner(true)]);
-        let mut mirror = new_object(&kinds.machine_api, Api::Machine, object.name(), metadata);
+        let metadata = mirror_metadata(&conversion, json!([sets.machine_api.as_owner(true)]));
+        let mut mirror = new_object(machine_api, Api::Machine, object.name(), metadata);
         mirror["spec"] = conversion.spec;
-        kinds.machine_api.create(&mirror).await.map(drop)
+        machine_api.create(&mirror).await.map(drop)
     }
 }

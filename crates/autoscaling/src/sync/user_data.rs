@@ -1,47 +1,36 @@
 //! The Secret with a machine's Ignition configuration, which each API reads in its own namespace.
 
-use capz_runtime::{Error, ReconcileContext};
+use capz_runtime::Error;
 use k8s_openapi::ByteString;
 use serde_json::json;
 
 use super::pair::Pair;
-use super::{ClusterScope, Syncer, machine_spec};
+use super::{ClusterScope, machine_spec};
 use crate::names::{Api, SYNC_STATE};
 
-impl Syncer {
+impl Pair<'_> {
     /// Copies the Secret to the namespace of `to`, unless a Secret that is not our copy is there.
-    pub(super) async fn sync_user_data(
-        &self,
-        pass: &ReconcileContext,
-        pair: &Pair<'_>,
-        scope: &ClusterScope,
-        to: Api,
-    ) -> Result<(), Error> {
-        let twin = pair.value(Api::Cluster);
+    pub(super) async fn sync_user_data(&self, scope: &ClusterScope, to: Api) -> Result<(), Error> {
+        let twin = self.value(Api::Cluster);
         let Some(name) = machine_spec(&twin)["bootstrap"]["dataSecretName"].as_str() else {
             return Ok(());
         };
         let copied_from = format!("{SYNC_STATE}copied-from");
         let is_copy = |secret: &capz_runtime::Object| secret.annotation(&copied_from).is_some();
-        let mut secrets = (
-            pass.fetch(&self.secrets, to.other().namespace(), name)
-                .await?,
-            pass.fetch(&self.secrets, to.namespace(), name).await?,
-        );
+        let cache = &self.syncer.secrets;
+        let fetch = |api: Api| self.pass.fetch(cache, api.namespace(), name);
+        let (mut source, mut stored) = (fetch(to.other()).await?, fetch(to).await?);
         // The original stays the source after a handover, because OpenShift keeps renewing it.
         let mut to = to;
-        if secrets.0.as_deref().is_some_and(is_copy) {
-            (secrets, to) = ((secrets.1, secrets.0), to.other());
+        if source.as_deref().is_some_and(is_copy) {
+            (source, stored, to) = (stored, source, to.other());
         }
-        let (Some(source), stored) = secrets else {
+        let Some(source) = source else {
             return Ok(());
         };
-        let key = |api| {
-            if api == Api::Machine {
-                "userData"
-            } else {
-                "value"
-            }
+        let key = |api| match api {
+            Api::Machine => "userData",
+            Api::Cluster => "value",
         };
         let mut data = json!({key(to): source.value()["data"][key(to.other())]});
         if data[key(to)].is_null() {
@@ -52,17 +41,13 @@ impl Syncer {
             data["format"] = json!(ByteString(b"ignition".into()));
             metadata["ownerReferences"] = json!([scope.cluster.as_owner(false)]);
         }
-        match stored {
-            Some(stored) if is_copy(&stored) => self
-                .secrets
-                .patch(&stored, &json!({"data": data}))
-                .await
-                .map(drop),
-            Some(_) => Ok(()),
-            None => {
-                let copy = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
-                self.secrets.create(&copy).await.map(drop)
-            }
+        if stored.is_none() {
+            let copy =
+                json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+            cache.create(&copy).await?;
+        } else if let Some(stored) = stored.filter(|stored| is_copy(stored)) {
+            cache.patch(&stored, &json!({"data": data})).await?;
         }
+        Ok(())
     }
 }
