@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use capz_arm::{ArmId, Azure, Class, Client, Cloud, Credential, Error, Login, Proxy, Secret};
 use serde_json::Value;
 
@@ -62,16 +62,14 @@ impl Reader {
         } else {
             Login::AzureCli
         };
-        let [tenant_id, client_id] = ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"].map(|name| {
-            let id = get(name).map(str::to_owned);
-            let id = id.or_else(|| (login == Login::AzureCli).then(String::new));
-            id.ok_or_else(|| {
-                anyhow!("{name} is not set; set it in the environment or in an --env-file")
-            })
-        });
+        let id = |name: &str| match get(name) {
+            Some(id) => Ok(id.to_owned()),
+            None if login == Login::AzureCli => Ok(String::new()),
+            None => bail!("{name} is not set; set it in the environment or in an --env-file"),
+        };
         let credential = Credential {
-            tenant_id: tenant_id?,
-            client_id: client_id?,
+            tenant_id: id("AZURE_TENANT_ID")?,
+            client_id: id("AZURE_CLIENT_ID")?,
             login,
         };
         let client = Azure::new(options).and_then(|azure| azure.client(&cloud, &credential));
@@ -92,15 +90,14 @@ impl Reader {
         api_version: &str,
         query: &[(&str, &str)],
     ) -> anyhow::Result<Vec<Value>> {
-        let answer = with_retries(|| async {
+        let may_be_absent = scope.resource_group().is_some();
+        let list = || async {
             match self.0.list(scope, collection, api_version, query).await {
-                Err(error) if error.is_not_found() && scope.resource_group().is_some() => {
-                    Ok(Vec::new())
-                }
+                Err(error) if may_be_absent && error.is_not_found() => Ok(Vec::new()),
                 other => other,
             }
-        });
-        let answer = answer.await;
+        };
+        let answer = with_retries(list).await;
         answer.with_context(|| format!("could not read {scope}/{collection}"))
     }
 }
@@ -128,12 +125,8 @@ where
 }
 
 fn with_remedy(error: Error) -> anyhow::Error {
-    anyhow!(
-        "{}: {}\n    fix: {}",
-        error.code(),
-        error.message(),
-        error.remedy()
-    )
+    let (code, message, remedy) = (error.code(), error.message(), error.remedy());
+    anyhow!("{code}: {message}\n    fix: {remedy}")
 }
 
 fn read(path: &str, variable: &str) -> anyhow::Result<Vec<u8>> {

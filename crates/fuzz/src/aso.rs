@@ -1,5 +1,7 @@
 //! Fuzzes the conversion of an ASO object into the body of a PUT.
 
+use std::iter::{repeat, zip};
+
 use capz_api::aso::{self, KINDS, Owner};
 use capz_api::conditions::Reason;
 use capz_arm::{ArmId, Secret};
@@ -7,7 +9,7 @@ use capz_plan::conditions::NotReady;
 use capz_plan::converge::{LastApplied, Step, next_step};
 use capz_plan::graph::Desired;
 use capz_plan::kinds::aso::{AsoResource, Data, Inputs};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::SECRET;
 use crate::input::{Dictionary, Input};
@@ -41,22 +43,14 @@ pub(crate) fn target(input: &mut Input) {
     let api_version = format!("{}/{}", kind.group, input.pick(kind.versions));
     let mut spec = input.object(&DICTIONARY);
     let fields = spec.as_object_mut().unwrap();
+    let reference = json!({"armId": "/subscriptions/s"});
     for key in kind.required {
-        let is_reference = key.ends_with("Reference");
-        let value = if is_reference {
-            json!({"armId": "/subscriptions/s"})
-        } else {
-            json!("a")
-        };
-        fields.entry(*key).or_insert(value);
+        let value = key.ends_with("Reference").then(|| reference.clone());
+        fields.entry(*key).or_insert(value.unwrap_or(json!("a")));
     }
     match kind.owner {
         Owner::Subscription => {}
-        Owner::Any => {
-            _ = fields
-                .entry("owner")
-                .or_insert(json!({"armId": "/subscriptions/s"}))
-        }
+        Owner::Any => _ = fields.entry("owner").or_insert(reference),
         _ => _ = fields.entry("owner").or_insert(json!({"name": "n"})),
     }
     let object = json!({"apiVersion": api_version, "kind": kind.name, "metadata": {"name": "fern"}, "spec": spec});
@@ -102,46 +96,22 @@ fn desired(object: &Value) -> Result<Desired, NotReady> {
     {
         id = id.provided(parent.arm_type, "p").unwrap();
     }
-    let keys = Vec::from_iter(selected_keys(object).chain(["a/~b"]));
-    let data = |value| {
-        Data::from_iter(
-            keys.iter()
-                .map(|key| ((*key).to_owned(), Secret::new(value))),
-        )
-    };
+    let keys = [selected_keys(object), vec!["a/~b"]].concat();
+    let data = |value| Data::from_iter(keys.iter().map(|&key| (key.into(), Secret::new(value))));
     let objects = needs.owner.into_iter().chain(needs.references);
     let inputs = Inputs {
-        ids: objects.map(|key| (key, id.clone())).collect(),
-        secrets: needs
-            .secrets
-            .into_iter()
-            .map(|name| (name, data(SECRET)))
-            .collect(),
-        config_maps: needs
-            .config_maps
-            .into_iter()
-            .map(|name| (name, data("plain")))
-            .collect(),
-        roles: needs
-            .roles
-            .into_iter()
-            .map(|name| (name, "guid".to_owned()))
-            .collect(),
+        ids: objects.zip(repeat(id)).collect(),
+        secrets: zip(needs.secrets, repeat(data(SECRET))).collect(),
+        config_maps: zip(needs.config_maps, repeat(data("plain"))).collect(),
+        roles: zip(needs.roles, repeat("guid".to_owned())).collect(),
     };
     resource.desired("s", &inputs)
 }
 
 /// The value of every member `key`, at any depth.
-fn selected_keys(value: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
-    let members = value
-        .as_object()
-        .into_iter()
-        .flat_map(|fields| fields.values());
+fn selected_keys(value: &Value) -> Vec<&str> {
+    let members = value.as_object().into_iter().flat_map(Map::values);
     let inner = members.chain(value.as_array().into_iter().flatten());
-    Box::new(
-        value["key"]
-            .as_str()
-            .into_iter()
-            .chain(inner.flat_map(selected_keys)),
-    )
+    let own = value["key"].as_str().into_iter();
+    own.chain(inner.flat_map(selected_keys)).collect()
 }

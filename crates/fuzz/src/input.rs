@@ -41,14 +41,11 @@ impl<'a> Input<'a> {
     }
 
     fn members(&mut self, dictionary: &Dictionary, depth: usize) -> Value {
-        (0..self.below(5))
-            .map(|_| {
-                (
-                    *self.pick(dictionary.keys),
-                    self.value(dictionary, depth + 1),
-                )
-            })
-            .collect()
+        let members = (0..self.below(5)).map(|_| {
+            let key = *self.pick(dictionary.keys);
+            (key, self.value(dictionary, depth + 1))
+        });
+        members.collect()
     }
 
     fn value(&mut self, dictionary: &Dictionary, depth: usize) -> Value {

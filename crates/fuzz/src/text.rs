@@ -96,16 +96,12 @@ pub(crate) fn env_file(input: &mut Input) {
     let escaped = ['\\', '"', '$', '`']
         .into_iter()
         .fold(value.clone(), escape);
+    let no_quotes = value.replace('\'', "");
+    let with_secret = format!("{value}{SECRET}");
     for (line, expected) in [
-        (format!("V=\"{escaped}\" # not ${{SECRET}}"), value.clone()),
-        (
-            format!("V=\"{escaped}${{SECRET}}\""),
-            format!("{value}{SECRET}"),
-        ),
-        (
-            format!("V='{}'", value.replace('\'', "")),
-            value.replace('\'', ""),
-        ),
+        (format!("V=\"{escaped}\" # not ${{SECRET}}"), value),
+        (format!("V=\"{escaped}${{SECRET}}\""), with_secret),
+        (format!("V='{no_quotes}'"), no_quotes),
     ] {
         let loaded = load(&line).unwrap_or_else(|problems| panic!("{line:?}: {problems}"));
         assert_eq!(loaded.get("V"), Some(&*expected), "{line:?}");
@@ -116,20 +112,11 @@ pub(crate) fn yaml(input: &mut Input) {
     let read = |text: &str| Manifests::parse("f", text, known());
     let body = input.text(YAML);
     let text = format!("apiVersion: v1\nkind: K\n{body}");
-    let documents = read(&text).map_or_else(
-        |problems| {
-            assert_presentable(&problems, &text);
-            Vec::new()
-        },
-        |manifests| manifests.documents,
-    );
+    let manifests = read(&text).inspect_err(|problems| assert_presentable(problems, &text));
+    let documents = manifests.iter().flat_map(|manifests| &manifests.documents);
 
     let quoting = serde_json::json!({"apiVersion": "v1", "kind": "K", "data": {&body: body}});
-    for object in documents
-        .iter()
-        .map(|found| &found.object)
-        .chain([&quoting])
-    {
+    for object in documents.map(|found| &found.object).chain([&quoting]) {
         let written = written(object);
         let again = read(&written).unwrap_or_else(|problems| panic!("{written:?}: {problems}"));
         let objects = Vec::from_iter(again.documents.iter().map(|found| &found.object));
@@ -148,10 +135,8 @@ fn written(value: &Value) -> String {
             // Without the `?`, YAML limits the length of a key.
             let member =
                 |(key, value): (&String, _)| format!("? {} : {}", yaml_text(key), written(value));
-            format!(
-                "{{{}}}",
-                Vec::from_iter(members.iter().map(member)).join(", ")
-            )
+            let members = Vec::from_iter(members.iter().map(member));
+            format!("{{{}}}", members.join(", "))
         }
         scalar => scalar.to_string(),
     }

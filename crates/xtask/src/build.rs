@@ -52,17 +52,12 @@ fn compile(build: Build, profile: &str) -> anyhow::Result<PathBuf> {
         .args(["--", "-Ctarget-feature=+crt-static"])
         // Saves over 2 MiB, all of it resident.
         .arg("-Clink-arg=-Wl,-z,pack-relative-relocs");
-    ensure!(
-        cargo.status().context("could not run cargo")?.success(),
-        "the build failed"
-    );
+    let status = cargo.status().context("could not run cargo")?;
+    ensure!(status.success(), "the build failed");
     let capz = target().join(profile).join("capz");
+    let version = Command::new(&capz).arg("--version").output()?;
     ensure!(
-        Command::new(&capz)
-            .arg("--version")
-            .output()?
-            .status
-            .success(),
+        version.status.success(),
         "the binary does not start; build it with glibc 2.36 or later"
     );
     Ok(capz)

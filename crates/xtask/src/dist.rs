@@ -1,6 +1,6 @@
 //! What a release consists of: a container image, and an archive of the command.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
 use flate2::Compression;
@@ -14,17 +14,8 @@ const OCI: &str = "application/vnd.oci.image";
 /// Where TLS libraries look on Debian, and so where they look in the image.
 pub(crate) const ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-#[derive(clap::Args)]
-pub(crate) struct Image {
-    /// The CA certificates to put in the image
-    #[arg(long, value_name = "FILE", default_value = ROOTS)]
-    roots: PathBuf,
-}
-
-impl Image {
-    pub(crate) fn run(&self) -> anyhow::Result<()> {
-        publish("capz-image.tar", &manager_image(&self.roots)?)
-    }
+pub(crate) fn publish_image(roots: &Path) -> anyhow::Result<()> {
+    publish("capz-image.tar", &manager_image(roots)?)
 }
 
 pub(crate) fn manager_image(roots: &Path) -> anyhow::Result<Vec<u8>> {
@@ -66,12 +57,9 @@ pub(crate) fn image(
         ("oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#),
         ("index.json", 0o644, index.as_bytes()),
     ];
-    files.extend(
-        paths
-            .iter()
-            .zip(blobs)
-            .map(|(path, blob)| (&**path, 0o644, &**blob)),
-    );
+    for (path, blob) in paths.iter().zip(blobs) {
+        files.push((path, 0o644, blob));
+    }
     tar(&files)
 }
 
@@ -79,10 +67,8 @@ pub(crate) fn archive() -> anyhow::Result<()> {
     let capz = read(&build::run(Build::Portable)?)?;
     let licence = read(&crate::repository().join("LICENSE"))?;
     let files = tar(&[("capz", 0o755, &capz), ("LICENSE", 0o644, &licence)])?;
-    publish(
-        &format!("capz-v{VERSION}-linux-{}.tar.gz", architecture()),
-        &gzip(&files, Compression::default())?,
-    )
+    let name = format!("capz-v{VERSION}-linux-{}.tar.gz", architecture());
+    publish(&name, &gzip(&files, Compression::default())?)
 }
 
 fn architecture() -> &'static str {
@@ -128,11 +114,7 @@ fn gzip(bytes: &[u8], compression: Compression) -> std::io::Result<Vec<u8>> {
 
 fn digest(bytes: &[u8]) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
-    let hex: String = hash
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
+    let hex = String::from_iter(hash.as_ref().iter().map(|byte| format!("{byte:02x}")));
     format!("sha256:{hex}")
 }
 

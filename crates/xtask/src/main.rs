@@ -17,7 +17,11 @@ enum Task {
     /// goal
     Bench(Box<bench::Bench>),
     /// Write the manager's container image, as an OCI archive
-    Image(dist::Image),
+    Image {
+        /// The CA certificates to put in the image
+        #[arg(long, value_name = "FILE", default_value = dist::ROOTS)]
+        roots: PathBuf,
+    },
     /// Write the release archive of the command
     Archive,
     /// Install the manager's image in a new cluster, such as one of kind, and test it against the simulator
@@ -29,7 +33,7 @@ fn main() -> anyhow::Result<()> {
     let _ = capz_runtime::serve::crypto().install_default();
     match Task::parse() {
         Task::Bench(bench) => bench.run(),
-        Task::Image(image) => image.run(),
+        Task::Image { roots } => dist::publish_image(&roots),
         Task::Archive => dist::archive(),
         Task::E2e(e2e) => e2e.run(),
     }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::azure::Reader;
 use crate::kubeconfig::is_name;
-use crate::manifests::{self, printable};
+use crate::manifests::{self, Variables, printable};
 use crate::outline::Outline;
 use crate::terminal::{self, joined};
 
@@ -21,12 +21,9 @@ const MAX_NAME_LENGTH: usize = 63;
 
 const YAML: Outline = Outline {
     key: manifests::yaml_text,
-    value: |_, value| {
-        Some(
-            value
-                .as_str()
-                .map_or_else(|| value.to_string(), manifests::yaml_text),
-        )
+    value: |_, value| match value {
+        Value::String(text) => Some(manifests::yaml_text(text)),
+        other => Some(other.to_string()),
     },
 };
 
@@ -82,13 +79,8 @@ fn policy(text: &str) -> Result<Policy, &'static str> {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (id, env_files) = (&args.id, args.env_files);
-    let variables = manifests::Args {
-        env_files,
-        ..Default::default()
-    }
-    .variables()?;
-    let azure = Reader::new(&variables, "")?;
+    let id = &args.id;
+    let azure = Reader::new(&Variables::with_env_files(&args.env_files)?, "")?;
     let absent =
         || anyhow!("{id} does not exist; `az aks list --query [].id` lists the clusters that do");
     let cluster = azure.get(id, API_VERSION).await?.ok_or_else(absent)?;
@@ -131,14 +123,13 @@ fn yaml(id: &ArmId, choices: &Choices, objects: &[Value]) -> String {
             "Azure is only read, until you change the reconcile-policy of these objects."
         }
     };
-    let head = [
-        id.to_string(),
+    let mut lines = vec![
+        format!("# {}", printable(id.as_str())),
         format!(
-            "The manager signs in with the Secret {secret}, which must be for this subscription."
+            "# The manager signs in with the Secret {secret}, which must be for this subscription."
         ),
-        policy_note.to_owned(),
+        format!("# {policy_note}"),
     ];
-    let mut lines = Vec::from(head.map(|line| format!("# {}", printable(&line))));
     for object in objects {
         lines.push("---".to_owned());
         lines.extend(YAML.lines(object));

@@ -93,13 +93,9 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
         external_operator,
         variable,
     };
-    yaml(
-        &[
-            crate::install::objects(external_operator),
-            workload.objects(),
-        ]
-        .concat(),
-    )
+    let mut objects = crate::install::objects(external_operator);
+    objects.extend(workload.objects());
+    yaml(&objects)
 }
 
 fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
@@ -110,12 +106,8 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
     let write = |name: &str, content: &[u8]| {
         let file = dir.join(name);
         let written = std::fs::create_dir_all(&dir).and_then(|()| std::fs::write(&file, content));
-        written.with_context(|| {
-            format!(
-                "cannot write {}; choose another --repository",
-                file.display()
-            )
-        })
+        let file = file.display();
+        written.with_context(|| format!("cannot write {file}; choose another --repository"))
     };
 
     // clusterctl treats `${NAME:=}` as having no default, and substitutes variables before it parses

@@ -32,9 +32,8 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.cluster.connect().await?;
     let namespace = client.default_namespace();
-    let findings =
-        capz_provider::preflight::check(&client, namespace, args.service_operator.is_external())
-            .await?;
+    let is_external = args.service_operator.is_external();
+    let findings = capz_provider::preflight::check(&client, namespace, is_external).await?;
     let blocking = findings.iter().filter(|finding| finding.blocks).count();
 
     terminal::print(&match args.output {

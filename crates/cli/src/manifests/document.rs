@@ -34,9 +34,8 @@ pub struct Document {
 impl Document {
     /// The API group, which is empty for Kubernetes' core kinds.
     pub fn group(&self) -> &str {
-        self.text("/apiVersion")
-            .split_once('/')
-            .map_or("", |(group, _)| group)
+        let api_version = self.text("/apiVersion");
+        api_version.split_once('/').unwrap_or_default().0
     }
 
     pub fn kind(&self) -> &str {
@@ -70,30 +69,23 @@ impl Document {
     }
 
     fn text(&self, pointer: &str) -> &str {
-        self.object
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
+        let value = self.object.pointer(pointer);
+        value.and_then(Value::as_str).unwrap_or_default()
     }
 
-    fn faults(&self) -> Vec<Fault> {
-        let mut faults = Vec::new();
+    fn check(&self, problems: &mut Vec<Problem>) {
+        let mut refuse = |field: &str, problem: &str, remedy: &str| {
+            problems.push(self.problem(Fault::new(field, problem, remedy)));
+        };
         for field in ["apiVersion", "kind"] {
             if self.text(&format!("/{field}")).is_empty() {
-                faults.push(Fault::new(
-                    field,
-                    "is required",
-                    "set it, or leave this document out",
-                ));
+                refuse(field, "is required", "set it, or leave this document out");
             }
         }
-        if !self
-            .kind()
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || c == '-')
-        {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
+        if !self.kind().chars().all(is_allowed) {
             let problem = "may hold only ASCII letters and digits";
-            faults.push(Fault::new("kind", problem, "type it again"));
+            refuse("kind", problem, "type it again");
         }
         let metadata = &self.object["metadata"];
         let names = ["name", "namespace"].map(|key| (format!("metadata.{key}"), &metadata[key]));
@@ -103,14 +95,9 @@ impl Document {
         });
         for (field, value) in names.into_iter().chain(entries) {
             if !(value.is_string() || value.is_null()) {
-                faults.push(Fault::new(
-                    field,
-                    "must be a string",
-                    "put the value in quotes",
-                ));
+                refuse(&field, "must be a string", "put the value in quotes");
             }
         }
-        faults
     }
 }
 
@@ -135,14 +122,12 @@ pub(super) fn collect(
     documents: &mut Vec<Document>,
     problems: &mut Vec<Problem>,
 ) {
-    let is_list = node.value["kind"]
-        .as_str()
-        .is_some_and(|kind| kind.ends_with("List"));
-    if is_list && let Some(items) = node.value.get_mut("items") {
-        node = Node {
-            value: items.take(),
-            lines: node.lines.members.remove("items").unwrap_or_default(),
-        };
+    let kind = node.value["kind"].as_str().unwrap_or_default();
+    if kind.ends_with("List")
+        && let Some(items) = node.value.get_mut("items")
+    {
+        node.value = items.take();
+        node.lines = node.lines.members.remove("items").unwrap_or_default();
     }
     match &mut node.value {
         Value::Null => {}
@@ -159,12 +144,7 @@ pub(super) fn collect(
                 lines: node.lines,
                 controller,
             };
-            problems.extend(
-                document
-                    .faults()
-                    .into_iter()
-                    .map(|fault| document.problem(fault)),
-            );
+            document.check(problems);
             documents.push(document);
         }
         Value::Array(_) => {
@@ -184,8 +164,5 @@ pub(super) fn collect(
 fn controller(object: &Map<String, Value>) -> Option<[String; 2]> {
     let owners = object.get("metadata")?["ownerReferences"].as_array()?;
     let owner = owners.iter().find(|owner| owner["controller"] == true)?;
-    Some([
-        owner["kind"].as_str()?.to_owned(),
-        owner["name"].as_str()?.to_owned(),
-    ])
+    Some([owner["kind"].as_str()?, owner["name"].as_str()?].map(str::to_owned))
 }

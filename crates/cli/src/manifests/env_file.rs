@@ -18,15 +18,12 @@ pub(super) fn load(source: &Source, variables: &mut Variables) -> Result<(), Pro
         let here =
             |problem: &str, remedy: &str| Problem::new(&source.name, Some(number), problem, remedy);
         match assignment(line, &mut lines.by_ref().map(|(_, line)| line)) {
-            Ok((name, Text::Literal(value))) => variables.set(name, value),
-            Ok((name, Text::WithVariables(text))) => match variables.fill(&source.name, &text) {
+            Ok((name, text)) => match variables.fill(&source.name, &text) {
                 Ok(filled) => variables.set(name, filled.text),
-                Err(found) => problems.extend(
-                    found
-                        .0
-                        .iter()
-                        .map(|p| here(&p.fault.problem, &p.fault.remedy)),
-                ),
+                Err(Problems(found)) => {
+                    let faults = found.iter().map(|problem| &problem.fault);
+                    problems.extend(faults.map(|fault| here(&fault.problem, &fault.remedy)));
+                }
             },
             Err((problem, remedy)) => problems.push(here(problem, remedy)),
         }
@@ -34,16 +31,11 @@ pub(super) fn load(source: &Source, variables: &mut Variables) -> Result<(), Pro
     Problems(problems).or(())
 }
 
-enum Text {
-    Literal(String),
-    /// Text that still needs variable substitution. A literal `$` is doubled.
-    WithVariables(String),
-}
-
+/// The name, and the value with its variables still to be filled in. A literal `$` is doubled.
 fn assignment<'a>(
     line: &'a str,
     more: &mut impl Iterator<Item = &'a str>,
-) -> Result<(&'a str, Text), SyntaxError> {
+) -> Result<(&'a str, String), SyntaxError> {
     let line = line
         .strip_prefix("export")
         .filter(|rest| rest.starts_with([' ', '\t']))
@@ -57,29 +49,25 @@ fn assignment<'a>(
             "write it as NAME=value, or start it with #",
         ))?;
     let text = match written.trim_start().split_at_checked(1) {
-        Some(("'", rest)) => Text::Literal(quoted('\'', rest, more)?),
+        Some(("'", rest)) => quoted('\'', rest, more)?.replace('$', "$$"),
         Some(("\"", rest)) => unescaped(&quoted('"', rest, more)?, true)?,
         _ => {
-            let comment = [" #", "\t#"]
-                .iter()
-                .filter_map(|mark| written.find(mark))
-                .min();
-            unescaped(written[..comment.unwrap_or(written.len())].trim(), false)?
+            let comments = [" #", "\t#"].iter().filter_map(|mark| written.find(mark));
+            let end = comments.min().unwrap_or(written.len());
+            unescaped(written[..end].trim(), false)?
         }
     };
     Ok((name, text))
 }
 
 /// Reads the escapes and dollar signs of a value outside single quotes.
-fn unescaped(mut rest: &str, is_quoted: bool) -> Result<Text, SyntaxError> {
+fn unescaped(mut rest: &str, is_quoted: bool) -> Result<String, SyntaxError> {
     let mut text = String::new();
     while let Some(first) = rest.chars().next() {
         let (length, meaning) = match rest.as_bytes() {
             [b'$', b'(', ..] => {
-                return Err((
-                    "commands in $(...) are not run",
-                    "write the value itself, in single quotes if it holds a $",
-                ));
+                let remedy = "write the value itself, in single quotes if it holds a $";
+                return Err(("commands in $(...) are not run", remedy));
             }
             [b'$', b'$', b'{', ..] => (3, "$${"),
             [b'$', b'{', ..] => (2, "${"),
@@ -91,7 +79,7 @@ fn unescaped(mut rest: &str, is_quoted: bool) -> Result<Text, SyntaxError> {
         text.push_str(meaning);
         rest = &rest[length..];
     }
-    Ok(Text::WithVariables(text))
+    Ok(text)
 }
 
 /// The text as written up to the closing `quote`, which may be on a later line.
@@ -109,10 +97,8 @@ fn quoted<'a>(
                 if after.is_empty() || after.starts_with('#') {
                     return Ok(value);
                 }
-                return Err((
-                    "text follows the closing quote",
-                    "put the whole value inside the quotes",
-                ));
+                let remedy = "put the whole value inside the quotes";
+                return Err(("text follows the closing quote", remedy));
             }
             value.push(c);
             if c == '\\' && quote == '"' {
@@ -130,14 +116,7 @@ mod tests {
 
     fn loaded(text: &str) -> Result<Variables, Problems> {
         let mut variables = Variables::from_iter([("A", "old"), ("NAME", "fern")]);
-        load(
-            &Source {
-                name: "f".to_owned(),
-                text: text.to_owned(),
-            },
-            &mut variables,
-        )
-        .map(|()| variables)
+        load(&Source::new("f", text), &mut variables).map(|()| variables)
     }
 
     #[test]

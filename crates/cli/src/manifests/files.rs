@@ -14,43 +14,44 @@ pub(super) struct Source {
     pub(super) text: String,
 }
 
+impl Source {
+    pub(super) fn new(name: &str, text: impl Into<String>) -> Self {
+        let (name, text) = (name.to_owned(), text.into());
+        Self { name, text }
+    }
+}
+
 pub(super) fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>, Problems> {
     let mut sources = Vec::new();
     let mut problems = Vec::new();
-    for path in paths {
-        let results = if path.as_os_str() == "-" {
-            vec![read_from("(standard input)", io::stdin())]
-        } else if path.is_dir() {
-            read_folder(path)
-        } else {
-            vec![read(path)]
-        };
-        for result in results {
-            match result {
-                Ok(source) => sources.push(source),
-                Err(problem) => problems.extend(problem.0),
-            }
+    for result in paths.iter().flat_map(|path| read_argument(path)) {
+        match result {
+            Ok(source) => sources.push(source),
+            Err(problem) => problems.push(problem),
         }
     }
     Problems(problems).or(sources)
 }
 
-pub(super) fn read(path: &Path) -> Result<Source, Problems> {
+pub(super) fn read(path: &Path) -> Result<Source, Problem> {
     let name = path.display().to_string();
-    read_from(
-        &name,
-        File::open(path).map_err(|error| unreadable(&name, &error))?,
-    )
+    let file = File::open(path).map_err(|error| unreadable(&name, &error))?;
+    read_from(&name, file)
 }
 
-fn read_folder(folder: &Path) -> Vec<Result<Source, Problems>> {
-    let name = folder.display().to_string();
-    match manifests_in(folder) {
+/// Reads standard input, a file, or each manifest in a folder.
+fn read_argument(path: &Path) -> Vec<Result<Source, Problem>> {
+    if path.as_os_str() == "-" {
+        return vec![read_from("(standard input)", io::stdin())];
+    }
+    if !path.is_dir() {
+        return vec![read(path)];
+    }
+    let name = path.display().to_string();
+    match manifests_in(path) {
         Ok(paths) if paths.is_empty() => {
             let problem = "holds no .yaml, .yml or .json file";
-            vec![Err(
-                Problem::new(&name, None, problem, "check the path").into()
-            )]
+            vec![Err(Problem::new(&name, None, problem, "check the path"))]
         }
         Ok(paths) => paths.iter().map(|path| read(path)).collect(),
         Err(error) => vec![Err(unreadable(&name, &error))],
@@ -68,10 +69,7 @@ fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
         }
         if entry.file_type()?.is_dir() {
             paths.extend(manifests_in(&entry.path())?);
-        } else if [".yaml", ".yml", ".json"]
-            .iter()
-            .any(|extension| name.ends_with(extension))
-        {
+        } else if matches!(name.rsplit_once('.'), Some((_, "yaml" | "yml" | "json"))) {
             paths.push(entry.path());
         }
     }
@@ -79,7 +77,7 @@ fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_from(name: &str, reader: impl Read) -> Result<Source, Problems> {
+fn read_from(name: &str, reader: impl Read) -> Result<Source, Problem> {
     let mut bytes = Vec::new();
     let mut limited = reader.take(MAX_BYTES as u64 + 1);
     limited
@@ -87,7 +85,8 @@ fn read_from(name: &str, reader: impl Read) -> Result<Source, Problems> {
         .map_err(|error| unreadable(name, &error))?;
     if bytes.len() > MAX_BYTES {
         let problem = format!("is larger than {} MiB", MAX_BYTES >> 20);
-        return Err(Problem::new(name, None, problem, "split it into several files").into());
+        let remedy = "split it into several files";
+        return Err(Problem::new(name, None, problem, remedy));
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     // UTF-16 without a byte order mark decodes as UTF-8 with a NUL beside each ASCII character.
@@ -97,22 +96,14 @@ fn read_from(name: &str, reader: impl Read) -> Result<Source, Problems> {
             .find(['\0', char::REPLACEMENT_CHARACTER])
             .map(|at| text[..at].split('\n').count());
         let problem = "is neither UTF-8 nor UTF-16 with a byte order mark";
-        return Err(Problem::new(name, line, problem, "save it as UTF-8").into());
+        return Err(Problem::new(name, line, problem, "save it as UTF-8"));
     }
-    Ok(Source {
-        name: name.to_owned(),
-        text: normalise(&text),
-    })
+    Ok(Source::new(name, normalise(&text)))
 }
 
-fn unreadable(name: &str, error: &io::Error) -> Problems {
-    Problem::new(
-        name,
-        None,
-        format!("cannot be read: {error}"),
-        "check the path",
-    )
-    .into()
+fn unreadable(name: &str, error: &io::Error) -> Problem {
+    let problem = format!("cannot be read: {error}");
+    Problem::new(name, None, problem, "check the path")
 }
 
 /// Files that were joined with `cat` have a byte order mark at the start of each part.

@@ -42,24 +42,16 @@ pub struct Args {
 }
 
 impl Args {
-    /// The process's environment, overlaid with the env files in their order.
-    pub fn variables(&self) -> Result<Variables, Problems> {
-        let mut variables = Variables::from_environment();
-        for path in &self.env_files {
-            variables.load(path)?;
-        }
-        Ok(variables)
-    }
-
     pub fn read(&self) -> Result<Manifests, Problems> {
-        Manifests::read(&self.files, self.variables()?)
+        Manifests::read(&self.files, Variables::with_env_files(&self.env_files)?)
     }
 }
 
 /// A set of objects, each once, in the order of the input.
 pub struct Manifests {
     pub documents: Vec<Document>,
-    variables: Variables,
+    /// The variables that the manifests were filled from.
+    pub(crate) variables: Variables,
 }
 
 impl Manifests {
@@ -70,31 +62,18 @@ impl Manifests {
 
     /// Reads text that is already in memory. Problems give `name` as its file.
     pub fn parse(name: &str, text: &str, variables: Variables) -> Result<Self, Problems> {
-        Self::from_sources(
-            &[Source {
-                name: name.to_owned(),
-                text: text.to_owned(),
-            }],
-            variables,
-        )
-    }
-
-    /// The variables that the manifests were filled from.
-    pub fn variables(&self) -> &Variables {
-        &self.variables
+        Self::from_sources(&[Source::new(name, text)], variables)
     }
 
     fn from_sources(sources: &[Source], variables: Variables) -> Result<Self, Problems> {
         let mut problems = Vec::new();
         let mut documents = Vec::new();
-        for source in sources {
-            match variables
-                .fill(&source.name, &source.text)
-                .and_then(|filled| yaml::parse(&source.name, &filled))
-            {
+        for Source { name, text } in sources {
+            let filled = variables.fill(name, text);
+            match filled.and_then(|filled| yaml::parse(name, &filled)) {
                 Ok(nodes) => {
                     for node in nodes {
-                        document::collect(&source.name, node, &mut documents, &mut problems);
+                        document::collect(name, node, &mut documents, &mut problems);
                     }
                 }
                 Err(found) => problems.extend(found.0),
@@ -118,18 +97,14 @@ fn drop_generated(documents: &mut Vec<Document>) {
         Some([d.namespace().to_owned(), kind, name])
     };
     let present: HashSet<_> = documents.iter().map(key).collect();
-    let (generated, given): (Vec<_>, Vec<_>) = documents.drain(..).partition(|d| {
+    let generated = documents.extract_if(.., |d| {
         let is_generated = aso::is_aso_group(d.group())
             || (d.group() == cluster_api::GROUP && matches!(d.kind(), "Machine" | "MachineSet"));
         is_generated && controller(d).is_some_and(|key| present.contains(&key))
     });
     // Also remove what those control, such as a Machine's infrastructure and bootstrap configuration.
-    let generated: HashSet<_> = generated.iter().map(key).collect();
-    documents.extend(
-        given
-            .into_iter()
-            .filter(|d| controller(d).is_none_or(|key| !generated.contains(&key))),
-    );
+    let generated: HashSet<_> = generated.map(|d| key(&d)).collect();
+    documents.retain(|d| controller(d).is_none_or(|key| !generated.contains(&key)));
 }
 
 /// Removes identical duplicates, such as one identity in two templates, and reports conflicting ones.
@@ -137,21 +112,15 @@ fn distinct(documents: Vec<Document>, problems: &mut Vec<Problem>) -> Vec<Docume
     let mut kept: Vec<Document> = Vec::new();
     let mut seen = HashMap::new();
     for document in documents {
-        let identity = [
-            document.group(),
-            document.kind(),
-            document.namespace(),
-            document.name(),
-        ];
+        let (namespace, name) = (document.namespace(), document.name());
+        let identity = [document.group(), document.kind(), namespace, name];
         match seen.entry(identity.map(str::to_owned)) {
-            Entry::Occupied(first) if !document.name().is_empty() => {
+            Entry::Occupied(first) if !name.is_empty() => {
                 let first: &Document = &kept[*first.get()];
                 if first.object != document.object {
-                    problems.push(document.problem(Fault::new(
-                        "",
-                        format!("is also defined, differently, at {}", first.place()),
-                        "keep one of the two, or rename one",
-                    )));
+                    let problem = format!("is also defined, differently, at {}", first.place());
+                    let fault = Fault::new("", problem, "keep one of the two, or rename one");
+                    problems.push(document.problem(fault));
                 }
             }
             entry => {

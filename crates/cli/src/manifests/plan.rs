@@ -15,38 +15,32 @@ pub struct Plan {
     pub refusals: Vec<Problem>,
 }
 
-/// Valid manifests, ready to be compared with earlier ones and with Azure.
-pub(crate) struct Planner<'a> {
-    manifests: &'a Manifests,
-    draft: Draft<'a>,
-    earlier: Option<Draft<'a>>,
-}
-
 impl Manifests {
     /// Defaults, validates and plans the documents, without changing them.
     ///
     /// Without `gates`, input that needs a feature gate is admitted with a warning.
     pub fn plan(&self, gates: Option<&Gates>) -> Result<Plan, Problems> {
-        self.planner(None, gates)?.finish(None)
+        self.compare(self.draft(None, gates)?, None, None)
     }
 
-    pub(crate) fn planner<'a>(
-        &'a self,
-        earlier: Option<&'a Self>,
-        gates: Option<&'a Gates>,
-    ) -> Result<Planner<'a>, Problems> {
-        // The earlier manifests stay valid even if a feature gate that they need is now off.
-        let earlier = earlier
-            .map(|earlier| earlier.draft(None, None))
-            .transpose()?;
-        Ok(Planner {
-            manifests: self,
-            draft: self.draft(earlier.as_ref(), gates)?,
-            earlier,
+    /// Compares the draft of these manifests with that of earlier ones, and with Azure.
+    pub(crate) fn compare(
+        &self,
+        draft: Draft,
+        earlier: Option<&Draft>,
+        live: Option<&Live>,
+    ) -> Result<Plan, Problems> {
+        let compared = draft.compare(earlier, live);
+        let preview = compared.map_err(|faults| Problems(self.place(faults)))?;
+        Ok(Plan {
+            resources: preview.resources,
+            warnings: self.place(preview.warnings),
+            refusals: self.place(preview.refusals),
         })
     }
 
-    fn draft<'a>(
+    /// Defaults and validates the documents.
+    pub(crate) fn draft<'a>(
         &'a self,
         earlier: Option<&Draft>,
         gates: Option<&'a Gates>,
@@ -68,22 +62,5 @@ impl Manifests {
             .collect();
         placed.sort_by_key(|(object, problem)| (*object, problem.line));
         placed.into_iter().map(|(_, problem)| problem).collect()
-    }
-}
-
-impl Planner<'_> {
-    /// The draft of the manifests, and that of the earlier ones.
-    pub(crate) fn drafts(&self) -> (&Draft<'_>, Option<&Draft<'_>>) {
-        (&self.draft, self.earlier.as_ref())
-    }
-
-    pub(crate) fn finish(self, live: Option<&Live>) -> Result<Plan, Problems> {
-        let compared = self.draft.compare(self.earlier.as_ref(), live);
-        let preview = compared.map_err(|faults| Problems(self.manifests.place(faults)))?;
-        Ok(Plan {
-            resources: preview.resources,
-            warnings: self.manifests.place(preview.warnings),
-            refusals: self.manifests.place(preview.refusals),
-        })
     }
 }

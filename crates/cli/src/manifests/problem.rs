@@ -50,12 +50,8 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let joint = if f.alternate() { "\n    fix: " } else { "; " };
-        write!(
-            f,
-            "{}{joint}{}",
-            self.headline(),
-            printable(&self.fault.remedy)
-        )
+        let remedy = printable(&self.fault.remedy);
+        write!(f, "{}{joint}{remedy}", self.headline())
     }
 }
 

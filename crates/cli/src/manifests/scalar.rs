@@ -45,17 +45,10 @@ fn number(text: &str) -> Option<Value> {
     }
     let digits = text.replace('_', "");
     integer(&digits).or_else(|| {
-        let float = digits
-            .parse::<f64>()
-            .ok()
-            .filter(|float| float.is_finite())?;
+        let float = digits.parse().ok().filter(|n: &f64| n.is_finite())?;
         // kubectl converts to JSON, where 2.0 is written as 2.
-        Some(
-            float
-                .to_string()
-                .parse::<i64>()
-                .map_or(float.into(), Value::from),
-        )
+        let whole = float.to_string().parse::<i64>();
+        Some(whole.map_or(float.into(), Value::from))
     })
 }
 

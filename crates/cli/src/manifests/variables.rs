@@ -1,7 +1,7 @@
 //! `${VARIABLES}` as clusterctl fills them: in the text, before any YAML is parsed.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::files::{self, MAX_BYTES};
 use super::{Problem, Problems, env_file};
@@ -19,6 +19,13 @@ impl Variables {
         std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect()
+    }
+
+    /// The process's environment, overlaid with env files in their order.
+    pub(crate) fn with_env_files(paths: &[PathBuf]) -> Result<Self, Problems> {
+        let mut variables = Self::from_environment();
+        paths.iter().try_for_each(|path| variables.load(path))?;
+        Ok(variables)
     }
 
     /// Adds the variables of an env file, in place of those of the same name.
@@ -40,10 +47,8 @@ impl Variables {
             optional: HashSet::new(),
             missing: Vec::new(),
         };
-        let mut filled = Filled {
-            text: String::with_capacity(text.len()),
-            origins: Vec::new(),
-        };
+        let mut filled = Filled::default();
+        filled.text.reserve(text.len());
         let mut problems = Vec::new();
         let mut reported = HashSet::new();
         for (number, line) in (1..).zip(text.split_inclusive('\n')) {
@@ -58,21 +63,15 @@ impl Variables {
                 _ if is_comment => line,
                 Ok(_) => {
                     for name in missing.into_iter().filter(|name| reported.insert(*name)) {
-                        refuse(
-                            format!("variable {name} is not set"),
-                            "export it, or add it to an --env-file",
-                        );
+                        let remedy = "export it, or add it to an --env-file";
+                        refuse(format!("variable {name} is not set"), remedy);
                     }
                     line
                 }
                 Err(SubstitutionError::TooLarge) => {
-                    refuse(
-                        format!(
-                            "a ${{...}} here gives more than {} MiB",
-                            MAX_VALUE_BYTES >> 20
-                        ),
-                        "shorten its value, or nest fewer replacements",
-                    );
+                    let limit = MAX_VALUE_BYTES >> 20;
+                    let problem = format!("a ${{...}} here gives more than {limit} MiB");
+                    refuse(problem, "shorten its value, or nest fewer replacements");
                     break;
                 }
                 Err(SubstitutionError::Malformed) => {
@@ -84,18 +83,13 @@ impl Variables {
                 }
             };
             if filled.text.len() + text.len() > MAX_BYTES {
-                refuse(
-                    format!(
-                        "variables make this file larger than {} MiB",
-                        MAX_BYTES >> 20
-                    ),
-                    "split it",
-                );
+                let limit = MAX_BYTES >> 20;
+                let problem = format!("variables make this file larger than {limit} MiB");
+                refuse(problem, "split it");
                 break;
             }
-            filled
-                .origins
-                .extend(text.split_inclusive('\n').map(|_| number));
+            let origins = text.split_inclusive('\n').map(|_| number);
+            filled.origins.extend(origins);
             filled.text.push_str(text);
         }
         Problems(problems).or(filled)
@@ -119,6 +113,7 @@ impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Variables {
 }
 
 /// Text with its variables filled in.
+#[derive(Default)]
 pub(crate) struct Filled {
     pub(crate) text: String,
     /// The line of the file that each line of `text` came from: a value may span several.
@@ -250,22 +245,15 @@ fn eat(rest: &mut &str, prefix: &str) -> bool {
 
 /// Removes the shortest (`%`, `#`) or longest (`%%`, `##`) suffix or prefix that matches a pattern.
 fn trim<'a>(value: &'a str, operator: &str, pattern: &str) -> &'a str {
-    let mut cuts = (0..=value.len()).filter_map(|at| value.split_at_checked(at));
-    let kept = match operator {
-        "#" => cuts
-            .find(|(head, _)| matches_glob(pattern, head))
-            .map(|(_, tail)| tail),
-        "##" => cuts
-            .rfind(|(head, _)| matches_glob(pattern, head))
-            .map(|(_, tail)| tail),
-        "%" => cuts
-            .rfind(|(_, tail)| matches_glob(pattern, tail))
-            .map(|(head, _)| head),
-        _ => cuts
-            .find(|(_, tail)| matches_glob(pattern, tail))
-            .map(|(head, _)| head),
-    };
-    kept.unwrap_or(value)
+    let cuts = (0..=value.len()).filter_map(|at| value.split_at_checked(at));
+    let mut rests = cuts.filter_map(|(head, tail)| match operator {
+        "#" | "##" => matches_glob(pattern, head).then_some(tail),
+        _ => matches_glob(pattern, tail).then_some(head),
+    });
+    match operator {
+        "#" | "%%" => rests.next().unwrap_or(value),
+        _ => rests.next_back().unwrap_or(value),
+    }
 }
 
 /// Whether `text` matches a pattern in which `*` matches any text.
@@ -274,14 +262,10 @@ fn matches_glob(pattern: &str, text: &str) -> bool {
         return pattern == text;
     };
     let (middle, tail) = pattern.rsplit_once('*').unwrap_or(("", pattern));
-    text.strip_prefix(head)
-        .and_then(|text| text.strip_suffix(tail))
-        .and_then(|text| {
-            middle
-                .split('*')
-                .try_fold(text, |text, part| Some(text.split_once(part)?.1))
-        })
-        .is_some()
+    let inner = text.strip_prefix(head).and_then(|t| t.strip_suffix(tail));
+    let mut parts = middle.split('*');
+    let rest = inner.and_then(|text| parts.try_fold(text, |t, part| Some(t.split_once(part)?.1)));
+    rest.is_some()
 }
 
 fn change_case(value: &str, operator: &str) -> String {

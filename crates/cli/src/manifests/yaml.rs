@@ -32,11 +32,8 @@ impl Lines {
     pub(super) fn find(&self, field: &str) -> usize {
         let field = field.strip_prefix('.').unwrap_or(field);
         // Keys may hold dots themselves, so the longest one that fits is taken.
-        let mut ends = field
-            .match_indices(['.', '['])
-            .map(|(at, _)| at)
-            .chain([field.len()])
-            .rev();
+        let ends = field.match_indices(['.', '[']).map(|(at, _)| at);
+        let mut ends = ends.chain([field.len()]).rev();
         ends.find_map(|end| Some(self.members.get(&field[..end])?.find(&field[end..])))
             .unwrap_or(self.line)
     }
@@ -58,11 +55,8 @@ fn weight(value: &Value) -> usize {
 fn height(value: &Value) -> usize {
     let members = value.as_object().into_iter().flat_map(Map::values);
     let items = value.as_array().into_iter().flatten();
-    members
-        .chain(items)
-        .map(|member| 1 + height(member))
-        .max()
-        .unwrap_or(0)
+    let tallest = members.chain(items).map(height).max();
+    tallest.map_or(0, |height| height + 1)
 }
 
 /// The documents of a file.
@@ -186,9 +180,8 @@ impl<'a> Reader<'a> {
     fn sequence(&mut self, lines: &mut Lines, depth: usize) -> Result<Value, Problems> {
         let mut items = Vec::new();
         while let Some(item) = self.node(depth)? {
-            lines
-                .members
-                .insert(format!("[{}]", items.len()), item.lines);
+            let index = format!("[{}]", items.len());
+            lines.members.insert(index, item.lines);
             items.push(item.value);
         }
         Ok(items.into())
@@ -214,22 +207,16 @@ impl<'a> Reader<'a> {
                 merged.extend(member.into_items());
             } else if let Some(first) = lines.members.insert(key.clone(), member.lines) {
                 let problem = format!("{key} is already set on line {}", first.line);
-                return Err(self.refuse(
-                    line,
-                    problem,
-                    "remove one, or put --- between two objects",
-                ));
+                let remedy = "remove one, or put --- between two objects";
+                return Err(self.refuse(line, problem, remedy));
             } else {
                 members.insert(key, member.value);
             }
         }
         for Node { value, lines: from } in merged {
             let Value::Object(defaults) = value else {
-                return Err(self.refuse(
-                    from.line,
-                    "<< can only merge mappings",
-                    "give it an alias of one",
-                ));
+                let problem = "<< can only merge mappings";
+                return Err(self.refuse(from.line, problem, "give it an alias of one"));
             };
             for (key, value) in defaults {
                 members.entry(key).or_insert(value);
@@ -249,20 +236,12 @@ impl Node {
         let Value::Array(items) = value else {
             return vec![Self { value, lines }];
         };
-        let mut lines_of = |index: usize| {
-            lines
-                .members
-                .remove(&format!("[{index}]"))
-                .unwrap_or_default()
+        let node = |(index, value)| {
+            let lines = lines.members.remove(&format!("[{index}]"));
+            let lines = lines.unwrap_or_default();
+            Self { value, lines }
         };
-        items
-            .into_iter()
-            .enumerate()
-            .map(|(index, value)| Self {
-                value,
-                lines: lines_of(index),
-            })
-            .collect()
+        items.into_iter().enumerate().map(node).collect()
     }
 }
 
@@ -276,10 +255,7 @@ fn remedy_near(text: &str, line: usize) -> &'static str {
         "remove the // comment, which JSON does not allow"
     } else if near().any(|line| line.starts_with('\t')) {
         "indent with spaces in place of tabs, and check this line and the one before"
-    } else if near()
-        .flat_map(str::chars)
-        .any(|c| c.is_whitespace() && !c.is_ascii())
-    {
+    } else if near().any(|line| line.contains(|c: char| c.is_whitespace() && !c.is_ascii())) {
         "replace the non-breaking spaces on this line or the one before with plain ones"
     } else {
         "check the indentation, quotes and brackets on this line and the one before"

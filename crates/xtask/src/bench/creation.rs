@@ -77,9 +77,8 @@ pub(super) async fn measure(
 }
 
 async fn add_broken_clusters(sandbox: &Sandbox) -> anyhow::Result<()> {
-    let refused = Filter::under(format!(
-        "/subscriptions/{SUBSCRIPTION}/resourceGroups/refused"
-    ));
+    let group = format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/refused");
+    let refused = Filter::under(group);
     let failure = Effect::refuse(500, "InternalServerError");
     sandbox.azure.inject_always(refused, failure).await?;
 

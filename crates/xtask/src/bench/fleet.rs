@@ -113,10 +113,8 @@ pub(super) fn name(number: usize) -> String {
 
 /// The objects of one AKS cluster for each name.
 pub(super) fn aks(names: impl IntoIterator<Item = String>) -> anyhow::Result<Vec<Vec<Value>>> {
-    named(
-        &template(AKS, ("AZURE_SUBSCRIPTION_ID", SUBSCRIPTION))?,
-        names,
-    )
+    let template = template(AKS, ("AZURE_SUBSCRIPTION_ID", SUBSCRIPTION))?;
+    named(&template, names)
 }
 
 /// Creates the identity. Upstream cannot use a workload identity outside a pod, so it has a secret.

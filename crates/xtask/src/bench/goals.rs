@@ -1,6 +1,6 @@
 //! The figures that have a goal.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::creation::measure;
 use super::fleet::Fleet;
@@ -48,15 +48,12 @@ fn round(value: f64) -> f64 {
 }
 
 pub(super) async fn run(options: &SandboxOptions) -> anyhow::Result<()> {
-    let setup = options.built()?;
-    let manager = setup.manager.as_ref().context("no manager was built")?;
-    let size = std::fs::metadata(manager)?.len() as f64 / MIB;
+    let (manager, capz) = options.programs()?;
+    let size = std::fs::metadata(&manager)?.len() as f64 / MIB;
     let create = async |name: &str, fleet| {
         let target = Target {
-            setup: setup.for_run(name),
-            throttling: false,
-            sandbox: None,
-            pid: Vec::new(),
+            setup: options.for_run(name, &manager, &capz),
+            ..Target::default()
         };
         measure(fleet, false, &target).await
     };
@@ -87,11 +84,9 @@ pub(super) async fn run(options: &SandboxOptions) -> anyhow::Result<()> {
     table.note(&name("all ready (s)"), thousand.ready.as_secs_f64());
     table.at_most(&name("peak resident (MiB)"), thousand.usage.peak, 250.0);
     let costs = [hundred, thousand].map(|figures| {
-        [
-            figures.usage.cpu.as_secs_f64() * 1000.0,
-            figures.kubernetes as f64,
-            (figures.writes + figures.reads) as f64,
-        ]
+        let cpu = figures.usage.cpu.as_secs_f64() * 1000.0;
+        let azure = figures.writes + figures.reads;
+        [cpu, figures.kubernetes as f64, azure as f64]
     });
     let names = ["CPU (ms)", "Kubernetes requests", "Azure requests"];
     for ((cost, at_100), at_1000) in names.iter().zip(costs[0]).zip(costs[1]) {

@@ -32,15 +32,13 @@ pub(super) async fn run(args: &Args) -> anyhow::Result<()> {
     let sandbox_dir = args.setup.sandbox_dir()?;
     let sandbox = sandbox_dir.start(&["--audit"]).await?;
     fleet::prepare(&sandbox.kubernetes).await?;
-    let mut labelled = fleet::aks([fleet::name(args.clusters - 1)])?;
-    for pool in (labelled[0].iter_mut()).filter(|it| it["kind"] == "AzureManagedMachinePool") {
+    let mut clusters = fleet::aks((0..args.clusters).map(fleet::name))?;
+    let last = clusters[args.clusters - 1].iter_mut();
+    for pool in last.filter(|it| it["kind"] == "AzureManagedMachinePool") {
         pool["spec"]["nodeLabels"] = json!({"team": "blue"});
     }
-    let mut clusters = fleet::aks((0..args.clusters - 1).map(fleet::name))?;
-    clusters.extend(labelled);
-    Fleet::Aks(args.clusters)
-        .create_from(&sandbox, clusters)
-        .await?;
+    let fleet = Fleet::Aks(args.clusters);
+    fleet.create_from(&sandbox, clusters).await?;
     sandbox.until_quiet(QUIET_PERIOD, PERIOD).await?;
     drop(sandbox);
 

@@ -38,10 +38,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
         fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(template.contains(NAME), "{} has no {NAME}", args.template);
     let folder = tempfile::tempdir()?;
-    let (old, new) = (
-        folder.path().join("old.yaml"),
-        folder.path().join("new.yaml"),
-    );
+    let [old, new] = ["old.yaml", "new.yaml"].map(|name| folder.path().join(name));
 
     println!("| Clusters | plan | plan --from |\n|---:|---:|---:|");
     let mut rows = Vec::new();
@@ -59,10 +56,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
         rows.push(row);
     }
     let growth = [0, 1].map(|column| rows[2][column].div_duration_f64(rows[1][column]));
-    println!(
-        "| 1000 against 100 | {:.1} times | {:.1} times |",
-        growth[0], growth[1]
-    );
+    let [alone, compared] = growth;
+    println!("| 1000 against 100 | {alone:.1} times | {compared:.1} times |");
 
     ensure!(
         growth.iter().all(|growth| *growth <= STEEPEST_GROWTH),
@@ -77,11 +72,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
 
 fn median(capz: &Path, file: &Path, from: Option<&Path>, runs: u8) -> anyhow::Result<Duration> {
     let mut command = Command::new(capz);
-    command
-        .env_clear()
-        .args(["plan", "-f"])
-        .arg(file)
-        .stdout(Stdio::null());
+    command.env_clear().stdout(Stdio::null());
+    command.args(["plan", "-f"]).arg(file);
     if let Some(from) = from {
         command.arg("--from").arg(from);
     }

@@ -36,9 +36,8 @@ impl Usage {
 pub(super) fn flag(pid: u32, name: &str) -> anyhow::Result<String> {
     let line = read(pid, "cmdline")?;
     let value = (line.split('\0')).find_map(|arg| arg.strip_prefix(name)?.strip_prefix('='));
-    Ok(value
-        .context(format!("process {pid} has no {name}"))?
-        .into())
+    let value = value.context(format!("process {pid} has no {name}"))?;
+    Ok(value.into())
 }
 
 fn read(pid: u32, file: &str) -> anyhow::Result<String> {

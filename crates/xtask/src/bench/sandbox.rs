@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(3600);
 const OWN_SANDBOX: [&str; 5] = ["capz", "manager", "cluster_api", "keep", "throttling"];
 
 /// How to start a sandbox with our manager.
-#[derive(Clone, clap::Args)]
+#[derive(Default, clap::Args)]
 pub(super) struct SandboxOptions {
     /// The program that runs the sandbox [default: a release build, made now]
     #[arg(long, value_name = "FILE")]
@@ -29,7 +29,7 @@ pub(super) struct SandboxOptions {
 
     /// The program to measure [default: that of --capz, or a release build without the sandbox]
     #[arg(long, value_name = "FILE")]
-    pub(super) manager: Option<PathBuf>,
+    manager: Option<PathBuf>,
 
     /// Run Cluster API's real core, as `capz sandbox up` does with this flag
     #[arg(long, value_name = "DIR")]
@@ -41,7 +41,7 @@ pub(super) struct SandboxOptions {
 }
 
 /// Our manager in a new sandbox, or any provider in a running one.
-#[derive(Clone, clap::Args)]
+#[derive(Default, clap::Args)]
 pub(super) struct Target {
     #[command(flatten)]
     pub(super) setup: SandboxOptions,
@@ -70,28 +70,25 @@ pub(super) struct SandboxDir {
 }
 
 impl SandboxOptions {
-    /// Builds the programs that no flag names, so that several runs can share one build.
-    pub(super) fn built(&self) -> anyhow::Result<Self> {
-        Ok(Self {
-            manager: Some(program(
-                self.manager.as_ref().or(self.capz.as_ref()),
-                Build::Manager,
-            )?),
-            capz: Some(program(self.capz.as_ref(), Build::Portable)?),
-            ..self.clone()
-        })
+    /// The manager and the program that runs the sandbox. Builds those that no flag names.
+    pub(super) fn programs(&self) -> anyhow::Result<(PathBuf, PathBuf)> {
+        let capz = self.capz.as_ref();
+        let manager = program(self.manager.as_ref().or(capz), Build::Manager)?;
+        Ok((manager, program(capz, Build::Portable)?))
     }
 
-    /// These options for one of several runs, each with its own folder under `--keep`.
-    pub(super) fn for_run(&self, name: &str) -> Self {
+    /// These options for one of several runs, which share their programs but not their folder.
+    pub(super) fn for_run(&self, name: &str, manager: &Path, capz: &Path) -> Self {
         Self {
+            capz: Some(capz.to_owned()),
+            manager: Some(manager.to_owned()),
+            cluster_api: self.cluster_api.clone(),
             keep: self.keep.as_ref().map(|dir| dir.join(name)),
-            ..self.clone()
         }
     }
 
     pub(super) fn sandbox_dir(&self) -> anyhow::Result<SandboxDir> {
-        let setup = self.built()?;
+        let (manager, capz) = self.programs()?;
         let (dir, temporary) = match &self.keep {
             Some(dir) if dir.exists() => bail!("--keep: {} exists; name another", dir.display()),
             Some(dir) => (dir.clone(), None),
@@ -99,9 +96,9 @@ impl SandboxOptions {
         };
         fs::create_dir_all(&dir)?;
         Ok(SandboxDir {
-            manager: setup.manager.context("no manager was built")?,
-            capz: setup.capz.context("no capz was built")?,
-            cluster_api: setup.cluster_api,
+            manager,
+            capz,
+            cluster_api: self.cluster_api.clone(),
             dir,
             _temporary: temporary,
         })
@@ -111,11 +108,8 @@ impl SandboxOptions {
 /// Returns the named program, or builds it. Each build overwrites the last, so the manager's is copied.
 fn program(named: Option<&PathBuf>, build: Build) -> anyhow::Result<PathBuf> {
     if let Some(named) = named {
-        ensure!(
-            named.is_file(),
-            "there is no program at {}",
-            named.display()
-        );
+        let path = named.display();
+        ensure!(named.is_file(), "there is no program at {path}");
         return Ok(named.clone());
     }
     let built = build::run(build)?;
@@ -240,9 +234,8 @@ impl Sandbox {
 }
 
 fn manager_pid(dir: &Path) -> anyhow::Result<u32> {
-    Ok(fs::read_to_string(dir.join("manager.pid"))?
-        .trim()
-        .parse()?)
+    let text = fs::read_to_string(dir.join("manager.pid"))?;
+    Ok(text.trim().parse()?)
 }
 
 pub(super) async fn until(

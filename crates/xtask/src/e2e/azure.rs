@@ -10,10 +10,6 @@ use serde_json::{Value, json};
 
 use super::simulator::{NAME, NAMESPACE};
 
-/// The ID of an injected fault.
-#[derive(Clone, Copy)]
-pub(super) struct FaultId(u64);
-
 pub(super) struct Azure(pub(super) kube::Client);
 
 impl Azure {
@@ -36,22 +32,19 @@ impl Azure {
             .await
     }
 
-    pub(super) async fn inject_once(
-        &self,
-        filter: Filter,
-        effect: Effect,
-    ) -> anyhow::Result<FaultId> {
+    /// Returns the ID of the fault.
+    pub(super) async fn inject_once(&self, filter: Filter, effect: Effect) -> anyhow::Result<u64> {
         let command = json!({"command": "inject", "filter": filter, "effect": effect, "times": 1});
-        self.send(command).await.map(FaultId)
+        self.send(command).await
     }
 
     /// Returns the ID of the resource whose request met the fault.
-    pub(super) async fn reached(&self, FaultId(fault): FaultId) -> anyhow::Result<String> {
+    pub(super) async fn reached(&self, fault: u64) -> anyhow::Result<String> {
         self.send(json!({"command": "reached", "fault": fault}))
             .await
     }
 
-    pub(super) async fn finish(&self, FaultId(fault): FaultId) -> anyhow::Result<()> {
+    pub(super) async fn finish(&self, fault: u64) -> anyhow::Result<()> {
         self.send(json!({"command": "finish", "fault": fault}))
             .await
     }

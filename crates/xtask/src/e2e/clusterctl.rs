@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::confinement::Confinement;
-use super::program;
+use super::{E2e, program};
 
 const METADATA: &str = "metadata.yaml";
 /// For each of Cluster API's own providers: its name, type, folder and components.
@@ -24,59 +24,39 @@ const PROVIDERS: [[&str; 4]; 3] = [
 const NOT_INHERITED: [&str; 4] = ["AZURE_", "CAPZ_", "CAPI_", "EXP_"];
 const SEPARATOR: &str = "\n---\n";
 
-/// The folder that `--cluster-api` names.
-pub(super) struct Release {
-    dir: PathBuf,
-    version: String,
-}
-
-impl Release {
-    pub(super) async fn open(dir: &Path) -> anyhow::Result<Self> {
-        let dir = std::path::absolute(dir)?;
-        let files = [
-            &["clusterctl", METADATA],
-            &PROVIDERS.map(|[.., file]| file)[..],
-        ]
-        .concat();
-        for file in &files {
-            ensure!(
-                dir.join(file).is_file(),
-                "--cluster-api: {} has no {file}; give it these files of one release: {}",
-                dir.display(),
-                files.join(", ")
-            );
-        }
-        let version = program::output(command(&dir).args(["version", "--output=short"]))
-            .await
-            .context("--cluster-api: its clusterctl must be an executable for this machine")?;
-        let version = version.trim().to_owned();
-        Ok(Self { dir, version })
-    }
-}
-
-fn command(release: &Path) -> Command {
-    let mut command = Command::new(release.join("clusterctl"));
-    for (name, _) in std::env::vars_os() {
-        let starts = |prefix: &&str| name.to_string_lossy().starts_with(prefix);
-        if NOT_INHERITED.iter().any(starts) {
-            command.env_remove(name);
-        }
-    }
-    command.envs([
-        ("CLUSTERCTL_DISABLE_VERSIONCHECK", "true"),
-        ("GOPROXY", "off"),
-    ]);
-    command
-}
-
 pub(super) struct Clusterctl {
-    pub(super) release: Release,
-    pub(super) kubeconfig: PathBuf,
+    /// The folder that `--cluster-api` names.
+    release: PathBuf,
+    version: String,
+    kubeconfig: PathBuf,
     /// Holds the repositories and the configuration.
-    pub(super) dir: PathBuf,
+    dir: PathBuf,
 }
 
 impl Clusterctl {
+    pub(super) async fn new(args: &E2e, dir: &Path) -> anyhow::Result<Self> {
+        let release = std::path::absolute(&args.cluster_api)?;
+        let mut files = vec!["clusterctl", METADATA];
+        files.extend(PROVIDERS.map(|[.., file]| file));
+        for file in &files {
+            ensure!(
+                release.join(file).is_file(),
+                "--cluster-api: {} has no {file}; give it these files of one release: {}",
+                release.display(),
+                files.join(", ")
+            );
+        }
+        let version = program::output(command(&release).args(["version", "--output=short"]))
+            .await
+            .context("--cluster-api: its clusterctl must be an executable for this machine")?;
+        Ok(Self {
+            release,
+            version: version.trim().to_owned(),
+            kubeconfig: args.kubeconfig.clone(),
+            dir: dir.to_owned(),
+        })
+    }
+
     /// Installs Cluster API, and this provider from the repository that `capz manifests` writes.
     pub(super) async fn init(
         &self,
@@ -90,10 +70,10 @@ impl Clusterctl {
         let ours = serde_saphyr::from_str::<Value>(&printed)?["providers"][0].clone();
         let mut providers = vec![ours];
         for [name, type_, folder, components] in PROVIDERS {
-            let folder = self.dir.join(folder).join(&self.release.version);
+            let folder = self.dir.join(folder).join(&self.version);
             fs::create_dir_all(&folder)?;
             for file in [METADATA, components] {
-                fs::write(folder.join(file), fs::read(self.release.dir.join(file))?)?;
+                fs::write(folder.join(file), fs::read(self.release.join(file))?)?;
             }
             providers.push(json!({"name": name, "type": type_, "url": folder.join(components)}));
         }
@@ -118,11 +98,8 @@ impl Clusterctl {
         flags: &[&str],
     ) -> anyhow::Result<Vec<DynamicObject>> {
         let mut generate = self.command(&["generate", "cluster", name]);
-        generate
-            .args(flags)
-            .arg("--kubeconfig")
-            .arg(&self.kubeconfig);
-        let printed = program::output(&mut generate).await?;
+        generate.args(flags).arg("--kubeconfig");
+        let printed = program::output(generate.arg(&self.kubeconfig)).await?;
         Ok(serde_saphyr::from_multiple(&printed)?)
     }
 
@@ -154,8 +131,21 @@ impl Clusterctl {
     }
 
     fn command(&self, args: &[&str]) -> Command {
-        let mut command = command(&self.release.dir);
+        let mut command = command(&self.release);
         command.arg("--config").arg(self.config()).args(args);
         command
     }
+}
+
+fn command(release: &Path) -> Command {
+    let mut command = Command::new(release.join("clusterctl"));
+    for (name, _) in std::env::vars_os() {
+        let starts = |prefix: &&str| name.to_string_lossy().starts_with(prefix);
+        if NOT_INHERITED.iter().any(starts) {
+            command.env_remove(name);
+        }
+    }
+    command.env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
+    command.env("GOPROXY", "off");
+    command
 }

@@ -38,9 +38,8 @@ pub(super) async fn create(
     }
     for object in &objects {
         // Retry, because a webhook's Service may route to its pod only a moment after the pod is ready.
-        management
-            .until(async || management.apply(object).await)
-            .await?;
+        let applied = management.until(async || management.apply(object).await);
+        applied.await?;
     }
     until_available(management, WORKERS).await?;
     Ok(objects)
@@ -93,12 +92,10 @@ pub(super) async fn delete(
     objects: &[DynamicObject],
 ) -> anyhow::Result<()> {
     let delete_all = async |kind: &str| {
-        for object in objects {
-            if kind_of(object) == kind {
-                let (api, name) = (management.api_of(object)?, object.name_any());
-                let deleted = api.delete(&name, &DeleteParams::default()).await;
-                deleted.with_context(|| format!("cannot delete {kind} {name}"))?;
-            }
+        for object in objects.iter().filter(|object| kind_of(object) == kind) {
+            let (api, name) = (management.api_of(object)?, object.name_any());
+            let deleted = api.delete(&name, &DeleteParams::default()).await;
+            deleted.with_context(|| format!("cannot delete {kind} {name}"))?;
         }
         anyhow::Ok(())
     };

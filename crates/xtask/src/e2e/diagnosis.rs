@@ -27,11 +27,8 @@ pub(super) async fn print(management: &Management, capz: &Path, kubeconfig: &Pat
         for cluster in [AKS, SELF_MANAGED] {
             let mut status = Command::new(capz);
             status.args(["status", cluster, "--namespace", clusters::NAMESPACE]);
-            let status = status
-                .arg("--kubeconfig")
-                .arg(kubeconfig)
-                .kill_on_drop(true);
-            if let Ok(output) = status.output().await {
+            status.arg("--kubeconfig").arg(kubeconfig);
+            if let Ok(output) = status.kill_on_drop(true).output().await {
                 eprintln!("{}", String::from_utf8_lossy(&output.stdout));
             }
         }

@@ -17,36 +17,25 @@ pub(super) async fn check(management: &Management, azure: &Azure) -> anyhow::Res
     let puts = |scope: &str| Filter::under(scope).call(Call::Put).after(before);
     let grow = async |kind, name: String, type_, effect| {
         let fault = azure.inject_once(puts("").of_type(type_), effect).await?;
-        management
-            .scale(kind, NAMESPACE, &name, WORKERS + 1)
-            .await?;
-        let id = management
-            .until(async || azure.reached(fault).await)
-            .await?;
-        anyhow::Ok((fault, id))
+        let scaled = management.scale(kind, NAMESPACE, &name, WORKERS + 1);
+        scaled.await?;
+        let reached = management.until(async || azure.reached(fault).await);
+        anyhow::Ok((fault, reached.await?))
     };
     // Azure accepts both writes. The pool's operation stays running, and the VM's response is held
     // back.
     let (apps, workers) = (format!("{AKS}-apps"), format!("{SELF_MANAGED}-workers"));
     let (operation, pool) = grow(MACHINE_POOL, apps, "agentPools", Effect::HoldOperation).await?;
-    let (answer, vm) = grow(
-        MACHINE_DEPLOYMENT,
-        workers,
-        "virtualMachines",
-        Effect::HoldAnswer,
-    )
-    .await?;
+    let hold = Effect::HoldAnswer;
+    let (answer, vm) = grow(MACHINE_DEPLOYMENT, workers, "virtualMachines", hold).await?;
 
     replace_leader(management).await?;
     azure.finish(answer).await?;
     let since = azure.requests(Filter::default()).await?.len() as u64;
     let followed = management.until(async || {
         let reads = Filter::under(&pool).call(Call::Poll).call(Call::Get);
-        let reads = azure.requests(reads.after(since)).await?;
-        ensure!(
-            !reads.is_empty(),
-            "the new leader has not asked about {pool}"
-        );
+        let count = azure.requests(reads.after(since)).await?.len();
+        ensure!(count > 0, "the new leader has not asked about {pool}");
         Ok(())
     });
     followed.await?;
@@ -94,16 +83,11 @@ async fn replace_leader(management: &Management) -> anyhow::Result<()> {
     });
     let new = replaced.await?;
     let gap = new.acquired.duration_since(old.renewed);
+    let (old_pod, new_pod, seconds) = (old.pod, new.pod, gap.as_secs());
     ensure!(
         gap >= old.duration,
-        "{} led {gap:#} after the last renewal, so the Lease had not run out",
-        new.pod
+        "{new_pod} led {gap:#} after the last renewal, so the Lease had not run out"
     );
-    println!(
-        "{} led {} s after the last renewal by {}",
-        new.pod,
-        gap.as_secs(),
-        old.pod
-    );
+    println!("{new_pod} led {seconds} s after the last renewal by {old_pod}");
     Ok(())
 }

@@ -179,11 +179,7 @@ pub(super) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
 pub(super) fn require(object: &Value, type_: &str) -> anyhow::Result<()> {
     let found = condition(object, type_);
     let why = found["message"].as_str().or(found["reason"].as_str());
-    ensure!(
-        found["status"] == "True",
-        "{} is not {type_}: {}",
-        name_of(object),
-        why.unwrap_or("no reason is given")
-    );
+    let (name, why) = (name_of(object), why.unwrap_or("no reason is given"));
+    ensure!(found["status"] == "True", "{name} is not {type_}: {why}");
     Ok(())
 }

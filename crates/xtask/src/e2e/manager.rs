@@ -24,13 +24,12 @@ pub(super) async fn leader(management: &Management) -> anyhow::Result<Leader> {
     let kind = ("coordination.k8s.io/v1", "Lease");
     let lease = &management.get(kind, NAMESPACE, LEASE).await?["spec"];
     let holder = text(&lease["holderIdentity"]).split_once('_');
+    let seconds = serde_json::from_value(lease["leaseDurationSeconds"].clone());
     Ok(Leader {
         pod: holder.context("nobody holds the Lease")?.0.to_owned(),
         acquired: text(&lease["acquireTime"]).parse()?,
         renewed: text(&lease["renewTime"]).parse()?,
-        duration: SignedDuration::from_secs(serde_json::from_value(
-            lease["leaseDurationSeconds"].clone(),
-        )?),
+        duration: SignedDuration::from_secs(seconds?),
     })
 }
 
@@ -38,12 +37,9 @@ pub(super) async fn leader(management: &Management) -> anyhow::Result<Leader> {
 pub(super) async fn until_controllers_are_ready(management: &Management) -> anyhow::Result<()> {
     let ready = management.until(async || {
         for deployment in management.list(DEPLOYMENT, "", PROVIDER_LABEL).await? {
-            let wanted = &deployment["spec"]["replicas"];
-            ensure!(
-                deployment["status"]["readyReplicas"] == *wanted,
-                "{} does not have {wanted} ready pods",
-                name_of(&deployment)
-            );
+            let (name, wanted) = (name_of(&deployment), &deployment["spec"]["replicas"]);
+            let ready = &deployment["status"]["readyReplicas"];
+            ensure!(ready == wanted, "{name} does not have {wanted} ready pods");
         }
         Ok(())
     });

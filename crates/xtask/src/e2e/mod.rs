@@ -13,15 +13,17 @@ mod manager;
 mod program;
 mod simulator;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use self::clusterctl::{Clusterctl, Release};
+use self::azure::Azure;
+use self::clusterctl::Clusterctl;
+use self::confinement::Confinement;
 use self::images::Loader;
 use self::management::Management;
-use self::simulator::Simulator;
 use crate::build;
 
 #[derive(clap::Args)]
@@ -59,10 +61,10 @@ pub(crate) struct E2e {
 impl E2e {
     #[tokio::main]
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let release = Release::open(&self.cluster_api).await?;
+        let dir = tempfile::tempdir()?;
+        let clusterctl = Clusterctl::new(&self, dir.path()).await?;
         let patience = Duration::from_secs(self.patience.into());
         let management = Management::connect(&self.kubeconfig, patience).await?;
-        let dir = tempfile::tempdir()?;
         let loader = Loader::new(&self, &management.context, dir.path())?;
         management.refuse_if_in_use().await?;
 
@@ -72,18 +74,18 @@ impl E2e {
             None => build::debug()?,
         };
         let simulator_image = images::simulator(&capz).await?;
-        let run = Run {
-            manager_image: loader.load("capz-rs", manager_image).await?,
-            simulator_image: loader.load("capz-simulator", simulator_image).await?,
-            clusterctl: Clusterctl {
-                release,
-                kubeconfig: self.kubeconfig.clone(),
-                dir: dir.path().to_owned(),
-            },
-            management: &management,
-            capz: &capz,
+        let manager_image = loader.load("capz-rs", manager_image).await?;
+        let simulator_image = loader.load("capz-simulator", simulator_image).await?;
+
+        let steps = async {
+            let starting = simulator::start(&management, &simulator_image);
+            let proxy = step("the simulator runs in a pod", starting).await?;
+            tokio::select! {
+                ended = simulator::ended(&management) => Err(ended),
+                outcome = test(&management, &clusterctl, &capz, &manager_image, proxy) => outcome,
+            }
         };
-        let outcome = run.all().await;
+        let outcome = steps.await;
         if outcome.is_err() {
             diagnosis::print(&management, &capz, &self.kubeconfig).await;
         }
@@ -91,52 +93,35 @@ impl E2e {
     }
 }
 
-struct Run<'a> {
-    management: &'a Management,
-    capz: &'a Path,
-    clusterctl: Clusterctl,
-    manager_image: String,
-    simulator_image: String,
-}
-
-impl Run<'_> {
-    async fn all(&self) -> anyhow::Result<()> {
-        let starting = Simulator::start(self.management, &self.simulator_image);
-        let simulator = step("the simulator runs in a pod", starting).await?;
-        tokio::select! {
-            ended = simulator::ended(self.management) => Err(ended),
-            outcome = self.with(&simulator) => outcome,
-        }
-    }
-
-    async fn with(&self, simulator: &Simulator) -> anyhow::Result<()> {
-        let (management, azure) = (self.management, &simulator.azure);
-        step("clusterctl installs the provider", async {
-            let confinement = simulator.confinement().await?;
-            let (capz, image) = (self.capz, &self.manager_image);
-            self.clusterctl.init(capz, image, &confinement).await?;
-            manager::until_controllers_are_ready(management).await
-        })
-        .await?;
-
-        let creating = clusters::create(management, &self.clusterctl);
-        let objects = step("both clusters are Available with their Nodes", creating).await?;
-        let delivering = clusters::until_cloud_provider_is_delivered(management);
-        step("the self-managed one has its cloud provider", delivering).await?;
-        let signing_in = login::check(management, azure);
-        step("the manager signed in with its pod's token", signing_in).await?;
-        let failing_over = failover::check(management, azure);
-        step(
-            "a second replica finishes a dead leader's work",
-            failing_over,
-        )
-        .await?;
-        step("deletion leaves nothing behind", async {
-            clusters::delete(management, azure, &objects).await?;
-            manager::never_restarted(management).await
-        })
-        .await
-    }
+/// The steps that need the simulator, whose proxy is at `proxy`.
+async fn test(
+    management: &Management,
+    clusterctl: &Clusterctl,
+    capz: &Path,
+    image: &str,
+    proxy: SocketAddr,
+) -> anyhow::Result<()> {
+    let azure = &Azure(management.client.clone());
+    let installing = async {
+        let (proxy, authority) = (format!("http://{proxy}"), azure.authority().await?);
+        let confinement = Confinement { proxy, authority };
+        clusterctl.init(capz, image, &confinement).await?;
+        manager::until_controllers_are_ready(management).await
+    };
+    step("clusterctl installs the provider", installing).await?;
+    let creating = clusters::create(management, clusterctl);
+    let objects = step("both clusters are Available with their Nodes", creating).await?;
+    let delivering = clusters::until_cloud_provider_is_delivered(management);
+    step("the self-managed one has its cloud provider", delivering).await?;
+    let signing_in = login::check(management, azure);
+    step("the manager signed in with its pod's token", signing_in).await?;
+    let failover = failover::check(management, azure);
+    step("a second replica finishes a dead leader's work", failover).await?;
+    let deleting = async {
+        clusters::delete(management, azure, &objects).await?;
+        manager::never_restarted(management).await
+    };
+    step("deletion leaves nothing behind", deleting).await
 }
 
 async fn step<T>(claim: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

@@ -10,12 +10,8 @@ pub(super) async fn output(command: &mut Command) -> anyhow::Result<String> {
     let name = command.as_std().get_program().display().to_string();
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let output = output.await.with_context(|| format!("cannot run {name}"))?;
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    ensure!(
-        output.status.success(),
-        "{name} ended with {}: {}",
-        output.status,
-        stderr.trim()
-    );
+    let (status, stderr) = (output.status, String::from_utf8_lossy(&output.stderr));
+    let stderr = stderr.trim();
+    ensure!(status.success(), "{name} ended with {status}: {stderr}");
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

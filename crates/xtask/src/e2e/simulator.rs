@@ -8,44 +8,25 @@ use capz_json::text;
 use capz_sandbox::POD_PORT;
 use serde_json::{Value, json};
 
-use super::azure::Azure;
-use super::confinement::Confinement;
 use super::management::{Management, POD, require};
 
 pub(super) const NAMESPACE: &str = "capz-e2e-simulator";
 pub(super) const NAME: &str = "capz-e2e-simulator";
 
-pub(super) struct Simulator {
-    address: SocketAddr,
-    pub(super) azure: Azure,
-}
-
-impl Simulator {
-    pub(super) async fn start(management: &Management, image: &str) -> anyhow::Result<Self> {
-        management.create_namespace(NAMESPACE).await?;
-        for object in objects(image) {
-            management.apply(&serde_json::from_value(object)?).await?;
-        }
-        let ready = management.until(async || {
-            let pod = management.get(POD, NAMESPACE, NAME).await?;
-            require(&pod, "Ready")?;
-            Ok(text(&pod["status"]["podIP"]).parse()?)
-        });
-        let address = tokio::select! {
-            ended = ended(management) => return Err(ended),
-            address = ready => address?,
-        };
-        Ok(Self {
-            address: SocketAddr::new(address, POD_PORT),
-            azure: Azure(management.client.clone()),
-        })
+/// Starts the pod, and returns the address of its proxy.
+pub(super) async fn start(management: &Management, image: &str) -> anyhow::Result<SocketAddr> {
+    management.create_namespace(NAMESPACE).await?;
+    for object in objects(image) {
+        management.apply(&serde_json::from_value(object)?).await?;
     }
-
-    pub(super) async fn confinement(&self) -> anyhow::Result<Confinement> {
-        Ok(Confinement {
-            proxy: format!("http://{}", self.address),
-            authority: self.azure.authority().await?,
-        })
+    let ready = management.until(async || {
+        let pod = management.get(POD, NAMESPACE, NAME).await?;
+        require(&pod, "Ready")?;
+        Ok(text(&pod["status"]["podIP"]).parse()?)
+    });
+    tokio::select! {
+        ended = ended(management) => Err(ended),
+        address = ready => Ok(SocketAddr::new(address?, POD_PORT)),
     }
 }
 
@@ -90,10 +71,8 @@ fn objects(image: &str) -> [Value; 4] {
         "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
         "volumes": [{"name": "state", "emptyDir": {}}],
     });
-    let (local, global) = (
-        json!({"namespace": NAMESPACE, "name": NAME}),
-        json!({"name": NAME}),
-    );
+    let local = json!({"namespace": NAMESPACE, "name": NAME});
+    let global = json!({"name": NAME});
     [
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": local}),
         json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": global, "rules": rules}),

@@ -144,8 +144,8 @@ fn check_files(manifests: &manifests::Args, question: &Question) -> anyhow::Resu
     let mut reports = Vec::new();
     for objects in by_namespace(manifests)?.values() {
         for cluster in check::clusters(objects) {
-            reports
-                .push(check::check(cluster, objects, None, question).map_err(anyhow::Error::msg)?);
+            let report = check::check(cluster, objects, None, question);
+            reports.push(report.map_err(anyhow::Error::msg)?);
         }
     }
     ensure!(!reports.is_empty(), NO_CLUSTER);
@@ -176,9 +176,8 @@ fn print_manifests(args: &Manifests) -> anyhow::Result<()> {
 fn by_namespace(manifests: &manifests::Args) -> anyhow::Result<BTreeMap<String, Objects>> {
     let mut namespaces = BTreeMap::<_, Objects>::new();
     for document in manifests.read()?.documents {
-        let objects = namespaces
-            .entry(document.namespace().to_owned())
-            .or_default();
+        let namespace = document.namespace().to_owned();
+        let objects = namespaces.entry(namespace).or_default();
         objects.extend([document.object]);
     }
     Ok(namespaces)

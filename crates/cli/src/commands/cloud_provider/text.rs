@@ -17,19 +17,10 @@ fn lines(report: &Report, brush: Brush) -> Vec<String> {
         Verdict::Unsafe => (Style::Red, "unsafe"),
         Verdict::Unknown => (Style::Yellow, "unknown"),
     };
-    let from = report
-        .from
-        .map(|from| format!("{from} "))
-        .unwrap_or_default();
-    let heading = format!(
-        "Cluster {}/{}, {from}to {}:",
-        report.namespace, report.cluster, report.to
-    );
-    let mut lines = vec![format!(
-        "{} {}",
-        brush.paint(Style::Bold, &heading),
-        brush.paint(style, verdict)
-    )];
+    let from = report.from.map_or(String::new(), |from| format!("{from} "));
+    let (namespace, name, to) = (&report.namespace, &report.cluster, &report.to);
+    let heading = format!("Cluster {namespace}/{name}, {from}to {to}:");
+    let mut lines = vec![brush.paint(Style::Bold, &heading) + " " + &brush.paint(style, verdict)];
 
     let breaks = report.breaks.iter().flat_map(|found| {
         [
@@ -38,9 +29,7 @@ fn lines(report: &Report, brush: Brush) -> Vec<String> {
         ]
     });
     let listed = |texts: &[String]| Vec::from_iter(texts.iter().map(|text| format!("- {text}")));
-    let steps = (1..)
-        .zip(&report.steps)
-        .flat_map(|(number, step)| step_lines(number, step));
+    let steps = (1..).zip(&report.steps).flat_map(step_lines);
     for (title, body) in [
         ("What would break", breaks.collect()),
         ("What is unknown", listed(&report.unknown)),
@@ -49,10 +38,8 @@ fn lines(report: &Report, brush: Brush) -> Vec<String> {
     ] {
         if !body.is_empty() {
             lines.extend([String::new(), brush.paint(Style::Bold, title)]);
-            lines.extend(
-                (body.iter().flat_map(|line| wrapped(line)))
-                    .map(|line| brush.paint(Style::Plain, &format!("  {line}"))),
-            );
+            let body = body.iter().flat_map(|line| wrapped(line));
+            lines.extend(body.map(|line| brush.paint(Style::Plain, &format!("  {line}"))));
         }
     }
     lines
@@ -74,12 +61,9 @@ fn wrapped(line: &str) -> Vec<String> {
     lines
 }
 
-fn step_lines(number: usize, step: &Step) -> Vec<String> {
-    let details = step
-        .edits
-        .iter()
-        .flat_map(edit_lines)
-        .chain([step.then.clone()]);
+fn step_lines((number, step): (usize, &Step)) -> Vec<String> {
+    let edits = step.edits.iter().flat_map(edit_lines);
+    let details = edits.chain([step.then.clone()]);
     let mut lines = vec![format!("{number}. {}", step.title)];
     lines.extend(details.map(|line| format!("   {line}")));
     lines

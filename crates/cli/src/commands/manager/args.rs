@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::Context;
 use capz_api::aso::Policy;
 use capz_api::features::Gates;
 use capz_plan::kinds::aso::Endpoints;
@@ -145,9 +145,8 @@ impl Args {
             own_namespace: shared.own_namespace.clone(),
             autoscaler: self.autoscaler.settings(),
         };
-        self.controllers
-            .contains(&Group::Autoscaling)
-            .then_some(settings)
+        let is_wanted = self.controllers.contains(&Group::Autoscaling);
+        is_wanted.then_some(settings)
     }
 
     pub(super) fn settings(&self) -> anyhow::Result<Settings> {
@@ -159,18 +158,12 @@ impl Args {
             Group::Autoscaling | Group::None => None,
         });
         // A typing mistake must not turn "skip" into permission to write.
-        let default_policy =
-            match variable("DEFAULT_RECONCILE_POLICY").map(|text| Policy::parse(&text)) {
-                Some(None) => {
-                    bail!("DEFAULT_RECONCILE_POLICY must be manage, detach-on-delete or skip")
-                }
-                policy => policy.flatten().unwrap_or(Policy::Manage),
-            };
-        let is_disabled = |name| {
-            self.disable_controllers_or_webhooks
-                .iter()
-                .any(|it| it == name)
-        };
+        let policy = variable("DEFAULT_RECONCILE_POLICY");
+        let default_policy = policy
+            .map_or(Some(Policy::Manage), |text| Policy::parse(&text))
+            .context("DEFAULT_RECONCILE_POLICY must be manage, detach-on-delete or skip")?;
+        let disabled = &self.disable_controllers_or_webhooks;
+        let is_disabled = |name| disabled.iter().any(|it| it == name);
         Ok(Settings {
             controllers: controllers.collect(),
             external_operator: self.service_operator.is_external(),

@@ -44,19 +44,15 @@ impl Args {
 
     /// The Lease's namespace and name.
     fn lease<'a>(&'a self, own_namespace: &'a str) -> anyhow::Result<[&'a str; 2]> {
-        let in_id = self
-            .leader_election_id
-            .split_once('/')
-            .map(|(namespace, _)| namespace);
+        let id = &self.leader_election_id;
+        let in_id = id.split_once('/').map(|(namespace, _)| namespace);
         let in_flag = (self.leader_election_namespace.as_deref()).filter(|name| !name.is_empty());
         ensure!(
             in_id.zip(in_flag).is_none_or(|(one, other)| one == other),
             "--leader-election-id and --leader-election-namespace name different namespaces; give only one"
         );
-        let lease = [
-            in_id.or(in_flag).unwrap_or(own_namespace),
-            self.lease_name(),
-        ];
+        let namespace = in_id.or(in_flag).unwrap_or(own_namespace);
+        let lease = [namespace, self.lease_name()];
         ensure!(
             lease.into_iter().all(crate::kubeconfig::is_name),
             "--leader-election-namespace and --leader-election-id must be names; use lower-case letters, digits and -"
@@ -79,9 +75,8 @@ impl Args {
             "--leader-elect-renew-deadline must be shorter than --leader-elect-lease-duration, and longer than --leader-elect-retry-period"
         );
         let [namespace, name] = self.lease(own_namespace)?;
-        Ok(self
-            .leader_elect
-            .then(|| Election::new(client.clone(), namespace, name, timing)))
+        let election = || Election::new(client.clone(), namespace, name, timing);
+        Ok(self.leader_elect.then(election))
     }
 }
 

@@ -54,11 +54,9 @@ impl clap::Args for Args {
 
 impl clap::FromArgMatches for Args {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(Vec::from_iter(
-            IGNORED
-                .into_iter()
-                .filter(|(name, _)| matches.contains_id(name)),
-        )))
+        let mut given = IGNORED.to_vec();
+        given.retain(|(name, _)| matches.contains_id(name));
+        Ok(Self(given))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -56,11 +56,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let controllers = async {
         let mut running = start_controllers(&client, &azure, &settings, &metrics).await;
         if let Some(settings) = args.autoscaling(&settings) {
-            running.spawn(capz_autoscaling::run(
-                client.clone(),
-                settings,
-                metrics.clone(),
-            ));
+            let autoscaling = capz_autoscaling::run(client.clone(), settings, metrics.clone());
+            running.spawn(autoscaling);
         }
         readiness.send_modify(|readiness| *readiness = Ok(()));
         tracing::info!("capz {} is running", env!("CARGO_PKG_VERSION"));

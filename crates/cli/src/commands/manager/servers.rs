@@ -72,14 +72,12 @@ impl Args {
         }
         if let Address(Some(address)) = self.diagnostics_address {
             let listener = listen(address, "--diagnostics-address").await?;
+            let (metrics, client) = (metrics.clone(), client.clone());
             match (!self.insecure_diagnostics).then(|| self.tls()) {
-                None => drop(servers.spawn(serve::metrics(listener, metrics.clone()))),
-                Some(Ok(tls)) => drop(servers.spawn(serve::guarded_metrics(
-                    listener,
-                    tls,
-                    metrics.clone(),
-                    client.clone(),
-                ))),
+                None => drop(servers.spawn(serve::metrics(listener, metrics))),
+                Some(Ok(tls)) => {
+                    servers.spawn(serve::guarded_metrics(listener, tls, metrics, client));
+                }
                 Some(Err(error)) => tracing::warn!("metrics are not served: {error:#}"),
             }
         }
@@ -93,12 +91,8 @@ impl Args {
     fn tls(&self) -> anyhow::Result<Tls> {
         let certificate = ServingCertificate::in_folder(&self.webhook_cert_dir)
             .context("there is no certificate; give its folder in --webhook-cert-dir")?;
-        let suites = Vec::from_iter(
-            self.tls_cipher_suites
-                .iter()
-                .filter(|name| !name.is_empty())
-                .cloned(),
-        );
+        let mut suites = self.tls_cipher_suites.clone();
+        suites.retain(|name| !name.is_empty());
         Tls::new(certificate, self.tls_min_version == TLS_13, &suites)
             .context("--tls-cipher-suites")
     }
@@ -118,12 +112,10 @@ fn address(text: &str) -> Result<Address, &'static str> {
     if text == "0" {
         return Ok(Address(None));
     }
+    let on = |host, port: &str| Some(SocketAddr::new(host, port.parse().ok()?));
     let parsed = match text.split_once(':') {
-        Some(("", port)) => port.parse().ok().map(|port| SocketAddr::new(ANY, port)),
-        Some(("localhost", port)) => port
-            .parse()
-            .ok()
-            .map(|port| (Ipv4Addr::LOCALHOST, port).into()),
+        Some(("", port)) => on(ANY, port),
+        Some(("localhost", port)) => on(Ipv4Addr::LOCALHOST.into(), port),
         _ => text.parse().ok(),
     };
     let parsed = parsed.ok_or("give an address such as :9440, 127.0.0.1:9440 or [::1]:9440")?;

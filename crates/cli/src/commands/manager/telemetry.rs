@@ -44,11 +44,8 @@ impl Args {
     /// spans.
     pub(super) fn start(&self) -> anyhow::Result<Option<SdkTracerProvider>> {
         // Other crates' debug lines can hold whole requests. The client logs errors that it also returns.
-        let default = if self.v < 4 {
-            "warn,capz=info,kube_client::client::builder=off"
-        } else {
-            "warn,capz=debug,kube_client::client::builder=off"
-        };
+        let level = if self.v < 4 { "info" } else { "debug" };
+        let default = format!("warn,capz={level},kube_client::client::builder=off");
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default.into());
         let lines = fmt::layer().with_writer(io::stderr).with_target(false);
         let logs = match self.logging_format {
@@ -59,13 +56,11 @@ impl Args {
                 .with_span_list(false)
                 .boxed(),
         };
+        let registry = tracing_subscriber::registry();
         if !self.enable_tracing {
             // The filter is global here: with a per-layer filter, disabled spans would still be
             // created.
-            tracing_subscriber::registry()
-                .with(logs)
-                .with(filter)
-                .init();
+            registry.with(logs).with(filter).init();
             return Ok(None);
         }
         let provider = exporter()?;
@@ -76,10 +71,7 @@ impl Args {
             .with_threads(false)
             .with_tracked_inactivity(false)
             .with_filter(filter_fn(is_ours));
-        tracing_subscriber::registry()
-            .with(logs.with_filter(filter))
-            .with(traces)
-            .init();
+        registry.with(logs.with_filter(filter)).with(traces).init();
         Ok(Some(provider))
     }
 }
@@ -89,8 +81,7 @@ fn exporter() -> anyhow::Result<SdkTracerProvider> {
         .or_else(|| variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
     let exporter = SpanExporter::builder()
         .with_tonic()
-        .with_endpoint(endpoint.as_deref().unwrap_or(COLLECTOR));
-    let exporter = exporter
+        .with_endpoint(endpoint.as_deref().unwrap_or(COLLECTOR))
         .build()
         .context("cannot send traces; set OTEL_EXPORTER_OTLP_ENDPOINT to an http:// address")?;
     let service = variable("OTEL_SERVICE_NAME").unwrap_or_else(|| "capz".to_owned());

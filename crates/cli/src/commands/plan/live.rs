@@ -25,7 +25,7 @@ pub(super) async fn ask(
     earlier: Option<&Draft<'_>>,
 ) -> anyhow::Result<(Live, Vec<String>)> {
     let questions = draft.questions(earlier);
-    let azure = Reader::new(manifests.variables(), environment(manifests)?)?;
+    let azure = Reader::new(&manifests.variables, environment(manifests)?)?;
     let mut live = Live {
         resources: resources(&azure, questions.resources).await?,
         ..Live::default()
@@ -38,21 +38,13 @@ pub(super) async fn ask(
         anyhow::Ok((group, machines))
     });
     live.machines = lists.buffered(READS_AT_ONCE).try_collect().await?;
-    let scale_sets = live
-        .resources
-        .iter()
-        .filter(|(id, _)| id.has_type(SCALE_SETS));
+    let resources = live.resources.iter();
+    let scale_sets = resources.filter(|(id, _)| id.has_type(SCALE_SETS));
     let lists = stream::iter(scale_sets).map(async |(id, scale_set)| {
-        let Listing {
-            scope,
-            collection,
-            filter,
-        } = Listing::of(id, scale_set);
-        let query = Vec::from_iter(filter.as_deref().map(|filter| ("$filter", filter)));
-        anyhow::Ok((
-            id.clone(),
-            azure.list(&scope, collection, COMPUTE_API, &query).await?,
-        ))
+        let listing = Listing::of(id, scale_set);
+        let query = Vec::from_iter(listing.filter.as_deref().map(|filter| ("$filter", filter)));
+        let instances = azure.list(&listing.scope, listing.collection, COMPUTE_API, &query);
+        anyhow::Ok((id.clone(), instances.await?))
     });
     live.instances = lists.buffered(READS_AT_ONCE).try_collect().await?;
     let mut unchecked = Vec::new();
@@ -74,24 +66,17 @@ pub(super) async fn ask(
 /// as kept, as the manager would keep it, and warns, since the manager may have other permissions.
 async fn fill(azure: &Reader, inventory: &mut Inventory, unchecked: &mut Vec<String>) {
     while let Some(query) = inventory.next_query() {
+        let (id, version) = (&query.id, query.api_version);
         let answers = match query.collection {
-            Some(collection) => {
-                azure
-                    .list(&query.id, collection, query.api_version, &[])
-                    .await
-            }
-            None => azure
-                .get(&query.id, query.api_version)
-                .await
-                .map(Vec::from_iter),
+            Some(collection) => azure.list(id, collection, version, &[]).await,
+            None => azure.get(id, version).await.map(Vec::from_iter),
         };
         match answers {
             Ok(answers) => inventory.answered(&query, &answers),
             Err(error) => {
-                unchecked.push(format!(
-                    "{} is shown as spared, but may be deleted: {error:#}",
-                    query.id.short_name()
-                ));
+                let name = id.short_name();
+                let warning = format!("{name} is shown as spared, but may be deleted: {error:#}");
+                unchecked.push(warning);
                 inventory.failed(&query);
             }
         }
@@ -100,11 +85,8 @@ async fn fill(azure: &Reader, inventory: &mut Inventory, unchecked: &mut Vec<Str
 
 /// The cloud that the manifests name.
 fn environment(manifests: &Manifests) -> anyhow::Result<&str> {
-    let specs = manifests
-        .documents
-        .iter()
-        .map(|found| &found.object["spec"]);
-    let named = specs.filter_map(|spec| spec["azureEnvironment"].as_str());
+    let documents = manifests.documents.iter();
+    let named = documents.filter_map(|found| found.object["spec"]["azureEnvironment"].as_str());
     let mut named: BTreeSet<_> = named.filter(|name| !name.is_empty()).collect();
     anyhow::ensure!(
         named.len() <= 1,
@@ -121,26 +103,19 @@ async fn resources(
     wanted.sort();
     let reads = stream::iter(wanted).map(async |(id, api_version)| {
         let answer = azure.get(&id, &api_version).await?;
-        Ok(answer.map(|answer| (id, answer)))
+        anyhow::Ok(answer.map(|answer| (id, answer)))
     });
-    let answers = reads.buffered(READS_AT_ONCE);
-    answers
-        .try_filter_map(async |found| Ok(found))
-        .try_collect()
-        .await
+    let answers: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
+    Ok(answers.into_iter().flatten().collect())
 }
 
 async fn offer(azure: &Reader, region: &Region, unchecked: &mut Vec<String>) -> Offer {
     let Region { subscription, name } = region;
     let (filter, usages) = (Catalogue::filter(name), Quota::collection(name));
     let query = [("$filter", filter.as_str())];
+    let (skus, version) = (Catalogue::COLLECTION, Catalogue::API_VERSION);
     let (sizes, quota) = tokio::join!(
-        azure.list(
-            subscription,
-            Catalogue::COLLECTION,
-            Catalogue::API_VERSION,
-            &query
-        ),
+        azure.list(subscription, skus, version, &query),
         azure.list(subscription, &usages, Quota::API_VERSION, &[]),
     );
     let mut noted = |what: &str, answer: anyhow::Result<Vec<Value>>| {

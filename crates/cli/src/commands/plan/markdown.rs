@@ -60,12 +60,8 @@ fn fields(resource: &Planned) -> Vec<String> {
     });
     let mut lines: Vec<_> = content.collect();
     if !lines.is_empty() {
-        let title = format!(
-            "@@ {} {} @@",
-            sign(resource.action),
-            resource.id.short_name()
-        );
-        lines.insert(0, printable(&title));
+        let (sign, name) = (sign(resource.action), resource.id.short_name());
+        lines.insert(0, printable(&format!("@@ {sign} {name} @@")));
     }
     lines
 }

@@ -80,11 +80,13 @@ pub(crate) fn has_detailed_exit_code() -> bool {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (manifests, earlier) = args.read()?;
-    let planner = manifests.planner(earlier.as_ref(), args.feature_gates.as_ref())?;
-    let (draft, earlier_draft) = planner.drafts();
-    let ask = || crate::block_on(live::ask(&manifests, draft, earlier_draft));
+    // The earlier manifests stay valid even if a feature gate that they need is now off.
+    let old = earlier.as_ref().map(|earlier| earlier.draft(None, None));
+    let old = old.transpose()?;
+    let draft = manifests.draft(old.as_ref(), args.feature_gates.as_ref())?;
+    let ask = || crate::block_on(live::ask(&manifests, &draft, old.as_ref()));
     let (live, unchecked) = args.live.then(ask).transpose()?.unzip();
-    let plan = planner.finish(live.as_ref())?;
+    let plan = manifests.compare(draft, old.as_ref(), live.as_ref())?;
     let report = Report {
         plan: &plan,
         manifests: &manifests,
@@ -105,13 +107,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             eprintln!("\nwarning: {warning}");
         }
     }
-    if !plan.refusals.is_empty() {
-        let refusals = plan
-            .refusals
-            .iter()
-            .map(|refusal| format!("\n\n{refusal:#}"));
-        anyhow::bail!("this would be refused{}", refusals.collect::<String>());
-    }
+    let refusals = String::from_iter(plan.refusals.iter().map(|one| format!("\n\n{one:#}")));
+    ensure!(refusals.is_empty(), "this would be refused{refusals}");
     let has_changes = args.detailed_exitcode && report.has_changes();
     Ok(ExitCode::from(if has_changes { 2 } else { 0 }))
 }
@@ -135,7 +132,7 @@ impl Args {
         }
         let earlier = if self.from_env_file.is_empty() {
             // An env file may be a pipe, which can be read only once.
-            Manifests::read(&self.from, manifests.variables().clone())
+            Manifests::read(&self.from, manifests.variables.clone())
         } else {
             let (files, env_files) = (self.from.clone(), self.from_env_file.clone());
             manifests::Args { files, env_files }.read()

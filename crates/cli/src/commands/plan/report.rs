@@ -1,5 +1,7 @@
 //! The content and wording that all output formats of a plan share.
 
+use std::iter::repeat;
+
 use capz_plan::graph::{MASK, UNKNOWN};
 use capz_preview::{Action, Change, Planned};
 use serde_json::Value;
@@ -155,20 +157,10 @@ pub(super) fn content(resource: &Planned) -> Vec<Line> {
     lines.map(|line| (' ', line)).collect()
 }
 
-fn change(
-    Change {
-        field,
-        before,
-        after,
-    }: &Change,
-) -> Vec<Line> {
+fn change(change: &Change) -> Vec<Line> {
+    let (field, before, after) = (&change.field, &change.before, &change.after);
     let field = field.strip_prefix("properties.").unwrap_or(field);
-    let whole = |sign, value| {
-        OUTLINE
-            .member(field, value)
-            .into_iter()
-            .map(move |l| (sign, l))
-    };
+    let whole = |sign, value| repeat(sign).zip(OUTLINE.member(field, value));
     match (before, after) {
         (Value::Null, _) if OUTLINE.lines(after).is_empty() => {
             vec![('+', format!("{field}: {}", inline(after)))]

@@ -42,14 +42,13 @@ fn paragraph(report: &Report, resource: &Planned, brush: Brush) -> Vec<String> {
         (origin, version) => format!("# from {origin}, with API version {version}"),
     };
     let comments = [format!("# {}", resource.id), origin].map(|text| (Style::Faint, text));
-    let content = content(resource)
-        .into_iter()
-        .map(|(sign, line)| match sign {
-            ' ' => (Style::Plain, line),
-            '+' => (Style::Green, format!("+ {line}")),
-            '-' => (Style::Red, format!("- {line}")),
-            _ => (Style::Yellow, format!("~ {line}")),
-        });
+    let content = content(resource).into_iter();
+    let content = content.map(|(sign, line)| match sign {
+        ' ' => (Style::Plain, line),
+        '+' => (Style::Green, format!("+ {line}")),
+        '-' => (Style::Red, format!("- {line}")),
+        _ => (Style::Yellow, format!("~ {line}")),
+    });
     let lines = comments.into_iter().chain(content);
     let lines = lines.map(|(style, line)| format!("    {}", brush.paint(style, &line)));
     [title].into_iter().chain(lines).collect()

@@ -119,13 +119,3 @@ pub(super) enum WorkloadApi {
     /// One API server without Nodes for all AKS clusters
     Shared,
 }
-
-impl From<WorkloadApi> for capz_sandbox::WorkloadApi {
-    fn from(choice: WorkloadApi) -> Self {
-        match choice {
-            WorkloadApi::Real => Self::Real,
-            WorkloadApi::None => Self::None,
-            WorkloadApi::Shared => Self::Shared,
-        }
-    }
-}

@@ -9,7 +9,7 @@ use capz_api::cluster_api::Cluster;
 use capz_api::names::generated;
 use capz_api::{Fault, aso};
 use capz_plan::kinds::aso::Credential;
-use capz_sandbox::{ClusterApi, Refusal, Sandbox};
+use capz_sandbox::{ClusterApi, Sandbox};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{DynamicObject, ListParams};
@@ -31,11 +31,9 @@ pub(super) struct Input {
 
 impl Input {
     pub(super) fn read(up: &Up) -> anyhow::Result<Self> {
-        let variables = up.manifests.variables()?;
-        let cluster_api = up
-            .cluster_api
-            .as_deref()
-            .map(|dir| read_cluster_api(dir, &variables));
+        let variables = Variables::with_env_files(&up.manifests.env_files)?;
+        let release = up.cluster_api.as_deref();
+        let cluster_api = release.map(|dir| read_cluster_api(dir, &variables));
         let is_example = up.manifests.files.is_empty();
         let mut warnings = Vec::new();
         let documents = if up.empty || (is_example && up.no_manager) {
@@ -80,7 +78,11 @@ impl Input {
         }
         match sandbox.apply(&objects(&self.documents)).await {
             Err(capz_sandbox::Error::Refused(refusals)) => {
-                let problems = refusals.into_iter().map(|refusal| self.locate(refusal));
+                let problems = refusals.into_iter().map(|refusal| {
+                    let field = refusal.field.unwrap_or_default();
+                    let fault = Fault::new(field, refusal.problem, refusal.remedy);
+                    self.documents[refusal.index].problem(fault)
+                });
                 return Err(Problems(problems.collect())).context("nothing was applied");
             }
             other => other?,
@@ -88,12 +90,6 @@ impl Input {
         screen.say(&format!("Applied {} objects", self.documents.len()));
         self.hint_at_missing_credentials(sandbox, screen).await?;
         Ok(&self.documents)
-    }
-
-    fn locate(&self, refusal: Refusal) -> Problem {
-        let field = refusal.field.unwrap_or_default();
-        let fault = Fault::new(field, refusal.problem, refusal.remedy);
-        self.documents[refusal.index].problem(fault)
     }
 
     /// Templates for ASO objects expect a Secret that their users make by hand.
@@ -120,9 +116,8 @@ impl Input {
             ));
             let kubectl = super::screen::kubectl(&sandbox.dir().join("kubeconfig"));
             let (namespace, name) = (quoted(namespace), quoted(name));
-            screen.say(&format!(
-                "  {kubectl} -n {namespace} create secret generic {name} \\"
-            ));
+            let command = format!("{kubectl} -n {namespace} create secret generic {name}");
+            screen.say(&format!("  {command} \\"));
             for key in [
                 "AZURE_SUBSCRIPTION_ID",
                 "AZURE_TENANT_ID",
@@ -139,13 +134,10 @@ impl Input {
 
 async fn has_clusters(sandbox: &Sandbox) -> anyhow::Result<bool> {
     let clusters = Api::<DynamicObject>::all_with(sandbox.client()?, &Cluster::api_resource());
-    let first = clusters
-        .list_metadata(&ListParams::default().limit(1))
-        .await;
-    Ok(!first
-        .context("could not list the Clusters")?
-        .items
-        .is_empty())
+    let params = ListParams::default().limit(1);
+    let first = clusters.list_metadata(&params).await;
+    let first = first.context("could not list the Clusters")?;
+    Ok(!first.items.is_empty())
 }
 
 /// Rejects a Cluster with a topology, which the stand-in for Cluster API would store but never build.
@@ -155,12 +147,9 @@ fn refuse_topologies(documents: &[Document]) -> Result<(), Problems> {
         "the stand-in for Cluster API has no ClusterClass",
         "run the real core with --cluster-api and CLUSTER_TOPOLOGY=true",
     );
-    let problems = documents
-        .iter()
-        .filter(|document| {
-            document.kind() == "Cluster" && document.object["spec"]["topology"].is_object()
-        })
-        .map(|document| document.problem(fault.clone()));
+    let clusters = documents.iter().filter(|found| found.kind() == "Cluster");
+    let refused = clusters.filter(|cluster| cluster.object["spec"]["topology"].is_object());
+    let problems = refused.map(|cluster| cluster.problem(fault.clone()));
     Problems(problems.collect()).or(())
 }
 
@@ -184,8 +173,5 @@ fn read_cluster_api(dir: &Path, variables: &Variables) -> anyhow::Result<Cluster
 }
 
 fn objects(documents: &[Document]) -> Vec<Value> {
-    documents
-        .iter()
-        .map(|document| document.object.clone())
-        .collect()
+    documents.iter().map(|found| found.object.clone()).collect()
 }

@@ -15,12 +15,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use capz_sandbox::{Azure, Options, Program, Sandbox};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::args::Args;
-use self::args::{Command, Up};
+use self::args::{Command, Up, WorkloadApi};
 use self::input::Input;
 use self::screen::Screen;
 use self::watch::Watch;
@@ -44,9 +44,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     log_to(dir.join("logs/sandbox.log"));
     let screen = Arc::new(Screen::new());
     let interrupted = || {
-        if up.once {
-            bail!("interrupted before everything was ready");
-        }
+        ensure!(!up.once, "interrupted before everything was ready");
         Ok(())
     };
     // Leaving this `select!` drops the sandbox, which ends its processes.
@@ -57,10 +55,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     screen.clear();
     if let Some(temporary) = temporary.filter(|_| outcome.is_err()) {
-        screen.say(&format!(
-            "The logs are kept in {}",
-            temporary.keep().join("logs").display()
-        ));
+        let logs = temporary.keep().join("logs");
+        screen.say(&format!("The logs are kept in {}", logs.display()));
     }
     outcome.map(|()| ExitCode::SUCCESS)
 }
@@ -71,10 +67,8 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
     let reporter = screen.clone();
     options.report = Arc::new(move |event| reporter.report(&event));
     let sandbox = Sandbox::start(options).await?;
-    screen.say(&format!(
-        "The sandbox is running in {}",
-        sandbox.dir().display()
-    ));
+    let dir = sandbox.dir().display();
+    screen.say(&format!("The sandbox is running in {dir}"));
 
     let work = async {
         sizes::offer(&sandbox, input.objects()).await?;
@@ -86,9 +80,8 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
         }
         let mut watch = Watch::start(&sandbox, screen, !up.no_manager, up.openshift).await?;
         let applied = input.apply(&sandbox, screen).await?;
-        watch
-            .until_ready(applied, up.once.then_some(up.timeout))
-            .await?;
+        let timeout = up.once.then_some(up.timeout);
+        watch.until_ready(applied, timeout).await?;
         // With `--once` and no `--dir`, the sandbox is gone before anyone could run the commands.
         if !up.once || up.dir.is_some() {
             watch.print_commands()?;
@@ -109,7 +102,11 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
 
 fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
     let mut options = Options::new(dir);
-    options.workload_api = up.workload_api.into();
+    options.workload_api = match up.workload_api {
+        WorkloadApi::Real => capz_sandbox::WorkloadApi::Real,
+        WorkloadApi::None => capz_sandbox::WorkloadApi::None,
+        WorkloadApi::Shared => capz_sandbox::WorkloadApi::Shared,
+    };
     options.strict_nodes = up.strict_nodes;
     options.openshift = up.openshift;
     options.audit = up.audit;

@@ -8,7 +8,7 @@ use super::resources::State;
 const MIN_WAIT_TO_REPORT: Duration = Duration::from_secs(10);
 
 pub(super) struct Progress {
-    state: State,
+    pub(super) state: State,
     since: Instant,
     reported: Option<State>,
 }
@@ -20,10 +20,6 @@ impl Progress {
             since: now,
             reported: None,
         }
-    }
-
-    pub(super) fn state(&self) -> &State {
-        &self.state
     }
 
     pub(super) fn update(&mut self, state: State, now: Instant) {

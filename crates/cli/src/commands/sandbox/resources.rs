@@ -79,10 +79,9 @@ pub(super) fn state_of(object: &Object) -> State {
     if [DEPLOYMENT, CONTROL_PLANE].contains(&object.kind.as_str()) {
         return state_of_group(&value, &conditions);
     }
-    let summary = if object.kind == CLUSTER {
-        "Available"
-    } else {
-        "Ready"
+    let summary = match object.kind.as_str() {
+        CLUSTER => "Available",
+        _ => "Ready",
     };
     match conditions.current(summary) {
         Some(condition) if !condition.is_true() => State::Waiting(explain(condition)),
@@ -97,10 +96,8 @@ pub(super) fn state_of(object: &Object) -> State {
 fn state_of_group(group: &Value, conditions: &Conditions) -> State {
     let status = &group["status"];
     let count = |field: &Value| field.as_u64().unwrap_or_default();
-    let (wanted, ready) = (
-        count(&group["spec"]["replicas"]),
-        count(&status["availableReplicas"]),
-    );
+    let wanted = count(&group["spec"]["replicas"]);
+    let ready = count(&status["availableReplicas"]);
     let phase = if group["metadata"]["deletionTimestamp"].is_string() {
         "Deleting"
     } else if status["observedGeneration"] != group["metadata"]["generation"] {
@@ -110,12 +107,9 @@ fn state_of_group(group: &Value, conditions: &Conditions) -> State {
     } else if count(&status["replicas"]) > wanted {
         "ScalingDown"
     } else if ready < wanted {
-        match conditions
-            .get("ScalingUp")
-            .filter(|why| !why.message.is_empty())
-        {
-            Some(cause) => return State::Waiting(explain(cause)),
-            None => "ScalingUp",
+        match conditions.get("ScalingUp") {
+            Some(cause) if !cause.message.is_empty() => return State::Waiting(explain(cause)),
+            _ => "ScalingUp",
         }
     } else {
         return State::Ready;
@@ -127,28 +121,18 @@ fn state_of_group(group: &Value, conditions: &Conditions) -> State {
 fn state_of_pool(pool: &Value) -> State {
     let status = &pool["status"];
     let is_current = status["observedGeneration"] == pool["metadata"]["generation"];
-    let phase = status["phase"]
-        .as_str()
-        .filter(|_| is_current)
-        .unwrap_or("Pending");
+    let phase = status["phase"].as_str().filter(|_| is_current);
+    let phase = phase.unwrap_or("Pending");
     if phase == "Running" && pool["metadata"]["deletionTimestamp"].is_null() {
         return State::Ready;
     }
     let older = &status["deprecated"]["v1beta1"];
     let conditions = Conditions::of(&serde_json::json!({ "status": older }));
-    let cause = conditions.get("InfrastructureReady");
-    State::Waiting(
-        match cause.filter(|cause| cause.reason == "IncorrectExternalRef") {
-            Some(cause) => explain(cause),
-            None => {
-                let ready = ready_replicas(status);
-                format!(
-                    "{phase}: {ready} of {} nodes ready",
-                    pool["spec"]["replicas"]
-                )
-            }
-        },
-    )
+    let (ready, wanted) = (ready_replicas(status), &pool["spec"]["replicas"]);
+    State::Waiting(match conditions.get("InfrastructureReady") {
+        Some(cause) if cause.reason == "IncorrectExternalRef" => explain(cause),
+        _ => format!("{phase}: {ready} of {wanted} nodes ready"),
+    })
 }
 
 pub(super) fn explain(condition: &Condition) -> String {

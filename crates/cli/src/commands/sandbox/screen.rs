@@ -37,9 +37,8 @@ impl Screen {
     /// Prints a permanent line on standard error. A failed write is ignored, and does not stop the
     /// sandbox.
     pub(super) fn say(&self, line: &str) {
-        let _ = self
-            .bars
-            .suspend(|| writeln!(io::stderr(), "{}", printable(line)));
+        let line = printable(line);
+        let _ = self.bars.suspend(|| writeln!(io::stderr(), "{line}"));
     }
 
     /// Prints a result on standard output.
@@ -49,10 +48,8 @@ impl Screen {
 
     /// Prints a line with the time since the start.
     pub(super) fn note(&self, line: &str) {
-        self.say(&format!(
-            "{:>6.1}s  {line}",
-            self.started.elapsed().as_secs_f32()
-        ));
+        let seconds = self.started.elapsed().as_secs_f32();
+        self.say(&format!("{seconds:>6.1}s  {line}"));
     }
 
     /// Prints a waiting state, except on a terminal, where the live list already shows it.
@@ -93,10 +90,8 @@ impl Screen {
             } => {
                 let mut downloads = self.downloads.lock();
                 let bar = downloads.entry(package).or_insert_with(|| {
-                    self.note(&format!(
-                        "Downloading {package} ({}), once only",
-                        HumanBytes(total)
-                    ));
+                    let size = HumanBytes(total);
+                    self.note(&format!("Downloading {package} ({size}), once only"));
                     let bar =
                         self.bar("      {spinner}  [{bar:30}] {bytes}/{total_bytes} {wide_msg}");
                     bar.set_length(total);
@@ -124,9 +119,8 @@ impl Screen {
     fn bar(&self, template: &str) -> ProgressBar {
         let style = ProgressStyle::with_template(template);
         let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let bar = self
-            .bars
-            .add(ProgressBar::new_spinner().with_style(style.progress_chars("=> ")));
+        let spinner = ProgressBar::new_spinner().with_style(style.progress_chars("=> "));
+        let bar = self.bars.add(spinner);
         bar.enable_steady_tick(Duration::from_millis(120));
         bar
     }
@@ -134,10 +128,8 @@ impl Screen {
 
 /// The start of a command that can be pasted into a shell.
 pub(super) fn kubectl(kubeconfig: &Path) -> String {
-    format!(
-        "kubectl --kubeconfig {}",
-        quoted(&kubeconfig.to_string_lossy())
-    )
+    let file = quoted(&kubeconfig.to_string_lossy());
+    format!("kubectl --kubeconfig {file}")
 }
 
 /// Quotes `text` as one shell word.

@@ -53,9 +53,8 @@ pub(super) async fn follow(sandbox: &Sandbox) -> anyhow::Result<()> {
 }
 
 fn size_of(object: &Value) -> Option<&str> {
-    let (_, pointer) = KINDS
-        .iter()
-        .find(|(kind, _)| Kind::of(object) == Some(*kind))?;
+    let kind = Kind::of(object)?;
+    let (_, pointer) = KINDS.iter().find(|(known, _)| *known == kind)?;
     object.pointer(pointer)?.as_str()
 }
 

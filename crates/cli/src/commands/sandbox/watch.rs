@@ -56,11 +56,11 @@ impl<'a> Watch<'a> {
         let started = Instant::now();
         // Wait for the caches to catch up: the previous version of an object may look ready.
         for document in applied {
-            let cache = self.cache_of(document.kind());
+            let mut caches = self.kinds.iter();
+            let cache = caches.find(|cache| cache.resource().kind == document.kind());
             if let Some(cache) = cache.filter(|cache| cache.resource().group == document.group()) {
-                cache
-                    .get_fresh(&Key::new(document.namespace(), document.name()))
-                    .await?;
+                let key = Key::new(document.namespace(), document.name());
+                cache.get_fresh(&key).await?;
             }
         }
         loop {
@@ -71,11 +71,8 @@ impl<'a> Watch<'a> {
                 return Ok(());
             }
             if let Some(timeout) = timeout.filter(|timeout| started.elapsed() >= *timeout) {
-                let lines: Vec<_> = waiting.iter().map(|line| printable(line)).collect();
-                bail!(
-                    "after {timeout:?}, these are not ready:\n  {}",
-                    lines.join("\n  ")
-                );
+                let lines = Vec::from_iter(waiting.iter().map(|line| printable(line))).join("\n  ");
+                bail!("after {timeout:?}, these are not ready:\n  {lines}");
             }
             tokio::time::sleep(TICK).await;
         }
@@ -93,34 +90,22 @@ impl<'a> Watch<'a> {
 
     pub(super) fn print_commands(&self) -> anyhow::Result<()> {
         print_management_command(self.sandbox, self.screen)?;
-        self.kubeconfigs
-            .keys()
-            .try_for_each(|cluster| self.print_command(cluster))
+        let mut clusters = self.kubeconfigs.keys();
+        clusters.try_for_each(|cluster| self.print_command(cluster))
     }
 
     fn print_command(&self, cluster: &Key) -> anyhow::Result<()> {
-        self.screen
-            .print(&format!("# The workload cluster {cluster}"))?;
-        Ok(self.screen.print(&format!(
-            "{} get nodes",
-            kubectl(&self.kubeconfigs[cluster])
-        ))?)
-    }
-
-    fn cache_of(&self, kind: &str) -> Option<&Cache> {
-        self.kinds
-            .iter()
-            .find(|cache| cache.resource().kind == kind)
+        let kubectl = kubectl(&self.kubeconfigs[cluster]);
+        let text = format!("# The workload cluster {cluster}\n{kubectl} get nodes");
+        Ok(self.screen.print(&text)?)
     }
 
     fn waiting(&self) -> Vec<String> {
-        let lines = self
-            .states
-            .iter()
-            .filter_map(|(id, (_, progress))| match progress.state() {
-                State::Ready => None,
-                State::Waiting(why) => Some(format!("{id}: {why}")),
-            });
+        let states = self.states.iter();
+        let lines = states.filter_map(|(id, (_, progress))| match &progress.state {
+            State::Ready => None,
+            State::Waiting(why) => Some(format!("{id}: {why}")),
+        });
         lines.collect()
     }
 
@@ -163,9 +148,8 @@ impl<'a> Watch<'a> {
 
         let mut new = Vec::new();
         for cluster in ready_clusters {
-            let saved = self
-                .sandbox
-                .save_workload_kubeconfig(&cluster.namespace, &cluster.name);
+            let Key { namespace, name } = &cluster;
+            let saved = self.sandbox.save_workload_kubeconfig(namespace, name);
             if let Some(file) = saved.await?
                 && self.kubeconfigs.insert(cluster.clone(), file).is_none()
             {
@@ -179,8 +163,6 @@ impl<'a> Watch<'a> {
 pub(super) fn print_management_command(sandbox: &Sandbox, screen: &Screen) -> anyhow::Result<()> {
     let kubectl = kubectl(&sandbox.dir().join("kubeconfig"));
     screen.print("# The management cluster")?;
-    screen.print(&format!(
-        "{kubectl} get clusters,machinedeployments,machinepools --all-namespaces"
-    ))?;
-    Ok(())
+    let kinds = "clusters,machinedeployments,machinepools";
+    Ok(screen.print(&format!("{kubectl} get {kinds} --all-namespaces"))?)
 }

@@ -30,19 +30,14 @@ pub(super) fn of(tree: &Node) -> Vec<Cause> {
         let health = &node.health;
         // A pause spreads down from an owner, so the highest node is its cause. Otherwise the deepest
         // is.
-        let depth = if health.state == State::Paused {
-            usize::MAX - depth
-        } else {
-            *depth
+        let depth = match health.state {
+            State::Paused => usize::MAX - depth,
+            _ => *depth,
         };
         let is_informative =
             !health.message.is_empty() && !health.reason.starts_with("WaitingForControlPlane");
-        Reverse((
-            health.state,
-            health.is_final,
-            is_informative || health.state != State::Waiting,
-            depth,
-        ))
+        let explains = is_informative || health.state != State::Waiting;
+        Reverse((health.state, health.is_final, explains, depth))
     });
 
     let mut roots: Vec<&Node> = Vec::new();

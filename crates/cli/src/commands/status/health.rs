@@ -78,24 +78,20 @@ impl Health {
     /// `value` is the whole of `object`.
     pub(super) fn of(object: &Object, value: &Value, now: Timestamp) -> Self {
         let conditions = Conditions::of(value);
+        let has_pause_annotation = object.annotation(annotation::PAUSED).is_some();
         // A mirror's pause keeps two controllers from managing one machine, so do not advise removing
         // it.
         if object.namespace() == OPENSHIFT_MIRRORS
             && ["MachineSet", "Machine", "AzureMachine"].contains(&object.kind.as_str())
-            && object.annotation(annotation::PAUSED).is_some()
+            && has_pause_annotation
         {
-            return Self::new(
-                State::Unknown,
-                "",
-                "a mirror: its state is in the Machine API",
-            );
+            let message = "a mirror: its state is in the Machine API";
+            return Self::new(State::Unknown, "", message);
         }
-        let is_paused = value["spec"]["paused"] == true
-            || object.annotation(annotation::PAUSED).is_some()
-            || conditions
-                .get(condition::PAUSED)
-                .is_some_and(Condition::is_true);
-        if is_paused {
+        let is_paused = conditions
+            .get(condition::PAUSED)
+            .is_some_and(Condition::is_true);
+        if is_paused || has_pause_annotation || value["spec"]["paused"] == true {
             let message = "nothing is changed while it is paused; unset the Cluster's spec.paused and any paused annotation";
             return Self::new(State::Paused, "Paused", message);
         }
@@ -105,11 +101,8 @@ impl Health {
         };
         let summary = summary.or(conditions.get(condition::READY));
         // The summary comes last, so that it wins among equals.
-        let unmet = conditions
-            .iter()
-            .filter(|found| is_trouble(found))
-            .chain(summary);
-        let unmet = unmet.filter(|found| !found.is_true());
+        let troubles = conditions.iter().filter(|found| is_trouble(found));
+        let unmet = troubles.chain(summary).filter(|found| !found.is_true());
         let worst = unmet
             .map(|found| Self::told(object, found))
             .max_by_key(|found| (found.state, found.is_final));
@@ -123,14 +116,12 @@ impl Health {
                 ..worst.unwrap_or_else(|| Self::new(State::Deleting, "", ""))
             },
             (_, Some(nodes)) if nodes.ready < nodes.wanted => Self::new(State::Waiting, "", ""),
-            _ if is_behind => Self::new(
-                State::Waiting,
-                "Pending",
-                "its controller has yet to see the latest change",
-            ),
-            (_, nodes)
-                if summary.is_some() || nodes.is_some() || value["status"]["ready"] == true =>
-            {
+            _ if is_behind => {
+                let message = "its controller has yet to see the latest change";
+                Self::new(State::Waiting, "Pending", message)
+            }
+            (_, Some(_)) => Self::new(State::Ready, "", ""),
+            _ if summary.is_some() || value["status"]["ready"] == true => {
                 Self::new(State::Ready, "", "")
             }
             _ => Self::silent(object, value, now),
@@ -150,18 +141,21 @@ impl Health {
             _ if is_operated && is(Reason::Reconciling) => State::Working,
             _ => State::Waiting,
         };
+        Self::from_condition(state, found, &found.message)
+    }
+
+    pub(super) fn from_condition(state: State, found: &Condition, message: &str) -> Self {
         Self {
             since: found.last_transition_time.parse().ok(),
             is_final: found.severity == Some(Severity::Error),
-            ..Self::new(state, &found.reason, &found.message)
+            ..Self::new(state, &found.reason, message)
         }
     }
 
     fn silent(object: &Object, value: &Value, now: Timestamp) -> Self {
         let created = created(object).unwrap_or(now);
-        let has_reported = value["status"]
-            .as_object()
-            .is_some_and(|status| !status.is_empty());
+        let status = value["status"].as_object();
+        let has_reported = status.is_some_and(|status| !status.is_empty());
         if has_reported || now.duration_since(created) < SILENCE {
             return Self::new(State::Waiting, "Pending", "");
         }
@@ -182,12 +176,9 @@ impl Health {
 
 impl Nodes {
     pub(super) fn of(object: &Object, value: &Value) -> Option<Self> {
-        Some(Self {
-            ready: ready_replicas(&value["status"]),
-            wanted: value["spec"]["replicas"]
-                .as_u64()
-                .filter(|_| is_core(object))?,
-        })
+        let wanted = value["spec"]["replicas"].as_u64()?;
+        let ready = ready_replicas(&value["status"]);
+        is_core(object).then_some(Self { ready, wanted })
     }
 }
 
@@ -199,18 +190,11 @@ fn is_trouble(found: &Condition) -> bool {
 }
 
 pub(super) fn created(object: &Object) -> Option<Timestamp> {
-    object
-        .metadata
-        .creation_timestamp
-        .as_ref()
-        .map(|time| time.0)
+    Some(object.metadata.creation_timestamp.as_ref()?.0)
 }
 
 fn group(object: &Object) -> &str {
-    object
-        .api_version
-        .split_once('/')
-        .map_or("", |(group, _)| group)
+    object.api_version.split_once('/').unwrap_or_default().0
 }
 
 /// Whether the object is one of Cluster API's own, whose status only summarises the objects below it.

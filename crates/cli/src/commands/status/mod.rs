@@ -10,7 +10,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -61,11 +61,10 @@ struct Status {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.connection.connect().await?;
     let namespace = (!args.all_namespaces).then(|| client.default_namespace().to_owned());
-    let place = namespace
-        .as_ref()
-        .map_or("any namespace".to_owned(), |name| {
-            format!("namespace {name}; choose another with -n, or all with -A")
-        });
+    let place = match &namespace {
+        Some(name) => format!("namespace {name}; choose another with -n, or all with -A"),
+        None => "any namespace".to_owned(),
+    };
     let nothing = match &args.cluster {
         Some(name) => format!("there is no Cluster {name:?} in {place}"),
         None => format!("there is no Cluster in {place}"),
@@ -81,19 +80,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         snapshot.ensure_clusters_were_read()?;
         ensure!(args.cluster.is_none(), nothing);
     }
-    match args.output {
-        Output::Json => terminal::print(&format!("{}\n", serde_json::to_string_pretty(&status)?))?,
-        Output::Text if status.clusters.is_empty() => {
-            eprintln!("{nothing}");
-            true
-        }
-        Output::Text => terminal::print(&joined(args.lines(&status, screen().map(|size| size.1))))?,
-    };
-    for warning in status
-        .warnings
-        .iter()
-        .filter(|_| args.output == Output::Text)
-    {
+    if args.output == Output::Json {
+        terminal::print(&format!("{}\n", serde_json::to_string_pretty(&status)?))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if status.clusters.is_empty() {
+        eprintln!("{nothing}");
+    } else {
+        terminal::print(&joined(args.lines(&status, screen().map(|size| size.1))))?;
+    }
+    for warning in &status.warnings {
         eprintln!("warning: {warning}");
     }
     Ok(ExitCode::SUCCESS)
@@ -116,10 +112,7 @@ impl Args {
         if self.cluster.is_none() {
             return renderer.fleet(&status.clusters, self.all_namespaces);
         }
-        let trees = status
-            .clusters
-            .iter()
-            .map(|cluster| renderer.cluster(cluster));
+        let trees = status.clusters.iter().map(|one| renderer.cluster(one));
         Vec::from_iter(trees).join(&String::new())
     }
 
@@ -130,13 +123,11 @@ impl Args {
         let (mut status, mut shown) = (None, Vec::new());
         loop {
             let snapshot = watch.changed().await;
-            if let Some(snapshot) = snapshot
-                .as_ref()
-                .filter(|snapshot| snapshot.objects.is_empty())
-                && let Err(error) = snapshot.ensure_clusters_were_read()
+            if let Some(first) = &snapshot
                 && status.is_none()
+                && first.objects.is_empty()
             {
-                bail!(error);
+                first.ensure_clusters_were_read()?;
             }
             let latest = snapshot.map(|snapshot| self.status(&snapshot));
             let is_new = latest.is_some() && latest != status;
@@ -165,12 +156,8 @@ impl Args {
             true => vec![nothing.to_owned()],
             false => self.lines(status, width),
         };
-        lines.extend(
-            status
-                .warnings
-                .iter()
-                .map(|text| format!("warning: {text}")),
-        );
+        let warnings = status.warnings.iter();
+        lines.extend(warnings.map(|text| format!("warning: {text}")));
         lines
     }
 }
@@ -178,9 +165,8 @@ impl Args {
 /// The rows and columns of standard output, if that is a terminal.
 fn screen() -> Option<(usize, usize)> {
     let (rows, columns) = console::Term::stdout().size();
-    io::stdout()
-        .is_terminal()
-        .then_some((rows.into(), columns.into()))
+    let is_terminal = io::stdout().is_terminal();
+    is_terminal.then_some((rows.into(), columns.into()))
 }
 
 /// The output that replaces `shown` on the screen with as many of `lines` as fit. Lines are cut from
@@ -188,9 +174,8 @@ fn screen() -> Option<(usize, usize)> {
 fn redrawn(shown: &mut Vec<String>, mut lines: Vec<String>, height: usize, width: usize) -> String {
     let mut rows = 0;
     let fitting = lines.iter().take_while(|line| {
-        rows += console::measure_text_width(line)
-            .div_ceil(width.max(1))
-            .max(1);
+        let length = console::measure_text_width(line);
+        rows += length.div_ceil(width.max(1)).max(1);
         rows + 1 < height
     });
     let fitting = fitting.count();

@@ -67,23 +67,18 @@ impl Source {
         for group in served.groups_alphabetical() {
             // The stored version needs no conversion webhook, so it can be read while the manager is
             // down.
-            let stored = |kind: &str| aso::kind(group.name(), kind).map(aso::Kind::storage_version);
+            let is_stored = |found: &ApiResource| match aso::kind(group.name(), &found.kind) {
+                Some(kind) => found.version == kind.storage_version(),
+                None => {
+                    infrastructure::Kind::named(&found.kind).is_some()
+                        && found.version == infrastructure::VERSION
+                }
+            };
             let mut versions = vec![group.preferred_version_or_latest()];
             versions.extend(group.versions());
-            let resources = versions
-                .iter()
-                .flat_map(|version| group.versioned_resources(version));
+            let resources = versions.iter().flat_map(|v| group.versioned_resources(v));
             let mut resources: Vec<_> = resources.map(|(kind, _)| kind).filter(is_shown).collect();
-            resources.sort_by_key(|found| {
-                let is_stored = match stored(&found.kind) {
-                    Some(version) => found.version == version,
-                    None => {
-                        infrastructure::Kind::named(&found.kind).is_some()
-                            && found.version == infrastructure::VERSION
-                    }
-                };
-                (found.kind.clone(), !is_stored)
-            });
+            resources.sort_by_key(|found| (found.kind.clone(), !is_stored(found)));
             resources.dedup_by(|a, b| a.kind == b.kind);
             kinds.extend(resources);
         }
@@ -147,22 +142,17 @@ impl Watch {
     pub(super) async fn changed(&mut self) -> Option<Snapshot> {
         let mut snapshot = Snapshot::default();
         if self.probed.elapsed() > PROBE_INTERVAL {
-            let answer =
-                tokio::time::timeout(PROBE_INTERVAL, self.caches.client().apiserver_version())
-                    .await;
+            let probe = self.caches.client().apiserver_version();
+            let answer = tokio::time::timeout(PROBE_INTERVAL, probe).await;
             snapshot.is_stale = !matches!(answer, Ok(Ok(_)));
             (self.seen, self.probed) = (None, Instant::now());
         }
         for (kind, cache) in &self.kinds {
-            snapshot.add(
-                kind,
-                cache.as_ref().map(Cache::peek_all).map_err(Clone::clone),
-            );
+            let objects = cache.as_ref().map(Cache::peek_all);
+            snapshot.add(kind, objects.map_err(Clone::clone));
         }
-        let versions = snapshot
-            .objects
-            .iter()
-            .map(|o| o.metadata.resource_version.clone());
+        let objects = snapshot.objects.iter();
+        let versions = objects.map(|object| object.metadata.resource_version.clone());
         let versions = Some(versions.collect());
         (std::mem::replace(&mut self.seen, versions) != self.seen).then_some(snapshot)
     }
@@ -187,15 +177,12 @@ impl Snapshot {
 
     pub(super) fn warnings(&self) -> Vec<String> {
         let unread = self.unread.iter().map(|(why, kinds)| {
-            format!(
-                "objects of kind {} are not shown, because {why}",
-                kinds.join(", ")
-            )
+            let kinds = kinds.join(", ");
+            format!("objects of kind {kinds} are not shown, because {why}")
         });
         let stale = "the API server does not answer, so this may be out of date";
-        unread
-            .chain(self.is_stale.then(|| stale.to_owned()))
-            .collect()
+        let stale = self.is_stale.then(|| stale.to_owned());
+        unread.chain(stale).collect()
     }
 
     pub(super) fn ensure_clusters_were_read(&self) -> anyhow::Result<()> {

@@ -29,52 +29,37 @@ impl Renderer {
     pub(super) fn cluster(&self, cluster: &Cluster) -> Vec<String> {
         let mut lines = self.summary(cluster, MAX_CAUSES);
         lines.push(String::new());
-        let mut rows = vec![heading(&["NAME", "STATE", "AGE", "DETAIL"])];
+        let mut rows = vec![heading("NAME STATE AGE DETAIL")];
         self.branch(&cluster.tree, "", "", &mut rows);
         lines.extend(self.table(&rows));
         lines
     }
 
     pub(super) fn fleet(&self, clusters: &[Cluster], with_namespaces: bool) -> Vec<String> {
-        let stuck: Vec<_> = clusters
-            .iter()
-            .filter(|c| c.state == State::Stuck)
-            .collect();
+        let stuck = Vec::from_iter(clusters.iter().filter(|c| c.state == State::Stuck));
         let mut lines = Vec::new();
         for cluster in stuck.iter().take(MAX_CAUSES) {
             lines.extend(self.summary(cluster, 1));
             lines.push(String::new());
         }
         if stuck.len() > MAX_CAUSES {
-            lines.extend([
-                format!("{} more are stuck.", stuck.len() - MAX_CAUSES),
-                String::new(),
-            ]);
+            lines.push(format!("{} more are stuck.", stuck.len() - MAX_CAUSES));
+            lines.push(String::new());
         }
 
-        let mut rows = vec![heading(&[
-            "NAMESPACE",
-            "NAME",
-            "STATE",
-            "VERSION",
-            "NODES",
-            "AGE",
-            "DETAIL",
-        ])];
+        let mut rows = vec![heading("NAMESPACE NAME STATE VERSION NODES AGE DETAIL")];
         rows.extend(clusters.iter().map(|cluster| {
             let detail = cluster.causes.first().map(|cause| match cause.state {
                 State::Stuck => format!("{}: {}", cause.object, cause.reason),
                 _ => format!("{}: {}", cause.object, cause.problem),
             });
+            let Nodes { ready, wanted } = cluster.nodes;
             vec![
                 (Style::Plain, cluster.namespace.clone()),
                 (Style::Plain, cluster.name.clone()),
                 state(cluster.state),
                 (Style::Plain, cluster.version.clone().unwrap_or_default()),
-                (
-                    Style::Plain,
-                    format!("{}/{}", cluster.nodes.ready, cluster.nodes.wanted),
-                ),
+                (Style::Plain, format!("{ready}/{wanted}")),
                 (Style::Plain, self.age(cluster.tree.created)),
                 (Style::Plain, detail.unwrap_or_default()),
             ]
@@ -98,23 +83,18 @@ impl Renderer {
         };
         let title = format!("Cluster {}/{} {words}.", cluster.namespace, cluster.name);
         let mut lines = vec![self.brush.paint(state(cluster.state).0, &title)];
-        lines.extend(
-            cluster
-                .causes
-                .iter()
-                .take(most)
-                .flat_map(|cause| self.cause(cause)),
-        );
+        let shown = cluster.causes.iter().take(most);
+        lines.extend(shown.flat_map(|cause| self.cause(cause)));
         let more = cluster.causes.len().saturating_sub(most);
         lines.extend((more > 0).then(|| format!("  and {more} more")));
         lines
     }
 
     fn cause(&self, cause: &Cause) -> Vec<String> {
-        let since = cause
-            .since
-            .map(|since| format!(", for {}", self.age(Some(since))));
-        let place = format!("{}{}", cause.object, since.unwrap_or_default());
+        let place = match cause.since {
+            Some(_) => format!("{}, for {}", cause.object, self.age(cause.since)),
+            None => cause.object.clone(),
+        };
         let problem = match cause.state {
             State::Stuck => format!("{}: {}", cause.reason, cause.problem),
             _ => cause.problem.clone(),
@@ -140,17 +120,10 @@ impl Renderer {
             detail(node),
         ]);
         for (at, child) in node.children.iter().enumerate() {
-            let (fork, bar) = if at + 1 == node.children.len() {
-                ("└─", "  ")
-            } else {
-                ("├─", "│ ")
-            };
-            self.branch(
-                child,
-                &format!("{stem}{fork}"),
-                &format!("{stem}{bar}"),
-                rows,
-            );
+            let is_last = at + 1 == node.children.len();
+            let lead = format!("{stem}{}", if is_last { "└─" } else { "├─" });
+            let stem = format!("{stem}{}", if is_last { "  " } else { "│ " });
+            self.branch(child, &lead, &stem, rows);
         }
     }
 
@@ -158,26 +131,19 @@ impl Renderer {
         let length = |text: &str| printable(text).chars().count();
         let padded = rows.first().map_or(0, |row| row.len() - 1);
         let widest = |column: usize| rows.iter().map(|row| length(&row[column].1)).max();
-        let widths: Vec<_> = (0..padded)
-            .map(|column| widest(column).unwrap_or(0) + 2)
-            .collect();
-        let room = self
-            .width
-            .unwrap_or(DEFAULT_WIDTH)
-            .saturating_sub(widths.iter().sum::<usize>() + 1);
+        let widths = Vec::from_iter((0..padded).map(|column| widest(column).unwrap_or(0) + 2));
+        let used = widths.iter().sum::<usize>() + 1;
+        let room = self.width.unwrap_or(DEFAULT_WIDTH).saturating_sub(used);
         let room = room.max(MIN_DETAIL_WIDTH);
 
         let line = |row: &Row| {
             let mut line = String::new();
-            for (column, (style, text)) in row
-                .iter()
-                .enumerate()
-                .filter(|(at, cell)| *at < padded || !cell.1.is_empty())
-            {
+            for (column, (style, text)) in row.iter().enumerate() {
                 line += &match widths.get(column) {
                     Some(width) => {
                         self.brush.paint(*style, text) + &" ".repeat(width - length(text))
                     }
+                    None if text.is_empty() => continue,
                     None if length(text) > room => {
                         let start: String = printable(text).chars().take(room - 1).collect();
                         self.brush.paint(*style, &format!("{start}…"))
@@ -202,11 +168,9 @@ impl Renderer {
     }
 }
 
-fn heading(names: &[&str]) -> Row {
-    names
-        .iter()
-        .map(|name| (Style::Bold, (*name).to_owned()))
-        .collect()
+fn heading(names: &str) -> Row {
+    let cell = |name: &str| (Style::Bold, name.to_owned());
+    names.split(' ').map(cell).collect()
 }
 
 fn state(state: State) -> (Style, String) {
@@ -222,11 +186,8 @@ fn state(state: State) -> (Style, String) {
 fn detail(node: &Node) -> (Style, String) {
     let health = &node.health;
     let resource = node.id.as_ref().map(ArmId::short_name);
-    let text = match (
-        health.state,
-        node.operation.zip(resource.as_ref()),
-        node.nodes,
-    ) {
+    let operation = node.operation.zip(resource.as_ref());
+    let text = match (health.state, operation, node.nodes) {
         (State::Stuck, Some((operation, _)), _) => {
             format!("{}; Azure is {operation} it again", health.reason)
         }
@@ -243,12 +204,8 @@ fn detail(node: &Node) -> (Style, String) {
         _ if health.message.is_empty() => health.reason.clone(),
         _ => health.message.clone(),
     };
-    (
-        if health.state == State::Stuck {
-            Style::Plain
-        } else {
-            Style::Faint
-        },
-        text,
-    )
+    match health.state {
+        State::Stuck => (Style::Plain, text),
+        _ => (Style::Faint, text),
+    }
 }

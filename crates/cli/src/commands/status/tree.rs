@@ -1,6 +1,6 @@
 //! Arranges the objects into one tree for each Cluster.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use capz_api::aso;
 use capz_api::cluster_api::Cluster as ClusterKind;
@@ -92,13 +92,8 @@ struct Forest<'a> {
 pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) -> Vec<Cluster> {
     let items = snapshot.objects.iter().map(|object| {
         let key = [object.namespace(), object.kind.as_str(), object.name()];
-        (
-            key,
-            Item {
-                object,
-                value: object.value(),
-            },
-        )
+        let value = object.value();
+        (key, Item { object, value })
     });
     let items: HashMap<_, _> = items.collect();
     let referrers = items
@@ -107,7 +102,7 @@ pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) 
     let referrers: HashMap<_, _> = referrers.collect();
 
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    let mut roots = BTreeMap::new();
+    let mut roots = BTreeSet::new();
     for (key, item) in &items {
         let parent = referrers.get(key).copied().or_else(|| item.parent(&items));
         match parent.filter(|_| key[1] != ClusterKind::KIND) {
@@ -116,11 +111,8 @@ pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) 
             None => {}
         }
         let clusters = [Some(*key), parent].into_iter().flatten();
-        roots.extend(
-            clusters
-                .filter(|key| key[1] == ClusterKind::KIND)
-                .map(|key| ((key[0], key[2]), key)),
-        );
+        let clusters = clusters.filter(|key| key[1] == ClusterKind::KIND);
+        roots.extend(clusters);
     }
     let forest = Forest {
         snapshot,
@@ -128,10 +120,8 @@ pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) 
         children,
         now,
     };
-    let wanted = roots
-        .into_values()
-        .filter(|key| name.is_none_or(|name| name == key[2]));
-    wanted.map(|key| forest.cluster(key)).collect()
+    roots.retain(|key| name.is_none_or(|name| name == key[2]));
+    roots.into_iter().map(|key| forest.cluster(key)).collect()
 }
 
 impl<'a> Item<'a> {
@@ -145,11 +135,8 @@ impl<'a> Item<'a> {
         };
         pointers.iter().filter_map(|pointer| {
             let reference = self.value.pointer(pointer)?;
-            Some([
-                self.object.namespace(),
-                reference["kind"].as_str()?,
-                reference["name"].as_str()?,
-            ])
+            let (kind, name) = (reference["kind"].as_str()?, reference["name"].as_str()?);
+            Some([self.object.namespace(), kind, name])
         })
     }
 
@@ -174,16 +161,12 @@ impl<'a> Forest<'a> {
             nodes.ready += counted.ready;
             nodes.wanted += counted.wanted;
         }
-        let control_plane = self
-            .items
-            .get(&key)
-            .and_then(|item| item.references().last());
-        let version = control_plane
-            .and_then(|key| self.items.get(&key))
-            .and_then(|item| {
-                let versions = ["status", "spec"].map(|part| item.value[part]["version"].as_str());
-                versions.into_iter().flatten().next()
-            });
+        let cluster = self.items.get(&key);
+        let control_plane = cluster.and_then(|item| self.items.get(&item.references().last()?));
+        let version = control_plane.and_then(|item| {
+            let version = |part| item.value[part]["version"].as_str();
+            version("status").or(version("spec"))
+        });
         let state = match (causes.first().map(|cause| cause.state), tree.health.state) {
             (Some(state @ (State::Stuck | State::Paused)), _) => state,
             (None, State::Ready) if tree.has_unread_part() => State::Unknown,
@@ -216,11 +199,10 @@ impl<'a> Forest<'a> {
                 let message = "it does not exist; create it, or correct what names it";
                 Node::new(kind, name, Health::new(State::Stuck, "NotFound", message))
             }
-            None => Node::new(
-                kind,
-                name,
-                Health::new(State::Unknown, "", "could not be read"),
-            ),
+            None => {
+                let health = Health::new(State::Unknown, "", "could not be read");
+                Node::new(kind, name, health)
+            }
         };
         let is_going = is_going || item.is_some_and(|item| item.object.is_deleting());
         let mut keys = self.children.get(&key).cloned().unwrap_or_default();
@@ -241,11 +223,8 @@ impl<'a> Forest<'a> {
     }
 
     fn described(&self, Item { object, value }: &Item) -> Node {
-        let mut node = Node::new(
-            &object.kind,
-            object.name(),
-            Health::of(object, value, self.now),
-        );
+        let health = Health::of(object, value, self.now);
+        let mut node = Node::new(&object.kind, object.name(), health);
         node.created = health::created(object);
         node.nodes = Nodes::of(object, value);
         node.id = (object.annotation(aso::annotation::RESOURCE_ID)).and_then(|id| id.parse().ok());
@@ -277,11 +256,8 @@ fn resource(id: &ArmId, activity: &Activity, owner: &Value) -> Node {
             (_, Some(_)) => State::Working,
             (_, None) => State::Waiting,
         };
-        Some(Health {
-            since: found.last_transition_time.parse().ok(),
-            is_final: found.severity == Some(Severity::Error),
-            ..Health::new(state, &found.reason, found.message.strip_prefix(&prefix)?)
-        })
+        let message = found.message.strip_prefix(&prefix)?;
+        Some(Health::from_condition(state, found, message))
     });
     // A condition names only the worst of its resources.
     let untold = || match (operation, activity.is_unconfirmed) {
