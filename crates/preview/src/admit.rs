@@ -14,7 +14,7 @@ use super::resources::admit_offline;
 use super::{Finding, Findings};
 
 /// Defaults the objects in place, and validates each as if those before it had been applied.
-/// Returns what would be refused of their changes from the `earlier` objects.
+/// Returns the faults that the webhooks would find in their updates from the `earlier` objects.
 pub(super) fn all(
     objects: &mut [Value],
     earlier: &[Value],
@@ -26,9 +26,7 @@ pub(super) fn all(
     let mut refusals = BTreeSet::new();
     for (at, object) in objects.iter_mut().enumerate() {
         let entry = Entry { at, object };
-        for fault in super::spelling::slips(entry) {
-            findings.refuse(at, fault);
-        }
+        findings.refuse_all(at, super::spelling::typos(entry));
         if is_planned(entry) {
             let namespace = entry.namespace().to_owned();
             let old = earlier.get(&entry.key()).copied();
@@ -46,7 +44,7 @@ pub(super) fn all(
         .collect();
     let mut pools: HashMap<_, Vec<AzureManagedMachinePool>> = HashMap::new();
     for entry in entries() {
-        if let Some(fault) = unplannable(entry) {
+        if let Some(fault) = kind_or_name_fault(entry) {
             findings.refuse(entry.at, fault);
             continue;
         }
@@ -55,36 +53,27 @@ pub(super) fn all(
         let siblings = needs
             .pools
             .map(|cluster| pools.entry((entry.namespace(), cluster)).or_default());
+        let cluster_named = |name| parse(clusters.get(&(entry.namespace(), name))?).ok();
+        let machine_pools = entries()
+            .take_while(|_| needs.machine_pools)
+            .filter(|it| it.kind() == MachinePool::KIND && it.namespace() == entry.namespace());
         let mut context = Context {
             gates: gates.cloned().unwrap_or_default(),
-            cluster: needs
-                .cluster
-                .and_then(|name| parse(clusters.get(&(entry.namespace(), name))?).ok()),
+            cluster: needs.cluster.and_then(cluster_named),
             pools: siblings.as_deref().cloned().unwrap_or_default(),
-            machine_pools: entries()
-                .take_while(|_| needs.machine_pools)
-                .filter(|other| {
-                    (other.kind(), other.namespace()) == (MachinePool::KIND, entry.namespace())
-                })
-                .filter_map(|other| parse(other.object).ok())
-                .collect(),
+            machine_pools: Vec::from_iter(machine_pools.filter_map(|it| parse(it.object).ok())),
             ..Context::default()
         };
         let mut faults = admission::validate(change, &context);
         if gates.is_none() && !faults.is_empty() {
             context.gates = Gates::permissive();
             let remaining = admission::validate(change, &context);
-            for gated in faults
-                .into_iter()
-                .filter(|fault| !remaining.contains(fault))
-            {
+            for gated in faults.into_iter().filter(|it| !remaining.contains(it)) {
                 findings.warn(entry.at, gated);
             }
             faults = remaining;
         }
-        faults
-            .into_iter()
-            .for_each(|fault| findings.refuse(entry.at, fault));
+        findings.refuse_all(entry.at, faults);
         if let Some(siblings) = siblings {
             siblings.extend(parse(entry.object));
         }
@@ -108,49 +97,36 @@ fn is_planned(entry: Entry) -> bool {
     }
 }
 
-/// Whether a kind of the group that all providers share is meant as ours, however it is spelt.
+/// Whether a kind of the infrastructure group, which all providers share, is ours, even if misspelt.
 /// Azure Stack HCI has a provider of its own.
 pub(super) fn is_ours(kind: &str) -> bool {
     let kind = kind.to_lowercase();
     kind.starts_with("azure") && !kind.starts_with("azurestack")
 }
 
-/// The kind of Cluster API's that we read, and that the entry is meant to be.
+/// The entry's kind in its correct case, if it is one of the Cluster API kinds that we read.
 fn core_kind(entry: Entry) -> Option<&'static str> {
     [Cluster::KIND, MachinePool::KIND]
         .into_iter()
         .find(|kind| kind.eq_ignore_ascii_case(entry.kind()))
 }
 
-fn unplannable(entry: Entry) -> Option<Fault> {
+fn kind_or_name_fault(entry: Entry) -> Option<Fault> {
     let kind = entry.kind();
-    let ours = || {
-        Kind::ALL
-            .map(Kind::name)
-            .into_iter()
-            .find(|ours| ours.eq_ignore_ascii_case(kind))
-    };
-    if let Some(meant) = core_kind(entry)
-        .or_else(ours)
-        .filter(|meant| *meant != kind)
-    {
-        return Some(Fault::new(
-            "kind",
-            format!("{kind} is not a kind"),
-            format!("write {meant}"),
-        ));
+    let mut ours = Kind::ALL.map(Kind::name).into_iter();
+    let meant = core_kind(entry).or_else(|| ours.find(|ours| ours.eq_ignore_ascii_case(kind)));
+    if let Some(meant) = meant.filter(|meant| *meant != kind) {
+        let problem = format!("{kind} is not a kind");
+        return Some(Fault::new("kind", problem, format!("write {meant}")));
     }
     let name = entry.name();
     if name.is_empty() {
-        return Some(Fault::new(
-            "metadata.name",
-            "is required",
-            "give the object a name",
-        ));
+        let remedy = "give the object a name";
+        return Some(Fault::new("metadata.name", "is required", remedy));
     }
-    // Admission sees to the names of our own kinds.
-    let is_fit = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
-    let is_name = name.chars().all(is_fit) && name.trim_matches(['-', '.']) == name;
+    // Admission validates the names of our own kinds.
+    let is_valid = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '.');
+    let is_name = name.chars().all(is_valid) && name.trim_matches(['-', '.']) == name;
     (core_kind(entry).is_some() && !is_name).then(|| {
         let problem = format!("{name:?} is not the name of a Kubernetes object");
         let remedy = "use lower-case letters and digits, with - or . between them";

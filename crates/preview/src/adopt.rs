@@ -6,7 +6,7 @@ use capz_api::aso::{Field, Policy};
 use capz_api::names::tag;
 use capz_api::version::prefixed;
 use capz_arm_types::ArmId;
-use capz_json::drop_nulls;
+use capz_json::{drop_nulls, text};
 use capz_plan::azure::{AKS_PREFIX, MANAGED_CLUSTERS};
 use capz_plan::children::{GROUP_API, object_name};
 use capz_plan::converge::{State, writable};
@@ -20,6 +20,10 @@ pub const CLUSTER_TYPE: &str = MANAGED_CLUSTERS;
 pub const API_VERSION: &str = "2025-08-01";
 const AKS_API: &str = "containerservice.azure.com/v1api20250801";
 pub const GROUP_API_VERSION: &str = "2020-06-01";
+
+/// The fields with the running Kubernetes version, and with the requested one.
+const CLUSTER_VERSIONS: [&str; 2] = ["currentKubernetesVersion", "kubernetesVersion"];
+const POOL_VERSIONS: [&str; 2] = ["currentOrchestratorVersion", "orchestratorVersion"];
 
 /// Fields that can be written, but that AKS, an operator or Cluster API's own objects decide.
 const OMITTED_FIELDS: [&str; 6] = [
@@ -75,10 +79,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
     let mut spec = spec_of(found.id, found.cluster, &name, &mut warnings);
     drop_aks_kubelet_identity(&mut spec);
     let mut objects = adopt_cluster(&object(AKS_API, MANAGED_CLUSTER, &name, spec), &group);
-    let version = version_of(
-        found.cluster,
-        ["currentKubernetesVersion", "kubernetesVersion"],
-    );
+    let version = version_of(found.cluster, CLUSTER_VERSIONS);
     for object in &mut objects {
         if object["spec"]["resources"][0]["kind"] == MANAGED_CLUSTER {
             object["spec"]["version"] = json!(version);
@@ -86,7 +87,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
     }
 
     for pool in found.pools {
-        let pool_name = pool["name"].as_str().unwrap_or_default();
+        let pool_name = text(&pool["name"]);
         let id = found.id.child("agentPools", pool_name).ok();
         let Some(id) = id.filter(|_| pool["properties"]["type"] != "VirtualMachines") else {
             warnings.push(format!(
@@ -98,7 +99,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
         let mut spec = spec_of(&id, pool, &name, &mut warnings);
         drop_aks_pool_fields(&mut spec);
         let embedded = object(AKS_API, AGENT_POOL, &format!("{name}-{pool_name}"), spec);
-        let version = version_of(pool, ["currentOrchestratorVersion", "orchestratorVersion"]);
+        let version = version_of(pool, POOL_VERSIONS);
         for mut object in adopt_pool(&embedded, &name) {
             if let Some(machine) = object.pointer_mut("/spec/template/spec") {
                 machine["version"] = json!(version);
@@ -123,42 +124,31 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
 
 /// Warnings about why the manifests should not be applied yet.
 fn state_warnings(what: &str, answer: &Value) -> Vec<String> {
-    let state = match State::of(answer) {
+    let mut problems = Vec::from_iter(match State::of(answer) {
         State::Succeeded => None,
-        State::Failed(state) => Some(format!(
-            "{what} is in state {state}, so the manager will write it again"
-        )),
-        State::Busy(state) => Some(format!(
-            "{what} is in state {state}; run this again once that has ended"
-        )),
-    };
-    let is_stopped = answer["properties"]["powerState"]["code"] == "Stopped";
-    let stopped = is_stopped.then(|| {
-        format!("{what} is stopped, so its nodes are not counted; start it, and run this again")
+        State::Failed(it) => Some(format!("in state {it}, so the manager will write it again")),
+        State::Busy(it) => Some(format!("in state {it}; run this again once that has ended")),
     });
+    if answer["properties"]["powerState"]["code"] == "Stopped" {
+        problems.push("stopped, so its nodes are not counted; start it, and run this again".into());
+    }
     let mut tags = answer["tags"].as_object().into_iter().flat_map(Map::keys);
-    let owner = tags.find_map(|key| key.strip_prefix(&tag::ownership("")));
-    let owned = owner.map(|owner| {
-        format!(
-            "{what} is tagged as Cluster {owner}'s; make sure that no other manager still has it"
-        )
-    });
-    [state, stopped, owned].into_iter().flatten().collect()
+    if let Some(owner) = tags.find_map(|key| key.strip_prefix(&tag::ownership(""))) {
+        let remedy = "make sure that no other manager still has it";
+        problems.push(format!("tagged as Cluster {owner}'s; {remedy}"));
+    }
+    Vec::from_iter(problems.iter().map(|it| format!("{what} is {it}")))
 }
 
 fn version_of(answer: &Value, keys: [&str; 2]) -> Option<String> {
-    let version = keys
-        .iter()
-        .find_map(|key| answer["properties"][key].as_str());
-    version.map(prefixed)
+    let [running, requested] = keys.map(|key| answer["properties"][key].as_str());
+    running.or(requested).map(prefixed)
 }
 
 /// The ASO spec that produces the resource which Azure returned.
 fn spec_of(id: &ArmId, answer: &Value, owner: &str, warnings: &mut Vec<String>) -> Value {
-    let mut fields = writable(id, answer)
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
+    let body = writable(id, answer);
+    let mut fields = body.as_object().cloned().unwrap_or_default();
     if let Some(Value::Object(properties)) = fields.remove("properties") {
         fields.extend(properties);
     }
@@ -188,20 +178,14 @@ fn aso_fields(parent: &str, fields: Fields, secrets: &mut Vec<String>) -> Fields
                 let references = ids.keys().map(|id| json!({"reference": {"armId": id}}));
                 (key, references.collect())
             }
-            (Field::StringMap, Value::Object(mut entries)) => {
-                let hidden = entries
-                    .iter()
-                    .filter(|(name, value)| key == "config" && is_secret(name, value));
-                for name in Vec::from_iter(hidden.map(|(name, _)| name.clone())) {
-                    entries.remove(&name);
-                    secrets.push(format!("{key}.{name}"));
-                }
-                (key, entries.into())
+            (Field::StringMap, Value::Object(entries)) => {
+                let (hidden, kept): (Fields, Fields) = entries
+                    .into_iter()
+                    .partition(|(name, value)| key == "config" && is_secret(name, value));
+                secrets.extend(hidden.keys().map(|name| format!("{key}.{name}")));
+                (key, kept.into())
             }
-            (_, value) => {
-                let value = aso_value(&key, value, secrets);
-                (key, value)
-            }
+            (_, value) => (key.clone(), aso_value(&key, value, secrets)),
         };
         if value != json!({}) && value != json!([]) {
             aso_fields.insert(key, value);
@@ -234,9 +218,8 @@ fn is_secret(key: &str, value: &Value) -> bool {
 /// Converts a resource ID, or a list of them, to the ASO reference field that is sent as `key`.
 fn as_reference(parent: &str, key: &str, value: &Value) -> Option<(String, Value)> {
     let reference = |id: &Value| Some(json!({"armId": ArmId::parse(id.as_str()?).ok()?}));
-    let stem = ["Ids", "Id", "ID"]
-        .iter()
-        .find_map(|end| key.strip_suffix(end));
+    let endings = ["Ids", "Id", "ID"];
+    let stem = endings.iter().find_map(|end| key.strip_suffix(end));
     let (spelling, expected, references) = match value {
         Value::Array(ids) => (
             format!("{}References", stem.unwrap_or(key)),
@@ -254,14 +237,11 @@ fn as_reference(parent: &str, key: &str, value: &Value) -> Option<(String, Value
 
 /// Omits the kubelet identity if AKS created it, in which case it is in the node resource group.
 fn drop_aks_kubelet_identity(spec: &mut Value) {
-    let nodes = spec["nodeResourceGroup"]
-        .as_str()
-        .unwrap_or_default()
-        .to_owned();
+    let nodes = text(&spec["nodeResourceGroup"]);
     let id = spec["identityProfile"]["kubeletidentity"]["resourceReference"]["armId"].as_str();
     let id = id.and_then(|id| ArmId::parse(id).ok());
     let group = id.as_ref().and_then(ArmId::resource_group);
-    if group.is_some_and(|group| group.eq_ignore_ascii_case(&nodes)) {
+    if group.is_some_and(|group| group.eq_ignore_ascii_case(nodes)) {
         spec["identityProfile"] = Value::Null;
     }
 }
@@ -271,11 +251,7 @@ fn drop_aks_pool_fields(spec: &mut Value) {
         labels.retain(|key, _| !key.starts_with(AKS_PREFIX));
     }
     if let Some(Value::Array(taints)) = spec.get_mut("nodeTaints") {
-        taints.retain(|taint| {
-            !taint
-                .as_str()
-                .is_some_and(|text| text.starts_with(AKS_PREFIX))
-        });
+        taints.retain(|taint| !text(taint).starts_with(AKS_PREFIX));
     }
     // Azure returns this field, but this API version does not accept it.
     if let Some(Value::Object(security)) = spec.get_mut("securityProfile") {

@@ -1,4 +1,4 @@
-//! From Clusters to the service operator's objects, as the provider's controllers would make them.
+//! Expands Clusters into ASO objects and other Azure resources, as the provider's controllers would.
 
 mod aks;
 mod machines;
@@ -10,6 +10,7 @@ use capz_api::cluster_api::{self, Cluster, MachinePool, Reference};
 use capz_api::features::Gates;
 use capz_api::infrastructure::{self, AzureClusterIdentity, Kind, Tags, parse};
 use capz_api::{Fault, aso};
+use capz_json::text;
 use capz_plan::children::{Child, Key};
 use capz_plan::conditions::NotReady;
 use capz_plan::kinds::is_paused;
@@ -18,17 +19,16 @@ use serde::de::DeserializeOwned;
 
 use super::admit::is_ours;
 use super::index::{Entry, Index};
-use super::resources::{Origin, Wanted};
+use super::resources::{DesiredObject, Origin};
 use super::{Findings, Planned};
 
-/// Every object that the service operator would be given: the user's own, and those of clusters.
-/// Then the resources that have no such object.
+/// Returns all ASO objects, both the user's own and those of clusters, and the resources that have none.
 pub(super) fn expand<'a>(
     index: &Index<'a>,
     subscription: Option<&str>,
     gates: &Gates,
     findings: &mut Findings,
-) -> (Vec<Wanted<'a>>, Vec<Planned>) {
+) -> (Vec<DesiredObject<'a>>, Vec<Planned>) {
     let mut expansion = Expansion {
         index,
         subscription,
@@ -40,57 +40,39 @@ pub(super) fn expand<'a>(
         direct: Vec::new(),
         generated: HashMap::new(),
     };
-    let of_kind = |kind| {
-        index
-            .entries()
-            .filter(move |e| (e.group(), e.kind()) == (cluster_api::GROUP, kind))
-    };
+    let core = || index.entries().filter(|e| e.group() == cluster_api::GROUP);
 
     let mut pools: HashMap<_, Vec<_>> = HashMap::new();
-    for entry in of_kind(MachinePool::KIND) {
-        let cluster = entry.object["spec"]["clusterName"]
-            .as_str()
-            .unwrap_or_default();
-        pools
-            .entry((entry.namespace(), cluster))
-            .or_default()
-            .push(entry);
+    for entry in core().filter(|e| e.kind() == MachinePool::KIND) {
+        let cluster = (entry.namespace(), text(entry.field("spec.clusterName")));
+        pools.entry(cluster).or_default().push(entry);
     }
     let (mut without_pools, mut direct) = (HashMap::new(), Vec::new());
-    for entry in of_kind(Cluster::KIND) {
-        let pools = pools
-            .remove(&(entry.namespace(), entry.name()))
-            .unwrap_or_default();
-        let is_aks = entry.object["spec"]["controlPlaneRef"]["kind"]
-            .as_str()
-            .and_then(Kind::named)
-            .is_some();
+    for entry in core().filter(|e| e.kind() == Cluster::KIND) {
+        let pools = pools.remove(&(entry.namespace(), entry.name()));
+        let pools = pools.unwrap_or_default();
+        let is_aks = Kind::named(text(entry.field("spec.controlPlaneRef.kind"))).is_some();
         if is_aks && pools.is_empty() && !index.is_refused(entry) {
             without_pools.insert(entry.namespace(), entry.name());
         }
         expansion.cluster(entry, &pools);
         direct.append(&mut expansion.direct);
     }
-    // AKS needs a pool, so a pool without a cluster beside a cluster without pools is misspelt.
+    // AKS needs a pool, so if a cluster has none, a pool without a cluster has misspelt its name.
     for ((namespace, named), strays) in pools {
         let Some(meant) = without_pools.get(namespace) else {
             continue;
         };
         let problem = format!("names Cluster {named:?}, which is not among the manifests");
-        let fault = Fault::new(
-            "spec.clusterName",
-            problem,
-            format!("did you mean {meant}?"),
-        );
-        strays
-            .iter()
-            .for_each(|pool| expansion.findings.refuse(pool.at, fault.clone()));
+        let remedy = format!("did you mean {meant}?");
+        for pool in strays {
+            expansion.refuse(pool, "spec.clusterName", &problem, &remedy);
+        }
     }
     for entry in index.entries().filter(|entry| !index.is_refused(*entry)) {
         if aso::is_aso_group(entry.group()) {
-            expansion
-                .wanted
-                .push(Wanted::new(entry, entry.object.clone(), Origin::Written));
+            let written = DesiredObject::new(entry, entry.object.clone(), Origin::Written);
+            expansion.wanted.push(written);
         } else if !expansion.used.contains(&entry.at) {
             expansion.unused(entry);
         }
@@ -98,7 +80,7 @@ pub(super) fn expand<'a>(
     (expansion.wanted, direct)
 }
 
-/// Its steps give `None` when they cannot go on, having reported why.
+/// The state of [`expand`]. A method that cannot continue reports why, and returns `None`.
 struct Expansion<'a, 'b> {
     index: &'b Index<'a>,
     subscription: Option<&'b str>,
@@ -108,8 +90,8 @@ struct Expansion<'a, 'b> {
     used: HashSet<usize>,
     /// The references that lead to no object, each with the object and the field that holds it.
     dangling: Vec<(Entry<'a>, &'static str, Reference)>,
-    wanted: Vec<Wanted<'a>>,
-    /// Of the cluster at hand.
+    wanted: Vec<DesiredObject<'a>>,
+    /// The current cluster's resources that have no ASO object.
     direct: Vec<Planned>,
     /// The cluster that has each generated object's usual name, by namespace and key.
     generated: HashMap<(&'a str, Key), String>,
@@ -122,10 +104,9 @@ impl<'a> Expansion<'a, '_> {
         self.parts(entry, &cluster, pools)?;
         let id = ClusterId::of(&cluster);
         let pause_of = |source: Entry| {
-            let why = if cluster.is_paused() {
-                "its Cluster is paused"
-            } else {
-                "its object is paused"
+            let why = match cluster.is_paused() {
+                true => "its Cluster is paused",
+                false => "its object is paused",
             };
             is_paused(Some(&cluster), |key| source.annotation(key)).then_some(why)
         };
@@ -144,16 +125,10 @@ impl<'a> Expansion<'a, '_> {
     }
 
     fn parts(&mut self, entry: Entry<'a>, cluster: &Cluster, pools: &[Entry<'a>]) -> Option<()> {
-        let infrastructure = self.follow(
-            entry,
-            "spec.infrastructureRef",
-            cluster.spec.infrastructure_ref.as_ref(),
-        );
-        let control_plane = self.follow(
-            entry,
-            "spec.controlPlaneRef",
-            cluster.spec.control_plane_ref.as_ref(),
-        );
+        let reference = cluster.spec.infrastructure_ref.as_ref();
+        let infrastructure = self.follow(entry, "spec.infrastructureRef", reference);
+        let reference = cluster.spec.control_plane_ref.as_ref();
+        let control_plane = self.follow(entry, "spec.controlPlaneRef", reference);
         let Some(control_plane) = control_plane else {
             let found = infrastructure.filter(|it| Kind::of(it.object) == Some(Kind::Cluster))?;
             return self.self_managed(entry, cluster, found, pools);
@@ -172,15 +147,9 @@ impl<'a> Expansion<'a, '_> {
             }
             kind => {
                 let problem = format!("{kind} is not a control plane");
-                let remedy = format!(
-                    "use {} or {}",
-                    Kind::ManagedControlPlane,
-                    Kind::AsoManagedControlPlane
-                );
-                self.findings.refuse(
-                    entry.at,
-                    Fault::new("spec.controlPlaneRef.kind", problem, remedy),
-                );
+                let (managed, embedded) = (Kind::ManagedControlPlane, Kind::AsoManagedControlPlane);
+                let remedy = format!("use {managed} or {embedded}");
+                self.refuse(entry, "spec.controlPlaneRef.kind", &problem, &remedy);
                 None
             }
         }
@@ -208,54 +177,40 @@ impl<'a> Expansion<'a, '_> {
             needs: needs.collect(),
         };
         let object = child.named(name_of);
-        self.wanted.push(Wanted::new(source, object, origin));
+        self.wanted.push(DesiredObject::new(source, object, origin));
     }
 
     fn identity(&mut self, entry: Entry, (namespace, name): (&str, &str)) -> Option<()> {
         const FIELD: &str = "spec.identityRef";
-        let what = format!("{} {name}", Kind::ClusterIdentity);
-        let Some(identity) = self.index.get(
-            infrastructure::GROUP,
-            Kind::ClusterIdentity.name(),
-            namespace,
-            name,
-        ) else {
+        let kind = Kind::ClusterIdentity.name();
+        let what = format!("{kind} {name}");
+        let key = [infrastructure::GROUP, kind, namespace, name];
+        let Some(identity) = self.index.get(key) else {
             self.findings.absent(entry.at, FIELD, &what);
             return None;
         };
         let spec = self.parse::<AzureClusterIdentity>(identity)?.spec;
         let namespace = entry.namespace();
         let known = self.index.namespace(namespace);
-        let mut labels: Tags = known
-            .and_then(|known| parse(&known["metadata"]["labels"]).ok())
-            .unwrap_or_default();
-        labels.insert(
-            "kubernetes.io/metadata.name".to_owned(),
-            namespace.to_owned(),
-        );
+        let labels = known.and_then(|known| parse(&known["metadata"]["labels"]).ok());
+        let mut labels: Tags = labels.unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
         if spec.allows(namespace, &labels) {
             return Some(());
         }
-        if known.is_none()
-            && spec
-                .allowed_namespaces
-                .is_some_and(|allowed| allowed.selector.is_some())
-        {
-            self.findings.absent(
-                entry.at,
-                FIELD,
-                &format!("{what} selects by label, but Namespace {namespace}"),
-            );
+        let selector = spec.allowed_namespaces.and_then(|it| it.selector);
+        if known.is_none() && selector.is_some() {
+            let what = format!("{what} selects by label, but Namespace {namespace}");
+            self.findings.absent(entry.at, FIELD, &what);
         } else {
             let problem = format!("{what} does not allow namespace {namespace}");
             let remedy = "add the namespace to the identity's spec.allowedNamespaces.list";
-            self.findings
-                .refuse(entry.at, Fault::new(FIELD, problem, remedy));
+            self.refuse(entry, FIELD, &problem, remedy);
         }
         None
     }
 
-    /// The object of ours that a reference names.
+    /// The infrastructure object that a reference names. Records the use, or that the object is missing.
     fn follow(
         &mut self,
         from: Entry<'a>,
@@ -263,42 +218,28 @@ impl<'a> Expansion<'a, '_> {
         reference: Option<&Reference>,
     ) -> Option<Entry<'a>> {
         let reference = reference.filter(|r| r.group() == infrastructure::GROUP)?;
-        let found = self.index.get(
-            infrastructure::GROUP,
-            &reference.kind,
-            from.namespace(),
-            &reference.name,
-        );
-        match found {
-            Some(found) => drop(self.used.insert(found.at)),
-            None => {
-                self.dangling.push((from, field, reference.clone()));
-                if is_ours(&reference.kind) {
-                    self.findings.absent(
-                        from.at,
-                        field,
-                        &format!("{} {}", reference.kind, reference.name),
-                    );
-                }
-            }
+        let Reference { kind, name, .. } = reference;
+        let key = [infrastructure::GROUP, kind, from.namespace(), name];
+        if let Some(found) = self.index.get(key) {
+            self.used.insert(found.at);
+            return Some(found);
         }
-        found
+        self.dangling.push((from, field, reference.clone()));
+        if is_ours(kind) {
+            let what = format!("{kind} {name}");
+            self.findings.absent(from.at, field, &what);
+        }
+        None
     }
 
-    /// The two families of kinds do not mix.
+    /// Refuses an object that is not of `kind`: AzureManaged and AzureASOManaged kinds cannot be mixed.
     fn expect(&mut self, entry: Entry<'a>, kind: Kind, control_plane: Entry) -> Option<Entry<'a>> {
         if Kind::of(entry.object)? == kind {
             return Some(entry);
         }
-        let problem = format!(
-            "cannot serve in one cluster with {} {}",
-            control_plane.kind(),
-            control_plane.name()
-        );
-        self.findings.refuse(
-            entry.at,
-            Fault::new("kind", problem, format!("use an {kind}")),
-        );
+        let [_, other, _, name] = control_plane.key();
+        let problem = format!("cannot serve in one cluster with {other} {name}");
+        self.refuse(entry, "kind", &problem, &format!("use an {kind}"));
         None
     }
 
@@ -314,33 +255,22 @@ impl<'a> Expansion<'a, '_> {
             }
             _ => return,
         };
-        // A reference to nothing beside an object that nothing refers to is a typing mistake.
-        let mut nearby = self
-            .dangling
-            .iter()
-            .filter(|(from, ..)| from.namespace() == entry.namespace());
-        let meant = |to: &Reference| {
-            to.kind == entry.kind() || (to.name == entry.name() && Kind::named(&to.kind).is_none())
+        // A dangling reference next to a similar unused object is a typo.
+        let [_, kind, namespace, name] = entry.key();
+        let is_typo = |(from, _, to): &&(Entry, &str, Reference)| {
+            from.namespace() == namespace
+                && (to.kind == kind || (to.name == name && Kind::named(&to.kind).is_none()))
         };
-        if let Some((from, field, to)) = nearby.find(|(.., to)| meant(to)) {
-            let problem = format!(
-                "names {} {:?}, which is not among the manifests",
-                to.kind, to.name
-            );
-            let remedy = format!("did you mean {} {}?", entry.kind(), entry.name());
-            return self
-                .findings
-                .refuse(from.at, Fault::new(*field, problem, remedy));
+        if let Some((from, field, to)) = self.dangling.iter().find(is_typo) {
+            let named = format!("{} {:?}", to.kind, to.name);
+            let problem = format!("names {named}, which is not among the manifests");
+            let remedy = format!("did you mean {kind} {name}?");
+            return self.refuse(*from, field, &problem, &remedy);
         }
         let problem = format!("is left out of the plan, because no {parent} refers to it");
-        self.findings.warn(
-            entry.at,
-            Fault::new(
-                "",
-                problem,
-                "give all of its cluster's objects, and check their names",
-            ),
-        );
+        let remedy = "give all of its cluster's objects, and check their names";
+        let fault = Fault::new("", problem, remedy);
+        self.findings.warn(entry.at, fault);
     }
 
     fn parse<T: DeserializeOwned>(&mut self, entry: Entry) -> Option<T> {
@@ -350,20 +280,23 @@ impl<'a> Expansion<'a, '_> {
         self.checked(entry, parse(entry.object))
     }
 
-    /// Records a fault in `result` as one of `entry`.
+    fn refuse(&mut self, entry: Entry, field: &str, problem: &str, remedy: &str) {
+        let fault = Fault::new(field, problem, remedy);
+        self.findings.refuse(entry.at, fault);
+    }
+
+    /// Reports the error of `result`, if any, as a fault of `entry`.
     fn checked<T>(&mut self, entry: Entry, result: Result<T, Fault>) -> Option<T> {
         result
             .map_err(|fault| self.findings.refuse(entry.at, fault))
             .ok()
     }
 
-    /// The same for a planner's refusal. A message that opens with a field leads to that field's line.
+    /// The same for a planner's refusal. If the message starts with a field, the fault points at it.
     fn planned<T>(&mut self, entry: Entry, result: Result<T, NotReady>) -> Option<T> {
         let located = |NotReady { fault, .. }| {
-            let problem = fault
-                .problem
-                .strip_prefix(&format!("{}: ", entry.name()))
-                .unwrap_or(&fault.problem);
+            let unnamed = fault.problem.strip_prefix(&format!("{}: ", entry.name()));
+            let problem = unnamed.unwrap_or(&fault.problem);
             match problem.split_once(' ') {
                 _ if !fault.field.is_empty() => fault,
                 Some((field, rest)) if field.starts_with("spec.") => {

@@ -3,8 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use capz_api::aso::{Policy, Store};
+use capz_api::infrastructure::non_empty;
 use capz_api::{Fault, cluster_api};
 use capz_arm_types::{ArmId, Secret};
+use capz_json::text;
 use capz_plan::azure::decode_base64;
 use capz_plan::kinds::aso::Data;
 use capz_plan::ownership::object::DefaultPolicy;
@@ -52,17 +54,15 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn kind(self) -> &'a str {
-        self.text("/kind")
+        text(self.field("kind"))
     }
 
     pub(super) fn name(self) -> &'a str {
-        self.text("/metadata/name")
+        text(self.field("metadata.name"))
     }
 
     pub(super) fn namespace(self) -> &'a str {
-        Some(self.text("/metadata/namespace"))
-            .filter(|name| !name.is_empty())
-            .unwrap_or("default")
+        non_empty(text(self.field("metadata.namespace"))).unwrap_or("default")
     }
 
     /// The group, kind, namespace and name, which no two objects share.
@@ -74,11 +74,9 @@ impl<'a> Entry<'a> {
         self.object["metadata"]["annotations"][key].as_str()
     }
 
-    fn text(self, pointer: &str) -> &'a str {
-        self.object
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or_default()
+    /// The value at a dotted path, or null.
+    pub(super) fn field(self, path: &str) -> &'a Value {
+        path.split('.').fold(self.object, |value, key| &value[key])
     }
 }
 
@@ -89,26 +87,21 @@ impl<'a> Index<'a> {
         findings: &mut Findings,
     ) -> Self {
         let entries = Vec::from_iter(Entry::all(objects));
-        let stores = entries
-            .iter()
-            .filter(|e| matches!((e.group(), e.kind()), ("", "Secret" | "ConfigMap")));
-        let mut members: HashMap<_, Vec<_>> = HashMap::new();
-        for entry in entries.iter().filter(|e| e.group() == cluster_api::GROUP) {
-            let cluster = [entry.namespace(), entry.text("/spec/clusterName")];
-            members.entry(cluster).or_default().push(*entry);
+        let (mut members, mut data) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        for &entry in &entries {
+            if entry.group() == cluster_api::GROUP {
+                let cluster = [entry.namespace(), text(entry.field("spec.clusterName"))];
+                members.entry(cluster).or_default().push(entry);
+            } else if matches!(entry.key(), ["", "Secret" | "ConfigMap", ..]) {
+                data.insert(entry.at, decode(entry, findings));
+            }
         }
         Self {
             members,
             existing,
             named: entries.iter().map(|e| (e.key(), *e)).collect(),
-            data: stores
-                .map(|entry| (entry.at, decode(*entry, findings)))
-                .collect(),
-            refused: findings
-                .faults
-                .iter()
-                .map(|finding| finding.object)
-                .collect(),
+            data,
+            refused: findings.faults.iter().map(|it| it.object).collect(),
             entries,
         }
     }
@@ -123,16 +116,14 @@ impl<'a> Index<'a> {
 
     /// The reconcile policy for the ASO objects of a namespace that have none of their own.
     pub(super) fn default_policy(&self, namespace: &str) -> DefaultPolicy {
+        let policy = self.namespace(namespace).and_then(Policy::of);
         DefaultPolicy {
-            policy: self
-                .namespace(namespace)
-                .and_then(Policy::of)
-                .unwrap_or_default(),
+            policy: policy.unwrap_or_default(),
             source: format!("Namespace {namespace}"),
         }
     }
 
-    /// Cluster API's objects that name this Cluster as theirs.
+    /// Cluster API's objects whose `spec.clusterName` is this Cluster.
     pub(super) fn members(&self, cluster: Entry<'a>) -> &[Entry<'a>] {
         let members = self.members.get(&[cluster.namespace(), cluster.name()]);
         members.map_or(&[], Vec::as_slice)
@@ -143,30 +134,25 @@ impl<'a> Index<'a> {
         self.refused.contains(&entry.at)
     }
 
-    pub(super) fn get(
-        &self,
-        group: &str,
-        kind: &str,
-        namespace: &str,
-        name: &str,
-    ) -> Option<Entry<'a>> {
+    /// The object with this [`Entry::key`].
+    pub(super) fn get(&self, key: [&str; 4]) -> Option<Entry<'a>> {
         let named: &HashMap<[&str; 4], Entry<'a>> = &self.named;
-        named.get(&[group, kind, namespace, name]).copied()
+        named.get(&key).copied()
     }
 
-    /// The status of a service operator object, or null while its resource does not exist.
+    /// The status of an ASO object, or null while its resource does not exist.
     pub(super) fn status(&self, namespace: &str, kind: &str, name: &str) -> &'a Value {
         let key = [namespace, kind, name].map(str::to_owned);
         self.existing.statuses.get(&key).unwrap_or(&Value::Null)
     }
 
     pub(super) fn namespace(&self, name: &str) -> Option<&'a Value> {
-        Some(self.get("", "Namespace", "default", name)?.object)
+        Some(self.get(["", "Namespace", "default", name])?.object)
     }
 
     /// The position and the content of a Secret or a ConfigMap.
     pub(super) fn data(&self, store: Store, namespace: &str, name: &str) -> Option<(usize, &Data)> {
-        let at = self.get("", &store.to_string(), namespace, name)?.at;
+        let at = self.get(["", &store.to_string(), namespace, name])?.at;
         Some((at, self.data.get(&at)?))
     }
 }
@@ -190,10 +176,8 @@ fn decode(entry: Entry, findings: &mut Findings) -> Data {
             match value {
                 Ok(value) => drop(data.insert(key.clone(), value)),
                 Err((problem, remedy)) => {
-                    findings.refuse(
-                        entry.at,
-                        Fault::new(format!("{section}.{key}"), problem, remedy),
-                    );
+                    let fault = Fault::new(format!("{section}.{key}"), problem, remedy);
+                    findings.refuse(entry.at, fault);
                 }
             }
         }

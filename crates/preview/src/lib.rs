@@ -1,12 +1,12 @@
 //! What the manager would send to Azure for a set of objects.
 //!
-//! The objects pass admission, clusters are expanded into the service operator's objects, and those
-//! into requests, by the planners that the controllers run (see `capz_plan::rehearsal`). What would stop
-//! the manager is a fault. What is merely not among the objects may well be in the management
-//! cluster, so it is a warning, and the values that depend on it are marked as unknown.
+//! The objects go through admission, clusters are expanded into ASO objects, and those into requests,
+//! by the planners that the controllers run (see `capz_plan::rehearsal`). Anything that would stop the
+//! manager is a fault. An object that is only missing from the input may exist in the management
+//! cluster, so that is a warning, and the values that depend on it are marked as unknown.
 //!
-//! A [`Draft`] is the plan for an empty Azure. [`Draft::compare`] holds it against earlier objects,
-//! against Azure's answers, or both.
+//! A [`Draft`] is the plan for an empty Azure. [`Draft::compare`] compares it with earlier objects,
+//! with Azure's answers, or both.
 
 mod admit;
 pub mod adopt;
@@ -18,11 +18,11 @@ mod resources;
 mod spelling;
 mod topology;
 
-use capz_plan::graph::order;
 use std::collections::BTreeSet;
 
 use capz_api::Fault;
 use capz_api::features::Gates;
+use capz_plan::graph::order;
 use serde_json::Value;
 
 pub use compare::{Live, Offer, Questions, Region};
@@ -34,10 +34,10 @@ use topology::Expanded;
 /// What a preview depends on besides the objects.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options<'a> {
-    /// The manager's gates. Without them all input is admitted, with a warning for each gate that
+    /// The manager's feature gates. Without them all input is admitted, with a warning for each gate that
     /// the manager will need.
     pub gates: Option<&'a Gates>,
-    /// For objects that neither name a subscription nor have their credential among the others.
+    /// For objects that neither name a subscription nor have their credential Secret in the input.
     pub subscription: Option<&'a str>,
 }
 
@@ -46,7 +46,7 @@ pub struct Preview {
     /// Each resource once, after those that it depends on. Withdrawn ones come last.
     pub resources: Vec<Planned>,
     pub warnings: Vec<Finding>,
-    /// What is sound in itself, but would be refused as things stand.
+    /// Valid input that would be refused because of the earlier objects or the state of Azure.
     pub refusals: Vec<Finding>,
 }
 
@@ -57,9 +57,9 @@ pub struct Finding {
     pub fault: Fault,
 }
 
-/// Sound objects, and the resources that they would create in an empty Azure.
+/// Valid objects, and the resources that they would create in an empty Azure.
 pub struct Draft<'a> {
-    /// With their defaults, and followed by those that topologies stand for.
+    /// With their defaults, and followed by those that are generated from topologies.
     objects: Vec<Value>,
     expanded: Expanded,
     subscription: Option<&'a str>,
@@ -70,8 +70,8 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// Plans `objects`, or gives all their faults. Other projects' kinds are ignored. `earlier` stands
-    /// for the objects that these replace.
+    /// Plans `objects`, or returns all their faults. Other projects' kinds are ignored. `earlier` is
+    /// the draft of the objects that these replace.
     pub fn new(
         mut objects: Vec<Value>,
         earlier: Option<&Draft>,
@@ -134,6 +134,12 @@ struct Findings {
 impl Findings {
     fn refuse(&mut self, object: usize, fault: Fault) {
         self.faults.insert(Finding { object, fault });
+    }
+
+    fn refuse_all(&mut self, object: usize, faults: impl IntoIterator<Item = Fault>) {
+        for fault in faults {
+            self.refuse(object, fault);
+        }
     }
 
     fn warn(&mut self, object: usize, fault: Fault) {

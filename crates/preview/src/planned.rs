@@ -10,7 +10,7 @@ use capz_plan::ownership::{Claim, ClusterId};
 use serde::Serialize;
 use serde_json::Value;
 
-/// One Azure resource, or a set of like ones.
+/// One Azure resource, or a set of identical ones.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Planned {
@@ -19,23 +19,23 @@ pub struct Planned {
     pub arm_type: String,
     pub api_version: String,
     pub action: Action,
-    /// For a set of like machines, or of their parts: how many there are.
+    /// For a set of identical machines, or of their parts: how many there are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
     /// The resources of this preview that must exist first.
     pub depends_on: Vec<ArmId>,
     /// The body of the PUT, with secrets masked.
     pub body: Value,
-    /// What differs from the resource as it stands.
+    /// What differs from the existing resource.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
-    /// Whether running nodes are drained, and made anew.
+    /// Whether running nodes are drained and replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replaces_nodes: bool,
-    /// For a deletion that takes no request of its own: the resource that it goes with.
+    /// For a deletion that takes no request of its own: the resource that it is deleted with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_with: Option<ArmId>,
-    /// What the action alone does not say.
+    /// A note that explains or qualifies the action.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remark: Option<String>,
     /// The position of the object that it comes from.
@@ -44,8 +44,11 @@ pub struct Planned {
     /// Whether only the earlier objects have it. Then `source` is a position among those.
     #[serde(skip)]
     pub withdrawn: bool,
+    /// The request, with its secrets.
     #[serde(skip)]
-    pub(super) basis: Basis,
+    pub(super) desired: Desired,
+    #[serde(skip)]
+    pub(super) basis: ComparisonBasis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -60,10 +63,10 @@ pub enum Action {
     None,
 }
 
-/// One value that changes. Null stands for none.
+/// One value that changes. Null means that there is none.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {
-    /// Dotted, from the top of the body. An item of a list goes by its name.
+    /// Dotted, from the top of the body. A list item is identified by its name.
     pub field: String,
     pub before: Value,
     pub after: Value,
@@ -73,16 +76,15 @@ pub struct Change {
 #[derive(Clone, Debug)]
 pub(super) struct Machines {
     pub(super) spec: VmSpec,
-    /// Where `spec` lies in the resource's source, for naming fields.
+    /// The path of `spec` in the resource's source, for naming fields.
     pub(super) at: String,
     pub(super) zones: Vec<String>,
     pub(super) count: u64,
 }
 
-/// What a comparison needs to know of a resource.
-#[derive(Clone, Debug)]
-pub(super) struct Basis {
-    pub(super) desired: Desired,
+/// What a comparison needs to know about a resource.
+#[derive(Clone, Debug, Default)]
+pub(super) struct ComparisonBasis {
     pub(super) policy: ManagementPolicy,
     /// Whether it is left as it is, because of a pause or a policy.
     pub(super) frozen: bool,
@@ -102,7 +104,7 @@ pub(super) struct Basis {
     pub(super) machines: Option<Machines>,
     /// For a virtual machine: the tags that are kept up to date by a request of their own.
     pub(super) tags: Option<Value>,
-    /// The differences that its update policy keeps from being written.
+    /// The differences that its update policy does not allow to be written.
     pub(super) unapplied: Vec<Change>,
     /// For the virtual machine of a set: the set's spec, and how many machines it has already.
     pub(super) set: Option<SetSpec>,
@@ -113,7 +115,7 @@ pub(super) struct Basis {
 }
 
 impl Planned {
-    /// A resource that goes to the engine directly.
+    /// A resource that is sent to Azure directly, without an ASO object.
     pub(super) fn direct(resource: &Resource, source: usize) -> Self {
         let mut planned = Self::new(resource.desired.clone(), source);
         planned.basis.policy = resource.policy.clone();
@@ -122,12 +124,6 @@ impl Planned {
             planned.freeze("only read");
         }
         planned
-    }
-
-    #[must_use]
-    pub(super) fn with_machines(mut self, machines: Machines) -> Self {
-        self.basis.machines = Some(machines);
-        self
     }
 
     pub(super) fn new(desired: Desired, source: usize) -> Self {
@@ -145,44 +141,24 @@ impl Planned {
             remark: None,
             source,
             withdrawn: false,
-            basis: Basis {
-                desired,
-                policy: ManagementPolicy::default(),
-                frozen: false,
-                is_cluster_paused: false,
-                default_policy: DefaultPolicy::default(),
-                protected_by: None,
-                cluster: ClusterId::new("", ""),
-                claim: Claim::default(),
-                is_workload_group: false,
-                owner: Owner::default(),
-                object: None,
-                machines: None,
-                tags: None,
-                unapplied: Vec::new(),
-                set: None,
-                running: None,
-                removed: 0,
-                added: 0,
-            },
+            desired,
+            basis: ComparisonBasis::default(),
         }
     }
 
     /// A resource that no manifest declares.
     pub(super) fn undeclared(id: ArmId, source: usize) -> Self {
-        Self::new(
-            Desired {
-                id,
-                api_version: String::new(),
-                body: Value::Null,
-                secrets: Vec::new(),
-                depends_on: Vec::new(),
-            },
-            source,
-        )
+        let desired = Desired {
+            id,
+            api_version: String::new(),
+            body: Value::Null,
+            secrets: Vec::new(),
+            depends_on: Vec::new(),
+        };
+        Self::new(desired, source)
     }
 
-    /// Rules out any write, whatever Azure holds.
+    /// Rules out any write, whatever its state in Azure.
     pub(super) fn freeze(&mut self, why: &str) {
         self.basis.frozen = true;
         self.conclude(Action::None, why);
@@ -194,20 +170,17 @@ impl Planned {
 
     /// The status that its ASO object would have for Azure's answer.
     pub(super) fn status(&self, observed: &Value) -> Value {
-        let mut status = self
-            .basis
-            .object
-            .as_ref()
-            .map_or_else(|| observed.clone(), |it| it.status(observed));
+        let object = self.basis.object.as_ref();
+        let mut status = object.map_or_else(|| observed.clone(), |it| it.status(observed));
         status["id"] = self.id.as_str().into();
         status
     }
 
-    /// The namespace, kind and name of the service operator's object.
+    /// The namespace, kind and name of its ASO object.
     pub(super) fn object_key(&self) -> Option<[&str; 3]> {
         let object = self.basis.object.as_ref()?.object();
         let metadata = &object["metadata"];
         let parts = [&metadata["namespace"], &object["kind"], &metadata["name"]];
-        Some(parts.map(|part| part.as_str().unwrap_or_default()))
+        Some(parts.map(capz_json::text))
     }
 }

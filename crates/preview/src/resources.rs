@@ -1,4 +1,4 @@
-//! From the service operator's objects to requests.
+//! Turns ASO objects into the requests that the service operator would send.
 
 use std::collections::hash_map::Entry as Slot;
 use std::collections::{HashMap, HashSet};
@@ -6,25 +6,26 @@ use std::collections::{HashMap, HashSet};
 use capz_api::Fault;
 use capz_api::aso::{self, KINDS, Store, annotation};
 use capz_arm_types::ArmId;
+use capz_json::{group_of, text};
 use capz_plan::azure::AGENT_POOLS;
 use capz_plan::children::{self, Key, pool_in_creation};
 use capz_plan::conditions::NotReady;
 use capz_plan::graph::UNKNOWN;
 use capz_plan::kinds::aso::{AsoResource, Credential, Inputs, ObjectKey, Owner};
+use capz_plan::ownership::ClusterId;
 use capz_plan::ownership::object::{self, AsoObject};
 use capz_plan::ownership::types::{IfFound, if_found};
-use capz_plan::ownership::{Claim, ClusterId};
 use serde_json::Value;
 
 use super::index::{Entry, Index};
 use super::{Action, Findings, Planned, absence};
 
-/// Owners nest three deep in the table. Only a cycle gets this far.
+/// Owners nest at most three deep in the table of kinds, so only a cycle reaches this limit.
 const MAX_OWNERS: usize = 16;
 const UNKNOWN_NAME: &str = "(unknown)";
 
-/// An object that the service operator would be given.
-pub(super) struct Wanted<'a> {
+/// An ASO object, with the input object that it comes from (its source).
+pub(super) struct DesiredObject<'a> {
     pub(super) source: Entry<'a>,
     object: Value,
     origin: Origin,
@@ -44,7 +45,7 @@ pub(super) enum Origin {
     },
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> DesiredObject<'a> {
     pub(super) fn new(source: Entry<'a>, mut object: Value, origin: Origin) -> Self {
         admit_offline(&mut object, source.namespace());
         Self {
@@ -63,17 +64,12 @@ impl<'a> Wanted<'a> {
     }
 
     fn key(&self) -> (&'a str, ObjectKey) {
-        let own = Entry {
-            object: &self.object,
-            ..self.source
-        };
-        (
-            self.source.namespace(),
-            ObjectKey::new(own.group(), own.kind(), own.name()),
-        )
+        let (kind, name) = (&self.object["kind"], &self.object["metadata"]["name"]);
+        let key = ObjectKey::new(group_of(&self.object), text(kind), text(name));
+        (self.source.namespace(), key)
     }
 
-    /// A fault of this object, as one of its source.
+    /// Restates a fault of this object as a fault of its source.
     fn locate(&self, fault: Fault) -> Fault {
         match self.origin {
             Origin::Embedded(at) => fault.under(&format!("spec.resources[{at}]")),
@@ -85,8 +81,7 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    /// Of several objects with one name, an embedded one is forced on the others, and a generated
-    /// one gives way.
+    /// Of several objects with one name, an embedded one wins, and a generated one loses.
     fn precedence(&self) -> u8 {
         match self.origin {
             Origin::Embedded(_) => 0,
@@ -108,44 +103,38 @@ pub(super) fn owner_of(source: Entry, cluster: &ClusterId) -> object::Owner {
     }
 }
 
-/// Gives an object its namespace and, where admission would draw it at random, an unknown name.
+/// Gives an object its namespace and, where admission would generate its Azure name, a placeholder.
 pub(super) fn admit_offline(object: &mut Value, namespace: &str) {
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         metadata.insert("namespace".to_owned(), namespace.into());
     }
     if aso::kind_of(object).is_ok() && aso::azure_name(object).is_none() {
-        let name = unknown_name(object["metadata"]["name"].as_str().unwrap_or_default());
+        let name = unknown_name(text(&object["metadata"]["name"]));
         if let Some(Value::Object(spec)) = object.get_mut("spec") {
             spec.insert("azureName".to_owned(), name.into());
         }
     }
 }
 
-/// Stands in an ID for the Azure name of an object, and keeps the IDs of two such objects apart.
+/// A placeholder for an object's Azure name. It keeps the IDs of two such objects distinct.
 fn unknown_name(object: &str) -> String {
     format!("(unknown: {object})")
 }
 
 pub(super) fn unknown_subscription(object: usize, findings: &mut Findings) -> &'static str {
     let remedy = "set AZURE_SUBSCRIPTION_ID in the environment or in an --env-file";
-    findings.warn(
-        object,
-        Fault::new(
-            "",
-            "the manifests do not say which subscription it is in",
-            remedy,
-        ),
-    );
+    let problem = "the manifests do not say which subscription it is in";
+    findings.warn(object, Fault::new("", problem, remedy));
     UNKNOWN_NAME
 }
 
 pub(super) fn plan(
     index: &Index,
-    mut wanted: Vec<Wanted>,
+    mut wanted: Vec<DesiredObject>,
     subscription: Option<&str>,
     findings: &mut Findings,
 ) -> Vec<Planned> {
-    wanted.sort_by_key(Wanted::precedence);
+    wanted.sort_by_key(DesiredObject::precedence);
     let mut resolver = Resolver {
         index,
         subscription,
@@ -175,55 +164,43 @@ pub(super) fn plan(
                 if resource.action == Action::None
                     || node.wanted.is_generated() && if_found(&resource.id) == IfFound::Borrow => {}
             Some((first, _)) => {
-                findings.warn(resource.source, rivalry(&node.wanted, &first.wanted))
+                findings.warn(resource.source, name_conflict(&node.wanted, &first.wanted))
             }
         }
     }
 
     let mut planned: Vec<_> = planned.into_iter().map(|(_, resource)| resource).collect();
     for at in 0..planned.len() {
-        let parent = planned[at].id.parent().and_then(|id| by_id.get(&id));
-        if let Some(outcome) =
-            parent.and_then(|parent| made_with_cluster(&planned[at], &planned[*parent]))
+        if let Some(&parent) = planned[at].id.parent().and_then(|id| by_id.get(&id))
+            && let Some((action, remark)) = action_after_cluster(&planned[at], &planned[parent])
         {
-            planned[at].conclude(outcome.0, outcome.1);
+            planned[at].conclude(action, remark);
         }
     }
     planned
 }
 
-fn rivalry(second: &Wanted, first: &Wanted) -> Fault {
-    let source = first.source;
-    second.locate(Fault::new(
-        "metadata.name",
-        format!(
-            "stands for a resource that {} {}/{} writes too",
-            source.kind(),
-            source.namespace(),
-            source.name()
-        ),
-        "rename one, or the later one is refused with NameTaken",
-    ))
+fn name_conflict(second: &DesiredObject, first: &DesiredObject) -> Fault {
+    let [_, kind, namespace, name] = first.source.key();
+    let problem = format!("stands for a resource that {kind} {namespace}/{name} writes too");
+    let remedy = "rename one, or the later one is refused with NameTaken";
+    second.locate(Fault::new("metadata.name", problem, remedy))
 }
 
-/// What is left to do for a pool that the request to create its cluster already holds.
-fn made_with_cluster(pool: &Planned, cluster: &Planned) -> Option<(Action, &'static str)> {
-    if !pool.id.has_type(AGENT_POOLS)
-        || (pool.action, cluster.action) != (Action::Create, Action::Create)
-    {
+/// The action for a pool that is already included in the request that creates its cluster.
+fn action_after_cluster(pool: &Planned, cluster: &Planned) -> Option<(Action, &'static str)> {
+    let are_new = pool.action == Action::Create && cluster.action == Action::Create;
+    if !(are_new && pool.id.has_type(AGENT_POOLS)) {
         return None;
     }
-    Some(
-        if !pool_in_creation(&cluster.body, pool.id.name(), &pool.body)? {
-            (Action::None, "created with its cluster")
-        } else {
-            (Action::Update, "created with its cluster, then changed")
-        },
-    )
+    match pool_in_creation(&cluster.body, pool.id.name(), &pool.body)? {
+        true => Some((Action::Update, "created with its cluster, then changed")),
+        false => Some((Action::None, "created with its cluster")),
+    }
 }
 
 struct Node<'a> {
-    wanted: Wanted<'a>,
+    wanted: DesiredObject<'a>,
     resource: AsoResource,
 }
 
@@ -238,44 +215,37 @@ struct Resolver<'a, 'b> {
 }
 
 impl<'a> Resolver<'a, '_> {
-    fn add(&mut self, wanted: Wanted<'a>, findings: &mut Findings) {
+    fn add(&mut self, wanted: DesiredObject<'a>, findings: &mut Findings) {
         let at = wanted.source.at;
         let faults = aso::validate(&wanted.object, None);
+        if !faults.is_empty() {
+            return findings.refuse_all(at, faults.into_iter().map(|fault| wanted.locate(fault)));
+        }
         let resource = match AsoResource::read(wanted.object.clone()) {
-            Ok(resource) if faults.is_empty() => resource,
-            Err(failure) if faults.is_empty() => {
-                return findings.refuse(at, wanted.locate(failure.fault));
-            }
-            _ => {
-                return faults
-                    .into_iter()
-                    .for_each(|fault| findings.refuse(at, wanted.locate(fault)));
-            }
+            Ok(resource) => resource,
+            Err(failure) => return findings.refuse(at, wanted.locate(failure.fault)),
         };
         match self.named.entry(wanted.key()) {
             Slot::Occupied(first) => {
                 let first = &self.nodes[*first.get()].wanted;
                 if !wanted.is_generated() && first.object["spec"] != wanted.object["spec"] {
-                    findings.warn(at, rivalry(&wanted, first));
+                    findings.warn(at, name_conflict(&wanted, first));
                 }
             }
             Slot::Vacant(slot) => {
                 slot.insert(self.nodes.len());
-                let names = resource
-                    .export_names()
-                    .map(|(store, name)| (store, wanted.source.namespace(), name.to_owned()));
-                self.exported.extend(names);
+                let namespace = wanted.source.namespace();
+                for (store, name) in resource.export_names() {
+                    self.exported.insert((store, namespace, name.to_owned()));
+                }
                 self.nodes.push(Node { wanted, resource });
             }
         }
     }
 
-    fn neighbour(&self, node: &Node<'a>, key: &ObjectKey) -> Option<&Node<'a>> {
-        Some(
-            &self.nodes[*self
-                .named
-                .get(&(node.wanted.source.namespace(), key.clone()))?],
-        )
+    fn lookup(&self, node: &Node<'a>, key: &ObjectKey) -> Option<&Node<'a>> {
+        let key = (node.wanted.source.namespace(), key.clone());
+        self.named.get(&key).map(|at| &self.nodes[*at])
     }
 
     fn plan(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Planned, NotReady> {
@@ -295,7 +265,7 @@ impl<'a> Resolver<'a, '_> {
             let mut id_of = |key: &Key| {
                 let kind = KINDS.iter().find(|kind| kind.name == key.kind)?;
                 let key = ObjectKey::new(kind.group, kind.name, &key.name);
-                Some(self.ids(self.neighbour(node, &key)?, 0, findings).ok()?.0)
+                Some(self.ids(self.lookup(node, &key)?, 0, findings).ok()?.0)
             };
             for needed in needs.iter().filter_map(&mut id_of) {
                 if !planned.depends_on.contains(&needed) {
@@ -309,16 +279,11 @@ impl<'a> Resolver<'a, '_> {
             parent: None,
             default_policy,
         });
+        planned.basis.claim = plan.claim;
         // A Cluster without a namespace in its manifest may be applied to any.
-        let generated_by = plan
-            .claim
-            .generated_by
-            .as_ref()
-            .map(|_| wanted.cluster.clone());
-        planned.basis.claim = Claim {
-            generated_by,
-            ..plan.claim
-        };
+        if let Some(cluster) = &mut planned.basis.claim.generated_by {
+            cluster.clone_from(&wanted.cluster);
+        }
         if let Some(why) = wanted.pause {
             planned.freeze(why);
         } else if !plan.policy.may_write() {
@@ -333,7 +298,7 @@ impl<'a> Resolver<'a, '_> {
         let mut inputs = Inputs::default();
         let mut absent = Vec::new();
         for key in needs.references {
-            match self.neighbour(node, &key) {
+            match self.lookup(node, &key) {
                 // A target without an ID has a fault of its own.
                 Some(target) => inputs
                     .ids
@@ -369,47 +334,33 @@ impl<'a> Resolver<'a, '_> {
     ) -> Result<(ArmId, Option<ArmId>), NotReady> {
         let at = node.wanted.source.at;
         if depth > MAX_OWNERS {
-            return Err(Fault::new(
-                "spec.owner",
-                "leads round in a circle",
-                "name the resource that it belongs to",
-            )
-            .into());
+            let remedy = "name the resource that it belongs to";
+            return Err(Fault::new("spec.owner", "leads round in a circle", remedy).into());
         }
         let mut owner = match node.resource.owner() {
             Owner::Subscription => None,
             Owner::Id(id) => Some(id.clone()),
-            Owner::Object(key) => match self.neighbour(node, key) {
+            Owner::Object(key) => match self.lookup(node, key) {
                 Some(owner) => Some(self.ids(owner, depth + 1, findings)?.0),
                 None => None,
             },
         };
-        let subscription = self
-            .credential_subscription(node, findings)
-            .or_else(|| Some(owner.as_ref()?.subscription().to_owned()))
-            .unwrap_or_else(|| {
-                self.subscription
-                    .unwrap_or_else(|| unknown_subscription(at, findings))
-                    .to_owned()
-            });
+        let of_credential = self.credential_subscription(node, findings);
+        let subscription = of_credential
+            .as_deref()
+            .or(owner.as_ref().map(ArmId::subscription))
+            .or(self.subscription)
+            .unwrap_or_else(|| unknown_subscription(at, findings))
+            .to_owned();
         if let Owner::Object(key) = node.resource.owner() {
             if owner.is_none() {
-                findings.warn(
-                    at,
-                    node.wanted.locate(absence("spec.owner", &key.to_string())),
-                );
+                let fault = absence("spec.owner", &key.to_string());
+                findings.warn(at, node.wanted.locate(fault));
                 owner = unknown_id(&subscription, key);
             }
-            // An owner whose subscription is not known can only be meant to be in the same one.
-            owner = owner.and_then(|id| {
-                let place = format!("/subscriptions/{UNKNOWN_NAME}");
-                ArmId::parse(&id.as_str().replacen(
-                    &place,
-                    &format!("/subscriptions/{subscription}"),
-                    1,
-                ))
-                .ok()
-            });
+            // If the owner's subscription is not known, it must be this object's.
+            let [from, to] = [UNKNOWN_NAME, &subscription].map(|it| format!("/subscriptions/{it}"));
+            owner = owner.and_then(|id| ArmId::parse(&id.as_str().replacen(&from, &to, 1)).ok());
         }
         Ok((node.resource.id(&subscription, owner.as_ref())?, owner))
     }
@@ -422,18 +373,11 @@ impl<'a> Resolver<'a, '_> {
         let named =
             node.wanted.object["metadata"]["annotations"][annotation::CREDENTIAL_FROM].as_str();
         let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
-        let (at, data) = self
-            .index
-            .data(Store::Secret, node.wanted.source.namespace(), name)?;
+        let namespace = node.wanted.source.namespace();
+        let (at, data) = self.index.data(Store::Secret, namespace, name)?;
         let credential = Credential::scoped(data).map_err(|error| {
-            findings.refuse(
-                at,
-                Fault::new(
-                    "",
-                    format!("is used as a credential, but its {error}"),
-                    "correct that key",
-                ),
-            );
+            let problem = format!("is used as a credential, but its {error}");
+            findings.refuse(at, Fault::new("", problem, "correct that key"));
         });
         Some(credential.ok()?.subscription_id)
     }

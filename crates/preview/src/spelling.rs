@@ -1,5 +1,5 @@
-//! Slips in Cluster API's objects. We carry none of their schemas, so only a near miss of something
-//! that decides a plan is caught: passing it over would give a wrong plan without a word.
+//! Typos in Cluster API's objects. We have none of their schemas, so only near misses of the names that
+//! affect a plan are caught. Ignoring those would silently give a wrong plan.
 
 use capz_api::admission::closest;
 use capz_api::{Fault, cluster_api, infrastructure};
@@ -21,14 +21,14 @@ const KINDS: [&str; 6] = [
     "MachineSet",
     "KubeadmControlPlane",
 ];
-/// The fields that hold further ones of these.
+/// The fields whose own fields are checked too.
 const SECTIONS: &str = "spec template machineTemplate clusterNetwork pods services topology controlPlane workers machineDeployments machinePools";
 const FIELDS: &str = "replicas version clusterName infrastructureRef controlPlaneRef controlPlaneEndpoint bootstrap failureDomain failureDomains kubeadmConfigSpec cidrBlocks";
 
-pub(super) fn slips(entry: Entry) -> Vec<Fault> {
+pub(super) fn typos(entry: Entry) -> Vec<Fault> {
     let (group, kind) = (entry.group(), entry.kind());
     if let Some(meant) = closest(group, GROUPS).filter(|meant| *meant != group) {
-        return vec![slip("apiVersion", "names an unknown group", meant)];
+        return vec![typo("apiVersion", "names an unknown group", meant)];
     }
     if !GROUPS.contains(&group) || group == infrastructure::GROUP {
         return Vec::new();
@@ -36,9 +36,9 @@ pub(super) fn slips(entry: Entry) -> Vec<Fault> {
     let mut faults = Vec::new();
     match closest(kind, KINDS) {
         Some(meant) if meant == kind => walk("", entry.object, &mut faults),
-        // Others see to a wrong case, and RKE2ControlPlane and its like are no slips.
+        // `admit` reports a wrong case. Kinds such as RKE2ControlPlane are not typos.
         Some(meant) if group == cluster_api::GROUP && !meant.eq_ignore_ascii_case(kind) => {
-            faults.push(slip("kind", "is not a kind", meant));
+            faults.push(typo("kind", "is not a kind", meant));
         }
         _ => {}
     }
@@ -46,7 +46,7 @@ pub(super) fn slips(entry: Entry) -> Vec<Fault> {
 }
 
 fn walk(path: &str, section: &Value, faults: &mut Vec<Fault>) {
-    for (index, item) in section.as_array().into_iter().flatten().enumerate() {
+    for (index, item) in capz_json::items(section).enumerate() {
         walk(&format!("{path}[{index}]"), item, faults);
     }
     for (key, value) in section.as_object().into_iter().flatten() {
@@ -54,7 +54,7 @@ fn walk(path: &str, section: &Value, faults: &mut Vec<Fault>) {
         let field = field.trim_start_matches('.');
         match closest(key, SECTIONS.split(' ').chain(FIELDS.split(' '))) {
             Some(_) if key == "apiVersion" => {}
-            Some(meant) if meant != key => faults.push(slip(field, "is not a field", meant)),
+            Some(meant) if meant != key => faults.push(typo(field, "is not a field", meant)),
             Some("replicas") if value.as_i64().is_some_and(i64::is_negative) => {
                 faults.push(Fault::new(field, "is negative", "give 0 or more"));
             }
@@ -66,6 +66,6 @@ fn walk(path: &str, section: &Value, faults: &mut Vec<Fault>) {
     }
 }
 
-fn slip(field: &str, problem: &str, meant: &str) -> Fault {
+fn typo(field: &str, problem: &str, meant: &str) -> Fault {
     Fault::new(field, problem, format!("did you mean {meant}?"))
 }

@@ -39,10 +39,8 @@ pub(super) fn shorten(body: &Value) -> Value {
             .map(|(key, field)| (key.clone(), shorten(field)))
             .collect(),
         Value::Array(list) if members(body).is_some() && body.to_string().len() > LONGEST_LIST => {
-            let digests = list
-                .iter()
-                .map(|item| format!("{}:{}", name_hash(item), content_hash(item)));
-            json!({DIGESTS: Vec::from_iter(digests).join(" ")})
+            let digest = |item| format!("{}:{}", name_hash(item), content_hash(item));
+            json!({DIGESTS: Vec::from_iter(list.iter().map(digest)).join(" ")})
         }
         other => other.clone(),
     }
@@ -64,13 +62,9 @@ pub(super) fn expand(stored: &mut Value, desired: &Value, observed: &Value) {
         HashMap::<_, _>::from_iter(list(value).iter().map(|item| (name_hash(item), item)))
     });
     let item = |(name, content): (&str, &str)| {
-        let unchanged = desired
-            .get(name)
-            .filter(|item| content_hash(item) == content);
+        let unchanged = desired.get(name).filter(|it| content_hash(it) == content);
         unchanged.or(observed.get(name)).copied().cloned()
     };
-    *stored = digests
-        .split(' ')
-        .filter_map(|pair| item(pair.split_once(':')?))
-        .collect();
+    let pairs = digests.split(' ').filter_map(|pair| pair.split_once(':'));
+    *stored = pairs.filter_map(item).collect();
 }

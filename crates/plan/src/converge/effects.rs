@@ -61,10 +61,8 @@ pub fn replaces_nodes(id: &ArmId, field: &str) -> bool {
 }
 
 fn is_listed(id: &ArmId, field: &str, list: fn(&Limits) -> &'static [&'static str]) -> bool {
-    let listed = LIMITS
-        .iter()
-        .filter(|row| id.has_type(row.arm_type))
-        .flat_map(list);
+    let rows = LIMITS.iter().filter(|row| id.has_type(row.arm_type));
+    let listed = rows.flat_map(list);
     let mut rests = listed.filter_map(|it| field.strip_prefix("properties.")?.strip_prefix(it));
     rests.any(|rest| rest.is_empty() || rest.starts_with('.'))
 }

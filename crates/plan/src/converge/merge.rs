@@ -1,7 +1,7 @@
 //! Builds the body of an update from what Azure holds, so that other writers' values survive it.
 
 use capz_json::{is_empty, items, list};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::diff::{Difference, holds};
 use super::record::is_hash;
@@ -68,18 +68,15 @@ pub(super) fn merged<'v>(
     }
     let shared = path.is_any(rules.shared_lists);
     let Some(members) = members(desired) else {
-        let others =
-            items(&live).filter(|held| !items(desired).any(|item| holds(path, item, held)));
-        return if shared {
-            items(desired).chain(others).cloned().collect()
-        } else {
-            desired.clone()
-        };
+        if !shared {
+            return desired.clone();
+        }
+        let others = items(&live).filter(|held| !items(desired).any(|it| holds(path, it, held)));
+        return items(desired).chain(others).cloned().collect();
     };
-    let mut result = if desired.is_array() {
-        Value::Array(Vec::new())
-    } else {
-        serde_json::json!({})
+    let mut result = match desired {
+        Value::Array(_) => json!([]),
+        _ => json!({}),
     };
     for (key, value) in members {
         let held = path.take(&mut live, key).unwrap_or_default();

@@ -96,10 +96,8 @@ impl LastApplied {
             return Vec::new();
         };
         let mut unmet = restatements(id, &sent, observed);
-        let restated = unmet
-            .iter()
-            .map(|found| (found.path.clone(), self.hash(&found.observed)));
-        let restated = restated.collect();
+        let hashed = |found: &Difference| (found.path.clone(), self.hash(&found.observed));
+        let restated = unmet.iter().map(hashed).collect();
         unmet.retain(|found| !self.restated.contains_key(&found.path));
         (self.applied, self.restated) = (Some(sent), restated);
         unmet

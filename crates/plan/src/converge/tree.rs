@@ -19,11 +19,9 @@ impl<'a> Path<'a> {
     /// Whether one of the dotted patterns matches this path. `*` matches any one key.
     pub(super) fn is_any(&self, patterns: &[&str]) -> bool {
         patterns.iter().any(|pattern| {
+            let mut pairs = pattern.split('.').zip(&self.0);
             pattern.split('.').count() == self.0.len()
-                && pattern
-                    .split('.')
-                    .zip(&self.0)
-                    .all(|(part, key)| part == "*" || part == *key)
+                && pairs.all(|(part, key)| part == "*" || part == *key)
         })
     }
 
@@ -38,9 +36,8 @@ impl<'a> Path<'a> {
 
     /// Azure changes the case of IDs and enum values, but not of the user's own text.
     pub(super) fn is_verbatim(&self) -> bool {
-        self.0
-            .iter()
-            .any(|key| VERBATIM_KEYS.contains(key) || VERBATIM_VALUES.contains(key))
+        let mut keys = self.0.iter();
+        keys.any(|key| VERBATIM_KEYS.contains(key) || VERBATIM_VALUES.contains(key))
     }
 
     /// Whether two keys of the value at this path are the same to Azure.
@@ -77,9 +74,7 @@ impl<'a> Path<'a> {
     }
 
     fn has_name(&self, item: &Value, key: &str) -> bool {
-        item["name"]
-            .as_str()
-            .is_some_and(|name| self.same_key(name, key))
+        matches!(&item["name"], Value::String(name) if self.same_key(name, key))
     }
 }
 
@@ -98,9 +93,7 @@ pub(super) fn members(value: &Value) -> Option<Vec<(&str, &Value)>> {
             Some(set.map(|(key, value)| (key.as_str(), value)).collect())
         }
         Value::Array(items) if !items.is_empty() => {
-            let named = items
-                .iter()
-                .map(|item| Some((item["name"].as_str()?, item)));
+            let named = items.iter().map(|it| Some((it["name"].as_str()?, it)));
             let named: Vec<_> = named.collect::<Option<_>>()?;
             let names: std::collections::BTreeSet<_> = named.iter().map(|(name, _)| name).collect();
             (names.len() == items.len()).then_some(named)

@@ -1,4 +1,4 @@
-//! From the two families of AKS kinds to the service operator's objects.
+//! Expands the AzureManaged and AzureASOManaged kinds into ASO objects.
 
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{
@@ -14,8 +14,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Expansion;
+use super::machines::WORKERS_REFERENCE;
 use crate::index::Entry;
-use crate::resources::{Origin, Wanted, unknown_subscription};
+use crate::resources::{DesiredObject, Origin, unknown_subscription};
 
 /// A pool's infrastructure object, with the MachinePool that refers to it.
 struct Member<'a, Infrastructure> {
@@ -40,10 +41,9 @@ impl<'a> Expansion<'a, '_> {
         entry: Entry<'a>,
         pools: &[Entry<'a>],
     ) -> Option<()> {
-        let (scale_sets, pools): (Vec<Entry>, Vec<Entry>) = pools.iter().partition(|pool| {
-            let reference = &pool.object["spec"]["template"]["spec"]["infrastructureRef"];
-            reference["kind"] == Kind::MachinePool.name()
-        });
+        let kind = |pool: &Entry<'a>| &pool.field(WORKERS_REFERENCE)["kind"];
+        let is_scale_set = |pool: &&Entry<'a>| kind(pool) == Kind::MachinePool.name();
+        let (scale_sets, pools): (Vec<Entry>, Vec<Entry>) = pools.iter().partition(is_scale_set);
         if !scale_sets.is_empty() {
             let host = self.parse(entry).map(|parsed| pool::aks_host(&parsed));
             let placement = host.and_then(|host| self.placement(entry, cluster, &host));
@@ -52,7 +52,7 @@ impl<'a> Expansion<'a, '_> {
         let members: Vec<Member<AzureManagedMachinePool>> =
             self.members(&pools, Kind::ManagedMachinePool, entry)?;
         let mut control_plane: AzureManagedControlPlane = self.parse(entry)?;
-        // What Azure holds decides, and not a status in the manifest.
+        // The state of Azure decides, not a status in the manifest.
         control_plane.status.initialized = false;
         self.identity(entry, control_plane.identity_key());
         let index = self.index;
@@ -75,10 +75,8 @@ impl<'a> Expansion<'a, '_> {
         }));
         let of_pools: Vec<_> = of_pools.into_iter().collect::<Option<_>>()?;
         let pools = Vec::from_iter(members.iter().map(Member::pool));
-        let own = self.planned(
-            entry,
-            rehearsal::managed_control_plane(inputs, &pools, self.gates),
-        )?;
+        let own = rehearsal::managed_control_plane(inputs, &pools, self.gates);
+        let own = self.planned(entry, own)?;
         for (source, children) in [(entry, own)].into_iter().chain(of_pools) {
             for child in &children {
                 self.generate(source, cluster.name(), subscription, child);
@@ -94,14 +92,10 @@ impl<'a> Expansion<'a, '_> {
         entry: Entry<'a>,
         pools: &[Entry<'a>],
     ) -> Option<()> {
-        if let Some(base) = base {
-            let parsed = self.parse::<AzureAsoManagedCluster>(base);
-            self.embed(
-                base,
-                parsed
-                    .map(|parsed| parsed.spec.resources)
-                    .unwrap_or_default(),
-            );
+        if let Some(base) = base
+            && let Some(parsed) = self.parse::<AzureAsoManagedCluster>(base)
+        {
+            self.embed(base, parsed.spec.resources);
         }
         let members: Vec<Member<AzureAsoManagedMachinePool>> =
             self.members(pools, Kind::AsoManagedMachinePool, entry)?;
@@ -113,14 +107,11 @@ impl<'a> Expansion<'a, '_> {
         };
         let mut control_plane: AzureAsoManagedControlPlane = self.parse(entry)?;
         control_plane.status.initialized = false;
-        let planned: Vec<_> = members
-            .iter()
-            .map(|member| {
-                let observed = status(&member.infrastructure.spec.resources, AGENT_POOL);
-                let resources = rehearsal::embedded_pool(&control_plane, &member.pool(), observed);
-                Some((member.entry, self.planned(member.entry, resources)?))
-            })
-            .collect();
+        let planned = Vec::from_iter(members.iter().map(|member| {
+            let observed = status(&member.infrastructure.spec.resources, AGENT_POOL);
+            let resources = rehearsal::embedded_pool(&control_plane, &member.pool(), observed);
+            Some((member.entry, self.planned(member.entry, resources)?))
+        }));
         let planned: Vec<_> = planned.into_iter().collect::<Option<_>>()?;
         let pools: Vec<_> = members.iter().map(Member::pool).collect();
         let observed = status(&control_plane.spec.resources, MANAGED_CLUSTER);
@@ -128,16 +119,17 @@ impl<'a> Expansion<'a, '_> {
             rehearsal::embedded_control_plane(cluster, &control_plane, &pools, observed);
         let resources = self.planned(entry, resources)?;
         self.embed(entry, resources);
-        planned
-            .into_iter()
-            .for_each(|(entry, resources)| self.embed(entry, resources));
+        for (entry, resources) in planned {
+            self.embed(entry, resources);
+        }
         Some(())
     }
 
     fn embed(&mut self, entry: Entry<'a>, resources: Vec<Value>) {
-        let numbered = resources.into_iter().enumerate();
-        self.wanted
-            .extend(numbered.map(|(at, object)| Wanted::new(entry, object, Origin::Embedded(at))));
+        for (at, object) in resources.into_iter().enumerate() {
+            let embedded = DesiredObject::new(entry, object, Origin::Embedded(at));
+            self.wanted.push(embedded);
+        }
     }
 
     fn members<T: DeserializeOwned>(
@@ -150,18 +142,16 @@ impl<'a> Expansion<'a, '_> {
         for &pool in pools {
             let machine_pool: MachinePool = self.parse(pool)?;
             let reference = Some(machine_pool.infrastructure_ref());
-            if let Some(entry) =
-                self.follow(pool, "spec.template.spec.infrastructureRef", reference)
-            {
-                let infrastructure = self
-                    .expect(entry, kind, control_plane)
-                    .and_then(|entry| self.parse(entry));
-                members.push(infrastructure.map(|infrastructure| Member {
-                    entry,
-                    infrastructure,
-                    machine_pool,
-                }));
-            }
+            let Some(entry) = self.follow(pool, WORKERS_REFERENCE, reference) else {
+                continue;
+            };
+            let expected = self.expect(entry, kind, control_plane);
+            let infrastructure = expected.and_then(|entry| self.parse(entry));
+            members.push(infrastructure.map(|infrastructure| Member {
+                entry,
+                infrastructure,
+                machine_pool,
+            }));
         }
         members.into_iter().collect()
     }

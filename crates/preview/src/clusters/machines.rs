@@ -1,38 +1,34 @@
-//! The machines of a self-managed cluster. Those of one control plane or MachineDeployment are alike,
-//! and appear once, under the set's name with a random end.
+//! The machines of a self-managed cluster. Those of one control plane or MachineDeployment are identical,
+//! and appear once, under the set's name with a random suffix.
 
 use capz_api::Fault;
 use capz_api::admission::{self, PLACEHOLDER_SSH_KEY};
 use capz_api::cluster_api::{Cluster, Machine, MachinePool, Reference};
 use capz_api::infrastructure::{API_VERSION, AzureMachine, AzureMachinePool, Kind, parse};
 use capz_api::names::{label, tag};
-use capz_arm_types::Secret;
+use capz_arm_types::{ArmId, Secret};
 use capz_plan::azure::VIRTUAL_MACHINES;
 use capz_plan::conditions::NotReady;
 use capz_plan::graph::{ResourceType, UNKNOWN};
 use capz_plan::kinds::self_managed::machine::MachineResources;
 use capz_plan::kinds::self_managed::machine::sets::SetSpec;
 use capz_plan::kinds::self_managed::pool;
-use capz_plan::rehearsal::{self, PoolRehearsal};
+use capz_plan::rehearsal;
 use serde_json::{Value, json};
 
 use super::Expansion;
 use super::self_managed::Placement;
 use crate::index::Entry;
-use crate::topology::{DRAWN, marked};
+use crate::topology::{FAKE_SUFFIX, marked};
 use crate::{Machines, Planned};
 
-const WORKERS_REFERENCE: &str = "spec.template.spec.infrastructureRef";
-/// Where control plane providers name their machines' template, the present contract first.
+pub(super) const WORKERS_REFERENCE: &str = "spec.template.spec.infrastructureRef";
+/// Where control plane providers name their machines' template, the current contract first.
 const CONTROL_PLANE_REFERENCES: [&str; 3] = [
     "spec.machineTemplate.spec.infrastructureRef",
     "spec.machineTemplate.infrastructureRef",
     "spec.infrastructureRef",
 ];
-
-fn at<'a>(object: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(object, |parent, key| &parent[key])
-}
 
 impl<'a> Expansion<'a, '_> {
     pub(super) fn machines(
@@ -44,48 +40,44 @@ impl<'a> Expansion<'a, '_> {
         let index = self.index;
         let reference = cluster.spec.control_plane_ref.as_ref();
         let control_plane =
-            reference.and_then(|it| index.get(it.group(), &it.kind, owner.namespace(), &it.name));
+            reference.and_then(|it| index.get([it.group(), &it.kind, owner.namespace(), &it.name]));
         if let (Some(Reference { kind, name, .. }), None) = (reference, control_plane) {
             (self.findings).absent(owner.at, "spec.controlPlaneRef", &format!("{kind} {name}"));
         }
         if let Some(entry) = control_plane
-            && let Some(field) = (CONTROL_PLANE_REFERENCES.into_iter())
-                .find(|field| at(entry.object, field).is_object())
+            && let Some(field) =
+                (CONTROL_PLANE_REFERENCES.into_iter()).find(|field| entry.field(field).is_object())
         {
             let spec = json!({"version": entry.object["spec"]["version"]});
             self.set(entry, field, label::CONTROL_PLANE, spec, placement);
         }
 
         for &entry in index.members(owner) {
-            let spec = entry.object["spec"]["template"]["spec"].clone();
-            match entry.kind() {
-                "MachineDeployment" => self.set(
-                    entry,
-                    WORKERS_REFERENCE,
-                    label::DEPLOYMENT_NAME,
-                    spec,
-                    placement,
-                ),
-                "MachineSet" => {
-                    self.set(entry, WORKERS_REFERENCE, label::SET_NAME, spec, placement)
+            let set_label = match entry.kind() {
+                "MachineDeployment" => label::DEPLOYMENT_NAME,
+                "MachineSet" => label::SET_NAME,
+                Machine::KIND => {
+                    self.single(entry, placement);
+                    continue;
                 }
-                Machine::KIND => self.single(entry, placement),
-                _ => None,
+                _ => continue,
             };
+            let spec = entry.field("spec.template.spec").clone();
+            self.set(entry, WORKERS_REFERENCE, set_label, spec, placement);
         }
     }
 
-    /// `mark` is the label that its Machines would have, and `spec` their spec.
+    /// Plans the machines of a set. `set_label` and `spec` are those that its Machines would have.
     fn set(
         &mut self,
         entry: Entry<'a>,
         field: &'static str,
-        mark: &str,
+        set_label: &str,
         spec: Value,
         placement: Option<&Placement>,
     ) -> Option<()> {
         let template = self.infrastructure_of(entry, field, Kind::MachineTemplate)?;
-        let (placement, name) = (placement?, format!("{}-{DRAWN}", entry.name()));
+        let (placement, name) = (placement?, format!("{}-{FAKE_SUFFIX}", entry.name()));
         let mut object = json!({
             "apiVersion": API_VERSION,
             "kind": Kind::Machine.name(),
@@ -97,19 +89,19 @@ impl<'a> Expansion<'a, '_> {
             object["spec"]["systemAssignedIdentityRole"]["name"] = json!(name);
         }
         let mut infrastructure: AzureMachine = self.checked(template, parse(&object))?;
-        // Windows keeps only the start of a name, in which two sets may agree.
+        // Windows names are truncated, so those of two sets may collide.
         let is_taken = |it: &Planned| it.id.name() == infrastructure.vm_name();
         if self.direct.iter().any(is_taken) {
             infrastructure.spec.provider_id = format!("/{name}");
         }
 
         let mut owner =
-            json!({"metadata": {"name": name, "labels": {mark: entry.name()}}, "spec": spec});
-        let spread = match mark {
+            json!({"metadata": {"name": name, "labels": {set_label: entry.name()}}, "spec": spec});
+        let zones = match set_label {
             label::CONTROL_PLANE => &placement.control_plane_zones[..],
             _ => &[],
         };
-        if let Some(first) = spread.first() {
+        if let Some(first) = zones.first() {
             owner["spec"]["failureDomain"] = json!(first);
         }
         let owner: Machine = self.checked(entry, parse(&owner))?;
@@ -117,19 +109,19 @@ impl<'a> Expansion<'a, '_> {
         let count = set.initial_replicas();
         let mut planned =
             self.machine(entry, (template, field), placement, &owner, &infrastructure)?;
-        for resource in planned.iter_mut().filter(|it| {
-            it.id.name().contains(DRAWN)
-                || it.id.parent().is_some_and(|vm| vm.name().contains(DRAWN))
-        }) {
+        let is_random = |id: &ArmId| id.name().contains(FAKE_SUFFIX);
+        let is_per_machine =
+            |id: &ArmId| is_random(id) || id.parent().is_some_and(|vm| is_random(&vm));
+        for resource in planned.iter_mut().filter(|it| is_per_machine(&it.id)) {
             resource.count = Some(count);
             let Some(machines) = &mut resource.basis.machines else {
                 continue;
             };
             machines.count = count;
             resource.basis.set = Some(set.clone());
-            if spread.len() > 1 && count > 1 {
-                machines.zones = spread.to_vec();
-                resource.remark = Some(format!("spread over zones {}", spread.join(", ")));
+            if zones.len() > 1 && count > 1 {
+                machines.zones = zones.to_vec();
+                resource.remark = Some(format!("spread over zones {}", zones.join(", ")));
             }
         }
         self.add(planned);
@@ -156,22 +148,18 @@ impl<'a> Expansion<'a, '_> {
         owner: &Machine,
         infrastructure: &AzureMachine,
     ) -> Option<Vec<Planned>> {
-        let machine = self.checked(
-            origin,
-            MachineResources::new(&placement.network, owner, infrastructure),
-        )?;
+        let machine = MachineResources::new(&placement.network, owner, infrastructure);
+        let machine = self.checked(origin, machine)?;
         let rehearse =
             |is_lost| rehearsal::machine(&machine, placement.catalogue.as_ref(), is_lost);
         let is_template = Kind::of(origin.object).is_some_and(Kind::is_template);
-        let located = |NotReady { fault, .. }| match is_template && fault.field.starts_with("spec.")
-        {
-            true => fault.under("spec.template"),
-            false => fault,
+        let located = |NotReady { fault, .. }| match fault.field.starts_with("spec.") {
+            true if is_template => fault.under("spec.template"),
+            _ => fault,
         };
         let mut resources = self.checked(origin, rehearse(false).map_err(located))?;
-        let tags = resources
-            .extract_if(.., |it| it.type_ == ResourceType::Tags)
-            .last();
+        let tags = resources.extract_if(.., |it| it.type_ == ResourceType::Tags);
+        let tags = tags.last().map(|it| it.desired.body);
         let is_lost = self.index.existing.lost_vms.contains(machine.vm());
         let refusal = is_lost.then(|| rehearse(true).err()).flatten();
         let planned = resources.iter().map(|resource| {
@@ -179,24 +167,21 @@ impl<'a> Expansion<'a, '_> {
             if let Some(why) = &refusal {
                 planned.freeze(&why.to_string());
             }
-            if !planned.id.has_type(VIRTUAL_MACHINES) {
-                return planned;
+            if planned.id.has_type(VIRTUAL_MACHINES) {
+                planned.basis.tags = tags.as_ref().map(|it| it["properties"]["tags"].clone());
+                planned.basis.machines = Some(Machines {
+                    spec: infrastructure.spec.vm.clone(),
+                    at: field.to_owned(),
+                    zones: parse(&planned.body["zones"]).unwrap_or_default(),
+                    count: 1,
+                });
             }
-            planned.basis.tags = tags
-                .as_ref()
-                .map(|it| it.desired.body["properties"]["tags"].clone());
-            let zones = parse(&planned.body["zones"]).unwrap_or_default();
-            planned.with_machines(Machines {
-                spec: infrastructure.spec.vm.clone(),
-                at: field.to_owned(),
-                zones,
-                count: 1,
-            })
+            planned
         });
         Some(planned.collect())
     }
 
-    /// Machines may share an availability set.
+    /// Adds the resources that are new, since machines may share an availability set.
     fn add(&mut self, mut planned: Vec<Planned>) {
         planned.retain(|new| new.count.is_some() || self.direct.iter().all(|old| old.id != new.id));
         self.direct.append(&mut planned);
@@ -226,34 +211,33 @@ impl<'a> Expansion<'a, '_> {
         // The comparison reports why a scale set that exists is refused, such as a name that is taken.
         let rehearsal =
             rehearse(self.index.existing.scale_sets.get(&marked(&id))).or_else(|_| rehearse(None));
-        let PoolRehearsal {
-            mut resources,
-            removed,
-            added,
-        } = self.planned(entry, rehearsal)?;
+        let rehearsal = self.planned(entry, rehearsal)?;
+        let mut resources = rehearsal.resources;
         resources.first_mut()?.desired.body["tags"][tag::CUSTOM_DATA_HASH] = UNKNOWN.into();
         let mut planned = resources.iter().map(|it| Planned::direct(it, entry.at));
         let demand = pool::demand(&pool, &machine_pool);
         let mut scale_set = planned.next()?;
-        (scale_set.basis.removed, scale_set.basis.added) = (removed.len(), added);
-        self.direct.push(scale_set.with_machines(Machines {
+        scale_set.basis.removed = rehearsal.removed.len();
+        scale_set.basis.added = rehearsal.added;
+        scale_set.basis.machines = Some(Machines {
             spec: demand.spec.clone(),
             at: demand.at.to_owned(),
             zones: demand.zones.to_vec(),
             count: demand.count,
-        }));
+        });
+        self.direct.push(scale_set);
         self.direct.extend(planned);
         Some(())
     }
 
-    /// The sound object of `kind` that `field` refers to.
+    /// The valid object of `kind` that `field` refers to.
     fn infrastructure_of(
         &mut self,
         from: Entry<'a>,
         field: &'static str,
         kind: Kind,
     ) -> Option<Entry<'a>> {
-        let reference: Reference = parse(at(from.object, field)).ok()?;
+        let reference: Reference = parse(from.field(field)).ok()?;
         let found = self.follow(from, field, Some(&reference))?;
         if Kind::of(found.object)? != kind {
             let problem = format!("{} cannot serve here", found.kind());

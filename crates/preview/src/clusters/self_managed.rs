@@ -1,4 +1,4 @@
-//! From an AzureCluster to its resources, as its controller would make them.
+//! Expands an AzureCluster into its resources, as its controller would.
 
 use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
@@ -13,7 +13,7 @@ use super::Expansion;
 use crate::Planned;
 use crate::index::Entry;
 use crate::resources::unknown_subscription;
-use crate::topology::DRAWN;
+use crate::topology::FAKE_SUFFIX;
 
 /// Where a cluster's machines go.
 pub(super) struct Placement {
@@ -43,7 +43,7 @@ impl<'a> Expansion<'a, '_> {
             }
             Some(placement)
         });
-        // Without a site they are still followed, so that none is taken for a stray.
+        // References are followed even without a placement, so that no object is reported as unused.
         self.machines(owner, cluster, placement.as_ref());
         self.scale_sets(pools, placement.as_ref());
         Some(())
@@ -75,8 +75,8 @@ impl<'a> Expansion<'a, '_> {
         network.zones = domains.keys().cloned().collect();
         domains.retain(|_, domain| domain.control_plane == Some(true));
 
-        // The API server's name holds a hash of these.
-        if known.is_none() || azure_cluster.name().contains(DRAWN) {
+        // The API server's host name contains a hash of the subscription and of the cluster's names.
+        if known.is_none() || azure_cluster.name().contains(FAKE_SUFFIX) {
             let balancer = network.spec.network_spec.api_server_lb.iter_mut();
             let frontends = balancer.flat_map(|balancer| &mut balancer.frontend_ips);
             let addresses = frontends.filter_map(|frontend| frontend.public_ip.as_mut());
@@ -99,22 +99,16 @@ impl<'a> Expansion<'a, '_> {
     ) -> Option<()> {
         let namespace = entry.namespace();
         let rehearsal = rehearsal::azure_cluster(azure_cluster, network, |key| {
-            self.index.status(
-                namespace,
-                key.kind,
-                &self.object_name(namespace, &network.cluster, key),
-            )
+            let name = self.object_name(namespace, &network.cluster, key);
+            self.index.status(namespace, key.kind, &name)
         });
         let rehearsal = self.planned(entry, rehearsal)?;
         for child in &rehearsal.objects {
             self.generate(entry, &network.cluster, network.group.subscription(), child);
         }
-        self.direct.extend(
-            rehearsal
-                .resources
-                .iter()
-                .map(|it| Planned::direct(it, entry.at)),
-        );
+        for resource in &rehearsal.resources {
+            self.direct.push(Planned::direct(resource, entry.at));
+        }
         Some(())
     }
 }

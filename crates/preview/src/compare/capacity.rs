@@ -38,10 +38,8 @@ pub(super) fn check(
 ) {
     let mut quotas: HashMap<Region, Option<Quota>> = HashMap::new();
     for (resource, region, machines) in placed(resources) {
-        let Some(Offer {
-            sizes: Some(sizes),
-            quota,
-        }) = live.regions.get(&region)
+        let offer = live.regions.get(&region);
+        let Some((sizes, quota)) = offer.and_then(|it| Some((it.sizes.as_ref()?, &it.quota)))
         else {
             continue;
         };
@@ -80,14 +78,11 @@ fn running(resource: &Planned, live: &Live) -> u64 {
     let Some(observed) = live.resources.get(&resource.id) else {
         return resource.basis.running.unwrap_or(0);
     };
-    let counts = [
-        &observed["properties"]["count"],
-        &observed["sku"]["capacity"],
-    ];
-    counts.into_iter().find_map(Value::as_u64).unwrap_or(1)
+    let count = observed["properties"]["count"].as_u64();
+    count.or(observed["sku"]["capacity"].as_u64()).unwrap_or(1)
 }
 
-/// AKS pools spell the size's field in their own ways.
+/// Points a fault at the field with the size, which differs by the kind of the resource's source.
 fn located(fault: Fault, resource: &Planned, objects: &[Value]) -> Fault {
     match Kind::of(&objects[resource.source]) {
         // The source of a set only refers to the spec.
@@ -108,11 +103,8 @@ fn placed(resources: &[Planned]) -> impl Iterator<Item = (&Planned, Region, Mach
         .filter_map(|r| Some((&r.id, r.body["location"].as_str()?)));
     let locations: HashMap<_, _> = locations.collect();
     resources.iter().filter_map(move |resource| {
-        let machines = resource
-            .basis
-            .machines
-            .clone()
-            .or_else(|| agent_pool(resource))?;
+        let machines = resource.basis.machines.clone();
+        let machines = machines.or_else(|| agent_pool(resource))?;
         let location =
             (locations.get(&resource.id)).or_else(|| locations.get(&resource.id.parent()?))?;
         let subscription = Some(resource.id.subscription()).filter(|id| unknown::is_known(id))?;
@@ -125,11 +117,11 @@ fn placed(resources: &[Planned]) -> impl Iterator<Item = (&Planned, Region, Mach
 }
 
 fn agent_pool(resource: &Planned) -> Option<Machines> {
-    let pool = resource
-        .id
-        .has_type(AGENT_POOLS)
-        .then(|| &resource.body["properties"])?;
-    let zones = pool["availabilityZones"].as_array().into_iter().flatten();
+    if !resource.id.has_type(AGENT_POOLS) {
+        return None;
+    }
+    let pool = &resource.body["properties"];
+    let zones = capz_json::items(&pool["availabilityZones"]).filter_map(Value::as_str);
     Some(Machines {
         spec: VmSpec {
             vm_size: pool["vmSize"].as_str()?.to_owned(),
@@ -137,9 +129,7 @@ fn agent_pool(resource: &Planned) -> Option<Machines> {
             ..VmSpec::default()
         },
         at: "spec".to_owned(),
-        zones: zones
-            .filter_map(|zone| Some(zone.as_str()?.to_owned()))
-            .collect(),
+        zones: zones.map(str::to_owned).collect(),
         count: pool["count"].as_u64().unwrap_or_default(),
     })
 }

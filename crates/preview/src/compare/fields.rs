@@ -1,8 +1,7 @@
-//! The engine's differences as people read them.
+//! Turns the engine's differences into changes to show, with secrets masked.
 
 use capz_plan::converge::{Difference, is_hash};
-use capz_plan::graph::MASK;
-use capz_plan::graph::is_login;
+use capz_plan::graph::{MASK, is_login};
 use serde_json::Value;
 
 use crate::Change;
@@ -11,7 +10,7 @@ pub(super) fn changes(differences: Vec<Difference>) -> Vec<Change> {
     let mut changes: Vec<Change> = Vec::new();
     for difference in differences {
         let change = Change {
-            // Azure never shows a secret, yet there was one before.
+            // Azure never returns a secret, but there was one before.
             before: match is_hash(&difference.desired) {
                 true => MASK.into(),
                 false => masked(&difference.path, difference.observed),
@@ -19,12 +18,12 @@ pub(super) fn changes(differences: Vec<Difference>) -> Vec<Change> {
             after: masked(&difference.path, difference.desired),
             field: difference.path,
         };
-        // A list that is ours whole is told once, though items are also withdrawn from it.
-        let is_told = |told: &Change| {
-            let rest = change.field.strip_prefix(&told.field);
+        // A list that is replaced whole is shown once, without the removals of its items.
+        let covers_it = |shown: &Change| {
+            let rest = change.field.strip_prefix(&shown.field);
             rest.is_some_and(|rest| rest.starts_with('.'))
         };
-        if !changes.iter().any(is_told) {
+        if !changes.iter().any(covers_it) {
             changes.push(change);
         }
     }

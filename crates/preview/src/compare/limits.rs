@@ -2,7 +2,7 @@
 
 use capz_api::version;
 use capz_plan::azure::{AGENT_POOLS, MANAGED_CLUSTERS};
-use capz_plan::converge::effects;
+use capz_plan::converge::effects::{is_immutable, replaces_nodes};
 use serde_json::Value;
 
 use super::about;
@@ -42,21 +42,13 @@ pub(super) fn check_version(resource: &Planned, observed: &Value, findings: &mut
 
 /// Notes what follows from the changes of an update.
 pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findings) {
-    resource.replaces_nodes = resource
-        .changes
-        .iter()
-        .any(|it| effects::replaces_nodes(&resource.id, &it.field));
+    let (id, changes) = (&resource.id, &resource.changes);
+    resource.replaces_nodes = changes.iter().any(|it| replaces_nodes(id, &it.field));
 
-    // Azure keeps a fixed value that a request leaves out.
-    for change in resource.changes.iter().filter(|c| !c.after.is_null()) {
-        if !effects::is_immutable(&resource.id, &change.field) {
-            continue;
-        }
-        let Change {
-            field,
-            before,
-            after,
-        } = change;
+    // Azure keeps an immutable value that a request omits.
+    let is_refused = |it: &&Change| !it.after.is_null() && is_immutable(id, &it.field);
+    for change in changes.iter().filter(is_refused) {
+        let (field, before, after) = (&change.field, &change.before, &change.after);
         if before.is_null() && !is_live {
             let problem = format!(
                 "{field} is immutable, so Azure refuses {after} unless it chose that itself"
@@ -73,10 +65,8 @@ pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findin
     }
 
     let minor = |value: &Value| Some(version::parse(value.as_str()?)?.minor);
-    let upgrade = resource
-        .changes
-        .iter()
-        .find(|c| c.field == "properties.kubernetesVersion");
+    let change_of = |field: &str| changes.iter().find(|it| it.field == field);
+    let upgrade = change_of("properties.kubernetesVersion");
     if let Some((from, to)) = upgrade.and_then(|c| minor(&c.before).zip(minor(&c.after)))
         && to.saturating_sub(from) > 1
     {
@@ -85,28 +75,20 @@ pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findin
         findings.warn(resource.source, about(resource, problem, &remedy));
     }
 
-    let count = resource
-        .changes
-        .iter()
-        .find(|c| c.field == "properties.count");
+    let count = change_of("properties.count");
     let counts = count.and_then(|count| count.before.as_u64().zip(count.after.as_u64()));
     if let (Some((before, after)), None) = (counts, &resource.remark) {
         resource.remark = resized(before, after);
     }
 }
 
-/// Refuses the sizes that AKS allows no pool to have.
+/// Refuses the node counts that AKS does not allow in a pool.
 pub(crate) fn check_counts(resources: &[Planned], findings: &mut Findings) {
-    for pool in resources
-        .iter()
-        .filter(|each| each.id.has_type(AGENT_POOLS))
-    {
+    for pool in resources.iter().filter(|it| it.id.has_type(AGENT_POOLS)) {
         let properties = &pool.body["properties"];
         let fewest = u64::from(properties["mode"] == "System");
-        if let Some(count) = properties["count"]
-            .as_u64()
-            .filter(|n| !(fewest..=1000).contains(n))
-        {
+        let count = properties["count"].as_u64();
+        if let Some(count) = count.filter(|n| !(fewest..=1000).contains(n)) {
             let problem = format!("AKS would refuse {count} nodes in this pool");
             let remedy = format!("give its MachinePool from {fewest} to 1000 replicas");
             findings.refuse(pool.source, about(pool, &problem, &remedy));
@@ -114,7 +96,7 @@ pub(crate) fn check_counts(resources: &[Planned], findings: &mut Findings) {
     }
 }
 
-/// What a new number of nodes means.
+/// Describes a change in the number of nodes.
 pub(super) fn resized(before: u64, after: u64) -> Option<String> {
     let verb = if after > before { "adds" } else { "removes" };
     match before.abs_diff(after) {

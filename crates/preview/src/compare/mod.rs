@@ -4,8 +4,8 @@
 //! what was last applied, without which no field counts as removed.
 
 mod capacity;
+mod comparator;
 mod fields;
-mod judge;
 mod limits;
 mod owners;
 mod removal;
@@ -22,7 +22,7 @@ use capz_plan::ownership::contents::Inventory;
 use capz_plan::rehearsal::ScaleSetAnswers;
 use serde_json::Value;
 
-use self::judge::Judge;
+use self::comparator::Comparator;
 use self::owners::Owners;
 use self::removal::Removal;
 use super::{Draft, Finding, Findings, Planned, Preview};
@@ -115,7 +115,7 @@ impl Draft<'_> {
             Some(resources) => resources,
             None => std::mem::take(&mut self.resources),
         };
-        // Azure may have moved on so far that the earlier objects no longer plan.
+        // Azure may have changed so much that the earlier objects can no longer be planned.
         let replanned = earlier.and_then(|draft| draft.replanned(&azure, live).ok()?);
         let applied = match (&replanned, earlier) {
             (Some(resources), _) => &resources[..],
@@ -123,16 +123,16 @@ impl Draft<'_> {
             (None, None) => &[],
         };
 
-        let judge = Judge {
+        let comparator = Comparator {
             owners: Owners::decide(&resources, &azure),
             azure: &azure,
             applied: applied.iter().map(|old| (&old.id, old)).collect(),
         };
         let mut found = Findings::default();
         for resource in &mut resources {
-            judge.decide(resource, &mut found);
+            comparator.decide(resource, &mut found);
         }
-        sets::apply(&mut resources, &judge, live, &mut found);
+        sets::apply(&mut resources, &comparator, live, &mut found);
         let mut withdrawn = Removal::new(applied, &resources, &azure).withdrawn(live, &mut found);
         if let Some(live) = live {
             capacity::check(&resources, live, &self.objects, &mut found);
@@ -204,14 +204,14 @@ impl Draft<'_> {
     }
 }
 
-/// What Azure holds.
+/// The resources that exist in Azure.
 struct Azure<'a> {
     answers: Option<&'a HashMap<ArmId, Value>>,
     /// For the resources that Azure was not asked about.
     assumed: HashMap<ArmId, Value>,
 }
 
-/// What Azure would hold had it been sent `resources`, and added nothing of its own.
+/// What Azure would return after it was sent `resources`, if it added nothing of its own.
 fn assumed(resources: &[Planned], is_live: bool) -> HashMap<ArmId, Value> {
     let unasked = |resource: &&Planned| !(is_live && unknown::is_known(resource.id.as_str()));
     let held = resources.iter().filter(unasked).map(|resource| {
@@ -236,7 +236,7 @@ impl Azure<'_> {
     }
 }
 
-/// A fault of a resource, as one of the object that it comes from.
+/// A fault of a resource, worded to be reported on the object that it comes from.
 fn about(resource: &Planned, problem: &str, remedy: &str) -> Fault {
     let problem = format!("{}: {problem}", resource.id.short_name());
     Fault::new("", problem, remedy)

@@ -18,40 +18,30 @@ use crate::resources::owner_of;
 
 /// Notes what each resource's source, MachinePool and Cluster say about it.
 pub(crate) fn note_annotations(index: &Index, resources: &mut [Planned]) {
-    for Planned {
-        id, source, basis, ..
-    } in resources
-    {
-        let source = index.at(*source);
+    for resource in resources {
+        let (id, basis) = (&resource.id, &mut resource.basis);
+        let source = index.at(resource.source);
         basis.owner = owner_of(source, &basis.cluster);
         basis.default_policy = index.default_policy(source.namespace());
         basis.claim.is_adopted |= is_adopted(source.annotation(ADOPT_RESOURCES), id);
-        let cluster = index.get(
-            cluster_api::GROUP,
-            Cluster::KIND,
-            source.namespace(),
-            &basis.cluster.name,
-        );
-        basis.is_cluster_paused = cluster
-            .and_then(|it| parse::<Cluster>(it.object).ok())
-            .is_some_and(|it| it.is_paused());
+        let (namespace, name) = (source.namespace(), &basis.cluster.name);
+        let cluster = index.get([cluster_api::GROUP, Cluster::KIND, namespace, name]);
+        let parsed = cluster.and_then(|it| parse::<Cluster>(it.object).ok());
+        basis.is_cluster_paused = parsed.is_some_and(|it| it.is_paused());
         let machine_pool = cluster.iter().flat_map(|it| index.members(*it)).find(|it| {
-            let reference = &it.object["spec"]["template"]["spec"]["infrastructureRef"];
+            let reference = it.field("spec.template.spec.infrastructureRef");
             reference["kind"] == source.kind() && reference["name"] == source.name()
         });
-        let chain = [Some(source), machine_pool.copied(), cluster]
-            .into_iter()
-            .flatten();
-        basis.protected_by = protection::of_manifests(chain.map(|it| it.object));
-        let group =
-            non_empty(text(&source.object["spec"]["resourceGroup"])).unwrap_or(source.name());
+        let chain = [Some(source), machine_pool.copied(), cluster].into_iter();
+        basis.protected_by = protection::of_manifests(chain.flatten().map(|it| it.object));
+        let group = non_empty(text(source.field("spec.resourceGroup"))).unwrap_or(source.name());
         basis.is_workload_group = Kind::of(source.object) == Some(Kind::Cluster)
             && id.has_type(GROUPS)
             && id.name().eq_ignore_ascii_case(group);
     }
 }
 
-/// Whose each resource that exists is, as a manager without records would decide.
+/// Who owns each existing resource, as a manager without records would decide.
 #[derive(Default)]
 pub(super) struct Owners(HashMap<ArmId, Presumed>);
 

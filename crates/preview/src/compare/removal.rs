@@ -287,8 +287,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
     }
 }
 
-/// An object that is tied to one resource cannot turn to another. Returns the resources of those
-/// that try.
+/// Refuses objects that now describe a different resource than before. Returns their earlier resources.
 fn moved<'a>(
     applied: &'a [Planned],
     staying: &[Planned],

@@ -8,7 +8,7 @@ use capz_plan::azure::{INTERFACES, SCALE_SETS, VIRTUAL_MACHINES};
 use capz_plan::kinds::self_managed::machine::sets::{self, Rollout, SetPlan};
 use serde_json::{Value, json};
 
-use super::judge::Judge;
+use super::comparator::Comparator;
 use super::limits::resized;
 use super::{Live, about, unknown};
 use crate::topology::RANDOM;
@@ -24,10 +24,10 @@ pub(super) fn group_of(resource: &Planned) -> Option<ArmId> {
     group.filter(|group| unknown::is_known(group.as_str()))
 }
 
-/// Follows the comparison of the bodies.
+/// Adds the changes to machines and instances. It runs after the bodies have been compared.
 pub(super) fn apply(
     resources: &mut Vec<Planned>,
-    judge: &Judge,
+    comparator: &Comparator,
     live: Option<&Live>,
     findings: &mut Findings,
 ) {
@@ -36,7 +36,7 @@ pub(super) fn apply(
         .unwrap_or_default();
     let (mut plans, mut removals) = (HashMap::new(), Vec::new());
     for resource in resources.iter_mut().filter(|it| !it.basis.frozen) {
-        let applied = judge.applied.get(&resource.id);
+        let applied = comparator.applied.get(&resource.id);
         let machines = running.get(&resource.id).map(Vec::as_slice);
         if let Some(spec) = resource
             .basis
@@ -53,7 +53,7 @@ pub(super) fn apply(
             });
             note_machines(resource, &plan, findings);
             plans.insert(resource.source, plan);
-        } else if let Some(observed) = judge
+        } else if let Some(observed) = comparator
             .azure
             .get(&resource.id)
             .filter(|_| resource.id.has_type(SCALE_SETS))

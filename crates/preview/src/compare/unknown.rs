@@ -1,16 +1,16 @@
-//! Values that a preview cannot know are never taken for a difference, nor silently for none.
+//! Values that a preview cannot know. They do not count as differences, but a warning names them.
 
 use capz_plan::graph::{Desired, UNKNOWN};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::about;
 use crate::topology::RANDOM;
 use crate::{Action, Findings, Planned};
 
-/// What admission puts in the place of a key that it would generate, once decoded.
+/// The decoded placeholder for an SSH key that admission would generate.
 const GENERATED: &str = "(generated when applied)";
 
-/// Whether `text` is free of markers.
+/// Whether `text` contains no marker of an unknown value.
 pub(super) fn is_known(text: &str) -> bool {
     !["(unknown", UNKNOWN, RANDOM, GENERATED]
         .iter()
@@ -36,7 +36,7 @@ pub(super) fn filled(mut desired: Desired, answer: Option<&Value>) -> Desired {
     desired
 }
 
-/// Warns of the fields in which a change could hide.
+/// Warns of the fields that could not be compared, and so may have changed.
 pub(super) fn warn(
     resource: &Planned,
     applied: Option<&Planned>,
@@ -45,17 +45,17 @@ pub(super) fn warn(
 ) {
     let [old, new] = [applied, Some(resource)]
         .map(|planned| Some(&planned?.basis.object.as_ref()?.object()["spec"]));
-    // What is unknown of the other resources, such as bootstrap data, is not the user's to edit.
+    // Users cannot edit the unknown values of resources without an ASO object, such as bootstrap data.
     if new.is_none() || (answer.is_none() && old == new) {
         return;
     }
-    let (desired, mut fields) = (&resource.basis.desired, Vec::new());
+    let (desired, mut fields) = (&resource.desired, Vec::new());
     fill("", &mut desired.body.clone(), &Value::Null, &mut fields);
-    // Between two sets of manifests, a marker in a name stands for the same name.
+    // Between two sets of manifests, the same marker in a name means the same name.
     fields.retain(|(_, text)| answer.is_some() || text == UNKNOWN);
     let mut fields: Vec<_> = fields.into_iter().map(|(field, _)| field).collect();
     if applied.is_none() {
-        // Azure never returns a secret, so only the earlier one could tell of a change.
+        // Azure never returns a secret, so only the earlier objects could reveal a change.
         let secrets = desired.secrets.iter();
         fields.extend(secrets.map(|pointer| pointer.replace('/', ".")));
     }
@@ -67,7 +67,7 @@ pub(super) fn warn(
     }
 }
 
-/// Notes the path and the text of each marker in `fields`.
+/// Replaces markers by Azure's values, and records the path and the text of each in `fields`.
 fn fill(path: &str, desired: &mut Value, observed: &Value, fields: &mut Vec<(String, String)>) {
     match desired {
         Value::String(text) if !is_known(text) => {
@@ -82,10 +82,7 @@ fn fill(path: &str, desired: &mut Value, observed: &Value, fields: &mut Vec<(Str
         }
         Value::Object(members) if members.keys().any(|key| !is_known(key)) => {
             fields.push((path.to_owned(), UNKNOWN.to_owned()));
-            if observed
-                .as_object()
-                .is_some_and(|o| o.len() == members.len())
-            {
+            if observed.as_object().map(Map::len) == Some(members.len()) {
                 desired.clone_from(observed);
             }
         }
@@ -96,15 +93,11 @@ fn fill(path: &str, desired: &mut Value, observed: &Value, fields: &mut Vec<(Str
         }
         Value::Array(items) => {
             for (at, item) in items.iter_mut().enumerate() {
-                let mut held = observed.as_array().into_iter().flatten();
+                let name = &item["name"];
                 let named =
-                    held.find(|held| item["name"].is_string() && held["name"] == item["name"]);
-                fill(
-                    &format!("{path}.{at}"),
-                    item,
-                    named.unwrap_or(&observed[at]),
-                    fields,
-                );
+                    capz_json::items(observed).find(|it| name.is_string() && it["name"] == *name);
+                let observed = named.unwrap_or(&observed[at]);
+                fill(&format!("{path}.{at}"), item, observed, fields);
             }
         }
         _ => {}

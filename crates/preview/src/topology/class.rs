@@ -93,16 +93,11 @@ impl<'a> Class<'a> {
             let Err(cause) = apply(patch, part, variables, &mut template) else {
                 continue;
             };
-            let problem = format!(
-                "the patch {} fails on {kind} {name}: {cause}",
-                patch["name"]
-            );
+            let patch = &patch["name"];
+            let problem = format!("the patch {patch} fails on {kind} {name}: {cause}");
             if Kind::of(&template).is_some() {
-                return Err(Fault::new(
-                    "",
-                    problem,
-                    format!("correct it, or {ONCE_APPLIED}"),
-                ));
+                let remedy = format!("correct it, or {ONCE_APPLIED}");
+                return Err(Fault::new("", problem, remedy));
             }
             let remedy = "expect new nodes if what it gives has changed";
             warnings.push(Fault::new("spec.topology", problem, remedy));
@@ -121,9 +116,7 @@ fn default(schema: &Value, value: &mut Value) {
         value.clone_from(&schema["default"]);
     }
     match value {
-        Value::Array(members) => members
-            .iter_mut()
-            .for_each(|m| default(&schema["items"], m)),
+        Value::Array(list) => list.iter_mut().for_each(|it| default(&schema["items"], it)),
         Value::Object(fields) => {
             for (key, schema) in schema["properties"].as_object().into_iter().flatten() {
                 if fields.contains_key(key) || schema.get("default").is_some() {
@@ -138,17 +131,13 @@ fn default(schema: &Value, value: &mut Value) {
 fn apply(patch: &Value, part: Part, variables: &Value, target: &mut Value) -> Result<(), String> {
     let selected = |definition: &&Value| selects(&definition["selector"], part, target);
     let definitions: Vec<_> = items(&patch["definitions"]).filter(selected).collect();
-    if let Some(condition) = patch["enabledIf"]
-        .as_str()
-        .filter(|_| !definitions.is_empty())
+    if !definitions.is_empty()
+        && let Some(condition) = patch["enabledIf"].as_str()
         && template::render(condition, variables)?.trim() != "true"
     {
         return Ok(());
     }
-    for step in definitions
-        .iter()
-        .flat_map(|found| items(&found["jsonPatches"]))
-    {
+    for step in definitions.iter().flat_map(|it| items(&it["jsonPatches"])) {
         let value = value_of(step, variables)?;
         let steps = json!([{"op": step["op"], "path": step["path"], "value": value}]);
         let steps: json_patch::Patch = serde_json::from_value(steps).map_err(|e| e.to_string())?;
@@ -160,22 +149,25 @@ fn apply(patch: &Value, part: Part, variables: &Value, target: &mut Value) -> Re
 
 fn selects(selector: &Value, part: Part, template: &Value) -> bool {
     let matches = &selector["matchResources"];
-    let is_part =
-        match part {
-            Part::Infrastructure => matches["infrastructureCluster"] == true,
-            Part::ControlPlane => matches["controlPlane"] == true,
-            Part::Workers(key, class) => items(&matches[key]["names"]).map(text).any(|pattern| {
-                match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
-                    (Some(end), _) => text(class).ends_with(end),
-                    (_, Some(start)) => text(class).starts_with(start),
-                    _ => class == pattern,
-                }
-            }),
-        };
+    let is_part = match part {
+        Part::Infrastructure => matches["infrastructureCluster"] == true,
+        Part::ControlPlane => matches["controlPlane"] == true,
+        Part::Workers(key, class) => {
+            items(&matches[key]["names"]).any(|it| is_match(text(it), class))
+        }
+    };
     is_part
-        && ["apiVersion", "kind"]
-            .iter()
-            .all(|key| selector[key] == template[key])
+        && selector["apiVersion"] == template["apiVersion"]
+        && selector["kind"] == template["kind"]
+}
+
+/// Whether a class's name matches a pattern, which may start or end with `*`.
+fn is_match(pattern: &str, class: &Value) -> bool {
+    match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(end), _) => text(class).ends_with(end),
+        (_, Some(start)) => text(class).starts_with(start),
+        _ => class == pattern,
+    }
 }
 
 fn value_of(step: &Value, variables: &Value) -> Result<Value, String> {

@@ -32,9 +32,8 @@ fn evaluate(name: &str, arguments: &[Value]) -> Option<Value> {
         ("list", items) if list_depth(items) < MAX_LIST_DEPTH => List(items.into()),
         ("hasKey", [Map(fields), Text(key)]) => Bool(fields.contains_key(key)),
         ("join", [Text(separator), List(items)]) if separator.len() < 100 => {
-            Vec::from_iter(items.iter().map(Value::to_string))
-                .join(separator)
-                .to_value()
+            let items = Vec::from_iter(items.iter().map(Value::to_string));
+            items.join(separator).to_value()
         }
         ("toJson", [value]) => to_json(value).to_string().to_value(),
         ("toString" | "quote", [Nil]) => return None,
@@ -89,10 +88,8 @@ fn to_json(value: &Value) -> serde_json::Value {
 
 fn indent(width: &Value, text: &str) -> Option<String> {
     let spaces = " ".repeat(u8::try_from(width.as_int()?).ok()?.into());
-    Some(format!(
-        "{spaces}{}",
-        text.replace('\n', &format!("\n{spaces}"))
-    ))
+    let indented = text.replace('\n', &format!("\n{spaces}"));
+    Some(spaces + &indented)
 }
 
 fn printf(format: &str, values: &[Value]) -> Option<String> {
@@ -100,11 +97,8 @@ fn printf(format: &str, values: &[Value]) -> Option<String> {
     let mut text = parts.next()?.to_owned();
     for part in parts {
         let rest = part.strip_prefix(['s', 'd', 'v'])?;
-        text += &values
-            .next()
-            .filter(|value| !matches!(value, Nil))?
-            .to_string();
-        text += rest;
+        let value = values.next().filter(|value| !matches!(value, Nil))?;
+        text += &format!("{value}{rest}");
     }
     values.next().is_none().then_some(text)
 }

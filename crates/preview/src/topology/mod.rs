@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use capz_api::Fault;
 use capz_api::cluster_api::{self, Cluster};
 use capz_arm_types::ArmId;
+use capz_json::text;
 use serde_json::Value;
 
 use super::index::Entry;
@@ -21,7 +22,7 @@ use super::{Finding, Findings, Planned};
 /// Shown in place of the random suffix that Cluster API adds to a name.
 pub(super) const RANDOM: &str = "(random)";
 /// The placeholder for that suffix while names must pass admission. Real suffixes never contain a 0.
-pub(super) const DRAWN: &str = "q0x0q";
+pub(super) const FAKE_SUFFIX: &str = "q0x0q";
 
 /// The objects of the input, by group, kind, namespace and name.
 type Objects<'a> = HashMap<[&'a str; 4], &'a Value>;
@@ -55,9 +56,9 @@ pub(super) fn expand(objects: &mut Vec<Value>, findings: &mut Findings) -> Expan
                 capz_json::merge(&mut objects[at]["spec"], &made.references);
                 expanded.clusters.extend(made.objects.iter().map(|_| at));
                 objects.extend(made.objects);
-                made.warnings
-                    .into_iter()
-                    .for_each(|fault| findings.warn(at, fault));
+                for fault in made.warnings {
+                    findings.warn(at, fault);
+                }
             }
             Err(fault) => {
                 let problem = format!("was not expanded, because {}", fault.problem);
@@ -77,22 +78,12 @@ impl Expanded {
         let Some(cluster) = self.cluster_of(finding.object) else {
             return finding;
         };
-        let entry = Entry {
-            at: finding.object,
-            object: &objects[finding.object],
-        };
-        let Fault {
-            field,
-            problem,
-            remedy,
-        } = finding.fault;
-        let mut parts = vec![
-            format!("its {} {}", entry.kind(), entry.name()),
-            field,
-            problem,
-        ];
+        let (object, fault) = (&objects[finding.object], finding.fault);
+        let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+        let mut parts = vec![format!("its {kind} {name}"), fault.field, fault.problem];
         parts.retain(|part| !part.is_empty());
-        let [problem, remedy] = [parts.join(": "), remedy].map(|text| text.replace(DRAWN, RANDOM));
+        let [problem, remedy] =
+            [parts.join(": "), fault.remedy].map(|it| it.replace(FAKE_SUFFIX, RANDOM));
         Finding {
             object: cluster,
             fault: Fault::new("spec.topology", problem, remedy),
@@ -109,15 +100,13 @@ impl Expanded {
     pub(super) fn mark_random_names(resources: &mut [Planned]) {
         for resource in resources {
             let basis = &mut resource.basis;
-            let ids = [&mut resource.id, &mut basis.desired.id].into_iter();
-            for id in ids
-                .chain(&mut resource.depends_on)
-                .chain(&mut basis.claim.part_of)
-            {
+            let ids = [&mut resource.id, &mut resource.desired.id].into_iter();
+            let ids = ids.chain(&mut resource.depends_on);
+            for id in ids.chain(&mut basis.claim.part_of) {
                 *id = marked(id);
             }
             mark(&mut resource.body);
-            mark(&mut basis.desired.body);
+            mark(&mut resource.desired.body);
             basis.tags.iter_mut().for_each(mark);
         }
     }
@@ -125,12 +114,14 @@ impl Expanded {
 
 /// `id` as a plan shows it.
 pub(super) fn marked(id: &ArmId) -> ArmId {
-    ArmId::parse(&id.as_str().replace(DRAWN, RANDOM)).unwrap_or_else(|_| id.clone())
+    ArmId::parse(&id.as_str().replace(FAKE_SUFFIX, RANDOM)).unwrap_or_else(|_| id.clone())
 }
 
 fn mark(value: &mut Value) {
     match value {
-        Value::String(text) if text.contains(DRAWN) => *text = text.replace(DRAWN, RANDOM),
+        Value::String(text) if text.contains(FAKE_SUFFIX) => {
+            *text = text.replace(FAKE_SUFFIX, RANDOM)
+        }
         Value::Array(items) => items.iter_mut().for_each(mark),
         Value::Object(fields) => fields.values_mut().for_each(mark),
         _ => {}

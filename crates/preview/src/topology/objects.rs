@@ -8,7 +8,7 @@ use capz_json::{drop_nulls, group_of, items, text};
 use serde_json::{Value, json};
 
 use super::class::{Class, Part};
-use super::{DRAWN, Objects, either, template};
+use super::{FAKE_SUFFIX, Objects, either, template};
 use crate::index::Entry;
 
 pub(super) struct Generated {
@@ -46,11 +46,8 @@ pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Gen
     let (kind, name) = (text(&existing["kind"]), text(&existing["name"]));
     if objects.contains_key(&[group, kind, cluster.namespace(), name]) {
         let problem = "the objects that were made from it are among the manifests";
-        return Err(Fault::new(
-            "",
-            problem,
-            "leave them out to see what a change of the topology does",
-        ));
+        let remedy = "leave them out to see what a change of the topology does";
+        return Err(Fault::new("", problem, remedy));
     }
 
     let (class, topology) = (Class::of(cluster, objects)?, &spec["topology"]);
@@ -109,37 +106,26 @@ struct Generator<'a> {
 impl Generator<'_> {
     fn infrastructure(&mut self) -> Result<Value, Fault> {
         let class = self.class.spec;
-        let naming = either(
-            class,
-            &["/infrastructure/naming", "/infrastructureNamingStrategy"],
-        );
-        let name = self.name(naming, "infrastructureRef", None)?;
-        let template = self.class.template(
-            &class["infrastructure"],
-            Part::Infrastructure,
-            &self.variables,
-            &mut self.warnings,
-        )?;
+        let naming = ["/infrastructure/naming", "/infrastructureNamingStrategy"];
+        let name = self.name(either(class, &naming), "infrastructureRef", None)?;
+        let (holder, part) = (&class["infrastructure"], Part::Infrastructure);
+        let (variables, warnings) = (&self.variables, &mut self.warnings);
+        let template = self.class.template(holder, part, variables, warnings)?;
         Ok(self.instance(&template, &name, &json!({})))
     }
 
     fn control_plane(&mut self) -> Result<Value, Fault> {
-        let (class, given) = (
-            &self.class.spec["controlPlane"],
-            &self.topology["controlPlane"],
-        );
-        let name = self.name(
-            either(class, &["/naming", "/namingStrategy"]),
-            "controlPlaneRef",
-            None,
-        )?;
+        let class = &self.class.spec["controlPlane"];
+        let given = &self.topology["controlPlane"];
+        let naming = either(class, &["/naming", "/namingStrategy"]);
+        let name = self.name(naming, "controlPlaneRef", None)?;
         let (machines, stem) = (&class["machineInfrastructure"], self.cluster.name());
         let builtin = json!({
             "name": name,
             "version": self.topology["version"],
             "replicas": given["replicas"],
             "metadata": metadata([&class["metadata"], &given["metadata"]]),
-            "machineTemplate": {"infrastructureRef": {"name": format!("{stem}-{DRAWN}")}},
+            "machineTemplate": {"infrastructureRef": {"name": format!("{stem}-{FAKE_SUFFIX}")}},
         });
         let variables = self.variables_for(given, "controlPlane", builtin);
         let (part, warnings) = (Part::ControlPlane, &mut self.warnings);
@@ -159,21 +145,17 @@ impl Generator<'_> {
 
     fn workers(&mut self, kind: &Workers, given: &Value) -> Result<Value, Fault> {
         let mut classes = items(&self.class.spec["workers"][kind.list]);
-        let class = classes
-            .find(|class| class["class"] == given["class"])
-            .ok_or_else(|| {
-                let problem = format!(
-                    "its ClusterClass has no {} class {}",
-                    kind.kind, given["class"]
-                );
-                Fault::new("", problem, "correct the name")
-            })?;
+        let chosen = &given["class"];
+        let Some(class) = classes.find(|class| class["class"] == *chosen) else {
+            let problem = format!("its ClusterClass has no {} class {chosen}", kind.kind);
+            return Err(Fault::new("", problem, "correct the name"));
+        };
         let naming = either(class, &["/naming", "/namingStrategy"]);
         let name = self.name(naming, "", Some((kind.builtin, text(&given["name"]))))?;
         // Version v1beta1 nests these in `template`.
         let parts = class.get("template").unwrap_or(class);
         let stem = format!("{}-{}", self.cluster.name(), text(&given["name"]));
-        let random_name = format!("{stem}-{DRAWN}");
+        let random_name = format!("{stem}-{FAKE_SUFFIX}");
         let mut metadata = metadata([&parts["metadata"], &given["metadata"]]);
         let builtin = json!({
             "name": name,
@@ -188,9 +170,8 @@ impl Generator<'_> {
         let variables = self.variables_for(given, kind.builtin, builtin);
         let part = Part::Workers(kind.selector, &given["class"]);
         let mut make = |key: &str| {
-            let template =
-                self.class
-                    .template(&parts[key], part, &variables, &mut self.warnings)?;
+            let (holder, warnings) = (&parts[key], &mut self.warnings);
+            let template = self.class.template(holder, part, &variables, warnings)?;
             Ok::<_, Fault>(match kind.kind == POOLS.kind {
                 true => self.instance(&template, &random_name, &json!({})),
                 false => self.template_copy(template, &stem),
@@ -232,20 +213,17 @@ impl Generator<'_> {
             return Ok(name.to_owned());
         }
         let cluster = self.cluster.name();
-        let mut values = json!({"cluster": {"name": cluster}, "random": DRAWN});
+        let mut values = json!({"cluster": {"name": cluster}, "random": FAKE_SUFFIX});
         if let Some((key, name)) = workers {
             values[key] = json!({"topologyName": name});
         }
         match (naming["template"].as_str(), workers) {
             (Some(source), _) => template::render(source, &values).map_err(|cause| {
-                Fault::new(
-                    "",
-                    format!("a naming template fails: {cause}"),
-                    "correct it",
-                )
+                let problem = format!("a naming template fails: {cause}");
+                Fault::new("", problem, "correct it")
             }),
-            (None, Some((_, name))) => Ok(format!("{cluster}-{name}-{DRAWN}")),
-            (None, None) => Ok(format!("{cluster}-{DRAWN}")),
+            (None, Some((_, name))) => Ok(format!("{cluster}-{name}-{FAKE_SUFFIX}")),
+            (None, None) => Ok(format!("{cluster}-{FAKE_SUFFIX}")),
         }
     }
 

@@ -40,24 +40,17 @@ fn execute(source: &str, values: &serde_json::Value) -> gotmpl::Result<String> {
         template = template.func(name, |arguments| functions::call(name, arguments));
     }
     let mut output = LimitedOutput::default();
-    template.add_parse_tree("", tree).execute_template_fmt(
-        &mut output,
-        "",
-        &gotmpl::to_value(values)?,
-    )?;
+    let template = template.add_parse_tree("", tree);
+    template.execute_template_fmt(&mut output, "", &gotmpl::to_value(values)?)?;
     Ok(output.0)
 }
 
 fn parse(source: &str) -> gotmpl::Result<ListNode> {
-    let is_chained = |rest: &&str| {
-        ["if", "with", "/*"]
-            .iter()
-            .any(|word| rest.trim_start().starts_with(word))
-    };
+    let words = ["if", "with", "/*"];
+    let is_chained = |rest: &&str| words.iter().any(|word| rest.trim_start().starts_with(word));
     if source.split("else").skip(1).filter(is_chained).count() > MAX_ELSE_IF {
-        return Err(failure(format!(
-            "it has more than {MAX_ELSE_IF} else-if branches"
-        )));
+        let problem = format!("it has more than {MAX_ELSE_IF} else-if branches");
+        return Err(failure(problem));
     }
     // Lexical errors come first, so that none of them names the marker.
     Parser::new(source, "{{", "}}")?;

@@ -5,16 +5,15 @@ use serde_json::Value;
 use crate::converge::State;
 use crate::json::{Fields, objects_mut};
 
+/// The fields with the requested Kubernetes version, and with the running one.
+const CLUSTER_VERSIONS: [&str; 2] = ["kubernetesVersion", "currentKubernetesVersion"];
+const POOL_VERSIONS: [&str; 2] = ["orchestratorVersion", "currentOrchestratorVersion"];
+
 pub(super) fn align_cluster(desired: &mut Value, observed: &mut Value) {
     let (Some(wanted), Some(live)) = (properties(desired), properties(observed)) else {
         return;
     };
-    never_lower(
-        wanted,
-        live,
-        "kubernetesVersion",
-        "currentKubernetesVersion",
-    );
+    never_lower(wanted, live, CLUSTER_VERSIONS);
 
     // Pools are managed as child resources. Only those that the body lists are compared and sent, and
     // dropping a pool from the body does not delete it.
@@ -26,10 +25,8 @@ pub(super) fn align_cluster(desired: &mut Value, observed: &mut Value) {
     };
     live_pools.retain(|live| pools.iter().any(|pool| pool["name"] == live["name"]));
     for pool in pools.iter_mut().filter_map(Value::as_object_mut) {
-        let live = live_pools
-            .iter_mut()
-            .find(|live| live.get("name") == pool.get("name"));
-        if let Some(live) = live.and_then(Value::as_object_mut) {
+        let is_same = |live: &&mut Value| live.get("name") == pool.get("name");
+        if let Some(Value::Object(live)) = live_pools.iter_mut().find(is_same) {
             align_profile(pool, live);
         }
     }
@@ -67,19 +64,13 @@ pub(super) fn cluster_admits_pool(pool: &Value, cluster: &Value) -> Option<Strin
 }
 
 fn align_profile(wanted: &mut Fields, live: &mut Fields) {
-    never_lower(
-        wanted,
-        live,
-        "orchestratorVersion",
-        "currentOrchestratorVersion",
-    );
+    never_lower(wanted, live, POOL_VERSIONS);
     // Zero asks Azure to choose.
     if wanted.get("osDiskSizeGB").and_then(Value::as_i64) == Some(0) {
         copy(wanted, live, "osDiskSizeGB");
     }
-    let autoscaled = wanted
-        .get("enableAutoScaling")
-        .or(live.get("enableAutoScaling"));
+    let key = "enableAutoScaling";
+    let autoscaled = wanted.get(key).or(live.get(key));
     if autoscaled == Some(&Value::Bool(true)) || !wanted.contains_key("count") {
         copy(wanted, live, "count");
     }
@@ -101,7 +92,7 @@ fn finish_profile(pool: &mut Fields) {
 }
 
 /// AKS upgrades by itself and never downgrades, so a desired version is a floor.
-fn never_lower(wanted: &mut Fields, live: &mut Fields, asked: &str, running: &str) {
+fn never_lower(wanted: &mut Fields, live: &mut Fields, [asked, running]: [&str; 2]) {
     let version = |fields: &Fields, key: &str| numbers(fields.get(key)?.as_str()?);
     let reached = match (version(wanted, asked), version(live, running)) {
         (Some(floor), Some(running)) => floor <= running,

@@ -73,10 +73,8 @@ const READ_ONLY_ANYWHERE: &[&str] = &["eTag", "etag", "provisioningState", "reso
 impl Rules {
     pub(super) fn of(id: &ArmId) -> &'static Self {
         let arm_type = id.resource_type();
-        let row = table::RULES
-            .iter()
-            .find(|row| row.arm_type.eq_ignore_ascii_case(&arm_type));
-        row.unwrap_or(&GENERAL)
+        let is_row = |row: &&Self| row.arm_type.eq_ignore_ascii_case(&arm_type);
+        table::RULES.iter().find(is_row).unwrap_or(&GENERAL)
     }
 
     /// The desired and the observed body, ready to be compared.

@@ -5,6 +5,7 @@ use capz_api::names::condition;
 use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
+use super::types::{EXTENSION_API, FLEET_API};
 use super::{Child, Inputs, Key, managed_cluster_key};
 use crate::children::reference;
 use crate::conditions::NotReady;
@@ -23,7 +24,7 @@ pub(super) fn fleet_member(inputs: &Inputs) -> Result<Option<Child>, NotReady> {
         "clusterResourceReference": reference(inputs.managed_cluster_id()?.as_str()),
     });
     let key = Key::new("FleetsMember", name);
-    let child = Child::new(super::types::FLEET_API, key, condition::FLEET_READY, spec);
+    let child = Child::new(FLEET_API, key, condition::FLEET_READY, spec);
     Ok(Some(child.after(managed_cluster_key(inputs.control_plane))))
 }
 
@@ -45,13 +46,8 @@ pub(super) fn extensions(inputs: &Inputs) -> Result<Vec<Child>, NotReady> {
             "scope": scope(extension),
         });
         let key = Key::new("Extension", &extension.name);
-        Child::new(
-            super::types::EXTENSION_API,
-            key,
-            condition::AKS_EXTENSIONS_READY,
-            spec,
-        )
-        .after(managed_cluster_key(control_plane))
+        Child::new(EXTENSION_API, key, condition::AKS_EXTENSIONS_READY, spec)
+            .after(managed_cluster_key(control_plane))
     };
     Ok(control_plane.spec.extensions.iter().map(child).collect())
 }

@@ -49,19 +49,12 @@ pub(super) fn managed_cluster(inputs: &Inputs, embed: Option<&[Pool]>) -> Result
         "agentPoolProfiles": embed.map(|pools| pool::embedded(inputs, pools)).transpose()?,
         "operatorSpec": exports(inputs),
     });
-    let key = managed_cluster_key(control_plane);
-    Child::new(
-        aks_api(control_plane),
-        key,
-        condition::MANAGED_CLUSTER_RUNNING,
-        generated,
-    )
-    .after(group_key(control_plane.resource_group()))
-    .after(subnet_key(inputs))
-    .patched(
-        "spec.asoManagedClusterPatches",
-        &spec.aso_managed_cluster_patches,
-    )
+    let (api, key) = (aks_api(control_plane), managed_cluster_key(control_plane));
+    let patches = &spec.aso_managed_cluster_patches;
+    Child::new(api, key, condition::MANAGED_CLUSTER_RUNNING, generated)
+        .after(group_key(control_plane.resource_group()))
+        .after(subnet_key(inputs))
+        .patched("spec.asoManagedClusterPatches", patches)
 }
 
 fn identity(spec: &ControlPlaneSpec) -> Value {
@@ -78,18 +71,13 @@ fn linux_profile(spec: &ControlPlaneSpec) -> Result<Option<Value>, NotReady> {
     let Some(encoded) = spec.ssh_public_key.as_deref().and_then(non_empty) else {
         return Ok(None);
     };
-    let key = decode_base64(encoded)
-        .and_then(|bytes| String::from_utf8(bytes).ok())
-        .ok_or_else(|| {
-            refusal(
-                Reason::InvalidSpec,
-                "spec.sshPublicKey is not text in base64",
-                "set it to the output of `base64 < key.pub`",
-            )
-        })?;
-    Ok(Some(
-        json!({"adminUsername": "azureuser", "ssh": {"publicKeys": [{"keyData": key}]}}),
-    ))
+    let Some(Ok(key)) = decode_base64(encoded).map(String::from_utf8) else {
+        let problem = "spec.sshPublicKey is not text in base64";
+        let remedy = "set it to the output of `base64 < key.pub`";
+        return Err(refusal(Reason::InvalidSpec, problem, remedy));
+    };
+    let ssh = json!({"publicKeys": [{"keyData": key}]});
+    Ok(Some(json!({"adminUsername": "azureuser", "ssh": ssh})))
 }
 
 fn network_profile(inputs: &Inputs) -> Result<Value, NotReady> {
@@ -178,10 +166,8 @@ fn security(profile: &SecurityProfile) -> Value {
 
 fn addons(spec: &ControlPlaneSpec) -> Value {
     let entries = spec.addon_profiles.iter().map(|addon| {
-        (
-            addon.name.clone(),
-            json!({"enabled": addon.enabled, "config": null_if_empty(&addon.config)}),
-        )
+        let profile = json!({"enabled": addon.enabled, "config": null_if_empty(&addon.config)});
+        (addon.name.clone(), profile)
     });
     null_if_empty(entries.collect::<Map<_, _>>())
 }

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::Endpoint;
 use capz_arm_types::Secret;
+use capz_json::items;
 use serde_json::{Value, json};
 
 use crate::conditions::NotReady;
@@ -13,10 +14,8 @@ pub const TOKEN_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
 
 /// The message says what a kubeconfig lacks, and quotes none of it.
 fn unusable(problem: &str) -> NotReady {
-    NotReady::warning(
-        Reason::UnusableKubeconfig,
-        format!("the kubeconfig from AKS {problem}"),
-    )
+    let message = format!("the kubeconfig from AKS {problem}");
+    NotReady::warning(Reason::UnusableKubeconfig, message)
 }
 
 fn parse(kubeconfig: &Secret) -> Result<Value, NotReady> {
@@ -49,10 +48,7 @@ pub fn with_token(kubeconfig: &Secret, token: &Secret) -> Result<Secret, NotRead
 /// The PEM certificate of the authority that the current context trusts.
 pub fn certificate_authority(kubeconfig: &Secret) -> Result<Vec<u8>, NotReady> {
     let kubeconfig = parse(kubeconfig)?;
-    let entry = |list: &str, name: &Value| {
-        let entries = kubeconfig[list].as_array()?;
-        entries.iter().find(|entry| entry["name"] == *name)
-    };
+    let entry = |list: &str, name: &Value| items(&kubeconfig[list]).find(|it| it["name"] == *name);
     let current = entry("contexts", &kubeconfig["current-context"])
         .and_then(|context| entry("clusters", &context["context"]["cluster"]));
     let cluster = current.unwrap_or(&kubeconfig["clusters"][0]);
@@ -67,7 +63,6 @@ pub fn cluster_info(authority: &[u8], endpoint: &Endpoint) -> Result<String, Not
         "certificate-authority-data": BASE64_STANDARD.encode(authority),
         "server": format!("{}:{}", endpoint.host, endpoint.port),
     });
-    print(
-        &json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]}),
-    )
+    let clusters = json!([{"name": "", "cluster": cluster}]);
+    print(&json!({"apiVersion": "v1", "kind": "Config", "clusters": clusters}))
 }

@@ -4,13 +4,11 @@
 //! patch adds. Ownership, labels, credentials and policy are added by [`crate::children`].
 
 mod addons;
-
 mod cluster;
 pub mod kubeconfig;
 mod network;
 pub(crate) mod nodes;
 mod observed;
-mod patches;
 pub mod plan;
 mod pool;
 mod replicas;
@@ -20,7 +18,9 @@ pub(crate) mod versions;
 use capz_api::Fault;
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::conditions::{Reason, Severity};
-use capz_api::infrastructure::{AzureManagedControlPlane, AzureManagedMachinePool, non_empty};
+use capz_api::infrastructure::{
+    AzureManagedControlPlane, AzureManagedMachinePool, non_empty, parse_patch,
+};
 use capz_arm_types::ArmId;
 use serde_json::{Value, json};
 
@@ -83,15 +83,10 @@ pub fn managed_cluster_key(control_plane: &AzureManagedControlPlane) -> Key {
 impl Inputs<'_> {
     pub fn subscription(&self) -> Result<&str, NotReady> {
         let named = non_empty(&self.control_plane.spec.subscription_id);
-        named
-            .or(self.default_subscription.and_then(non_empty))
-            .ok_or_else(|| {
-                refusal(
-                    Reason::NoSubscription,
-                    "spec.subscriptionID is not set, and there is no default",
-                    "set it, or set AZURE_SUBSCRIPTION_ID",
-                )
-            })
+        let subscription = named.or(self.default_subscription.and_then(non_empty));
+        let problem = "spec.subscriptionID is not set, and there is no default";
+        let remedy = "set it, or set AZURE_SUBSCRIPTION_ID";
+        subscription.ok_or_else(|| refusal(Reason::NoSubscription, problem, remedy))
     }
 
     pub fn managed_cluster_id(&self) -> Result<ArmId, NotReady> {
@@ -106,12 +101,22 @@ impl Inputs<'_> {
     /// The tags that mark resource `name` as this cluster's, and the user's.
     fn tags(&self, name: &str, role: Option<&str>) -> Value {
         let users = &self.control_plane.spec.additional_tags;
-        json!(tags(
-            &ClusterId::of(self.cluster),
-            Some(name),
-            role,
-            &[users]
-        ))
+        let cluster = ClusterId::of(self.cluster);
+        json!(tags(&cluster, Some(name), role, &[users]))
+    }
+}
+
+impl Child {
+    /// Applies the user's merge patches, which are found in `field`.
+    fn patched(mut self, field: &str, patches: &[String]) -> Result<Self, NotReady> {
+        for (index, text) in patches.iter().enumerate() {
+            let patch = parse_patch(text).map_err(|it| it.under(&format!("{field}[{index}]")));
+            let mut patch = patch.map_err(|fault| field_refusal(Reason::InvalidPatch, fault))?;
+            // Admission refuses other keys, but upstream stored such patches and ignored those keys.
+            patch.retain(|key, _| key == "spec" || key == "metadata");
+            capz_json::merge(&mut self.object, &patch.into());
+        }
+        Ok(self)
     }
 }
 
@@ -126,15 +131,17 @@ pub(crate) fn refusal(
 
 /// Like [`refusal`], for a fault in one field. The message starts with the field.
 pub(crate) fn field_refusal(reason: Reason, fault: Fault) -> NotReady {
-    refusal(
-        reason,
-        format!("{} {}", fault.field, fault.problem).trim_start(),
-        fault.remedy,
-    )
+    let problem = format!("{} {}", fault.field, fault.problem);
+    refusal(reason, problem.trim_start(), fault.remedy)
 }
 
-pub(crate) fn without_machine_pool(pool: &str) -> NotReady {
-    let remedy = "if this lasts, create a MachinePool whose infrastructureRef names it";
-    let fault = Fault::new("", format!("pool {pool} has no MachinePool yet"), remedy);
-    NotReady::new(Severity::Info, Reason::WaitingForMachinePool, fault)
+impl<'a, Infrastructure> Pool<'a, Infrastructure> {
+    /// The MachinePool, or the condition of waiting for it. `name` is the pool's.
+    pub(crate) fn machine_pool(&self, name: &str) -> Result<&'a MachinePool, NotReady> {
+        self.machine_pool.ok_or_else(|| {
+            let remedy = "if this lasts, create a MachinePool whose infrastructureRef names it";
+            let fault = Fault::new("", format!("pool {name} has no MachinePool yet"), remedy);
+            NotReady::new(Severity::Info, Reason::WaitingForMachinePool, fault)
+        })
+    }
 }

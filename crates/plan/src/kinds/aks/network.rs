@@ -1,46 +1,41 @@
 //! Resource groups, the network, its subnet and private endpoints.
 
-use capz_api::names::condition;
+use capz_api::names::condition::{SUBNETS_READY, VNET_READY};
 use capz_arm_types::ArmId;
 use capz_json::null_if_empty;
 use serde_json::json;
 
 use super::{COMMON, Child, Inputs, Key};
+use crate::azure::NETWORKS;
 use crate::children::{NETWORK_API, private_endpoint, resource_group};
 use crate::conditions::NotReady;
 
 pub(super) use crate::children::group_key;
 
 fn network_key(inputs: &Inputs) -> Key {
-    Key::new(
-        "VirtualNetwork",
-        &inputs.control_plane.virtual_network().name,
-    )
+    let network = inputs.control_plane.virtual_network();
+    Key::new("VirtualNetwork", &network.name)
 }
 
 pub(super) fn subnet_key(inputs: &Inputs) -> Key {
     let network = inputs.control_plane.virtual_network();
-    Key::new(
-        "VirtualNetworksSubnet",
-        &format!("{}-{}", network.name, network.subnet.name),
-    )
+    let name = format!("{}-{}", network.name, network.subnet.name);
+    Key::new("VirtualNetworksSubnet", &name)
 }
 
 /// The ID of a subnet in the cluster's network; without a name, of the cluster's own.
 pub(super) fn subnet_id(inputs: &Inputs, name: Option<&str>) -> Result<ArmId, NotReady> {
     let network = inputs.control_plane.virtual_network();
     let group = inputs.group_id(&network.resource_group)?;
-    let parent = group.provided("Microsoft.Network/virtualNetworks", &network.name)?;
+    let parent = group.provided(NETWORKS, &network.name)?;
     Ok(parent.child("subnets", name.unwrap_or(&network.subnet.name))?)
 }
 
 /// The cluster's group, and the network's if that is another.
 pub(super) fn groups(inputs: &Inputs) -> Vec<Child> {
     let network = inputs.control_plane.virtual_network();
-    let mut names = vec![
-        inputs.control_plane.resource_group(),
-        &network.resource_group,
-    ];
+    let own = inputs.control_plane.resource_group();
+    let mut names = vec![own, &network.resource_group];
     names.dedup_by_key(|name| name.to_lowercase());
     let location = &inputs.control_plane.spec.location;
     let group = |name: &str| resource_group(name, location, inputs.tags(name, COMMON));
@@ -57,13 +52,7 @@ pub(super) fn virtual_network(inputs: &Inputs) -> Child {
         "tags": inputs.tags(&network.name, COMMON),
         "addressSpace": {"addressPrefixes": [network.cidr_block]},
     });
-    Child::new(
-        NETWORK_API,
-        network_key(inputs),
-        condition::VNET_READY,
-        spec,
-    )
-    .after(group)
+    Child::new(NETWORK_API, network_key(inputs), VNET_READY, spec).after(group)
 }
 
 pub(super) fn subnet(inputs: &Inputs) -> Child {
@@ -76,13 +65,7 @@ pub(super) fn subnet(inputs: &Inputs) -> Child {
         "addressPrefixes": [subnet.cidr_block],
         "serviceEndpoints": null_if_empty(&subnet.service_endpoints),
     });
-    Child::new(
-        NETWORK_API,
-        subnet_key(inputs),
-        condition::SUBNETS_READY,
-        spec,
-    )
-    .after(network)
+    Child::new(NETWORK_API, subnet_key(inputs), SUBNETS_READY, spec).after(network)
 }
 
 pub(super) fn private_endpoints(inputs: &Inputs) -> Result<Vec<Child>, NotReady> {

@@ -61,19 +61,15 @@ impl PoolNodes {
     fn of(pool: &Value, managed_cluster: &Value) -> Result<Self, NotReady> {
         let name = AsoObject(pool).kind_and_name();
         let waiting = format!("{name}: waiting for its nodes to appear");
-        let (Some(id), Some(node_group)) = (
-            AsoObject(pool).id(),
-            managed_cluster["nodeResourceGroup"].as_str(),
-        ) else {
+        let node_group = managed_cluster["nodeResourceGroup"].as_str();
+        let Some((id, node_group)) = AsoObject(pool).id().zip(node_group) else {
             return Err(NotReady::info(Reason::WaitingForNodes, waiting));
         };
         let status = &pool["status"];
         Ok(Self {
             pool: id,
             node_group: node_group.to_owned(),
-            count: status["count"]
-                .as_u64()
-                .and_then(|count| count.try_into().ok()),
+            count: status["count"].as_u64().and_then(|it| it.try_into().ok()),
             keeps_spares: status["scaleDownMode"] == "Deallocate",
             versions: [
                 &status["nodeImageVersion"],
@@ -106,10 +102,8 @@ impl PoolNodes {
 
 /// A pool does nothing until its cluster is usable.
 pub(crate) fn waiting_for_control_plane(name: &str) -> NotReady {
-    NotReady::info(
-        Reason::WaitingForControlPlane,
-        format!("waiting for the control plane {name} to be initialized"),
-    )
+    let message = format!("waiting for the control plane {name} to be initialized");
+    NotReady::info(Reason::WaitingForControlPlane, message)
 }
 
 /// A pool whose ASO object is ready.
@@ -129,24 +123,16 @@ impl ReadyPool<'_> {
         plan: &mut Plan<S, PoolAction>,
     ) -> Result<Option<i32>, Stop> {
         let nodes = PoolNodes::of(self.object, self.managed_cluster)?;
-        let ids = plan
-            .require(progress.provider_ids.as_ref(), || {
-                PoolAction::ListNodes(nodes)
-            })?
-            .clone()?;
+        let list_nodes = || PoolAction::ListNodes(nodes);
+        let ids = plan.require(progress.provider_ids.clone(), list_nodes)??;
         if let Some(machine_pool) = self.machine_pool {
             let status = &self.object["status"];
-            let (patch, count) = (
-                follow_replicas(self.wanted, machine_pool, status),
-                status["count"].as_u64(),
-            );
-            let is_users_edit = count == progress.agreed_count
-                && patch
-                    .as_ref()
-                    .is_some_and(|it| it.get("metadata").is_none());
-            plan.requeue_after = EDIT_GRACE
-                .checked_sub(progress.edit_age)
-                .filter(|_| is_users_edit);
+            let patch = follow_replicas(self.wanted, machine_pool, status);
+            let count = status["count"].as_u64();
+            let only_replicas = matches!(&patch, Some(patch) if patch.get("metadata").is_none());
+            let is_users_edit = only_replicas && count == progress.agreed_count;
+            let grace = EDIT_GRACE.checked_sub(progress.edit_age);
+            plan.requeue_after = grace.filter(|_| is_users_edit);
             plan.actions.push(match plan.requeue_after {
                 Some(_) => PoolAction::TimeReplicasEdit,
                 None => PoolAction::SyncReplicas { patch, count },

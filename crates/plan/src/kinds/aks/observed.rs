@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use capz_api::infrastructure::{Endpoint, non_empty};
 use capz_api::version;
+use capz_json::text;
 use serde_json::Value;
 
 use crate::azure::provider_id;
@@ -26,14 +27,8 @@ pub(crate) fn is_entra_only(spec: &Value, observed: &Value) -> bool {
 
 /// The endpoint with the preferred FQDN (private or public), or else with the other.
 pub(crate) fn first_endpoint(observed: &Value, prefer_private: bool) -> Option<Endpoint> {
-    let keys = if prefer_private {
-        ["privateFQDN", "fqdn"]
-    } else {
-        ["fqdn", "privateFQDN"]
-    };
-    let host = keys
-        .iter()
-        .find_map(|key| non_empty(observed[key].as_str()?))?;
+    let [private, public] = ["privateFQDN", "fqdn"].map(|key| non_empty(text(&observed[key])));
+    let host = private.filter(|_| prefer_private).or(public).or(private)?;
     Some(Endpoint {
         host: host.to_owned(),
         port: 443,
@@ -61,11 +56,8 @@ pub fn scale_sets<'a>(pool_name: &str, listed: &'a [Value]) -> Vec<&'a Value> {
 
 /// The sorted provider IDs of scale set instances, byte for byte as their Nodes have them.
 pub fn provider_ids(instances: &[Value]) -> Vec<String> {
-    let mut ids: Vec<String> = instances
-        .iter()
-        .filter_map(|i| i["id"].as_str())
-        .map(provider_id)
-        .collect();
+    let ids = instances.iter().filter_map(|it| it["id"].as_str());
+    let mut ids = Vec::from_iter(ids.map(provider_id));
     ids.sort();
     ids
 }
@@ -92,7 +84,7 @@ impl Health {
 
     /// `answer` is the cluster's current availability status, and `age` the control plane's.
     pub fn of(answer: &Value, age: Duration) -> Self {
-        let text = |key: &str| answer["properties"][key].as_str().unwrap_or_default();
+        let text = |key: &str| text(&answer["properties"][key]);
         let state = text("availabilityState");
         let reason = [text("reasonType"), state].into_iter().find_map(as_reason);
         let reason = reason.unwrap_or_else(|| "Unknown".to_owned());
@@ -108,18 +100,11 @@ impl Health {
 
 /// Joins words into a CamelCase condition reason. `None` if the result does not start with a letter.
 fn as_reason(words: &str) -> Option<String> {
-    let capitalised = words
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .flat_map(|word| {
-            let mut letters = word.chars();
-            letters
-                .next()
-                .map(|first| first.to_ascii_uppercase())
-                .into_iter()
-                .chain(letters)
-        });
-    let reason: String = capitalised.collect();
-    reason
-        .starts_with(|c: char| c.is_ascii_alphabetic())
-        .then_some(reason)
+    let mut reason = String::new();
+    for word in words.split(|c: char| !c.is_ascii_alphanumeric()) {
+        let mut letters = word.chars();
+        reason.extend(letters.next().map(|first| first.to_ascii_uppercase()));
+        reason.extend(letters);
+    }
+    Some(reason).filter(|it| it.starts_with(|c: char| c.is_ascii_alphabetic()))
 }

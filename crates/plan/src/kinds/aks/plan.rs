@@ -77,27 +77,18 @@ pub fn control_plane(input: &ControlPlaneInput) -> ControlPlanePlan {
 
 fn apply_objects(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), Stop> {
     let inputs = &input.inputs;
-    let first_pools = FirstPools::of(
-        input.managed_cluster.map(|it| it.value),
-        inputs.control_plane.status.initialized,
-    );
-    let children = super::control_plane(
-        inputs,
-        (first_pools == FirstPools::Planned).then_some(input.pools),
-    );
+    let existing = input.managed_cluster.map(|it| it.value);
+    let first_pools = FirstPools::of(existing, inputs.control_plane.status.initialized);
+    let pools = (first_pools == FirstPools::Planned).then_some(input.pools);
+    let children = super::control_plane(inputs, pools);
     let mut children = children.map_err(|why| allow_for_arrival(why, input.age, plan))?;
-    if let Some(child) = children
-        .iter_mut()
-        .find(|child| child.key.kind == MANAGED_CLUSTER)
-    {
+    if let Some(child) = children.iter_mut().find(|c| c.key.kind == MANAGED_CLUSTER) {
         first_pools.restore(&mut child.object);
     }
     let planned = Vec::from_iter(children.iter().map(|child| child.key.clone()));
     let deletions = OPTIONAL_KINDS
         .map(|kind| ObjectStep::prune(input.generated, &planned, inputs.cluster.name(), kind));
-    let steps = children
-        .into_iter()
-        .map(|child| ObjectStep::apply(child, None));
+    let steps = children.into_iter().map(|it| ObjectStep::apply(it, None));
     plan.run_object_steps(input.observed, steps.chain(deletions.into_iter().flatten()))?;
     plan.conditions
         .remove_unused(OPTIONAL_KINDS.map(|(_, condition)| condition));
@@ -110,14 +101,11 @@ pub(crate) fn allow_for_arrival<S, A>(
     age: Duration,
     plan: &mut Plan<S, A>,
 ) -> NotReady {
-    plan.requeue_after = ARRIVAL_GRACE
-        .checked_sub(age)
-        .filter(|_| why.reason == Reason::NoSystemPool);
+    let grace = ARRIVAL_GRACE.checked_sub(age);
+    plan.requeue_after = grace.filter(|_| why.reason == Reason::NoSystemPool);
+    let message = "waiting for a pool with mode System";
     match plan.requeue_after {
-        Some(_) => NotReady::info(
-            Reason::WaitingForSystemPool,
-            "waiting for a pool with mode System",
-        ),
+        Some(_) => NotReady::info(Reason::WaitingForSystemPool, message),
         None => why,
     }
 }
@@ -137,10 +125,8 @@ pub(crate) fn report_version(
 }
 
 pub(crate) fn waiting_for_endpoint() -> NotReady {
-    NotReady::info(
-        Reason::WaitingForEndpoint,
-        "waiting for AKS to report the API server's address",
-    )
+    let message = "waiting for AKS to report the API server's address";
+    NotReady::info(Reason::WaitingForEndpoint, message)
 }
 
 fn connect(
@@ -149,18 +135,15 @@ fn connect(
     plan: &mut ControlPlanePlan,
 ) -> Result<(), Stop> {
     let (spec, observed) = (&input.inputs.control_plane.spec, input.inputs.observed);
-    let (object, endpoint) = usable
-        .zip(endpoint(observed))
-        .ok_or_else(waiting_for_endpoint)?;
+    let object = usable.ok_or_else(waiting_for_endpoint)?;
+    let endpoint = endpoint(observed).ok_or_else(waiting_for_endpoint)?;
     let source = KubeconfigSource::of(object.value, observed).ok_or_else(|| {
         let name = text(&object.value["metadata"]["name"]);
         let message = format!("{MANAGED_CLUSTER} {name} exports no kubeconfig; set its spec.operatorSpec.secrets.adminCredentials");
         NotReady::error(Reason::NoKubeconfig, message)
     })?;
-    plan.require(input.kubeconfigs, || {
-        ControlPlaneAction::PublishKubeconfigs(source, endpoint.clone())
-    })?
-    .clone()?;
+    let publish = || ControlPlaneAction::PublishKubeconfigs(source, endpoint.clone());
+    plan.require(input.kubeconfigs.cloned(), publish)??;
     plan.patch_spec(json!({"controlPlaneEndpoint": endpoint}));
     plan.status.oidc_issuer_profile = oidc_issuer_url(observed).map(|url| OidcIssuerStatus {
         issuer_url: url.to_owned(),
@@ -207,13 +190,8 @@ pub struct PoolInput<'a> {
 }
 
 pub fn machine_pool(input: &PoolInput) -> Plan<MachinePoolStatus, PoolAction> {
-    let PoolInput {
-        inputs,
-        pool,
-        managed_cluster,
-        progress,
-        ..
-    } = *input;
+    let (inputs, pool) = (input.inputs, input.pool);
+    let (managed_cluster, progress) = (input.managed_cluster, input.progress);
     Plan::build(pool.infrastructure.status.clone(), |plan| {
         let control_plane = inputs.control_plane;
         managed_cluster.map_or(Ok(()), |it| it.usable.clone())?;

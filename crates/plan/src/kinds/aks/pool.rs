@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use capz_api::Fault;
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::{AzureManagedMachinePool, MachinePoolSpec, Tags, non_empty};
 use capz_api::names::{MOST_POOLS, condition};
@@ -16,7 +15,7 @@ use super::{Child, Inputs, Key, Pool, Scaler, managed_cluster_key};
 use crate::azure::AKS_PREFIX;
 use crate::children::{reference, renamed};
 use crate::conditions::NotReady;
-use crate::kinds::aks::{field_refusal, refusal, without_machine_pool};
+use crate::kinds::aks::refusal;
 
 /// The object whose status [`agent_pool`] takes.
 pub fn agent_pool_key(pool: &AzureManagedMachinePool) -> Key {
@@ -27,9 +26,7 @@ pub fn agent_pool_key(pool: &AzureManagedMachinePool) -> Key {
 pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Child, NotReady> {
     let (infrastructure, spec) = (pool.infrastructure, &pool.infrastructure.spec);
     let name = infrastructure.name();
-    let machine_pool = pool
-        .machine_pool
-        .ok_or_else(|| without_machine_pool(name))?;
+    let machine_pool = pool.machine_pool(name)?;
     if let Some(wanted) = machine_pool.version() {
         let ceiling = Ceiling {
             desired: Some(versions::of_control_plane(inputs)),
@@ -71,15 +68,11 @@ pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Chil
         "linuxOSConfig": linux_config(spec),
     });
     let field = format!("pool {name}: spec.asoManagedClustersAgentPoolPatches");
+    let api = aks_api(inputs.control_plane);
     let key = agent_pool_key(infrastructure);
-    let mut child = Child::new(
-        aks_api(inputs.control_plane),
-        key,
-        condition::AGENT_POOLS_READY,
-        generated,
-    )
-    .after(cluster)
-    .patched(&field, &spec.aso_managed_clusters_agent_pool_patches)?;
+    let mut child = Child::new(api, key, condition::AGENT_POOLS_READY, generated)
+        .after(cluster)
+        .patched(&field, &spec.aso_managed_clusters_agent_pool_patches)?;
 
     // After the patches, since one of them may switch autoscaling on.
     if let Some(count) = Scaler::count(&child.object, machine_pool, observed)
@@ -113,11 +106,8 @@ fn spot_price(pool: &AzureManagedMachinePool) -> Result<Option<Value>, NotReady>
         return Ok(None);
     };
     price.number().map(Some).ok_or_else(|| {
-        let field = format!("pool {}: spec.spotMaxPrice", pool.name());
-        field_refusal(
-            Reason::InvalidSpec,
-            Fault::new(field, "is not a price", r#"write it like "0.05""#),
-        )
+        let problem = format!("pool {}: spec.spotMaxPrice is not a price", pool.name());
+        refusal(Reason::InvalidSpec, problem, r#"write it like "0.05""#)
     })
 }
 
@@ -134,9 +124,7 @@ fn linux_config(spec: &MachinePoolSpec) -> Option<Value> {
 
 /// The `agentPoolProfiles` of a cluster that has yet to be created.
 pub(super) fn embedded(inputs: &Inputs, pools: &[Pool]) -> Result<Vec<Value>, NotReady> {
-    let wanted = pools
-        .iter()
-        .filter(|pool| !pool.infrastructure.is_deleting());
+    let wanted = pools.iter().filter(|it| !it.infrastructure.is_deleting());
     let objects = wanted.map(|pool| Ok(agent_pool(inputs, pool, &Value::Null)?.object));
     profiles(&objects.collect::<Result<Vec<_>, NotReady>>()?)
 }
@@ -150,35 +138,23 @@ pub(crate) fn profiles(pools: &[Value]) -> Result<Vec<Value>, NotReady> {
         let mut profile = pool["spec"].as_object().cloned().unwrap_or_default();
         profile.retain(|key, _| !matches!(key.as_str(), "azureName" | "owner" | "operatorSpec"));
         profile.insert("name".into(), name.as_str().into());
-        if profiles
-            .insert(name.clone(), Value::from(profile))
-            .is_some()
-        {
+        if profiles.contains_key(&name) {
             let problem = format!("two pools of this cluster are named {name} in AKS");
-            return Err(refusal(
-                Reason::NameConflict,
-                problem,
-                "delete one, and create it with another name",
-            ));
+            let remedy = "delete one, and create it with another name";
+            return Err(refusal(Reason::NameConflict, problem, remedy));
         }
+        profiles.insert(name, Value::from(profile));
     }
-    if profiles.len() > MOST_POOLS {
-        let problem = format!(
-            "AKS allows {MOST_POOLS} pools, and this cluster has {}",
-            profiles.len()
-        );
-        return Err(refusal(
-            Reason::InvalidSpec,
-            problem,
-            "remove some, or split the cluster",
-        ));
+    let count = profiles.len();
+    if count > MOST_POOLS {
+        let problem = format!("AKS allows {MOST_POOLS} pools, and this cluster has {count}");
+        let remedy = "remove some, or split the cluster";
+        return Err(refusal(Reason::InvalidSpec, problem, remedy));
     }
     if !profiles.values().any(|profile| profile["mode"] == "System") {
-        return Err(refusal(
-            Reason::NoSystemPool,
-            "AKS cannot be created without a system pool",
-            "add a pool with mode System, and its MachinePool",
-        ));
+        let problem = "AKS cannot be created without a system pool";
+        let remedy = "add a pool with mode System, and its MachinePool";
+        return Err(refusal(Reason::NoSystemPool, problem, remedy));
     }
     Ok(profiles.into_values().collect())
 }

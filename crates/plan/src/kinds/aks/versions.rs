@@ -29,10 +29,8 @@ pub(crate) fn for_pool<'a>(wanted: &'a str, observed: &'a Value) -> &'a str {
 pub(super) fn of_control_plane<'a>(inputs: &Inputs<'a>) -> &'a str {
     let control_plane = inputs.control_plane;
     let floor = Some(control_plane.status.auto_upgrade_version.as_str());
-    at_least(
-        for_cluster(&control_plane.spec.version, inputs.observed),
-        [floor],
-    )
+    let wanted = for_cluster(&control_plane.spec.version, inputs.observed);
+    at_least(wanted, [floor])
 }
 
 /// The version for a pool of an AzureManagedControlPlane.
@@ -40,11 +38,8 @@ pub(super) fn of_pool<'a>(inputs: &Inputs<'a>, wanted: &'a str, observed: &'a Va
     // An upgrade channel moves the pools with the control plane, and their status may not show it yet.
     let running = inputs.observed["currentKubernetesVersion"].as_str();
     let channel = running.unwrap_or(of_control_plane(inputs));
-    let floor = inputs
-        .control_plane
-        .spec
-        .upgrades_itself()
-        .then_some(channel);
+    let spec = &inputs.control_plane.spec;
+    let floor = spec.upgrades_itself().then_some(channel);
     at_least(for_pool(wanted, observed), [floor])
 }
 
@@ -58,29 +53,24 @@ pub(crate) struct Ceiling<'a> {
 impl Ceiling<'_> {
     /// Holds a pool back from a version that its control plane has not reached.
     pub(crate) fn admit(self, pool: &str, wanted: &str, observed: &Value) -> Result<(), NotReady> {
-        let is_above = |version: Option<&str>| {
-            version
-                .filter(|v| is_newer(wanted, v))
-                .map(|v| bare(v).to_owned())
-        };
         let reached = observed["currentOrchestratorVersion"].as_str();
         if reached.is_some_and(|reached| !is_newer(wanted, reached)) {
             return Ok(());
         }
-        let wanted = bare(wanted);
-        match (is_above(self.desired), is_above(self.running)) {
+        let [desired, running] =
+            [self.desired, self.running].map(|it| it.filter(|it| is_newer(wanted, it)).map(bare));
+        let asks = format!("pool {pool} asks for Kubernetes {}", bare(wanted));
+        match (desired, running) {
             (_, None) if self.running.is_some() => Ok(()),
             (Some(desired), _) => Err(refusal(
                 Reason::PoolVersionTooNew,
-                format!(
-                    "pool {pool} asks for Kubernetes {wanted}, which is newer than the control plane's {desired}"
-                ),
+                format!("{asks}, which is newer than the control plane's {desired}"),
                 "raise the control plane's version, or lower the MachinePool's",
             )),
             (None, Some(running)) => Err(NotReady::info(
                 Reason::WaitingForControlPlaneUpgrade,
                 format!(
-                    "pool {pool} asks for Kubernetes {wanted}, and the control plane still runs {running}; the pool follows once the control plane is upgraded"
+                    "{asks}, and the control plane still runs {running}; the pool follows once the control plane is upgraded"
                 ),
             )),
             (None, None) => Ok(()),

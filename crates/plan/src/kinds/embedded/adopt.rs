@@ -29,14 +29,11 @@ pub fn adopt_cluster(managed_cluster: &Value, group: &Value) -> Vec<Value> {
         "infrastructureRef": scaffold.reference(Kind::AsoManagedCluster),
         "controlPlaneRef": scaffold.reference(Kind::AsoManagedControlPlane),
     });
+    let pools = ["agentPoolProfiles"];
     vec![
         scaffold.core(Cluster::KIND, cluster),
         scaffold.embedding(Kind::AsoManagedCluster, group, &[]),
-        scaffold.embedding(
-            Kind::AsoManagedControlPlane,
-            managed_cluster,
-            &["agentPoolProfiles"],
-        ),
+        scaffold.embedding(Kind::AsoManagedControlPlane, managed_cluster, &pools),
     ]
 }
 
@@ -57,9 +54,8 @@ pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
     }
     let is_autoscaled = declared["spec"]["enableAutoScaling"] == true;
     // The present size, so that adoption adds or removes no node.
-    let count = ["status", "spec"]
-        .iter()
-        .find_map(|part| pool[part]["count"].as_i64());
+    let count_in = |part: &str| pool[part]["count"].as_i64();
+    let count = count_in("status").or(count_in("spec"));
     let machine = json!({
         "clusterName": cluster,
         "bootstrap": {"dataSecretName": ""},
@@ -71,10 +67,8 @@ pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
         machine_pool["metadata"]["annotations"] =
             json!({annotation::REPLICAS_MANAGED_BY: EMBEDDED_MARK});
     }
-    vec![
-        machine_pool,
-        scaffold.embedding(Kind::AsoManagedMachinePool, &declared, &["count"]),
-    ]
+    let infrastructure = scaffold.embedding(Kind::AsoManagedMachinePool, &declared, &["count"]);
+    vec![machine_pool, infrastructure]
 }
 
 /// Whether an existing object with the name of a `scaffolded` one can be used in its place.
@@ -109,11 +103,8 @@ impl Scaffold<'_> {
     }
 
     fn core(&self, kind: &str, spec: Value) -> Value {
-        self.object(
-            &format!("{}/{}", cluster_api::GROUP, cluster_api::VERSION),
-            kind,
-            spec,
-        )
+        let api_version = format!("{}/{}", cluster_api::GROUP, cluster_api::VERSION);
+        self.object(&api_version, kind, spec)
     }
 
     fn reference(&self, kind: Kind) -> Value {
@@ -134,10 +125,7 @@ impl Scaffold<'_> {
             "metadata": metadata,
             "spec": spec,
         });
-        self.object(
-            infrastructure::API_VERSION,
-            kind.name(),
-            json!({"resources": Vec::from_iter((!resource.is_null()).then_some(embedded))}),
-        )
+        let spec = json!({"resources": Vec::from_iter((!resource.is_null()).then_some(embedded))});
+        self.object(infrastructure::API_VERSION, kind.name(), spec)
     }
 }

@@ -19,9 +19,7 @@ use serde_json::{Value, json};
 
 use crate::conditions::NotReady;
 use crate::kinds::aks::versions::{self, Ceiling};
-use crate::kinds::aks::{
-    self, EMBEDDED_MARK, Scaler, field_refusal, refusal, without_machine_pool,
-};
+use crate::kinds::aks::{self, EMBEDDED_MARK, Scaler, field_refusal, refusal};
 
 pub use crate::kinds::aso::AGENT_POOL;
 pub use adopt::{adopt_cluster, adopt_pool, asks_for_adoption, fits_adoption};
@@ -58,37 +56,25 @@ pub fn control_plane(
         target.agree(&path, bare(wanted).into(), "spec.version")?;
         target.set(&path, versions::for_cluster(wanted, observed).into())?;
     }
-    for (key, ranges) in [
-        ("serviceCidr", cluster.service_cidrs()),
-        ("podCidr", cluster.pod_cidrs()),
-    ] {
+    let (services, pods) = (cluster.service_cidrs(), cluster.pod_cidrs());
+    for (key, ranges) in [("serviceCidr", services), ("podCidr", pods)] {
         if let Some(range) = ranges.first() {
-            let path = ["networkProfile", key];
-            target.agree(
-                &path,
-                range.as_str().into(),
-                "the Cluster's spec.clusterNetwork",
-            )?;
+            let (path, source) = (["networkProfile", key], "the Cluster's spec.clusterNetwork");
+            target.agree(&path, range.as_str().into(), source)?;
             target.set(&path, range.as_str().into())?;
         }
     }
     export_kubeconfig(&mut target, cluster.name(), observed)?;
 
-    target.agree(
-        &["agentPoolProfiles"],
-        Value::Null,
-        "the Cluster's MachinePools",
-    )?;
+    let path = ["agentPoolProfiles"];
+    target.agree(&path, Value::Null, "the Cluster's MachinePools")?;
     if let Some(pools) = embed {
         let mut objects = Vec::new();
-        for pool in pools
-            .iter()
-            .filter(|pool| !pool.infrastructure.is_deleting())
-        {
+        for pool in pools.iter().filter(|it| !it.infrastructure.is_deleting()) {
             let resources = machine_pool(control_plane, pool, &Value::Null)?;
             objects.extend(find(&resources, AGENT_POOL).cloned());
         }
-        target.set(&["agentPoolProfiles"], aks::profiles(&objects)?.into())?;
+        target.set(&path, aks::profiles(&objects)?.into())?;
     }
     Ok(resources)
 }
@@ -108,10 +94,7 @@ fn export_kubeconfig(target: &mut Target, cluster: &str, observed: &Value) -> Re
     // The operator rewrites all of a Secret that it exports to, and so would undo any copy of ours.
     let exports = &target.object["spec"]["operatorSpec"];
     let named = exports["secrets"].as_object().into_iter().flatten();
-    let computed = exports["secretExpressions"]
-        .as_array()
-        .into_iter()
-        .flatten();
+    let computed = capz_json::items(&exports["secretExpressions"]);
     let mut destinations = named.map(|(_, destination)| destination).chain(computed);
     let needs_no_copy = KubeconfigSource::of(target.object, observed).is_some_and(|source| {
         !source.needs_token && source.secret == ours && source.key == generated::KUBECONFIG_KEY
@@ -119,12 +102,11 @@ fn export_kubeconfig(target: &mut Target, cluster: &str, observed: &Value) -> Re
     if needs_no_copy || destinations.all(|destination| destination["name"] != ours) {
         return Ok(());
     }
-    Err(target.refuse(
-        Reason::ConflictingValue,
-        &["operatorSpec"],
-        format!("exports to Secret {ours}, where Cluster API needs a kubeconfig under the key value that works without a login plugin"),
-        "export to a Secret of another name".into(),
-    ))
+    let problem = format!(
+        "exports to Secret {ours}, where Cluster API needs a kubeconfig under the key value that works without a login plugin"
+    );
+    let remedy = "export to a Secret of another name";
+    Err(target.conflict(&["operatorSpec"], &problem, remedy))
 }
 
 /// The objects of a pool. `observed` is the status of its ManagedClustersAgentPool, or null.
@@ -134,9 +116,7 @@ pub fn machine_pool(
     observed: &Value,
 ) -> Result<Vec<Value>, NotReady> {
     let name = pool.infrastructure.name();
-    let machine_pool = pool
-        .machine_pool
-        .ok_or_else(|| without_machine_pool(name))?;
+    let machine_pool = pool.machine_pool(name)?;
     let mut resources = pool.infrastructure.spec.resources.clone();
     let mut target = Target::first(name, &mut resources, AGENT_POOL)?;
 
@@ -153,25 +133,17 @@ pub fn machine_pool(
         target.set(&path, versions::for_pool(wanted, observed).into())?;
     }
 
-    let scaler = Scaler::of(target.object, machine_pool);
-    if let Some(other) = machine_pool
-        .replicas_managed_by()
-        .filter(|by| *by != EMBEDDED_MARK)
-        && scaler == Scaler::Aks
+    if Scaler::of(target.object, machine_pool) == Scaler::Aks
+        && let Some(other) = machine_pool.replicas_managed_by()
+        && other != EMBEDDED_MARK
     {
-        return Err(target.refuse(
-            Reason::ConflictingValue,
-            &["enableAutoScaling"],
-            format!("is true, but the MachinePool's replicas are managed by {other:?}"),
-            "switch it off, or remove the MachinePool's replicas-managed-by annotation".into(),
-        ));
+        let problem = format!("is true, but the MachinePool's replicas are managed by {other:?}");
+        let remedy = "switch it off, or remove the MachinePool's replicas-managed-by annotation";
+        return Err(target.conflict(&["enableAutoScaling"], &problem, remedy));
     }
     if let Some(count) = Scaler::count(target.object, machine_pool, observed) {
-        target.agree(
-            &["count"],
-            machine_pool.replicas().into(),
-            "the MachinePool's replicas",
-        )?;
+        let replicas = machine_pool.replicas().into();
+        target.agree(&["count"], replicas, "the MachinePool's replicas")?;
         target.set(&["count"], count.into())?;
     }
     Ok(resources)
@@ -186,35 +158,25 @@ struct Target<'a> {
 
 impl<'a> Target<'a> {
     fn first(owner: &str, resources: &'a mut [Value], kind: &str) -> Result<Self, NotReady> {
-        let found = resources
-            .iter_mut()
-            .enumerate()
-            .find(|(_, resource)| is_kind(resource, kind));
-        let (index, object) = found.ok_or_else(|| {
-            refusal(
-                Reason::MissingResource,
-                format!("{owner}: spec.resources has no {kind}"),
-                "add one, of group containerservice.azure.com",
-            )
-        })?;
+        let Some(index) = resources.iter().position(|it| is_kind(it, kind)) else {
+            let problem = format!("{owner}: spec.resources has no {kind}");
+            let remedy = "add one, of group containerservice.azure.com";
+            return Err(refusal(Reason::MissingResource, problem, remedy));
+        };
         Ok(Self {
-            object,
+            object: &mut resources[index],
             place: format!("{owner}: spec.resources[{index}].spec"),
         })
     }
 
-    fn refuse(&self, reason: Reason, path: &[&str], problem: String, remedy: String) -> NotReady {
-        field_refusal(
-            reason,
-            Fault::new(path.join("."), problem, remedy).under(&self.place),
-        )
+    fn conflict(&self, path: &[&str], problem: &str, remedy: &str) -> NotReady {
+        let fault = Fault::new(path.join("."), problem, remedy);
+        field_refusal(Reason::ConflictingValue, fault.under(&self.place))
     }
 
     /// Refuses a value of the user's that differs from `ours`, which comes from `source`.
     fn agree(&self, path: &[&str], ours: Value, source: &str) -> Result<(), NotReady> {
-        let theirs = path
-            .iter()
-            .fold(&self.object["spec"], |value, key| &value[key]);
+        let theirs = path.iter().fold(&self.object["spec"], |it, key| &it[key]);
         if theirs.is_null() || *theirs == ours {
             return Ok(());
         }
@@ -222,31 +184,20 @@ impl<'a> Target<'a> {
             Value::Null => format!("is filled in from {source}"),
             ours => format!("is {theirs}, but {source} says {ours}"),
         };
-        Err(self.refuse(
-            Reason::ConflictingValue,
-            path,
-            problem,
-            "remove the field".into(),
-        ))
+        Err(self.conflict(path, &problem, "remove the field"))
     }
 
     fn set(&mut self, path: &[&str], value: Value) -> Result<(), NotReady> {
-        let slot = ["spec"]
-            .iter()
-            .chain(path)
-            .try_fold(&mut *self.object, |parent, key| {
-                (parent.is_object() || parent.is_null()).then(|| &mut parent[key])
-            });
-        if let Some(slot) = slot {
-            *slot = value;
-            return Ok(());
+        let mut slot = &mut *self.object;
+        for key in ["spec"].iter().chain(path) {
+            if !(slot.is_object() || slot.is_null()) {
+                let problem = "cannot be set, because a field above it is not an object";
+                let fault = Fault::new(path.join("."), problem, "correct that field");
+                return Err(field_refusal(Reason::InvalidSpec, fault.under(&self.place)));
+            }
+            slot = &mut slot[key];
         }
-        let problem = "cannot be set, because a field above it is not an object";
-        Err(self.refuse(
-            Reason::InvalidSpec,
-            path,
-            problem.into(),
-            "correct that field".into(),
-        ))
+        *slot = value;
+        Ok(())
     }
 }

@@ -60,9 +60,8 @@ pub fn node_provider_ids(
 fn names_group(label: &str, group: &str) -> bool {
     let start = |name: &str| {
         let start: String = name.chars().take(62).collect();
-        start
-            .trim_end_matches(|c: char| !c.is_alphanumeric())
-            .to_lowercase()
+        let start = start.trim_end_matches(|c: char| !c.is_alphanumeric());
+        start.to_lowercase()
     };
     start(label) == start(group)
 }

@@ -72,12 +72,10 @@ type ControlPlanePlan = Plan<AsoControlPlaneStatus, Action>;
 
 pub fn control_plane(input: &ControlPlaneInput) -> ControlPlanePlan {
     Plan::build(input.control_plane.status.clone(), |plan| {
-        plan.status.external_managed_control_plane = Some(true);
-        report_version(
-            input.managed_cluster,
-            &mut plan.status.version,
-            &mut plan.status.versions,
-        );
+        let status = &mut plan.status;
+        status.external_managed_control_plane = Some(true);
+        let (version, versions) = (&mut status.version, &mut status.versions);
+        report_version(input.managed_cluster, version, versions);
         // A cluster that runs must stay reachable, whatever else is stuck.
         Stop::first_of([embed(input, plan), connect(input, plan)])
     })
@@ -89,18 +87,13 @@ fn embed(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), S
         return Ok(embedded.readiness.clone()?);
     }
     let (control_plane, managed_cluster) = (input.control_plane, input.managed_cluster);
-    let first_pools = FirstPools::of(
-        managed_cluster.map(|it| it.value),
-        control_plane.status.initialized,
-    );
+    let existing = managed_cluster.map(|it| it.value);
+    let first_pools = FirstPools::of(existing, control_plane.status.initialized);
     let pools = (first_pools == FirstPools::Planned).then_some(input.pools);
     let observed = ChildObject::status_of(managed_cluster);
     let objects = super::control_plane(input.cluster, control_plane, observed, pools);
     let mut objects = objects.map_err(|why| allow_for_arrival(why, input.age, plan))?;
-    if let Some(object) = objects
-        .iter_mut()
-        .find(|object| object["kind"] == MANAGED_CLUSTER)
-    {
+    if let Some(object) = objects.iter_mut().find(|it| it["kind"] == MANAGED_CLUSTER) {
         first_pools.restore(object);
     }
     plan.actions.push(Action::Embed(objects));
@@ -108,15 +101,12 @@ fn embed(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), S
 }
 
 fn connect(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), Stop> {
-    let observed = ChildObject::status_of(input.managed_cluster);
-    let source = input
-        .managed_cluster
-        .and_then(|it| KubeconfigSource::of(it.value, observed));
-    let (source, endpoint) = source
-        .zip(endpoint(observed))
-        .ok_or_else(waiting_for_endpoint)?;
-    plan.require(input.kubeconfig, || Action::PublishKubeconfig(source))?
-        .clone()?;
+    let object = input.managed_cluster.ok_or_else(waiting_for_endpoint)?;
+    let observed = &object.value["status"];
+    let source = KubeconfigSource::of(object.value, observed).ok_or_else(waiting_for_endpoint)?;
+    let endpoint = endpoint(observed).ok_or_else(waiting_for_endpoint)?;
+    let publish = || Action::PublishKubeconfig(source);
+    plan.require(input.kubeconfig.cloned(), publish)??;
     plan.status.control_plane_endpoint = endpoint;
     Ok(())
 }
@@ -140,25 +130,15 @@ pub fn machine_pool(input: &PoolInput) -> Plan<AsoMachinePoolStatus, PoolAction>
         let embedded = plan.require(input.embedded, || PoolAction::Embed(objects.clone()))?;
         plan.status.resources.clone_from(&embedded.statuses);
         let waiting = || waiting_for_control_plane(control_plane.name());
-        match &embedded.readiness {
-            Err(why)
-                if why.reason == Reason::WaitingForOwner && !control_plane.status.initialized =>
-            {
-                Err(waiting())
-            }
-            other => other.clone(),
-        }?;
-        let (Some(wanted), Some(object), Some(cluster)) = (
-            find(&objects, AGENT_POOL),
-            agent_pool,
-            input.managed_cluster,
-        ) else {
-            return Err(waiting().into());
-        };
+        if let Err(why) = embedded.readiness.clone() {
+            let is_early =
+                why.reason == Reason::WaitingForOwner && !control_plane.status.initialized;
+            return Err(if is_early { waiting() } else { why }.into());
+        }
         let ready = ReadyPool {
-            wanted,
-            object,
-            managed_cluster: &cluster["status"],
+            wanted: find(&objects, AGENT_POOL).ok_or_else(waiting)?,
+            object: agent_pool.ok_or_else(waiting)?,
+            managed_cluster: &input.managed_cluster.ok_or_else(waiting)?["status"],
             machine_pool: pool.machine_pool,
         };
         plan.status.replicas = ready.publish(input.progress, plan)?;

@@ -107,9 +107,7 @@ fn further_ports(network: &Network) -> Result<Vec<&LoadBalancerPort>, Fault> {
             format!("{outside} is passed on already, to the API server's port {inside}"),
             "remove this entry",
         )),
-        _ => Ok(Vec::from_iter(
-            listed.iter().filter(|entry| entry.port != outside),
-        )),
+        _ => Ok(listed.iter().filter(|it| it.port != outside).collect()),
     }
 }
 

@@ -6,6 +6,7 @@ use capz_arm_types::ArmId;
 use serde_json::json;
 
 use super::{Network, NetworkOwnership, other_group};
+use crate::graph::ResourceType::{DnsRecordV4, DnsRecordV6};
 use crate::graph::{Resource, ResourceType};
 use crate::kinds::self_managed::network::{in_group, misnamed};
 
@@ -96,30 +97,17 @@ pub(super) fn private_dns(network: &Network) -> Result<Vec<Resource>, Fault> {
     for vnet in [network.vnet.clone()].into_iter().chain(peers(network)?) {
         let id = zone.child("virtualNetworkLinks", &format!("{}-link", vnet.name()));
         let properties = json!({"registrationEnabled": false, "virtualNetwork": {"id": vnet}});
-
-        let link = tagged(
-            ResourceType::DnsLink,
-            id.map_err(misnamed)?,
-            Some(properties),
-        );
+        let id = id.map_err(misnamed)?;
+        let link = tagged(ResourceType::DnsLink, id, Some(properties));
         resources.push(link.after([zone.clone(), vnet]));
     }
     let address = balancer.private_ip();
-    let (type_, segment, properties) = match address.contains(':') {
-        true => (
-            ResourceType::DnsRecordV6,
-            "AAAA",
-            json!({"ttl": 300, "aaaaRecords": [{"ipv6Address": address}]}),
-        ),
-        false => (
-            ResourceType::DnsRecordV4,
-            "A",
-            json!({"ttl": 300, "aRecords": [{"ipv4Address": address}]}),
-        ),
+    let (type_, segment, list, field) = match address.contains(':') {
+        true => (DnsRecordV6, "AAAA", "aaaaRecords", "ipv6Address"),
+        false => (DnsRecordV4, "A", "aRecords", "ipv4Address"),
     };
     let id = zone.child(segment, RECORD).map_err(misnamed)?;
-    let body = json!({"properties": properties});
-    let record = Resource::new(type_, id, body);
-    resources.push(record.after([zone]));
+    let body = json!({"properties": {"ttl": 300, list: [{field: address}]}});
+    resources.push(Resource::new(type_, id, body).after([zone]));
     Ok(resources)
 }

@@ -62,18 +62,9 @@ pub fn plan(input: &Input) -> Plan {
             })
         };
         let (parts, resources) = (parts(network)?, resources(network, &ownership_of)?);
-        let is_ready = |part: &&Part| {
-            input
-                .objects
-                .get(&part.child.key)
-                .is_some_and(|it| it.is_ready)
-        };
-        let pending = Vec::from_iter(
-            parts
-                .iter()
-                .filter(|part| !is_ready(part))
-                .map(|part| part.id.clone()),
-        );
+        let is_ready = |key: &Key| input.objects.get(key).is_some_and(|it| it.is_ready);
+        let pending = parts.iter().filter(|part| !is_ready(&part.child.key));
+        let pending = Vec::from_iter(pending.map(|part| part.id.clone()));
 
         // Objects that need direct resources follow once those have been applied.
         let (free, dependent): (Vec<_>, Vec<_>) = parts
@@ -81,12 +72,8 @@ pub fn plan(input: &Input) -> Plan {
             .partition(|part| part.needs(network, &ownership_of).is_empty());
         let step = |part: &Part| {
             let mut needs = part.needs(network, &ownership_of).iter();
-            ObjectStep::apply(
-                part.child.clone(),
-                needs
-                    .find(|id| !input.observed.is_ready(id))
-                    .map(waiting_for),
-            )
+            let unmet = needs.find(|id| !input.observed.is_ready(id));
+            ObjectStep::apply(part.child.clone(), unmet.map(waiting_for))
         };
         Stop::first_of([
             plan.run_object_steps(input.observed, free.into_iter().map(step)),
@@ -151,10 +138,8 @@ fn prune(
     let planned = Vec::from_iter(parts.iter().map(|part| part.child.key.clone()));
     for kind in OPTIONAL_KINDS {
         if plan.conditions.readiness().is_ok() {
-            plan.run_object_steps(
-                observed,
-                ObjectStep::prune(input.generated, &planned, &network.cluster, kind),
-            )?;
+            let steps = ObjectStep::prune(input.generated, &planned, &network.cluster, kind);
+            plan.run_object_steps(observed, steps)?;
         }
     }
     if plan.conditions.readiness().is_ok() {

@@ -22,10 +22,8 @@ pub fn failure_domains(
         };
         (zone, domain)
     };
-    let offered = zones
-        .into_iter()
-        .filter(|_| spec.extended_location.is_none());
-    offered.map(domain).collect()
+    let is_offered = |_: &String| spec.extended_location.is_none();
+    zones.into_iter().filter(is_offered).map(domain).collect()
 }
 
 /// The API server's endpoint. With an external control plane it is unset until that sets it.
@@ -55,9 +53,8 @@ pub(super) fn recorded<'a>(
 ) -> AzureClusterSpec {
     let mut spec = network.spec.clone();
     let id_of = |key: &Key| {
-        object(key)["status"]["id"]
-            .as_str()
-            .filter(|_| ownership_of(key) != NetworkOwnership::Unknown)
+        let id = object(key)["status"]["id"].as_str();
+        id.filter(|_| ownership_of(key) != NetworkOwnership::Unknown)
     };
     let key = parts::network_key(network);
     let Some(id) = id_of(&key) else {

@@ -37,17 +37,12 @@ pub(super) fn dropped(
         ids = &ids - &named(network, NetworkOwnership::Own)?;
     }
     // The cluster lives on, so machines or Services may still use a load balancer.
-    let keep_in_use = |it: Resource| {
-        if it.type_ == ResourceType::LoadBalancer {
-            it.kept_while(has_backends)
-        } else {
-            it
-        }
+    let keep_in_use = |it: Resource| match it.type_ {
+        ResourceType::LoadBalancer => it.kept_while(has_backends),
+        _ => it,
     };
-    Ok(to_delete(network, ids)
-        .into_iter()
-        .map(keep_in_use)
-        .collect())
+    let dropped = to_delete(network, ids);
+    Ok(dropped.into_iter().map(keep_in_use).collect())
 }
 
 /// The order of IDs puts a parent before its children.

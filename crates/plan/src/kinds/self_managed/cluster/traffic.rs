@@ -19,7 +19,6 @@ pub(super) fn security_groups(
     subnets: &[&SubnetSpec],
 ) -> Result<Vec<Resource>, Fault> {
     let group = network_group(network)?;
-    let names = subnets.iter().map(|subnet| &subnet.security_group.name);
     let resource = |name: &str| {
         let is_in_it = |subnet: &&SubnetSpec| subnet.security_group.name.eq_ignore_ascii_case(name);
         let (mut rules, mut tags) = (Vec::<SecurityRule>::new(), Tags::new());
@@ -33,12 +32,8 @@ pub(super) fn security_groups(
         }
         let control_plane = network.spec.network_spec.control_plane_subnet();
         if network.spec.has_control_plane() && control_plane.filter(is_in_it).is_some() {
-            admit(
-                &mut rules,
-                [SSH_RULE, SSH_PURPOSE, "VirtualNetwork"],
-                22,
-                2200,
-            );
+            let ssh = [SSH_RULE, SSH_PURPOSE, "VirtualNetwork"];
+            admit(&mut rules, ssh, 22, 2200);
             let api_server = ["allow_apiserver", "Allow K8s API Server", "*"];
             admit(&mut rules, api_server, network.api_server_port, 2201);
         }
@@ -51,16 +46,12 @@ pub(super) fn security_groups(
         let resource = Resource::new(ResourceType::SecurityGroup, id, body);
         Ok(resource.after([group.clone()]))
     };
-    names
-        .filter_map(|name| non_empty(name))
-        .map(resource)
-        .collect()
+    let names = subnets.iter().map(|it| non_empty(&it.security_group.name));
+    names.flatten().map(resource).collect()
 }
 
 fn has_name(rules: &[SecurityRule], name: &str) -> bool {
-    rules
-        .iter()
-        .any(|rule| rule.name.eq_ignore_ascii_case(name))
+    rules.iter().any(|it| it.name.eq_ignore_ascii_case(name))
 }
 
 /// Allows inbound traffic to a TCP port from `source`, unless the user has a rule with that port or name.
@@ -125,9 +116,6 @@ pub(super) fn route_tables(
             .with_update_policy(UpdatePolicy::CreateOrRepair)
             .after([group.clone()]))
     };
-    let names = subnets.iter().map(|subnet| &subnet.route_table.name);
-    names
-        .filter_map(|name| non_empty(name))
-        .map(resource)
-        .collect()
+    let names = subnets.iter().map(|it| non_empty(&it.route_table.name));
+    names.flatten().map(resource).collect()
 }

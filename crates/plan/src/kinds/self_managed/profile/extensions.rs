@@ -77,10 +77,6 @@ fn bootstrap(spec: &VmSpec, size: Option<&Size>, environment: &str) -> Option<Ex
     };
     let protected = Tags::from([("commandToExecute".to_owned(), command)]);
     let publisher = "Microsoft.Azure.ContainerUpstream";
-    Some(Extension::new(
-        name,
-        publisher,
-        version,
-        [&Tags::new(), &protected],
-    ))
+    let settings = [&Tags::new(), &protected];
+    Some(Extension::new(name, publisher, version, settings))
 }

@@ -42,10 +42,8 @@ pub(crate) fn role_assignments(
     if spec.identity != VmIdentityType::SystemAssigned {
         return Ok(Vec::new());
     }
-    let given = spec
-        .system_assigned_identity_role
-        .clone()
-        .unwrap_or_default();
+    let given = spec.system_assigned_identity_role.clone();
+    let given = given.unwrap_or_default();
     let invalid = |error: InvalidId| {
         let remedy = "correct its scope or its name";
         Fault::new("spec.systemAssignedIdentityRole", error.to_string(), remedy)

@@ -106,7 +106,7 @@ fn windows_image(inputs: &Inputs) -> Result<String, Fault> {
 }
 
 pub(super) fn reference(image: &Image) -> Value {
-    let private = |subscription: &str, group: &str, gallery: &str, name: &str, version: &str| {
+    let in_gallery = |subscription: &str, group: &str, [gallery, name, version]: [&String; 3]| {
         json!({"id": format!(
             "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Compute/galleries/{gallery}/images/{name}/versions/{version}"
         )})
@@ -114,24 +114,14 @@ pub(super) fn reference(image: &Image) -> Value {
     if let Some(image) = &image.marketplace {
         json!({"publisher": image.publisher, "offer": image.offer, "sku": image.sku, "version": image.version})
     } else if let Some(image) = &image.shared_gallery {
-        let (subscription, group) = (&image.subscription_id, &image.resource_group);
-        private(
-            subscription,
-            group,
-            &image.gallery,
-            &image.name,
-            &image.version,
-        )
+        let path = [&image.gallery, &image.name, &image.version];
+        in_gallery(&image.subscription_id, &image.resource_group, path)
     } else if let Some(image) = &image.compute_gallery {
-        let (gallery, name, version) = (&image.gallery, &image.name, &image.version);
-        match non_empty(&image.subscription_id) {
-            Some(subscription) => {
-                private(subscription, &image.resource_group, gallery, name, version)
-            }
-            None => {
-                json!({"communityGalleryImageId": format!("/CommunityGalleries/{gallery}/Images/{name}/Versions/{version}")})
-            }
+        let path @ [gallery, name, version] = [&image.gallery, &image.name, &image.version];
+        if !image.subscription_id.is_empty() {
+            return in_gallery(&image.subscription_id, &image.resource_group, path);
         }
+        json!({"communityGalleryImageId": format!("/CommunityGalleries/{gallery}/Images/{name}/Versions/{version}")})
     } else {
         json!({"id": image.id})
     }

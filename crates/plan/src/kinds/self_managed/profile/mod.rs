@@ -75,13 +75,11 @@ pub(crate) fn profile(inputs: &Inputs) -> Result<Profile, Fault> {
     let spec = inputs.spec;
     let image = image::chosen(inputs)?;
     let spot = spec.spot_vm_options.as_ref();
-    let eviction = spot.map(|spot| {
-        spot.eviction_policy
-            .unwrap_or(match spec.os_disk.diff_disk_settings {
-                Some(_) => EvictionPolicy::Delete,
-                None => EvictionPolicy::Deallocate,
-            })
-    });
+    let default_eviction = match spec.os_disk.diff_disk_settings {
+        Some(_) => EvictionPolicy::Delete,
+        None => EvictionPolicy::Deallocate,
+    };
+    let eviction = spot.map(|spot| spot.eviction_policy.unwrap_or(default_eviction));
     let price = spot.and_then(|spot| spot.max_price.as_ref().and_then(Price::amount));
     let mut properties = json!({
         "osProfile": operating_system(inputs)?,
@@ -122,11 +120,8 @@ pub(super) fn interfaces(spec: &VmSpec, size: Option<&Size>) -> Vec<NetworkInter
 pub(crate) fn tags(holder: &ArmId, tags: &Tags) -> Result<Resource, Fault> {
     let id = holder.provided("Microsoft.Resources/tags", "default");
     let body = json!({"properties": {"tags": tags}});
-    Ok(Resource::new(
-        ResourceType::Tags,
-        id.map_err(misnamed)?,
-        body,
-    ))
+    let id = id.map_err(misnamed)?;
+    Ok(Resource::new(ResourceType::Tags, id, body))
 }
 
 fn operating_system(inputs: &Inputs) -> Result<Value, Fault> {

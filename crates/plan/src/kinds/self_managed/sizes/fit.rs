@@ -19,12 +19,7 @@ pub struct Demand<'a> {
 }
 
 impl Demand<'_> {
-    pub(super) fn unfit(
-        &self,
-        reason: Reason,
-        problem: &str,
-        remedy: impl Into<String>,
-    ) -> NotReady {
+    pub(super) fn unfit(&self, reason: Reason, problem: &str, remedy: &str) -> NotReady {
         let problem = format!("{} {problem}", self.spec.vm_size);
         let fault = Fault::new(format!("{}.vmSize", self.at), problem, remedy);
         NotReady::invalid(reason, fault)
@@ -36,37 +31,29 @@ impl Catalogue {
     pub fn fit(&self, demand: &Demand) -> Result<&Size, NotReady> {
         let region = &self.region;
         let Some(size) = self.size(&demand.spec.vm_size) else {
-            return Err(demand.unfit(
-                Reason::SizeNotAvailable,
-                &format!("is not offered in {region}"),
-                format!("choose one that `az vm list-skus --location {region}` lists"),
-            ));
+            let problem = format!("is not offered in {region}");
+            let remedy = format!("choose one that `az vm list-skus --location {region}` lists");
+            return Err(demand.unfit(Reason::SizeNotAvailable, &problem, &remedy));
         };
         if size.restricted {
-            return Err(demand.unfit(
-                Reason::SizeNotAvailable,
-                &format!("is restricted for this subscription in {region}"),
-                "choose another size, or ask Azure support for access",
-            ));
+            let problem = format!("is restricted for this subscription in {region}");
+            let remedy = "choose another size, or ask Azure support for access";
+            return Err(demand.unfit(Reason::SizeNotAvailable, &problem, remedy));
         }
         if let Some(zone) = demand.zones.iter().find(|zone| !size.zones.contains(*zone)) {
+            let problem = format!("is not available in zone {zone} of {region}");
             let open = Vec::from_iter(size.zones.iter().map(String::as_str)).join(", ");
-            return Err(demand.unfit(
-                Reason::ZoneNotAvailable,
-                &format!("is not available in zone {zone} of {region}"),
-                match open.as_str() {
-                    "" => "choose another size, or use no failure domain".to_owned(),
-                    open => format!("choose another size, or keep to the failure domains {open}"),
-                },
-            ));
+            let remedy = match open.as_str() {
+                "" => "choose another size, or use no failure domain".to_owned(),
+                open => format!("choose another size, or keep to the failure domains {open}"),
+            };
+            return Err(demand.unfit(Reason::ZoneNotAvailable, &problem, &remedy));
         }
-        match size.lack(demand) {
-            None => Ok(size),
-            Some((problem, other)) => {
-                let remedy = format!("choose another size{other}");
-                Err(demand.unfit(Reason::SizeNotCapable, &problem, remedy))
-            }
+        if let Some((problem, other)) = size.lack(demand) {
+            let remedy = format!("choose another size{other}");
+            return Err(demand.unfit(Reason::SizeNotCapable, &problem, &remedy));
         }
+        Ok(size)
     }
 }
 
@@ -130,13 +117,11 @@ impl Size {
         if spec.ultra_ssd_enabled() != Some(true) && !spec.has_ultra_disk() {
             return None;
         }
+        let lacks_ultra = |zone: &&String| !self.ultra_zones.contains(*zone);
         let place = match demand.zones {
-            [] => self.ultra_zones.is_empty().then(|| "here".to_owned()),
-            zones => zones
-                .iter()
-                .find(|zone| !self.ultra_zones.contains(*zone))
-                .map(|zone| format!("in zone {zone}")),
+            [] => self.ultra_zones.is_empty().then(|| "here".to_owned())?,
+            zones => format!("in zone {}", zones.iter().find(lacks_ultra)?),
         };
-        Some((format!("has no Ultra disks {}", place?), " or zone"))
+        Some((format!("has no Ultra disks {place}"), " or zone"))
     }
 }

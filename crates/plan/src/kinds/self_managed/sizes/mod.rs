@@ -154,28 +154,21 @@ impl Size {
         };
         // Azure lists no vendor. The sizes with AMD's cards are known by their names.
         let name = self.name.to_lowercase();
-        let is_amd = ["mi300", "_v620", "_v710"]
-            .iter()
-            .any(|card| name.contains(card))
+        let amd_cards = ["mi300", "_v620", "_v710"];
+        let is_amd = amd_cards.iter().any(|card| name.contains(card))
             || name.starts_with("standard_nv") && name.ends_with("as_v4");
-        let gpu = if is_amd {
-            "amd.com/gpu"
-        } else {
-            "nvidia.com/gpu"
-        };
-        let gpus = (self.gpus > 0).then(|| (gpu, self.gpus.to_string()));
-        let capacity = [("cpu", self.cpus.to_string()), ("memory", memory)]
-            .into_iter()
-            .chain(gpus);
-        status.capacity = capacity
-            .map(|(name, amount)| (name.to_owned(), Price::Text(amount)))
-            .collect();
+        let mut set = |key: &str, amount| status.capacity.insert(key.into(), Price::Text(amount));
+        set("cpu", self.cpus.to_string());
+        set("memory", memory);
+        if self.gpus > 0 {
+            let vendor = if is_amd { "amd" } else { "nvidia" };
+            set(&format!("{vendor}.com/gpu"), self.gpus.to_string());
+        }
         status.node_info = Some(NodeInfo {
             architecture: Some(self.architecture),
-            operating_system: Some(if spec.is_windows() {
-                NodeOs::Windows
-            } else {
-                NodeOs::Linux
+            operating_system: Some(match spec.is_windows() {
+                true => NodeOs::Windows,
+                false => NodeOs::Linux,
             }),
         });
     }

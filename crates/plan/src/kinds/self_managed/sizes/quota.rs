@@ -48,11 +48,8 @@ impl Quota {
                     self.region
                 );
                 let remedy = "raise the quota, or remove other machines";
-                return Err(demand.unfit(
-                    Reason::Azure("QuotaExceeded".to_owned()),
-                    &problem,
-                    remedy,
-                ));
+                let reason = Reason::Azure("QuotaExceeded".to_owned());
+                return Err(demand.unfit(reason, &problem, remedy));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Turns the action that a resource has in an empty Azure into the one that it has in this one.
+//! Decides each resource's action by comparing its request with what exists in Azure.
 
 use std::collections::HashMap;
 
@@ -12,14 +12,14 @@ use super::owners::Owners;
 use super::{Azure, fields, limits, sets, unknown};
 use crate::{Action, Findings, Planned};
 
-pub(super) struct Judge<'a> {
+pub(super) struct Comparator<'a> {
     pub(super) azure: &'a Azure<'a>,
     /// What the earlier objects ask for.
     pub(super) applied: HashMap<&'a ArmId, &'a Planned>,
     pub(super) owners: Owners,
 }
 
-impl Judge<'_> {
+impl Comparator<'_> {
     pub(super) fn decide(&self, resource: &mut Planned, findings: &mut Findings) {
         let (Some(observed), Some(presumed)) =
             (self.azure.get(&resource.id), self.owners.get(&resource.id))
@@ -64,7 +64,7 @@ impl Judge<'_> {
                 comparison.decide(&mut last_applied)
             };
         let (whole, converge) = (
-            |it: &Planned| it.basis.desired.clone(),
+            |it: &Planned| it.desired.clone(),
             &ManagementPolicy::default(),
         );
 
@@ -121,6 +121,6 @@ fn tags_request(vm: &Planned) -> Desired {
     Desired {
         body: json!({"tags": vm.basis.tags}),
         secrets: Vec::new(),
-        ..vm.basis.desired.clone()
+        ..vm.desired.clone()
     }
 }
