@@ -157,7 +157,7 @@ pub mod tag {
     /// Holds `<namespace>/<name>` of the Cluster. The [`ownership`] tag has only the name.
     pub const CLUSTER: &str = "capz-rs_cluster";
     /// How many tags Azure allows on one resource.
-    pub const MOST: usize = 50;
+    pub const MAX_PER_RESOURCE: usize = 50;
 
     /// The key of the tag that marks a resource as made for `cluster`.
     pub fn ownership(cluster: &str) -> String {
@@ -214,7 +214,7 @@ pub mod generated {
 }
 
 /// How many agent pools AKS allows one cluster.
-pub const MOST_POOLS: usize = 100;
+pub const MAX_POOLS: usize = 100;
 
 /// Azure ignores case and spaces in a location.
 pub fn region_name(location: &str) -> String {

@@ -18,11 +18,11 @@ pub(crate) enum Style {
 
 /// Escapes and colours text. The default uses no colour.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Brush {
+pub(crate) struct Painter {
     colour: bool,
 }
 
-impl Brush {
+impl Painter {
     pub(crate) fn for_stdout() -> Self {
         let is_disabled = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");

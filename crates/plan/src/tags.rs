@@ -27,7 +27,7 @@ pub(crate) fn tags(
         tags.retain(|earlier, _| !earlier.eq_ignore_ascii_case(key));
         tags.insert(key.to_owned(), value.to_owned());
     }
-    if tags.len() > tag::MOST {
+    if tags.len() > tag::MAX_PER_RESOURCE {
         tags.remove(tag::CLUSTER);
     }
     tags

@@ -79,7 +79,7 @@ pub(crate) fn ownership_basis(object: AsoObject) -> Basis {
 
 /// Removes the tag with the cluster's namespace from `wanted` if the `existing` ASO object lacks it. An
 /// external service operator would write to Azure just to add it.
-pub fn spare_cluster_tag(wanted: &mut Value, existing: &Value) {
+pub fn omit_cluster_tag(wanted: &mut Value, existing: &Value) {
     if let Some(Value::Object(tags)) = wanted.pointer_mut("/spec/tags")
         && existing["spec"]["tags"][tag::CLUSTER].is_null()
     {

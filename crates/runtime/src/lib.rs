@@ -42,6 +42,6 @@ pub use kube::api::ApiResource;
 pub use metrics::Metrics;
 pub use object::{Key, Object};
 pub use pass::ReconcileContext;
-pub use store::NOTES;
+pub use store::JOURNAL_PREFIX;
 pub use topics::Topics;
 pub use writes::Writer;

@@ -10,7 +10,7 @@ use crate::loops::ObjectsRead;
 use crate::queue::Waker;
 use crate::store::{Entry, topic};
 use crate::topics::Subscription;
-use crate::{Cache, Error, Key, LazyCache, NOTES, Object, Topics};
+use crate::{Cache, Error, JOURNAL_PREFIX, Key, LazyCache, Object, Topics};
 
 /// The context of one pass. Each read subscribes to what it asked for, even to an object that does not
 /// exist, and a change to that requeues the reconciled object.
@@ -123,11 +123,11 @@ impl ReconcileContext {
         self.wake_at(Instant::now() + delay);
     }
 
-    /// Skips the pass that this pass's own writes to the status and [`NOTES`] annotations would
+    /// Skips the pass that this pass's own writes to the status and [`JOURNAL_PREFIX`] annotations would
     /// trigger. `found` is the object at the start of the pass, and `left` the response to the last
     /// write. Any other difference between the two still triggers a pass.
-    pub fn ignore_echo(&self, found: &Object, left: &Object) {
-        if found.has_metadata_of(left, NOTES) {
+    pub fn ignore_own_writes(&self, found: &Object, left: &Object) {
+        if found.has_metadata_of(left, JOURNAL_PREFIX) {
             self.requeue.lock().covered = Some(left.revision());
         }
     }

@@ -9,7 +9,7 @@ use crate::queue::OTHER_CAUSE;
 use crate::{Key, Object};
 
 /// The prefix of annotations that hold a controller's private state. Changing them requeues no reader.
-pub const NOTES: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
+pub const JOURNAL_PREFIX: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
 const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
 /// An annotation that names an object's owner as JSON. It remains if the owner reference is removed.
 const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
@@ -84,11 +84,8 @@ impl Entry {
             .filter(|_| object.controller().is_none());
         let noted = noted.and_then(|text| {
             let owner: Value = serde_json::from_str(text).ok()?;
-            Some(topic::owner(
-                namespace,
-                owner["kind"].as_str()?,
-                owner["name"].as_str()?,
-            ))
+            let (kind, name) = (owner["kind"].as_str()?, owner["name"].as_str()?);
+            Some(topic::owner(namespace, kind, name))
         });
         let cluster = object
             .label(CLUSTER_LABEL)
@@ -125,8 +122,8 @@ impl Store {
         self.entries.get(key)
     }
 
-    pub(crate) fn keys(&self) -> Vec<Key> {
-        self.entries.keys().cloned().collect()
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.entries.keys()
     }
 
     /// Every object, starting with the first in `namespace` and wrapping around.
@@ -152,7 +149,7 @@ impl Store {
     }
 
     /// The objects that are tied to a resource ID and, if `or_below`, to any that extends it.
-    pub(crate) fn tied_to(&self, id: &str, or_below: bool) -> Vec<Arc<Object>> {
+    pub(crate) fn by_resource_id(&self, id: &str, or_below: bool) -> Vec<Arc<Object>> {
         let from = |id: String| self.by_resource.range((id, Key::new("", ""))..);
         let (id, prefix) = (id.to_lowercase(), format!("{id}/").to_lowercase());
         let exact = from(id.clone()).take_while(|(other, _)| *other == id);
@@ -224,7 +221,7 @@ impl Store {
         let revision = entry.as_ref().map_or(OTHER_CAUSE, Entry::revision);
         let mut has_same_spec = false;
         if let (Some(Entry::Read(old)), Some(Entry::Read(new))) = (&old, &entry) {
-            if old.differs_only_in(new, NOTES) {
+            if old.differs_only_in(new, JOURNAL_PREFIX) {
                 self.entries.insert(key.clone(), Entry::Read(new.clone()));
                 let topics = Vec::new();
                 return Change {
@@ -238,12 +235,9 @@ impl Store {
         if let Some(id) = old.as_ref().and_then(Entry::resource_id) {
             self.by_resource.remove(&(id, key.clone()));
         }
-        self.by_resource.extend(
-            entry
-                .as_ref()
-                .and_then(Entry::resource_id)
-                .map(|id| (id, key.clone())),
-        );
+        if let Some(id) = entry.as_ref().and_then(Entry::resource_id) {
+            self.by_resource.insert((id, key.clone()));
+        }
         let mut topics = old.map(|old| old.sets()).unwrap_or_default();
         for set in &topics {
             if let Some(names) = self.sets.get_mut(set) {
@@ -255,10 +249,8 @@ impl Store {
         }
         if let Some(entry) = entry {
             for set in entry.sets() {
-                self.sets
-                    .entry(set.clone())
-                    .or_default()
-                    .insert(key.name.clone());
+                let names = self.sets.entry(set.clone()).or_default();
+                names.insert(key.name.clone());
                 topics.push(set);
             }
             self.entries.insert(key.clone(), entry);
@@ -338,13 +330,14 @@ mod tests {
         let mut store = Store::default();
         store.on_event(key(), Entry::Read(object(5, "red")));
         let mut noted = Object::clone(&object(6, "red"));
-        noted.metadata.annotations = Some([(NOTES.to_owned(), "a note".to_owned())].into());
+        noted.metadata.annotations =
+            Some([(JOURNAL_PREFIX.to_owned(), "a note".to_owned())].into());
         let change = store.on_event(key(), Entry::Read(Arc::new(noted))).unwrap();
         assert_eq!(change.topics, [""; 0]);
         let [member] = &store.members("ns", &topic::cluster("ns", "red"))[..] else {
             panic!("the object has left its set");
         };
-        assert_eq!(member.annotation(NOTES), Some("a note"));
+        assert_eq!(member.annotation(JOURNAL_PREFIX), Some("a note"));
     }
 
     #[test]

@@ -83,10 +83,10 @@ pub enum PoolStrategyType {
 #[serde(rename_all = "camelCase", default)]
 pub struct RollingUpdate {
     /// How many instances may exist beyond the replicas: a number, or a percentage rounded up.
-    pub max_surge: Share,
+    pub max_surge: IntOrPercent,
     /// How many of the replicas may be unready: a number, or a percentage rounded down. If this and
     /// maxSurge are both 0, no instance is replaced.
-    pub max_unavailable: Share,
+    pub max_unavailable: IntOrPercent,
     /// Which of several instances that are otherwise alike goes first.
     pub delete_policy: DeletePolicy,
 }
@@ -102,8 +102,8 @@ impl RollingUpdate {
 impl Default for RollingUpdate {
     fn default() -> Self {
         Self {
-            max_surge: Share::Count(1),
-            max_unavailable: Share::Count(0),
+            max_surge: IntOrPercent::Count(1),
+            max_unavailable: IntOrPercent::Count(0),
             delete_policy: DeletePolicy::default(),
         }
     }
@@ -120,12 +120,12 @@ pub enum DeletePolicy {
 /// A number of instances, or a percentage of the replicas such as `25%`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(untagged)]
-pub enum Share {
+pub enum IntOrPercent {
     Count(i64),
     Percent(String),
 }
 
-impl Share {
+impl IntOrPercent {
     /// The share of `whole` in hundredths of an instance, unless it is negative or malformed.
     pub fn hundredths_of(&self, whole: u64) -> Option<u64> {
         match self {
@@ -138,7 +138,7 @@ impl Share {
     }
 }
 
-impl JsonSchema for Share {
+impl JsonSchema for IntOrPercent {
     fn schema_name() -> Cow<'static, str> {
         "Share".into()
     }

@@ -12,7 +12,7 @@ async fn assert_replaceable(world: &mut World, manifests: &Objects) {
             .as_object()
             .cloned()
             .unwrap_or_default();
-        journals.retain(|name, _| name.starts_with(capz_runtime::NOTES));
+        journals.retain(|name, _| name.starts_with(capz_runtime::JOURNAL_PREFIX));
         json!([object["spec"], object["metadata"]["finalizers"], journals])
     };
     for manifest in manifests.0.iter().filter(|manifest| is_ours(manifest)) {

@@ -15,12 +15,14 @@ use serde_json::{Value, json};
 
 use crate::ownership::object::{AsoObject, Owner, annotating};
 
-pub use crate::takeover::spare_cluster_tag;
+pub use crate::takeover::omit_cluster_tag;
 pub(crate) use common::{group_key, name_conflict, private_endpoint, resource_group};
 pub use first_pools::{FirstPools, first_pool_id, pool_in_creation};
 pub use object::{Child, GROUP_API, Key, object_name};
 pub(crate) use object::{ENDPOINT_API, NETWORK_API, reference, references, renamed, types};
-pub use policy::{allowing, awaits_status, is_on_trial, pause, resume, settle, with_policy};
+pub use policy::{
+    awaits_status, has_initial_skip, ownership_patch, pause, policy_patch, resume, with_policy,
+};
 pub use readiness::{for_embedded_object, for_generated_object, readiness, usable};
 
 /// The annotation that lists the fields that the owner last generated. It distinguishes a field that
@@ -29,7 +31,7 @@ pub const GENERATED: &str = "capz-rs.infrastructure.cluster.x-k8s.io/generated";
 
 /// Marks an object whose cluster is being deleted. The built-in operator then neither updates its
 /// resource nor recreates it.
-pub const ENDING: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ending";
+pub const CLUSTER_DELETING: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ending";
 
 /// A planned object of an AzureManaged kind, with the label and the credential of its cluster.
 pub fn of_cluster(planned: &Value, cluster: &str) -> Value {

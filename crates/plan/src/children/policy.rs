@@ -13,9 +13,9 @@ use crate::ownership::{Basis, Evidence, IfMissing, Purpose};
 /// The patch that records who owns the resource and sets the matching policy, once the object's status
 /// shows the owner. `is_external` means that the service operator is not the built-in one, and so keeps
 /// no ownership record itself.
-pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Option<Value> {
+pub fn ownership_patch(existing: &Value, evidence: &Evidence, is_external: bool) -> Option<Value> {
     let ready = Ready::of(existing).filter(|ready| ready.current)?;
-    let (object, is_undecided) = (AsoObject(existing), is_on_trial(existing));
+    let (object, is_undecided) = (AsoObject(existing), has_initial_skip(existing));
     if !(is_undecided || is_external) {
         return None;
     }
@@ -45,7 +45,7 @@ pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Optio
         || object.annotation(DETACHED).is_some()
         || object.own_policy().is_none();
     let mut patch = if is_ours_to_set {
-        allowing(may_write, is_external)
+        policy_patch(may_write, is_external)
     } else {
         json!({})
     };
@@ -55,7 +55,7 @@ pub fn settle(existing: &Value, evidence: &Evidence, is_external: bool) -> Optio
 
 /// The patch that sets the policy for a writable or a read-only resource. An external operator would
 /// delete the resource if its object were lost, so it gets `manage` only for a planned deletion.
-pub fn allowing(may_write: bool, is_external: bool) -> Value {
+pub fn policy_patch(may_write: bool, is_external: bool) -> Value {
     let policy = match (may_write, is_external) {
         (false, _) => Policy::Skip,
         (true, false) => Policy::Manage,
@@ -66,9 +66,9 @@ pub fn allowing(may_write: bool, is_external: bool) -> Value {
 }
 
 /// Whether the object still has its initial policy `skip`, as opposed to a user's choice or a pause.
-pub fn is_on_trial(existing: &Value) -> bool {
+pub fn has_initial_skip(existing: &Value) -> bool {
     let object = AsoObject(existing);
-    object.is_owned() && object.is_on_trial() && object.annotation(PRE_PAUSE_POLICY).is_none()
+    object.is_owned() && object.has_initial_skip() && object.annotation(PRE_PAUSE_POLICY).is_none()
 }
 
 /// Whether the object was moved from another management cluster or restored from a backup, and has no
@@ -133,7 +133,7 @@ mod tests {
             parent: None,
             earlier_claim: None,
         };
-        let patch = settle(&object, &evidence, is_external)?;
+        let patch = ownership_patch(&object, &evidence, is_external)?;
         Some((Policy::of(&patch), AsoObject(&patch).record().basis))
     }
 
@@ -174,11 +174,11 @@ mod tests {
         };
         let skip = || with_policy(Policy::Skip);
         let new = with(recorded(&json!({"spec": {}})), skip());
-        assert!(is_on_trial(&new));
-        assert!(!is_on_trial(&with(new.clone(), pause(&new))));
-        assert!(!is_on_trial(&with(new, with_policy(Policy::Manage))));
-        assert!(!is_on_trial(&recorded(&skip())));
-        assert!(!is_on_trial(&skip()));
+        assert!(has_initial_skip(&new));
+        assert!(!has_initial_skip(&with(new.clone(), pause(&new))));
+        assert!(!has_initial_skip(&with(new, with_policy(Policy::Manage))));
+        assert!(!has_initial_skip(&recorded(&skip())));
+        assert!(!has_initial_skip(&skip()));
     }
 
     #[test]

@@ -87,7 +87,7 @@ pub fn for_generated_object(
                 ..not_ready
             }
         }
-        Reason::AzureResourceNotFound if object.is_on_trial() => creating(not_ready),
+        Reason::AzureResourceNotFound if object.has_initial_skip() => creating(not_ready),
         Reason::ReconciliationBlocked | Reason::Reconciling => creating(not_ready),
         _ => not_ready,
     }
@@ -102,7 +102,7 @@ pub fn for_embedded_object(not_ready: NotReady, object: AsoObject) -> NotReady {
     };
     match not_ready.reason {
         Reason::WaitingForOwner | Reason::ReconciliationBlocked => in_progress(not_ready),
-        Reason::AzureResourceNotFound if object.is_on_trial() => in_progress(not_ready),
+        Reason::AzureResourceNotFound if object.has_initial_skip() => in_progress(not_ready),
         _ => not_ready,
     }
 }

@@ -120,7 +120,7 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastAppli
     (rules.finish)(&mut body);
     for pointer in ["/tags", "/properties/tags"] {
         if let Some(Value::Object(tags)) = body.pointer_mut(pointer)
-            && tags.len() > tag::MOST
+            && tags.len() > tag::MAX_PER_RESOURCE
         {
             tags.remove(tag::CLUSTER);
         }

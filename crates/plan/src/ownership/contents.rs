@@ -93,7 +93,7 @@ pub struct Query {
 /// Azure's answers, as far as they have been collected.
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
-    holdings: OwnedResources,
+    owned_resources: OwnedResources,
     asked: BTreeSet<Query>,
     pending: Vec<Query>,
     /// Each resource that was seen, with its `tags` and `managedBy`.
@@ -110,9 +110,12 @@ pub struct Inventory {
 
 impl Inventory {
     /// `roots` are the resources that might be deleted.
-    pub fn new<'a>(holdings: OwnedResources, roots: impl IntoIterator<Item = &'a ArmId>) -> Self {
+    pub fn new<'a>(
+        owned_resources: OwnedResources,
+        roots: impl IntoIterator<Item = &'a ArmId>,
+    ) -> Self {
         let mut inventory = Self {
-            holdings,
+            owned_resources,
             ..Self::default()
         };
         let roots = BTreeSet::from_iter(roots);
@@ -125,8 +128,8 @@ impl Inventory {
         inventory
     }
 
-    pub fn holdings(&self) -> &OwnedResources {
-        &self.holdings
+    pub fn owned_resources(&self) -> &OwnedResources {
+        &self.owned_resources
     }
 
     pub fn next_query(&mut self) -> Option<Query> {
@@ -201,8 +204,8 @@ impl Inventory {
             let name = tag_of(answer, "aks-managed-cluster-name")?;
             group.ok()?.provided(MANAGED_CLUSTERS, name).ok()
         };
-        if let Some(maker) = manager.or_else(made_by_aks) {
-            self.created_for.insert(id.clone(), maker);
+        if let Some(created_for) = manager.or_else(made_by_aks) {
+            self.created_for.insert(id.clone(), created_for);
         }
         let summary = json!({"tags": answer["tags"], "managedBy": answer["managedBy"]});
         self.found.insert(id, summary);
@@ -300,23 +303,23 @@ impl Inventory {
     pub fn is_separate(&self, id: &ArmId) -> bool {
         !self.is_part(id)
             && self
-                .maker(id)
-                .is_none_or(|maker| maker.has_type(VIRTUAL_MACHINES))
+                .created_for(id)
+                .is_none_or(|created_for| created_for.has_type(VIRTUAL_MACHINES))
     }
 
-    pub fn maker(&self, id: &ArmId) -> Option<&ArmId> {
+    pub fn created_for(&self, id: &ArmId) -> Option<&ArmId> {
         self.created_for.get(id)
     }
 
     fn is_made_by_us(&self, id: &ArmId) -> bool {
         // The longest chain is a disk, its VM and the VM's scale set. The limit also ends a cycle.
-        let makers = |id| successors(Some(id), |id| self.maker(id).cloned()).take(3);
+        let makers = |id| successors(Some(id), |id| self.created_for(id).cloned()).take(3);
         with_parents(id).flat_map(makers).any(|id| self.is_own(&id))
     }
 
     /// Whether a record or a tag shows that this very resource belongs to the owner.
     fn is_own(&self, id: &ArmId) -> bool {
-        let (owned, item) = (&self.holdings, self.found.get(id));
+        let (owned, item) = (&self.owned_resources, self.found.get(id));
         let is_tagged = |(cluster, item): (&ClusterId, &Value)| {
             // An Azure policy or a script may copy a group's tags to every resource in it.
             let group = id
@@ -337,19 +340,19 @@ impl Inventory {
     /// Whether the workload cluster created the resource. The cloud provider puts the cluster's name in
     /// a tag of a public IP and in the name of a load balancer. The CSI drivers record no cluster.
     fn is_made_by_workload(&self, id: &ArmId) -> bool {
-        let holdings = &self.holdings;
+        let owned_resources = &self.owned_resources;
         let (Some(group), Some(cluster), Some(item)) = (
-            &holdings.workload_group,
-            &holdings.cluster,
+            &owned_resources.workload_group,
+            &owned_resources.cluster,
             self.found.get(id),
         ) else {
             return false;
         };
-        if !group.contains(id) || holdings.has_namesake || tagged_cluster(item).is_some() {
+        if !group.contains(id) || owned_resources.has_namesake || tagged_cluster(item).is_some() {
             return false;
         }
         let is_own_group = self.is_made_by_us(group);
-        let is_alone = is_own_group && !holdings.is_shared && !self.has_other_nodes;
+        let is_alone = is_own_group && !owned_resources.is_shared && !self.has_other_nodes;
         // `kubernetes` is the cloud provider's default cluster name.
         let is_cluster = |name: &str| {
             name.eq_ignore_ascii_case(&cluster.name) || is_alone && name == "kubernetes"

@@ -186,7 +186,7 @@ impl Deletion {
             .filter(|(_, user)| user == kept || !is_container(kept) && kept.contains(user));
         let parts = inventory
             .all()
-            .filter(|id| inventory.maker(id) == Some(kept));
+            .filter(|id| inventory.created_for(id) == Some(kept));
         let needed = declared.chain(attached.map(|(used, _)| used)).chain(parts);
         found.extend(needed.map(|id| (top_level(id), Spared::NeededBy(kept.clone()))));
 

@@ -75,7 +75,7 @@ impl Owner {
 
 impl DefaultPolicy {
     /// Why nothing that was generated under this policy may be deleted.
-    pub fn restraint(&self) -> Option<Spared> {
+    pub fn reason_to_spare(&self) -> Option<Spared> {
         (!self.policy.may_delete()).then(|| Spared::Policy(self.source.clone()))
     }
 }
@@ -197,17 +197,18 @@ impl<'a> AsoObject<'a> {
     }
 
     /// Why the user does not want its resource deleted, if so.
-    pub fn restraint(self, default: &DefaultPolicy) -> Option<Spared> {
+    pub fn reason_to_spare(self, default: &DefaultPolicy) -> Option<Spared> {
         let overrides_default = self.own_policy().is_some()
             && !self.is_generated()
             && self.annotation(DETACHED).is_none();
-        self.own_restraint()
-            .or_else(|| default.restraint().filter(|_| !overrides_default))
+        self.own_reason_to_spare()
+            .or_else(|| default.reason_to_spare().filter(|_| !overrides_default))
     }
 
-    fn own_restraint(self) -> Option<Spared> {
+    fn own_reason_to_spare(self) -> Option<Spared> {
         let forbids = self.own_policy().is_some_and(|policy| !policy.may_delete());
-        let by_policy = || (forbids && !self.is_on_trial()).then(|| Spared::Policy(self.label()));
+        let by_policy =
+            || (forbids && !self.has_initial_skip()).then(|| Spared::Policy(self.label()));
         self.protection().or_else(by_policy)
     }
 
@@ -219,7 +220,7 @@ impl<'a> AsoObject<'a> {
 
     /// Whether the policy is still the initial `skip`, which the owner sets until the resource proves
     /// to be missing or ours. A `skip` that the user chose does not count.
-    pub fn is_on_trial(self) -> bool {
+    pub fn has_initial_skip(self) -> bool {
         self.own_policy() == Some(Policy::Skip)
             && matches!(self.record().basis, Basis::Unknown | Basis::Foreign)
             && self
@@ -290,9 +291,9 @@ impl<'a> AsoObject<'a> {
     pub fn keeps(self, target: &ArmId, deleter: Option<&ClusterId>) -> Option<Spared> {
         let id = self.id().filter(|id| target.contains(id))?;
         let is_ours = self.record().basis.is_ours();
-        let own_restraint = self.own_restraint().filter(|_| is_ours);
-        if let Some(restraint) = self.protection().or(own_restraint) {
-            return Some(restraint);
+        let own_reason_to_spare = self.own_reason_to_spare().filter(|_| is_ours);
+        if let Some(reason_to_spare) = self.protection().or(own_reason_to_spare) {
+            return Some(reason_to_spare);
         }
         let is_content = id == *target || id.parent().is_some_and(|parent| is_container(&parent));
         let action = self.delete_action();

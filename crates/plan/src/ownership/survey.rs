@@ -1,7 +1,7 @@
 //! Plans the deletion of an owner's resources.
 //!
 //! [`OwnerResources::scopes`] says where to look for other owners' objects,
-//! [`OwnerResources::holdings`] says what to ask Azure, and [`OwnerResources::survey`] makes the plan.
+//! [`OwnerResources::owned_resources`] says what to ask Azure, and [`OwnerResources::survey`] makes the plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -45,7 +45,7 @@ pub struct OwnerResources<'a> {
     pub default_policy: DefaultPolicy,
     pub objects: Vec<OwnedObject<'a>>,
     pub notes: Vec<Note>,
-    pub extent: &'a DeletionScope,
+    pub deletion_scope: &'a DeletionScope,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +78,9 @@ impl OwnedObject<'_> {
 
 impl OwnerResources<'_> {
     fn notes(&self) -> impl Iterator<Item = &Note> {
-        self.notes.iter().filter(|_| self.extent.is_whole_cluster)
+        self.notes
+            .iter()
+            .filter(|_| self.deletion_scope.is_whole_cluster)
     }
 
     fn handed_over(&self) -> impl Iterator<Item = (ArmId, ClusterId)> {
@@ -97,10 +99,10 @@ impl OwnerResources<'_> {
     }
 
     fn workload_group(&self) -> Option<ArmId> {
-        self.extent
+        self.deletion_scope
             .workload_group
             .clone()
-            .filter(|_| self.extent.hold.is_none())
+            .filter(|_| self.deletion_scope.hold.is_none())
     }
 
     /// The resources for which, or for whose contents, other owners' objects must be looked up.
@@ -114,7 +116,7 @@ impl OwnerResources<'_> {
 
     /// How to recognise the owner's resources, and the resources to ask Azure about. `keepers` are the
     /// others' objects that [keep](AsoObject::keeps) any of the scopes.
-    pub fn holdings(&self, keepers: &[AsoObject]) -> (OwnedResources, BTreeSet<ArmId>) {
+    pub fn owned_resources(&self, keepers: &[AsoObject]) -> (OwnedResources, BTreeSet<ArmId>) {
         let targets = BTreeSet::from_iter(self.targets());
         let mut known = targets.clone();
         let mut node_groups = Vec::new();
@@ -132,8 +134,9 @@ impl OwnerResources<'_> {
         }
         let others = keepers.iter().filter_map(|it| it.cluster());
         let others = Vec::from_iter(others.filter(|it| *it != self.cluster));
-        let holdings = OwnedResources {
-            cluster: (self.extent.is_whole_cluster && self.generates).then(|| self.cluster.clone()),
+        let owned_resources = OwnedResources {
+            cluster: (self.deletion_scope.is_whole_cluster && self.generates)
+                .then(|| self.cluster.clone()),
             known,
             handed_over: self.handed_over().collect(),
             node_groups,
@@ -143,8 +146,8 @@ impl OwnerResources<'_> {
         };
         // If the cluster stays, a resource that is in use is waited for rather than spared.
         let mut roots = self.scopes();
-        roots.retain(|id| self.extent.is_whole_cluster || is_container(id));
-        (holdings, roots)
+        roots.retain(|id| self.deletion_scope.is_whole_cluster || is_container(id));
+        (owned_resources, roots)
     }
 
     pub fn survey(&self, keepers: &[AsoObject], inventory: Arc<Inventory>) -> DeletionPlan {
@@ -160,7 +163,7 @@ impl OwnerResources<'_> {
         }
         let ids = self.objects.iter().map(|it| it.evidence.id.clone());
         let with_object = ids
-            .filter(|id| !inventory.holdings().handed_over.contains_key(id))
+            .filter(|id| !inventory.owned_resources().handed_over.contains_key(id))
             .collect();
         let node_groups = self
             .objects
@@ -178,7 +181,7 @@ impl OwnerResources<'_> {
     }
 
     fn nodes(&self, inventory: &Inventory) -> Vec<Node> {
-        let (objects, direct) = (self.objects.iter(), self.extent.direct.iter());
+        let (objects, direct) = (self.objects.iter(), self.deletion_scope.direct.iter());
         let mut nodes = Vec::from_iter(objects.filter_map(|it| self.of_object(it, inventory)));
         nodes.extend(direct.filter_map(|it| self.of_direct(it, inventory)));
         for node in self.notes().filter_map(|note| of_note(note, inventory)) {
@@ -187,7 +190,10 @@ impl OwnerResources<'_> {
             nodes.push(node);
         }
         for node in &mut nodes {
-            node.spared = node.spared.take().or_else(|| self.extent.hold.clone());
+            node.spared = node
+                .spared
+                .take()
+                .or_else(|| self.deletion_scope.hold.clone());
         }
         nodes
     }
@@ -209,9 +215,10 @@ impl OwnerResources<'_> {
             _ => None,
         };
         let spared = match ownership.as_ref().and_then(Spared::by) {
-            found @ (Some(Spared::Found) | None) => {
-                object.restraint(&self.default_policy).or(found).or(refused)
-            }
+            found @ (Some(Spared::Found) | None) => object
+                .reason_to_spare(&self.default_policy)
+                .or(found)
+                .or(refused),
             not_ours => not_ours,
         };
         Some(Node {
@@ -284,7 +291,7 @@ impl DeletionPlan {
 
     /// The owner's own resources, less those that were handed over to it.
     pub fn declared(&self) -> Vec<Node> {
-        let handed_over = &self.inventory.holdings().handed_over;
+        let handed_over = &self.inventory.owned_resources().handed_over;
         let own = self.own().filter(|it| !handed_over.contains_key(&it.id));
         own.cloned().collect()
     }
@@ -324,7 +331,7 @@ impl DeletionPlan {
             .found()
             .filter(|id| self.nodes.iter().all(|node| node.id != **id));
         found
-            .chain(&self.inventory.holdings().node_groups)
+            .chain(&self.inventory.owned_resources().node_groups)
             .collect()
     }
 
@@ -348,7 +355,7 @@ impl DeletionPlan {
         if holder.has_type(MANAGED_CLUSTERS)
             || contents.iter().any(|id| id.has_type(MANAGED_CLUSTERS))
         {
-            contents.extend(&self.inventory.holdings().node_groups);
+            contents.extend(&self.inventory.owned_resources().node_groups);
         }
         contents
     }
@@ -380,9 +387,12 @@ impl DeletionPlan {
     /// The notes that hand our resources over to the clusters that still use them. The last one deletes
     /// them.
     pub fn to_hand_over(&self) -> Vec<Note> {
-        let holdings = self.inventory.holdings();
+        let owned_resources = self.inventory.owned_resources();
         let note = |(id, reason): (&ArmId, Spared)| {
-            let from = holdings.handed_over.get(id).or(holdings.cluster.as_ref())?;
+            let from = owned_resources
+                .handed_over
+                .get(id)
+                .or(owned_resources.cluster.as_ref())?;
             let node = self.own().find(|node| node.id == *id);
             let is_passed_on = reason.is_for_others()
                 && self.inventory.is_ours(id)

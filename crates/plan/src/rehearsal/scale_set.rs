@@ -2,7 +2,7 @@
 //! a new instance is ready at once, and a deleted Machine takes its instance with it.
 
 use capz_api::features::Gates;
-use capz_api::infrastructure::Share;
+use capz_api::infrastructure::IntOrPercent;
 use capz_arm_types::ArmId;
 use capz_json::text;
 use serde_json::{Value, json};
@@ -115,7 +115,7 @@ pub fn machine_pool(
         // The strategy decides how many passes a rollout takes, but not how it ends.
         let strategy = &mut pool.spec.strategy.rolling_update;
         if strategy.allows_rollout() {
-            strategy.max_surge = Share::Count(MAX_INSTANCES.cast_signed());
+            strategy.max_surge = IntOrPercent::Count(MAX_INSTANCES.cast_signed());
         }
     }
     done.added = (azure.instances.len() + done.removed.len()).saturating_sub(before);

@@ -3,7 +3,7 @@
 use capz_api::aso::Policy;
 use capz_api::aso::annotation::RECONCILE_POLICY;
 use capz_api::names::annotation::{OWNER, OWNERSHIP};
-use capz_plan::children::{ENDING, GENERATED};
+use capz_plan::children::{CLUSTER_DELETING, GENERATED};
 use capz_plan::kinds::aso::{self, Input, Next};
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::object::{AsoObject, DefaultPolicy};
@@ -72,7 +72,10 @@ fn a_users_policy_overrides_the_default_and_an_owners_does_not() {
 
 #[test]
 fn nothing_is_written_once_the_object_or_its_parent_is_ending() {
-    let (living, ending) = (annotated(json!({})), annotated(json!({ENDING: "true"})));
+    let (living, ending) = (
+        annotated(json!({})),
+        annotated(json!({CLUSTER_DELETING: "true"})),
+    );
     let is_held = |object, parent| {
         plan_with(object, Some(parent), Policy::Manage)
             .hold
@@ -107,7 +110,7 @@ fn a_parents_record_counts_only_in_the_same_cluster() {
 
 #[test]
 fn a_missing_resource_awaits_the_owner_only_while_the_object_is_on_trial() {
-    for (object, is_on_trial) in [
+    for (object, has_initial_skip) in [
         (generated("fern", "skip", Basis::Unknown), true),
         (annotated(json!({RECONCILE_POLICY: "skip"})), false),
     ] {
@@ -116,7 +119,7 @@ fn a_missing_resource_awaits_the_owner_only_while_the_object_is_on_trial() {
         };
         assert_eq!(
             (why.reason, awaits_owner),
-            (Reason::AzureResourceNotFound, is_on_trial)
+            (Reason::AzureResourceNotFound, has_initial_skip)
         );
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub struct Resource {
     /// The position of the cluster that created it. `None` for another team's.
-    pub maker: Option<usize>,
+    pub created_for: Option<usize>,
     pub tags: Value,
     pub uses: Vec<ArmId>,
     /// The cluster whose settings it has.
@@ -90,14 +90,14 @@ impl Azure {
             return;
         }
         let new = Resource {
-            maker: Some(cluster),
+            created_for: Some(cluster),
             tags: json!({}),
             uses: Vec::new(),
             settings: None,
         };
         let resource = self.resources.entry(id.clone()).or_insert(new);
-        let is_allowed = match resource.maker {
-            Some(maker) if self.living.contains(&maker) => maker == cluster,
+        let is_allowed = match resource.created_for {
+            Some(created_for) if self.living.contains(&created_for) => created_for == cluster,
             _ => as_in_aso,
         };
         if !is_allowed {
@@ -118,9 +118,11 @@ impl Azure {
             return false;
         }
         for (gone, resource) in self.resources.extract_if(.., |other, _| id.contains(other)) {
-            let harm = match resource.maker {
+            let harm = match resource.created_for {
                 None => "another team's",
-                Some(maker) if maker != cluster && self.living.contains(&maker) => {
+                Some(created_for)
+                    if created_for != cluster && self.living.contains(&created_for) =>
+                {
                     "a living cluster's"
                 }
                 Some(_) if self.restrained.contains(&gone) => "restrained",

@@ -139,7 +139,7 @@ fn each_resource_has_a_list_that_confirms_its_absence() {
 /// The inventory of a self-managed cluster's group that holds these resources.
 fn listed(is_own_group: bool, items: &[(&str, Value)]) -> Inventory {
     let known = is_own_group.then(|| id("")).into_iter().collect();
-    let holdings = OwnedResources {
+    let owned_resources = OwnedResources {
         cluster: Some(fern()),
         known,
         workload_group: Some(id("")),
@@ -150,7 +150,7 @@ fn listed(is_own_group: bool, items: &[(&str, Value)]) -> Inventory {
         item["id"] = json!(id(rest));
         item
     }));
-    let mut inventory = Inventory::new(holdings, [&id("")]);
+    let mut inventory = Inventory::new(owned_resources, [&id("")]);
     while let Some(query) = inventory.next_query() {
         let is_meant = |item: &&Value| match query.collection {
             None => item["id"] == json!(query.id),

@@ -320,10 +320,10 @@ impl Manager {
 
     fn inventory<'a>(
         &self,
-        holdings: OwnedResources,
+        owned_resources: OwnedResources,
         roots: impl IntoIterator<Item = &'a ArmId>,
     ) -> Inventory {
-        let mut inventory = Inventory::new(holdings, roots);
+        let mut inventory = Inventory::new(owned_resources, roots);
         while let Some(query) = inventory.next_query() {
             let is_read = self.has(Rule::ContainerIsListed) || query.collection.is_none();
             if is_read {
@@ -341,7 +341,7 @@ impl Manager {
             notes,
         } = &self.clusters[at];
         let (direct, objects): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.is_direct);
-        let extent = DeletionScope {
+        let deletion_scope = DeletionScope {
             is_whole_cluster: true,
             direct: direct
                 .iter()
@@ -384,7 +384,7 @@ impl Manager {
             default_policy: DefaultPolicy::default(),
             objects: leaving.collect(),
             notes: notes.clone(),
-            extent: &extent,
+            deletion_scope: &deletion_scope,
         };
         let scopes = resources.scopes();
         let keeps = |it: &Entry| {
@@ -397,9 +397,9 @@ impl Manager {
             .filter(|(other, it)| *other != at && keeps(it))
             .map(|(other, it)| (other, it.view()))
             .unzip();
-        let (holdings, roots) = resources.holdings(&keepers);
+        let (owned_resources, roots) = resources.owned_resources(&keepers);
         (
-            resources.survey(&keepers, Arc::new(self.inventory(holdings, &roots))),
+            resources.survey(&keepers, Arc::new(self.inventory(owned_resources, &roots))),
             others,
         )
     }
@@ -407,7 +407,7 @@ impl Manager {
     /// The engine's check of a container, and the request. Tells whether the resource is gone.
     fn send_delete(&mut self, at: usize, id: &ArmId, survey: &DeletionPlan) -> bool {
         let inventory = self.inventory(
-            survey.inventory.holdings().clone(),
+            survey.inventory.owned_resources().clone(),
             Some(id).filter(|id| is_container(id)),
         );
         let node = Node {
@@ -473,7 +473,7 @@ impl Manager {
             }
             // One object at a time, as if the manager were restarted after each.
             let Cluster { entries, notes, .. } = &mut self.clusters[at];
-            if survey.inventory.holdings().cluster.is_some() {
+            if survey.inventory.owned_resources().cluster.is_some() {
                 let kept = survey.to_keep();
                 notes.retain(|note| kept.iter().all(|it| it.id != note.id));
                 notes.extend(kept);

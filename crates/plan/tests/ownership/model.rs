@@ -86,7 +86,7 @@ fn run(script: &Script, off: Option<Rule>) -> Vec<String> {
     let left = azure
         .resources
         .iter()
-        .filter(|(id, resource)| resource.maker.is_some() && !named.contains(id));
+        .filter(|(id, resource)| resource.created_for.is_some() && !named.contains(id));
     let left = Vec::from_iter(left.map(|(id, _)| format!("{id} is left, and was not named")));
     [azure.faults, left].concat()
 }
@@ -173,7 +173,7 @@ fn plant(azure: &mut Azure, foreign: Foreign) {
         azure.resources.insert(
             planted,
             Resource {
-                maker: None,
+                created_for: None,
                 tags: json!({}),
                 uses,
                 settings: None,

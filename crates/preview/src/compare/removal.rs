@@ -161,7 +161,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 .unwrap_or_default(),
             objects: objects.collect(),
             notes: Vec::new(),
-            extent: &DeletionScope {
+            deletion_scope: &DeletionScope {
                 is_whole_cluster: loss.is_whole_cluster,
                 direct: read.iter().map(foreign).collect(),
                 workload_group: workload_group.map(|it| it.id.clone()),
@@ -188,8 +188,9 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
     /// What Azure must be asked for each cluster that loses resources.
     pub(super) fn inventories(&self) -> HashMap<ClusterId, Inventory> {
         let inventory = |(cluster, loss): (&ClusterId, Loss)| {
-            let (owned, roots) =
-                self.with_owner(cluster, &loss, |owner, keepers| owner.holdings(keepers));
+            let (owned, roots) = self.with_owner(cluster, &loss, |owner, keepers| {
+                owner.owned_resources(keepers)
+            });
             (
                 cluster.clone(),
                 Inventory::new(
@@ -211,7 +212,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 .cloned()
                 .unwrap_or_default();
             // The machines that Azure has listed are shown in place of a set with random names.
-            let listed_group = inventory.holdings().workload_group.as_ref();
+            let listed_group = inventory.owned_resources().workload_group.as_ref();
             let is_listed = |id: &ArmId| {
                 !unknown::is_known(id.as_str())
                     && listed_group.is_some_and(|group| group.contains(id))
@@ -287,8 +288,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
     }
 }
 
-/// An object that is tied to one resource cannot turn to another. Returns the resources of those
-/// that try.
+/// Refuses objects that now describe a different resource than before. Returns their earlier resources.
 fn moved<'a>(
     applied: &'a [Planned],
     staying: &[Planned],
@@ -319,7 +319,7 @@ fn moved<'a>(
             old.id.name() == new.id.name() && was == is && matches!(is, Some(Owner::Object(_)));
         if !follows_parent {
             let problem = format!(
-                "its name and its place are immutable, and its object stands for {}",
+                "its name and its place are immutable, and its object manages {}",
                 old.id
             );
             let remedy = "restore them, and make another object for the other resource";

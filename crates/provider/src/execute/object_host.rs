@@ -48,7 +48,10 @@ impl RecordStore for ObjectHost<'_> {
     }
 
     async fn save(&mut self, patch: Value) -> Result<(), Error> {
-        *self.object = self.writer.patch_regardless(self.object, &patch).await?;
+        *self.object = self
+            .writer
+            .patch_unconditionally(self.object, &patch)
+            .await?;
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::names::tag;
 impl AzureClusterSpec {
     /// Applies the difference between this spec and `edited` to `stored`, the JSON that this spec was
     /// parsed from. Everything else in `stored` stays as it was written.
-    pub fn restate(&self, edited: &Self, stored: &mut Value) {
+    pub fn apply_changes(&self, edited: &Self, stored: &mut Value) {
         apply_diff(stored, &json!(self), &json!(edited));
     }
 

@@ -2,34 +2,26 @@
 
 use capz_addons::check::{Edit, Report, Step, Verdict};
 
-use crate::terminal::{Brush, Style, joined};
+use crate::terminal::{Painter, Style, joined};
 
 const WIDTH: usize = 110;
 
-pub(super) fn of(reports: &[Report], brush: Brush) -> String {
-    let each = reports.iter().map(|report| joined(lines(report, brush)));
+pub(super) fn of(reports: &[Report], painter: Painter) -> String {
+    let each = reports.iter().map(|report| joined(lines(report, painter)));
     Vec::from_iter(each).join("\n")
 }
 
-fn lines(report: &Report, brush: Brush) -> Vec<String> {
+fn lines(report: &Report, painter: Painter) -> Vec<String> {
     let (style, verdict) = match report.verdict {
         Verdict::Safe => (Style::Green, "safe"),
         Verdict::Unsafe => (Style::Red, "unsafe"),
         Verdict::Unknown => (Style::Yellow, "unknown"),
     };
-    let from = report
-        .from
-        .map(|from| format!("{from} "))
-        .unwrap_or_default();
-    let heading = format!(
-        "Cluster {}/{}, {from}to {}:",
-        report.namespace, report.cluster, report.to
-    );
-    let mut lines = vec![format!(
-        "{} {}",
-        brush.paint(Style::Bold, &heading),
-        brush.paint(style, verdict)
-    )];
+    let from = report.from.map_or(String::new(), |from| format!("{from} "));
+    let (namespace, name, to) = (&report.namespace, &report.cluster, &report.to);
+    let heading = format!("Cluster {namespace}/{name}, {from}to {to}:");
+    let mut lines =
+        vec![painter.paint(Style::Bold, &heading) + " " + &painter.paint(style, verdict)];
 
     let breaks = report.breaks.iter().flat_map(|found| {
         [
@@ -38,9 +30,7 @@ fn lines(report: &Report, brush: Brush) -> Vec<String> {
         ]
     });
     let listed = |texts: &[String]| Vec::from_iter(texts.iter().map(|text| format!("- {text}")));
-    let steps = (1..)
-        .zip(&report.steps)
-        .flat_map(|(number, step)| step_lines(number, step));
+    let steps = (1..).zip(&report.steps).flat_map(step_lines);
     for (title, body) in [
         ("What would break", breaks.collect()),
         ("What is unknown", listed(&report.unknown)),
@@ -48,11 +38,9 @@ fn lines(report: &Report, brush: Brush) -> Vec<String> {
         ("Steps", steps.collect()),
     ] {
         if !body.is_empty() {
-            lines.extend([String::new(), brush.paint(Style::Bold, title)]);
-            lines.extend(
-                (body.iter().flat_map(|line| wrapped(line)))
-                    .map(|line| brush.paint(Style::Plain, &format!("  {line}"))),
-            );
+            lines.extend([String::new(), painter.paint(Style::Bold, title)]);
+            let body = body.iter().flat_map(|line| wrapped(line));
+            lines.extend(body.map(|line| painter.paint(Style::Plain, &format!("  {line}"))));
         }
     }
     lines
@@ -74,12 +62,9 @@ fn wrapped(line: &str) -> Vec<String> {
     lines
 }
 
-fn step_lines(number: usize, step: &Step) -> Vec<String> {
-    let details = step
-        .edits
-        .iter()
-        .flat_map(edit_lines)
-        .chain([step.then.clone()]);
+fn step_lines((number, step): (usize, &Step)) -> Vec<String> {
+    let edits = step.edits.iter().flat_map(edit_lines);
+    let details = edits.chain([step.then.clone()]);
     let mut lines = vec![format!("{number}. {}", step.title)];
     lines.extend(details.map(|line| format!("   {line}")));
     lines

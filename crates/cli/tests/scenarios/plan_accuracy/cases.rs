@@ -173,7 +173,7 @@ async fn a_vm_that_was_deleted_in_azure_is_not_created_again() {
         run.world.azure.delete(run.world.vm_id(name)).await.unwrap();
     }
     let same = &run.applied;
-    for plan in run.plans(same, same, &[LIVE, OFFLINE]).await {
+    for plan in run.plans(same, same, &[LIVE, OFFLINE, "--live"]).await {
         for resource in plan["resources"].as_array().unwrap() {
             assert_eq!(resource["action"], "none", "{resource}");
         }

@@ -49,7 +49,7 @@ pub fn plan(input: &Input) -> Step {
         return release(false);
     }
     object
-        .restraint(default_policy)
+        .reason_to_spare(default_policy)
         .map_or(Step::Delete(id, decided), Step::Spare)
 }
 
@@ -80,7 +80,7 @@ pub fn check_contents(
         let is_ours = other.record().basis.is_or_will_be_ours() || other.claim().is_adopted;
         let reason = match goes {
             true => other
-                .restraint(default_policy)
+                .reason_to_spare(default_policy)
                 .filter(|_| is_ours && decided.is_none()),
             false => other.keeps(id, cluster.as_ref()),
         };

@@ -154,7 +154,7 @@ impl AsoResource {
 
     /// Like [`desired`](Self::desired), for a preview: values of objects that `inputs` lacks become
     /// [`UNKNOWN`](crate::graph::UNKNOWN).
-    pub fn foreseen(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, NotReady> {
+    pub fn previewed(&self, subscription: &str, inputs: &Inputs) -> Result<Desired, NotReady> {
         self.build(subscription, inputs, true)
     }
 

@@ -4,7 +4,7 @@ use capz_api::aso::Policy;
 use capz_api::conditions::{Reason, Severity};
 use capz_arm_types::ArmId;
 
-use crate::children::{self, ENDING};
+use crate::children::{self, CLUSTER_DELETING};
 use crate::conditions::{NotReady, Readiness};
 use crate::graph::Outcome;
 use crate::ownership::deletion::Spared;
@@ -29,7 +29,7 @@ pub struct Plan {
     pub parent: Option<OwnershipRecord>,
     /// Why a write must not be sent although the policy allows it.
     pub hold: Option<&'static str>,
-    is_on_trial: bool,
+    has_initial_skip: bool,
 }
 
 /// What follows from the engine's outcome.
@@ -53,7 +53,8 @@ pub fn plan(input: &Input) -> Plan {
     let policy = object.policy(input.default_policy);
     let is_ending = |it: AsoObject| {
         let action = it.delete_action();
-        it.annotation(ENDING).is_some() || action.is_some_and(|it| it != DeleteAction::Keep)
+        it.annotation(CLUSTER_DELETING).is_some()
+            || action.is_some_and(|it| it != DeleteAction::Keep)
     };
     let is_held =
         is_ending(object) || object.delete_action().is_some() || parent.is_some_and(is_ending);
@@ -71,7 +72,7 @@ pub fn plan(input: &Input) -> Plan {
             .map(AsoObject::record),
         hold: is_held
             .then_some("its cluster is being deleted, so it is not changed, and not created again"),
-        is_on_trial: children::is_on_trial(object.0),
+        has_initial_skip: children::has_initial_skip(object.0),
     }
 }
 
@@ -97,7 +98,7 @@ impl Plan {
                 };
                 Next::NoResource {
                     why: NotReady::warning(Reason::AzureResourceNotFound, message),
-                    awaits_owner: self.is_on_trial,
+                    awaits_owner: self.has_initial_skip,
                 }
             }
             Outcome::NameTaken(message) => Next::NoResource {

@@ -163,11 +163,11 @@ pub(super) async fn remove(
             return Err(NotReady::info(Reason::Deleting, message).into());
         }
     }
-    let extent = DeletionScope {
+    let deletion_scope = DeletionScope {
         hold: protection,
         ..DeletionScope::default()
     };
-    state.remover.remove(&owned, members, &extent).await
+    state.remover.remove(&owned, members, &deletion_scope).await
 }
 
 /// Makes sure that a pool which was created by the AKS cluster's first request has an ASO object with
@@ -189,10 +189,10 @@ pub(super) async fn claim_first_pool(
         None => drop(owned.create(pool, Some(&id)).await?),
         Some(mut waiting) if owned.controls(&waiting) && id_of(&waiting.object).is_none() => {
             let mut patch = claiming(&id);
-            if waiting.view().is_on_trial() {
+            if waiting.view().has_initial_skip() {
                 capz_json::combine(
                     &mut patch,
-                    children::allowing(true, scope.ctx.settings.external_operator),
+                    children::policy_patch(true, scope.ctx.settings.external_operator),
                 );
             }
             waiting.patch(&patch).await?

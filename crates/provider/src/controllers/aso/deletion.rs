@@ -65,7 +65,7 @@ async fn has_object(
     let owner_of = |it: &Object| AsoObject(&metadata_of(it)).owner();
     let owner = owner_of(object);
     for cache in ctx.aso_caches().await? {
-        for other in cache.tied_to(holder.as_str()) {
+        for other in cache.by_resource_id(holder.as_str()) {
             if other.namespace() == object.namespace() && owner_of(&other) == owner {
                 return Ok(pass.get(&cache, other.namespace(), other.name()).is_some());
             }

@@ -46,7 +46,7 @@ mod exports;
 mod inputs;
 
 /// The annotation with the engine's record and its operation in flight.
-const JOURNAL: &str = capz_runtime::NOTES;
+const JOURNAL: &str = capz_runtime::JOURNAL_PREFIX;
 /// How long to wait for an owner to allow the creation of a missing resource before Azure is read
 /// again. In a large fleet the owner may need half of that.
 const WAIT_FOR_OWNER: Duration = Duration::from_secs(60);
@@ -130,7 +130,7 @@ impl Reconciler for Operator {
             Ok(None) => Ok(()),
             Ok(Some(status)) => {
                 let left = self.report(&object, conditions, status).await;
-                left.map(|left| pass.ignore_echo(&found, &left))
+                left.map(|left| pass.ignore_own_writes(&found, &left))
             }
             Err(error) => {
                 // The engine's last report is about to be overwritten, and its lock would go stale.
@@ -166,10 +166,10 @@ impl Operator {
     ) -> Result<Option<Status>, ReconcileError> {
         let ctx = &*self.ctx;
         let default = ctx.default_policy(pass, object.namespace());
-        let mut holdings = OwnedResources::default();
+        let mut owned_resources = OwnedResources::default();
         if object.is_deleting() {
             match deletion::next_step(ctx, pass, object, &default).await? {
-                Step::Delete(_, owned) => holdings = owned.unwrap_or_default(),
+                Step::Delete(_, owned) => owned_resources = owned.unwrap_or_default(),
                 Step::Spare(reason) => return self.spare(object, reason).await,
                 Step::Release { resource_stays } => {
                     if resource_stays && object.annotation(GENERATED).is_some() {
@@ -263,7 +263,7 @@ impl Operator {
                 earlier_claim: &earlier_claim,
                 owner: &holder,
 
-                holdings: &holdings,
+                owned_resources: &owned_resources,
             },
             context: hash(&(access.fingerprint, object.generation())),
             unmet_need: plan

@@ -244,7 +244,7 @@ pub(super) fn reason_to_keep(scope: &Scope, azure_cluster: &Object) -> Option<Sp
         scope
             .ctx
             .default_policy(scope.pass, azure_cluster.namespace())
-            .restraint()
+            .reason_to_spare()
     };
     scope.cluster_protection(azure_cluster).or_else(default)
 }
@@ -270,7 +270,7 @@ async fn earlier_conflicting_cluster(
             it.namespace().to_owned(),
         )
     };
-    for other in groups.tied_to(group.as_str()) {
+    for other in groups.by_resource_id(group.as_str()) {
         if other.namespace() != own.namespace()
             && let Some(owner) = AsoObject(&metadata_of(&other)).owner()
             && (owner.kind.as_str(), &owner.cluster) == (Kind::Cluster.name(), &cluster.name)

@@ -10,7 +10,7 @@ use capz_plan::conditions::NotReady;
 use capz_plan::kinds::aso::{AsoResource, ObjectKey, Owner};
 use capz_plan::ownership::object::{AsoObject, annotating};
 use capz_plan::ownership::{Basis, OwnershipRecord};
-use capz_runtime::{Cache, NOTES, Object, ReconcileContext};
+use capz_runtime::{Cache, JOURNAL_PREFIX, Object, ReconcileContext};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,10 +31,8 @@ pub(crate) async fn find(
     let kind = aso::kind(&key.group, &key.kind).ok_or_else(|| {
         let remedy =
             "name the resource by armId, or run your own operator with --service-operator external";
-        NotReady::error(
-            Reason::ReferenceNotFound,
-            format!("the built-in service operator does not know {key}; {remedy}"),
-        )
+        let message = format!("the built-in service operator does not know {key}; {remedy}");
+        NotReady::error(Reason::ReferenceNotFound, message)
     })?;
     Ok(pass.get(&ctx.stored(kind).await?, namespace, &key.name))
 }
@@ -67,14 +65,10 @@ fn claimed_id(
         return Ok(None);
     }
     let (key, arm_type) = (annotation::RESOURCE_ID, resource.kind().arm_type);
-    let id = id_of(object)
-        .filter(|id| id.has_type(arm_type))
-        .ok_or_else(|| {
-            NotReady::error(
-                Reason::Failed,
-                format!("the annotation {key} is not the ID of a {arm_type}; remove it"),
-            )
-        })?;
+    let Some(id) = id_of(object).filter(|id| id.has_type(arm_type)) else {
+        let message = format!("the annotation {key} is not the ID of a {arm_type}; remove it");
+        return Err(NotReady::error(Reason::Failed, message));
+    };
     if !id.subscription().eq_ignore_ascii_case(subscription) {
         let message = format!(
             "{id} lies outside the credential's subscription {subscription}; use a credential for its own"
@@ -96,13 +90,10 @@ pub(crate) async fn claim(
 ) -> Result<ArmId, ReconcileError> {
     let id = match claimed_id(object, resource, subscription)? {
         Some(id) => id,
-        None => resource.id(
-            subscription,
-            owner
-                .filter(|owner| is_ready(owner))
-                .and_then(id_of)
-                .as_ref(),
-        )?,
+        None => {
+            let parent = owner.filter(|owner| is_ready(owner)).and_then(id_of);
+            resource.id(subscription, parent.as_ref())?
+        }
     };
     let mut patch = claim_patch(ctx, object, resource, owner, &id);
     if let Some(record) = first_record(ctx, pass, object) {
@@ -128,7 +119,12 @@ fn first_record(
     let may_write = view.own_policy().unwrap_or(default.policy).may_write();
     match view.id() {
         Some(_) if !may_write && view.owner().is_some() => None,
-        Some(_) if may_write && object.annotation(NOTES).is_some_and(was_only_refused) => {
+        Some(_)
+            if may_write
+                && object
+                    .annotation(JOURNAL_PREFIX)
+                    .is_some_and(was_only_refused) =>
+        {
             Some(Basis::Missing.into())
         }
         Some(_) if may_write => Some(view.record()),

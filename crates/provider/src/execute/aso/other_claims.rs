@@ -20,15 +20,13 @@ pub(crate) fn earlier_claim(
     object: &Object,
     id: &ArmId,
 ) -> Option<String> {
-    let mut others = cache.tied_to(id.as_str());
+    let mut others = cache.by_resource_id(id.as_str());
     others.retain(|other| other.uid() != object.uid());
     if others.is_empty() {
         return None;
     }
-    let (own, heads) = (
-        metadata_of(object),
-        Vec::from_iter(others.iter().map(|other| metadata_of(other))),
-    );
+    let own = metadata_of(object);
+    let heads = Vec::from_iter(others.iter().map(|other| metadata_of(other)));
     let first = AsoObject(&own).earlier_claim(heads.iter().map(AsoObject))?;
     let name = first.0["metadata"]["name"].as_str()?;
     pass.get(cache, first.namespace(), name)
@@ -39,7 +37,7 @@ pub(crate) fn earlier_claim(
 pub(crate) async fn within(ctx: &Context, id: &ArmId) -> Result<Vec<(Cache, Arc<Object>)>, Error> {
     let mut found = Vec::new();
     for cache in ctx.aso_caches().await? {
-        let objects = cache.tied_within(id.as_str());
+        let objects = cache.by_resource_id_within(id.as_str());
         found.extend(objects.into_iter().map(|object| (cache.clone(), object)));
     }
     found.sort_by_cached_key(|(_, object)| id_of(object));
@@ -56,15 +54,12 @@ pub(crate) async fn other_users(
     let mut other_users: Vec<LiveObject> = Vec::new();
     for target in targets {
         for (cache, object) in within(ctx, target).await? {
-            let is_known = own
-                .iter()
-                .chain(&other_users)
-                .any(|known| known.object.uid() == object.uid());
-            if !is_known
-                && AsoObject(&metadata_of(&object))
-                    .keeps(target, Some(deleter))
-                    .is_some()
-            {
+            let mut known = own.iter().chain(&other_users);
+            if known.any(|it| it.object.uid() == object.uid()) {
+                continue;
+            }
+            let head = metadata_of(&object);
+            if AsoObject(&head).keeps(target, Some(deleter)).is_some() {
                 other_users.push(LiveObject::new(&cache, object));
             }
         }

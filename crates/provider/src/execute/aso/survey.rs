@@ -9,7 +9,7 @@ use capz_plan::ownership::contents::{Inventory, OwnedResources};
 use capz_plan::ownership::notes::Note;
 use capz_plan::ownership::object::resource_ids;
 use capz_plan::ownership::survey::{DeletionPlan, DeletionScope, OwnedObject, OwnerResources};
-use capz_runtime::NOTES;
+use capz_runtime::JOURNAL_PREFIX;
 
 use crate::credentials;
 use crate::error::ReconcileError;
@@ -36,7 +36,7 @@ impl Surveyor {
         &mut self,
         owned: &OwnedAsoObjects<'_>,
         members: &[LiveObject],
-        extent: &DeletionScope,
+        deletion_scope: &DeletionScope,
         client: Option<&Client>,
     ) -> Result<DeletionPlan, ReconcileError> {
         let mut evidence = Vec::new();
@@ -44,7 +44,10 @@ impl Surveyor {
             evidence.extend(owned.evidence(member).await?.map(|found| (member, found)));
         }
         let objects = evidence.iter().map(|(member, found)| {
-            let sent = member.object.annotation(NOTES).and_then(engine::last_body);
+            let sent = member
+                .object
+                .annotation(JOURNAL_PREFIX)
+                .and_then(engine::last_body);
             OwnedObject {
                 object: member.view(),
                 evidence: found.view(),
@@ -54,19 +57,19 @@ impl Surveyor {
         let resources = OwnerResources {
             cluster: owned.cluster_id(),
             generates: owned.generates(),
-            default_policy: owned
-                .ctx
-                .default_policy(owned.pass, owned.owner.namespace()),
+            default_policy: owned.default_policy(),
             objects: objects.collect(),
             notes: Note::all(owned.owner.metadata.annotations.as_ref()),
-            extent,
+            deletion_scope,
         };
         let other_users =
             other_claims::other_users(owned.ctx, &resources.scopes(), members, &resources.cluster)
                 .await?;
         let views = Vec::from_iter(other_users.iter().map(LiveObject::view));
-        let (holdings, roots) = resources.holdings(&views);
-        let inventory = self.read(owned, members, client, holdings, &roots).await?;
+        let (owned_resources, roots) = resources.owned_resources(&views);
+        let inventory = self
+            .read(owned, members, client, owned_resources, &roots)
+            .await?;
         let survey = resources.survey(&views, inventory);
         self.other_users = other_users;
         Ok(survey)
@@ -77,7 +80,7 @@ impl Surveyor {
         owned: &OwnedAsoObjects<'_>,
         members: &[LiveObject],
         client: Option<&Client>,
-        mut holdings: OwnedResources,
+        mut owned_resources: OwnedResources,
         roots: &BTreeSet<ArmId>,
     ) -> Result<Arc<Inventory>, ReconcileError> {
         let OwnedAsoObjects { ctx, pass, .. } = *owned;
@@ -94,27 +97,24 @@ impl Surveyor {
             }
         }
         let client_for = |id: &ArmId| {
-            let holder = clients
-                .iter()
-                .filter(|(root, _)| root.contains(id))
-                .max_by_key(|(root, _)| root);
+            let holders = clients.iter().filter(|(root, _)| root.contains(id));
+            let holder = holders.max_by_key(|(root, _)| root);
             client.or(holder.map(|(_, client)| client))
         };
-        let cache_key = hash(&(&holdings, roots, owned.owner.is_deleting()));
-        holdings.known.extend(self.recognised.iter().cloned());
+        let cache_key = hash(&(&owned_resources, roots, owned.owner.is_deleting()));
+        owned_resources
+            .known
+            .extend(self.recognised.iter().cloned());
         let failures = &mut self.failures;
         let read = async {
-            let mut inventory = Inventory::new(holdings, roots);
+            let mut inventory = Inventory::new(owned_resources, roots);
             ownership_reads::fill(&mut inventory, client_for, failures).await?;
             Ok::<_, capz_arm::Error>(Arc::new(inventory))
         };
-        let inventory = self
-            .inventory
-            .get(pass, ctx.settings.sync_period, cache_key, read)
-            .await?;
-        let parts = inventory
-            .all()
-            .filter(|id| inventory.maker(id).is_some() && inventory.is_ours(id));
+        let period = ctx.settings.sync_period;
+        let inventory = self.inventory.get(pass, period, cache_key, read).await?;
+        let is_part = |id: &&ArmId| inventory.created_for(id).is_some() && inventory.is_ours(id);
+        let parts = inventory.all().filter(is_part);
         self.recognised.extend(parts.cloned());
         Ok(inventory)
     }

@@ -7,7 +7,7 @@ use capz_arm::{ArmId, Operation};
 use capz_plan::converge::LastApplied;
 use capz_plan::graph::ResourceRecord;
 use capz_plan::ownership::{Basis, OwnershipRecord};
-use capz_runtime::{Error, NOTES, Object};
+use capz_runtime::{Error, JOURNAL_PREFIX, Object};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -80,7 +80,7 @@ pub struct Activity {
 /// The resources that an object keeps journals for.
 pub fn activities(object: &Object) -> Vec<Activity> {
     let annotations = object.metadata.annotations.iter().flatten();
-    let journals = annotations.filter(|(name, _)| name.starts_with(NOTES));
+    let journals = annotations.filter(|(name, _)| name.starts_with(JOURNAL_PREFIX));
     let entries = journals.filter_map(|(_, text)| serde_json::from_str::<Entry>(text).ok());
     let activities = entries.map(|entry| Activity {
         operation: (entry.operation.as_ref()).map(|operation| entry.doing(operation)),
@@ -95,10 +95,8 @@ impl Entry {
     fn read(annotation: &str) -> Option<Self> {
         let mut entry: Self = serde_json::from_str(annotation).ok()?;
         if is_unknown(&entry.ownership) {
-            entry.ownership = match (
-                std::mem::take(&mut entry.created),
-                entry.record.has_applied(),
-            ) {
+            let created = std::mem::take(&mut entry.created);
+            entry.ownership = match (created, entry.record.has_applied()) {
                 (true, false) => Basis::Creating,
                 (true, true) => Basis::Created,
                 (false, true) => Basis::Inherited,
@@ -187,14 +185,9 @@ impl<'a, H: Host> Journal<'a, H> {
     /// predecessor's record.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
         let record = &self.entry.ownership;
-        let is_new = self
-            .saved
-            .as_ref()
-            .is_some_and(|(_, saved)| saved != record);
-        if is_new
-            && self.is_generated.is_some()
-            && matches!(record.basis, Basis::Found | Basis::Foreign)
-        {
+        let is_new = matches!(&self.saved, Some((_, saved)) if saved != record);
+        let is_anothers = matches!(record.basis, Basis::Found | Basis::Foreign);
+        if is_new && self.is_generated.is_some() && is_anothers {
             return self.save_intention().await;
         }
         if let Some(patch) = self.patch() {

@@ -228,7 +228,7 @@ impl World {
                 parent: None,
                 earlier_claim: &|| None,
                 owner: "AzureCluster fern",
-                holdings: &OwnedResources::default(),
+                owned_resources: &OwnedResources::default(),
             },
             context: 0,
             unmet_need: self.unmet_need,

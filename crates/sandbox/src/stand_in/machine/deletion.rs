@@ -32,7 +32,7 @@ impl MachineScope<'_> {
         if let Some((nodes, node)) = node.as_ref().filter(|_| is_exempt.is_none()) {
             // No pods run here, so draining only cordons the Node.
             let cordon = json!({ "spec": { "unschedulable": true } });
-            nodes.patch_regardless(node, &cordon).await?;
+            nodes.patch_unconditionally(node, &cordon).await?;
         }
         if self.has_hook("pre-terminate") {
             return Ok(Some("WaitingForPreTerminateHook"));

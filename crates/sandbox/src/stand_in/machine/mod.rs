@@ -184,7 +184,9 @@ impl MachineScope<'_> {
                         node::owner_annotations(cluster, object.controller().unwrap_or(&itself));
                     owner_annotations["metadata"]["annotations"]["cluster.x-k8s.io/machine"] =
                         json!(object.name());
-                    nodes.patch_regardless(&node, &owner_annotations).await?;
+                    nodes
+                        .patch_unconditionally(&node, &owner_annotations)
+                        .await?;
                     status.set("nodeRef.name", node.name());
                     status.set("nodeInfo", &node.value()["status"]["nodeInfo"]);
                     (ready_for, why) = (node::ready_for(&node), "the Node is not ready");

@@ -65,7 +65,9 @@ impl MachinePoolScope<'_> {
 
         let (mut references, mut ready, mut available) = (Vec::new(), 0, 0);
         for node in &own {
-            nodes.patch_regardless(node, &owner_annotations).await?;
+            nodes
+                .patch_unconditionally(node, &owner_annotations)
+                .await?;
             references.push(
                 json!({ "apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid() }),
             );

@@ -3,7 +3,7 @@
 //! The decision rests on nothing but what exists now, so a rollout survives a restart, and an edit in
 //! the middle of one simply starts another.
 
-use capz_api::infrastructure::{DeletePolicy, RollingUpdate, Share};
+use capz_api::infrastructure::{DeletePolicy, IntOrPercent, RollingUpdate};
 
 use crate::kinds::self_managed::fnv1a;
 
@@ -48,7 +48,7 @@ impl PoolMember {
 
 impl RolloutLimits {
     pub fn of(strategy: &RollingUpdate, replicas: usize) -> Self {
-        let hundredths = |share: &Share| {
+        let hundredths = |share: &IntOrPercent| {
             let hundredths = share.hundredths_of(replicas as u64).unwrap_or_default();
             usize::try_from(hundredths).unwrap_or(usize::MAX)
         };

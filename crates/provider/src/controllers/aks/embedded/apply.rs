@@ -152,7 +152,7 @@ async fn recreate_if_owner_renamed(
         return Ok(());
     };
     for cache in scope.ctx.aso_caches().await? {
-        let is_of_its_kind = !cache.tied_to(parent.as_str()).is_empty();
+        let is_of_its_kind = !cache.by_resource_id(parent.as_str()).is_empty();
         let named = scope
             .pass
             .get(&cache, scope.object.namespace(), name)

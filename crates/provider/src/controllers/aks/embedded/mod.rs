@@ -134,12 +134,12 @@ async fn remove_all(
     members: Vec<LiveObject>,
     remover: &mut Remover,
 ) -> Result<(), ReconcileError> {
-    let extent = DeletionScope {
+    let deletion_scope = DeletionScope {
         is_whole_cluster: true,
         hold: scope.cluster_protection(&scope.object),
         ..DeletionScope::default()
     };
     remover
-        .remove(&OwnedAsoObjects::of(scope), members, &extent)
+        .remove(&OwnedAsoObjects::of(scope), members, &deletion_scope)
         .await
 }

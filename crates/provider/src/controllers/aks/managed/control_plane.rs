@@ -186,7 +186,7 @@ async fn remove_resources(
         .undecided(&OwnedAsoObjects::of(scope), members)
         .await?;
     let access = access?;
-    let extent = DeletionScope {
+    let deletion_scope = DeletionScope {
         is_whole_cluster: true,
 
         hold: scope.cluster_protection(&scope.object),
@@ -198,7 +198,7 @@ async fn remove_resources(
         .survey(
             &OwnedAsoObjects::of(scope),
             &members,
-            &extent,
+            &deletion_scope,
             Some(&access.client),
         )
         .await?;
@@ -208,7 +208,7 @@ async fn remove_resources(
         subscription,
         OwnedAsoObjects::of(scope).cluster_id(),
     );
-    azure.holdings = plan.inventory.holdings().clone();
+    azure.owned_resources = plan.inventory.owned_resources().clone();
     let stages = Stages::of_managed_control_plane(&plan);
     state
         .remover

@@ -116,7 +116,7 @@ async fn survey(
     };
     let has_resources = has_written(scope) && azure.conflicting_cluster.is_none();
     records.retain(|_| has_resources);
-    let extent = DeletionScope {
+    let deletion_scope = DeletionScope {
         is_whole_cluster: true,
         direct: records,
         workload_group: has_resources.then(|| network.group.clone()),
@@ -128,11 +128,11 @@ async fn survey(
         .survey(
             &OwnedAsoObjects::of(scope),
             members,
-            &extent,
+            &deletion_scope,
             Some(&azure.access.client),
         )
         .await?;
-    azure.holdings = plan.inventory.holdings().clone();
+    azure.owned_resources = plan.inventory.owned_resources().clone();
     let (direct, machines) = match hold {
         Some(reason) => (Vec::new(), MachineDeletion::Keep(reason)),
         None => (

@@ -92,7 +92,7 @@ async fn keep(
         .ctx
         .cache(kind)
         .await?
-        .patch_regardless(&cluster.object, &Note::saving(&[note]))
+        .patch_unconditionally(&cluster.object, &Note::saving(&[note]))
         .await?;
     Ok(())
 }
