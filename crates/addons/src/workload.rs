@@ -1,4 +1,5 @@
-//! A summary of a workload cluster, built one object at a time.
+//! What a workload cluster has of the cloud provider and the CSI drivers, and what in it still uses the
+//! in-tree provider. The summary is built one object at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +30,9 @@ pub struct Workload {
     pub(super) in_tree: Vec<String>,
     /// Objects that use in-tree volumes, keyed by the CSI driver that serves them after migration.
     pub(super) in_tree_volumes: BTreeMap<Component, Vec<String>>,
+    /// PersistentVolumes whose node affinity uses a `failure-domain.beta.kubernetes.io` label.
     pub(super) beta_affinities: Vec<String>,
+    /// The Azure container registries that pods pull from.
     pub(super) registries: BTreeSet<String>,
     /// Pairs of Node and driver, from the CSINodes.
     registered: BTreeSet<(String, String)>,
@@ -41,12 +44,14 @@ pub(super) struct Part {
     pub(super) component: Component,
     pub(super) kind: String,
     pub(super) name: String,
+    /// The kind, namespace and name, for messages.
     pub(super) title: String,
     pub(super) is_ours: bool,
     pub(super) revision: String,
     pub(super) is_default_class: bool,
     /// Whether its controller has reported that it wants pods and has none available.
     pub(super) is_down: bool,
+    /// The OS that its pods select, if any.
     os: Option<String>,
 }
 
@@ -55,6 +60,7 @@ pub(super) struct Node {
     pub(super) name: String,
     pub(super) os: String,
     pub(super) is_control_plane: bool,
+    /// Whether it still has the [`UNINITIALIZED`] taint, which the cloud provider removes.
     pub(super) is_waiting: bool,
 }
 

@@ -37,6 +37,7 @@ pub(crate) async fn mark_secret(
     }
 }
 
+/// The warning for a CRD that lacks clusterctl's label.
 pub(crate) fn unlabelled(definition: &str) -> String {
     format!(
         "clusterctl move would leave the objects of {definition} behind; run: kubectl label crd {definition} {CLUSTERCTL}="

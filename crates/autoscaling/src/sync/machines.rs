@@ -1,4 +1,5 @@
-//! The mirror of a Machine, and its AzureMachine.
+//! Copies a Machine from one API to the other, and keeps the AzureMachine that its Cluster API half
+//! needs. [`super`] defines pair, half, twin and mirror.
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use crate::convert::{self, ClusterInfo, Conversion, Metadata, pruned};
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
 impl Pair<'_> {
+    /// Creates or updates the Cluster API Machine and its AzureMachine from the Machine API Machine.
     pub(super) async fn machine_to_cluster_api(
         &mut self,
         scope: &ClusterScope,
@@ -30,18 +32,19 @@ impl Pair<'_> {
             let message = format!("MachineSet {set} has no mirror; see its Synchronized condition");
             return Err(Failure::new(Reason::Infrastructure, message));
         }
-        let [own_set, set] = Api::BOTH.map(|api| {
+        let [machine_api_set, cluster_api_set] = Api::BOTH.map(|api| {
             sets.as_ref()
                 .map_or(Value::Null, |sets| sets.of(api).value())
         });
-        let (own, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
-        let mut conversion = convert::machine_to_cluster_api(&own, &scope.info, &twin, &set);
+        let (source, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
+        let mut conversion =
+            convert::machine_to_cluster_api(&source, &scope.info, &twin, &cluster_api_set);
         let owner_fault = unexpected_owner(&self.machine_api, MACHINE_SET);
         conversion.faults.extend(owner_fault);
-        if sets.is_some() && Authority::of(&own_set).active == Api::Cluster {
+        if sets.is_some() && Authority::of(&machine_api_set).active == Api::Cluster {
             // An authoritative Cluster API set keeps writing these fields to its Machines, even to
             // paused ones. Use its values, or the two writers would fight.
-            let template = Metadata::of(&set["spec"]["template"]["metadata"]);
+            let template = Metadata::of(&cluster_api_set["spec"]["template"]["metadata"]);
             conversion.metadata.labels.extend(template.labels);
             conversion.metadata.annotations.extend(template.annotations);
             conversion.spec["taints"] = twin["spec"]["taints"].clone();
@@ -66,6 +69,7 @@ impl Pair<'_> {
         self.sync_owner().await.map_err(failed)
     }
 
+    /// Updates the Machine API Machine from the Cluster API Machine, if there is one.
     pub(super) async fn machine_to_machine_api(
         &mut self,
         scope: &ClusterScope,
@@ -76,8 +80,8 @@ impl Pair<'_> {
         let (syncer, existing) = (self.syncer, self.value(Api::Machine));
         let conversion = syncer.convert_machine(self.pass, machine, scope, &existing)?;
         self.update(Api::Machine, &conversion).await?;
-        let shared = self.sync_owner().await;
-        shared.map_err(Failure::from_error(Reason::Update(Api::Machine)))
+        let synced = self.sync_owner().await;
+        synced.map_err(Failure::from_error(Reason::Update(Api::Machine)))
     }
 
     /// If a set owns one half of a Machine, makes the set's twin own the other half. Otherwise the twin

@@ -70,8 +70,8 @@ impl ResourceType {
     }
 
     /// The types that a resource of this type may refer to, and that must therefore be deleted after
-    /// it. `None` for a type that a cluster's deletion does not search for, because it goes with its
-    /// parent or with the object that created it.
+    /// it. `None` for a type that a cluster's deletion does not search for, because it is deleted
+    /// with its parent or with the object that created it.
     fn uses(self) -> Option<&'static [Self]> {
         use ResourceType::*;
         Some(match self {

@@ -1,8 +1,8 @@
 //! The order of the requests that delete a cluster.
 //!
 //! Besides its ASO objects and the direct resources of its spec, a cluster may have leftovers that no
-//! object declares: parts of machines that were to go with the group, what its cloud provider and CSI
-//! drivers created, and what another cluster handed over.
+//! object declares: parts of machines that were left for the group's deletion, what its cloud provider
+//! and CSI drivers created, and what another cluster handed over.
 
 use std::collections::BTreeMap;
 

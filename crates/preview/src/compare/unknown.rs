@@ -1,4 +1,7 @@
 //! Values that a preview cannot know. They do not count as differences, but a warning names them.
+//!
+//! A *marker* is the text that stands for such a value, such as [`UNKNOWN`]. An `answer` is the resource
+//! as Azure returned it, if Azure was asked. `applied` is its plan from the earlier manifests, if any.
 
 use capz_plan::graph::{Desired, UNKNOWN};
 use serde_json::{Map, Value};
@@ -27,8 +30,7 @@ pub(super) fn unread(resource: &mut Planned, findings: &mut Findings) {
     findings.warn(resource.source, capz_api::Fault::new("", problem, remedy));
 }
 
-/// `desired` with Azure's own value wherever it is not known. Without an `answer`,
-/// markers are compared with markers.
+/// `desired` with each marker replaced by Azure's value. Without an `answer`, the markers stay.
 pub(super) fn filled(mut desired: Desired, answer: Option<&Value>) -> Desired {
     if let Some(answer) = answer {
         fill("", &mut desired.body, answer, &mut Vec::new());
@@ -50,6 +52,7 @@ pub(super) fn warn(
         return;
     }
     let (desired, mut fields) = (&resource.desired, Vec::new());
+    // Only lists the fields that hold a marker; the filled copy is dropped.
     fill("", &mut desired.body.clone(), &Value::Null, &mut fields);
     // Between two sets of manifests, the same marker in a name means the same name.
     fields.retain(|(_, text)| answer.is_some() || text == UNKNOWN);

@@ -12,9 +12,9 @@ use serde_json::Value;
 use crate::commands::objects::{OPENSHIFT_MIRRORS, one_line, ready_replicas};
 
 /// A running controller writes a new object's status well within this time.
-const SILENCE: SignedDuration = SignedDuration::from_secs(60);
+const FIRST_STATUS_WITHIN: SignedDuration = SignedDuration::from_secs(60);
 /// Reasons that usually mean that another object has failed or is still in progress.
-const ECHOES: [Reason; 3] = [
+const WAITING_REASONS: [Reason; 3] = [
     Reason::WaitingForOwner,
     Reason::ReconciliationBlocked,
     Reason::ReferenceNotFound,
@@ -75,7 +75,7 @@ impl Health {
         }
     }
 
-    /// `value` is the whole of `object`.
+    /// Judges `object` by its worst unmet condition. `value` is the same object as JSON.
     pub(super) fn of(object: &Object, value: &Value, now: Timestamp) -> Self {
         let conditions = Conditions::of(value);
         let has_pause_annotation = object.annotation(annotation::PAUSED).is_some();
@@ -104,7 +104,7 @@ impl Health {
         let troubles = conditions.iter().filter(|found| is_trouble(found));
         let unmet = troubles.chain(summary).filter(|found| !found.is_true());
         let worst = unmet
-            .map(|found| Self::told(object, found))
+            .map(|found| Self::of_unmet_condition(object, found))
             .max_by_key(|found| (found.state, found.is_final));
         let is_behind = summary.and_then(|found| found.observed_generation);
         let is_behind = is_behind.is_some_and(|seen| seen < object.generation());
@@ -124,21 +124,21 @@ impl Health {
             _ if summary.is_some() || value["status"]["ready"] == true => {
                 Self::new(State::Ready, "", "")
             }
-            _ => Self::silent(object, value, now),
+            _ => Self::without_summary(object, value, now),
         }
     }
 
-    fn told(object: &Object, found: &Condition) -> Self {
+    fn of_unmet_condition(object: &Object, found: &Condition) -> Self {
         let is = |reason: Reason| found.reason == reason.as_str();
-        let is_operated = aso::is_aso_group(group(object));
+        let is_aso_object = aso::is_aso_group(group(object));
         let state = match found.severity {
             _ if is_core(object) && CORE_FAILURES.contains(&found.reason.as_str()) => State::Stuck,
-            _ if is_core(object) || ECHOES.into_iter().any(is) => State::Waiting,
+            _ if is_core(object) || WAITING_REASONS.into_iter().any(is) => State::Waiting,
             // A generated ASO object first checks whether its resource exists. Its owner reports an
             // absence that matters.
-            _ if is_operated && is(Reason::AzureResourceNotFound) => State::Waiting,
+            _ if is_aso_object && is(Reason::AzureResourceNotFound) => State::Waiting,
             Some(Severity::Warning | Severity::Error) => State::Stuck,
-            _ if is_operated && is(Reason::Reconciling) => State::Working,
+            _ if is_aso_object && is(Reason::Reconciling) => State::Working,
             _ => State::Waiting,
         };
         Self::from_condition(state, found, &found.message)
@@ -152,11 +152,13 @@ impl Health {
         }
     }
 
-    fn silent(object: &Object, value: &Value, now: Timestamp) -> Self {
+    /// For an object without a Ready or Available condition: pending, or stuck if no controller has
+    /// written its status in time.
+    fn without_summary(object: &Object, value: &Value, now: Timestamp) -> Self {
         let created = created(object).unwrap_or(now);
         let status = value["status"].as_object();
         let has_reported = status.is_some_and(|status| !status.is_empty());
-        if has_reported || now.duration_since(created) < SILENCE {
+        if has_reported || now.duration_since(created) < FIRST_STATUS_WITHIN {
             return Self::new(State::Waiting, "Pending", "");
         }
         let manager = if is_core(object) {

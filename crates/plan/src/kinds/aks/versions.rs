@@ -9,7 +9,7 @@ use super::Inputs;
 use crate::conditions::NotReady;
 use crate::kinds::aks::refusal;
 
-/// `wanted` in Azure's spelling, or the newest of `floors` that is above it.
+/// The newest of `wanted` and `floors`, without a leading `v`.
 fn at_least<'a>(wanted: &'a str, floors: impl IntoIterator<Item = Option<&'a str>>) -> &'a str {
     let raise = |best, floor| if is_newer(floor, best) { floor } else { best };
     bare(floors.into_iter().flatten().fold(wanted, raise))
@@ -26,6 +26,8 @@ pub(crate) fn for_pool<'a>(wanted: &'a str, observed: &'a Value) -> &'a str {
     at_least(wanted, reached.map(|key| observed[key].as_str()))
 }
 
+/// The version for an AzureManagedControlPlane: [`for_cluster`], and at least its
+/// `status.autoUpgradeVersion`.
 pub(super) fn of_control_plane<'a>(inputs: &Inputs<'a>) -> &'a str {
     let control_plane = inputs.control_plane;
     let floor = Some(control_plane.status.auto_upgrade_version.as_str());
@@ -33,7 +35,8 @@ pub(super) fn of_control_plane<'a>(inputs: &Inputs<'a>) -> &'a str {
     at_least(wanted, [floor])
 }
 
-/// The version for a pool of an AzureManagedControlPlane.
+/// The version for a pool of an AzureManagedControlPlane: [`for_pool`], and at least the control
+/// plane's if AKS upgrades itself.
 pub(super) fn of_pool<'a>(inputs: &Inputs<'a>, wanted: &'a str, observed: &'a Value) -> &'a str {
     // An upgrade channel moves the pools with the control plane, and their status may not show it yet.
     let running = inputs.observed["currentKubernetesVersion"].as_str();
@@ -43,7 +46,7 @@ pub(super) fn of_pool<'a>(inputs: &Inputs<'a>, wanted: &'a str, observed: &'a Va
     at_least(for_pool(wanted, observed), [floor])
 }
 
-/// The versions of a control plane, where they are known.
+/// The versions of a control plane, where they are known. No pool may be upgraded beyond it.
 #[derive(Clone, Copy)]
 pub(crate) struct Ceiling<'a> {
     pub(crate) desired: Option<&'a str>,
@@ -57,10 +60,11 @@ impl Ceiling<'_> {
         if reached.is_some_and(|reached| !is_newer(wanted, reached)) {
             return Ok(());
         }
-        let [desired, running] =
+        let [older_desired, older_running] =
             [self.desired, self.running].map(|it| it.filter(|it| is_newer(wanted, it)).map(bare));
         let asks = format!("pool {pool} asks for Kubernetes {}", bare(wanted));
-        match (desired, running) {
+        match (older_desired, older_running) {
+            // The control plane already runs `wanted` or a newer version.
             (_, None) if self.running.is_some() => Ok(()),
             (Some(desired), _) => Err(refusal(
                 Reason::PoolVersionTooNew,

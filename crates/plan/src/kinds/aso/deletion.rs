@@ -13,7 +13,7 @@ pub struct Input<'a> {
     pub default_policy: &'a DefaultPolicy,
     /// Whether the object that generated or embedded it still exists, and so will decide.
     pub has_owner: bool,
-    /// For a resource that is to go with another: whether that one's object still exists.
+    /// If Azure deletes the resource with another one, its holder: whether the holder's object exists.
     pub has_holder: bool,
 }
 

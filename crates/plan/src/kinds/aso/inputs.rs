@@ -1,4 +1,4 @@
-//! What a spec takes from other objects.
+//! What the spec of an ASO object takes from elsewhere: resource IDs, Secrets, ConfigMaps and roles.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -111,16 +111,17 @@ impl Resolver for Needs {
     }
 }
 
+/// Answers a spec's references from [`Inputs`].
 pub(super) struct Lookup<'a> {
     pub(super) subscription: &'a str,
     pub(super) inputs: &'a Inputs,
     /// Whether an absent object gives [`UNKNOWN`] rather than a failure.
-    pub(super) foresee: bool,
+    pub(super) is_preview: bool,
 }
 
 impl Lookup<'_> {
     fn absent(&self, why: NotReady) -> Result<String, NotReady> {
-        self.foresee.then(|| UNKNOWN.to_owned()).ok_or(why)
+        self.is_preview.then(|| UNKNOWN.to_owned()).ok_or(why)
     }
 
     fn absent_store(&self, store: Store, name: &str) -> Result<String, NotReady> {

@@ -162,12 +162,12 @@ impl AsoResource {
         &self,
         subscription: &str,
         inputs: &Inputs,
-        foresee: bool,
+        is_preview: bool,
     ) -> Result<Desired, NotReady> {
         let mut lookup = Lookup {
             subscription,
             inputs,
-            foresee,
+            is_preview,
         };
         let owner = match &self.owner {
             Owner::Object(key) => inputs.ids.get(key),

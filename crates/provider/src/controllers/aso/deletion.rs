@@ -1,4 +1,5 @@
-//! Fetches the input for the deletion of an ASO object.
+//! The deletion of an ASO object: asks the planner what becomes of its resource, and detaches its
+//! children if the resource stays.
 
 use capz_api::infrastructure::Kind;
 use capz_arm::ArmId;
@@ -13,27 +14,30 @@ use crate::execute::aso::other_claims;
 use crate::scope::is_unfinished;
 use crate::shared::aso_metadata::metadata_of;
 
-/// A [`Step::Delete`] that this returns has been checked against the other objects, and says what may be deleted.
+/// What to do next for an ASO object that is being deleted. A [`Step::Delete`] has been checked against
+/// the other objects for the resource and its contents, and says which contents may be deleted with it.
 pub(super) async fn next_step(
     ctx: &Context,
     pass: &ReconcileContext,
     object: &Object,
     default_policy: &DefaultPolicy,
 ) -> Result<Step, Error> {
-    let own = metadata_of(object);
-    let action = AsoObject(&own).delete_action();
+    let metadata = metadata_of(object);
+    let action = AsoObject(&metadata).delete_action();
     let input = Input {
-        object: AsoObject(&own),
+        object: AsoObject(&metadata),
         default_policy,
         has_owner: !matches!(action, Some(DeleteAction::Delete(_) | DeleteAction::Keep))
             && has_owner(ctx, pass, object).await?,
         has_holder: match &action {
-            Some(DeleteAction::GoesWith(holder)) => has_object(ctx, pass, object, holder).await?,
+            Some(DeleteAction::GoesWith(holder)) => {
+                holder_has_object(ctx, pass, object, holder).await?
+            }
             _ => false,
         },
     };
-    let (id, decided) = match plan(&input) {
-        Step::Delete(id, decided) => (id, decided),
+    let (id, decided_by_owner) = match plan(&input) {
+        Step::Delete(id, decided_by_owner) => (id, decided_by_owner),
         other => return Ok(other),
     };
     let within = other_claims::within(ctx, &id).await?;
@@ -49,14 +53,17 @@ pub(super) async fn next_step(
             metadata_of(other)
         }
     }));
-    Ok(match check_contents(&input, &id, decided, &others) {
-        Ok(owned) => Step::Delete(id, Some(owned)),
-        Err(reason) => Step::Spare(reason),
-    })
+    Ok(
+        match check_contents(&input, &id, decided_by_owner, &others) {
+            Ok(owned) => Step::Delete(id, Some(owned)),
+            Err(reason) => Step::Spare(reason),
+        },
+    )
 }
 
-/// Whether the object's namespace still has an object of the same owner for `holder`.
-async fn has_object(
+/// Whether `holder`, the resource whose deletion also deletes this object's resource, still has an ASO
+/// object with the same namespace and owner.
+async fn holder_has_object(
     ctx: &Context,
     pass: &ReconcileContext,
     object: &Object,

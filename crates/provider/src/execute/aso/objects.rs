@@ -99,7 +99,7 @@ impl<'a> OwnedAsoObjects<'a> {
         Ok(found.map(|object| LiveObject::new(&cache, object)))
     }
 
-    /// The objects of these types that the owner controls.
+    /// The owner's members: the ASO objects of these types that it controls.
     pub(crate) async fn members(
         &self,
         types: &[GroupVersionKind],

@@ -72,7 +72,7 @@ pub(crate) struct OwnershipEvidence<'a> {
     /// The object that the user wrote, as a message names it.
     pub(crate) owner: &'a str,
 
-    /// For the deletion of a container: how to recognise what may go with it.
+    /// For the deletion of a container: how to recognise what may be deleted with it.
     pub(crate) owned_resources: &'a OwnedResources,
 }
 

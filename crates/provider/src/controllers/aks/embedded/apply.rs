@@ -24,10 +24,12 @@ use crate::shared::aso_metadata::id_of;
 /// changed since, the plan may be stale, and the pass ends with a conflict.
 type PlannedFrom<'a> = (&'static str, Option<&'a LiveObject>);
 
+/// Applies each of `resources`, deletes the objects that are no longer among them, and returns the
+/// status of both.
 pub(super) async fn embed(
     scope: &mut Scope<'_>,
     resources: &[Value],
-    seen: Option<PlannedFrom<'_>>,
+    planned_from: Option<PlannedFrom<'_>>,
     remover: &mut Remover,
 ) -> Result<Embedded, Error> {
     // A type is recorded before any object of it exists, so that none can be orphaned.
@@ -43,7 +45,7 @@ pub(super) async fn embed(
             apply(
                 scope,
                 resource,
-                seen.filter(|(kind, _)| embedded::find(resources, kind) == Some(resource)),
+                planned_from.filter(|(kind, _)| embedded::find(resources, kind) == Some(resource)),
             )
             .await,
         )?;
@@ -55,12 +57,12 @@ pub(super) async fn embed(
     let is_same = |a: &Value, b: &Value| {
         (group_of(a), &a["kind"], name_of(a)) == (group_of(b), &b["kind"], name_of(b))
     };
-    dropped.retain(|member| {
+    dropped.retain(|live| {
         !resources
             .iter()
-            .any(|resource| is_same(resource, &member.value))
+            .any(|resource| is_same(resource, &live.value))
     });
-    statuses.extend(dropped.iter().map(|member| status_of(&member.value, false)));
+    statuses.extend(dropped.iter().map(|live| status_of(&live.value, false)));
     match scope.readiness_of(prune(scope, dropped, resources, remover).await)? {
         Ok(()) => {
             scope
@@ -78,26 +80,26 @@ pub(super) async fn embed(
 async fn apply(
     scope: &Scope<'_>,
     resource: &Value,
-    seen: Option<PlannedFrom<'_>>,
+    planned_from: Option<PlannedFrom<'_>>,
 ) -> Result<(), ReconcileError> {
     let owned = OwnedAsoObjects::of(scope);
-    let found = match seen {
-        Some((_, seen)) => seen.cloned(),
+    let found = match planned_from {
+        Some((_, planned_from)) => planned_from.cloned(),
         None => owned.find(&type_of(resource), name_of(resource)).await?,
     };
-    let member = match found {
+    let live = match found {
         None => owned.create(resource, None).await?,
-        Some(mut member) => {
-            other_controller(scope, &member).map_or(Ok(()), Err)?;
-            takeover::mark_upstream_pause(scope, &mut member).await?;
-            recreate_if_owner_renamed(scope, &mut member, resource).await?;
-            owned.update(&mut member, resource).await?;
-            member
+        Some(mut live) => {
+            other_controller(scope, &live).map_or(Ok(()), Err)?;
+            takeover::mark_upstream_pause(scope, &mut live).await?;
+            recreate_if_owner_renamed(scope, &mut live, resource).await?;
+            owned.update(&mut live, resource).await?;
+            live
         }
     };
     Ok(owned
-        .readiness(&member)
-        .map_err(|why| children::for_embedded_object(why, member.view()))?)
+        .readiness(&live)
+        .map_err(|why| children::for_embedded_object(why, live.view()))?)
 }
 
 /// Deletes the objects that have left `resources`. One that may just have been renamed waits until its
@@ -139,15 +141,15 @@ async fn prune(
 /// object is deleted and recreated, without touching the Azure resource.
 async fn recreate_if_owner_renamed(
     scope: &Scope<'_>,
-    member: &mut LiveObject,
+    live: &mut LiveObject,
     wanted: &Value,
 ) -> Result<(), ReconcileError> {
-    let [was, is] = [&member.value, wanted].map(|object| object["spec"]["owner"]["name"].as_str());
-    let parent = member.view().id().and_then(|id| id.parent());
+    let [was, is] = [&live.value, wanted].map(|object| object["spec"]["owner"]["name"].as_str());
+    let parent = live.view().id().and_then(|id| id.parent());
     let (Some(name), Some(parent), true) = (
         is,
         parent,
-        was.is_some() && was != is && !member.object.is_deleting(),
+        was.is_some() && was != is && !live.object.is_deleting(),
     ) else {
         return Ok(());
     };
@@ -158,7 +160,7 @@ async fn recreate_if_owner_renamed(
             .get(&cache, scope.object.namespace(), name)
             .filter(|_| is_of_its_kind);
         if named.is_some_and(|named| id_of(&named).as_ref() == Some(&parent)) {
-            OwnedAsoObjects::of(scope).replace(member).await?;
+            OwnedAsoObjects::of(scope).replace(live).await?;
             return Err(Error::Superseded.into());
         }
     }

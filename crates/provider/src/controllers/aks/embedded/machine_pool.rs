@@ -62,14 +62,16 @@ impl InfraReconciler for MachinePool {
             for action in &plan.actions {
                 match (action, &existing) {
                     (PoolAction::Embed(resources), _) => {
-                        let seen = Some((AGENT_POOL, existing.as_ref()));
+                        let planned_from = Some((AGENT_POOL, existing.as_ref()));
                         embedded = Some(
-                            super::apply::embed(scope, resources, seen, &mut state.remover).await?,
+                            super::apply::embed(scope, resources, planned_from, &mut state.remover)
+                                .await?,
                         );
                     }
-                    (PoolAction::ListNodes(nodes), Some(member)) => {
+                    (PoolAction::ListNodes(nodes), Some(agent_pool)) => {
                         let access = split(
-                            credentials::for_object(scope.ctx, scope.pass, &member.object).await,
+                            credentials::for_object(scope.ctx, scope.pass, &agent_pool.object)
+                                .await,
                         )?;
                         let ids = state
                             .nodes
@@ -93,6 +95,7 @@ impl InfraReconciler for MachinePool {
     ) -> Result<(), ReconcileError> {
         let pool: AzureAsoManagedMachinePool = scope.object.parse()?;
         let mut types = Self::aso_types(scope);
+        // A pool that was created with the AKS cluster may have no ASO object to delete yet.
         if let Ok(found) = scope.control_plane(Kind::AsoManagedControlPlane).await
             && let Some(managed_cluster) = super::managed_cluster(scope, &found.parse()?).await?
             && let Some(wanted) = embedded::find(&pool.spec.resources, AGENT_POOL)
@@ -103,15 +106,16 @@ impl InfraReconciler for MachinePool {
         let name_in_aks = |it: &AzureAsoManagedMachinePool| {
             aso::azure_name(embedded::find(&it.spec.resources, AGENT_POOL)?)
         };
+        // If another object names the same pool in AKS, it takes the pool over.
         let others = Pools::of(scope, Self::KIND).await?;
         let name_unless_deleting =
             |it: &AzureAsoManagedMachinePool| name_in_aks(it).filter(|_| !it.is_deleting());
         let successor = name_in_aks(&pool)
             .and_then(|name| others.other_with_aks_name(pool.name(), &name, name_unless_deleting));
-        let members = OwnedAsoObjects::of(scope).members(&types).await?;
+        let objects = OwnedAsoObjects::of(scope).members(&types).await?;
         pools::remove(
             scope,
-            members,
+            objects,
             super::new_owner(scope, &types).await?,
             successor,
             state,

@@ -87,7 +87,7 @@ async fn managed_cluster(
     live(scope, &control_plane.spec.resources, MANAGED_CLUSTER).await
 }
 
-/// The conflict, if another object controls `member`.
+/// The conflict, if another object controls the ASO object `member`.
 fn other_controller(scope: &Scope, member: &LiveObject) -> Option<NotReady> {
     let other = member.object.controller()?;
     let message = format!(
