@@ -1,5 +1,6 @@
 //! One pass over one of the provider's objects, with the Cluster API objects that it belongs to.
 
+use capz_plan::graph::MAX_PLANS;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,9 +23,6 @@ use crate::secrets;
 use crate::shared::Access;
 use crate::shared::regions::Region;
 
-/// A pass needs a handful of plans. Many more mean that its input keeps changing.
-const MAX_PLANS: u8 = 32;
-
 pub(crate) struct Scope<'a> {
     pub(crate) ctx: &'a Context,
     pub(crate) pass: &'a ReconcileContext,
@@ -42,7 +40,7 @@ pub(crate) struct Scope<'a> {
     pub(crate) conditions: ConditionSet,
     /// An error that the rest of the pass could do without. The work queue gets it at the end.
     pub(crate) deferred: Mutex<Option<Error>>,
-    pub(crate) plans: u8,
+    pub(crate) plans: usize,
 }
 
 impl Scope<'_> {

@@ -18,6 +18,6 @@ pub use desired::{Desired, MASK, UNKNOWN};
 pub use logins::is_login;
 pub use observed::{ChildObject, Observed, ResourceRecord, ResourceState};
 pub(crate) use plan::Stop;
-pub use plan::{ObjectStep, Plan, ResourceStep};
+pub use plan::{MAX_PLANS, ObjectStep, Plan, ResourceStep};
 pub use resource::{ManagementPolicy, Resource, UpdatePolicy};
 pub use resource_type::ResourceType;

@@ -4,6 +4,7 @@
 //! what has been [`Observed`] so far. The caller executes them, records their results, and calls the
 //! planner again, until a plan has a `result`.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -14,6 +15,10 @@ use serde_json::{Value, json};
 use crate::children::{Child, Key};
 use crate::conditions::{ConditionSet, NotReady, Readiness};
 use crate::graph::{Observed, Resource, ResourceState};
+use crate::ownership::Purpose;
+
+/// No planner needs this many calls in one pass. A caller that gets this far gives up.
+pub const MAX_PLANS: usize = 32;
 
 /// `Status` is the status struct of the kind, and `Action` what else its controller can be asked to do.
 #[derive(Debug)]
@@ -134,6 +139,19 @@ impl<Status, Action> Plan<Status, Action> {
         pending: &[ArmId],
     ) -> Result<(), Stop> {
         if resources.iter().any(|it| observed.applied(it).is_none()) {
+            // Two bodies for one resource would overwrite each other for ever.
+            let mut bodies = HashMap::new();
+            for Resource { desired, .. } in
+                resources.iter().filter(|it| it.purpose() == Purpose::Write)
+            {
+                if *bodies.entry(&desired.id).or_insert(&desired.body) != &desired.body {
+                    let problem = format!(
+                        "the spec describes {} twice, differently",
+                        desired.id.short_name()
+                    );
+                    return Err(Fault::new("", problem, "give one of them another name").into());
+                }
+            }
             self.resources.push(ResourceStep::Apply {
                 resources: resources.to_vec(),
                 pending: pending.to_vec(),

@@ -39,7 +39,7 @@ pub fn machine(
         });
         // The virtual machine is only read before it is created. Its address is read afterwards.
         let is_probe = |it: &Resource| it.purpose() == Purpose::Read && it.id() == machine.vm();
-        rehearsal.execute(&plan, |it| (!is_probe(it)).then(|| accepted(it)));
+        rehearsal.execute(&plan, |it| (!is_probe(it)).then(|| accepted(it)))?;
         if let Some(result) = plan.result {
             break result?;
         }

@@ -8,13 +8,14 @@ mod cluster;
 mod machine;
 mod scale_set;
 
+use capz_api::conditions::Reason;
 use serde_json::Value;
 
 use crate::children::Child;
 use crate::conditions::{NotReady, Readiness};
 use crate::graph::{
-    ChildObject, ObjectStep, Observed, Outcome, Plan, Resource, ResourceState, ResourceStep,
-    UNKNOWN,
+    ChildObject, MAX_PLANS, ObjectStep, Observed, Outcome, Plan, Resource, ResourceState,
+    ResourceStep, UNKNOWN,
 };
 use crate::kinds::self_managed::sizes::{Catalogue, Demand};
 use crate::ownership::Purpose;
@@ -30,6 +31,7 @@ pub struct Rehearsal {
     pub observed: Observed,
     pub objects: Vec<Child>,
     pub resources: Vec<Resource>,
+    plans: usize,
 }
 
 impl Rehearsal {
@@ -38,7 +40,14 @@ impl Rehearsal {
         &mut self,
         plan: &Plan<S, A>,
         mut answer: impl FnMut(&Resource) -> Option<Value>,
-    ) {
+    ) -> Readiness {
+        self.plans += 1;
+        if self.plans > MAX_PLANS {
+            return Err(NotReady::error(
+                Reason::Failed,
+                "planning does not end; please report this",
+            ));
+        }
         for step in &plan.objects {
             self.observed.objects.insert(step.key().clone(), Ok(()));
             if let ObjectStep::Apply { child, .. } = step {
@@ -59,6 +68,7 @@ impl Rehearsal {
                 ResourceStep::Refresh(_) => {}
             }
         }
+        Ok(())
     }
 
     fn apply(&mut self, resource: &Resource, answer: Option<Value>) {
@@ -89,7 +99,7 @@ impl Rehearsal {
         let mut rehearsal = Self::default();
         loop {
             let plan = planner(&rehearsal.observed);
-            rehearsal.execute(&plan, |_| None);
+            rehearsal.execute(&plan, |_| None)?;
             match plan.result {
                 Some(Err(refusal)) if rehearsal.objects.is_empty() => return Err(refusal),
                 _ if plan.objects.is_empty() && plan.resources.is_empty() => return Ok(rehearsal),

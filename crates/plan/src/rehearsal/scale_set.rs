@@ -79,7 +79,7 @@ pub fn machine_pool(
                 size_check: Some(&size_check),
                 observed: &pass.observed,
             });
-            pass.execute(&plan, |_| None);
+            pass.execute(&plan, |_| None)?;
             match plan.result {
                 Some(Err(refusal)) if pass.resources.is_empty() => return Err(refusal),
                 Some(_) => break plan.actions,

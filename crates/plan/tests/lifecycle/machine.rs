@@ -170,3 +170,23 @@ fn a_creation_that_upstream_began_is_finished() {
         (None, &yaml(PROVIDER_ID))
     );
 }
+
+#[test]
+fn a_takeover_writes_nothing_while_the_sizes_cannot_be_read() {
+    let unread = Err(NotReady::warning(Reason::Failed, "no catalogue"));
+    let pass = pass_with(&World::plain(), &with_vm("{}"), &unread, None);
+    assert_eq!(pass.steps.concat(), ["read VirtualMachine m"]);
+    assert_eq!(pass.plan.result, Some(unread));
+}
+
+#[test]
+fn the_users_extension_takes_the_place_of_the_built_in_one_of_its_name() {
+    let world = World::plain().with(
+        "azureMachine: {spec: {disableVMBootstrapExtension: false,
+          vmExtensions: [{name: CAPZ.Linux.Bootstrapping, publisher: mine, version: '9.0'}]}}",
+    );
+    let pass = pass(&world, &Azure::default());
+    let sent = &pass.sent["write VmExtension CAPZ.Linux.Bootstrapping"];
+    assert_eq!(sent["properties"]["publisher"], "mine");
+    assert_eq!(pass.reason(), None);
+}

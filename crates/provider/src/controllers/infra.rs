@@ -203,10 +203,14 @@ impl<R: InfraReconciler> InfraController<R> {
         R::update_status(scope, &mut status, &readiness);
         scope.conditions.add(condition::READY, readiness);
         let mut patch = status_patch(&before, &status);
-        // The structs leave out `ready: false`, but users and printer columns read it.
-        let was_unset = || scope.object.field("status")["ready"].is_null();
-        let is_unset = || patch.get("ready").map_or_else(was_unset, Value::is_null);
-        if R::KIND != Kind::MachineTemplate && is_unset() {
+        // The structs leave out `ready: false`, but users and printer columns read it.  Some kinds have
+        // no such field until they are first ready.
+        let starts_unset = matches!(
+            R::KIND,
+            Kind::Cluster | Kind::MachinePool | Kind::MachineTemplate
+        );
+        let is_missing = || !starts_unset && scope.object.field("status")["ready"].is_null();
+        if patch.get("ready").map_or_else(is_missing, Value::is_null) {
             patch["ready"] = false.into();
         }
         self.report(scope, patch, false, pending).await?;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use capz_api::conditions::Reason;
 use capz_api::names::label::CLUSTER_NAME;
 use capz_plan::children::{self, Child, Key};
-use capz_plan::conditions::NotReady;
+use capz_plan::conditions::{NotReady, Readiness};
 use capz_plan::graph::{ObjectStep, Observed};
 use capz_plan::ownership::survey::DeletionScope;
 use capz_runtime::Error;
@@ -43,44 +43,56 @@ impl<'a> AsoApplier<'a> {
         observed: &mut Observed,
     ) -> Result<(), Error> {
         for step in steps {
-            let result = match step {
-                ObjectStep::Apply { child, unmet_need } => {
-                    let found = match seen.filter(|(key, _)| **key == child.key) {
-                        Some((_, seen)) => seen.cloned(),
-                        None => self.find(&child.key).await?,
-                    };
-                    self.apply(child, found, unmet_need.as_deref()).await
-                }
-                ObjectStep::Delete(key) => {
-                    let mut members = self.of_kind(key.kind).await?;
-                    members.retain(|member| member.object.name() == key.name);
-                    Remover::default()
-                        .remove(&self.owned, members, &DeletionScope::default())
-                        .await
-                }
-            };
-            let readiness = self.scope.readiness_of(result)?;
+            let readiness = self.scope.readiness_of(self.take(step, seen).await)?;
             observed.objects.insert(step.key().clone(), readiness);
         }
         Ok(())
     }
 
+    async fn take(
+        &self,
+        step: &ObjectStep,
+        seen: Option<(&Key, Option<&LiveObject>)>,
+    ) -> Result<(), ReconcileError> {
+        match step {
+            ObjectStep::Apply { child, unmet_need } => {
+                let found = match seen.filter(|(key, _)| **key == child.key) {
+                    Some((_, seen)) => seen.cloned(),
+                    None => self.find(&child.key).await?,
+                };
+                self.apply(child, found, unmet_need.as_deref()).await
+            }
+            ObjectStep::Delete(key) => {
+                let mut members = self.of_kind(key.kind).await?;
+                members.retain(|member| member.object.name() == key.name);
+                let (mut remover, deletion_scope) = (Remover::default(), DeletionScope::default());
+                remover.remove(&self.owned, members, &deletion_scope).await
+            }
+        }
+    }
+
     /// The objects of these kinds that we have generated. Upstream kept some that had left the spec, and a
     /// takeover is no reason to delete those.
+    ///
+    /// A kind that cannot be listed only postpones its own deletions, so that error is given beside the rest.
     pub(crate) async fn generated(
         &self,
         kinds: &[(&'static str, &str)],
-    ) -> Result<Vec<Key>, Error> {
-        let mut keys = Vec::new();
+    ) -> Result<(Vec<Key>, Readiness), Error> {
+        let (mut keys, mut readiness) = (Vec::new(), Ok(()));
         for (kind, _) in kinds {
-            let mut generated = self.of_kind(kind).await?;
-            generated.retain(|member| member.view().is_owned());
-            keys.extend(generated.iter().map(|member| Key {
-                kind,
-                name: member.object.name().to_owned(),
-            }));
+            match self.of_kind(kind).await {
+                Ok(members) => {
+                    let generated = members.iter().filter(|member| member.view().is_owned());
+                    keys.extend(generated.map(|member| Key {
+                        kind,
+                        name: member.object.name().to_owned(),
+                    }));
+                }
+                Err(error) => readiness = self.scope.readiness_of(Err(error.into()))?,
+            }
         }
-        Ok(keys)
+        Ok((keys, readiness))
     }
 
     async fn of_kind(&self, kind: &str) -> Result<Vec<LiveObject>, Error> {

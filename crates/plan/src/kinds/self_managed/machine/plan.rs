@@ -80,6 +80,10 @@ fn create(input: &Input, creation: &CreationInputs, plan: &mut Plan) -> Result<(
         let fits = plan.require(input.size_check, || CheckSize { count })?;
         fits.clone().map_err(|why| vm_fails(plan, why))?;
     }
+    // A catalogue that could not be read stops a takeover too, since it gives defaults of the interfaces.
+    if let Some(Err(why)) = input.size_check {
+        return Err(vm_fails(plan, why.clone()));
+    }
     let resources = machine
         .creation(creation, input.catalogue)
         .map_err(|fault| vm_fails(plan, fault.into()))?;

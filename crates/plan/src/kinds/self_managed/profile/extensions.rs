@@ -54,7 +54,14 @@ pub(in crate::kinds::self_managed) fn extensions(
         let settings = [&given.settings, &given.protected_settings];
         Extension::new(&given.name, &given.publisher, &given.version, settings)
     });
-    users.chain(bootstrap(spec, size, environment)).collect()
+    // The user's extension of the same name takes its place.
+    let is_replaced = |name: &str| {
+        spec.vm_extensions
+            .iter()
+            .any(|it| it.name.eq_ignore_ascii_case(name))
+    };
+    let built_in = bootstrap(spec, size, environment).filter(|it| !is_replaced(&it.name));
+    users.chain(built_in).collect()
 }
 
 /// The bootstrap extension, which waits five minutes for the sentinel file. Only the public cloud has it.

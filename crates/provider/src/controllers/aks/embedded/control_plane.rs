@@ -4,6 +4,7 @@ use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AsoControlPlaneStatus, AzureAsoManagedControlPlane, Kind};
 use capz_api::names::finalizer;
 use capz_plan::conditions::Readiness;
+use capz_plan::kinds::embedded::plan::Embedded;
 use capz_plan::kinds::embedded::plan::{self as planner, Action, ControlPlaneInput};
 use capz_plan::kinds::embedded::{KubeconfigSource, MANAGED_CLUSTER};
 use capz_runtime::{Backoff, Object};
@@ -75,9 +76,16 @@ impl InfraReconciler for ControlPlane {
                 match (action, &seen) {
                     (Action::Embed(resources), _) => {
                         let seen = Some((MANAGED_CLUSTER, seen.as_ref()));
-                        embedded = Some(
-                            super::apply::embed(scope, resources, seen, &mut state.remover).await?,
-                        );
+                        let result =
+                            super::apply::embed(scope, resources, seen, &mut state.remover).await;
+                        // The kubeconfig is still published after an error.
+                        embedded = Some(match result {
+                            Ok(embedded) => embedded,
+                            Err(error) => Embedded {
+                                statuses: status.resources.clone(),
+                                readiness: scope.readiness_of(Err(error.into()))?,
+                            },
+                        });
                     }
                     (Action::PublishKubeconfig(source), Some(exporter)) => {
                         let published =

@@ -83,7 +83,7 @@ impl InfraReconciler for ControlPlane {
             status.initialized,
         )
         .await?;
-        let generated = applier(scope, &control_plane)
+        let (generated, listed) = applier(scope, &control_plane)
             .generated(&planner::OPTIONAL_KINDS)
             .await?;
         let (mut observed, mut kubeconfigs, mut health) = (Observed::default(), None, None);
@@ -129,7 +129,7 @@ impl InfraReconciler for ControlPlane {
                 }
             }
             if let Some(result) = scope.conclude(plan, status) {
-                return result;
+                return result.and(listed.map_err(Into::into));
             }
         }
     }

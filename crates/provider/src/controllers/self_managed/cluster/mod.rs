@@ -80,7 +80,7 @@ impl InfraReconciler for AzureCluster {
                 .into_iter()
                 .map(|part| part.child.key),
         );
-        let generated = applier(scope).generated(&cluster::OPTIONAL_KINDS).await?;
+        let (generated, listed) = applier(scope).generated(&cluster::OPTIONAL_KINDS).await?;
         let mut observed = azure.observed(&scope.object);
         loop {
             // They are read for each plan, since a step may have learnt whose a subnet is.
@@ -106,7 +106,7 @@ impl InfraReconciler for AzureCluster {
                 .execute(scope, &azure, &plan.resources, &mut observed)
                 .await?;
             if let Some(result) = scope.conclude(plan, status) {
-                return result;
+                return result.and(listed.map_err(Into::into));
             }
         }
     }
