@@ -46,6 +46,7 @@ macro_rules! reasons {
     };
 }
 
+// `operator` lists the reasons on ASO objects, and `provider` the other reasons of our own kinds.
 reasons! {
     operator:
         AzureResourceNotFound ConfigMapNotFound Deleting Failed FailedWritingAdditionalKubernetesObjects

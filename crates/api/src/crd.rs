@@ -58,7 +58,7 @@ fn generate(kind: Kind) -> Value {
 }
 
 pub(crate) fn object<Spec: JsonSchema, Status: JsonSchema>() -> Value {
-    with_status::<Status>(root(structural::<Spec>()))
+    with_status::<Status>(root_schema(structural::<Spec>()))
 }
 
 fn with_status<Status: JsonSchema>(mut schema: Value) -> Value {
@@ -85,10 +85,10 @@ fn template<Spec: Default + JsonSchema>(without: &[&str]) -> Value {
             fields.remove(name);
         }
     }
-    root(spec)
+    root_schema(spec)
 }
 
-/// The strategy is the one field whose default is an object.
+/// AzureMachinePool's schema, with the default of `strategy`: [`simplify`] drops object defaults.
 fn scale_set() -> Value {
     let mut schema = object::<ScaleSetSpec, ScaleSetStatus>();
     schema["properties"]["spec"]["properties"]["strategy"]["default"] =
@@ -96,14 +96,14 @@ fn scale_set() -> Value {
     schema
 }
 
-/// The clusters of one template must not share resources, so it leaves most names out.
+/// AzureClusterTemplate's schema. It omits most names, since its clusters must not share resources.
 fn cluster_template() -> Value {
-    let whole = "controlPlaneEnabled controlPlaneEndpoint resourceGroup";
+    let top_level = "controlPlaneEnabled controlPlaneEndpoint resourceGroup";
     let subnet = "id routeTable natGateway.id natGateway.ip natGateway.zones securityGroup.id securityGroup.name";
     let balancer = "availabilityZones backendPool frontendIPs frontendIPsCount id name";
     let bastion = "enableTunneling name publicIP sku";
     let parts = [
-        ("", whole),
+        ("", top_level),
         ("bastionSpec.azureBastion.", bastion),
         ("bastionSpec.azureBastion.subnet.", subnet),
         ("networkSpec.", "privateDNSZone"),
@@ -121,7 +121,7 @@ fn cluster_template() -> Value {
 }
 
 /// Turns the map of failure domains in an AzureCluster's schema into a list.
-fn list_failure_domains(schema: &mut Value) {
+fn failure_domains_as_list(schema: &mut Value) {
     let domains = &mut schema["properties"]["status"]["properties"]["failureDomains"];
     let mut item = domains["additionalProperties"].take();
     item["properties"]["name"] = json!({"type": "string", "description": "The zone."});
@@ -151,7 +151,7 @@ pub(crate) fn conversion() -> Value {
     })
 }
 
-/// Converts an AzureCluster in the retired API version, as in an old manifest or export, to the
+/// Converts an AzureCluster in the unserved version v1beta2, as in an old manifest or export, to the
 /// storage version. Any other object is returned unchanged.
 pub fn unretired(mut object: Value) -> Value {
     if Kind::of(&object) == Some(Kind::Cluster)
@@ -172,7 +172,7 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Fault> {
     Ok(object)
 }
 
-fn root(spec: Value) -> Value {
+fn root_schema(spec: Value) -> Value {
     json!({
         "type": "object",
         "description": spec["description"],
@@ -196,6 +196,7 @@ fn structural<T: JsonSchema>() -> Value {
     schema.to_value()
 }
 
+/// Rewrites one node of a generated JSON schema into the form that a CRD needs.
 fn simplify(schema: &mut Schema) {
     let Some(schema) = schema.as_object_mut() else {
         return;
@@ -266,7 +267,7 @@ fn version(kind: Kind, name: &str) -> Value {
         version["additionalPrinterColumns"] = columns(kind).into();
     }
     if [LIST_VERSION, RETIRED_VERSION].contains(&name) {
-        list_failure_domains(&mut version["schema"]["openAPIV3Schema"]);
+        failure_domains_as_list(&mut version["schema"]["openAPIV3Schema"]);
     } else if name != VERSION {
         version["deprecated"] = true.into();
         version["deprecationWarning"] = format!(

@@ -15,7 +15,9 @@ pub enum Gate {
     Aks,
     /// Azure Resource Health as a condition of AzureManagedControlPlanes.
     AksResourceHealth,
+    /// Allows `spec.extendedLocation` of an AzureCluster.
     EdgeZone,
+    /// An internal load balancer next to a public API server's.
     ApiServerIlb,
     SkipMachinePoolModelReconciliation,
 }

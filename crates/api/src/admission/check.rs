@@ -42,6 +42,7 @@ impl Check {
         self.faults.push(fault);
     }
 
+    /// Records a fault. Validation goes on, so that the user sees all faults at once.
     pub(super) fn refuse(
         &mut self,
         field: &str,
@@ -104,9 +105,9 @@ impl Check {
         key: &str,
         values: impl Iterator<Item = &'a String>,
     ) {
-        let mut seen = BTreeSet::new();
+        let mut earlier = BTreeSet::new();
         for (index, value) in values.enumerate() {
-            if !seen.insert(value.to_lowercase()) {
+            if !earlier.insert(value.to_lowercase()) {
                 let problem = format!("{value:?} is listed twice");
                 self.refuse(&format!("{list}[{index}].{key}"), problem, "keep one entry");
             }
@@ -135,6 +136,7 @@ impl Check {
         }
     }
 
+    /// Validates a user's merge patches for a generated ASO object.
     pub(super) fn patches(&mut self, field: &str, patches: &[String]) {
         const PARTS: [&str; 4] = ["apiVersion", "kind", "metadata", "spec"];
         for (index, text) in patches.iter().enumerate() {

@@ -14,7 +14,7 @@ use crate::{aso, crd, version};
 /// once: pass [`super::generate_ssh_key`], or a function that returns [`super::PLACEHOLDER_SSH_KEY`].
 pub fn default(object: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
     if let Some(old) = old.filter(|_| Kind::of(object).is_some() || is_aso(object)) {
-        replacement::keep_written(object, old);
+        replacement::keep_controller_writes(object, old);
     }
     let Some(kind) = Kind::of(object) else {
         if is_aso(object) {

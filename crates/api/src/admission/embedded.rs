@@ -1,4 +1,5 @@
-//! The rules for the AzureASOManaged kinds and their templates.
+//! The rules for the AzureASOManaged kinds and their templates, which embed ASO objects in
+//! `spec.resources`.
 
 use std::collections::BTreeSet;
 
@@ -11,18 +12,18 @@ use crate::infrastructure::Kind;
 use crate::{aso, version};
 
 pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Context) {
-    let given = text(&spec["version"]);
-    if kind == Kind::AsoManagedMachinePoolTemplate && !given.is_empty() {
+    let kubernetes_version = text(&spec["version"]);
+    if kind == Kind::AsoManagedMachinePoolTemplate && !kubernetes_version.is_empty() {
         let remedy = "remove it: the MachinePool has the version";
         check.refuse("spec.version", "has no effect on a pool", remedy);
     } else if kind == Kind::AsoManagedControlPlane {
-        let is_version = version::parse(given).is_some();
+        let is_version = version::parse(kubernetes_version).is_some();
         let what = "a Kubernetes version";
         let remedy = "write it like v1.34.3";
-        check.format("spec.version", given, is_version, what, remedy);
+        check.format("spec.version", kubernetes_version, is_version, what, remedy);
     }
 
-    let mut seen = BTreeSet::new();
+    let mut listed = BTreeSet::new();
     for (index, resource) in items(&spec["resources"]).enumerate() {
         let path = format!("spec.resources[{index}]");
         let (api_version, kind) = (text(&resource["apiVersion"]), text(&resource["kind"]));
@@ -44,7 +45,7 @@ pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Co
         if !check.is_template {
             let field = format!("{path}.metadata.name");
             check.required(&field, name, "give the object a name");
-            if !name.is_empty() && !seen.insert((group_of(resource), kind, name)) {
+            if !name.is_empty() && !listed.insert((group_of(resource), kind, name)) {
                 let problem = format!("{kind} {name} is listed twice");
                 check.refuse(&field, problem, "keep one entry");
             }

@@ -19,7 +19,7 @@ const RESERVED_TAGS: usize = 4;
 
 pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnce() -> String) {
     vm::default_vm(spec, old, ssh_key);
-    vm::default_machine(spec);
+    vm::default_non_template(spec);
     vm::default_identity(spec, old);
     // Keep the subnet that the controller chose, which a reapplied manifest lacks.
     let subnet = old.map(|old| &old["networkInterfaces"][0]["subnetName"]);
@@ -104,7 +104,7 @@ pub(super) fn validate_update(check: &mut Check, update: Update) {
     let (Some(old), Some(new)) = (canonical(update.old), canonical(update.new)) else {
         return;
     };
-    check.specs([old, new], |check, update| {
+    check.compare_specs([old, new], |check, update| {
         check.immutable(update, IMMUTABLE);
         check.immutable_once_set(update, IMMUTABLE_ONCE_SET);
         // The interfaces are immutable, except that the first one's subnet may be filled in.

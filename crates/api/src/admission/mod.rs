@@ -53,6 +53,7 @@ pub struct Context {
     pub gates: Gates,
     /// Whether the user runs their own service operator, which may support any ASO kind.
     pub external_service_operator: bool,
+    /// Whether the admission request is a dry run.
     pub dry_run: bool,
     /// The Cluster that [`needs`] names, if it exists. Rules about it are skipped otherwise, since
     /// manifests may be applied in any order.
@@ -193,6 +194,7 @@ fn disabled_gate(kind: Kind, gates: &Gates) -> Option<Fault> {
     })
 }
 
+/// The faults that an update introduces. Those that `old` had already are tolerated.
 fn update_faults(kind: Kind, old: &Value, new: &Value, context: &Context) -> Vec<Fault> {
     // A default that was introduced after the object was stored does not count as a change.
     let mut defaulted = old.clone();
@@ -200,9 +202,9 @@ fn update_faults(kind: Kind, old: &Value, new: &Value, context: &Context) -> Vec
     if old["spec"] == new["spec"] || defaulted["spec"] == new["spec"] {
         return Vec::new();
     }
-    let known = value_faults(kind, &defaulted, context);
+    let old_faults = value_faults(kind, &defaulted, context);
     let mut faults = value_faults(kind, new, context);
-    faults.retain(|fault| !known.contains(fault));
+    faults.retain(|fault| !old_faults.contains(fault));
 
     // The topology controller dry-runs a template update to learn whether it must create a new
     // template.
@@ -217,7 +219,7 @@ fn update_faults(kind: Kind, old: &Value, new: &Value, context: &Context) -> Vec
 /// The faults of an object, regardless of its previous version.
 fn value_faults(kind: Kind, object: &Value, context: &Context) -> Vec<Fault> {
     let (valid, mut faults) = structure::check(kind, object);
-    let object = &instance(kind, &valid);
+    let object = &as_instance(kind, &valid);
     let mut check = Check::new(kind);
     if let Err(fault) = validate_values(&mut check, kind, object, context) {
         check.add(fault);
@@ -271,7 +273,7 @@ fn transition_faults(kind: Kind, old: &Value, new: &Value) -> Vec<Fault> {
         }
         _ => return Vec::new(),
     };
-    let [old, new] = [old, new].map(|object| instance(kind, object));
+    let [old, new] = [old, new].map(|object| as_instance(kind, object));
     let mut check = Check::new(kind);
     rules(&mut check, Update::new(&old, &new));
     check.faults
@@ -279,7 +281,7 @@ fn transition_faults(kind: Kind, old: &Value, new: &Value) -> Vec<Fault> {
 
 /// The object itself, or the object that a template would create, so that both go through the same
 /// rules.
-fn instance(kind: Kind, object: &Value) -> Value {
+fn as_instance(kind: Kind, object: &Value) -> Value {
     if kind.is_template() {
         let spec = object.pointer("/spec/template/spec");
         json!({"metadata": object["metadata"], "spec": spec.unwrap_or(&json!({}))})

@@ -10,7 +10,7 @@ use crate::names::annotation::{DELETE_FOR_MOVE, DELETION_PROTECTION};
 use crate::names::label::CLUSTER_NAME;
 use crate::{Fault, aso, cluster_api};
 
-/// API groups, each with some of its resources.
+/// API groups, each with plural resource names, as in the rules of a webhook.
 type Resources = Vec<(&'static str, Vec<String>)>;
 
 const POOLS: [Kind; 3] = [
@@ -35,10 +35,10 @@ pub fn cluster_parts() -> Resources {
         Kind::AsoManagedControlPlane,
     ];
     let ours = others.into_iter().chain(POOLS).map(Kind::plural).collect();
-    let groups = vec!["machinepools".to_owned(), "machinedeployments".to_owned()];
+    let machine_groups = vec!["machinepools".to_owned(), "machinedeployments".to_owned()];
     let control_planes = vec!["kubeadmcontrolplanes".to_owned()];
     vec![
-        (cluster_api::GROUP, groups),
+        (cluster_api::GROUP, machine_groups),
         (cluster_api::CONTROL_PLANE_GROUP, control_planes),
         (GROUP, ours),
     ]
@@ -70,14 +70,14 @@ pub(super) fn is_infrastructure_pool(object: &Value) -> bool {
 /// Why `object` may not be deleted. `clusterctl move` deletes an object only after it has copied it.
 pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
     let annotations = &object["metadata"]["annotations"];
-    let own = annotations[DELETION_PROTECTION].as_str();
+    let own_setting = annotations[DELETION_PROTECTION].as_str();
     let field = format!("metadata.annotations[{DELETION_PROTECTION}]");
     if annotations.get(DELETE_FOR_MOVE).is_some() {
         return None;
     }
-    if own.is_some() {
+    if own_setting.is_some() {
         let problem = "protects this object from deletion";
-        return is_protected(own)
+        return is_protected(own_setting)
             .then(|| Fault::new(field, problem, "remove the annotation first"));
     }
     let cluster = context.cluster.as_ref().filter(|it| !it.is_deleting())?;

@@ -12,25 +12,27 @@ use crate::names::{annotation, label};
 
 /// The prefix of the annotations in which we record what we sent to Azure and created there.
 const ANNOTATION_PREFIX: &str = "capz-rs.infrastructure.cluster.x-k8s.io/";
+/// Annotations with that prefix that users write, and so may remove.
 const USER_ANNOTATIONS: [&str; 2] = [annotation::ADOPT_RESOURCES, annotation::DELETION_PROTECTION];
-const OTHER_ANNOTATIONS: [&str; 3] = [
+/// Annotations that our controllers write under upstream's or clusterctl's names.
+const UPSTREAM_ANNOTATIONS: [&str; 3] = [
     annotation::BLOCK_MOVE,
     annotation::OWNED_ASO_KINDS,
     aso::annotation::RESOURCE_ID,
 ];
 
 /// Copies into `object` what controllers wrote into `old`, if the update is a replacement.
-pub(super) fn keep_written(object: &mut Value, old: &Value) {
+pub(super) fn keep_controller_writes(object: &mut Value, old: &Value) {
     if !is_replacement(object, old) {
         return;
     }
-    for name in written_annotations(old) {
+    for name in controller_annotations(old) {
         keep(object, old, &["metadata", "annotations", name]);
     }
     keep(object, old, &["metadata", "labels", label::CLUSTER_NAME]);
     keep(object, old, &["metadata", "finalizers"]);
     keep(object, old, &["metadata", "ownerReferences"]);
-    for field in written_fields(Kind::of(object)) {
+    for field in controller_fields(Kind::of(object)) {
         let path = Vec::from_iter(["spec"].into_iter().chain(field.split('.')));
         keep(object, old, &path);
     }
@@ -45,21 +47,21 @@ fn is_replacement(object: &Value, old: &Value) -> bool {
         lists.iter().any(|list| list.get(0).is_some())
     };
     let loses_more = object["spec"] != old["spec"]
-        || written_annotations(object).count() < written_annotations(old).count();
+        || controller_annotations(object).count() < controller_annotations(old).count();
     has_finalizer_or_owner(old) && !has_finalizer_or_owner(object) && loses_more
 }
 
-fn written_annotations(object: &Value) -> impl Iterator<Item = &str> {
+fn controller_annotations(object: &Value) -> impl Iterator<Item = &str> {
     let annotations = object["metadata"]["annotations"].as_object();
     let names = annotations.into_iter().flatten().map(|(name, _)| &**name);
     let is_record =
         |name: &str| name.starts_with(ANNOTATION_PREFIX) && !USER_ANNOTATIONS.contains(&name);
-    names.filter(move |name| is_record(name) || OTHER_ANNOTATIONS.contains(name))
+    names.filter(move |name| is_record(name) || UPSTREAM_ANNOTATIONS.contains(name))
 }
 
 /// The spec fields that are filled in after creation. Fields that `kubectl apply` could also reset are
 /// preserved by each kind's defaults instead.
-fn written_fields(kind: Option<Kind>) -> &'static [&'static str] {
+fn controller_fields(kind: Option<Kind>) -> &'static [&'static str] {
     match kind {
         Some(Kind::Machine) => &["providerID"],
         Some(Kind::MachinePool) => &["providerID", "providerIDList"],
@@ -73,6 +75,7 @@ fn written_fields(kind: Option<Kind>) -> &'static [&'static str] {
     }
 }
 
+/// Copies the value at `path` from `old`, unless `object` sets one.
 fn keep(object: &mut Value, old: &Value, path: &[&str]) {
     let earlier = path.iter().fold(old, |parent, key| &parent[key]);
     if !earlier.is_null()

@@ -22,7 +22,7 @@ pub(super) fn default(spec: &mut Value, old: Option<&Value>, ssh_key: impl FnOnc
     if let Some(template) = spec.get_mut("template").filter(|found| found.is_object()) {
         let old = old.map(|old| &old["template"]);
         vm::default_vm(template, old, ssh_key);
-        vm::default_machine(template);
+        vm::default_non_template(template);
         // Keep the subnets that the controller chose, which a reapplied manifest lacks.
         let interfaces = template.get_mut("networkInterfaces");
         let interfaces = interfaces.and_then(Value::as_array_mut);
@@ -53,14 +53,14 @@ pub(super) fn validate(check: &mut Check, pool: &AzureMachinePool, context: &Con
 }
 
 fn rolling_update(check: &mut Check, rolling_update: &RollingUpdate) {
-    let shares = [
+    let limits = [
         ("maxSurge", &rolling_update.max_surge),
         ("maxUnavailable", &rolling_update.max_unavailable),
     ];
     let field = |name| format!("spec.strategy.rollingUpdate.{name}");
-    for (name, share) in shares {
-        if share.hundredths_of(1).is_none() {
-            let problem = format!("{} is not a number of instances", json!(share));
+    for (name, limit) in limits {
+        if limit.hundredths_of(1).is_none() {
+            let problem = format!("{} is not a number of instances", json!(limit));
             let remedy = "write a number from 0 up without quotes, or a percentage such as 25%";
             check.refuse(&field(name), problem, remedy);
         }
@@ -79,6 +79,7 @@ fn name(check: &mut Check, pool: &AzureMachinePool) {
     check.format(field, &name, is_valid, what, remedy);
 }
 
+/// Refuses Flexible mode if the pool's MachinePool has too old a Kubernetes version.
 fn flexible(check: &mut Check, pool: &AzureMachinePool, context: &Context) {
     let owners = context.machine_pools.iter().filter(|owner| {
         let reference = owner.infrastructure_ref();

@@ -41,7 +41,7 @@ pub(super) fn check(kind: Kind, object: &Value) -> (Value, Vec<Fault>) {
         check.refuse("apiVersion", problem, format!("write {API_VERSION}"));
     }
     let parts = ["apiVersion", "kind", "metadata", "spec", "status"];
-    check.only_known("", object, &parts);
+    check.refuse_unknown_fields("", object, &parts);
     let metadata = check.metadata(&object["metadata"]);
     let spec = object.get("spec").filter(|spec| !spec.is_null());
     let schema = &crd::schema(kind)["properties"]["spec"];
@@ -60,8 +60,8 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 
 /// The checks against a schema. Their paths are complete, even in a template.
 impl Check {
-    fn only_known(&mut self, path: &str, object: &Value, known: &[&str]) {
-        for (key, _) in members(object).filter(|(key, _)| !known.contains(&key.as_str())) {
+    fn refuse_unknown_fields(&mut self, path: &str, object: &Value, known: &[&str]) {
+        for (key, _) in fields_of(object).filter(|(key, _)| !known.contains(&key.as_str())) {
             let remedy = match closest(key, known.iter().copied()) {
                 Some(meant) => format!("did you mean {meant}?"),
                 None => "remove it, or check its indentation".to_owned(),
@@ -73,7 +73,7 @@ impl Check {
     }
 
     fn metadata(&mut self, metadata: &Value) -> Value {
-        self.only_known("metadata", metadata, &METADATA_FIELDS);
+        self.refuse_unknown_fields("metadata", metadata, &METADATA_FIELDS);
         let name = text(&metadata["name"]);
         let is_label = |label| is_match!(label, "[a-z0-9]([-a-z0-9]*[a-z0-9])?");
         if name.len() > 253 || !name.split('.').all(is_label) {
@@ -115,14 +115,14 @@ impl Check {
     }
 
     fn object(&mut self, path: &str, schema: &Value, object: &Value) -> Map<String, Value> {
-        let entries = schema.get("additionalProperties");
-        if entries.is_none() {
-            let known = members(&schema["properties"]).map(|(key, _)| key.as_str());
-            self.only_known(path, object, &Vec::from_iter(known));
+        let map_value_schema = schema.get("additionalProperties");
+        if map_value_schema.is_none() {
+            let known = fields_of(&schema["properties"]).map(|(key, _)| key.as_str());
+            self.refuse_unknown_fields(path, object, &Vec::from_iter(known));
         }
         let mut valid = Map::new();
-        for (key, field) in members(object).filter(|(_, field)| !field.is_null()) {
-            if let Some(schema) = schema["properties"].get(key).or(entries)
+        for (key, field) in fields_of(object).filter(|(_, field)| !field.is_null()) {
+            if let Some(schema) = schema["properties"].get(key).or(map_value_schema)
                 && let Some(field) = self.value(&format!("{path}.{key}"), schema, field)
             {
                 valid.insert(key.clone(), field);
@@ -144,7 +144,7 @@ impl Check {
 }
 
 /// The keys and values of an object. Any other value has none.
-fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+fn fields_of(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
 }
 
@@ -173,6 +173,7 @@ fn placeholder(schema: &Value) -> Value {
     }
 }
 
+/// The problem and the remedy, if `value` does not have the type of `schema`.
 fn wrong_type(schema: &Value, value: &Value) -> Option<(String, String)> {
     const UNQUOTE: &str = "write it without quotes";
     let is_int32 = value.as_i64().is_some_and(|it| i32::try_from(it).is_ok());
@@ -194,6 +195,7 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<(String, String)> {
     Some((format!("must be {wanted}"), remedy.to_owned()))
 }
 
+/// The problem and the remedy, if `value` breaks the schema's enum, bounds or pattern.
 fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
     if let Some(allowed) = schema["enum"].as_array()
         && !allowed.contains(value)
@@ -202,13 +204,13 @@ fn wrong_value(schema: &Value, value: &Value) -> Option<(String, String)> {
         return Some((format!("{value} is not supported"), remedy));
     }
     if let Some(number) = value.as_i64() {
-        let bounds = outside(number, &schema["minimum"], &schema["maximum"])?;
+        let bounds = violated_bounds(number, &schema["minimum"], &schema["maximum"])?;
         let remedy = format!("use a number that is {bounds}");
         return Some((format!("{number} is out of range"), remedy));
     }
     let text = value.as_str()?;
     let length = i64::try_from(text.chars().count()).ok()?;
-    if let Some(bounds) = outside(length, &schema["minLength"], &schema["maxLength"]) {
+    if let Some(bounds) = violated_bounds(length, &schema["minLength"], &schema["maxLength"]) {
         return Some((format!("has {length} characters"), format!("use {bounds}")));
     }
     let pattern = schema["pattern"].as_str()?;
@@ -230,7 +232,7 @@ fn matches_pattern(pattern: &str, text: &str) -> bool {
 }
 
 /// The bounds in words, if `number` lies outside them.
-fn outside(number: i64, min: &Value, max: &Value) -> Option<String> {
+fn violated_bounds(number: i64, min: &Value, max: &Value) -> Option<String> {
     match (min.as_i64(), max.as_i64()) {
         (Some(min), Some(max)) => {
             (number < min || number > max).then(|| format!("between {min} and {max}"))

@@ -78,6 +78,7 @@ impl<'a> Update<'a> {
         Self { old, new, indexes }
     }
 
+    /// The old and the new value of `field`.
     pub(super) fn at(self, field: Field) -> FieldUpdate<'a> {
         let (from, to) = self.indexes;
         FieldUpdate {
@@ -142,7 +143,7 @@ impl Check {
     }
 
     /// Applies `rules` to the update from one spec to another. In a template, every field is immutable.
-    pub(super) fn specs(
+    pub(super) fn compare_specs(
         &mut self,
         specs: [impl Serialize; 2],
         rules: impl FnOnce(&mut Self, Update),

@@ -1,4 +1,4 @@
-//! Which requests the API server has to send us.
+//! The list of admission webhooks: which requests the API server sends us, and to which path.
 
 use crate::aso::{self, annotation};
 use crate::infrastructure::{GROUP, Kind, VERSION};
@@ -25,6 +25,7 @@ pub struct Webhook {
     /// Whether the webhook can be skipped for an update that changes neither the spec nor
     /// `annotations`, and does not replace the object.
     pub is_for_spec_only: bool,
+    /// The annotations whose change needs the webhook even with `is_for_spec_only`.
     pub annotations: &'static [&'static str],
 }
 

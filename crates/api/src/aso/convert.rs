@@ -1,4 +1,4 @@
-//! Conversion between versions.
+//! Conversion of ASO objects between API versions.
 //!
 //! Every version keeps every field, so nothing is lost and we never fill a property bag. We do read
 //! the `$propertyBag` in which upstream ASO stores the fields that its storage version lacks.

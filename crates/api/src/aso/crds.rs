@@ -1,4 +1,5 @@
-//! The custom resource definitions: the shared fields typed, the rest kept as given.
+//! The CRDs of the ASO kinds. Only the fields that all kinds share have a schema; the API server
+//! preserves the rest.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Map, Value, json};

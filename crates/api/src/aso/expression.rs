@@ -18,7 +18,7 @@ const MAX_LENGTH: usize = 4096;
 /// Parser and interpreter recurse once for each operator. Only the pages in use take memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// The interpreter finds an unknown function only on evaluation, which is too late for admission.
+/// The supported functions. The interpreter notices others only on evaluation, after admission.
 const FUNCTIONS: &str = "bytes charAt contains double duration endsWith format hasValue indexOf int \
     join lastIndexOf lowerAscii matches none of ofNonZeroValue or orValue quote replace reverse size \
     split startsWith string substring timestamp trim uint upperAscii value";
@@ -27,6 +27,7 @@ const FUNCTIONS: &str = "bytes charAt contains double duration endsWith format h
 #[derive(Debug)]
 pub struct Expression {
     tree: IdedExpr,
+    /// The members of the CEL variable `secret` that `tree` reads.
     secrets: BTreeSet<&'static str>,
 }
 
@@ -46,7 +47,7 @@ impl Expression {
         }
         let is_credential = |export: &&Export| matches!(export.source, Source::Kubeconfig(_));
         let credentials = kind.exported(store).filter(is_credential);
-        let offered = credentials.map(|export| export.field).collect();
+        let available = credentials.map(|export| export.field).collect();
         isolated(move || {
             let parsed = Parser::new().enable_optional_syntax(true).parse(source);
             let mut tree = parsed.map_err(|errors| match errors.errors.first() {
@@ -55,7 +56,7 @@ impl Expression {
             })?;
             let mut names = NameCheck {
                 variables: ["self", "optional", "strings"].map(String::from).into(),
-                offered,
+                available,
                 secrets: BTreeSet::new(),
             };
             names.check(&mut tree)?;
@@ -92,7 +93,7 @@ impl Expression {
         .map_err(|why| Fault::new("", why, remedy))
     }
 
-    /// The interpreter's own messages quote their operands, which may be secret.
+    /// Describes `error` in our words, since the interpreter's quote operands, which may be secret.
     fn explain(&self, error: &ExecutionError) -> String {
         match error {
             ExecutionError::NoSuchKey(key) if self.secrets.is_empty() => {
@@ -118,15 +119,17 @@ fn isolated<T: Send>(work: impl FnOnce() -> Result<T, String> + Send) -> Result<
 
 /// Checks that every variable and function is defined, and records which secrets are read.
 struct NameCheck {
+    /// The variables in scope.
     variables: Vec<String>,
-    offered: Vec<&'static str>,
+    /// The members of the CEL variable `secret`: the kind's kubeconfigs. Empty for a ConfigMap.
+    available: Vec<&'static str>,
     secrets: BTreeSet<&'static str>,
 }
 
 impl NameCheck {
     fn check(&mut self, node: &mut IdedExpr) -> Result<(), String> {
         if self.is_secret(node) {
-            self.secrets.extend(&self.offered);
+            self.secrets.extend(&self.available);
             return Ok(());
         }
         match &mut node.expr {
@@ -170,7 +173,8 @@ impl NameCheck {
         if !is_operator && !FUNCTIONS.split(' ').any(|known| known == name) {
             return Err(format!("{name}() with these arguments is not supported"));
         }
-        // Fetching both kubeconfigs fails on a cluster that has local accounts off.
+        // `secret['name']` must count as reading only that kubeconfig: fetching both fails on a
+        // cluster that has local accounts off.
         if let (INDEX | OPT_INDEX, [map, key]) = (name, &call.args[..])
             && let Expr::Literal(LiteralValue::String(key)) = &key.expr
             && self.is_secret(map)
@@ -183,19 +187,19 @@ impl NameCheck {
 
     fn is_secret(&self, node: &IdedExpr) -> bool {
         matches!(&node.expr, Expr::Ident(name) if name == "secret" && !self.variables.contains(name))
-            && !self.offered.is_empty()
+            && !self.available.is_empty()
     }
 
     fn secret(&mut self, name: &str) -> Result<(), String> {
-        let offered = self.offered.iter().find(|offered| **offered == name);
-        let offered =
-            offered.ok_or_else(|| format!("secret has only {}", self.offered.join(" and ")))?;
-        self.secrets.insert(offered);
+        let available = self.available.iter().find(|available| **available == name);
+        let available =
+            available.ok_or_else(|| format!("secret has only {}", self.available.join(" and ")))?;
+        self.secrets.insert(available);
         Ok(())
     }
 }
 
-/// The library's own conversion makes counts unsigned, and `count + 1` is then a type error.
+/// JSON as a CEL value. The library's conversion makes counts unsigned, so `count + 1` would fail.
 fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,

@@ -1,4 +1,5 @@
-//! What a key of a spec means. With no schemas, the spelling of the key decides.
+//! Which fields of an ASO spec are references, secrets or plain values, and how to parse them. We
+//! have no schemas, so a field's name decides.
 
 use serde_json::{Map, Value};
 
@@ -95,7 +96,7 @@ impl<'a> Reference<'a> {
     pub fn parse(value: &'a Value) -> Result<Self, Fault> {
         const REMEDY: &str = "give either armId, or all of group, kind and name";
         let keys = ["armId", "group", "kind", "name", "wellKnownName"];
-        match strings(value, keys, REMEDY)? {
+        match string_fields(value, keys, REMEDY)? {
             [Some(id), None, None, None, None] => Ok(Self::ArmId(id)),
             [None, Some(group), Some(kind), Some(name), None] => {
                 Ok(Self::Object { group, kind, name })
@@ -113,7 +114,7 @@ impl<'a> Reference<'a> {
         };
         let (group, kind) = (implied.group, implied.name);
         let remedy = format!("give either the name of a {kind} object, or armId");
-        match strings(value, ["armId", "name"], &remedy)? {
+        match string_fields(value, ["armId", "name"], &remedy)? {
             [Some(id), None] => Ok(Self::ArmId(id)),
             [None, Some(name)] => Ok(Self::Object { group, kind, name }),
             [None, None] => Err(Fault::new("", "is incomplete", remedy)),
@@ -134,7 +135,7 @@ impl<'a> KeySelector<'a> {
     /// do write the secret itself here.
     pub fn parse(value: &'a Value) -> Result<Self, Fault> {
         const REMEDY: &str = "give the name of the object that holds the value, and its key";
-        match strings(value, ["name", "key"], REMEDY)? {
+        match string_fields(value, ["name", "key"], REMEDY)? {
             [Some(name), Some(key)] => Ok(Self { name, key }),
             [None, _] => Err(Fault::new("name", "is required", REMEDY)),
             [_, None] => Err(Fault::new("key", "is required", REMEDY)),
@@ -144,13 +145,13 @@ impl<'a> KeySelector<'a> {
     /// Reads `{name}`, which selects all keys.
     pub fn parse_name(value: &'a Value) -> Result<&'a str, Fault> {
         const REMEDY: &str = "give the name of the Secret that holds the values";
-        let [name] = strings(value, ["name"], REMEDY)?;
+        let [name] = string_fields(value, ["name"], REMEDY)?;
         name.ok_or_else(|| Fault::new("name", "is required", REMEDY))
     }
 }
 
 /// The members of an object that has no keys but `keys`, all strings. Empty counts as unset.
-pub(super) fn strings<'a, const N: usize>(
+pub(super) fn string_fields<'a, const N: usize>(
     value: &'a Value,
     keys: [&str; N],
     remedy: &str,

@@ -1,4 +1,4 @@
-//! The table of kinds. A kind's CRD, conversion and validation are derived from its row.
+//! The table of ASO kinds. A kind's CRD, conversion and validation are derived from its row.
 
 use capz_json::text;
 use serde_json::Value;
@@ -308,6 +308,7 @@ const fn config(field: &'static str, source: Source) -> Export {
     }
 }
 
+/// The suffix that turns a version into its storage version.
 pub(super) const STORAGE: &str = "storage";
 
 impl Kind {

@@ -10,7 +10,7 @@ use crate::conditions::{Reason, Severity};
 pub struct Ready {
     /// Whether the condition's status is `True`.
     pub ready: bool,
-    /// Whether the condition speaks of the object's present generation.
+    /// Whether the condition was written for the object's current generation.
     pub current: bool,
     /// Absent when ready.
     pub severity: Option<Severity>,
@@ -43,7 +43,7 @@ impl Ready {
     }
 }
 
-/// Whether an object is ready, and that for its present spec.
+/// Whether an object is ready at its current generation.
 pub fn is_ready(object: &Value) -> bool {
     Ready::of(object).is_some_and(|condition| condition.ready && condition.current)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
-use super::fields::{Field, KeySelector, Reference, strings};
+use super::fields::{Field, KeySelector, Reference, string_fields};
 use super::kinds::{Kind, Owner, Store, kind_of};
 use super::metadata::{Policy, annotation};
 use super::{Expression, azure_name, to_original};
@@ -53,7 +53,7 @@ fn annotations(object: &Value, old: Option<&Value>) -> Vec<Fault> {
     faults
 }
 
-/// Changes that would point a claimed object at another resource, and orphan the first.
+/// Changes that would point an object at another resource than its annotated ID, and orphan that one.
 fn retargeting_faults(object: &Value, old: &Value) -> Vec<Fault> {
     if old["metadata"]["annotations"][annotation::RESOURCE_ID].is_null() {
         return Vec::new();
@@ -91,6 +91,7 @@ fn spec_faults(object: &Value) -> Result<Vec<Fault>, Fault> {
 /// The keys that exports write, each with the path of its field.
 type Destinations<'a> = Vec<(String, KeySelector<'a>)>;
 
+/// Walks the spec of one ASO object, and collects its faults.
 struct Check {
     kind: &'static Kind,
     faults: Vec<Fault>,
@@ -101,6 +102,7 @@ impl Check {
         self.faults.push(Fault::new(path, problem, remedy));
     }
 
+    /// Returns the parsed value, or records the fault under `path`.
     fn parsed<T>(&mut self, path: &str, result: Result<T, Fault>) -> Option<T> {
         result
             .map_err(|fault| self.faults.push(fault.under(path)))
@@ -335,7 +337,7 @@ impl Check {
         const REMEDY: &str = "give name, value and, for a string result, key";
         let mut destinations = Vec::new();
         for (path, item) in self.items(base, value) {
-            match self.parsed(&path, strings(item, ["name", "key", "value"], REMEDY)) {
+            match self.parsed(&path, string_fields(item, ["name", "key", "value"], REMEDY)) {
                 Some([Some(name), key, Some(source)]) => {
                     let compiled = Expression::compile(source, self.kind, store);
                     self.parsed(&format!("{path}.value"), compiled);

@@ -139,6 +139,7 @@ impl AzureMachine {
         if !self.spec.vm.is_windows() || name.len() <= MAX_LEN {
             return self.name().to_owned();
         }
+        // Shorten a long Windows name to its first nine and last five characters.
         let [start, end] = [&name[..9], &name[name.len() - 5..]].map(String::from_iter);
         format!("{}-{end}", start.strip_suffix('-').unwrap_or(&start))
     }

@@ -1,4 +1,4 @@
-//! AzureMachinePool and AzureMachinePoolMachine.
+//! AzureMachinePool, a virtual machine scale set, and AzureMachinePoolMachine, one of its instances.
 
 use std::borrow::Cow;
 
@@ -126,7 +126,8 @@ pub enum IntOrPercent {
 }
 
 impl IntOrPercent {
-    /// The share of `whole` in hundredths of an instance, unless it is negative or malformed.
+    /// The number of instances times 100, so that the caller can round. A percentage is taken of
+    /// `whole`. `None` if the value is negative or malformed.
     pub fn hundredths_of(&self, whole: u64) -> Option<u64> {
         match self {
             Self::Count(count) => Some(u64::try_from(*count).ok()?.saturating_mul(100)),

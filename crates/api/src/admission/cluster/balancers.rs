@@ -1,4 +1,4 @@
-//! An AzureCluster's load balancers.
+//! The rules for an AzureCluster's load balancers.
 
 use std::collections::HashSet;
 
@@ -37,11 +37,11 @@ pub(super) fn validate(
         let idle = balancer.idle_timeout_in_minutes;
         check.within(&field("idleTimeoutInMinutes"), idle, 4..=max_idle);
         let count = balancer.frontend_ips_count;
-        let counts = match key {
+        let allowed_counts = match key {
             "apiServerLB" => 1..=1,
             _ => 0..=LoadBalancerSpec::MAX_FRONTENDS.into(),
         };
-        check.within(&field("frontendIPsCount"), count, counts);
+        check.within(&field("frontendIPsCount"), count, allowed_counts);
         part_names(check, &format!("{NETWORK}.{key}"), balancer);
     }
 
@@ -64,17 +64,17 @@ pub(super) fn validate(
 /// Validates the names of the backend pool, the frontends and their public IPs. A name derived from
 /// the load balancer's is only checked for length, so that a bad character is reported once.
 fn part_names(check: &mut Check, path: &str, balancer: &LoadBalancerSpec) {
-    let part = |check: &mut Check, field: String, name: &str| {
+    let check_name = |check: &mut Check, field: String, name: &str| {
         let is_derived = !balancer.name.is_empty() && name.starts_with(&balancer.name);
         if !is_derived || name.len() > MAX_NAME_LEN && balancer.name.len() <= MAX_NAME_LEN {
             resource_name(check, &field, name, MAX_NAME_LEN);
         }
     };
     let pool = &balancer.backend_pool.name;
-    part(check, format!("{path}.backendPool.name"), pool);
+    check_name(check, format!("{path}.backendPool.name"), pool);
     for (index, frontend) in balancer.frontend_ips.iter().enumerate() {
         let path = format!("{path}.frontendIPs[{index}]");
-        part(check, format!("{path}.name"), &frontend.name);
+        check_name(check, format!("{path}.name"), &frontend.name);
         if let Some(ip) = &frontend.public_ip {
             let path = format!("{path}.publicIP");
             check.required(&format!("{path}.name"), &ip.name, "name the address");
@@ -83,6 +83,8 @@ fn part_names(check: &mut Check, path: &str, balancer: &LoadBalancerSpec) {
     }
 }
 
+/// Validates the SKU, type and frontends of the API server's load balancer. `has_internal_lb` is the
+/// feature gate APIServerILB, which adds an internal load balancer next to a public one.
 /// `ranges` are the address ranges of the control plane's subnet, or empty if they are unknown.
 fn api_server(
     check: &mut Check,
@@ -141,7 +143,7 @@ fn additional_ports(check: &mut Check, spec: &AzureClusterSpec) {
     let ports = &spec.network_spec.additional_api_server_lb_ports;
     // The list may contain the API server's own port. Whether that conflicts depends on the Cluster,
     // so the planner decides.
-    let mut seen = HashSet::new();
+    let mut used_ports = HashSet::new();
     for (index, entry) in ports.iter().enumerate() {
         let field = format!("{list}[{index}].name");
         check.required(&field, &entry.name, "give the rule a name");
@@ -152,7 +154,7 @@ fn additional_ports(check: &mut Check, spec: &AzureClusterSpec) {
         }
         let field = format!("{list}[{index}].port");
         check.within(&field, Some(entry.port), 1..=65534);
-        if entry.port != 0 && !seen.insert(entry.port) {
+        if entry.port != 0 && !used_ports.insert(entry.port) {
             let problem = format!("{} is passed on already", entry.port);
             check.refuse(&field, problem, "remove this entry");
         }

@@ -12,7 +12,7 @@ pub(super) use self::update::validate_update;
 use super::azure::{account, group_name, resource_name};
 use super::check::{Check, is_match};
 use super::defaults::fill;
-use super::{instance, structure};
+use super::{as_instance, structure};
 use crate::features::{Gate, Gates};
 use crate::infrastructure::{
     AzureCluster, AzureClusterSpec, BastionSku, Kind, PublicIpSpec, SubnetSpec, parse,
@@ -36,7 +36,7 @@ pub(super) fn default(kind: Kind, object: &mut Value, old: Option<&Value>) {
         fill(subnet, "role", "bastion");
     }
     let (valid, _) = structure::check(kind, object);
-    let Ok(given) = parse::<AzureCluster>(&instance(kind, &valid)) else {
+    let Ok(given) = parse::<AzureCluster>(&as_instance(kind, &valid)) else {
         return;
     };
     let mut cluster = given.clone();

@@ -1,4 +1,4 @@
-//! The address ranges of an AzureCluster's network and subnets.
+//! The rules for the address ranges of an AzureCluster's network and subnets.
 
 use std::collections::HashMap;
 
@@ -9,11 +9,13 @@ use crate::admission::azure::{overlap, parse_range};
 use crate::admission::check::Check;
 use crate::infrastructure::{AzureClusterSpec, BASTION_RANGE};
 
-const REAL_RANGE: &str = "for a network or subnet that exists, write its real range";
+const REAL_RANGE_HINT: &str = "for a network or subnet that exists, write its real range";
 
 /// The address ranges of each subnet, by name. Subnets with invalid or unknown ranges are left out.
 pub(super) type SubnetRanges = HashMap<String, Vec<IpNet>>;
 
+/// Checks that the subnets lie inside the virtual network and do not overlap. If the network
+/// `is_borrowed` (it exists and is not ours), only the syntax of the ranges is checked.
 pub(super) fn validate(
     check: &mut Check,
     spec: &AzureClusterSpec,
@@ -21,38 +23,41 @@ pub(super) fn validate(
 ) -> SubnetRanges {
     let mut subnet_ranges = SubnetRanges::default();
     let vnet = &spec.network_spec.vnet;
-    let space = parse_all(check, &format!("{NETWORK}.vnet"), &vnet.cidr_blocks);
-    if let Some(space) = space.as_ref().filter(|_| !is_borrowed) {
-        no_overlap(check, space);
+    let vnet_ranges = parse_all(check, &format!("{NETWORK}.vnet"), &vnet.cidr_blocks);
+    if let Some(vnet_ranges) = vnet_ranges.as_ref().filter(|_| !is_borrowed) {
+        no_overlap(check, vnet_ranges);
     }
-    let mut taken = Vec::new();
+    let mut all_blocks = Vec::new();
     for (path, subnet) in super::subnets(spec) {
-        let own = parse_all(check, &path, &subnet.cidr_blocks);
-        let Some(own) = own.filter(|_| !is_borrowed) else {
+        let blocks = parse_all(check, &path, &subnet.cidr_blocks);
+        let Some(blocks) = blocks.filter(|_| !is_borrowed) else {
             continue;
         };
         if subnet.cidr_blocks.is_empty() && !check.is_template {
-            let remedy = format!("give the subnet a range; {REAL_RANGE}");
+            let remedy = format!("give the subnet a range; {REAL_RANGE_HINT}");
             check.refuse(&format!("{path}.cidrBlocks"), "is required", remedy);
         }
-        // This is only the default: in a borrowed network the subnet may exist with another range.
+        // Skip the bastion's default range: in a borrowed network its subnet may have another.
         if subnet.cidr_blocks == [BASTION_RANGE] {
             continue;
         }
-        for (field, range) in &own {
+        for (field, range) in &blocks {
             size(check, field, *range);
             let holds = |(_, outer): &(String, IpNet)| outer.contains(range);
-            if space.as_ref().is_some_and(|space| !space.iter().any(holds)) {
+            if vnet_ranges
+                .as_ref()
+                .is_some_and(|vnet_ranges| !vnet_ranges.iter().any(holds))
+            {
                 let problem = format!("{range} lies outside the network's cidrBlocks");
-                let remedy = format!("choose a range inside them; {REAL_RANGE}");
+                let remedy = format!("choose a range inside them; {REAL_RANGE_HINT}");
                 check.refuse(field, problem, remedy);
             }
         }
-        let ranges = own.iter().map(|(_, range)| *range);
+        let ranges = blocks.iter().map(|(_, range)| *range);
         subnet_ranges.insert(subnet.name.clone(), ranges.collect());
-        taken.extend(own);
+        all_blocks.extend(blocks);
     }
-    no_overlap(check, &taken);
+    no_overlap(check, &all_blocks);
     subnet_ranges
 }
 
@@ -76,7 +81,7 @@ fn no_overlap(check: &mut Check, ranges: &[(String, IpNet)]) {
         let mut earlier = ranges[..index].iter();
         if let Some((other_field, other)) = earlier.find(|(_, other)| overlap(*range, *other)) {
             let problem = format!("{range} overlaps {other} of {other_field}");
-            let remedy = format!("choose ranges that do not overlap; {REAL_RANGE}");
+            let remedy = format!("choose ranges that do not overlap; {REAL_RANGE_HINT}");
             check.refuse(field, problem, remedy);
         }
     }

@@ -13,7 +13,8 @@ const MAX_RULES: usize = 1000;
 const DEFAULT_RULES: usize = 2;
 
 pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec) {
-    // Subnets may share a group, which then has the rules of all of them.
+    // Subnets may share a group, which then has the rules of all of them. This list holds
+    // the rules checked so far, each with the key of its group.
     let mut earlier: Vec<(String, &SecurityRule)> = Vec::new();
     for (path, subnet) in super::subnets(spec) {
         let (path, group) = (format!("{path}.securityGroup"), &subnet.security_group);
@@ -22,26 +23,29 @@ pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec) {
             true => path.clone(),
             false => group.name.to_lowercase(),
         };
-        let (list, own_from) = (format!("{path}.securityRules"), earlier.len());
+        let (list, subnet_start) = (format!("{path}.securityRules"), earlier.len());
         let names = group.security_rules.iter().map(|it| &it.name);
         check.unique(&list, "name", names);
-        for (index, own) in group.security_rules.iter().enumerate() {
+        for (index, rule) in group.security_rules.iter().enumerate() {
             let path = format!("{list}[{index}]");
-            rule(check, &path, own);
-            let others = earlier.iter().enumerate().filter(|(_, (of, _))| *of == key);
-            for (at, (_, other)) in others {
-                if !other.name.eq_ignore_ascii_case(&own.name) {
-                    distinct_priority(check, &path, own, other);
-                } else if at < own_from && *other != own {
+            validate_rule(check, &path, rule);
+            let others = earlier
+                .iter()
+                .enumerate()
+                .filter(|(_, (group_key, _))| *group_key == key);
+            for (position, (_, other)) in others {
+                if !other.name.eq_ignore_ascii_case(&rule.name) {
+                    distinct_priority(check, &path, rule, other);
+                } else if position < subnet_start && *other != rule {
                     let problem =
                         "differs from the rule of that name on another subnet of the group";
                     check.refuse(&path, problem, "make the two identical, or rename one");
                 }
             }
-            earlier.push((key.clone(), own));
+            earlier.push((key.clone(), rule));
         }
-        let of_group = earlier.iter().filter(|(of, _)| *of == key);
-        let names = BTreeSet::from_iter(of_group.map(|(_, rule)| rule.name.to_lowercase()));
+        let group_rules = earlier.iter().filter(|(group_key, _)| *group_key == key);
+        let names = BTreeSet::from_iter(group_rules.map(|(_, rule)| rule.name.to_lowercase()));
         let is_for_nodes = subnet.role == Some(SubnetRole::Node);
         let defaults = if is_for_nodes { 0 } else { DEFAULT_RULES };
         if names.len() + defaults > MAX_RULES {
@@ -64,7 +68,7 @@ fn distinct_priority(check: &mut Check, path: &str, rule: &SecurityRule, other: 
     }
 }
 
-fn rule(check: &mut Check, path: &str, rule: &SecurityRule) {
+fn validate_rule(check: &mut Check, path: &str, rule: &SecurityRule) {
     let field = |name: &str| format!("{path}.{name}");
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
     check.required(&field("name"), &rule.name, "give the rule a name");

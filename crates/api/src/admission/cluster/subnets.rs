@@ -1,4 +1,4 @@
-//! An AzureCluster's subnets, with their gateways and endpoints.
+//! The rules for an AzureCluster's subnets, with their gateways and endpoints.
 
 use std::collections::HashSet;
 
@@ -28,9 +28,9 @@ pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec, subnet_ranges
             check.required(&field("name"), &subnet.name, "give the subnet a name");
         }
         unique_name(check, &field("name"), &subnet.name, &mut names);
-        if let Some(own) = subnet.gateway() {
-            gateway(check, &field("natGateway"), own, &gateways);
-            gateways.push(own);
+        if let Some(nat_gateway) = subnet.gateway() {
+            gateway(check, &field("natGateway"), nat_gateway, &gateways);
+            gateways.push(nat_gateway);
         }
         service_endpoints(check, &field("serviceEndpoints"), &subnet.service_endpoints);
 
@@ -46,8 +46,8 @@ pub(super) fn validate(check: &mut Check, spec: &AzureClusterSpec, subnet_ranges
     }
 }
 
-fn unique_name(check: &mut Check, field: &str, name: &str, seen: &mut HashSet<String>) {
-    if !name.is_empty() && !seen.insert(name.to_lowercase()) {
+fn unique_name(check: &mut Check, field: &str, name: &str, used_names: &mut HashSet<String>) {
+    if !name.is_empty() && !used_names.insert(name.to_lowercase()) {
         let problem = format!("{name:?} is used twice");
         check.refuse(field, problem, "give each its own name");
     }
@@ -80,13 +80,13 @@ fn service_endpoints(check: &mut Check, list: &str, endpoints: &[ServiceEndpoint
         if endpoint.locations.is_empty() {
             check.refuse(&field, "is required", remedy);
         }
-        let mut seen = HashSet::new();
+        let mut locations = HashSet::new();
         for (index, location) in endpoint.locations.iter().enumerate() {
             let field = format!("{field}[{index}]");
             check.required(&field, location, remedy);
             let is_region = is_match!(location, r"\*|[a-z]{1,42}[0-9]{0,5}");
             check.format(&field, location, is_region, "a region", remedy);
-            if !seen.insert(location) {
+            if !locations.insert(location) {
                 let problem = format!("{location:?} is listed twice");
                 check.refuse(&field, problem, "keep one entry");
             }

@@ -54,11 +54,13 @@ fields! {
 }
 
 pub(in crate::admission) fn validate_update(check: &mut Check, update: Update) {
-    let (Ok(before), Ok(after)) = (parse::<AzureCluster>(update.old), parse(update.new)) else {
+    let (Ok(old_cluster), Ok(new_cluster)) = (parse::<AzureCluster>(update.old), parse(update.new))
+    else {
         return;
     };
-    let [old, new] = [&before, &after].map(|cluster| canonical(cluster, check.is_template));
-    check.specs([&old, &new], |check, update| {
+    let [old, new] =
+        [&old_cluster, &new_cluster].map(|cluster| canonical(cluster, check.is_template));
+    check.compare_specs([&old, &new], |check, update| {
         check.immutable(update, IMMUTABLE);
         check.immutable_once_set(update, IMMUTABLE_ONCE_SET);
         if old.has_control_plane() && !new.has_control_plane() {
@@ -77,7 +79,7 @@ pub(in crate::admission) fn validate_update(check: &mut Check, update: Update) {
         for subnet in update.items_by(SUBNET_NAME) {
             check.immutable(subnet, SECURITY_GROUP_NAME);
             check.immutable_once_set(subnet, [ROUTE_TABLE_NAME, NAT_GATEWAY_NAME]);
-            if owns_network(&before) {
+            if owns_network(&old_cluster) {
                 check.immutable(subnet, SUBNET_RANGES);
             }
         }
@@ -89,12 +91,12 @@ pub(in crate::admission) fn validate_update(check: &mut Check, update: Update) {
 fn canonical(cluster: &AzureCluster, is_template: bool) -> AzureClusterSpec {
     let mut spec = with_defaults(cluster, is_template);
     let network = &mut spec.network_spec;
-    let all = [
+    let balancers = [
         &mut network.api_server_lb,
         &mut network.node_outbound_lb,
         &mut network.control_plane_outbound_lb,
     ];
-    (all.into_iter().flatten()).for_each(|balancer| balancer.availability_zones.sort());
+    (balancers.into_iter().flatten()).for_each(|balancer| balancer.availability_zones.sort());
 
     let Some(overrides) = &mut spec.cloud_provider_config_overrides else {
         return spec;

@@ -14,6 +14,8 @@ use crate::infrastructure::{
 };
 use crate::version;
 
+/// The number of tags to leave free for the controller.
+const RESERVED_TAGS: usize = 3;
 const MANAGED_IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
 
 pub(super) fn validate(
@@ -50,7 +52,7 @@ pub(super) fn validate(
     basics(check, control_plane);
     access(check, spec);
     fleet(check, spec);
-    check.tags("spec.additionalTags", &spec.additional_tags, 3);
+    check.tags("spec.additionalTags", &spec.additional_tags, RESERVED_TAGS);
     let patches = &spec.aso_managed_cluster_patches;
     check.patches("spec.asoManagedClusterPatches", patches);
 }
@@ -184,7 +186,7 @@ fn security(check: &mut Check, spec: &ControlPlaneSpec) {
     }
 }
 
-/// The schema checks the form of the other settings.
+/// Validates the autoscaler's settings that the schema cannot check in full.
 fn autoscaler(check: &mut Check, profile: &AutoscalerProfile) {
     let mut refuse_unless = |name: &str, text: &str, is_valid: bool, what: &str, example: &str| {
         let field = format!("spec.autoscalerProfile.{name}");

@@ -164,6 +164,7 @@ fn reserved_overlap(range: IpNet) -> Option<String> {
     Some(format!("overlaps {reserved}, which AKS reserves"))
 }
 
+/// Validates the Cluster's pod and service ranges, if this is that Cluster's control plane.
 fn cluster_ranges(
     check: &mut Check,
     control_plane: &AzureManagedControlPlane,
@@ -171,11 +172,11 @@ fn cluster_ranges(
     subnet: Option<IpNet>,
 ) {
     let is_labelled = control_plane.cluster_name() == Some(cluster.name());
-    let is_named = cluster.spec.control_plane_ref.as_ref().is_some_and(|it| {
+    let is_referenced = cluster.spec.control_plane_ref.as_ref().is_some_and(|it| {
         it.kind == Kind::ManagedControlPlane.name() && it.name == control_plane.name()
     });
     let ranges = match ClusterRanges::of(cluster, &control_plane.spec) {
-        Ok(ranges) if is_labelled || is_named => ranges,
+        Ok(ranges) if is_labelled || is_referenced => ranges,
         Err(faults) if is_labelled => return faults.into_iter().for_each(|fault| check.add(fault)),
         // Either the Cluster belongs to another control plane, or the planner reports the fault before
         // any request to AKS.

@@ -24,7 +24,7 @@ pub(in crate::admission) fn default_vm(
 }
 
 /// The defaults that do not apply to templates: boot diagnostics and the eviction policy.
-pub(in crate::admission) fn default_machine(spec: &mut Value) {
+pub(in crate::admission) fn default_non_template(spec: &mut Value) {
     if spec["diagnostics"]["boot"].is_null() {
         fill(spec, "diagnostics.boot.storageAccountType", "Managed");
     }
@@ -68,6 +68,8 @@ fn data_disks(disks: &mut Value) {
     }
 }
 
+/// Moves the older fields `subnetName` and `acceleratedNetworking` into `networkInterfaces`, and
+/// defaults the number of addresses of each interface.
 fn interfaces(spec: &mut Map<String, Value>, old: Option<&Value>) {
     const LIST: &str = "networkInterfaces";
     spec.retain(|field, value| field != "subnetName" || value != "");

@@ -19,16 +19,16 @@ const STORAGE_TYPES: [&str; 7] = [
 ];
 const ENCRYPTION_SET: &str = "Microsoft.Compute/diskEncryptionSets";
 
-pub(super) fn validate(check: &mut Check, at: &str, vm: &VmSpec) {
-    system(check, &format!("{at}.osDisk"), &vm.os_disk);
+pub(super) fn validate(check: &mut Check, path: &str, vm: &VmSpec) {
+    os_disk(check, &format!("{path}.osDisk"), &vm.os_disk);
 
-    let list = format!("{at}.dataDisks");
+    let list = format!("{path}.dataDisks");
     let suffixes = vm.data_disks.iter().map(|disk| &disk.name_suffix);
     check.unique(&list, "nameSuffix", suffixes);
     let mut luns = BTreeSet::new();
     for (index, disk) in vm.data_disks.iter().enumerate() {
         let field = format!("{list}[{index}]");
-        data(check, &field, disk);
+        data_disk(check, &field, disk);
         if let Some(lun) = disk.lun.filter(|lun| !luns.insert(*lun)) {
             let problem = format!("{lun} is used twice");
             check.refuse(&format!("{field}.lun"), problem, "give each disk its own");
@@ -36,7 +36,7 @@ pub(super) fn validate(check: &mut Check, at: &str, vm: &VmSpec) {
     }
 }
 
-fn system(check: &mut Check, field: &str, disk: &OsDisk) {
+fn os_disk(check: &mut Check, field: &str, disk: &OsDisk) {
     let (os_type, remedy) = (format!("{field}.osType"), "use Linux or Windows");
     let is_known = disk.os_type.eq_ignore_ascii_case(LINUX) || disk.os_type == WINDOWS;
     check.required(&os_type, &disk.os_type, remedy);
@@ -56,7 +56,7 @@ fn system(check: &mut Check, field: &str, disk: &OsDisk) {
     }
 }
 
-fn data(check: &mut Check, field: &str, disk: &DataDisk) {
+fn data_disk(check: &mut Check, field: &str, disk: &DataDisk) {
     let (suffix, name) = (format!("{field}.nameSuffix"), &disk.name_suffix);
     let remedy = "use letters, digits and _ - . and not OSDisk, which names the system disk";
     let valid = is_match!(name, r"(?-u)[-\w.]*\w") && !name.eq_ignore_ascii_case("OSDisk");

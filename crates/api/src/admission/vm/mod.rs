@@ -1,9 +1,9 @@
-//! The rules that machines and pools share. `at` is the path of the [`VmSpec`] in the object.
+//! The rules that machines and scale sets share. `path` is the path of the [`VmSpec`] in the object.
 
 mod defaults;
 mod disks;
 
-pub(super) use self::defaults::{default_identity, default_machine, default_vm};
+pub(super) use self::defaults::{default_identity, default_non_template, default_vm};
 use super::check::{Check, is_match};
 use super::ssh;
 use crate::infrastructure::{
@@ -11,26 +11,26 @@ use crate::infrastructure::{
     SecurityType, VmIdentity, VmIdentityType, VmSpec,
 };
 
-pub(super) fn validate(check: &mut Check, at: &str, vm: &VmSpec) {
+pub(super) fn validate(check: &mut Check, path: &str, vm: &VmSpec) {
     if !check.is_template {
         let remedy = "set it to a size such as Standard_D2s_v5";
-        check.required(&format!("{at}.vmSize"), &vm.vm_size, remedy);
+        check.required(&format!("{path}.vmSize"), &vm.vm_size, remedy);
     }
     if !ssh::is_valid(&vm.ssh_public_key) {
         let problem = "is not a public key in base64";
         let remedy = "use the output of `base64 -w0 < key.pub`, or leave it empty";
-        check.refuse(&format!("{at}.sshPublicKey"), problem, remedy);
+        check.refuse(&format!("{path}.sshPublicKey"), problem, remedy);
     }
     if let Some(found) = &vm.image {
-        image(check, &format!("{at}.image"), found);
+        image(check, &format!("{path}.image"), found);
     }
-    disks::validate(check, at, vm);
-    security(check, at, vm);
-    interfaces(check, at, vm);
-    diagnostics(check, at, vm);
-    spot(check, at, vm);
+    disks::validate(check, path, vm);
+    security(check, path, vm);
+    interfaces(check, path, vm);
+    diagnostics(check, path, vm);
+    spot(check, path, vm);
 
-    let list = format!("{at}.vmExtensions");
+    let list = format!("{path}.vmExtensions");
     check.unique(&list, "name", vm.vm_extensions.iter().map(|e| &e.name));
     for (index, extension) in vm.vm_extensions.iter().enumerate() {
         let (field, name) = (format!("{list}[{index}].name"), &extension.name);
@@ -71,10 +71,10 @@ fn image(check: &mut Check, field: &str, image: &Image) {
     }
 }
 
-fn security(check: &mut Check, at: &str, vm: &VmSpec) {
+fn security(check: &mut Check, path: &str, vm: &VmSpec) {
     let profile = vm.security_profile.clone().unwrap_or_default();
     let mut refuse = |field: &str, problem: &str, remedy: &str| {
-        check.refuse(&format!("{at}.securityProfile.{field}"), problem, remedy);
+        check.refuse(&format!("{path}.securityProfile.{field}"), problem, remedy);
     };
     let Some(encryption) = vm.os_disk.confidential_encryption() else {
         match profile.security_type {
@@ -113,7 +113,7 @@ fn security(check: &mut Check, at: &str, vm: &VmSpec) {
     }
 }
 
-fn interfaces(check: &mut Check, at: &str, vm: &VmSpec) {
+fn interfaces(check: &mut Check, path: &str, vm: &VmSpec) {
     for (name, is_set) in [
         ("subnetName", !vm.subnet_name.is_empty()),
         ("acceleratedNetworking", vm.accelerated_networking.is_some()),
@@ -121,23 +121,23 @@ fn interfaces(check: &mut Check, at: &str, vm: &VmSpec) {
         if is_set && !vm.network_interfaces.is_empty() {
             let problem = "cannot be combined with networkInterfaces";
             let remedy = format!("move it to networkInterfaces[0].{name}");
-            check.refuse(&format!("{at}.{name}"), problem, remedy);
+            check.refuse(&format!("{path}.{name}"), problem, remedy);
         }
     }
     for (index, interface) in vm.network_interfaces.iter().enumerate() {
         check.within(
-            &format!("{at}.networkInterfaces[{index}].privateIPConfigs"),
+            &format!("{path}.networkInterfaces[{index}].privateIPConfigs"),
             interface.private_ip_configs,
             1..=NetworkInterface::MAX_ADDRESSES,
         );
     }
 }
 
-fn diagnostics(check: &mut Check, at: &str, vm: &VmSpec) {
+fn diagnostics(check: &mut Check, path: &str, vm: &VmSpec) {
     let Some(boot) = vm.diagnostics.as_ref().and_then(|all| all.boot.as_ref()) else {
         return;
     };
-    let field = format!("{at}.diagnostics.boot.userManaged");
+    let field = format!("{path}.diagnostics.boot.userManaged");
     let is_user_managed = boot.storage_account_type == DiagnosticsStorage::UserManaged;
     if is_user_managed && boot.user_managed.is_none() {
         let problem = "is required for UserManaged";
@@ -148,7 +148,7 @@ fn diagnostics(check: &mut Check, at: &str, vm: &VmSpec) {
     }
 }
 
-fn spot(check: &mut Check, at: &str, vm: &VmSpec) {
+fn spot(check: &mut Check, path: &str, vm: &VmSpec) {
     let Some(spot) = &vm.spot_vm_options else {
         return;
     };
@@ -157,12 +157,12 @@ fn spot(check: &mut Check, at: &str, vm: &VmSpec) {
     {
         let problem = "is not a price";
         let remedy = "use an amount above 0, or -1 for up to the regular price";
-        check.refuse(&format!("{at}.spotVMOptions.maxPrice"), problem, remedy);
+        check.refuse(&format!("{path}.spotVMOptions.maxPrice"), problem, remedy);
     }
     if spot.eviction_policy == Some(EvictionPolicy::Deallocate)
         && vm.os_disk.diff_disk_settings.is_some()
     {
-        let field = format!("{at}.spotVMOptions.evictionPolicy");
+        let field = format!("{path}.spotVMOptions.evictionPolicy");
         let problem = "is Deallocate, which an ephemeral system disk does not survive";
         check.refuse(&field, problem, "use Delete");
     }
@@ -184,14 +184,14 @@ pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
         check.resource_id(&format!("{list}[{index}].providerID"), &user.id(), arm_type);
     }
 
-    let block = "spec.systemAssignedIdentityRole";
+    let role_field = "spec.systemAssignedIdentityRole";
     let role = spec.system_assigned_identity_role.clone();
     let role = role.unwrap_or_default();
-    let older = ("spec.roleAssignmentName", &spec.role_assignment_name);
+    let legacy_name = ("spec.roleAssignmentName", &spec.role_assignment_name);
     if spec.identity != VmIdentityType::SystemAssigned {
         for (field, is_set) in [
-            (block, role != Default::default()),
-            (older.0, !older.1.is_empty()),
+            (role_field, role != Default::default()),
+            (legacy_name.0, !legacy_name.1.is_empty()),
         ] {
             if is_set {
                 let remedy = "set spec.identity to SystemAssigned, or remove it";
@@ -200,7 +200,7 @@ pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
         }
         return;
     }
-    for (field, name) in [(&*format!("{block}.name"), &role.name), older] {
+    for (field, name) in [(&*format!("{role_field}.name"), &role.name), legacy_name] {
         if check.is_template && !name.is_empty() {
             let problem = "would give every machine's role assignment the same name";
             check.refuse(field, problem, "remove it");
@@ -209,16 +209,16 @@ pub(super) fn identity(check: &mut Check, spec: &VmIdentity) {
             check.format(field, name, valid, "a UUID", "use one, or leave it out");
         }
     }
-    if !role.name.is_empty() && !older.1.is_empty() {
-        let problem = format!("cannot be combined with {block}.name");
-        check.refuse(older.0, problem, "remove it");
+    if !role.name.is_empty() && !legacy_name.1.is_empty() {
+        let problem = format!("cannot be combined with {role_field}.name");
+        check.refuse(legacy_name.0, problem, "remove it");
     }
-    let field = format!("{block}.scope");
+    let field = format!("{role_field}.scope");
     let is_valid = is_match!(&role.scope, "(?i)/?subscriptions/[^/]+(/[^/]+/[^/]+)*/?");
     let what = "the ID of a subscription, or of a group or resource in one";
     let remedy = "write /subscriptions/<ID>/resourceGroups/<group>, for example";
     check.format(&field, &role.scope, is_valid, what, remedy);
-    let field = format!("{block}.definitionID");
+    let field = format!("{role_field}.definitionID");
     let is_valid = is_match!(&role.definition_id, "(?i).*/roleDefinitions/[^/]+");
     let what = "the ID of a role definition";
     let remedy =

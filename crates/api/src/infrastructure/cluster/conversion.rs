@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 
 use crate::infrastructure::VERSION;
 
-/// The version with the list. It is served, but not stored. It must rank below v1beta1: clients such
-/// as the cluster autoscaler read every kind of a group in the group's highest version.
+/// The version with a list of failure domains. It is served, but not stored. It must rank below
+/// v1beta1: clients such as the cluster autoscaler read every kind of a group in its highest version.
 pub(crate) const LIST_VERSION: &str = "v1alpha2";
 /// What release 2.1 called that version. It is not served, but stays in the CRD: the managed fields
 /// of stored objects name it, and the API server converts to it for each server-side apply.

@@ -27,7 +27,7 @@ impl AzureClusterSpec {
             if is_needed && self.network_spec.subnets_for(role).next().is_none() {
                 let mut subnet = SubnetSpec {
                     role: Some(role),
-                    name: added_subnet(cluster, role),
+                    name: default_subnet_name(cluster, role),
                     ..SubnetSpec::default()
                 };
                 if role == SubnetRole::Node {
@@ -124,7 +124,7 @@ impl AzureClusterSpec {
 }
 
 /// The name of the subnet that is added when none serves `role`.
-pub(super) fn added_subnet(cluster: &str, role: SubnetRole) -> String {
+pub(super) fn default_subnet_name(cluster: &str, role: SubnetRole) -> String {
     match role {
         SubnetRole::ControlPlane => format!("{cluster}-controlplane-subnet"),
         _ => format!("{cluster}-node-subnet"),
@@ -132,7 +132,7 @@ pub(super) fn added_subnet(cluster: &str, role: SubnetRole) -> String {
 }
 
 /// The name of the API server's public address, unless the spec lists one.
-pub(super) fn default_address(cluster: &str) -> String {
+pub(super) fn default_api_server_ip_name(cluster: &str) -> String {
     format!("pip-{cluster}-apiserver")
 }
 
@@ -190,11 +190,13 @@ fn name_api_server(balancer: &mut LoadBalancerSpec, cluster: &str) {
                 public_ip: None,
             }
         } else {
-            public_frontend(name, default_address(cluster))
+            public_frontend(name, default_api_server_ip_name(cluster))
         });
     }
 }
 
+/// Defaults the backend pool of an outbound load balancer to `pool`, and regenerates its frontends.
+/// Their public IPs are named `address`, with a number if there are several.
 fn name_outbound(balancer: &mut LoadBalancerSpec, pool: &str, address: &str) {
     fill(&mut balancer.backend_pool.name, pool);
     let count = *balancer.frontend_ips_count.get_or_insert(1);

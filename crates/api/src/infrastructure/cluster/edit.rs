@@ -1,8 +1,9 @@
-//! Editing a stored AzureCluster without losing what is in it.
+//! Writes changes of a typed AzureCluster spec back into its JSON, and carries what the controller
+//! wrote over an update.
 
 use serde_json::{Value, json};
 
-use super::defaults::{added_subnet, default_address};
+use super::defaults::{default_api_server_ip_name, default_subnet_name};
 use super::*;
 use crate::infrastructure::common::fill;
 use crate::names::tag;
@@ -36,7 +37,8 @@ impl AzureClusterSpec {
         for role in [SubnetRole::ControlPlane, SubnetRole::Node] {
             if network.subnets_for(role).next().is_none() {
                 let added = old.subnets_for(role);
-                let added = added.filter(|subnet| subnet.name == added_subnet(cluster, role));
+                let added =
+                    added.filter(|subnet| subnet.name == default_subnet_name(cluster, role));
                 network.subnets.extend(added.cloned());
             }
         }
@@ -51,7 +53,7 @@ impl AzureClusterSpec {
             && old.frontend_ips.len() == 1
             && old
                 .public_ips()
-                .any(|ip| ip.name == default_address(cluster))
+                .any(|ip| ip.name == default_api_server_ip_name(cluster))
             && self.control_plane_enabled != Some(false)
         {
             let balancer = network.api_server_lb.get_or_insert_default();
@@ -94,9 +96,10 @@ fn apply_diff(stored: &mut Value, before: &Value, after: &Value) {
     match (before, after) {
         (Value::Object(before), Value::Object(after)) if stored.is_object() || stored.is_null() => {
             for key in before.keys().chain(after.keys()) {
-                let [was, is] = [before, after].map(|it| it.get(key).unwrap_or(&Value::Null));
-                if was != is {
-                    apply_diff(&mut stored[key], was, is);
+                let [old_value, new_value] =
+                    [before, after].map(|it| it.get(key).unwrap_or(&Value::Null));
+                if old_value != new_value {
+                    apply_diff(&mut stored[key], old_value, new_value);
                 }
             }
             if let Value::Object(fields) = stored {
@@ -106,8 +109,8 @@ fn apply_diff(stored: &mut Value, before: &Value, after: &Value) {
         (Value::Array(before), Value::Array(after)) if stored.is_array() => {
             let Value::Array(items) = stored else { return };
             items.resize(after.len(), Value::Null);
-            for (index, (item, is)) in items.iter_mut().zip(after).enumerate() {
-                apply_diff(item, before.get(index).unwrap_or(&Value::Null), is);
+            for (index, (item, new_value)) in items.iter_mut().zip(after).enumerate() {
+                apply_diff(item, before.get(index).unwrap_or(&Value::Null), new_value);
             }
         }
         _ if stored.is_null() || stored == before || before.is_object() && after.is_null() => {

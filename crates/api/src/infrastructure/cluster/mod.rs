@@ -1,4 +1,4 @@
-//! AzureCluster.
+//! The spec and status of AzureCluster: the shared infrastructure of a self-managed cluster.
 
 mod cloud_provider;
 mod conversion;

@@ -1,4 +1,4 @@
-//! Cluster extensions.
+//! AKS cluster extensions, such as Flux, in the spec of an AzureManagedControlPlane.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! AzureManagedControlPlane.
+//! The spec and status of AzureManagedControlPlane: an AKS cluster.
 
 mod autoscaler;
 mod extension;

@@ -65,6 +65,7 @@ fn only_range(cluster: &Cluster, which: &str, blocks: &[String]) -> Result<Optio
     }
 }
 
+/// The DNS service's address: `dnsServiceIP`, or its default in the service range.
 fn dns_address(
     spec: &ControlPlaneSpec,
     services: Option<Ipv4Net>,

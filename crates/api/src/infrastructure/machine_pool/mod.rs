@@ -1,4 +1,4 @@
-//! AzureManagedMachinePool.
+//! The spec and status of AzureManagedMachinePool: an AKS agent pool.
 
 mod node;
 mod price;

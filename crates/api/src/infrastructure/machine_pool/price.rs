@@ -1,4 +1,4 @@
-//! A price, written as a Kubernetes quantity.
+//! A Kubernetes quantity. [`Price`] holds Spot prices, but also rate limits and node capacity.
 
 use std::borrow::Cow;
 
@@ -25,6 +25,7 @@ impl Price {
         let suffix = text.strip_prefix(digits)?;
         let position = |suffixes: &[&str]| suffixes.iter().position(|s| *s == suffix);
         let amount = match position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
+            // No suffix.
             Some(3) => digits.parse().ok()?,
             // Parsed with its exponent, since multiplying would add a rounding error.
             Some(step) => format!("{digits}e{}", step as i32 * 3 - 9).parse().ok()?,

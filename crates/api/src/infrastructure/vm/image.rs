@@ -1,4 +1,4 @@
-//! Where a system disk comes from.
+//! The image of a virtual machine: by ID, from the Marketplace or from a gallery.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
