@@ -27,6 +27,7 @@ use crate::telemetry::ProviderMetrics;
 /// Upstream's name, so that fields it applied stay ours after a takeover.
 pub(crate) const FIELD_MANAGER: &str = "capz-manager";
 
+/// The settings, clients and caches of the manager. Controllers call it `ctx`.
 pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) azure: Azure,

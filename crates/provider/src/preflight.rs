@@ -1,4 +1,4 @@
-//! What would not carry over from upstream's provider and service operator. It only reads.
+//! The read-only check before a takeover: finds what would stop working once upstream is replaced.
 
 use std::collections::BTreeSet;
 

@@ -25,10 +25,11 @@ use crate::shared::regions::Region;
 /// A pass needs a handful of plans. Many more mean that its input keeps changing.
 const MAX_PLANS: u8 = 32;
 
+/// What an `InfraReconciler` works with during one pass.
 pub(crate) struct Scope<'a> {
     pub(crate) ctx: &'a Context,
     pub(crate) pass: &'a ReconcileContext,
-    /// It is replaced by each patch.
+    /// The object being reconciled. Each patch replaces it by the new version.
     pub(crate) object: Arc<Object>,
     /// The cache of its kind.
     pub(crate) cache: &'a Cache,
@@ -38,10 +39,11 @@ pub(crate) struct Scope<'a> {
     pub(crate) machine_pool: Option<Arc<Object>>,
     /// The owner, if this is a machine.
     pub(crate) machine: Option<Arc<Object>>,
-    /// They are written at the end of the pass.
+    /// The conditions collected so far, which are written at the end of the pass.
     pub(crate) conditions: ConditionSet,
     /// An error that the rest of the pass could do without. The work queue gets it at the end.
     pub(crate) deferred: Mutex<Option<Error>>,
+    /// How often the planner has been called in this pass.
     pub(crate) plans: u8,
 }
 

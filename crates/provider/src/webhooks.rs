@@ -180,7 +180,7 @@ impl Webhooks {
     }
 }
 
-/// The causes let kubectl, and the sandbox, show each fault with its field.
+/// Rejects an invalid object. The causes let kubectl and the sandbox show each fault with its field.
 fn invalid(object: &Value, faults: &[Fault]) -> Status {
     let causes = faults.iter().map(|fault| StatusCause {
         reason: "FieldValueInvalid".to_owned(),

@@ -120,9 +120,9 @@ impl Release {
         let is_deleting = |found: Option<Arc<Object>>| found.is_some_and(|it| it.is_deleting());
         let mut is_ending = is_deleting(pass.get(&self.ctx.namespaces, "", namespace));
         for user in users {
-            let own = metadata_of(user);
-            is_ending |= user.is_deleting() || AsoObject(&own).delete_action().is_some();
-            if let Some(owner) = AsoObject(&own).owner() {
+            let metadata = metadata_of(user);
+            is_ending |= user.is_deleting() || AsoObject(&metadata).delete_action().is_some();
+            if let Some(owner) = AsoObject(&metadata).owner() {
                 let clusters = self.ctx.caches.of(&Cluster::api_resource()).await?;
                 is_ending |= is_deleting(pass.get_spec(&clusters, namespace, &owner.cluster));
             }

@@ -47,7 +47,7 @@ pub(super) trait InfraReconciler: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Its resources that have no ASO object.
+    /// The part of `state` that tracks direct resources, if the kind has any.
     fn direct(_state: &mut Self::ObjectState) -> Option<&mut DirectResources> {
         None
     }
@@ -142,17 +142,18 @@ impl<R: InfraReconciler> Reconciler for InfraController<R> {
     }
 
     fn writes_conditions(&self, object: &Object) -> bool {
-        self.is_in_charge(object)
+        self.is_responsible_for(object)
     }
 }
 
 impl<R: InfraReconciler> InfraController<R> {
-    fn is_in_charge(&self, object: &Object) -> bool {
+    fn is_responsible_for(&self, object: &Object) -> bool {
         let released =
             object.is_deleting() && !R::FINALIZER.is_some_and(|ours| object.has_finalizer(ours));
         !released && self.ctx.watches(object) && object.annotation(annotation::MANAGED_BY).is_none()
     }
 
+    /// One pass: pauses, deletes or reconciles the object, and then writes its status.
     async fn advance(
         &self,
         pass: &ReconcileContext,
@@ -160,11 +161,11 @@ impl<R: InfraReconciler> InfraController<R> {
         state: &mut R::ObjectState,
         pending: &mut Option<PendingStatus>,
     ) -> Result<(), Error> {
-        if !self.is_in_charge(&object) {
+        if !self.is_responsible_for(&object) {
             (*state, *pending) = Default::default();
             return Ok(());
         }
-        let scope = &mut self.begin(pass, object).await?;
+        let scope = &mut self.build_scope(pass, object).await?;
         // Cluster API is about to set its owner reference. Until then the object is not ours to write.
         if scope.cluster.is_none() && !scope.object.is_deleting() {
             return Ok(());
@@ -218,19 +219,22 @@ impl<R: InfraReconciler> InfraController<R> {
         let Some(finalizer) = R::FINALIZER else {
             return Ok(());
         };
-        let own = &scope.object.metadata;
+        let object_meta = &scope.object.metadata;
         let mut annotations = json!({annotation::BLOCK_MOVE: "true"});
         if R::IS_POOL {
             let machine_pool = scope.machine_pool.as_ref().map(|it| &it.metadata);
-            annotations[annotation::PROTECTED_BY] =
-                json!(protection::inherited(own, MachinePool::KIND, machine_pool));
+            annotations[annotation::PROTECTED_BY] = json!(protection::inherited(
+                object_meta,
+                MachinePool::KIND,
+                machine_pool
+            ));
         } else if !R::IS_MACHINE {
             let cluster = scope.cluster.as_ref().map(|it| &it.metadata);
             annotations[annotation::PROTECTED_BY] =
-                json!(protection::inherited(own, Cluster::KIND, cluster));
+                json!(protection::inherited(object_meta, Cluster::KIND, cluster));
         }
         if matches!(R::KIND, Kind::Cluster | Kind::ManagedControlPlane) {
-            annotations[annotation::NODE_ROLE_SCOPE] = node_role_scope(own).into();
+            annotations[annotation::NODE_ROLE_SCOPE] = node_role_scope(object_meta).into();
         }
         let metadata = json!({"finalizers": scope.object.finalizers_with(finalizer), "annotations": annotations});
         scope.patch(&json!({"metadata": metadata})).await
@@ -293,7 +297,8 @@ impl<R: InfraReconciler> InfraController<R> {
         Ok(())
     }
 
-    async fn begin<'a>(
+    /// Looks up the object's Machine or MachinePool, and its Cluster.
+    async fn build_scope<'a>(
         &'a self,
         pass: &'a ReconcileContext,
         object: Arc<Object>,

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const FOR_EACH: Duration = Duration::from_millis(500);
-const LONGEST: Duration = Duration::from_secs(60);
+const DELAY_PER_OBJECT: Duration = Duration::from_millis(500);
+const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// One for each kind. It counts the objects that wait by the references that they hold.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl StatusDebounce {
             _counted: self.0.clone(),
         });
         let waiting = u32::try_from(Arc::strong_count(&self.0) - 1).unwrap_or(u32::MAX);
-        let due = pending.since + FOR_EACH.saturating_mul(waiting).min(LONGEST);
+        let due = pending.since + DELAY_PER_OBJECT.saturating_mul(waiting).min(MAX_DELAY);
         (Instant::now() < due).then_some(due)
     }
 }
@@ -49,15 +49,15 @@ mod tests {
         };
         let mut first = begin();
         // Ahead of the clock, so that it cannot fall due during the test.
-        let since = Instant::now() + LONGEST;
+        let since = Instant::now() + MAX_DELAY;
         first.as_mut().unwrap().since = since;
         let mut wait = || debounce.hold(&mut first).unwrap() - since;
 
         let mut others = Vec::from_iter((0..1000).map(|_| begin()));
-        assert_eq!(wait(), LONGEST);
+        assert_eq!(wait(), MAX_DELAY);
         others.truncate(3);
         assert_eq!(wait(), Duration::from_secs(2));
         others.clear();
-        assert_eq!(wait(), FOR_EACH);
+        assert_eq!(wait(), DELAY_PER_OBJECT);
     }
 }

@@ -38,6 +38,7 @@ const SECRET_KEYS: [&str; 2] = ["AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE
 pub(crate) struct ClusterCredential {
     pub(crate) access: Access,
     identity: Arc<Object>,
+    /// `login` and `endpoints` are entries of a credential Secret, under ASO's keys.
     login: Data,
     endpoints: Data,
     /// What the cluster's Secret holds in place of a login that must not be copied.
@@ -118,6 +119,7 @@ pub(crate) async fn fallback_access(
     }
 }
 
+/// Checks that the object's namespace may use the identity, and builds a client. It writes nothing.
 pub(crate) async fn grant(
     scope: &Scope<'_>,
     request: &Request<'_>,

@@ -1,4 +1,5 @@
-//! Which namespaces may sign in through the manager's own identities.
+//! Which namespaces may sign in through the manager's own identities (workload identity, managed
+//! identity or a mounted file). An AzureClusterIdentity that allows this is called the lender.
 
 use std::collections::BTreeMap;
 

@@ -137,6 +137,7 @@ fn labels_of(ctx: &Context, pass: &ReconcileContext, namespace: &str) -> BTreeMa
     labels.unwrap_or_default()
 }
 
+/// Builds the Azure client for a credential.
 async fn access(
     ctx: &Context,
     pass: &ReconcileContext,
@@ -177,7 +178,8 @@ async fn access(
     })
 }
 
-/// The endpoints receive the login, so a Secret must not direct the manager's own to an arbitrary host.
+/// The cloud for a credential. Its endpoints receive the login, so a Secret must not
+/// send the manager's own token to an arbitrary host.
 async fn cloud_of(
     ctx: &Context,
     pass: &ReconcileContext,

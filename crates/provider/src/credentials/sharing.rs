@@ -12,7 +12,7 @@ pub(crate) fn allows(source: &str, holders: [Option<&Object>; 2], user: &str) ->
     source == user || allowed.any(|name| name == user || name == "*")
 }
 
-/// The text does not reveal whether the Secret exists.
+/// How to share the Secret with namespace `user`. The text does not reveal whether the Secret exists.
 pub(crate) fn remedy(source: &str, secret: &str, user: &str) -> String {
     format!(
         "annotate the Secret {source}/{secret}, or its Namespace, with {ALLOWED_NAMESPACES}={user}"

@@ -10,7 +10,7 @@ use crate::context::Context;
 /// Kubernetes cuts an event's note at 1,024 bytes.
 const LONGEST_LIST: usize = 600;
 
-/// It is a warning where the user may have expected the resource to go.
+/// Reports a resource that stays in Azure, as a warning if the user may have expected it to go.
 pub(crate) async fn spared(ctx: &Context, object: &Object, id: &ArmId, reason: &Spared) {
     let note = format!("{id} stays in Azure: {reason}");
     match reason.is_users_choice() || *reason == Spared::NotOurs {

@@ -51,10 +51,10 @@ impl AzureScope {
 
     /// The records of all resources that `owner` has a journal for.
     pub(crate) fn records(&self, owner: &Object) -> Vec<ResourceRecord> {
-        let own = |(key, text): (&String, &String)| {
+        let record_of = |(key, text): (&String, &String)| {
             engine::record_in(text).filter(|it| *key == self.journal_key(owner, &it.id))
         };
-        journals(owner).filter_map(own).collect()
+        journals(owner).filter_map(record_of).collect()
     }
 
     /// What a planner knows at the start of a pass.
@@ -93,6 +93,7 @@ pub(crate) struct DirectResources {
     slots: HashMap<ArmId, Slot>,
 }
 
+/// What is remembered about one resource.
 #[derive(Default)]
 struct Slot {
     engine: EngineState,
@@ -142,6 +143,7 @@ impl DirectResources {
         Ok(())
     }
 
+    /// Advances each resource in order. `pending` holds the dependencies known not to be ready.
     async fn apply(
         &mut self,
         scope: &mut Scope<'_>,
@@ -191,7 +193,7 @@ impl DirectResources {
         Ok(conditions)
     }
 
-    /// Each resource goes after all that depend on it.
+    /// Advances the deletion of each resource, once all that depend on it are gone.
     async fn delete_each<'r>(
         &mut self,
         scope: &mut Scope<'_>,
@@ -238,7 +240,7 @@ impl DirectResources {
         Ok(())
     }
 
-    /// An operation that the pass did not follow must not keep others waiting for its lock.
+    /// Releases the locks of operations that this pass did not poll, so that others need not wait.
     pub(crate) fn end_pass(&mut self) {
         for slot in self.slots.values_mut() {
             if !std::mem::take(&mut slot.is_visited) {
@@ -261,6 +263,7 @@ impl DirectResources {
         })
     }
 
+    /// Runs the engine once for one resource, and returns its state.
     async fn advance(
         &mut self,
         scope: &mut Scope<'_>,

@@ -14,7 +14,7 @@ pub use workload::Workload;
 pub const NAMESPACE: &str = "capz-system";
 /// The provider's name in clusterctl's labels and folders.
 pub const PROVIDER: &str = "infrastructure-azure";
-/// Upstream's, so that the two never lead at once during a takeover.
+/// Upstream's name for the leader Lease, so that the two never lead at once during a takeover.
 pub const LEASE: &str = "controller-leader-election-capz";
 /// Where the manager finds its serving certificate.
 pub const CERTIFICATES: &str = "/tmp/k8s-webhook-server/serving-certs";
@@ -22,8 +22,9 @@ pub(crate) const ACCOUNT: &str = "capz-manager";
 const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
 const SERVICE: &str = "capz-webhook-service";
 const CERTIFICATE: &str = "capz-serving-cert";
+/// A CEL match condition that keeps updates of metadata alone from calling a webhook.
 const SPEC_CHANGES: &str = "oldObject == null || !has(oldObject.spec) || !has(object.spec) || object.spec != oldObject.spec";
-/// What `kubectl replace` does, even where it leaves the spec as it is.
+/// A CEL condition that recognises `kubectl replace`, even where it leaves the spec as it is.
 const IS_REPLACED: &str = "has(oldObject.metadata.finalizers) && !has(object.metadata.finalizers) && object.metadata.?annotations != oldObject.metadata.?annotations";
 
 /// Namespace, ServiceAccount, RBAC, CRDs and webhook configurations. With an external service

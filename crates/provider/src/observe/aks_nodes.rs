@@ -1,4 +1,4 @@
-//! The provider IDs of a pool's nodes.
+//! Finds the provider IDs of an AKS agent pool's nodes, for `spec.providerIDList`.
 
 use capz_api::conditions::Reason;
 use capz_api::names::condition::READY;

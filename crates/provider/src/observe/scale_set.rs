@@ -37,10 +37,11 @@ pub(crate) struct Query<'a> {
     pub(crate) pool: &'a AzureMachinePool,
     pub(crate) machine_pool: &'a MachinePool,
     pub(crate) machines: &'a PoolMachines,
-    /// Those of the instances that are not being deleted.
+    /// The provider IDs of the instances that are not being deleted.
     pub(crate) provider_ids: &'a (dyn Fn() -> Vec<String> + Sync),
 }
 
+/// The 404s that must be confirmed before a scale set or an instance counts as gone.
 #[derive(Default)]
 struct Absences {
     scale_set: Absence,

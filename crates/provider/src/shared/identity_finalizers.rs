@@ -97,9 +97,9 @@ impl IdentityFinalizers {
 }
 
 /// Upstream's present and earlier names for a user's finalizer on its identity.
-fn finalizers(user: &Object, own: &str) -> [String; 2] {
+fn finalizers(user: &Object, prefix: &str) -> [String; 2] {
     let plain = format!("{}-{}", user.namespace(), user.name());
     let digest = Sha224::digest(&plain);
     let hashed = String::from_iter(digest.iter().map(|byte| format!("{byte:02x}")));
-    [format!("{own}/{hashed}"), format!("{own}/{plain}")]
+    [format!("{prefix}/{hashed}"), format!("{prefix}/{plain}")]
 }

@@ -26,7 +26,7 @@ const REFUSAL_IS_NEW: Duration = Duration::from_secs(20);
 /// Long enough to serve all the machines of one scale-up.
 const QUOTA_LASTS: Duration = Duration::from_secs(15);
 
-/// One for the whole manager.
+/// The manager's cache of each region's catalogue (the VM sizes on offer) and quota.
 #[derive(Default)]
 pub(crate) struct Regions {
     catalogues: RegionCache<Catalogue>,
@@ -110,7 +110,7 @@ impl Region<'_> {
     }
 }
 
-/// It is locked during a read, so that others wait for the answer.
+/// One region's entry. It is locked during a read, so that others wait for the answer.
 type Slot<T> = Arc<tokio::sync::Mutex<Entry<T>>>;
 
 /// A cloud, a subscription and a region.

@@ -22,14 +22,15 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1800);
 /// so it is written in the background and blocks nothing.
 #[derive(Default)]
 pub(super) struct ClusterInfo {
-    asked: Option<u64>,
-    writing: JoinSet<()>,
+    input_hash: Option<u64>,
+    writer_task: JoinSet<()>,
 }
 
 impl ClusterInfo {
+    /// Starts a task that retries the write until it succeeds, if the inputs have changed.
     pub(super) fn ensure(&mut self, kubeconfig: &Secret, content: String) {
-        let asked = Some(hash(&(kubeconfig, &content)));
-        if std::mem::replace(&mut self.asked, asked) == asked {
+        let input_hash = Some(hash(&(kubeconfig, &content)));
+        if std::mem::replace(&mut self.input_hash, input_hash) == input_hash {
             return;
         }
         let kubeconfig = kubeconfig.clone();
@@ -43,8 +44,8 @@ impl ClusterInfo {
                 tokio::time::sleep(backoff.next(FIRST_RETRY, SLOWEST_RETRY)).await;
             }
         };
-        self.writing = JoinSet::new();
-        self.writing.spawn(attempts.in_current_span());
+        self.writer_task = JoinSet::new();
+        self.writer_task.spawn(attempts.in_current_span());
     }
 }
 

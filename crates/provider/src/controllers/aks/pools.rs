@@ -1,4 +1,4 @@
-//! What the pools of both APIs have in common.
+//! Listing, scaling and deletion shared by AzureManagedMachinePool and AzureASOManagedMachinePool.
 
 use std::sync::Arc;
 
@@ -62,10 +62,10 @@ impl<P: DeserializeOwned> Pools<P> {
         }
     }
 
-    /// The name of a pool other than `own` whose name in AKS is `in_aks`.
+    /// The name of a pool other than `except` whose name in AKS is `in_aks`.
     pub(super) fn other_with_aks_name(
         &self,
-        own: &str,
+        except: &str,
         in_aks: &str,
         name_in_aks: impl Fn(&P) -> Option<String>,
     ) -> Option<String> {
@@ -74,7 +74,7 @@ impl<P: DeserializeOwned> Pools<P> {
             .iter()
             .filter(|(pool, _)| name_in_aks(pool).as_deref() == Some(in_aks));
         let mut names = matching.map(|(_, owner)| owner.infrastructure_ref().name.clone());
-        names.find(|name| name != own)
+        names.find(|name| name != except)
     }
 
     pub(super) fn planned(&self) -> Vec<Pool<'_, P>> {
@@ -92,6 +92,7 @@ impl<P: DeserializeOwned> Pools<P> {
 #[derive(Default)]
 pub(super) struct ObjectState {
     pub(super) nodes: NodeFinder,
+    /// Whether [`claim_first_pool`] has done its work.
     claimed_first_pool: bool,
     pub(super) remover: Remover,
     /// The last count on which the MachinePool and AKS agreed, and when the MachinePool first differed.

@@ -21,32 +21,34 @@ use crate::shared::cached_read::hash;
 /// calls, and by default this is the hour after which upstream makes them again.
 const PERIODS: u32 = 6;
 
+/// What was last exported for one ASO object, so that Azure is not asked in every pass.
 #[derive(Default)]
 pub(super) struct Exports {
     /// Each destination with a hash of its last known content, so that an edit or a deletion is undone
     /// at once.
     destinations: Vec<(Store, String, Option<u64>)>,
     /// A hash of the exports' inputs, and when the exports expire.
-    made: Option<(u64, Instant)>,
+    last_export: Option<(u64, Instant)>,
 }
 
 impl Exports {
     pub(super) fn set_sources(&mut self, sources: u64, sync_period: Duration) {
-        self.made = Some((sources, Instant::now() + jitter(sync_period * PERIODS)));
+        self.last_export = Some((sources, Instant::now() + jitter(sync_period * PERIODS)));
     }
 
     pub(super) fn are_current(&self, sources: u64) -> bool {
-        (self.made).is_some_and(|(last, due)| last == sources && Instant::now() < due)
+        (self.last_export).is_some_and(|(last, due)| last == sources && Instant::now() < due)
     }
 
+    /// Whether every destination still has the content that it had after the last export.
     pub(super) async fn are_untouched(
         &self,
         ctx: &Context,
         pass: &ReconcileContext,
         namespace: &str,
     ) -> Result<bool, Error> {
-        for (store, name, seen) in &self.destinations {
-            if content(ctx, pass, *store, namespace, name).await? != *seen {
+        for (store, name, last_hash) in &self.destinations {
+            if content_hash(ctx, pass, *store, namespace, name).await? != *last_hash {
                 return Ok(false);
             }
         }
@@ -62,7 +64,7 @@ impl Exports {
     ) -> Result<(), ReconcileError> {
         for export in exports {
             let (store, name) = (export.store, export.name);
-            let kept = OwnedData {
+            let destination = OwnedData {
                 store,
                 name: &name,
                 data: &export.data,
@@ -76,11 +78,11 @@ impl Exports {
                     .owners()
                     .iter()
                     .any(|owner| owner.uid == object.uid())
-                    || kept.is_orphaned_copy(existing)
+                    || destination.is_orphaned_copy(existing)
             };
-            let written = kept.write(ctx, pass, is_ours).await?;
-            let seen = content(ctx, pass, store, object.namespace(), &name).await?;
-            self.destinations.push((store, name.clone(), seen));
+            let written = destination.write(ctx, pass, is_ours).await?;
+            let last_hash = content_hash(ctx, pass, store, object.namespace(), &name).await?;
+            self.destinations.push((store, name.clone(), last_hash));
             if written.is_none() {
                 let message = format!(
                     "{store} {name} exists and belongs to something else; delete it, or export to another name"
@@ -117,7 +119,7 @@ pub(super) async fn read(
     Ok(answers)
 }
 
-async fn content(
+async fn content_hash(
     ctx: &Context,
     pass: &ReconcileContext,
     store: Store,

@@ -1,4 +1,4 @@
-//! Fetches what a spec takes from other objects and from Azure.
+//! Resolves what an ASO object's spec refers to: other objects, Secrets, ConfigMaps and role names.
 
 use std::collections::BTreeMap;
 
@@ -20,6 +20,7 @@ use crate::shared::cached_read::{CachedRead, hash};
 
 const ROLES_API_VERSION: &str = "2022-04-01";
 
+/// The built-in role definitions that a spec refers to by name.
 pub(super) type Roles = CachedRead<BTreeMap<String, String>>;
 
 /// The PUT that a claimed object asks for, and the first thing it names that is not ready.

@@ -129,8 +129,8 @@ impl Reconciler for Operator {
         let outcome = match self.advance(pass, &mut object, state).await {
             Ok(None) => Ok(()),
             Ok(Some(status)) => {
-                let left = self.report(&object, conditions, status).await;
-                left.map(|left| pass.ignore_own_writes(&found, &left))
+                let written = self.report(&object, conditions, status).await;
+                written.map(|written| pass.ignore_own_writes(&found, &written))
             }
             Err(error) => {
                 // The engine's last report is about to be overwritten, and its lock would go stale.
@@ -158,6 +158,7 @@ impl Reconciler for Operator {
 }
 
 impl Operator {
+    /// Claims the resource, runs the engine and writes the exports. `None` leaves the status as it is.
     async fn advance(
         &self,
         pass: &ReconcileContext,
@@ -187,8 +188,8 @@ impl Operator {
                 }
             }
         }
-        // Its ownership record may be moving to a successor, which would now count as the earlier
-        // claim.
+        // An object marked `Keep` is left alone: its ownership record may be moving to a successor,
+        // which would now count as the earlier claim.
         if AsoObject(&metadata_of(object)).delete_action() == Some(DeleteAction::Keep)
             && !object.is_deleting()
         {
@@ -214,11 +215,11 @@ impl Operator {
         )
         .await?;
 
-        let (own, owners) = (metadata_of(object), owner.as_deref().map(metadata_of));
-        let view = AsoObject(&own);
+        let (metadata, parent_metadata) = (metadata_of(object), owner.as_deref().map(metadata_of));
+        let view = AsoObject(&metadata);
         let plan = planner::plan(&planner::Input {
             object: view,
-            parent: owners.as_ref().map(AsoObject),
+            parent: parent_metadata.as_ref().map(AsoObject),
             default_policy: &default,
         });
         let wanted = match plan.purpose == Purpose::Write {
@@ -237,15 +238,15 @@ impl Operator {
             state.engine.forget();
         }
 
-        let (this, holder) = (
+        let (initial, owner_label) = (
             object.clone(),
             view.owner()
                 .map_or(object.to_string(), |it| format!("{} {}", it.kind, it.name)),
         );
         // After a write, the object in the cache has the newest record.
         let earlier_claim = || {
-            let newest = self.cache.peek(this.namespace(), this.name());
-            other_claims::earlier_claim(pass, &self.cache, newest.as_ref().unwrap_or(&this), &id)
+            let newest = self.cache.peek(initial.namespace(), initial.name());
+            other_claims::earlier_claim(pass, &self.cache, newest.as_ref().unwrap_or(&initial), &id)
         };
         let job = Job {
             client: &access.client,
@@ -261,7 +262,7 @@ impl Operator {
                 claim: &plan.claim,
                 parent: plan.parent.as_ref(),
                 earlier_claim: &earlier_claim,
-                owner: &holder,
+                owner: &owner_label,
 
                 owned_resources: &owned_resources,
             },
@@ -305,7 +306,7 @@ impl Operator {
         let ready = match plan.after(&id, report.outcome, earlier_claim) {
             Next::Export => {
                 state.exports = exported;
-                let settled = Settled {
+                let settled = SettledResource {
                     object,
                     resource: &resource,
                     id: &id,
@@ -355,11 +356,11 @@ impl Operator {
     async fn check_and_export(
         &self,
         pass: &ReconcileContext,
-        settled: Settled<'_>,
+        settled: SettledResource<'_>,
         observed: &Value,
         state: &mut ObjectState,
     ) -> Result<Readiness, Error> {
-        let Settled {
+        let SettledResource {
             object,
             resource,
             id,
@@ -403,6 +404,7 @@ impl Operator {
         Ok(written)
     }
 
+    /// Writes the status and the Ready condition, with an event for a new error.
     async fn report(
         &self,
         object: &Arc<Object>,
@@ -441,8 +443,9 @@ impl Operator {
     }
 }
 
+/// An ASO object whose resource exists in Azure and needs no write.
 #[derive(Clone, Copy)]
-struct Settled<'a> {
+struct SettledResource<'a> {
     object: &'a Object,
     resource: &'a AsoResource,
     id: &'a ArmId,

@@ -65,6 +65,7 @@ struct Addons {
 
 #[derive(Default)]
 struct ObjectState {
+    /// The [`Inputs::key`] of the last check.
     key: u64,
     outcome: CachedRead<Outcome>,
 }
@@ -73,6 +74,7 @@ struct ObjectState {
 struct Outcome {
     /// None leaves the condition as it is.
     condition: Option<Condition>,
+    /// If false, the check is repeated soon, with back-off.
     is_settled: bool,
 }
 
@@ -84,6 +86,7 @@ struct Inputs<'a> {
     set: AddonSet<'a>,
     kubeconfig: Option<Secret>,
     has_windows: bool,
+    /// Whether the Cluster has the label that asks us to install the cloud provider.
     is_managed: bool,
 }
 
@@ -204,6 +207,7 @@ impl Addons {
         })
     }
 
+    /// Reads the workload cluster and, if `is_managed`, updates the ClusterResourceSet.
     async fn deliver(&self, inputs: &Inputs<'_>) -> Result<Outcome, ReconcileError> {
         let Some(kubeconfig) = &inputs.kubeconfig else {
             let message = "waiting for the Cluster's kubeconfig";

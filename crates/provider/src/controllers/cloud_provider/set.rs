@@ -82,7 +82,8 @@ impl<'a> AddonSet<'a> {
         let labelled = json!({"metadata": {"labels": {SET_LABEL: cluster}}});
         clusters.patch(self.cluster, &labelled).await?;
 
-        // The serial must be new to this cluster, because a binding may outlive an earlier set.
+        // A new serial changes the content, so Cluster API applies it again. It must be new to this
+        // cluster, because a ClusterResourceSetBinding may outlive an earlier set.
         let stored = self.content.as_ref().and_then(|it| it.label(SERIAL));
         let fresh = owner.metadata.resource_version.as_deref();
         let serial = stored.filter(|_| !reapply).or(fresh).unwrap_or_default();

@@ -29,7 +29,7 @@ const COMPONENT_KINDS: &[&str] = &[
     "StorageClass",
 ];
 const VOLUME_KINDS: &[&str] = &["PersistentVolume", "CSINode", "Pod"];
-/// The holder renews every few seconds. The margin allows for clock skew.
+/// The cloud controller manager renews its Lease every few seconds. The margin allows for clock skew.
 const LEASE_LIFE: SignedDuration = SignedDuration::from_mins(2);
 
 pub(super) fn resource(kind: &str) -> ApiResource {

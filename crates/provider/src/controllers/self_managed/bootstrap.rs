@@ -1,4 +1,4 @@
-//! The secrets that a new virtual machine is given.
+//! The bootstrap data and the Windows password for a new virtual machine.
 
 use capz_api::aso::Store;
 use capz_api::cluster_api::{Machine, MachinePool, MachineSpec};

@@ -56,7 +56,7 @@ impl ClusterScope {
             .pass
             .get(&cache, scope.object.namespace(), &reference.name);
         let object = found.ok_or_else(|| waiting(&format!("AzureCluster {}", reference.name)))?;
-        Self::at(scope, object)
+        Self::new(scope, object)
     }
 
     /// The cluster of a pool, which may also be an AKS cluster that the pool adds nodes to.
@@ -69,13 +69,13 @@ impl ClusterScope {
         Self::described_by(scope, object, azure_cluster)
     }
 
-    /// The same during a deletion. `None` if AKS has been deleted, and the scale set with it.
-    pub(super) async fn remaining_of_pool(
+    /// Like [`Self::of_pool`]. `None` if AKS has been deleted, and the scale set with it.
+    pub(super) async fn of_pool_during_deletion(
         scope: &Scope<'_>,
     ) -> Result<Option<Self>, ReconcileError> {
         if !is_in_aks(scope) {
             return Ok(Some(
-                Self::remaining(scope)
+                Self::during_deletion(scope)
                     .await?
                     .ok_or_else(|| Self::gone("this pool's scale set"))?,
             ));
@@ -92,7 +92,7 @@ impl ClusterScope {
 
     /// Like [`Self::of`] during a deletion. `None` once the AzureCluster, which says where the
     /// resources are, is gone for good.
-    pub(super) async fn remaining(scope: &Scope<'_>) -> Result<Option<Self>, ReconcileError> {
+    pub(super) async fn during_deletion(scope: &Scope<'_>) -> Result<Option<Self>, ReconcileError> {
         let error = match Self::of(scope).await {
             Err(error @ ReconcileError::NotReady(_))
                 if scope.cluster.as_ref().is_none_or(|c| c.is_deleting()) =>
@@ -106,12 +106,12 @@ impl ClusterScope {
             (scope.pass).of_cluster(&cache, scope.object.namespace(), &scope.cluster_name);
         match (labelled.pop(), &scope.cluster) {
             (None, _) => Ok(None),
-            (Some(object), None) => Self::at(scope, object).map(Some),
+            (Some(object), None) => Self::new(scope, object).map(Some),
             (Some(_), Some(_)) => Err(error),
         }
     }
 
-    /// Why `what` cannot be deleted when nothing is [remaining](Self::remaining).
+    /// Why `what` cannot be deleted when [`Self::during_deletion`] finds no cluster.
     pub(super) fn gone(what: &str) -> NotReady {
         let message = format!(
             "the AzureCluster is gone, so {what} cannot be reached; \
@@ -120,7 +120,7 @@ impl ClusterScope {
         NotReady::error(Reason::ClusterGone, message)
     }
 
-    pub(super) fn at(scope: &Scope<'_>, object: Arc<Object>) -> Result<Self, ReconcileError> {
+    pub(super) fn new(scope: &Scope<'_>, object: Arc<Object>) -> Result<Self, ReconcileError> {
         let azure_cluster = object.parse()?;
         Self::described_by(scope, object, azure_cluster)
     }
@@ -249,12 +249,12 @@ pub(super) fn reason_to_keep(scope: &Scope, azure_cluster: &Object) -> Option<Sp
     scope.cluster_protection(azure_cluster).or_else(default)
 }
 
-/// The self-managed cluster of another namespace that has the name and the group of `own`, and came
+/// The self-managed cluster of another namespace that has `azure_cluster`'s name and group, and came
 /// first. The two would give their resources the same names and the same upstream tag.
 async fn earlier_conflicting_cluster(
     ctx: &Context,
     pass: &ReconcileContext,
-    own: &Object,
+    azure_cluster: &Object,
     cluster: &ClusterId,
     group: &ArmId,
 ) -> Result<Option<ClusterId>, Error> {
@@ -271,11 +271,11 @@ async fn earlier_conflicting_cluster(
         )
     };
     for other in groups.by_resource_id(group.as_str()) {
-        if other.namespace() != own.namespace()
+        if other.namespace() != azure_cluster.namespace()
             && let Some(owner) = AsoObject(&metadata_of(&other)).owner()
             && (owner.kind.as_str(), &owner.cluster) == (Kind::Cluster.name(), &cluster.name)
             && let Some(found) = pass.get(&azure_clusters, other.namespace(), &owner.name)
-            && rank(&found) < rank(own)
+            && rank(&found) < rank(azure_cluster)
         {
             return Ok(Some(ClusterId::new(other.namespace(), &owner.cluster)));
         }

@@ -72,18 +72,18 @@ impl InfraReconciler for PoolMachine {
         let is_ending =
             scope.is_ending() || machine_pool.as_ref().is_none_or(|it| it.is_deleting());
         let is_protected = is_ending && pool_protection(&owner, machine_pool.as_deref()).is_some();
-        let (owner, own): (AzureMachinePool, AzureMachinePoolMachine) =
+        let (owner, pool_machine): (AzureMachinePool, AzureMachinePoolMachine) =
             (owner.parse()?, scope.object.parse()?);
         // Without a provider ID, the pool has not found the scale set to be its own.
         if is_protected || owner.spec.provider_id.is_empty() {
             return Ok(());
         }
-        let Some(cluster) = ClusterScope::remaining_of_pool(scope).await? else {
+        let Some(cluster) = ClusterScope::of_pool_during_deletion(scope).await? else {
             return Ok(());
         };
         let id = pool::instance_id(
             &pool::scale_set_id(&cluster.network, &owner)?,
-            &own.spec.provider_id,
+            &pool_machine.spec.provider_id,
         );
         let (MachineDeletion::Separately, Some(id)) = (cluster.machine_deletion(scope)?, id) else {
             return Ok(());

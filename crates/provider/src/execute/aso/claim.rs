@@ -37,6 +37,7 @@ pub(crate) async fn find(
     Ok(pass.get(&ctx.stored(kind).await?, namespace, &key.name))
 }
 
+/// The ASO object that `spec.owner` names: the parent in Azure, not the provider object.
 pub(crate) async fn owner_of(
     ctx: &Context,
     pass: &ReconcileContext,
@@ -113,9 +114,9 @@ fn first_record(
     if object.annotation(OWNERSHIP).is_some() {
         return None;
     }
-    let own = metadata_of(object);
+    let metadata = metadata_of(object);
     let default = ctx.default_policy(pass, object.namespace());
-    let view = AsoObject(&own);
+    let view = AsoObject(&metadata);
     let may_write = view.own_policy().unwrap_or(default.policy).may_write();
     match view.id() {
         Some(_) if !may_write && view.owner().is_some() => None,

@@ -112,7 +112,7 @@ impl<'a> OwnedAsoObjects<'a> {
             for object in self.pass.owned_by(&cache, self.owner) {
                 // One kind may be listed in several versions.
                 if self.is_owner_of(&object)
-                    && members.iter().all(|seen| seen.object.uid() != object.uid())
+                    && members.iter().all(|it| it.object.uid() != object.uid())
                 {
                     members.push(LiveObject::new(&cache, object));
                 }
@@ -121,6 +121,7 @@ impl<'a> OwnedAsoObjects<'a> {
         Ok(members)
     }
 
+    /// Whether the owner reference, or failing that the owner annotation, names this owner.
     /// A restore from a backup drops owner references. So does the garbage collector in a foreground
     /// deletion, from an object whose ASO parent is still there.
     fn is_owner_of(&self, object: &Object) -> bool {
@@ -141,7 +142,7 @@ impl<'a> OwnedAsoObjects<'a> {
 
     /// Whether a new object only reads its resource until that has proved to be missing or ours. Our
     /// own operator makes sure of that by itself, but generated objects start so for any operator.
-    fn starts_on_trial(&self, wanted: &Value) -> bool {
+    fn needs_initial_skip(&self, wanted: &Value) -> bool {
         let default = self.default_policy();
         Policy::of(wanted).is_none()
             && (self.generates()
@@ -156,7 +157,7 @@ impl<'a> OwnedAsoObjects<'a> {
     ) -> Result<LiveObject, ReconcileError> {
         let cache = self.ctx.aso_objects(&type_of(wanted)).await?;
         let mut wanted = in_version_of(&cache, wanted)?;
-        let has_initial_skip = claimed.is_none() && self.starts_on_trial(&wanted);
+        let has_initial_skip = claimed.is_none() && self.needs_initial_skip(&wanted);
         if has_initial_skip {
             drop_exports(&mut wanted);
         }
@@ -190,7 +191,7 @@ impl<'a> OwnedAsoObjects<'a> {
         // An external operator would take our `manage` for the user's, and let it override `skip`.
         let is_held = is_external && !self.default_policy().policy.may_write();
         if is_held
-            || !self.starts_on_trial(wanted)
+            || !self.needs_initial_skip(wanted)
             || !(is_external || children::has_initial_skip(&member.value))
         {
             return Ok(None);
@@ -215,10 +216,10 @@ impl<'a> OwnedAsoObjects<'a> {
         if !children::awaits_status(&member.value) {
             // One patch, so that the operator never sees the earlier policy with the earlier spec.
             let mut wanted = in_version_of(&member.cache, wanted)?;
-            let settled = self.ownership_patch(member, &wanted).await?;
-            let policy = settled.as_ref().and_then(Policy::of);
-            let begins = policy.is_some_and(Policy::may_write);
-            if self.starts_on_trial(&wanted) && member.view().has_initial_skip() && !begins {
+            let ownership = self.ownership_patch(member, &wanted).await?;
+            let policy = ownership.as_ref().and_then(Policy::of);
+            let will_write = policy.is_some_and(Policy::may_write);
+            if self.needs_initial_skip(&wanted) && member.view().has_initial_skip() && !will_write {
                 drop_exports(&mut wanted);
             }
             if self.ctx.settings.external_operator {
@@ -227,12 +228,12 @@ impl<'a> OwnedAsoObjects<'a> {
             let parts = [
                 children::resume(&member.value),
                 Some(children::patch(&member.value, &wanted)),
-                settled,
+                ownership,
             ];
             for part in parts.into_iter().flatten() {
                 capz_json::combine(&mut patch, part);
             }
-            if begins && member.view().has_initial_skip() && self.generates() {
+            if will_write && member.view().has_initial_skip() && self.generates() {
                 // Nobody uses server-side apply on a generated object, and its managed fields are a
                 // third of what the API server stores and parses for it.
                 patch["metadata"]["managedFields"] = json!([{}]);
@@ -312,12 +313,12 @@ impl LiveObject {
 
     /// The other ASO objects that have claimed the same Azure resource.
     pub(crate) fn others_for_resource(&self) -> Vec<Self> {
-        let tied = self
+        let claimants = self
             .view()
             .id()
             .map(|id| self.cache.by_resource_id(id.as_str()));
         let is_other = |other: &Arc<Object>| other.uid() != self.object.uid();
-        let others = tied.into_iter().flatten().filter(is_other);
+        let others = claimants.into_iter().flatten().filter(is_other);
         others.map(|other| Self::new(&self.cache, other)).collect()
     }
 
@@ -343,14 +344,14 @@ pub(crate) fn claiming(id: &ArmId) -> Value {
     patch
 }
 
-/// An operator exports credentials even under `skip`, and the resource may be another's.
+/// Removes `spec.operatorSpec`: an operator exports even under `skip`, and the resource may be another's.
 fn drop_exports(wanted: &mut Value) {
     if let Some(Value::Object(spec)) = wanted.get_mut("spec") {
         spec.remove("operatorSpec");
     }
 }
 
-/// Writing in the version that is watched saves the API server a call to the conversion webhook.
+/// Converts `object` to the cache's version, which saves the API server a call to the conversion webhook.
 fn in_version_of(cache: &Cache, object: &Value) -> Result<Value, NotReady> {
     let api_version = &cache.resource().api_version;
     if object["apiVersion"] == *api_version {

@@ -26,8 +26,8 @@ pub(crate) fn earlier_claim(
         return None;
     }
     let own = metadata_of(object);
-    let heads = Vec::from_iter(others.iter().map(|other| metadata_of(other)));
-    let first = AsoObject(&own).earlier_claim(heads.iter().map(AsoObject))?;
+    let other_metadata = Vec::from_iter(others.iter().map(|other| metadata_of(other)));
+    let first = AsoObject(&own).earlier_claim(other_metadata.iter().map(AsoObject))?;
     let name = first.0["metadata"]["name"].as_str()?;
     pass.get(cache, first.namespace(), name)
         .map(|_| first.holder())
@@ -58,8 +58,8 @@ pub(crate) async fn other_users(
             if known.any(|it| it.object.uid() == object.uid()) {
                 continue;
             }
-            let head = metadata_of(&object);
-            if AsoObject(&head).keeps(target, Some(deleter)).is_some() {
+            let metadata = metadata_of(&object);
+            if AsoObject(&metadata).keeps(target, Some(deleter)).is_some() {
                 other_users.push(LiveObject::new(&cache, object));
             }
         }

@@ -47,7 +47,7 @@ impl OwnedAsoObjects<'_> {
         &self,
         member: &LiveObject,
     ) -> Result<Option<ObjectEvidence>, Error> {
-        let Some(mut evidence) = self.own_evidence(member) else {
+        let Some(mut evidence) = self.evidence_without_parent(member) else {
             return Ok(None);
         };
         let is_ours = evidence.record.basis.is_ours();
@@ -56,14 +56,14 @@ impl OwnedAsoObjects<'_> {
             let objects = caches
                 .iter()
                 .flat_map(|it| it.by_resource_id(parent.as_str()));
-            let mut heads = objects.map(|object| metadata_of(&object));
-            let own = heads.find(|it| AsoObject(it).cluster() == Some(self.cluster_id()));
-            evidence.parent = own.map(|it| AsoObject(&it).record());
+            let mut metadata = objects.map(|object| metadata_of(&object));
+            let ours = metadata.find(|it| AsoObject(it).cluster() == Some(self.cluster_id()));
+            evidence.parent = ours.map(|it| AsoObject(&it).record());
         }
         Ok(Some(evidence))
     }
 
-    fn own_evidence(&self, member: &LiveObject) -> Option<ObjectEvidence> {
+    fn evidence_without_parent(&self, member: &LiveObject) -> Option<ObjectEvidence> {
         let (view, id) = (member.view(), member.view().id()?);
         let mut claim = view.claim();
         if self.generates() {
@@ -84,7 +84,7 @@ impl OwnedAsoObjects<'_> {
     /// An error if the object only reads a resource that it would need for itself.
     pub(crate) fn usable(&self, member: &LiveObject) -> Readiness {
         if children::has_initial_skip(&member.value)
-            && let Some(evidence) = self.own_evidence(member)
+            && let Some(evidence) = self.evidence_without_parent(member)
         {
             return children::usable(member.view(), &evidence.view());
         }

@@ -30,7 +30,7 @@ use crate::execute::deletion_events;
 use crate::execute::direct::{AzureScope, DirectResources};
 use crate::scope::Scope;
 
-/// How many leftovers are deleted at once. Each needs a journal in the owner's annotations.
+/// How many resources of a `Stage::Leftovers` are deleted at once. Each needs a journal on the owner.
 const BATCH: usize = 50;
 
 /// Part of the owner's state, kept between passes.

@@ -22,6 +22,7 @@ use crate::shared::cached_read::{CachedRead, hash};
 #[derive(Default)]
 pub(crate) struct Surveyor {
     inventory: CachedRead<Arc<Inventory>>,
+    /// How often a read for the inventory has failed.
     failures: u8,
     /// Untagged resources that have been seen to be ours. A disk loses that evidence once its machine
     /// is gone.
@@ -75,6 +76,7 @@ impl Surveyor {
         Ok(survey)
     }
 
+    /// Lists the contents of `roots` in Azure, unless the cached inventory is still valid.
     async fn read(
         &mut self,
         owned: &OwnedAsoObjects<'_>,

@@ -58,6 +58,7 @@ struct Attempt<'a, 'j, H> {
     retry_after: Duration,
 }
 
+/// Why an attempt ends before its last step. `Early` is not a failure: it must wait.
 enum Stop {
     Early(Outcome),
     Azure(capz_arm::Error),
@@ -104,7 +105,7 @@ impl<H: Host> Attempt<'_, '_, H> {
             Intent::Write(_) => Purpose::Write,
             Intent::Delete => Purpose::Delete,
         };
-        match self.ask(|evidence| evidence.if_missing(purpose)) {
+        match self.with_evidence(|evidence| evidence.if_missing(purpose)) {
             IfMissing::Believe => {}
             IfMissing::Leave if purpose == Purpose::Write => return Ok(self.left_to_another()),
             IfMissing::Leave => return Ok(Outcome::Absent),
@@ -125,13 +126,13 @@ impl<H: Host> Attempt<'_, '_, H> {
     }
 
     fn left_to_another(&self) -> Outcome {
-        let taken = self.ask(|evidence| {
+        let taken = self.with_evidence(|evidence| {
             evidence.name_taken(&Ownership::Foreign(None), true, self.job.evidence.owner)
         });
         taken.map_or(Outcome::Absent, Outcome::NameTaken)
     }
 
-    fn ask<T>(&self, question: impl FnOnce(&Evidence) -> T) -> T {
+    fn with_evidence<T>(&self, question: impl FnOnce(&Evidence) -> T) -> T {
         let earlier_claim = (self.job.evidence.earlier_claim)();
         let record = &self.journal.entry.ownership;
         question(&self.job.evidence(record, earlier_claim.as_deref()))
@@ -140,7 +141,7 @@ impl<H: Host> Attempt<'_, '_, H> {
     /// Decides who owns the resource that was just read, and records that. `None` if it is missing.
     fn decide(&mut self) -> Option<Ownership> {
         let observed = self.observed.as_ref()?;
-        let (ownership, mut record) = self.ask(|evidence| evidence.decide(observed));
+        let (ownership, mut record) = self.with_evidence(|evidence| evidence.decide(observed));
         if let (Intent::Write(desired), Basis::Created | Basis::Inherited) =
             (self.job.intent, record.basis)
         {
@@ -208,6 +209,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         }
     }
 
+    /// If the operation is still running, notes it in the journal and ends the attempt.
     fn follow(&mut self, progress: Progress) -> Result<(), Stop> {
         let Progress::Running {
             operation,
@@ -223,7 +225,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         Err(Stop::Early(Outcome::Working(message)))
     }
 
-    /// A finished operation is forgotten only once its result has been read.
+    /// Reads the resource, and only then forgets a finished operation. `written`: a write just succeeded.
     async fn read(&mut self, written: bool) -> Result<(), Stop> {
         self.observed = self.get().await?;
         let entry = &mut self.journal.entry;
@@ -239,13 +241,13 @@ impl<H: Host> Attempt<'_, '_, H> {
         // write.
         let created = entry.record.is_creating() && State::of(observed) == State::Succeeded;
         if written || created {
-            let mut restated = entry.record.succeeded(self.job.id, observed);
+            let mut not_returned = entry.record.succeeded(self.job.id, observed);
             // The pools that a control plane lists get objects of their own, which report their own
             // fields.
             let is_generated = self.journal.host.has_controller();
-            restated.retain(|found| !(is_generated && found.is_in_listed_pool()));
-            if !restated.is_empty() {
-                let note = not_applied(&restated);
+            not_returned.retain(|found| !(is_generated && found.is_in_listed_pool()));
+            if !not_returned.is_empty() {
+                let note = not_applied(&not_returned);
                 self.journal.host.warning("FieldsNotApplied", &note).await;
             }
         }
@@ -263,6 +265,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         }
     }
 
+    /// Creates the resource if it is missing, or updates it if it differs and may be changed.
     async fn converge(&mut self, desired: &Desired) -> Result<Outcome, Stop> {
         let (Some(ownership), Some(observed)) = (self.decide(), &self.observed) else {
             return self.write(desired, &Write::creation(desired)).await;
@@ -285,6 +288,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         }
     }
 
+    /// Sends the PUT unless something blocks it, after saving the intent in the journal.
     async fn write(&mut self, desired: &Desired, write: &Write) -> Result<Outcome, Stop> {
         let waits = write.creates || self.job.need_delays_updates;
         if let Some(need) = self.job.unmet_need.filter(|_| waits) {
@@ -380,6 +384,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         finished
     }
 
+    /// Takes the lock shared with siblings. Ends the attempt if that is held or the parent is not ready.
     async fn wait_for_turn(&mut self, body: &Value) -> Result<(), Stop> {
         let shared = converge::serialised_by(self.job.id);
         let taken = || format!("waiting for another operation on {} to end", shared.name());
@@ -421,10 +426,10 @@ fn paths(differences: &[Difference]) -> String {
     Vec::from_iter(differences.iter().map(|it| it.path.as_str())).join(", ")
 }
 
-fn not_applied(restated: &[Difference]) -> String {
+fn not_applied(not_returned: &[Difference]) -> String {
     format!(
         "Azure accepted the write, but does not return as sent: {}. Check the spelling, and that \
          the API version has the field. It will not be sent again until it is edited",
-        paths(restated)
+        paths(not_returned)
     )
 }

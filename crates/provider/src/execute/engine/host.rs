@@ -39,6 +39,7 @@ pub(crate) trait EventSink {
 pub(crate) trait Scheduler {
     fn wake_at(&self, time: Instant);
 
+    /// Runs it again when `topic` is next notified, as on the release of a lock.
     fn follow(&self, topics: &Topics, topic: &str);
 }
 

@@ -116,6 +116,7 @@ impl Entry {
     }
 }
 
+/// An [`Entry`] in memory, with the object and the annotation that it is saved to.
 pub(crate) struct Journal<'a, H> {
     pub(super) host: H,
     annotation: &'a str,

@@ -67,7 +67,7 @@ pub(crate) struct Job<'a> {
 pub(crate) struct OwnershipEvidence<'a> {
     pub(crate) claim: &'a Claim,
     pub(crate) parent: Option<&'a OwnershipRecord>,
-    /// It is asked again just before a write.
+    /// Names the holder of an earlier claim, if any. It is called again just before a write.
     pub(crate) earlier_claim: &'a (dyn Fn() -> Option<String> + Sync),
     /// The object that the user wrote, as a message names it.
     pub(crate) owner: &'a str,
@@ -125,7 +125,7 @@ impl EngineState {
         self.last = Some((job.fingerprint(), due));
     }
 
-    /// The next poll takes the lock again.
+    /// Releases the lock shared with siblings. The next poll takes it again.
     pub(crate) fn unlock(&mut self) {
         self.lock = None;
     }
@@ -140,6 +140,7 @@ impl EngineState {
 }
 
 impl Job<'_> {
+    /// A hash of the job. While it is unchanged, the last report holds until it expires.
     fn fingerprint(&self) -> u64 {
         let body = match self.intent {
             Intent::Write(desired) => Some(&desired.body),

@@ -66,8 +66,8 @@ impl Reconciler for Adoption {
         object: Arc<Object>,
         (): &mut (),
     ) -> Result<(), Error> {
-        let free = object.controller().is_none() && !object.is_deleting();
-        if object.annotation(ADOPT).is_none() || !free || !self.ctx.watches(&object) {
+        let is_unowned = object.controller().is_none() && !object.is_deleting();
+        if object.annotation(ADOPT).is_none() || !is_unowned || !self.ctx.watches(&object) {
             return Ok(());
         }
         match self.adopt(pass, &object).await {
@@ -91,7 +91,7 @@ impl Adoption {
             return Ok(());
         }
         let scaffold = if object.kind == MANAGED_CLUSTER {
-            embedded::adopt_cluster(&value, &self.own_group(pass, object)?)
+            embedded::adopt_cluster(&value, &self.adoptable_group(pass, object)?)
         } else if let Some(cluster) = self.cluster_of(pass, object).await? {
             embedded::adopt_pool(&value, &cluster)
         } else {
@@ -105,7 +105,7 @@ impl Adoption {
 
     /// The ResourceGroup of a ManagedCluster, if the user has marked that for adoption too and it is
     /// that cluster's alone. Otherwise null.
-    fn own_group(
+    fn adoptable_group(
         &self,
         pass: &ReconcileContext,
         cluster: &Object,

@@ -144,12 +144,13 @@ async fn recreate_if_owner_renamed(
     live: &mut LiveObject,
     wanted: &Value,
 ) -> Result<(), ReconcileError> {
-    let [was, is] = [&live.value, wanted].map(|object| object["spec"]["owner"]["name"].as_str());
+    let [old_owner, new_owner] =
+        [&live.value, wanted].map(|object| object["spec"]["owner"]["name"].as_str());
     let parent = live.view().id().and_then(|id| id.parent());
     let (Some(name), Some(parent), true) = (
-        is,
+        new_owner,
         parent,
-        was.is_some() && was != is && !live.object.is_deleting(),
+        old_owner.is_some() && old_owner != new_owner && !live.object.is_deleting(),
     ) else {
         return Ok(());
     };

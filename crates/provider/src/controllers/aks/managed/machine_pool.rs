@@ -122,9 +122,9 @@ impl InfraReconciler for MachinePool {
         let new_owner = control_planes
             .into_iter()
             .find(|it| scope.is_ending() || it.is_deleting());
-        let own: AzureManagedMachinePool = scope.object.parse()?;
+        let pool: AzureManagedMachinePool = scope.object.parse()?;
         let others = Pools::<AzureManagedMachinePool>::of(scope, Self::KIND).await?;
-        let successor = others.other_with_aks_name(own.name(), own.pool_name(), |it| {
+        let successor = others.other_with_aks_name(pool.name(), pool.pool_name(), |it| {
             (!it.is_deleting()).then(|| it.pool_name().to_owned())
         });
         let members = OwnedAsoObjects::of(scope)

@@ -33,6 +33,7 @@ pub(crate) async fn tasks(
     ])
 }
 
+/// The identity, subscription and cloud with which a control plane signs in.
 fn request<'a>(ctx: &'a Context, spec: &'a ControlPlaneSpec) -> Result<Request<'a>, NotReady> {
     let subscription = non_empty(&spec.subscription_id).or(ctx.settings.default_subscription.as_deref()).ok_or_else(|| {
         NotReady::error(Reason::NoSubscription, "spec.subscriptionID is not set; set it, or set AZURE_SUBSCRIPTION_ID for the manager")

@@ -96,18 +96,20 @@ fn has_written(scope: &Scope) -> bool {
         || !is_empty(&scope.object.field("spec")["networkSpec"]["vnet"]["id"])
 }
 
+/// Signs in, reads what the cluster's containers hold, and plans what is deleted or spared.
 async fn survey(
     scope: &mut Scope<'_>,
     members: &[LiveObject],
     state: &mut ObjectState,
 ) -> Result<Deletion, ReconcileError> {
-    let own = ClusterScope::at(scope, scope.object.clone())?;
-    let access = match identity::sign_in(scope, &own.request()).await {
+    let cluster_scope = ClusterScope::new(scope, scope.object.clone())?;
+    let access = match identity::sign_in(scope, &cluster_scope.request()).await {
         Ok(credential) => credential.access,
         Err(error) => identity::fallback_access(scope, error).await?,
     };
-    let (mut azure, network) = (own.azure_scope(scope, access).await?, &own.network);
-    let hold = reason_to_keep(scope, &own.object);
+    let mut azure = cluster_scope.azure_scope(scope, access).await?;
+    let network = &cluster_scope.network;
+    let hold = reason_to_keep(scope, &cluster_scope.object);
     let mut records = azure.records(&scope.object);
     let direct = if has_written(scope) {
         cluster::resources_to_delete(network, &records)?

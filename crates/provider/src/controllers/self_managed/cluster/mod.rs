@@ -61,34 +61,35 @@ impl InfraReconciler for AzureCluster {
             )
             .into());
         }
-        // A backup may have been taken during a deletion.
+        // An object restored from a backup taken during a deletion may still have this annotation.
         scope
             .patch(&json!({"metadata": {"annotations": {annotation::MACHINE_DELETION: null}}}))
             .await?;
-        let own = ClusterScope::at(scope, scope.object.clone())?;
-        let credential = identity::sign_in(scope, &own.request()).await?;
+        let cluster_scope = ClusterScope::new(scope, scope.object.clone())?;
+        let credential = identity::sign_in(scope, &cluster_scope.request()).await?;
         credential.hold(scope.ctx, &scope.object, FINALIZER).await?;
-        let azure = own.azure_scope(scope, credential.access).await?;
+        let azure = cluster_scope.azure_scope(scope, credential.access).await?;
 
         let catalogue = scope
-            .region(&azure.access, &own.network.spec.location)
+            .region(&azure.access, &cluster_scope.network.spec.location)
             .catalogue()
             .await;
-        let (zones, stored_spec) = (catalogue.map(|it| it.zones()), own.object.field("spec"));
+        let zones = catalogue.map(|it| it.zones());
+        let stored_spec = cluster_scope.object.field("spec");
         let keys = Vec::from_iter(
-            cluster::parts(&own.network)?
+            cluster::parts(&cluster_scope.network)?
                 .into_iter()
                 .map(|part| part.child.key),
         );
         let generated = applier(scope).generated(&cluster::OPTIONAL_KINDS).await?;
         let mut observed = azure.observed(&scope.object);
         loop {
-            // They are read for each plan, since a step may have learnt whose a subnet is.
+            // The ASO objects are reread for each plan, since a step may have recorded who owns a subnet.
             let (objects, owned) = (find_all(scope, &keys).await?, OwnedAsoObjects::of(scope));
             let plan = cluster::plan(&cluster::Input {
-                azure_cluster: &own.azure_cluster,
+                azure_cluster: &cluster_scope.azure_cluster,
                 stored_spec: &stored_spec,
-                network: &own.network,
+                network: &cluster_scope.network,
                 zones: &zones,
                 objects: &objects
                     .iter()

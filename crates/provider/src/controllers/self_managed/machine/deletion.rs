@@ -22,7 +22,7 @@ pub(super) async fn delete(
     let (object, owner): (AzureMachine, _) = (scope.object.parse()?, owner(scope)?);
     let has_written = has_journals(&scope.object);
     let has_begun = has_written || !object.spec.provider_id.is_empty();
-    let cluster = match split(ClusterScope::remaining(scope).await)? {
+    let cluster = match split(ClusterScope::during_deletion(scope).await)? {
         // Upstream keeps no journals, but it too begins only in a cluster that is ready.
         Ok(Some(cluster)) if has_begun || cluster.provisioned().is_ok() => cluster,
         _ if !has_begun => return Ok(()),
@@ -48,13 +48,13 @@ pub(super) async fn delete(
     }
     let azure = cluster.sign_in(scope).await?;
     let records = azure.records(&scope.object);
-    let own = if has_only_roles {
+    let resources = if has_only_roles {
         Vec::new()
     } else {
         machine.deletion(&records)?
     };
     let conditions = direct
-        .delete(scope, &azure, &with_roles(own, &records, group))
+        .delete(scope, &azure, &with_roles(resources, &records, group))
         .await?;
     scope.report(conditions)
 }

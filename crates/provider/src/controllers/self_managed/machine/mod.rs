@@ -132,7 +132,7 @@ async fn converge(
     status: &mut AzureMachineStatus,
 ) -> Result<(), ReconcileError> {
     let location = &cluster.network.spec.location;
-    // If it cannot be read, the size check keeps a new machine from being created.
+    // If the catalogue of VM sizes cannot be read, the size check keeps a new machine from being created.
     let catalogue = scope.region(&azure.access, location).catalogue().await;
     let mut size_check = catalogue.as_ref().err().cloned().map(Err);
     let nat_port = if machine.is_created() {

@@ -37,7 +37,7 @@ pub(super) async fn delete(
     if !has_written && !was_created {
         return Ok(());
     }
-    let Some(cluster) = ClusterScope::remaining_of_pool(scope).await? else {
+    let Some(cluster) = ClusterScope::of_pool_during_deletion(scope).await? else {
         return Ok(());
     };
     let id = pool::scale_set_id(&cluster.network, &pool)?;

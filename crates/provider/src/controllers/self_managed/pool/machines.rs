@@ -121,7 +121,7 @@ impl MachineObjects {
     pub(super) async fn sync(
         &self,
         scope: &Scope<'_>,
-        own: &MachinePoolScope,
+        inputs: &MachinePoolScope,
         scale_set: Option<&ScaleSet>,
     ) -> Result<(), Error> {
         let Some(scale_set) = scale_set else {
@@ -129,35 +129,39 @@ impl MachineObjects {
         };
         let (cache, pool_label) = (
             &self.pool_machine_cache,
-            pool::pool_name_label(own.pool.name()),
+            pool::pool_name_label(inputs.pool.name()),
         );
         for instance in &scale_set.instances {
-            let name = pool::pool_machine_name(own.pool.name(), &instance.id);
+            let name = pool::pool_machine_name(inputs.pool.name(), &instance.id);
             // The pool is not its controller. Its Machine will be.
             let owner = scope.object.as_owner(false);
             // A restore from a backup drops owner references.
             let orphan = || {
                 scope
                     .pass
-                    .get(cache, own.pool.namespace(), &name)
+                    .get(cache, inputs.pool.namespace(), &name)
                     .filter(|it| it.label(label::AZURE_MACHINE_POOL) == Some(&pool_label))
             };
-            let object = match self.pool_machines.get(&name).cloned().or_else(orphan) {
-                Some(object) => {
-                    cache
+            let object =
+                match self.pool_machines.get(&name).cloned().or_else(orphan) {
+                    Some(object) => cache
                         .patch(
                             &object,
                             &json!({"metadata": {"ownerReferences": object.owners_with(owner)}}),
                         )
-                        .await?
-                }
-                None => {
-                    match pool::pool_machine(&own.pool, &own.machine_pool, instance, json!(owner)) {
-                        Some(wanted) => cache.create(&wanted).await?,
-                        None => continue,
+                        .await?,
+                    None => {
+                        match pool::pool_machine(
+                            &inputs.pool,
+                            &inputs.machine_pool,
+                            instance,
+                            json!(owner),
+                        ) {
+                            Some(wanted) => cache.create(&wanted).await?,
+                            None => continue,
+                        }
                     }
-                }
-            };
+                };
             self.update_status(&object, |status| {
                 instance::report(scale_set, instance, status)
             })

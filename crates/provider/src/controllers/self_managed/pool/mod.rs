@@ -64,20 +64,20 @@ impl InfraReconciler for Pool {
         state: &mut ObjectState,
         status: &mut ScaleSetStatus,
     ) -> Result<(), ReconcileError> {
-        let own = &MachinePoolScope::of(scope, &mut state.azure_json).await?;
-        let (azure, location) = (&own.azure, &own.network.spec.location);
+        let inputs = &MachinePoolScope::of(scope, &mut state.azure_json).await?;
+        let (azure, location) = (&inputs.azure, &inputs.network.spec.location);
         let catalogue = scope.region(&azure.access, location).catalogue().await;
-        let bootstrap_data = split(bootstrap::data(scope, own.machine_pool.machine()).await)?;
+        let bootstrap_data = split(bootstrap::data(scope, inputs.machine_pool.machine()).await)?;
         let stored_interfaces = scope.object.field("spec")["template"]["networkInterfaces"].take();
         let mut observed = azure.observed(&scope.object);
         let mut objects = MachineObjects::of(scope).await?;
-        let mut scale_set = read(scope, own, &objects, &observed, &mut state.reader).await?;
+        let mut scale_set = read(scope, inputs, &objects, &observed, &mut state.reader).await?;
         let (mut size_check, mut are_machines_fresh) = (None, false);
         loop {
             let plan = pool::plan(&pool::Input {
-                network: &own.network,
-                pool: &own.pool,
-                machine_pool: &own.machine_pool,
+                network: &inputs.network,
+                pool: &inputs.pool,
+                machine_pool: &inputs.machine_pool,
                 stored_interfaces: &stored_interfaces,
                 gates: &scope.ctx.settings.gates,
                 catalogue: catalogue.as_deref().map(Some).map_err(Clone::clone),
@@ -97,7 +97,9 @@ impl InfraReconciler for Pool {
                 .await?;
             for action in &plan.actions {
                 match action {
-                    Action::SyncMachines => objects.sync(scope, own, scale_set.as_deref()).await?,
+                    Action::SyncMachines => {
+                        objects.sync(scope, inputs, scale_set.as_deref()).await?
+                    }
                     Action::ReportVanished { name, is_gone } => {
                         objects.report_vanished(scope, name, *is_gone).await?
                     }
@@ -106,16 +108,17 @@ impl InfraReconciler for Pool {
                     &Action::CheckSize { count } => {
                         let demand = Demand {
                             count,
-                            ..pool::demand(&own.pool, &own.machine_pool)
+                            ..pool::demand(&inputs.pool, &inputs.machine_pool)
                         };
                         size_check =
                             Some(scope.region(&azure.access, location).check(&demand).await);
                     }
                     Action::ReadScaleSet => {
-                        scale_set = read(scope, own, &objects, &observed, &mut state.reader).await?
+                        scale_set =
+                            read(scope, inputs, &objects, &observed, &mut state.reader).await?
                     }
                     Action::ListMachines => {
-                        objects.list_machines(scope, &own.machine_pool).await?;
+                        objects.list_machines(scope, &inputs.machine_pool).await?;
                         are_machines_fresh = true;
                     }
                     Action::SetReplicas(replicas) => {
@@ -144,7 +147,7 @@ impl InfraReconciler for Pool {
 
     fn update_status(scope: &mut Scope, status: &mut ScaleSetStatus, _: &Readiness) {
         status.infrastructure_machine_kind = Kind::MachinePoolMachine.name().to_owned();
-        // Cluster API's MachinePool controller crashes on these.
+        // Cluster API's MachinePool controller crashes if these two fields are set.
         (status.failure_reason, status.failure_message) = Default::default();
         // Upstream reports this on the pool. We report it on each instance.
         scope
@@ -212,16 +215,16 @@ fn other_owner(scope: &Scope, pool: &AzureMachinePool) -> Option<String> {
 
 async fn read(
     scope: &Scope<'_>,
-    own: &MachinePoolScope,
+    inputs: &MachinePoolScope,
     objects: &MachineObjects,
     observed: &Observed,
     reader: &mut ScaleSetReader,
 ) -> Result<Option<Arc<ScaleSet>>, NotReady> {
     let query = Query {
-        access: &own.azure.access,
-        id: &own.scale_set_id,
-        pool: &own.pool,
-        machine_pool: &own.machine_pool,
+        access: &inputs.azure.access,
+        id: &inputs.scale_set_id,
+        pool: &inputs.pool,
+        machine_pool: &inputs.machine_pool,
         machines: &objects.view,
         provider_ids: &|| objects.provider_ids_in_service(),
     };
