@@ -7,22 +7,22 @@ use capz_api::names::tag;
 /// The role tag of resources that belong to no single machine.
 pub(crate) const COMMON: Option<&str> = Some("common");
 
-/// The tags that mark a resource as `cluster`'s, plus the user's tags. In `users`, later maps win.
+/// The tags that mark a resource as `cluster`'s, plus the user's tags. In `user_tags`, later maps win.
 pub(crate) fn tags(
     cluster: &ClusterId,
     name: Option<&str>,
     role: Option<&str>,
-    users: &[&Tags],
+    user_tags: &[&Tags],
 ) -> Tags {
     let (ownership, id) = (tag::ownership(&cluster.name), cluster.to_string());
     let described = [(tag::NAME, name), (tag::ROLE, role)].into_iter();
     let described = described.filter_map(|(key, value)| Some((key, value?)));
-    let users = users.iter().copied().flatten();
-    let users = users.map(|(key, value)| (key.as_str(), value.as_str()));
+    let user_tags = user_tags.iter().copied().flatten();
+    let user_tags = user_tags.map(|(key, value)| (key.as_str(), value.as_str()));
     let mut tags = Tags::new();
     let ours = [(&*ownership, tag::OWNED), (tag::CLUSTER, &id)];
     // Ours come last, because without them the resource would never be deleted.
-    for (key, value) in described.chain(users).chain(ours) {
+    for (key, value) in described.chain(user_tags).chain(ours) {
         // Azure ignores the case of tag names, and refuses the same one twice.
         tags.retain(|earlier, _| !earlier.eq_ignore_ascii_case(key));
         tags.insert(key.to_owned(), value.to_owned());

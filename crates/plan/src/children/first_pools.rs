@@ -27,12 +27,12 @@ impl FirstPools {
     /// `existing` is the ManagedCluster object, and `initialized` says whether it was ever usable.
     pub fn of(existing: Option<&Value>, initialized: bool) -> Self {
         // A new object for a running cluster, for example after a rename, needs no pools.
-        let is_unread = |existing: &Value| {
+        let has_not_read_azure = |existing: &Value| {
             let waits = [Reason::WaitingForOwner, Reason::NameTaken];
             let is_waiting = |ready: Ready| waits.into_iter().any(|wait| ready.has_reason(wait));
             existing["status"]["id"].is_null() && Ready::of(existing).is_none_or(is_waiting)
         };
-        if initialized && existing.is_none_or(is_unread) {
+        if initialized && existing.is_none_or(has_not_read_azure) {
             return Self::Omitted;
         }
         let Some(existing) = existing else {

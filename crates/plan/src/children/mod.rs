@@ -52,7 +52,8 @@ pub fn recorded(wanted: &Value) -> Value {
         "spec": wanted["spec"],
     });
     capz_json::merge(&mut object, &ours);
-    let record = json!({"metadata": {"annotations": {GENERATED: shape(&object).to_string()}}});
+    let record =
+        json!({"metadata": {"annotations": {GENERATED: field_names(&object).to_string()}}});
     capz_json::merge(&mut object, &record);
     object
 }
@@ -72,30 +73,31 @@ pub fn patch(existing: &Value, wanted: &Value) -> Value {
     // An object that upstream generated, or that is being adopted, has no record of ours.
     let earlier = recorded_fields.unwrap_or_else(|| crate::takeover::generated_fields(existing));
     let mut patch = recorded(wanted);
-    withdraw(&mut patch, &earlier);
+    remove_dropped_fields(&mut patch, &earlier);
     patch
 }
 
-fn shape(value: &Value) -> Value {
+/// `value` with every value that is not an object replaced by 0, so that only the keys remain.
+fn field_names(value: &Value) -> Value {
     match value {
         Value::Object(fields) => fields
             .iter()
-            .map(|(key, field)| (key.clone(), shape(field)))
+            .map(|(key, field)| (key.clone(), field_names(field)))
             .collect(),
         _ => json!(0),
     }
 }
 
-fn withdraw(patch: &mut Value, earlier: &Value) {
+fn remove_dropped_fields(patch: &mut Value, earlier: &Value) {
     let (Value::Object(patch), Value::Object(earlier)) = (patch, earlier) else {
         return;
     };
     for (key, was) in earlier {
         if let Some(field) = patch.get_mut(key) {
-            withdraw(field, was);
+            remove_dropped_fields(field, was);
             continue;
         }
-        // Other writers add entries to these maps, so only ours are removed. Any other object goes whole.
+        // Other writers add entries to these maps, so only ours are removed. Other fields go entirely.
         let is_shared = ["labels", "annotations", "tags"].contains(&key.as_str());
         let gone = match was.as_object().filter(|_| is_shared) {
             Some(entries) if entries.is_empty() => continue,

@@ -43,7 +43,7 @@ impl Difference {
 }
 
 /// Compares `desired` as a subset of `observed`. `applied` is the body last applied, if known.
-pub(super) fn unmet(
+pub(super) fn differences(
     rules: &Rules,
     desired: &Value,
     observed: &Value,
@@ -92,12 +92,12 @@ impl Comparison<'_> {
             let has_extra_items = list(actual).len() > members.len();
             !has_extra_items || path.is_any(self.rules.shared_lists)
         } else if path.is_any(self.rules.shared_lists) {
-            holds_all(path, desired, actual)
+            all_satisfied(path, desired, actual)
         } else {
             // An edit that changes only case or order would otherwise look like Azure's normalisation.
             let is_cosmetic_edit =
-                edited && applied.is_some_and(|applied| holds(path, desired, applied));
-            holds(path, desired, actual)
+                edited && applied.is_some_and(|applied| is_satisfied(path, desired, applied));
+            is_satisfied(path, desired, actual)
                 && !(is_cosmetic_edit && desired != actual && path.last() != "location")
         };
         if !met {
@@ -108,15 +108,15 @@ impl Comparison<'_> {
 }
 
 /// Whether `observed` contains everything in `desired`, allowing for how Azure normalises values.
-pub(super) fn holds<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -> bool {
+pub(super) fn is_satisfied<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -> bool {
     match (desired, observed) {
         _ if is_hash(desired) => true,
         (Value::Object(fields), _) => fields.iter().all(|(key, value)| {
             let actual = path.member(observed, key).unwrap_or(&Value::Null);
-            holds(&path.join(key), value, actual)
+            is_satisfied(&path.join(key), value, actual)
         }),
         (Value::Array(ours), Value::Array(theirs)) => {
-            ours.len() == theirs.len() && holds_all(path, desired, observed)
+            ours.len() == theirs.len() && all_satisfied(path, desired, observed)
         }
         (Value::String(ours), Value::String(theirs)) => same_text(path, ours, theirs),
         (Value::Number(ours), Value::Number(theirs)) => ours.as_f64() == theirs.as_f64(),
@@ -130,8 +130,8 @@ pub(super) fn holds<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -
 }
 
 /// Whether each item of the list `desired` matches some item of `observed`.
-fn holds_all<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -> bool {
-    items(desired).all(|item| items(observed).any(|other| holds(path, item, other)))
+fn all_satisfied<'v>(path: &Path<'v>, desired: &'v Value, observed: &Value) -> bool {
+    items(desired).all(|item| items(observed).any(|other| is_satisfied(path, item, other)))
 }
 
 fn same_text(path: &Path, ours: &str, theirs: &str) -> bool {

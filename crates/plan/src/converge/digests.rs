@@ -32,6 +32,7 @@ fn name_hash(item: &Value) -> String {
     hash(&text(&item["name"]).to_lowercase(), HASH_BYTES)
 }
 
+/// `body` with each long list of named items replaced by its digests.
 pub(super) fn shorten(body: &Value) -> Value {
     match body {
         Value::Object(fields) => fields

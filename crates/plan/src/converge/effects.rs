@@ -5,17 +5,17 @@ use capz_arm_types::ArmId;
 
 use crate::azure::{AGENT_POOLS, MANAGED_CLUSTERS, ROLE_ASSIGNMENTS};
 
-/// Fields are named from below `properties`.
-struct Limits {
+/// The special fields of one Azure type. Their paths start below `properties`.
+struct FieldEffects {
     arm_type: &'static str,
-    fixed: &'static [&'static str],
+    immutable: &'static [&'static str],
     replacing_nodes: &'static [&'static str],
 }
 
-const LIMITS: &[Limits] = &[
-    Limits {
+const FIELD_EFFECTS: &[FieldEffects] = &[
+    FieldEffects {
         arm_type: MANAGED_CLUSTERS,
-        fixed: &[
+        immutable: &[
             "dnsPrefix",
             "enableRBAC",
             "linuxProfile.adminUsername",
@@ -30,9 +30,9 @@ const LIMITS: &[Limits] = &[
             "networkProfile.networkPolicy",
         ],
     },
-    Limits {
+    FieldEffects {
         arm_type: AGENT_POOLS,
-        fixed: &[
+        immutable: &[
             "availabilityZones",
             "maxPods",
             "osDiskSizeGB",
@@ -45,23 +45,23 @@ const LIMITS: &[Limits] = &[
         ],
         replacing_nodes: &["enableFIPS", "orchestratorVersion", "osSKU"],
     },
-    Limits {
+    FieldEffects {
         arm_type: ROLE_ASSIGNMENTS,
-        fixed: &["principalId", "roleDefinitionId"],
+        immutable: &["principalId", "roleDefinitionId"],
         replacing_nodes: &[],
     },
 ];
 
 pub fn is_immutable(id: &ArmId, field: &str) -> bool {
-    field == "location" || is_listed(id, field, |row| row.fixed)
+    field == "location" || is_listed(id, field, |row| row.immutable)
 }
 
 pub fn replaces_nodes(id: &ArmId, field: &str) -> bool {
     is_listed(id, field, |row| row.replacing_nodes)
 }
 
-fn is_listed(id: &ArmId, field: &str, list: fn(&Limits) -> &'static [&'static str]) -> bool {
-    let rows = LIMITS.iter().filter(|row| id.has_type(row.arm_type));
+fn is_listed(id: &ArmId, field: &str, list: fn(&FieldEffects) -> &'static [&'static str]) -> bool {
+    let rows = FIELD_EFFECTS.iter().filter(|row| id.has_type(row.arm_type));
     let listed = rows.flat_map(list);
     let mut rests = listed.filter_map(|it| field.strip_prefix("properties.")?.strip_prefix(it));
     rests.any(|rest| rest.is_empty() || rest.starts_with('.'))

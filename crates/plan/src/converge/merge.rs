@@ -3,14 +3,14 @@
 use capz_json::{is_empty, items, list};
 use serde_json::{Value, json};
 
-use super::diff::{Difference, holds};
+use super::diff::{Difference, is_satisfied};
 use super::record::is_hash;
 use super::rules::Rules;
 use super::tree::{Path, members};
 
 /// Removes from `live` what an `earlier` body of ours set and `desired` no longer sets, and returns
 /// those removals. All three values are at `path`.
-pub(super) fn withdraw<'v>(
+pub(super) fn remove_dropped_fields<'v>(
     rules: &Rules,
     path: &Path<'v>,
     live: &mut Value,
@@ -24,7 +24,7 @@ pub(super) fn withdraw<'v>(
             && path.is_any(rules.shared_lists)
         {
             for was in items(earlier).filter(|was| !list(desired).contains(was)) {
-                if let Some(index) = held.iter().position(|item| holds(path, was, item)) {
+                if let Some(index) = held.iter().position(|item| is_satisfied(path, was, item)) {
                     held.remove(index);
                     found.push(removal(path, was));
                 }
@@ -42,8 +42,8 @@ pub(super) fn withdraw<'v>(
         };
         if wanted.is_some() || rules.has_other_writers(&inner) {
             let wanted = wanted.unwrap_or(&Value::Null);
-            found.extend(withdraw(rules, &inner, &mut held, was, wanted));
-        } else if holds(&inner, was, &held) && !is_empty(&held) {
+            found.extend(remove_dropped_fields(rules, &inner, &mut held, was, wanted));
+        } else if is_satisfied(&inner, was, &held) && !is_empty(&held) {
             found.push(removal(&inner, was));
             match &mut held {
                 // AKS keeps a list that the request omits, so an empty one is sent.
@@ -71,7 +71,8 @@ pub(super) fn merged<'v>(
         if !shared {
             return desired.clone();
         }
-        let others = items(&live).filter(|held| !items(desired).any(|it| holds(path, it, held)));
+        let others =
+            items(&live).filter(|held| !items(desired).any(|it| is_satisfied(path, it, held)));
         return items(desired).chain(others).cloned().collect();
     };
     let mut result = match desired {

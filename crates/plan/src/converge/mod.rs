@@ -56,7 +56,7 @@ impl Write {
     }
 }
 
-// The body holds secrets.
+// Written by hand to leave out the body, which holds secrets.
 impl std::fmt::Debug for Write {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Write({:?})", self.differences)
@@ -87,7 +87,7 @@ impl<'a> State<'a> {
     }
 }
 
-/// `observed` is `None` only when Azure has said that the resource does not exist.
+/// Compares one resource with Azure's answer. `observed` is `None` only if the resource does not exist.
 pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastApplied) -> Step {
     let Some(observed) = observed else {
         return Step::Write(Write::creation(desired));
@@ -103,13 +103,18 @@ pub fn next_step(desired: &Desired, observed: Option<&Value>, record: &LastAppli
         rules.switch_off(&mut wanted, earlier);
     }
     let (wanted, mut body) = rules.aligned(wanted, observed);
-    let mut differences = diff::unmet(rules, &wanted, &body, record.applied());
+    let mut differences = diff::differences(rules, &wanted, &body, record.applied());
     differences.retain(|difference| !record.tolerates(difference));
     for earlier in record.bodies() {
-        differences.extend(merge::withdraw(rules, &root, &mut body, earlier, &wanted));
+        differences.extend(merge::remove_dropped_fields(
+            rules, &root, &mut body, earlier, &wanted,
+        ));
     }
     differences.retain(|difference| {
-        !rules.sent_along.contains(&difference.path.as_str()) && !difference.is_cluster_tag()
+        !rules
+            .never_trigger_write
+            .contains(&difference.path.as_str())
+            && !difference.is_cluster_tag()
     });
     if differences.is_empty() && state == State::Succeeded {
         return Step::Keep;

@@ -14,7 +14,7 @@ use crate::graph::logins::replace_logins;
 
 const HASH: &str = "$hash";
 
-/// A stored format: later releases must be able to read every earlier one.
+/// What was last written to a resource. A stored format: later releases must read every earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LastApplied {
@@ -95,21 +95,21 @@ impl LastApplied {
         let Some(sent) = self.sent.take() else {
             return Vec::new();
         };
-        let mut unmet = restatements(id, &sent, observed);
+        let mut differences = not_returned_as_sent(id, &sent, observed);
         let hashed = |found: &Difference| (found.path.clone(), self.hash(&found.observed));
-        let restated = unmet.iter().map(hashed).collect();
-        unmet.retain(|found| !self.restated.contains_key(&found.path));
+        let restated = differences.iter().map(hashed).collect();
+        differences.retain(|found| !self.restated.contains_key(&found.path));
         (self.applied, self.restated) = (Some(sent), restated);
-        unmet
+        differences
     }
 
     /// Records that the resource is as desired without a write.
     pub fn kept(&mut self, desired: &Desired, observed: &Value) {
         let applied = self.redact(desired);
         if !self.restated.is_empty() {
-            let unmet = restatements(&desired.id, &applied, observed);
+            let differences = not_returned_as_sent(&desired.id, &applied, observed);
             self.restated
-                .retain(|path, _| unmet.iter().any(|found| found.path == *path));
+                .retain(|path, _| differences.iter().any(|found| found.path == *path));
         }
         (self.applied, self.sent, self.creating) = (Some(applied), None, false);
     }
@@ -154,12 +154,13 @@ fn shortened<S: Serializer>(body: &Option<Value>, serializer: S) -> Result<S::Ok
     body.as_ref().map(digests::shorten).serialize(serializer)
 }
 
-fn restatements(id: &ArmId, sent: &Value, observed: &Value) -> Vec<Difference> {
+fn not_returned_as_sent(id: &ArmId, sent: &Value, observed: &Value) -> Vec<Difference> {
     let rules = Rules::of(id);
     let (sent, observed) = rules.aligned(sent.clone(), observed);
-    let mut unmet = diff::unmet(rules, &sent, &observed, None);
-    unmet.retain(|found| !rules.counters.contains(&found.path.as_str()) && !found.is_cluster_tag());
-    unmet
+    let mut differences = diff::differences(rules, &sent, &observed, None);
+    differences
+        .retain(|found| !rules.counters.contains(&found.path.as_str()) && !found.is_cluster_tag());
+    differences
 }
 
 pub fn is_hash(value: &Value) -> bool {

@@ -27,7 +27,7 @@ pub struct Observed {
 #[derive(Debug)]
 struct Observation {
     /// A hash of the body that was applied.
-    request: u64,
+    body_hash: u64,
     state: ResourceState,
     /// Azure's answer as JSON text, which takes far less memory than a tree.
     answer: Option<Arc<str>>,
@@ -87,7 +87,7 @@ impl Observed {
         self.resources.insert(
             (id, purpose),
             Observation {
-                request: request(resource),
+                body_hash: body_hash(resource),
                 state,
                 answer,
             },
@@ -99,7 +99,7 @@ impl Observed {
         let found = self
             .resources
             .get(&(resource.id().clone(), resource.purpose()))?;
-        (found.request == request(resource)).then_some(&found.state)
+        (found.body_hash == body_hash(resource)).then_some(&found.state)
     }
 
     pub fn deleted(&self, id: &ArmId) -> Option<&ResourceState> {
@@ -123,7 +123,7 @@ impl Observed {
     }
 }
 
-fn request(resource: &Resource) -> u64 {
+fn body_hash(resource: &Resource) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(&resource.desired.body)
 }
 
@@ -154,7 +154,7 @@ impl ResourceState {
         }
     }
 
-    /// Upstream gives the reason `Creating` for updates too.
+    /// The state of an unfinished operation. As upstream, an update has the reason `Creating` too.
     pub fn in_progress(id: &ArmId, purpose: Purpose, message: impl ToString) -> Self {
         let reason = if purpose == Purpose::Delete {
             Reason::Deleting

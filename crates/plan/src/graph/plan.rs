@@ -77,7 +77,7 @@ impl From<Fault> for Stop {
 }
 
 impl Stop {
-    /// Joins the results of parts that are planned side by side.
+    /// Joins the results of parts planned side by side: `Pending` if any is, else the first error.
     pub(crate) fn first_of<const N: usize>(parts: [Result<(), Self>; N]) -> Result<(), Self> {
         if parts.iter().any(|part| matches!(part, Err(Self::Pending))) {
             return Err(Self::Pending);

@@ -66,7 +66,7 @@ pub(super) fn tagged_cluster(resource: &Value) -> Option<&str> {
     })
 }
 
-/// Azure ignores the case of a tag's name.
+/// The value of a tag. Like Azure, this ignores the case of its name.
 pub(super) fn tag_of<'a>(resource: &'a Value, name: &str) -> Option<&'a str> {
     let mut tags = resource["tags"].as_object()?.iter();
     tags.find(|(key, _)| key.eq_ignore_ascii_case(name))?

@@ -49,7 +49,7 @@ const QUERIES: [(&str, &str, &[Option<&str>]); 11] = [
 ];
 
 /// The properties in which a network resource names what is attached to it.
-const USERS: [&str; 9] = [
+const ATTACHMENT_FIELDS: [&str; 9] = [
     "applicationGatewayIPConfigurations",
     "ipConfiguration",
     "ipConfigurations",
@@ -105,6 +105,7 @@ pub struct Inventory {
     unreadable: BTreeSet<ArmId>,
     /// The IDs that listing each resource group returned.
     listed: BTreeMap<ArmId, BTreeSet<ArmId>>,
+    /// Whether a VM, scale set, AKS cluster or cluster-tagged resource was found that is not the owner's.
     has_other_nodes: bool,
 }
 
@@ -223,7 +224,7 @@ impl Inventory {
             }
         } else {
             // On a subnet, `natGateway` is something that it uses. On a public IP it is a user.
-            let keys = USERS
+            let keys = ATTACHMENT_FIELDS
                 .iter()
                 .filter(|key| **key != "natGateway" || id.has_type(PUBLIC_IPS));
             for listed in keys.map(|key| &properties[key]) {
@@ -234,7 +235,7 @@ impl Inventory {
         self.add_item(id, answer);
     }
 
-    /// A machine's own disks and interfaces may have no tags, nor may an instance of a scale set.
+    /// Records a VM, the disks and interfaces created for it, and its scale set. These may lack tags.
     fn add_machine(&mut self, id: ArmId, vm: &Value) {
         let (properties, storage) = (&vm["properties"], &vm["properties"]["storageProfile"]);
         let disks = items(&storage["dataDisks"]).chain([&storage["osDisk"]]);
@@ -311,14 +312,17 @@ impl Inventory {
         self.created_for.get(id)
     }
 
+    /// Whether the resource is provably the owner's, or is a part of or was created for one that is.
     fn is_made_by_us(&self, id: &ArmId) -> bool {
         // The longest chain is a disk, its VM and the VM's scale set. The limit also ends a cycle.
         let makers = |id| successors(Some(id), |id| self.created_for(id).cloned()).take(3);
-        with_parents(id).flat_map(makers).any(|id| self.is_own(&id))
+        with_parents(id)
+            .flat_map(makers)
+            .any(|id| self.has_proof_of_ownership(&id))
     }
 
     /// Whether a record or a tag shows that this very resource belongs to the owner.
-    fn is_own(&self, id: &ArmId) -> bool {
+    fn has_proof_of_ownership(&self, id: &ArmId) -> bool {
         let (owned, item) = (&self.owned_resources, self.found.get(id));
         let is_tagged = |(cluster, item): (&ClusterId, &Value)| {
             // An Azure policy or a script may copy a group's tags to every resource in it.
@@ -351,8 +355,8 @@ impl Inventory {
         if !group.contains(id) || owned_resources.has_namesake || tagged_cluster(item).is_some() {
             return false;
         }
-        let is_own_group = self.is_made_by_us(group);
-        let is_alone = is_own_group && !owned_resources.is_shared && !self.has_other_nodes;
+        let is_our_group = self.is_made_by_us(group);
+        let is_alone = is_our_group && !owned_resources.is_shared && !self.has_other_nodes;
         // `kubernetes` is the cloud provider's default cluster name.
         let is_cluster = |name: &str| {
             name.eq_ignore_ascii_case(&cluster.name) || is_alone && name == "kubernetes"
@@ -363,7 +367,7 @@ impl Inventory {
                 .filter_map(|key| tag_of(item, key))
                 .any(is_cluster)
         } else if id.has_type(LOAD_BALANCERS) {
-            is_own_group && is_cluster(id.name().strip_suffix("-internal").unwrap_or(id.name()))
+            is_our_group && is_cluster(id.name().strip_suffix("-internal").unwrap_or(id.name()))
         } else {
             let machine = text(&item["managedBy"]).parse().ok();
             is_alone
@@ -380,7 +384,7 @@ pub fn node_group(id: &ArmId, observed: &Value) -> Option<ArmId> {
     ArmId::group(id.subscription(), name).ok()
 }
 
-/// The in-tree volume plugin used the second tag.
+/// Whether the tags show that a CSI driver or the in-tree volume plugin created the resource.
 fn is_volume(item: &Value) -> bool {
     tag_of(item, "k8s-azure-created-by").is_some()
         || tag_of(item, "created-by") == Some("kubernetes-azure-dd")

@@ -138,8 +138,8 @@ impl Deletion {
         // A node counts as the owner's even if the inventory lacks the records that show it.
         let is_ours = |id: &ArmId| {
             let covers = |own: &ArmId| own == id || !is_container(own) && own.contains(id);
-            let mut going = nodes.iter().filter(|node| node.spared.is_none());
-            inventory.is_ours(id) || going.any(|node| covers(&node.id))
+            let mut not_spared = nodes.iter().filter(|node| node.spared.is_none());
+            inventory.is_ours(id) || not_spared.any(|node| covers(&node.id))
         };
         for id in inventory
             .all()
@@ -228,7 +228,7 @@ impl Deletion {
         }
     }
 
-    fn going<'a>(&self, nodes: &'a [Node]) -> impl Iterator<Item = &'a Node> {
+    fn not_spared<'a>(&self, nodes: &'a [Node]) -> impl Iterator<Item = &'a Node> {
         nodes.iter().filter(|node| self.spared(&node.id).is_none())
     }
 
@@ -249,12 +249,12 @@ impl Deletion {
     /// What happens to machines that are in `group` and use `network`. A subnet of ours outside the
     /// group must be deleted before the group, so the machines must leave it first.
     pub fn of_machines(&self, nodes: &[Node], group: &ArmId, network: &ArmId) -> MachineDeletion {
-        let going = || self.going(nodes).map(|node| &node.id);
-        let has_subnet_outside =
-            going().any(|id| network.contains(id) && !group.contains(id) && !id.has_type(PEERINGS));
+        let not_spared = || self.not_spared(nodes).map(|node| &node.id);
+        let has_subnet_outside = not_spared()
+            .any(|id| network.contains(id) && !group.contains(id) && !id.has_type(PEERINGS));
         if self.keeps_contents(group) {
             MachineDeletion::Keep(Spared::Inside(group.clone()))
-        } else if going().any(|id| id == group) && !has_subnet_outside {
+        } else if not_spared().any(|id| id == group) && !has_subnet_outside {
             MachineDeletion::WithGroup
         } else {
             MachineDeletion::Separately
@@ -263,19 +263,19 @@ impl Deletion {
 
     /// The outermost of `nodes` that is deleted and holds `id`, so that `id` needs no request.
     pub fn goes_with<'a>(&self, nodes: &'a [Node], id: &ArmId) -> Option<&'a ArmId> {
-        let ids = self.going(nodes).map(|node| &node.id);
+        let ids = self.not_spared(nodes).map(|node| &node.id);
         ids.filter(|it| *it != id && it.contains(id)).min()
     }
 
     /// The nodes that get a DELETE now. Each is deleted after all the nodes that use it.
     pub fn next<'a>(&self, nodes: &'a [Node]) -> Vec<&'a ArmId> {
-        let going = Vec::from_iter(self.going(nodes));
-        let outermost = going
+        let not_spared = Vec::from_iter(self.not_spared(nodes));
+        let outermost = not_spared
             .iter()
             .filter(|node| self.goes_with(nodes, &node.id).is_none());
         let outermost = Vec::from_iter(outermost.map(|node| &node.id));
         let is_free = |id: &&ArmId| {
-            let mut users = going.iter().filter(|user| !id.contains(&user.id));
+            let mut users = not_spared.iter().filter(|user| !id.contains(&user.id));
             !users.any(|user| user.uses.iter().any(|used| id.contains(used)))
         };
         let free = Vec::from_iter(outermost.iter().copied().filter(is_free));

@@ -97,6 +97,7 @@ impl Evidence<'_> {
         (ownership, self.record.with(basis, observed))
     }
 
+    /// The decision for a resource that `cluster` generates. The first rule that matches wins.
     fn decide_generated(&self, cluster: &ClusterId, observed: &Value) -> (Ownership, Basis) {
         let (basis, has_tags) = (self.record.basis, has_tags(self.id));
         let is_tagged = cluster.is_tagged_on(observed);
@@ -154,6 +155,7 @@ impl Evidence<'_> {
         }
     }
 
+    /// Whether [`Claim::part_of`] or [`Claim::principal`] covers the resource.
     fn is_part(&self, observed: &Value) -> bool {
         let is_in =
             |whole: &ArmId| whole.contains(self.id) || resource_ids(observed).contains(whole);
@@ -163,6 +165,7 @@ impl Evidence<'_> {
         is_its_role || self.claim.part_of.as_ref().is_some_and(is_in)
     }
 
+    /// Whether it is an agent pool that our request for its AKS cluster created.
     fn came_with_parent(&self) -> bool {
         let lists_it = |parent: &OwnershipRecord| {
             parent.basis.is_ours() && parent.first_pools.iter().any(|name| name == self.id.name())

@@ -12,7 +12,7 @@ use super::{ClusterId, OwnershipRecord};
 
 const PREFIX: &str = "capz-rs.infrastructure.cluster.x-k8s.io/resource-";
 
-/// A stored format: later releases must be able to read every earlier one.
+/// One such annotation. A stored format: later releases must be able to read every earlier one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub id: ArmId,

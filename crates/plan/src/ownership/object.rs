@@ -298,7 +298,7 @@ impl<'a> AsoObject<'a> {
         let is_content = id == *target || id.parent().is_some_and(|parent| is_container(&parent));
         let action = self.delete_action();
         let is_decided = matches!(action, Some(DeleteAction::Keep | DeleteAction::Delete(_)));
-        let wants_it = match self.owner() {
+        let still_declares_it = match self.owner() {
             _ if is_decided => false,
             None => !self.is_deleting() && self.allows_writes(),
             Some(_) if if_found(&id) == IfFound::Borrow => true,
@@ -312,7 +312,7 @@ impl<'a> AsoObject<'a> {
                 _ => true,
             },
         };
-        (is_content && wants_it && !id.has_type(ROLE_ASSIGNMENTS))
+        (is_content && still_declares_it && !id.has_type(ROLE_ASSIGNMENTS))
             .then(|| Spared::Declared(self.holder()))
     }
 

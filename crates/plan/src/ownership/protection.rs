@@ -14,7 +14,7 @@ fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 }
 
 /// The kind and name of an object, if it has the annotation.
-fn own(kind: &str, metadata: &ObjectMeta) -> Option<String> {
+fn if_annotated(kind: &str, metadata: &ObjectMeta) -> Option<String> {
     let name = metadata.name.as_deref()?;
     is_protected(annotation(metadata, DELETION_PROTECTION)).then(|| format!("{kind} {name}"))
 }
@@ -23,18 +23,19 @@ fn own(kind: &str, metadata: &ObjectMeta) -> Option<String> {
 /// [`PROTECTED_BY`] on `object` counts.
 pub fn inherited(object: &ObjectMeta, kind: &str, parent: Option<&ObjectMeta>) -> Option<String> {
     match parent {
-        Some(parent) => own(kind, parent),
+        Some(parent) => if_annotated(kind, parent),
         None => annotation(object, PROTECTED_BY).map(str::to_owned),
     }
 }
 
+/// Why `object`'s resources must stay, if it or its parent is protected.
 pub fn of(
     kind: &str,
     object: &ObjectMeta,
     parent_kind: &str,
     parent: Option<&ObjectMeta>,
 ) -> Option<Spared> {
-    own(kind, object)
+    if_annotated(kind, object)
         .or_else(|| inherited(object, parent_kind, parent))
         .map(Spared::Protected)
 }

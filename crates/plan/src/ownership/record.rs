@@ -7,7 +7,7 @@ use serde_json::Value;
 /// The properties by which Azure tells a resource from an earlier one of the same name.
 const UNIQUE_IDS: [&str; 4] = ["resourceGuid", "resourceUID", "uniqueId", "vmId"];
 
-/// A stored format: later releases must be able to read every earlier one.
+/// Why a resource is ours, or is not. A stored format: later releases must read every earlier one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OwnershipRecord {
@@ -105,7 +105,7 @@ impl OwnershipRecord {
     }
 }
 
-/// An ASO object's status has the properties at the top.
+/// The unique ID in Azure's answer, or in an ASO object's status, which has the properties at the top.
 fn unique_id(observed: &Value) -> Option<&str> {
     let properties = observed.get("properties").unwrap_or(observed);
     UNIQUE_IDS.iter().find_map(|key| properties[key].as_str())

@@ -59,9 +59,9 @@ pub enum Disposal {
 
 /// What becomes of each resource of an owner that is being deleted.
 pub struct DeletionPlan {
-    /// The owner's resources, which are the first `own`, followed by related resources of other owners.
+    /// The owner's resources, which are the first `owner_count`, then related ones of other owners.
     nodes: Vec<Node>,
-    own: usize,
+    owner_count: usize,
     /// The resources that the owner has an ASO object for, and deletes through that.
     with_object: BTreeSet<ArmId>,
     /// The node group of each AKS cluster, and that cluster.
@@ -150,9 +150,10 @@ impl OwnerResources<'_> {
         (owned_resources, roots)
     }
 
+    /// Decides what is deleted and what stays. `keepers` are as for [`Self::owned_resources`].
     pub fn survey(&self, keepers: &[AsoObject], inventory: Arc<Inventory>) -> DeletionPlan {
         let mut nodes = self.nodes(&inventory);
-        let own = nodes.len();
+        let owner_count = nodes.len();
         for keeper in keepers {
             let node = |id| Node {
                 spared: keeper.keeps(&id, Some(&self.cluster)),
@@ -174,12 +175,13 @@ impl OwnerResources<'_> {
             node_groups: node_groups.collect(),
             deletion: Deletion::plan(&nodes, &inventory),
             nodes,
-            own,
+            owner_count,
             with_object,
             inventory,
         }
     }
 
+    /// The owner's resources, from its ASO objects, its direct resources and its notes.
     fn nodes(&self, inventory: &Inventory) -> Vec<Node> {
         let (objects, direct) = (self.objects.iter(), self.deletion_scope.direct.iter());
         let mut nodes = Vec::from_iter(objects.filter_map(|it| self.of_object(it, inventory)));
@@ -281,18 +283,20 @@ fn of_note(note: &Note, inventory: &Inventory) -> Option<Node> {
 }
 
 impl DeletionPlan {
-    fn own(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().take(self.own)
+    fn owner_nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().take(self.owner_count)
     }
 
     fn own_ids(&self) -> impl Iterator<Item = &ArmId> {
-        self.own().map(|node| &node.id)
+        self.owner_nodes().map(|node| &node.id)
     }
 
     /// The owner's own resources, less those that were handed over to it.
     pub fn declared(&self) -> Vec<Node> {
         let handed_over = &self.inventory.owned_resources().handed_over;
-        let own = self.own().filter(|it| !handed_over.contains_key(&it.id));
+        let own = self
+            .owner_nodes()
+            .filter(|it| !handed_over.contains_key(&it.id));
         own.cloned().collect()
     }
 
@@ -338,7 +342,7 @@ impl DeletionPlan {
     /// What Azure has listed that is the owner's, or lies in something that it would delete.
     fn found(&self) -> impl Iterator<Item = &ArmId> {
         let is_in_own = |id: &ArmId| {
-            self.own()
+            self.owner_nodes()
                 .any(|node| node.spared.is_none() && node.id.contains(id))
         };
         self.inventory
@@ -381,7 +385,7 @@ impl DeletionPlan {
                 uses: node.uses.clone(),
             })
         };
-        self.own().filter_map(note).collect()
+        self.owner_nodes().filter_map(note).collect()
     }
 
     /// The notes that hand our resources over to the clusters that still use them. The last one deletes
@@ -393,7 +397,7 @@ impl DeletionPlan {
                 .handed_over
                 .get(id)
                 .or(owned_resources.cluster.as_ref())?;
-            let node = self.own().find(|node| node.id == *id);
+            let node = self.owner_nodes().find(|node| node.id == *id);
             let is_passed_on = reason.is_for_others()
                 && self.inventory.is_ours(id)
                 && if_found(id) != IfFound::Refuse;

@@ -65,7 +65,7 @@ pub(super) fn cluster_admits_pool(pool: &Value, cluster: &Value) -> Option<Strin
 
 fn align_profile(wanted: &mut Fields, live: &mut Fields) {
     never_lower(wanted, live, POOL_VERSIONS);
-    // Zero asks Azure to choose.
+    // A disk size of zero asks Azure to choose one.
     if wanted.get("osDiskSizeGB").and_then(Value::as_i64) == Some(0) {
         copy(wanted, live, "osDiskSizeGB");
     }

@@ -26,7 +26,7 @@ pub(super) struct Rules {
     /// Accepted but never returned, and not secret.
     pub(super) write_only: &'static [&'static str],
     /// Sent with a write, but never the reason for one. These paths have no `*`.
-    pub(super) sent_along: &'static [&'static str],
+    pub(super) never_trigger_write: &'static [&'static str],
     /// Counts that may change right after a write, which does not mean that Azure ignored the write.
     /// These paths have no `*`.
     pub(super) counters: &'static [&'static str],
@@ -49,7 +49,7 @@ const GENERAL: Rules = Rules {
     shared_lists: &[],
     replaced_whole: &["identity", "sku"],
     write_only: &[],
-    sent_along: &[],
+    never_trigger_write: &[],
     counters: &[],
     switches: &[],
     locks_parent: false,

@@ -24,7 +24,7 @@ pub(super) const RULES: Rules = Rules {
         "sku",
     ],
     // A tag with the hash of the bootstrap data shows whether that data is current.
-    sent_along: &[
+    never_trigger_write: &[
         "properties.virtualMachineProfile.osProfile.adminPassword",
         "properties.virtualMachineProfile.osProfile.customData",
     ],

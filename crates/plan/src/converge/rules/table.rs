@@ -123,7 +123,7 @@ pub(super) const RULES: &[Rules] = &[
     Rules {
         arm_type: "Microsoft.Network/publicIPAddresses",
         read_only: &["ipConfiguration", "upgradedToV2"],
-        // Azure derives it from the label.
+        // Azure derives the FQDN from the domain name label.
         write_only: &["properties.dnsSettings.fqdn"],
         ..GENERAL
     },

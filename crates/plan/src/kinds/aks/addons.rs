@@ -1,4 +1,4 @@
-//! The fleet membership and the extensions of an AKS cluster.
+//! The ASO objects for the fleet membership and the extensions of an AKS cluster.
 
 use capz_api::infrastructure::{Extension, ScopeType, non_empty};
 use capz_api::names::condition;

@@ -1,4 +1,4 @@
-//! The ManagedCluster object.
+//! Builds the ASO ManagedCluster object from an AzureManagedControlPlane.
 
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::{
@@ -27,7 +27,7 @@ pub(super) fn managed_cluster(inputs: &Inputs, embed: Option<&[Pool]>) -> Result
         "location": spec.location,
         "tags": inputs.tags(control_plane.name(), COMMON),
         "sku": {"name": "Base", "tier": spec.tier()},
-        "kubernetesVersion": versions::of_control_plane(inputs),
+        "kubernetesVersion": versions::managed_cluster_version(inputs),
         "nodeResourceGroup": control_plane.node_resource_group(),
         "dnsPrefix": control_plane.dns_prefix(),
         "enableRBAC": true,
@@ -185,8 +185,8 @@ fn exports(inputs: &Inputs) -> Value {
     let kubeconfig = |name: String| json!({"name": name, "key": generated::KUBECONFIG_KEY});
     let issuer =
         json!({"name": generated::oidc_issuer(cluster), "key": generated::OIDC_ISSUER_KEY});
-    let said = json!({"disableLocalAccounts": spec.disable_local_accounts});
-    let entra_only = is_entra_only(&said, inputs.observed);
+    let local_accounts = json!({"disableLocalAccounts": spec.disable_local_accounts});
+    let entra_only = is_entra_only(&local_accounts, inputs.observed);
     json!({
         "secrets": {
             "adminCredentials": (!entra_only).then(|| kubeconfig(generated::aso_kubeconfig(cluster))),

@@ -12,7 +12,7 @@ use crate::conditions::NotReady;
 /// The scope of an Entra token that the API servers of AKS accept, in every cloud.
 pub const TOKEN_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
 
-/// The message says what a kubeconfig lacks, and quotes none of it.
+/// The error for a kubeconfig that cannot be used. `problem` must not quote its content.
 fn unusable(problem: &str) -> NotReady {
     let message = format!("the kubeconfig from AKS {problem}");
     NotReady::warning(Reason::UnusableKubeconfig, message)

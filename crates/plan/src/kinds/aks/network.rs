@@ -1,4 +1,4 @@
-//! Resource groups, the network, its subnet and private endpoints.
+//! The ASO objects for an AKS cluster's resource groups, network, subnet and private endpoints.
 
 use capz_api::names::condition::{SUBNETS_READY, VNET_READY};
 use capz_arm_types::ArmId;
@@ -34,8 +34,8 @@ pub(super) fn subnet_id(inputs: &Inputs, name: Option<&str>) -> Result<ArmId, No
 /// The cluster's group, and the network's if that is another.
 pub(super) fn groups(inputs: &Inputs) -> Vec<Child> {
     let network = inputs.control_plane.virtual_network();
-    let own = inputs.control_plane.resource_group();
-    let mut names = vec![own, &network.resource_group];
+    let cluster_group = inputs.control_plane.resource_group();
+    let mut names = vec![cluster_group, &network.resource_group];
     names.dedup_by_key(|name| name.to_lowercase());
     let location = &inputs.control_plane.spec.location;
     let group = |name: &str| resource_group(name, location, inputs.tags(name, COMMON));

@@ -51,9 +51,10 @@ pub struct PoolNodes {
     pub node_group: String,
     count: Option<usize>,
     /// Deallocated instances stay in the scale set, and are not counted.
-    keeps_spares: bool,
+    keeps_deallocated: bool,
     /// These change whenever nodes may have been replaced.
     versions: [Value; 3],
+    /// The condition's message while nodes are missing.
     waiting: String,
 }
 
@@ -70,7 +71,7 @@ impl PoolNodes {
             pool: id,
             node_group: node_group.to_owned(),
             count: status["count"].as_u64().and_then(|it| it.try_into().ok()),
-            keeps_spares: status["scaleDownMode"] == "Deallocate",
+            keeps_deallocated: status["scaleDownMode"] == "Deallocate",
             versions: [
                 &status["nodeImageVersion"],
                 &status["currentOrchestratorVersion"],
@@ -84,8 +85,9 @@ impl PoolNodes {
     /// Whether a search has found as many nodes as AKS reports.
     pub fn are_all_among(&self, ids: Option<&Vec<String>>) -> bool {
         ids.is_some_and(|ids| {
-            self.count
-                .is_none_or(|count| ids.len() == count || self.keeps_spares && ids.len() > count)
+            self.count.is_none_or(|count| {
+                ids.len() == count || self.keeps_deallocated && ids.len() > count
+            })
         })
     }
 
@@ -100,7 +102,7 @@ impl PoolNodes {
     }
 }
 
-/// A pool does nothing until its cluster is usable.
+/// The condition of an object that can do nothing until its control plane is initialized.
 pub(crate) fn waiting_for_control_plane(name: &str) -> NotReady {
     let message = format!("waiting for the control plane {name} to be initialized");
     NotReady::info(Reason::WaitingForControlPlane, message)
@@ -108,6 +110,7 @@ pub(crate) fn waiting_for_control_plane(name: &str) -> NotReady {
 
 /// A pool whose ASO object is ready.
 pub(crate) struct ReadyPool<'a> {
+    /// The agent pool's ASO object as planned. `object` is the one that exists.
     pub(crate) wanted: &'a Value,
     pub(crate) object: &'a Value,
     /// The status of the ManagedCluster.

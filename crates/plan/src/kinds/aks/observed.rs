@@ -1,4 +1,4 @@
-//! What Azure's answers mean to Cluster API.
+//! Reads an AKS cluster's endpoint, version, provider IDs and health from Azure's answers.
 
 use std::time::Duration;
 
@@ -21,8 +21,8 @@ pub fn endpoint(observed: &Value) -> Option<Endpoint> {
 /// Whether AKS hands out no admin kubeconfig. `spec` and `observed` are the ManagedCluster's: an
 /// adopted cluster keeps the settings that its spec does not mention.
 pub(crate) fn is_entra_only(spec: &Value, observed: &Value) -> bool {
-    let said = [spec, observed].map(|source| source["disableLocalAccounts"].as_bool());
-    said.into_iter().flatten().next() == Some(true)
+    let settings = [spec, observed].map(|source| source["disableLocalAccounts"].as_bool());
+    settings.into_iter().flatten().next() == Some(true)
 }
 
 /// The endpoint with the preferred FQDN (private or public), or else with the other.
@@ -50,8 +50,8 @@ pub fn scale_sets<'a>(pool_name: &str, listed: &'a [Value]) -> Vec<&'a Value> {
         let tags = ["aks-managed-poolName", "poolName"];
         value == pool_name && tags.iter().any(|tag| key.eq_ignore_ascii_case(tag))
     };
-    let is_pools = |set: &&Value| fields_of(&set["tags"]).any(names_pool);
-    listed.iter().filter(is_pools).collect()
+    let belongs_to_pool = |set: &&Value| fields_of(&set["tags"]).any(names_pool);
+    listed.iter().filter(belongs_to_pool).collect()
 }
 
 /// The sorted provider IDs of scale set instances, byte for byte as their Nodes have them.

@@ -30,7 +30,7 @@ pub const OPTIONAL_KINDS: [(&str, &str); 3] = [
 ];
 
 /// How long the pools of a new cluster may take to arrive. A manifest's objects are applied one by one.
-const ARRIVAL_GRACE: Duration = Duration::from_secs(20);
+const SYSTEM_POOL_GRACE: Duration = Duration::from_secs(20);
 
 pub struct ControlPlaneInput<'a> {
     /// Its `observed` is the status of `managed_cluster`.
@@ -69,7 +69,7 @@ pub fn control_plane(input: &ControlPlaneInput) -> ControlPlanePlan {
         // A cluster that runs must stay reachable, whatever else is stuck.
         Stop::first_of([
             apply_objects(input, plan),
-            connect(input, usable, plan),
+            publish_access(input, usable, plan),
             check_health(input, plan),
         ])
     })
@@ -81,7 +81,7 @@ fn apply_objects(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Resu
     let first_pools = FirstPools::of(existing, inputs.control_plane.status.initialized);
     let pools = (first_pools == FirstPools::Planned).then_some(input.pools);
     let children = super::control_plane(inputs, pools);
-    let mut children = children.map_err(|why| allow_for_arrival(why, input.age, plan))?;
+    let mut children = children.map_err(|why| wait_for_system_pool(why, input.age, plan))?;
     if let Some(child) = children.iter_mut().find(|c| c.key.kind == MANAGED_CLUSTER) {
         first_pools.restore(&mut child.object);
     }
@@ -95,13 +95,13 @@ fn apply_objects(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Resu
     Ok(plan.conditions.readiness()?)
 }
 
-/// A new control plane that has no system pool is only waiting for it.
-pub(crate) fn allow_for_arrival<S, A>(
+/// Turns the error `NoSystemPool` into a wait while the control plane is new.
+pub(crate) fn wait_for_system_pool<S, A>(
     why: NotReady,
     age: Duration,
     plan: &mut Plan<S, A>,
 ) -> NotReady {
-    let grace = ARRIVAL_GRACE.checked_sub(age);
+    let grace = SYSTEM_POOL_GRACE.checked_sub(age);
     plan.requeue_after = grace.filter(|_| why.reason == Reason::NoSystemPool);
     let message = "waiting for a pool with mode System";
     match plan.requeue_after {
@@ -129,7 +129,8 @@ pub(crate) fn waiting_for_endpoint() -> NotReady {
     NotReady::info(Reason::WaitingForEndpoint, message)
 }
 
-fn connect(
+/// Publishes the kubeconfigs, the endpoint, the OIDC issuer and the auto-upgraded version.
+fn publish_access(
     input: &ControlPlaneInput,
     usable: Option<&ChildObject>,
     plan: &mut ControlPlanePlan,
@@ -171,7 +172,7 @@ fn check_health(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Resul
             outage
         }
         // A failure to read the health is not an outage.
-        Err(unread) => Err(NotReady::warning(unread.reason.clone(), unread)),
+        Err(read_error) => Err(NotReady::warning(read_error.reason.clone(), read_error)),
     };
     plan.conditions
         .inform(AZURE_RESOURCE_AVAILABLE, readiness.clone());

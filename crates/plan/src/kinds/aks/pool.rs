@@ -29,7 +29,7 @@ pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Chil
     let machine_pool = pool.machine_pool(name)?;
     if let Some(wanted) = machine_pool.version() {
         let ceiling = Ceiling {
-            desired: Some(versions::of_control_plane(inputs)),
+            desired: Some(versions::managed_cluster_version(inputs)),
             running: inputs.observed["currentKubernetesVersion"].as_str(),
         };
         ceiling.admit(name, wanted, observed)?;
@@ -42,7 +42,7 @@ pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Chil
         "type": "VirtualMachineScaleSets",
         "mode": spec.mode,
         "vmSize": spec.sku,
-        "orchestratorVersion": machine_pool.version().map(|wanted| versions::of_pool(inputs, wanted, observed)),
+        "orchestratorVersion": machine_pool.version().map(|wanted| versions::managed_pool_version(inputs, wanted, observed)),
         "osType": spec.os_type,
         "osDiskType": spec.os_disk_type,
         "osDiskSizeGB": spec.os_disk_size_gb.filter(|size| *size != 0),
@@ -83,6 +83,7 @@ pub fn agent_pool(inputs: &Inputs, pool: &Pool, observed: &Value) -> Result<Chil
     Ok(child)
 }
 
+/// The spec's node labels, plus those that AKS added and refuses to remove.
 fn labels(spec: &MachinePoolSpec, observed: &Value) -> Tags {
     let live = observed["nodeLabels"].as_object().into_iter().flatten();
     let added = live.filter(|(key, _)| key.starts_with(AKS_PREFIX));

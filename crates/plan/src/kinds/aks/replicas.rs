@@ -5,7 +5,7 @@ use capz_api::infrastructure::Kind;
 use capz_api::names::annotation::REPLICAS_MANAGED_BY;
 use serde_json::{Value, json};
 
-/// How upstream marks the MachinePool of an autoscaled AzureManagedMachinePool.
+/// Upstream's value of the annotation `replicas-managed-by` for an autoscaled AzureManagedMachinePool.
 const MANAGED_MARK: &str = "true";
 /// The same for an AzureASOManagedMachinePool.
 pub(crate) const EMBEDDED_MARK: &str = "aks";
@@ -27,7 +27,7 @@ impl Scaler {
     pub(crate) fn of(pool: &Value, machine_pool: &MachinePool) -> Self {
         match machine_pool.replicas_managed_by() {
             _ if pool["spec"]["enableAutoScaling"] == true => Self::Aks,
-            Some(manager) if manager != our_mark(machine_pool) => Self::Outside,
+            Some(manager) if manager != our_managed_by_value(machine_pool) => Self::Outside,
             _ => Self::Replicas,
         }
     }
@@ -49,7 +49,7 @@ impl Scaler {
     }
 }
 
-fn our_mark(machine_pool: &MachinePool) -> &'static str {
+fn our_managed_by_value(machine_pool: &MachinePool) -> &'static str {
     let kind = Kind::named(&machine_pool.infrastructure_ref().kind);
     if kind.is_some_and(|kind| kind.embeds_resources()) {
         EMBEDDED_MARK
@@ -70,7 +70,7 @@ pub fn follow_replicas(
     match (scaler, machine_pool.replicas_managed_by()) {
         (Scaler::Aks, None) => {
             patch["metadata"] =
-                json!({"annotations": {REPLICAS_MANAGED_BY: our_mark(machine_pool)}})
+                json!({"annotations": {REPLICAS_MANAGED_BY: our_managed_by_value(machine_pool)}})
         }
         (Scaler::Replicas, Some(_)) => {
             patch["metadata"] = json!({"annotations": {REPLICAS_MANAGED_BY: null}})

@@ -16,34 +16,38 @@ fn at_least<'a>(wanted: &'a str, floors: impl IntoIterator<Item = Option<&'a str
 }
 
 /// The version for a cluster whose ManagedCluster has the status `observed`.
-pub(crate) fn for_cluster<'a>(wanted: &'a str, observed: &'a Value) -> &'a str {
+pub(crate) fn cluster_version<'a>(wanted: &'a str, observed: &'a Value) -> &'a str {
     at_least(wanted, [observed["currentKubernetesVersion"].as_str()])
 }
 
 /// The version for a pool whose object has the status `observed`.
-pub(crate) fn for_pool<'a>(wanted: &'a str, observed: &'a Value) -> &'a str {
+pub(crate) fn pool_version<'a>(wanted: &'a str, observed: &'a Value) -> &'a str {
     let reached = ["currentOrchestratorVersion", "orchestratorVersion"];
     at_least(wanted, reached.map(|key| observed[key].as_str()))
 }
 
-/// The version for an AzureManagedControlPlane: [`for_cluster`], and at least its
+/// The version for an AzureManagedControlPlane: [`cluster_version`], and at least its
 /// `status.autoUpgradeVersion`.
-pub(super) fn of_control_plane<'a>(inputs: &Inputs<'a>) -> &'a str {
+pub(super) fn managed_cluster_version<'a>(inputs: &Inputs<'a>) -> &'a str {
     let control_plane = inputs.control_plane;
     let floor = Some(control_plane.status.auto_upgrade_version.as_str());
-    let wanted = for_cluster(&control_plane.spec.version, inputs.observed);
+    let wanted = cluster_version(&control_plane.spec.version, inputs.observed);
     at_least(wanted, [floor])
 }
 
-/// The version for a pool of an AzureManagedControlPlane: [`for_pool`], and at least the control
+/// The version for a pool of an AzureManagedControlPlane: [`pool_version`], and at least the control
 /// plane's if AKS upgrades itself.
-pub(super) fn of_pool<'a>(inputs: &Inputs<'a>, wanted: &'a str, observed: &'a Value) -> &'a str {
+pub(super) fn managed_pool_version<'a>(
+    inputs: &Inputs<'a>,
+    wanted: &'a str,
+    observed: &'a Value,
+) -> &'a str {
     // An upgrade channel moves the pools with the control plane, and their status may not show it yet.
     let running = inputs.observed["currentKubernetesVersion"].as_str();
-    let channel = running.unwrap_or(of_control_plane(inputs));
+    let channel = running.unwrap_or(managed_cluster_version(inputs));
     let spec = &inputs.control_plane.spec;
     let floor = spec.upgrades_itself().then_some(channel);
-    at_least(for_pool(wanted, observed), [floor])
+    at_least(pool_version(wanted, observed), [floor])
 }
 
 /// The versions of a control plane, where they are known. No pool may be upgraded beyond it.

@@ -40,6 +40,7 @@ pub(super) fn is_list_of_resources(kind: &Kind, key: &str) -> bool {
     )
 }
 
+/// A request body, JSON pointers to its secrets, and the resources that it refers to.
 pub(super) struct Built {
     pub(super) fields: Fields,
     pub(super) secrets: Vec<String>,
@@ -159,19 +160,19 @@ impl BodyBuilder<'_> {
             return Ok(None);
         }
         let pointer = pointer_to(pointer, key);
-        let own_key = |value| (key.to_owned(), value);
+        let same_key = |value| (key.to_owned(), value);
         let member = match field {
             Field::Plain
                 if (parent, key) == ("aadProfile", "serverAppSecret")
                     || crate::graph::logins::is_login(key, value) =>
             {
                 self.secrets.push(pointer);
-                Ok(own_key(value.clone()))
+                Ok(same_key(value.clone()))
             }
-            Field::Identities => self.identities(&pointer, value).map(own_key),
-            Field::Plain => self.value(&pointer, key, value).map(own_key),
-            Field::StringMap => Ok(own_key(value.clone())),
-            Field::ObjectMap => self.entries(&pointer, key, value).map(own_key),
+            Field::Identities => self.identities(&pointer, value).map(same_key),
+            Field::Plain => self.value(&pointer, key, value).map(same_key),
+            Field::StringMap => Ok(same_key(value.clone())),
+            Field::ObjectMap => self.entries(&pointer, key, value).map(same_key),
             Field::Reference(_) if parent == "ipamPoolPrefixAllocations" => self
                 .reference(key, value)
                 .map(|id| ("pool".to_owned(), json!({"id": id}))),
@@ -184,9 +185,9 @@ impl BodyBuilder<'_> {
                 .map(|text| (arm_key, text)),
             Field::Secret => {
                 self.secrets.push(pointer);
-                self.selected(Store::Secret, value).map(own_key)
+                self.selected(Store::Secret, value).map(same_key)
             }
-            Field::SecretMap => self.whole_secret(&pointer, value).map(own_key),
+            Field::SecretMap => self.whole_secret(&pointer, value).map(same_key),
         };
         member.map(Some).map_err(|failure| failure.under(key))
     }

@@ -69,16 +69,17 @@ pub fn check_contents(
         ..OwnedResources::default()
     };
     // The garbage collector will delete the objects that name one of these as their owner.
-    let mut going = vec![&object.0["metadata"]["uid"]];
+    let mut deleted_uids = vec![&object.0["metadata"]["uid"]];
     for other in others.iter().map(AsoObject) {
         let Some(other_id) = other.id() else { continue };
         let metadata = &other.0["metadata"];
-        let follows = other.is_deleting() && other.namespace() == object.namespace()
-            || items(&metadata["ownerReferences"]).any(|owner| going.contains(&&owner["uid"]));
+        let is_dependent = other.is_deleting() && other.namespace() == object.namespace()
+            || items(&metadata["ownerReferences"])
+                .any(|owner| deleted_uids.contains(&&owner["uid"]));
         let is_sibling = cluster.is_some() && other.cluster() == cluster;
-        let goes = is_sibling || decided.is_none() && follows && !other.is_owned();
+        let is_deleted_too = is_sibling || decided.is_none() && is_dependent && !other.is_owned();
         let is_ours = other.record().basis.is_or_will_be_ours() || other.claim().is_adopted;
-        let reason = match goes {
+        let reason = match is_deleted_too {
             true => other
                 .reason_to_spare(default_policy)
                 .filter(|_| is_ours && decided.is_none()),
@@ -91,8 +92,8 @@ pub fn check_contents(
                 Spared::Holds(other_id)
             });
         }
-        going.extend(goes.then_some(&metadata["uid"]));
-        if goes && is_ours {
+        deleted_uids.extend(is_deleted_too.then_some(&metadata["uid"]));
+        if is_deleted_too && is_ours {
             owned
                 .node_groups
                 .extend(node_group(&other_id, &other.0["status"]));

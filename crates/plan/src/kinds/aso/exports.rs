@@ -39,7 +39,7 @@ impl AsoResource {
         let compiled = self
             .expressions()
             .filter_map(|(store, _, entry)| self.compile(store, entry).ok());
-        let named = compiled.flat_map(|expression| self.read_by(&expression));
+        let named = compiled.flat_map(|expression| self.secrets_read_by(&expression));
         let asked = self.destinations().map(|(export, _)| export);
         asked
             .chain(named)
@@ -81,9 +81,10 @@ impl AsoResource {
 
     /// The Secrets and ConfigMaps that the object writes to.
     pub fn export_names(&self) -> impl Iterator<Item = (Store, &str)> {
-        let own = self.destinations().map(|(export, to)| (export.store, to));
+        let direct = self.destinations().map(|(export, to)| (export.store, to));
         let computed = self.expressions().map(|(store, _, entry)| (store, entry));
-        own.chain(computed)
+        direct
+            .chain(computed)
             .filter_map(|(store, entry)| Some((store, entry["name"].as_str()?)))
     }
 
@@ -111,7 +112,7 @@ impl AsoResource {
         Expression::compile(text(&entry["value"]), self.kind, store)
     }
 
-    fn read_by(&self, expression: &Expression) -> Vec<&'static Export> {
+    fn secrets_read_by(&self, expression: &Expression) -> Vec<&'static Export> {
         let is_read = |export: &&Export| {
             export.store == Store::Secret && expression.secrets().contains(export.field)
         };
@@ -125,7 +126,7 @@ impl AsoResource {
         answers: &BTreeMap<Read, Value>,
     ) -> Result<Output, NotReady> {
         let mut secrets = BTreeMap::new();
-        for export in self.read_by(expression) {
+        for export in self.secrets_read_by(expression) {
             if let Some(value) = value_of(export.source, status, answers)? {
                 let value = String::from_utf8_lossy(value.expose());
                 secrets.insert(export.field, value.into_owned());

@@ -1,6 +1,6 @@
 //! Converts an ASO object into its Azure resource, and Azure's answer into the object's status.
 //!
-//! One pass of a controller goes through a [`AsoResource`] like this: fetch what it
+//! One pass of a controller goes through an [`AsoResource`] like this: fetch what it
 //! [`needs`](AsoResource::needs), converge on what is [`desired`](AsoResource::desired), turn Azure's
 //! answer into a [`status`](AsoResource::status), run the [`post_check`](AsoResource::post_check), make
 //! the [`export_reads`](AsoResource::export_reads) and write the [`exports`](AsoResource::exports).

@@ -11,7 +11,7 @@ use crate::ownership::deletion::Spared;
 use crate::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
 use crate::ownership::{Claim, OwnershipRecord, Purpose};
 
-/// Only the kinds and the metadata of the objects are read.
+/// The planner's input. Only the kinds and the metadata of the objects are read.
 pub struct Input<'a> {
     pub object: AsoObject<'a>,
     /// The object that `spec.owner` names.

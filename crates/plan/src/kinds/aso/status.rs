@@ -11,7 +11,7 @@ use super::body::is_list_of_resources;
 use crate::conditions::NotReady;
 use crate::json::{Fields, objects_mut};
 
-/// A subnet's answer can run to megabytes, and each watcher of the object would be sent all of it.
+/// The size limit of a status. A subnet's answer can run to megabytes, which every watcher would get.
 const MAX_STATUS_BYTES: usize = 64_000;
 
 /// What is kept of each pool in a cluster's status when all of it would be too much.

@@ -22,7 +22,7 @@ pub fn asks_for_adoption(object: &Value) -> bool {
 pub fn adopt_cluster(managed_cluster: &Value, group: &Value) -> Vec<Value> {
     let name = &managed_cluster["metadata"]["name"];
     let scaffold = Scaffold {
-        like: managed_cluster,
+        source: managed_cluster,
         cluster: name,
     };
     let cluster = json!({
@@ -40,7 +40,7 @@ pub fn adopt_cluster(managed_cluster: &Value, group: &Value) -> Vec<Value> {
 /// A MachinePool and an AzureASOManagedMachinePool of `cluster`, named like the agent pool.
 pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
     let scaffold = Scaffold {
-        like: pool,
+        source: pool,
         cluster: &cluster.into(),
     };
     // Declare an autoscaler that runs in Azure, or it would conflict with the replicas.
@@ -73,32 +73,32 @@ pub fn adopt_pool(pool: &Value, cluster: &str) -> Vec<Value> {
 
 /// Whether an existing object with the name of a `scaffolded` one can be used in its place.
 pub fn fits_adoption(existing: &Value, scaffolded: &Value) -> bool {
-    let ties = [
+    let references = [
         "/spec/clusterName",
         "/spec/controlPlaneRef/kind",
         "/spec/controlPlaneRef/name",
         "/spec/template/spec/infrastructureRef/kind",
         "/spec/template/spec/infrastructureRef/name",
     ];
-    (ties.iter()).all(|tie| existing.pointer(tie) == scaffolded.pointer(tie))
+    (references.iter()).all(|pointer| existing.pointer(pointer) == scaffolded.pointer(pointer))
 }
 
-/// Makes objects with the name and namespace of `like`, labelled as parts of `cluster`.
+/// Makes objects with the name and namespace of `source`, labelled as parts of `cluster`.
 struct Scaffold<'a> {
-    like: &'a Value,
+    source: &'a Value,
     cluster: &'a Value,
 }
 
 impl Scaffold<'_> {
     fn object(&self, api_version: &str, kind: &str, spec: Value) -> Value {
-        let like = &self.like["metadata"];
+        let source = &self.source["metadata"];
         let mut labels = json!({label::CLUSTER_NAME: self.cluster});
         // The manager that adopts the cluster must go on seeing it.
-        if let Some(filter) = like["labels"].get(label::WATCH_FILTER) {
+        if let Some(filter) = source["labels"].get(label::WATCH_FILTER) {
             labels[label::WATCH_FILTER] = filter.clone();
         }
         let metadata =
-            json!({"name": like["name"], "namespace": like["namespace"], "labels": labels});
+            json!({"name": source["name"], "namespace": source["namespace"], "labels": labels});
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
     }
 
@@ -108,7 +108,7 @@ impl Scaffold<'_> {
     }
 
     fn reference(&self, kind: Kind) -> Value {
-        json!({"apiGroup": infrastructure::GROUP, "kind": kind.name(), "name": self.like["metadata"]["name"]})
+        json!({"apiGroup": infrastructure::GROUP, "kind": kind.name(), "name": self.source["metadata"]["name"]})
     }
 
     /// An object of `kind` that embeds `resource`, `without` the fields that Cluster API will set.

@@ -53,21 +53,21 @@ pub fn control_plane(
 
     if let Some(wanted) = non_empty(&control_plane.spec.version) {
         let path = ["kubernetesVersion"];
-        target.agree(&path, bare(wanted).into(), "spec.version")?;
-        target.set(&path, versions::for_cluster(wanted, observed).into())?;
+        target.check_conflict(&path, bare(wanted).into(), "spec.version")?;
+        target.set(&path, versions::cluster_version(wanted, observed).into())?;
     }
     let (services, pods) = (cluster.service_cidrs(), cluster.pod_cidrs());
     for (key, ranges) in [("serviceCidr", services), ("podCidr", pods)] {
         if let Some(range) = ranges.first() {
             let (path, source) = (["networkProfile", key], "the Cluster's spec.clusterNetwork");
-            target.agree(&path, range.as_str().into(), source)?;
+            target.check_conflict(&path, range.as_str().into(), source)?;
             target.set(&path, range.as_str().into())?;
         }
     }
     export_kubeconfig(&mut target, cluster.name(), observed)?;
 
     let path = ["agentPoolProfiles"];
-    target.agree(&path, Value::Null, "the Cluster's MachinePools")?;
+    target.check_conflict(&path, Value::Null, "the Cluster's MachinePools")?;
     if let Some(pools) = embed {
         let mut objects = Vec::new();
         for pool in pools.iter().filter(|it| !it.infrastructure.is_deleting()) {
@@ -122,7 +122,7 @@ pub fn machine_pool(
 
     if let Some(wanted) = machine_pool.version() {
         let path = ["orchestratorVersion"];
-        target.agree(&path, bare(wanted).into(), "the MachinePool's version")?;
+        target.check_conflict(&path, bare(wanted).into(), "the MachinePool's version")?;
         let embedded = find(&control_plane.spec.resources, MANAGED_CLUSTER);
         let ceiling = Ceiling {
             desired: non_empty(&control_plane.spec.version)
@@ -130,7 +130,7 @@ pub fn machine_pool(
             running: non_empty(&control_plane.status.version),
         };
         ceiling.admit(name, wanted, observed)?;
-        target.set(&path, versions::for_pool(wanted, observed).into())?;
+        target.set(&path, versions::pool_version(wanted, observed).into())?;
     }
 
     if Scaler::of(target.object, machine_pool) == Scaler::Aks
@@ -143,7 +143,7 @@ pub fn machine_pool(
     }
     if let Some(count) = Scaler::count(target.object, machine_pool, observed) {
         let replicas = machine_pool.replicas().into();
-        target.agree(&["count"], replicas, "the MachinePool's replicas")?;
+        target.check_conflict(&["count"], replicas, "the MachinePool's replicas")?;
         target.set(&["count"], count.into())?;
     }
     Ok(resources)
@@ -175,7 +175,7 @@ impl<'a> Target<'a> {
     }
 
     /// Refuses a value of the user's that differs from `ours`, which comes from `source`.
-    fn agree(&self, path: &[&str], ours: Value, source: &str) -> Result<(), NotReady> {
+    fn check_conflict(&self, path: &[&str], ours: Value, source: &str) -> Result<(), NotReady> {
         let theirs = path.iter().fold(&self.object["spec"], |it, key| &it[key]);
         if theirs.is_null() || *theirs == ours {
             return Ok(());

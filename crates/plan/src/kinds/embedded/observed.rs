@@ -1,4 +1,4 @@
-//! What the status of embedded objects means to Cluster API.
+//! Finds the endpoint, the kubeconfig Secret and the provider IDs of an AzureASOManaged cluster.
 
 use capz_api::infrastructure::{Endpoint, non_empty};
 use capz_api::names::label;
@@ -55,8 +55,8 @@ pub fn node_provider_ids(
     Some(ids)
 }
 
-/// A label's value has at most 63 characters and must end in a letter or digit, so the end of a long
-/// name cannot be relied on.
+/// Whether a Node's `label` names `group`. Only the starts are compared, since a label's value has at
+/// most 63 characters and must end in a letter or digit.
 fn names_group(label: &str, group: &str) -> bool {
     let start = |name: &str| {
         let start: String = name.chars().take(62).collect();

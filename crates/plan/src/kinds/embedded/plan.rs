@@ -15,7 +15,7 @@ use crate::children::FirstPools;
 use crate::conditions::Readiness;
 use crate::graph::{ChildObject, Plan, Stop};
 use crate::kinds::aks::nodes::{PoolAction, PoolProgress, ReadyPool, waiting_for_control_plane};
-use crate::kinds::aks::plan::{allow_for_arrival, report_version, waiting_for_endpoint};
+use crate::kinds::aks::plan::{report_version, wait_for_system_pool, waiting_for_endpoint};
 
 /// The result of embedding an owner's ASO objects.
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ pub fn control_plane(input: &ControlPlaneInput) -> ControlPlanePlan {
         let (version, versions) = (&mut status.version, &mut status.versions);
         report_version(input.managed_cluster, version, versions);
         // A cluster that runs must stay reachable, whatever else is stuck.
-        Stop::first_of([embed(input, plan), connect(input, plan)])
+        Stop::first_of([embed(input, plan), publish_access(input, plan)])
     })
 }
 
@@ -92,7 +92,7 @@ fn embed(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), S
     let pools = (first_pools == FirstPools::Planned).then_some(input.pools);
     let observed = ChildObject::status_of(managed_cluster);
     let objects = super::control_plane(input.cluster, control_plane, observed, pools);
-    let mut objects = objects.map_err(|why| allow_for_arrival(why, input.age, plan))?;
+    let mut objects = objects.map_err(|why| wait_for_system_pool(why, input.age, plan))?;
     if let Some(object) = objects.iter_mut().find(|it| it["kind"] == MANAGED_CLUSTER) {
         first_pools.restore(object);
     }
@@ -100,7 +100,7 @@ fn embed(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), S
     Err(Stop::Pending)
 }
 
-fn connect(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), Stop> {
+fn publish_access(input: &ControlPlaneInput, plan: &mut ControlPlanePlan) -> Result<(), Stop> {
     let object = input.managed_cluster.ok_or_else(waiting_for_endpoint)?;
     let observed = &object.value["status"];
     let source = KubeconfigSource::of(object.value, observed).ok_or_else(waiting_for_endpoint)?;

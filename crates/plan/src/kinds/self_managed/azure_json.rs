@@ -99,14 +99,14 @@ fn file(inputs: &Inputs) -> Value {
         "userAssignedIdentityID": user,
     });
     if let Some(overrides) = &spec.cloud_provider_config_overrides {
-        capz_json::merge(&mut file, &tuning(overrides));
+        capz_json::merge(&mut file, &overrides_json(overrides));
     }
     drop_nulls(&mut file);
     file
 }
 
 /// The overrides keep their names, but quantities become numbers.
-fn tuning(overrides: &CloudProviderOverrides) -> Value {
+fn overrides_json(overrides: &CloudProviderOverrides) -> Value {
     let number = |quantity: &Option<Price>| quantity.as_ref().and_then(Price::amount);
     let back_offs = &overrides.back_offs;
     let mut all = json!(back_offs);

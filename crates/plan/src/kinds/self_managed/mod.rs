@@ -20,11 +20,11 @@ fn fnv1a(text: &str) -> u32 {
     text.bytes().fold(0x811c_9dc5, step)
 }
 
-/// The deletion of a machine or a pool: its `own` resources, which end with the virtual machine or the
+/// The deletion of a machine or a pool: its `resources`, which end with the virtual machine or the
 /// scale set, and then the roles that it granted. Azure would keep those forever. Nothing that lies in
 /// `deleted_group` needs a request.
 pub fn with_roles(
-    mut own: Vec<Resource>,
+    mut resources: Vec<Resource>,
     records: &[ResourceRecord],
     deleted_group: Option<&ArmId>,
 ) -> Vec<Resource> {
@@ -32,14 +32,14 @@ pub fn with_roles(
         records,
         ResourceType::RoleAssignment,
     ));
-    if let Some(holder) = own.last_mut() {
+    if let Some(compute) = resources.last_mut() {
         // The nodes use their roles for as long as they run.
-        holder
+        compute
             .desired
             .depends_on
             .extend(roles.iter().map(|role| role.id().clone()));
     }
-    let all = roles.into_iter().chain(own);
+    let all = roles.into_iter().chain(resources);
     all.filter(|it| !deleted_group.is_some_and(|group| group.contains(it.id())))
         .collect()
 }

@@ -123,18 +123,18 @@ impl Network {
         balancer.map(|balancer| self.pool(balancer)).transpose()
     }
 
-    /// The tags of a resource: its `name` and `role`, the cluster's, its `own`, and the mark of
+    /// The tags of a resource: its `name` and `role`, the cluster's, the `extra` ones, and the mark of
     /// ownership.
-    pub(super) fn tags(&self, name: Option<&str>, role: Option<&str>, own: &Tags) -> Tags {
-        let users = [&self.spec.additional_tags, own];
-        crate::tags::tags(&self.cluster_id, name, role, &users)
+    pub(super) fn tags(&self, name: Option<&str>, role: Option<&str>, extra: &Tags) -> Tags {
+        let user_tags = [&self.spec.additional_tags, extra];
+        crate::tags::tags(&self.cluster_id, name, role, &user_tags)
     }
 
     /// The same, with the tag by which the cloud provider knows its cluster's resources.
-    pub(super) fn node_tags(&self, name: &str, role: Option<&str>, mut own: Tags) -> Tags {
+    pub(super) fn node_tags(&self, name: &str, role: Option<&str>, mut extra: Tags) -> Tags {
         let key = format!("kubernetes.io_cluster_{}", self.cluster);
-        own.insert(key, tag::OWNED.to_owned());
-        self.tags(Some(name), role, &own)
+        extra.insert(key, tag::OWNED.to_owned());
+        self.tags(Some(name), role, &extra)
     }
 
     /// The `extendedLocation` of a body; null outside an edge zone.
@@ -152,6 +152,7 @@ impl Network {
         scopes
     }
 
+    /// The ID of a load balancer's backend pool.
     pub(super) fn pool(&self, balancer: &LoadBalancerSpec) -> Result<ArmId, Fault> {
         let id = self.id("loadBalancers", &balancer.name)?;
         id.child("backendAddressPools", &balancer.backend_pool.name)
@@ -197,7 +198,7 @@ pub(super) fn in_group(group: &ArmId, type_: &str, name: &str) -> Result<ArmId, 
     id.map_err(misnamed)
 }
 
-/// For a name that admission would have refused.
+/// The fault for a name that gives no valid resource ID. Admission would have refused it.
 pub(super) fn misnamed(error: InvalidId) -> Fault {
     Fault::new("spec", error.to_string(), "correct the name")
 }

@@ -1,4 +1,4 @@
-//! Public addresses, and the name of the API server.
+//! The public IP addresses of an AzureCluster, and the DNS name of its API server.
 
 use capz_api::Fault;
 use capz_api::infrastructure::{PublicIpSpec, SubnetSpec, Tags, non_empty};
@@ -42,7 +42,7 @@ pub(super) fn public(network: &Network) -> Result<Vec<Resource>, Fault> {
     Ok(resources)
 }
 
-/// Azure cannot move an address to other zones, and the region's may change, so it is written once.
+/// One public IP. It is never updated: the region's zones may change, and Azure cannot move an address.
 fn address(
     network: &Network,
     ip: &PublicIpSpec,

@@ -28,6 +28,7 @@ pub(super) fn all(network: &Network) -> Result<Vec<Resource>, Fault> {
     present.collect()
 }
 
+/// One load balancer. `role` is its role tag; the API server's also get rules and a probe.
 fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Resource, Fault> {
     let id = network.id("loadBalancers", &spec.name)?;
     let part = |type_, name: &str| {
@@ -47,13 +48,13 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
     let (mut rules, mut probes) = (Vec::new(), Vec::new());
     if role.starts_with("apiserver") {
         let (probe, port) = (part("probes", PROBE)?, network.api_server_port);
-        let rule = |name: &str, outside: i32, inside: i32| {
+        let rule = |name: &str, frontend_side: i32, backend_side: i32| {
             json!({"name": name, "properties": {
                 "protocol": "Tcp",
                 "frontendIPConfiguration": frontend_ids.first(),
-                "frontendPort": outside,
+                "frontendPort": frontend_side,
                 "backendAddressPool": pool,
-                "backendPort": inside,
+                "backendPort": backend_side,
                 "probe": probe,
                 "idleTimeoutInMinutes": spec.idle_timeout_in_minutes,
                 "loadDistribution": "Default",
@@ -63,8 +64,8 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
             }})
         };
         rules.push(rule("LBRuleHTTPS", frontend_port(network), port));
-        let further = further_ports(network)?;
-        rules.extend(further.iter().map(|it| rule(&it.name, it.port, it.port)));
+        let additional = additional_ports(network)?;
+        rules.extend(additional.iter().map(|it| rule(&it.name, it.port, it.port)));
         probes.push(json!({"name": PROBE, "properties": {
             "protocol": "Https",
             "port": port,
@@ -98,16 +99,21 @@ fn balancer(network: &Network, spec: &LoadBalancerSpec, role: &str) -> Result<Re
 }
 
 /// The ports that need a rule beside the API server's. Azure takes one rule for each port.
-fn further_ports(network: &Network) -> Result<Vec<&LoadBalancerPort>, Fault> {
-    let (outside, inside) = (frontend_port(network), network.api_server_port);
+fn additional_ports(network: &Network) -> Result<Vec<&LoadBalancerPort>, Fault> {
+    let (frontend_side, backend_side) = (frontend_port(network), network.api_server_port);
     let listed = &network.spec.network_spec.additional_api_server_lb_ports;
-    match listed.iter().position(|entry| entry.port == outside) {
-        Some(index) if outside != inside => Err(Fault::new(
+    match listed.iter().position(|entry| entry.port == frontend_side) {
+        Some(index) if frontend_side != backend_side => Err(Fault::new(
             format!("spec.networkSpec.additionalAPIServerLBPorts[{index}].port"),
-            format!("{outside} is passed on already, to the API server's port {inside}"),
+            format!(
+                "{frontend_side} is passed on already, to the API server's port {backend_side}"
+            ),
             "remove this entry",
         )),
-        _ => Ok(listed.iter().filter(|it| it.port != outside).collect()),
+        _ => Ok(listed
+            .iter()
+            .filter(|it| it.port != frontend_side)
+            .collect()),
     }
 }
 

@@ -12,12 +12,12 @@ use crate::kinds::self_managed::network::{in_group, misnamed};
 
 const RECORD: &str = "apiserver";
 
-/// Both halves of each peering.
+/// The two resources of each peering: to the remote network, and back.
 pub(super) fn peerings(
     network: &Network,
     ownership: NetworkOwnership,
 ) -> Result<Vec<Resource>, Fault> {
-    let half = |from: &ArmId, to: &ArmId, settings: &PeeringProperties| {
+    let direction = |from: &ArmId, to: &ArmId, settings: &PeeringProperties| {
         let name = format!("{}-To-{}", from.name(), to.name());
         let id = from.child("virtualNetworkPeerings", &name);
         let mut properties = json!(settings);
@@ -33,17 +33,17 @@ pub(super) fn peerings(
     }
     let peers = peers(network)?;
     let listed = || network.spec.network_spec.vnet.peerings.iter().zip(&peers);
-    let mut halves = Vec::new();
+    let mut directions = Vec::new();
     for (peering, peer) in listed() {
-        let forward = half(&network.vnet, peer, &peering.forward_peering_properties)?;
-        halves.push(forward.after(needs.clone()));
+        let forward = direction(&network.vnet, peer, &peering.forward_peering_properties)?;
+        directions.push(forward.after(needs.clone()));
     }
-    needs.extend(halves.iter().map(|forward| forward.id().clone()));
+    needs.extend(directions.iter().map(|forward| forward.id().clone()));
     for (peering, peer) in listed() {
-        let reverse = half(peer, &network.vnet, &peering.reverse_peering_properties)?;
-        halves.push(reverse.after(needs.clone()));
+        let reverse = direction(peer, &network.vnet, &peering.reverse_peering_properties)?;
+        directions.push(reverse.after(needs.clone()));
     }
-    Ok(halves)
+    Ok(directions)
 }
 
 /// A peering has no tags. One that joins two borrowed networks may be older than the cluster.

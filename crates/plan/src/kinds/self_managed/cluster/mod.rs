@@ -1,6 +1,6 @@
 //! From an AzureCluster to its ASO objects and its other Azure resources.
 //!
-//! The two halves depend on each other: a subnet needs its security group, and an internal load
+//! The two sets depend on each other: a subnet needs its security group, and an internal load
 //! balancer its subnet. Both name what they need by ARM ID.
 
 mod addresses;

@@ -107,13 +107,13 @@ fn virtual_network(network: &Network) -> Part {
     let vnet = &network.spec.network_spec.vnet;
     let (key, group) = (network_key(network), group_key(&vnet.resource_group));
     // Upstream copies Azure's tags into the network's own, so the cluster's must win over those.
-    let users = [&vnet.tags, &network.spec.additional_tags];
+    let user_tags = [&vnet.tags, &network.spec.additional_tags];
     let spec = json!({
         "azureName": vnet.name,
         "owner": group.as_owner(),
         "location": network.spec.location,
         "extendedLocation": network.extended_location(),
-        "tags": tags(&network.cluster_id, Some(&vnet.name), COMMON, &users),
+        "tags": tags(&network.cluster_id, Some(&vnet.name), COMMON, &user_tags),
         "addressSpace": {"addressPrefixes": vnet.cidr_blocks},
     });
     let child = Child::new(NETWORK_API, key, condition::VNET_READY, spec);
@@ -130,7 +130,7 @@ fn nat_gateway(network: &Network, gateway: &NatGatewaySpec) -> Result<Part, Faul
         "tags": network.tags(Some(&gateway.name), None, &Tags::new()),
         "sku": {"name": "Standard"},
         "zones": null_if_empty(&gateway.zones),
-        "publicIpAddresses": [embedded(&address)],
+        "publicIpAddresses": [id_reference(&address)],
     });
     let condition = condition::NAT_GATEWAYS_READY;
     let child = Child::new(ENDPOINT_API, key, condition, spec);
@@ -159,9 +159,9 @@ fn subnet(network: &Network, subnet: &SubnetSpec, is_listed: bool) -> Result<Par
         "owner": owner.as_owner(),
         "addressPrefix": ranges.first().filter(|_| ranges.len() == 1),
         "addressPrefixes": null_if_empty(ranges),
-        "networkSecurityGroup": security_group.as_ref().map(embedded),
-        "routeTable": route_table.as_ref().map(embedded),
-        "natGateway": gateway.as_ref().map(embedded),
+        "networkSecurityGroup": security_group.as_ref().map(id_reference),
+        "routeTable": route_table.as_ref().map(id_reference),
+        "natGateway": gateway.as_ref().map(id_reference),
         "serviceEndpoints": null_if_empty(&subnet.service_endpoints),
     });
     let mut child = Child::new(NETWORK_API, key, condition::SUBNETS_READY, spec).after(owner);
@@ -192,8 +192,8 @@ fn bastion(network: &Network, host: &AzureBastion) -> Result<Part, Fault> {
         "dnsName": format!("{}-bastion", host.name.to_lowercase()),
         "ipConfigurations": [{
             "name": format!("{}-bastionIP", host.name),
-            "subnet": embedded(&network.subnet_id(&host.subnet.name)?),
-            "publicIPAddress": embedded(&address),
+            "subnet": id_reference(&network.subnet_id(&host.subnet.name)?),
+            "publicIPAddress": id_reference(&address),
             "privateIPAllocationMethod": "Dynamic",
         }],
     });
@@ -206,6 +206,6 @@ fn bastion(network: &Network, host: &AzureBastion) -> Result<Part, Fault> {
     })
 }
 
-fn embedded(id: &ArmId) -> Value {
+fn id_reference(id: &ArmId) -> Value {
     json!({"reference": reference(id.as_str())})
 }

@@ -67,7 +67,7 @@ pub fn plan(input: &Input) -> Plan {
         let pending = Vec::from_iter(pending.map(|part| part.id.clone()));
 
         // Objects that need direct resources follow once those have been applied.
-        let (free, dependent): (Vec<_>, Vec<_>) = parts
+        let (independent, dependent): (Vec<_>, Vec<_>) = parts
             .iter()
             .partition(|part| part.needs(network, &ownership_of).is_empty());
         let step = |part: &Part| {
@@ -76,7 +76,7 @@ pub fn plan(input: &Input) -> Plan {
             ObjectStep::apply(part.child.clone(), unmet.map(waiting_for))
         };
         Stop::first_of([
-            plan.run_object_steps(input.observed, free.into_iter().map(step)),
+            plan.run_object_steps(input.observed, independent.into_iter().map(step)),
             plan.apply(input.observed, &resources, &pending),
         ])?;
         plan.run_object_steps(input.observed, dependent.into_iter().map(step))?;
@@ -112,7 +112,7 @@ fn with_zones(input: &Input, plan: &mut Plan) -> Result<Network, NotReady> {
         Ok(zones) => record::failure_domains(&network.spec, zones.clone()),
         // A cluster that was provisioned has its zones in its status.
         Err(_) if input.azure_cluster.status.is_provisioned() => BTreeMap::new(),
-        Err(unread) => return Err(unread.clone()),
+        Err(read_error) => return Err(read_error.clone()),
     };
     // A region never loses all its zones. Believing that would put new machines into availability sets.
     if !domains.is_empty() {

@@ -64,13 +64,13 @@ pub(super) fn recorded<'a>(
     let vnet = &mut spec.network_spec.vnet;
     if vnet.id.is_empty() && ownership_of(&key) == NetworkOwnership::Borrowed {
         let space = &object(&key)["status"]["addressSpace"];
-        note_ranges(&mut vnet.cidr_blocks, space);
+        set_cidr_blocks(&mut vnet.cidr_blocks, space);
     }
-    note_id(&mut vnet.id, id);
-    let mark = tag::ownership(&network.cluster);
+    set_id(&mut vnet.id, id);
+    let ownership_tag = tag::ownership(&network.cluster);
     match ownership_of(&key) {
-        NetworkOwnership::Own => drop(vnet.tags.insert(mark, tag::OWNED.to_owned())),
-        NetworkOwnership::Borrowed => drop(vnet.tags.remove(&mark)),
+        NetworkOwnership::Own => drop(vnet.tags.insert(ownership_tag, tag::OWNED.to_owned())),
+        NetworkOwnership::Borrowed => drop(vnet.tags.remove(&ownership_tag)),
         NetworkOwnership::Unknown => {}
     }
 
@@ -80,12 +80,12 @@ pub(super) fn recorded<'a>(
         let is_borrowed =
             NetworkOwnership::of_subnet(network, &key, ownership_of) == NetworkOwnership::Borrowed;
         if subnet.id.is_empty() && is_borrowed {
-            note_ranges(&mut subnet.cidr_blocks, &object(&key)["status"]);
+            set_cidr_blocks(&mut subnet.cidr_blocks, &object(&key)["status"]);
         }
-        note_id(&mut subnet.id, id);
+        set_id(&mut subnet.id, id);
         let gateway = subnet.gateway().map(parts::gateway_key);
         if let Some(id) = gateway.and_then(|key| id_of(&key)) {
-            note_id(&mut subnet.nat_gateway.id, id);
+            set_id(&mut subnet.nat_gateway.id, id);
         }
     }
 
@@ -99,17 +99,17 @@ pub(super) fn recorded<'a>(
     spec
 }
 
-/// Azure returns one ID in several casings.
-fn note_id(field: &mut String, id: &str) {
+/// Sets `field` unless only the case differs, since Azure returns one ID in several casings.
+fn set_id(field: &mut String, id: &str) {
     if !field.eq_ignore_ascii_case(id) {
         id.clone_into(field);
     }
 }
 
-fn note_ranges(field: &mut Vec<String>, holder: &Value) {
-    let mut ranges: Vec<String> = parse(&holder["addressPrefixes"]).unwrap_or_default();
+fn set_cidr_blocks(field: &mut Vec<String>, reported: &Value) {
+    let mut ranges: Vec<String> = parse(&reported["addressPrefixes"]).unwrap_or_default();
     if ranges.is_empty() {
-        ranges.extend(holder["addressPrefix"].as_str().map(str::to_owned));
+        ranges.extend(reported["addressPrefix"].as_str().map(str::to_owned));
     }
     if !ranges.is_empty() {
         *field = ranges;

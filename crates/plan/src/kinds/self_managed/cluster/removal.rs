@@ -18,7 +18,7 @@ pub fn resources_to_delete(
 ) -> Result<Vec<Resource>, Fault> {
     // The cluster's identity may not even be allowed to read the security groups and route tables of a
     // borrowed network. Those that we added to one have records.
-    let mut ids = named(network, recorded_ownership(network))?;
+    let mut ids = ids_in_spec(network, recorded_ownership(network))?;
     ids.extend(records.iter().map(|record| record.id.clone()));
     Ok(to_delete(network, ids))
 }
@@ -34,7 +34,7 @@ pub(super) fn dropped(
     ids.retain(|id| planned.iter().all(|it| it.id() != id));
     if !ids.is_empty() {
         // A resource is not planned while its subnet is unknown or borrowed, but the spec still has it.
-        ids = &ids - &named(network, NetworkOwnership::Own)?;
+        ids = &ids - &ids_in_spec(network, NetworkOwnership::Own)?;
     }
     // The cluster lives on, so machines or Services may still use a load balancer.
     let keep_in_use = |it: Resource| match it.type_ {
@@ -45,7 +45,7 @@ pub(super) fn dropped(
     Ok(dropped.into_iter().map(keep_in_use).collect())
 }
 
-/// The order of IDs puts a parent before its children.
+/// The resources to delete for `ids`, whose order puts a parent before its children.
 fn to_delete(network: &Network, ids: BTreeSet<ArmId>) -> Vec<Resource> {
     let resources = ids.into_iter().filter_map(|id| {
         let (type_, parent) = (ResourceType::of(&id)?, id.parent());
@@ -61,12 +61,12 @@ fn to_delete(network: &Network, ids: BTreeSet<ArmId>) -> Vec<Resource> {
     resources.collect()
 }
 
-fn named(network: &Network, ownership: NetworkOwnership) -> Result<BTreeSet<ArmId>, Fault> {
+fn ids_in_spec(network: &Network, ownership: NetworkOwnership) -> Result<BTreeSet<ArmId>, Fault> {
     let all = resources(network, &|_| ownership)?;
     Ok(all.into_iter().map(|it| it.desired.id).collect())
 }
 
-/// The network's object goes before the deletion ends, so this is read from the spec.
+/// Who owns the network according to the spec, which outlasts the network's ASO object.
 fn recorded_ownership(network: &Network) -> NetworkOwnership {
     match network.spec.network_spec.vnet.is_owned_by(&network.cluster) {
         true => NetworkOwnership::Own,

@@ -33,9 +33,9 @@ pub(super) fn security_groups(
         let control_plane = network.spec.network_spec.control_plane_subnet();
         if network.spec.has_control_plane() && control_plane.filter(is_in_it).is_some() {
             let ssh = [SSH_RULE, SSH_PURPOSE, "VirtualNetwork"];
-            admit(&mut rules, ssh, 22, 2200);
+            allow_inbound(&mut rules, ssh, 22, 2200);
             let api_server = ["allow_apiserver", "Allow K8s API Server", "*"];
-            admit(&mut rules, api_server, network.api_server_port, 2201);
+            allow_inbound(&mut rules, api_server, network.api_server_port, 2201);
         }
         let body = json!({
             "location": network.spec.location,
@@ -55,7 +55,7 @@ fn has_name(rules: &[SecurityRule], name: &str) -> bool {
 }
 
 /// Allows inbound traffic to a TCP port from `source`, unless the user has a rule with that port or name.
-fn admit(
+fn allow_inbound(
     rules: &mut Vec<SecurityRule>,
     [name, purpose, source]: [&str; 3],
     port: i32,

@@ -44,7 +44,7 @@ impl MachineResources<'_> {
         let reservation = reference(&spec.capacity_reservation_group_id);
 
         let mut properties = profile.properties;
-        let own = json!({
+        let vm_only = json!({
             "hardwareProfile": {"vmSize": spec.vm.vm_size},
             "networkProfile": {"networkInterfaces": Vec::from_iter(references)},
             "osProfile": {"allowExtensionOperations": self.allows_extensions()},
@@ -53,7 +53,7 @@ impl MachineResources<'_> {
             "virtualMachineScaleSet": reference(&spec.virtual_machine_scale_set_id),
             "capacityReservation": reservation.map(|group| json!({"capacityReservationGroup": group})),
         });
-        capz_json::merge(&mut properties, &own);
+        capz_json::merge(&mut properties, &vm_only);
         let body = json!({
             "location": network.spec.location,
             "extendedLocation": network.extended_location(),

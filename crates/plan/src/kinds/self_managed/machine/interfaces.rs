@@ -13,7 +13,7 @@ use crate::kinds::self_managed::profile;
 use crate::kinds::self_managed::sizes::Size;
 
 const SSH: i64 = 22;
-const FIRST_FURTHER_PORT: i64 = 2201;
+const FIRST_FALLBACK_PORT: i64 = 2201;
 
 /// The load balancer's frontend port for SSH to a control plane machine: the port of the existing NAT
 /// rule named `rule`, or else the first free one.
@@ -21,14 +21,15 @@ pub fn nat_port(balancer: &Value, rule: &str) -> i64 {
     let port = |rule: &Value| rule["properties"]["frontendPort"].as_i64();
     let [nat, others] =
         ["inboundNatRules", "loadBalancingRules"].map(|key| list(&balancer["properties"][key]));
-    let is_own = |found: &&Value| {
+    let is_this_rule = |found: &&Value| {
         let name = found["name"].as_str();
         name.is_some_and(|name| name.eq_ignore_ascii_case(rule))
     };
     let taken = Vec::from_iter(nat.iter().chain(others).filter_map(port));
-    let mut candidates = std::iter::once(SSH).chain(FIRST_FURTHER_PORT..);
-    let own = nat.iter().find(is_own).and_then(port);
-    own.or_else(|| candidates.find(|port| !taken.contains(port)))
+    let mut candidates = std::iter::once(SSH).chain(FIRST_FALLBACK_PORT..);
+    let existing_port = nat.iter().find(is_this_rule).and_then(port);
+    existing_port
+        .or_else(|| candidates.find(|port| !taken.contains(port)))
         .unwrap_or(SSH)
 }
 

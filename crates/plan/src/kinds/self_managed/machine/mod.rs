@@ -29,6 +29,7 @@ pub use self::plan::{CheckSize, Input, plan};
 /// One machine in its cluster.
 pub struct MachineResources<'a> {
     network: &'a Network,
+    /// The Cluster API Machine that owns `machine`.
     owner: &'a Machine,
     machine: &'a AzureMachine,
     vm: ArmId,
@@ -40,7 +41,7 @@ pub struct MachineResources<'a> {
 #[derive(Clone, Copy)]
 pub struct CreationInputs<'a> {
     pub bootstrap_data: &'a Secret,
-    /// For Windows.
+    /// The administrator password of a Windows machine.
     pub password: &'a Secret,
     /// For a control plane machine: see [`nat_port`].
     pub nat_port: i64,
@@ -135,7 +136,7 @@ impl<'a> MachineResources<'a> {
         catalogue?.size(&self.machine.spec.vm.vm_size)
     }
 
-    /// The AzureMachine has its Machine's labels, and may outlive it.
+    /// A label of the Machine, or else of the AzureMachine, which has the same ones and may outlive it.
     fn label(&self, key: &str) -> Option<&str> {
         let own = || Some(self.machine.metadata.labels.as_ref()?.get(key)?.as_str());
         self.owner.label(key).or_else(own)

@@ -1,4 +1,4 @@
-//! What Azure's answers say about a machine.
+//! Reads a machine's ownership, addresses, identities and unapplied edits from Azure's answers.
 
 use capz_api::infrastructure::MachineAddress;
 use capz_arm_types::ArmId;

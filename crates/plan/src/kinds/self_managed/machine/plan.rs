@@ -21,7 +21,7 @@ pub struct Input<'a> {
     pub creation: Option<CreationInputs<'a>>,
     /// Its `spec.networkInterfaces` as they are stored.
     pub stored_interfaces: &'a Value,
-    /// A machine that runs can do without it, and so can a preview.
+    /// The region's VM sizes. A machine that runs can do without them, and so can a preview.
     pub catalogue: Option<&'a Catalogue>,
     /// The result of [`CheckSize`].
     pub size_check: Option<&'a Readiness>,
@@ -55,7 +55,7 @@ fn vm_fails(plan: &mut Plan, why: NotReady) -> Stop {
     why.into()
 }
 
-/// `Ok` means that the virtual machine exists, and is this machine's.
+/// Creates the virtual machine and what it needs. `Ok` means that it exists, and is this machine's.
 fn create(input: &Input, creation: &CreationInputs, plan: &mut Plan) -> Result<(), Stop> {
     let (machine, observed) = (input.machine, input.observed);
     let count = match observed.records.is_empty() {
@@ -70,7 +70,7 @@ fn create(input: &Input, creation: &CreationInputs, plan: &mut Plan) -> Result<(
             (_, Some(vm)) => check_owner(input, &vm)
                 .map(|()| None)
                 .map_err(|why| vm_fails(plan, why))?,
-            (unread, None) => unread
+            (read_result, None) => read_result
                 .readiness()
                 .map(|()| None)
                 .map_err(|why| vm_fails(plan, why))?,
@@ -103,7 +103,7 @@ fn create(input: &Input, creation: &CreationInputs, plan: &mut Plan) -> Result<(
     Ok(())
 }
 
-/// A virtual machine of the right name may still be someone else's.
+/// Fails with `NameTaken` if the virtual machine of this name is someone else's.
 fn check_owner(input: &Input, vm: &Value) -> Readiness {
     let whose = match (input.other_owner)() {
         Some(other) => format!("belongs to AzureMachine {other}"),
@@ -137,8 +137,8 @@ fn read(input: &Input, plan: &mut Plan) -> Result<Readiness, Stop> {
         machine.vm().name(),
     );
     let Some(vm) = observed.answer(machine.vm()) else {
-        if let ResourceState::InProgress(unread) | ResourceState::Failed(unread) = state {
-            return Err(vm_fails(plan, unread.clone()));
+        if let ResourceState::InProgress(read_result) | ResourceState::Failed(read_result) = state {
+            return Err(vm_fails(plan, read_result.clone()));
         }
         let message = format!(
             "the virtual machine {name} was deleted, and is not created again; delete the Machine to have it replaced"

@@ -15,7 +15,7 @@ impl MachineResources<'_> {
     pub fn deletion(&self, records: &[ResourceRecord]) -> Result<Vec<Resource>, Fault> {
         let (network, spec) = (self.network, &self.machine.spec);
         // Until the machine has been created, a resource of its name may be someone else's.
-        let own = |type_, id| Resource::bare(type_, id).ours_if(self.is_created());
+        let ours_if_created = |type_, id| Resource::bare(type_, id).ours_if(self.is_created());
         let ids =
             |resources: &[Resource]| Vec::from_iter(resources.iter().map(|it| it.id().clone()));
 
@@ -23,12 +23,15 @@ impl MachineResources<'_> {
         if spec.allocate_public_ip {
             resources.push(Resource::bare(PublicIp, self.public_ip_id()?));
         }
-        resources.extend(self.nat_rule_id()?.map(|id| own(InboundNatRule, id)));
+        resources.extend(
+            self.nat_rule_id()?
+                .map(|id| ours_if_created(InboundNatRule, id)),
+        );
         let used = ids(&resources);
         resources.extend(
             self.interface_ids()?
                 .into_iter()
-                .map(|id| own(NetworkInterface, id).after(used.clone())),
+                .map(|id| ours_if_created(NetworkInterface, id).after(used.clone())),
         );
 
         // The record comes first, since the labels that name the set may have changed.
@@ -55,7 +58,7 @@ impl MachineResources<'_> {
                     .kept_while(|disk| disk["managedBy"].is_string()),
             );
         }
-        resources.push(own(VirtualMachine, self.vm.clone()).after(ids(&resources)));
+        resources.push(ours_if_created(VirtualMachine, self.vm.clone()).after(ids(&resources)));
         Ok(resources)
     }
 }

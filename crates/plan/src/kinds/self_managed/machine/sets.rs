@@ -6,7 +6,7 @@
 use capz_json::text;
 use serde_json::{Value, json};
 
-/// Azure cannot change the image of a virtual machine, so another image means another spec.
+/// Where a VM names its image. Azure cannot change that, so another image means another spec.
 const IMAGE_FIELDS: [&str; 3] = [
     "/properties/storageProfile/imageReference/communityGalleryImageId",
     "/properties/storageProfile/imageReference/id",
@@ -25,6 +25,7 @@ pub struct SetSpec {
 
 pub struct Input<'a> {
     pub spec: &'a SetSpec,
+    /// The set's spec before the edit, if known.
     pub earlier: Option<&'a SetSpec>,
     /// The body that a new virtual machine would get.
     pub body: &'a Value,
@@ -35,6 +36,7 @@ pub struct Input<'a> {
 
 #[derive(Debug, PartialEq)]
 pub struct SetPlan {
+    /// The number of machines now. `after` is the number once the spec is applied.
     pub before: u64,
     pub after: u64,
     pub rollout: Rollout,

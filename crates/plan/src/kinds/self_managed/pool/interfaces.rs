@@ -5,7 +5,7 @@ use capz_api::infrastructure::{NetworkInterface, SubnetRole, non_empty};
 use capz_arm_types::ArmId;
 use serde_json::{Value, json};
 
-use super::AT;
+use super::TEMPLATE_PATH;
 use crate::json::objects_mut;
 use crate::kinds::self_managed::Network;
 
@@ -77,7 +77,7 @@ fn subnet(network: &Network, index: usize, interface: &NetworkInterface) -> Resu
         let subnets = network.spec.network_spec.subnets_for(SubnetRole::Node);
         let names = Vec::from_iter(subnets.map(|subnet| subnet.name.as_str()));
         Fault::new(
-            format!("{AT}.networkInterfaces[{index}].subnetName"),
+            format!("{TEMPLATE_PATH}.networkInterfaces[{index}].subnetName"),
             "is required, since the cluster has several subnets for nodes",
             format!("set it to one of {}", names.join(", ")),
         )

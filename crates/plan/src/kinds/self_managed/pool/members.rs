@@ -16,7 +16,7 @@ use crate::azure::provider_id;
 use crate::kinds::self_managed::fnv1a;
 use crate::kinds::self_managed::pool::ScaleSet;
 
-/// Both maps are keyed by the name of the AzureMachinePoolMachine.
+/// A pool's AzureMachinePoolMachines and Machines, both keyed by the name of the former.
 #[derive(Clone, Debug, Default)]
 pub struct PoolMachines {
     /// For each AzureMachinePoolMachine, whether it is being deleted.

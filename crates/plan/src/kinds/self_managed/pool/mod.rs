@@ -37,7 +37,7 @@ pub use self::members::{
 pub use self::observed::{Instance, Listing, ScaleSet};
 pub use self::plan::{Action, Input, plan};
 
-const AT: &str = "spec.template";
+const TEMPLATE_PATH: &str = "spec.template";
 const PROFILE: &str = "/properties/virtualMachineProfile";
 
 /// What a scale set is made from.
@@ -50,7 +50,7 @@ pub struct ModelInputs<'a> {
     pub catalogue: Option<&'a Catalogue>,
     /// As the bootstrap provider wrote it.
     pub bootstrap_data: &'a Secret,
-    /// For Windows.
+    /// The administrator password of Windows instances.
     pub password: &'a Secret,
 }
 
@@ -58,6 +58,7 @@ pub struct ModelInputs<'a> {
 pub struct ScaleSetModel {
     scale_set: Resource,
     roles: Vec<RoleAssignment>,
+    /// The image and the size that new instances get.
     model: InstanceModel,
     zones: Vec<String>,
     is_scaled_elsewhere: bool,
@@ -80,7 +81,7 @@ pub fn replicas(machine_pool: &MachinePool) -> usize {
 pub fn demand<'a>(pool: &'a AzureMachinePool, machine_pool: &'a MachinePool) -> Demand<'a> {
     Demand {
         spec: &pool.spec.template.vm,
-        at: AT,
+        at: TEMPLATE_PATH,
         zones: &machine_pool.spec.failure_domains,
         count: replicas(machine_pool) as u64,
     }
@@ -103,7 +104,7 @@ impl ScaleSetModel {
         let id = scale_set_id(network, pool)?;
         let profile = profile::profile(&profile::Inputs {
             spec: &template.vm,
-            at: AT,
+            at: TEMPLATE_PATH,
             annotations: pool.metadata.annotations.as_ref(),
             shape: Shape::ScaleSet(id.name()),
             version: machine_pool.version(),
@@ -131,18 +132,18 @@ impl ScaleSetModel {
             json!({"terminateNotificationProfile": {"enable": true, "notBeforeTimeout": format!("PT{minutes}M")}})
         }));
 
-        let mut own = spec.additional_tags.clone();
+        let mut extra_tags = spec.additional_tags.clone();
 
         // Upstream also hashes the base64 text, so the tag does not change at a takeover.
         let data_hash = short_hash(capz_json::text(&machine["osProfile"]["customData"]), 32);
-        own.insert(tag::CUSTOM_DATA_HASH.into(), data_hash);
+        extra_tags.insert(tag::CUSTOM_DATA_HASH.into(), data_hash);
         let mut zones = machine_pool.spec.failure_domains.clone();
         zones.sort();
         zones.dedup();
         let body = json!({
             "location": spec.location,
             "zones": null_if_empty(&zones),
-            "tags": network.node_tags(id.name(), Some("node"), own),
+            "tags": network.node_tags(id.name(), Some("node"), extra_tags),
             "sku": {"name": template.vm.vm_size, "tier": "Standard"},
             "plan": profile.plan,
             "identity": profile::identity(&spec.identity),

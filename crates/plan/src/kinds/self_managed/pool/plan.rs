@@ -36,7 +36,7 @@ pub struct Input<'a> {
     /// `Ok(None)` only in a preview, for a region that the bundled catalogue lacks.
     pub catalogue: Result<Option<&'a Catalogue>, NotReady>,
     pub bootstrap_data: Result<&'a Secret, NotReady>,
-    /// For Windows.
+    /// The administrator password of Windows instances.
     pub password: &'a Secret,
     /// `None` if Azure says that there is none.
     pub scale_set: Option<&'a ScaleSet>,
@@ -51,7 +51,7 @@ pub struct Input<'a> {
     pub observed: &'a Observed,
 }
 
-/// Names are those of AzureMachinePoolMachines.
+/// What the controller is asked to do. Names are those of AzureMachinePoolMachines.
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// Create the missing object of each instance, and update the status of all.
@@ -115,6 +115,7 @@ fn check_ownership(input: &Input, id: &ArmId) -> Readiness {
     })
 }
 
+/// Writes the scale set and its roles, and removes the instances that the rollout chooses.
 fn converge(input: &Input, plan: &mut Plan) -> Result<(), Stop> {
     let model = model(input, plan)?;
     let scaling = input.scaling(&model);
@@ -143,7 +144,7 @@ fn converge(input: &Input, plan: &mut Plan) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Checks everything that must hold before a write.
+/// Builds the desired scale set, and checks everything that must hold before a write.
 fn model(input: &Input, plan: &mut Plan) -> Result<ScaleSetModel, Stop> {
     let (network, pool, machine_pool) = (input.network, input.pool, input.machine_pool);
     let catalogue = input.catalogue.clone()?;
@@ -263,7 +264,7 @@ impl Input<'_> {
         instances.map(|instance| (pool_machine_name(self.pool.name(), &instance.id), instance))
     }
 
-    /// Without a `model`, no member counts as outdated.
+    /// The instances as a rollout sees them. Without a `model`, none counts as outdated.
     pub(super) fn members(&self, model: Option<&ScaleSetModel>) -> Vec<PoolMember> {
         let members = self.instances().map(|(name, instance)| {
             let machine = self
@@ -310,6 +311,7 @@ impl Input<'_> {
         }
     }
 
+    /// An action for each AzureMachinePoolMachine whose instance was deleted by someone else.
     fn vanished(&self) -> impl Iterator<Item = Action> {
         let instances: HashMap<_, _> = self.instances().collect();
         let in_service = self
@@ -328,6 +330,7 @@ impl Input<'_> {
         })
     }
 
+    /// An action for each Machine whose AzureMachinePoolMachine is deleting, or gone with its instance.
     fn orphans(&self) -> impl Iterator<Item = Action> {
         let instances: HashMap<_, _> = self.instances().collect();
         let orphans = self

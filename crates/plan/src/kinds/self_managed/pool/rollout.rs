@@ -64,7 +64,7 @@ impl RolloutLimits {
     }
 }
 
-/// `members` come oldest first.
+/// Chooses the instances to remove and the number to add. `members` come oldest first.
 pub fn decide(limits: &RolloutLimits, members: &[PoolMember]) -> ScaleActions {
     let RolloutLimits {
         replicas, surge, ..
@@ -80,23 +80,23 @@ pub fn decide(limits: &RolloutLimits, members: &[PoolMember]) -> ScaleActions {
     }
     staying.sort_by_key(|member| (!member.marked, member.ready, !member.outdated));
 
-    let mut going = trim(limits, &mut staying);
+    let mut removed = take_surplus(limits, &mut staying);
     if is_rolling(&staying) {
-        going.extend(retire(limits, &mut staying));
+        removed.extend(take_outdated(limits, &mut staying));
     }
-    going.extend(trim(limits, &mut staying));
+    removed.extend(take_surplus(limits, &mut staying));
 
     let current = staying.iter().filter(|member| !member.outdated).count();
     // A broken member is not replaced until it is gone, or failures would pile up.
-    let held = members.iter().filter(|member| member.is_broken()).count();
-    let mut add = replicas.saturating_sub(current + held);
+    let broken_count = members.iter().filter(|member| member.is_broken()).count();
+    let mut add = replicas.saturating_sub(current + broken_count);
     // Outside a rollout, a slow drain must not hold up the node that its pods are waiting for.
     if members.iter().any(|member| member.outdated) {
         add = add.min((replicas + surge).saturating_sub(members.len()));
     }
-    let going = broken.into_iter().chain(going);
+    let removed = broken.into_iter().chain(removed);
     ScaleActions {
-        remove: going.map(|member| member.name.clone()).collect(),
+        remove: removed.map(|member| member.name.clone()).collect(),
         add,
     }
 }
@@ -106,7 +106,10 @@ fn is_rolling(staying: &[&PoolMember]) -> bool {
 }
 
 /// Takes the first members out of `staying`, as far as there are too many.
-fn trim<'a>(limits: &RolloutLimits, staying: &mut Vec<&'a PoolMember>) -> Vec<&'a PoolMember> {
+fn take_surplus<'a>(
+    limits: &RolloutLimits,
+    staying: &mut Vec<&'a PoolMember>,
+) -> Vec<&'a PoolMember> {
     let room = limits.replicas + if is_rolling(staying) { limits.surge } else { 0 };
     staying
         .drain(..staying.len().saturating_sub(room))
@@ -114,19 +117,22 @@ fn trim<'a>(limits: &RolloutLimits, staying: &mut Vec<&'a PoolMember>) -> Vec<&'
 }
 
 /// Takes as many outdated members out of `staying` as the pool can spare.
-fn retire<'a>(limits: &RolloutLimits, staying: &mut Vec<&'a PoolMember>) -> Vec<&'a PoolMember> {
-    let least = limits.replicas.saturating_sub(limits.unavailable);
+fn take_outdated<'a>(
+    limits: &RolloutLimits,
+    staying: &mut Vec<&'a PoolMember>,
+) -> Vec<&'a PoolMember> {
+    let min_available = limits.replicas.saturating_sub(limits.unavailable);
     let count = |is: fn(&PoolMember) -> bool| staying.iter().filter(|member| is(member)).count();
-    let mut spare_ready = count(|member| member.ready).saturating_sub(least);
+    let mut spare_ready = count(|member| member.ready).saturating_sub(min_available);
     // Unready old members count as if they worked. When the workload cluster is out of reach all
     // look unready, and a bad image must not cost the pool the nodes that could still recover.
-    let mut spare = count(|member| member.ready || member.outdated).saturating_sub(least);
+    let mut spare = count(|member| member.ready || member.outdated).saturating_sub(min_available);
     let is_retired = |member: &mut &PoolMember| {
-        let goes =
+        let is_removed =
             (member.outdated || member.marked) && spare > 0 && (!member.ready || spare_ready > 0);
-        spare -= usize::from(goes);
-        spare_ready -= usize::from(goes && member.ready);
-        goes
+        spare -= usize::from(is_removed);
+        spare_ready -= usize::from(is_removed && member.ready);
+        is_removed
     };
     staying.extract_if(.., is_retired).collect()
 }

@@ -12,7 +12,7 @@ const WINDOWS_BOOTSTRAP: &str = "CAPZ.Windows.Bootstrapping";
 /// Bootstrap providers write this file last.
 const SENTINEL: &str = "/run/cluster-api/bootstrap-success.complete";
 
-/// It may hold secrets, and so has no `Debug`.
+/// A VM extension. It may hold secrets, and so has no `Debug`.
 pub(crate) struct Extension {
     pub(crate) name: String,
     pub(crate) properties: Value,

@@ -29,14 +29,14 @@ pub(crate) fn identity(spec: &VmIdentity) -> Value {
 pub(crate) struct RoleAssignment {
     id: ArmId,
     definition: String,
-    holder: ArmId,
+    compute: ArmId,
 }
 
-/// The assignments for the virtual machine or scale set `holder`, if its identity is SystemAssigned.
+/// The assignments for the virtual machine or scale set `compute`, if its identity is SystemAssigned.
 /// `default_scopes` are for a spec that names none.
 pub(crate) fn role_assignments(
     spec: &VmIdentity,
-    holder: &ArmId,
+    compute: &ArmId,
     default_scopes: &[ArmId],
 ) -> Result<Vec<RoleAssignment>, Fault> {
     if spec.identity != VmIdentityType::SystemAssigned {
@@ -54,7 +54,7 @@ pub(crate) fn role_assignments(
         }
         None => default_scopes.to_vec(),
     };
-    let contributor = role_definition_id(holder.subscription(), CONTRIBUTOR);
+    let contributor = role_definition_id(compute.subscription(), CONTRIBUTOR);
     let definition = non_empty(&given.definition_id).unwrap_or(&contributor);
     let name = non_empty(&given.name).or(non_empty(&spec.role_assignment_name));
 
@@ -66,14 +66,14 @@ pub(crate) fn role_assignments(
         let name = match name.filter(|_| index == 0) {
             Some(name) => name.to_owned(),
             None if !given.scope.is_empty() || scope.resource_group().is_none() => {
-                derived(holder.as_str())
+                derived(compute.as_str())
             }
-            None => derived(&format!("{holder} {scope}")),
+            None => derived(&format!("{compute} {scope}")),
         };
         Ok(RoleAssignment {
             id: scope.provided(ROLE_ASSIGNMENTS, &name).map_err(invalid)?,
             definition: definition.to_owned(),
-            holder: holder.clone(),
+            compute: compute.clone(),
         })
     };
     scopes.into_iter().enumerate().map(assignment).collect()
@@ -90,7 +90,7 @@ impl RoleAssignment {
         }});
         let mut resource = Resource::new(ResourceType::RoleAssignment, self.id.clone(), body)
             .with_update_policy(UpdatePolicy::Create)
-            .after([self.holder.clone()]);
+            .after([self.compute.clone()]);
         resource.policy.principal = Some(principal.to_owned());
         resource
     }

@@ -1,5 +1,5 @@
-//! Images. The default must be the very one that upstream chooses, or a takeover would roll every
-//! pool that uses it.
+//! Chooses a machine's OS image. The default must be the one that upstream chooses, or a takeover would
+//! roll every pool that uses it.
 
 use capz_api::infrastructure::{ComputeGalleryImage, Image, MarketplaceImage, non_empty};
 use capz_api::{Fault, version};
@@ -40,7 +40,7 @@ const MARKETPLACE: &[(u64, u64, u32, Option<u32>)] = &[
     (30, 3, 20240717, Some(20240717)),
 ];
 
-pub(super) fn chosen(inputs: &Inputs) -> Result<Image, Fault> {
+pub(super) fn spec_or_default(inputs: &Inputs) -> Result<Image, Fault> {
     if let Some(image) = &inputs.spec.image {
         return Ok(image.clone());
     }
@@ -127,11 +127,12 @@ pub(super) fn reference(image: &Image) -> Value {
     }
 }
 
+/// The Marketplace purchase `plan` that the image needs, or null.
 pub(super) fn plan(image: &Image) -> Value {
-    let sold = image.marketplace.as_ref().filter(|i| i.third_party_image);
+    let third_party = image.marketplace.as_ref().filter(|i| i.third_party_image);
     let in_gallery = image.compute_gallery.as_ref().and_then(|i| i.plan.as_ref());
     let terms = [
-        sold.map(|i| [&i.publisher, &i.offer, &i.sku]),
+        third_party.map(|i| [&i.publisher, &i.offer, &i.sku]),
         in_gallery.map(|i| [&i.publisher, &i.offer, &i.sku]),
         (image.shared_gallery.as_ref()).map(|i| [&i.publisher, &i.offer, &i.sku]),
     ];

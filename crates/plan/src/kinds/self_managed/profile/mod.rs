@@ -43,7 +43,7 @@ pub(crate) struct Inputs<'a> {
     pub(crate) environment: &'a str,
     /// As the bootstrap provider wrote it, not yet in base64.
     pub(crate) bootstrap_data: &'a Secret,
-    /// For Windows, which needs one although nobody is meant to know it.
+    /// The administrator password, which Windows needs although nobody is meant to know it.
     pub(crate) password: &'a Secret,
 }
 
@@ -54,7 +54,7 @@ pub(crate) enum Shape<'a> {
     ScaleSet(&'a str),
 }
 
-/// It holds secrets, and so has no `Debug`.
+/// The parts of a VM's or a scale set's request body. It holds secrets, and so has no `Debug`.
 pub(crate) struct Profile {
     /// A VM's `properties` or a scale set's `virtualMachineProfile`, less size, network and extensions.
     pub(crate) properties: Value,
@@ -73,7 +73,7 @@ pub(crate) struct Profile {
 
 pub(crate) fn profile(inputs: &Inputs) -> Result<Profile, Fault> {
     let spec = inputs.spec;
-    let image = image::chosen(inputs)?;
+    let image = image::spec_or_default(inputs)?;
     let spot = spec.spot_vm_options.as_ref();
     let default_eviction = match spec.os_disk.diff_disk_settings {
         Some(_) => EvictionPolicy::Delete,
@@ -117,8 +117,8 @@ pub(super) fn interfaces(spec: &VmSpec, size: Option<&Size>) -> Vec<NetworkInter
 
 /// The tags of a compute resource as a resource of their own, so that a change of tags sends nothing
 /// else.
-pub(crate) fn tags(holder: &ArmId, tags: &Tags) -> Result<Resource, Fault> {
-    let id = holder.provided("Microsoft.Resources/tags", "default");
+pub(crate) fn tags(compute: &ArmId, tags: &Tags) -> Result<Resource, Fault> {
+    let id = compute.provided("Microsoft.Resources/tags", "default");
     let body = json!({"properties": {"tags": tags}});
     let id = id.map_err(misnamed)?;
     Ok(Resource::new(ResourceType::Tags, id, body))
@@ -155,8 +155,8 @@ fn operating_system(inputs: &Inputs) -> Result<Value, Fault> {
     Ok(os)
 }
 
-/// The type is sent only with a setting that needs it: alone, it would rule out first-generation
-/// images and protect nothing.
+/// The `securityProfile`. Its type is sent only with a setting that needs it: alone, it would rule out
+/// first-generation images and protect nothing.
 fn security(spec: &VmSpec) -> Option<Value> {
     let profile = spec.security_profile.as_ref()?;
     let type_ = match spec.os_disk.confidential_encryption() {

@@ -1,4 +1,4 @@
-//! The disks of a profile.
+//! The `storageProfile` of a virtual machine or a scale set: its image, OS disk and data disks.
 
 use capz_api::infrastructure::{
     Caching, DataDisk, DiskEncryptionSet, ManagedDisk, VmSpec, non_empty,

@@ -19,7 +19,7 @@ pub struct Demand<'a> {
 }
 
 impl Demand<'_> {
-    pub(super) fn unfit(&self, reason: Reason, problem: &str, remedy: &str) -> NotReady {
+    pub(super) fn size_error(&self, reason: Reason, problem: &str, remedy: &str) -> NotReady {
         let problem = format!("{} {problem}", self.spec.vm_size);
         let fault = Fault::new(format!("{}.vmSize", self.at), problem, remedy);
         NotReady::invalid(reason, fault)
@@ -33,12 +33,12 @@ impl Catalogue {
         let Some(size) = self.size(&demand.spec.vm_size) else {
             let problem = format!("is not offered in {region}");
             let remedy = format!("choose one that `az vm list-skus --location {region}` lists");
-            return Err(demand.unfit(Reason::SizeNotAvailable, &problem, &remedy));
+            return Err(demand.size_error(Reason::SizeNotAvailable, &problem, &remedy));
         };
         if size.restricted {
             let problem = format!("is restricted for this subscription in {region}");
             let remedy = "choose another size, or ask Azure support for access";
-            return Err(demand.unfit(Reason::SizeNotAvailable, &problem, remedy));
+            return Err(demand.size_error(Reason::SizeNotAvailable, &problem, remedy));
         }
         if let Some(zone) = demand.zones.iter().find(|zone| !size.zones.contains(*zone)) {
             let problem = format!("is not available in zone {zone} of {region}");
@@ -47,11 +47,11 @@ impl Catalogue {
                 "" => "choose another size, or use no failure domain".to_owned(),
                 open => format!("choose another size, or keep to the failure domains {open}"),
             };
-            return Err(demand.unfit(Reason::ZoneNotAvailable, &problem, &remedy));
+            return Err(demand.size_error(Reason::ZoneNotAvailable, &problem, &remedy));
         }
-        if let Some((problem, other)) = size.lack(demand) {
+        if let Some((problem, other)) = size.missing_capability(demand) {
             let remedy = format!("choose another size{other}");
-            return Err(demand.unfit(Reason::SizeNotCapable, &problem, &remedy));
+            return Err(demand.size_error(Reason::SizeNotCapable, &problem, &remedy));
         }
         Ok(size)
     }
@@ -59,7 +59,7 @@ impl Catalogue {
 
 impl Size {
     /// What the size lacks for this demand, and a remedy besides choosing another size.
-    fn lack(&self, demand: &Demand) -> Option<(String, &'static str)> {
+    fn missing_capability(&self, demand: &Demand) -> Option<(String, &'static str)> {
         let spec = demand.spec;
         let security = spec.security_profile.clone().unwrap_or_default();
         let is_confidential = spec.os_disk.confidential_encryption().is_some();
@@ -100,12 +100,12 @@ impl Size {
                 ", or use StandardSSD_LRS",
             ),
             (
-                exceeds(spec.data_disks.len(), self.most_data_disks),
+                exceeds(spec.data_disks.len(), self.max_data_disks),
                 "cannot attach that many data disks",
                 ", or use fewer",
             ),
             (
-                exceeds(spec.network_interfaces.len(), self.most_interfaces),
+                exceeds(spec.network_interfaces.len(), self.max_interfaces),
                 "cannot have that many network interfaces",
                 ", or use fewer",
             ),

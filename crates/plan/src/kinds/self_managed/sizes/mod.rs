@@ -44,8 +44,8 @@ pub struct Size {
     confidential: bool,
     trusted_launch: bool,
     premium_storage: Option<bool>,
-    most_data_disks: Option<usize>,
-    most_interfaces: Option<usize>,
+    max_data_disks: Option<usize>,
+    max_interfaces: Option<usize>,
     /// Whether the subscription may not use it anywhere in the region.
     restricted: bool,
     /// The zones in which the subscription may use it.
@@ -130,8 +130,8 @@ impl Size {
             confidential: capability(sku, "ConfidentialComputingType").is_some(),
             trusted_launch: flag("TrustedLaunchDisabled") != Some(true),
             premium_storage: flag("PremiumIO"),
-            most_data_disks: number(sku, "MaxDataDiskCount"),
-            most_interfaces: number(sku, "MaxNetworkInterfaces"),
+            max_data_disks: number(sku, "MaxDataDiskCount"),
+            max_interfaces: number(sku, "MaxNetworkInterfaces"),
             restricted,
             zones: places()
                 .flat_map(|place| texts(&place["zones"]))

@@ -49,7 +49,7 @@ impl Quota {
                 );
                 let remedy = "raise the quota, or remove other machines";
                 let reason = Reason::Azure("QuotaExceeded".to_owned());
-                return Err(demand.unfit(reason, &problem, remedy));
+                return Err(demand.size_error(reason, &problem, remedy));
             }
         }
         Ok(())
@@ -65,7 +65,7 @@ impl Quota {
     }
 }
 
-/// Spot machines have one quota for all families, and count against no other.
+/// The quotas that the demand counts against. Spot machines have a single one for all families.
 fn names<'a>(size: &'a Size, demand: &Demand) -> Vec<&'a str> {
     match demand.spec.spot_vm_options {
         Some(_) => vec!["lowPriorityCores"],
