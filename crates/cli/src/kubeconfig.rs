@@ -36,7 +36,7 @@ impl Args {
             .await
             .map_err(|error| anyhow!("{error}; check --kubeconfig, --context and $KUBECONFIG"))?;
         if let Some(namespace) = self.namespace.as_ref().filter(|name| !name.is_empty()) {
-            // It becomes part of a URL's path.
+            // The namespace becomes part of a URL's path.
             anyhow::ensure!(
                 is_name(namespace),
                 "--namespace: {namespace:?} is not a name; use lower-case letters, digits and -"

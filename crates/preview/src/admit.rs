@@ -89,6 +89,7 @@ fn change_faults(old: &Value, new: &Value) -> Vec<Fault> {
     admission::validate(Change::Update { old, new }, &context)
 }
 
+/// Whether the object is a Cluster, a MachinePool, one of our kinds or an ASO object.
 fn is_planned(entry: Entry) -> bool {
     match entry.group() {
         cluster_api::GROUP => core_kind(entry).is_some(),

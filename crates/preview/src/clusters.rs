@@ -74,7 +74,7 @@ pub(super) fn expand<'a>(
             let written = DesiredObject::new(entry, entry.object.clone(), Origin::Written);
             expansion.wanted.push(written);
         } else if !expansion.used.contains(&entry.at) {
-            expansion.unused(entry);
+            expansion.report_unused(entry);
         }
     }
     (expansion.wanted, direct)
@@ -90,6 +90,7 @@ struct Expansion<'a, 'b> {
     used: HashSet<usize>,
     /// The references that lead to no object, each with the object and the field that holds it.
     dangling: Vec<(Entry<'a>, &'static str, Reference)>,
+    /// The ASO objects found so far.
     wanted: Vec<DesiredObject<'a>>,
     /// The current cluster's resources that have no ASO object.
     direct: Vec<Planned>,
@@ -98,10 +99,11 @@ struct Expansion<'a, 'b> {
 }
 
 impl<'a> Expansion<'a, '_> {
+    /// Expands one Cluster and its MachinePools, and records the Cluster and any pause on each result.
     fn cluster(&mut self, entry: Entry<'a>, pools: &[Entry<'a>]) -> Option<()> {
         let cluster: Cluster = self.parse(entry)?;
         let first = self.wanted.len();
-        self.parts(entry, &cluster, pools)?;
+        self.by_kind(entry, &cluster, pools)?;
         let id = ClusterId::of(&cluster);
         let pause_of = |source: Entry| {
             let why = match cluster.is_paused() {
@@ -124,7 +126,7 @@ impl<'a> Expansion<'a, '_> {
         Some(())
     }
 
-    fn parts(&mut self, entry: Entry<'a>, cluster: &Cluster, pools: &[Entry<'a>]) -> Option<()> {
+    fn by_kind(&mut self, entry: Entry<'a>, cluster: &Cluster, pools: &[Entry<'a>]) -> Option<()> {
         let reference = cluster.spec.infrastructure_ref.as_ref();
         let infrastructure = self.follow(entry, "spec.infrastructureRef", reference);
         let reference = cluster.spec.control_plane_ref.as_ref();
@@ -163,6 +165,7 @@ impl<'a> Expansion<'a, '_> {
         }
     }
 
+    /// Adds an ASO object that a planner built for `source`, renamed if another cluster has its name.
     fn generate(&mut self, source: Entry<'a>, cluster: &str, subscription: &str, child: &Child) {
         let namespace = source.namespace();
         let first = self.generated.entry((namespace, child.key.clone()));
@@ -180,7 +183,8 @@ impl<'a> Expansion<'a, '_> {
         self.wanted.push(DesiredObject::new(source, object, origin));
     }
 
-    fn identity(&mut self, entry: Entry, (namespace, name): (&str, &str)) -> Option<()> {
+    /// Reports an AzureClusterIdentity that is missing, or does not allow the namespace of `entry`.
+    fn check_identity(&mut self, entry: Entry, (namespace, name): (&str, &str)) -> Option<()> {
         const FIELD: &str = "spec.identityRef";
         let kind = Kind::ClusterIdentity.name();
         let what = format!("{kind} {name}");
@@ -243,7 +247,7 @@ impl<'a> Expansion<'a, '_> {
         None
     }
 
-    fn unused(&mut self, entry: Entry) {
+    fn report_unused(&mut self, entry: Entry) {
         let parent = match Kind::of(entry.object) {
             Some(Kind::MachinePoolMachine) => return,
             Some(Kind::Machine) => "Machine of a planned Cluster",
@@ -292,7 +296,7 @@ impl<'a> Expansion<'a, '_> {
             .ok()
     }
 
-    /// The same for a planner's refusal. If the message starts with a field, the fault points at it.
+    /// [`Self::checked`] for a planner's result. A field that starts the message becomes the fault's.
     fn planned<T>(&mut self, entry: Entry, result: Result<T, NotReady>) -> Option<T> {
         let located = |NotReady { fault, .. }| {
             let unnamed = fault.problem.strip_prefix(&format!("{}: ", entry.name()));

@@ -39,7 +39,9 @@ pub(super) struct Index<'a> {
     named: HashMap<[&'a str; 4], Entry<'a>>,
     /// Cluster API's objects, by their namespace and the name of their Cluster.
     members: HashMap<[&'a str; 2], Vec<Entry<'a>>>,
+    /// The decoded content of each Secret and ConfigMap, by its position in the input.
     data: HashMap<usize, Data>,
+    /// The positions of the objects that have faults.
     refused: HashSet<usize>,
 }
 
@@ -146,6 +148,7 @@ impl<'a> Index<'a> {
         self.existing.statuses.get(&key).unwrap_or(&Value::Null)
     }
 
+    /// A Namespace object. Like every object without a namespace, it is indexed under `default`.
     pub(super) fn namespace(&self, name: &str) -> Option<&'a Value> {
         Some(self.get(["", "Namespace", "default", name])?.object)
     }

@@ -39,6 +39,7 @@ pub(super) enum Origin {
     Embedded(usize),
     /// The source itself.
     Written,
+    /// Built by a planner. `needs` are the generated objects that must exist first.
     Generated {
         subscription: String,
         needs: Vec<Key>,
@@ -128,6 +129,7 @@ pub(super) fn unknown_subscription(object: usize, findings: &mut Findings) -> &'
     UNKNOWN_NAME
 }
 
+/// Plans the request of each ASO object. Of several objects for one resource ID, only one is kept.
 pub(super) fn plan(
     index: &Index,
     mut wanted: Vec<DesiredObject>,
@@ -199,11 +201,13 @@ fn action_after_cluster(pool: &Planned, cluster: &Planned) -> Option<(Action, &'
     }
 }
 
+/// A valid ASO object, with its parsed form.
 struct Node<'a> {
     wanted: DesiredObject<'a>,
     resource: AsoResource,
 }
 
+/// The valid ASO objects, indexed so that their owners and references can be resolved to resource IDs.
 struct Resolver<'a, 'b> {
     index: &'b Index<'a>,
     subscription: Option<&'b str>,
@@ -292,6 +296,7 @@ impl<'a> Resolver<'a, '_> {
         Ok(planned)
     }
 
+    /// The IDs, Secrets and ConfigMaps that an object refers to. Warns of those that the input lacks.
     fn inputs(&self, node: &Node<'a>, findings: &mut Findings) -> Result<Inputs, NotReady> {
         let (at, namespace) = (node.wanted.source.at, node.wanted.source.namespace());
         let needs = node.resource.needs()?;

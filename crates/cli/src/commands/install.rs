@@ -59,7 +59,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Checks boolean variables first: an invalid one would otherwise show only as a crash-looping pod.
+/// Prints the manifests, unless a boolean variable is invalid: that would give a crash-looping pod.
 fn print(args: &Args) -> anyhow::Result<()> {
     let invalid = RefCell::new(Vec::new());
     let variable = |name: &str, default: &str| {
@@ -150,8 +150,8 @@ fn image(text: &str) -> Result<String, &'static str> {
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
     let registry = text.split_once('/').unwrap_or_default().0;
-    let is_whole = registry == "localhost" || registry.contains(['.', ':']);
-    (is_plain && is_whole)
+    let has_registry = registry == "localhost" || registry.contains(['.', ':']);
+    (is_plain && has_registry)
         .then(|| text.to_owned())
         .ok_or("give a whole reference, such as registry.example/capz:v1")
 }

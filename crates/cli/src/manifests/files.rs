@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Problem, Problems};
 
-/// A thousand clusters, exported with their status, come to about half of this.
+/// The size limit of a file. A thousand clusters, exported with their status, take about half of it.
 pub(super) const MAX_BYTES: usize = 128 << 20;
 
 pub(super) struct Source {
@@ -58,7 +58,7 @@ fn read_argument(path: &Path) -> Vec<Result<Source, Problem>> {
     }
 }
 
-/// Links to folders are not followed, so there are no cycles.
+/// Lists manifest files recursively. Links to folders are not followed, so there are no cycles.
 fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -106,7 +106,7 @@ fn unreadable(name: &str, error: &io::Error) -> Problem {
     Problem::new(name, None, problem, "check the path")
 }
 
-/// Files that were joined with `cat` have a byte order mark at the start of each part.
+/// Unifies line endings and drops byte order marks, of which files joined with `cat` have several.
 fn normalise(text: &str) -> String {
     text.trim_start_matches('\u{feff}')
         .replace("\r\n", "\n")

@@ -55,6 +55,7 @@ impl Manifests {
             .map_err(|faults| Problems(self.place(faults)))
     }
 
+    /// Gives each finding its file and line, and sorts them in the order of the input.
     fn place(&self, findings: Vec<Finding>) -> Vec<Problem> {
         let mut placed: Vec<_> = findings
             .into_iter()

@@ -41,6 +41,7 @@ impl Variables {
         self.0.insert(name.into(), value.into());
     }
 
+    /// Substitutes the variables in `text`. A comment line that cannot be filled is left as it is.
     pub(crate) fn fill(&self, file: &str, text: &str) -> Result<Filled, Problems> {
         let mut substituter = Substituter {
             variables: self,

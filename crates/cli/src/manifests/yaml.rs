@@ -73,7 +73,7 @@ pub(super) fn parse(file: &str, filled: &Filled) -> Result<Vec<Node>, Problems> 
             lines_before,
             events: Parser::new_from_str_with_options(text, options.clone()),
             anchors: HashMap::new(),
-            aliased: 0,
+            alias_weight: 0,
         };
         reader.documents(&mut documents)?;
         lines_before += text.matches('\n').count();
@@ -96,13 +96,14 @@ fn json_values(text: &str) -> Option<Vec<&str>> {
     Some(values)
 }
 
+/// Builds [`Node`]s from the parser's events for one part of a file, which starts after `lines_before`.
 struct Reader<'a> {
     file: &'a str,
     filled: &'a Filled,
     lines_before: usize,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
-    aliased: usize,
+    alias_weight: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -168,8 +169,8 @@ impl<'a> Reader<'a> {
         let Some(node) = self.anchors.get(&id) else {
             return Err(self.refuse(line, "this alias is inside its own anchor", "move it out"));
         };
-        self.aliased += weight(&node.value);
-        if self.aliased > MAX_ALIASED {
+        self.alias_weight += weight(&node.value);
+        if self.alias_weight > MAX_ALIASED {
             let problem = format!("aliases expand to more than {MAX_ALIASED} values");
             return Err(self.refuse(line, problem, "nest fewer aliases, or split the file"));
         }

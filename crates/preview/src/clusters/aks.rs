@@ -19,13 +19,13 @@ use crate::index::Entry;
 use crate::resources::{DesiredObject, Origin, unknown_subscription};
 
 /// A pool's infrastructure object, with the MachinePool that refers to it.
-struct Member<'a, Infrastructure> {
+struct AksPool<'a, Infrastructure> {
     entry: Entry<'a>,
     infrastructure: Infrastructure,
     machine_pool: MachinePool,
 }
 
-impl<Infrastructure> Member<'_, Infrastructure> {
+impl<Infrastructure> AksPool<'_, Infrastructure> {
     fn pool(&self) -> Pool<'_, Infrastructure> {
         Pool {
             infrastructure: &self.infrastructure,
@@ -35,6 +35,7 @@ impl<Infrastructure> Member<'_, Infrastructure> {
 }
 
 impl<'a> Expansion<'a, '_> {
+    /// Generates the ASO objects of the AzureManagedControlPlane `entry` and of its MachinePools.
     pub(super) fn managed(
         &mut self,
         cluster: &Cluster,
@@ -49,12 +50,12 @@ impl<'a> Expansion<'a, '_> {
             let placement = host.and_then(|host| self.placement(entry, cluster, &host));
             self.scale_sets(&scale_sets, placement.as_ref());
         }
-        let members: Vec<Member<AzureManagedMachinePool>> =
-            self.members(&pools, Kind::ManagedMachinePool, entry)?;
+        let aks_pools: Vec<AksPool<AzureManagedMachinePool>> =
+            self.aks_pools(&pools, Kind::ManagedMachinePool, entry)?;
         let mut control_plane: AzureManagedControlPlane = self.parse(entry)?;
         // The state of Azure decides, not a status in the manifest.
         control_plane.status.initialized = false;
-        self.identity(entry, control_plane.identity_key());
+        self.check_identity(entry, control_plane.identity_key());
         let index = self.index;
         let status = |key: Key| index.status(entry.namespace(), key.kind, &key.name);
         let mut inputs = aks::Inputs {
@@ -68,16 +69,19 @@ impl<'a> Expansion<'a, '_> {
         }
         let subscription = self.planned(entry, inputs.subscription())?;
         // Pools first, so that a pool's fault is reported there and not on the control plane.
-        let of_pools = Vec::from_iter(members.iter().map(|member| {
+        let pool_children = Vec::from_iter(aks_pools.iter().map(|member| {
             let status = status(aks::agent_pool_key(&member.infrastructure));
             let children = rehearsal::managed_pool(inputs, &member.pool(), status);
             Some((member.entry, self.planned(member.entry, children)?))
         }));
-        let of_pools: Vec<_> = of_pools.into_iter().collect::<Option<_>>()?;
-        let pools = Vec::from_iter(members.iter().map(Member::pool));
-        let own = rehearsal::managed_control_plane(inputs, &pools, self.gates);
-        let own = self.planned(entry, own)?;
-        for (source, children) in [(entry, own)].into_iter().chain(of_pools) {
+        let pool_children: Vec<_> = pool_children.into_iter().collect::<Option<_>>()?;
+        let pools = Vec::from_iter(aks_pools.iter().map(AksPool::pool));
+        let control_plane_children = rehearsal::managed_control_plane(inputs, &pools, self.gates);
+        let control_plane_children = self.planned(entry, control_plane_children)?;
+        for (source, children) in [(entry, control_plane_children)]
+            .into_iter()
+            .chain(pool_children)
+        {
             for child in &children {
                 self.generate(source, cluster.name(), subscription, child);
             }
@@ -85,6 +89,7 @@ impl<'a> Expansion<'a, '_> {
         Some(())
     }
 
+    /// Collects the ASO objects embedded in the cluster `base`, the control plane `entry` and the pools.
     pub(super) fn embedded(
         &mut self,
         cluster: &Cluster,
@@ -97,8 +102,8 @@ impl<'a> Expansion<'a, '_> {
         {
             self.embed(base, parsed.spec.resources);
         }
-        let members: Vec<Member<AzureAsoManagedMachinePool>> =
-            self.members(pools, Kind::AsoManagedMachinePool, entry)?;
+        let aks_pools: Vec<AksPool<AzureAsoManagedMachinePool>> =
+            self.aks_pools(pools, Kind::AsoManagedMachinePool, entry)?;
         let index = self.index;
         let status = |resources: &[Value], kind| {
             let found = embedded::find(resources, kind);
@@ -107,13 +112,13 @@ impl<'a> Expansion<'a, '_> {
         };
         let mut control_plane: AzureAsoManagedControlPlane = self.parse(entry)?;
         control_plane.status.initialized = false;
-        let planned = Vec::from_iter(members.iter().map(|member| {
+        let planned = Vec::from_iter(aks_pools.iter().map(|member| {
             let observed = status(&member.infrastructure.spec.resources, AGENT_POOL);
             let resources = rehearsal::embedded_pool(&control_plane, &member.pool(), observed);
             Some((member.entry, self.planned(member.entry, resources)?))
         }));
         let planned: Vec<_> = planned.into_iter().collect::<Option<_>>()?;
-        let pools: Vec<_> = members.iter().map(Member::pool).collect();
+        let pools: Vec<_> = aks_pools.iter().map(AksPool::pool).collect();
         let observed = status(&control_plane.spec.resources, MANAGED_CLUSTER);
         let resources =
             rehearsal::embedded_control_plane(cluster, &control_plane, &pools, observed);
@@ -132,13 +137,13 @@ impl<'a> Expansion<'a, '_> {
         }
     }
 
-    fn members<T: DeserializeOwned>(
+    fn aks_pools<T: DeserializeOwned>(
         &mut self,
         pools: &[Entry<'a>],
         kind: Kind,
         control_plane: Entry,
-    ) -> Option<Vec<Member<'a, T>>> {
-        let mut members = Vec::new();
+    ) -> Option<Vec<AksPool<'a, T>>> {
+        let mut aks_pools = Vec::new();
         for &pool in pools {
             let machine_pool: MachinePool = self.parse(pool)?;
             let reference = Some(machine_pool.infrastructure_ref());
@@ -147,12 +152,12 @@ impl<'a> Expansion<'a, '_> {
             };
             let expected = self.expect(entry, kind, control_plane);
             let infrastructure = expected.and_then(|entry| self.parse(entry));
-            members.push(infrastructure.map(|infrastructure| Member {
+            aks_pools.push(infrastructure.map(|infrastructure| AksPool {
                 entry,
                 infrastructure,
                 machine_pool,
             }));
         }
-        members.into_iter().collect()
+        aks_pools.into_iter().collect()
     }
 }

@@ -31,6 +31,7 @@ const CONTROL_PLANE_REFERENCES: [&str; 3] = [
 ];
 
 impl<'a> Expansion<'a, '_> {
+    /// Plans the control plane, MachineDeployments, MachineSets and Machines of the Cluster `owner`.
     pub(super) fn machines(
         &mut self,
         owner: Entry<'a>,
@@ -49,7 +50,7 @@ impl<'a> Expansion<'a, '_> {
                 (CONTROL_PLANE_REFERENCES.into_iter()).find(|field| entry.field(field).is_object())
         {
             let spec = json!({"version": entry.object["spec"]["version"]});
-            self.set(entry, field, label::CONTROL_PLANE, spec, placement);
+            self.machine_set(entry, field, label::CONTROL_PLANE, spec, placement);
         }
 
         for &entry in index.members(owner) {
@@ -57,18 +58,18 @@ impl<'a> Expansion<'a, '_> {
                 "MachineDeployment" => label::DEPLOYMENT_NAME,
                 "MachineSet" => label::SET_NAME,
                 Machine::KIND => {
-                    self.single(entry, placement);
+                    self.single_machine(entry, placement);
                     continue;
                 }
                 _ => continue,
             };
             let spec = entry.field("spec.template.spec").clone();
-            self.set(entry, WORKERS_REFERENCE, set_label, spec, placement);
+            self.machine_set(entry, WORKERS_REFERENCE, set_label, spec, placement);
         }
     }
 
     /// Plans the machines of a set. `set_label` and `spec` are those that its Machines would have.
-    fn set(
+    fn machine_set(
         &mut self,
         entry: Entry<'a>,
         field: &'static str,
@@ -128,7 +129,7 @@ impl<'a> Expansion<'a, '_> {
         Some(())
     }
 
-    fn single(&mut self, entry: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
+    fn single_machine(&mut self, entry: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
         const FIELD: &str = "spec.infrastructureRef";
         let owner: Machine = self.parse(entry)?;
         let found = self.follow(entry, FIELD, Some(&owner.spec.infrastructure_ref))?;
@@ -139,7 +140,7 @@ impl<'a> Expansion<'a, '_> {
         Some(())
     }
 
-    /// `origin` holds the AzureMachine's spec, and `field` of `entry` refers to it.
+    /// One machine's resources. `origin` holds the AzureMachine's spec; `field` of `entry` refers to it.
     fn machine(
         &mut self,
         entry: Entry,
@@ -196,6 +197,7 @@ impl<'a> Expansion<'a, '_> {
         }
     }
 
+    /// Plans the scale set of the MachinePool `owner`.
     fn scale_set(&mut self, owner: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
         let entry = self.infrastructure_of(owner, WORKERS_REFERENCE, Kind::MachinePool)?;
         let (machine_pool, placement): (MachinePool, _) = (self.parse(owner)?, placement?);

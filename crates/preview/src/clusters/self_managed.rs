@@ -24,7 +24,7 @@ pub(super) struct Placement {
 }
 
 impl<'a> Expansion<'a, '_> {
-    /// `owner` is the Cluster's entry, and `entry` the AzureCluster's.
+    /// Plans the network and the machines. `owner` is the Cluster, and `entry` the AzureCluster.
     pub(super) fn self_managed(
         &mut self,
         owner: Entry<'a>,
@@ -35,7 +35,7 @@ impl<'a> Expansion<'a, '_> {
         let placement = self.parse::<AzureCluster>(entry).and_then(|parsed| {
             if let Some(identity) = &parsed.spec.identity_ref {
                 let namespace = non_empty(&identity.namespace).unwrap_or(entry.namespace());
-                self.identity(entry, (namespace, &identity.name));
+                self.check_identity(entry, (namespace, &identity.name));
             }
             let placement = self.placement(entry, cluster, &parsed)?;
             if parsed.annotation(annotation::MANAGED_BY).is_none() {
@@ -56,8 +56,9 @@ impl<'a> Expansion<'a, '_> {
         azure_cluster: &AzureCluster,
     ) -> Option<Placement> {
         let spec = &azure_cluster.spec;
-        let known = non_empty(&spec.subscription_id).or(self.subscription);
-        let subscription = known.unwrap_or_else(|| unknown_subscription(entry.at, self.findings));
+        let known_subscription = non_empty(&spec.subscription_id).or(self.subscription);
+        let subscription =
+            known_subscription.unwrap_or_else(|| unknown_subscription(entry.at, self.findings));
         let network = Network::of(cluster, azure_cluster, Some(subscription), self.gates);
         let mut network = self.checked(entry, network)?;
 
@@ -76,7 +77,7 @@ impl<'a> Expansion<'a, '_> {
         domains.retain(|_, domain| domain.control_plane == Some(true));
 
         // The API server's host name contains a hash of the subscription and of the cluster's names.
-        if known.is_none() || azure_cluster.name().contains(FAKE_SUFFIX) {
+        if known_subscription.is_none() || azure_cluster.name().contains(FAKE_SUFFIX) {
             let balancer = network.spec.network_spec.api_server_lb.iter_mut();
             let frontends = balancer.flat_map(|balancer| &mut balancer.frontend_ips);
             let addresses = frontends.filter_map(|frontend| frontend.public_ip.as_mut());

@@ -27,9 +27,12 @@ pub struct Offer {
 }
 
 pub(super) fn regions(resources: &[Planned]) -> BTreeSet<Region> {
-    placed(resources).map(|(_, region, _)| region).collect()
+    with_regions(resources)
+        .map(|(_, region, _)| region)
+        .collect()
 }
 
+/// Refuses new or changed machines that their region does not offer, or that exceed its quota.
 pub(super) fn check(
     resources: &[Planned],
     live: &Live,
@@ -37,7 +40,7 @@ pub(super) fn check(
     findings: &mut Findings,
 ) {
     let mut quotas: HashMap<Region, Option<Quota>> = HashMap::new();
-    for (resource, region, machines) in placed(resources) {
+    for (resource, region, machines) in with_regions(resources) {
         let offer = live.regions.get(&region);
         let Some((sizes, quota)) = offer.and_then(|it| Some((it.sizes.as_ref()?, &it.quota)))
         else {
@@ -97,7 +100,7 @@ fn located(fault: Fault, resource: &Planned, objects: &[Value]) -> Fault {
 }
 
 /// Each resource that runs machines, and where.
-fn placed(resources: &[Planned]) -> impl Iterator<Item = (&Planned, Region, Machines)> {
+fn with_regions(resources: &[Planned]) -> impl Iterator<Item = (&Planned, Region, Machines)> {
     let locations = resources
         .iter()
         .filter_map(|r| Some((&r.id, r.body["location"].as_str()?)));
@@ -116,6 +119,7 @@ fn placed(resources: &[Planned]) -> impl Iterator<Item = (&Planned, Region, Mach
     })
 }
 
+/// The nodes of an AKS agent pool, read from its request body.
 fn agent_pool(resource: &Planned) -> Option<Machines> {
     if !resource.id.has_type(AGENT_POOLS) {
         return None;

@@ -20,13 +20,14 @@ pub(super) struct Comparator<'a> {
 }
 
 impl Comparator<'_> {
+    /// Sets the action, changes and remark of a resource that exists. Any other keeps its action.
     pub(super) fn decide(&self, resource: &mut Planned, findings: &mut Findings) {
-        let (Some(observed), Some(presumed)) =
+        let (Some(observed), Some(presumed_owner)) =
             (self.azure.get(&resource.id), self.owners.get(&resource.id))
         else {
-            let is_asked =
+            let was_looked_up =
                 unknown::is_known(resource.id.as_str()) || sets::group_of(resource).is_some();
-            if self.azure.answers.is_some() && !is_asked {
+            if self.azure.answers.is_some() && !was_looked_up {
                 unknown::unread(resource, findings);
             }
             return;
@@ -54,8 +55,8 @@ impl Comparator<'_> {
                     desired: &unknown::filled(request_of(resource), answer),
                     policy,
                     observed: &observed,
-                    ownership: &presumed.ownership,
-                    evidence: self.owners.evidence(resource, &presumed.record),
+                    ownership: &presumed_owner.ownership,
+                    evidence: self.owners.evidence(resource, &presumed_owner.record),
                     owner: &format!(
                         "{} {}",
                         resource.basis.owner.kind, resource.basis.owner.name
@@ -63,21 +64,21 @@ impl Comparator<'_> {
                 };
                 comparison.decide(&mut last_applied)
             };
-        let (whole, converge) = (
+        let (full_request, default_policy) = (
             |it: &Planned| it.desired.clone(),
             &ManagementPolicy::default(),
         );
 
-        let mut decision = compare(resource, &resource.basis.policy, whole);
+        let mut decision = compare(resource, &resource.basis.policy, full_request);
         if let Decision::Leave(LeftAlone::Policy { .. }) = decision {
-            if let Decision::Update(write) = compare(resource, converge, whole) {
+            if let Decision::Update(write) = compare(resource, default_policy, full_request) {
                 resource.basis.unapplied = fields::changes(write.differences);
             }
             if resource.basis.tags.is_some() {
-                decision = compare(resource, converge, tags_request);
+                decision = compare(resource, default_policy, tags_request);
             }
         }
-        if presumed.ownership.may_update() {
+        if presumed_owner.ownership.may_update() {
             unknown::warn(resource, applied, answer, findings);
         }
         match decision {
@@ -101,13 +102,13 @@ impl Comparator<'_> {
                 resource.changes = fields::changes(write.differences);
                 resource.body = Desired {
                     body: write.body,
-                    ..whole(resource)
+                    ..full_request(resource)
                 }
                 .masked_body();
                 if resource.changes.is_empty() {
                     resource.remark =
                         Some("written again, since its last operation failed".to_owned());
-                } else if presumed.is_assumed && resource.basis.claim.generated_by.is_some() {
+                } else if presumed_owner.is_assumed && resource.basis.claim.generated_by.is_some() {
                     resource.remark = Some("only if the manager created it".to_owned());
                 }
                 limits::apply(resource, answer.is_some(), findings);
@@ -116,7 +117,7 @@ impl Comparator<'_> {
     }
 }
 
-/// A virtual machine's tags are shown as a change of the machine.
+/// A request with only a virtual machine's tags, so that they show as a change of the machine.
 fn tags_request(vm: &Planned) -> Desired {
     Desired {
         body: json!({"tags": vm.basis.tags}),

@@ -40,7 +40,7 @@ pub(super) fn check_version(resource: &Planned, observed: &Value, findings: &mut
     }
 }
 
-/// Notes what follows from the changes of an update.
+/// Checks an update for node replacement, immutable fields, a skipped minor version and a new count.
 pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findings) {
     let (id, changes) = (&resource.id, &resource.changes);
     resource.replaces_nodes = changes.iter().any(|it| replaces_nodes(id, &it.field));

@@ -67,6 +67,7 @@ impl Questions {
 }
 
 impl Draft<'_> {
+    /// What `--live` must read from Azure for this draft and the earlier one.
     pub fn questions(&self, earlier: Option<&Draft>) -> Questions {
         let earlier = earlier.into_iter().flat_map(|draft| &draft.resources);
         let readable = earlier
@@ -91,7 +92,7 @@ impl Draft<'_> {
         Removal::new(&earlier.resources, &self.resources, &azure).inventories()
     }
 
-    /// With neither `earlier` nor `live`, nothing is taken to exist.
+    /// Decides each resource's action. With neither `earlier` nor `live`, nothing is taken to exist.
     pub fn compare(
         mut self,
         earlier: Option<&Draft>,
@@ -128,21 +129,22 @@ impl Draft<'_> {
             azure: &azure,
             applied: applied.iter().map(|old| (&old.id, old)).collect(),
         };
-        let mut found = Findings::default();
+        let mut compared = Findings::default();
         for resource in &mut resources {
-            comparator.decide(resource, &mut found);
+            comparator.decide(resource, &mut compared);
         }
-        sets::apply(&mut resources, &comparator, live, &mut found);
-        let mut withdrawn = Removal::new(applied, &resources, &azure).withdrawn(live, &mut found);
+        sets::apply(&mut resources, &comparator, live, &mut compared);
+        let mut withdrawn =
+            Removal::new(applied, &resources, &azure).withdrawn(live, &mut compared);
         sets::add_deleted_disks(&mut resources, &comparator);
         sets::add_deleted_disks(&mut withdrawn, &comparator);
         if let Some(live) = live {
-            capacity::check(&resources, live, &self.objects, &mut found);
+            capacity::check(&resources, live, &self.objects, &mut compared);
         }
         // What a webhook refuses never reaches Azure, so Azure's own refusal would only repeat it.
-        found.faults.retain(|f| !refused.contains(&f.object));
-        findings.faults.append(&mut found.faults);
-        findings.warnings.append(&mut found.warnings);
+        compared.faults.retain(|f| !refused.contains(&f.object));
+        findings.faults.append(&mut compared.faults);
+        findings.warnings.append(&mut compared.warnings);
 
         self.expanded.attribute(&mut resources);
         if let Some(earlier) = earlier {
@@ -156,8 +158,8 @@ impl Draft<'_> {
         })
     }
 
-    /// The planners ask for other things once a resource exists. For example, AKS takes pools only in
-    /// its first request. `None` if nothing exists.
+    /// Plans again with the resources that exist, since that changes the requests: AKS takes pools only
+    /// in its first one, for example. `None` if nothing exists.
     fn replanned(
         &self,
         azure: &Azure,
@@ -208,6 +210,7 @@ impl Draft<'_> {
 
 /// The resources that exist in Azure.
 struct Azure<'a> {
+    /// What Azure returned. `None` without `--live`.
     answers: Option<&'a HashMap<ArmId, Value>>,
     /// For the resources that Azure was not asked about.
     assumed: HashMap<ArmId, Value>,

@@ -101,7 +101,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
     }
 
     /// Calls `then` with what the owner of `loss` would know, and with the others' objects that keep any of it.
-    fn with_owner<T>(
+    fn with_owner_resources<T>(
         &self,
         cluster: &ClusterId,
         loss: &Loss,
@@ -188,7 +188,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
     /// What Azure must be asked for each cluster that loses resources.
     pub(super) fn inventories(&self) -> HashMap<ClusterId, Inventory> {
         let inventory = |(cluster, loss): (&ClusterId, Loss)| {
-            let (owned, roots) = self.with_owner(cluster, &loss, |owner, keepers| {
+            let (owned, roots) = self.with_owner_resources(cluster, &loss, |owner, keepers| {
                 owner.owned_resources(keepers)
             });
             (
@@ -230,7 +230,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 .basis
                 .is_cluster_paused;
 
-            let plan = self.with_owner(cluster, &loss, |owner, keepers| {
+            let plan = self.with_owner_resources(cluster, &loss, |owner, keepers| {
                 owner.survey(keepers, Arc::new(inventory))
             });
             let undeclared = plan
@@ -252,6 +252,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
         withdrawn
     }
 
+    /// Explains a removed resource's fate in its remark, and cancels the deletion if `plan` spares it.
     fn describe(&self, resource: &mut Planned, plan: &DeletionPlan, loss: &Loss) {
         let (id, presumed) = (&resource.id, self.owners.get(&resource.id));
         let is_last_user = || loss.is_whole_cluster && self.staying.iter().all(|new| new.id != *id);

@@ -1,4 +1,5 @@
-//! Shows what happens to the machines of a set, and to the instances of a scale set.
+//! Shows what happens to the machines of a set, and to the instances of a scale set. A *set* is a
+//! control plane, MachineDeployment or MachineSet: its identical machines are one entry with a count.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -105,7 +106,7 @@ fn count_change(field: &str, before: u64, after: u64) -> Option<Change> {
     })
 }
 
-/// Gives the entry for the instances that are deleted, if any are.
+/// Updates a scale set's entry from its capacity `before`. Returns an entry for any deleted instances.
 fn scale_set(resource: &mut Planned, before: u64) -> Option<Planned> {
     let (removed, added) = (resource.basis.removed as u64, resource.basis.added as u64);
     let after = (before + added).saturating_sub(removed);
@@ -140,7 +141,7 @@ fn scale_set(resource: &mut Planned, before: u64) -> Option<Planned> {
     Some(instances)
 }
 
-/// Notes on a set's virtual machine what Azure's answers have shown.
+/// Copies the counts and the difference in `plan` to the set's virtual machine, and warns of lost VMs.
 fn note_machines(vm: &mut Planned, plan: &SetPlan, findings: &mut Findings) {
     vm.basis.running = Some(plan.before);
     if let Some(machines) = &mut vm.basis.machines {

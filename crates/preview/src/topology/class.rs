@@ -111,6 +111,7 @@ fn absent(kind: &str, name: &str) -> Fault {
     Fault::new("", problem, "add it, to see this cluster's resources")
 }
 
+/// Fills in the defaults of an OpenAPI schema, recursively.
 fn default(schema: &Value, value: &mut Value) {
     if value.is_null() {
         value.clone_from(&schema["default"]);

@@ -13,7 +13,7 @@ pub(super) const NAMES: &str = "default empty ternary list hasKey join quote toJ
     trim trimPrefix trimSuffix contains hasPrefix hasSuffix replace indent nindent b64enc \
     printf print println html js urlquery";
 
-/// Printing and dropping a list recurse into the lists that it holds.
+/// The nesting limit for lists, since printing and dropping one recurse into it.
 const MAX_LIST_DEPTH: usize = 32;
 
 pub(super) fn call(name: &str, arguments: &[Value]) -> gotmpl::Result<Value> {

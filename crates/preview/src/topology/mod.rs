@@ -27,9 +27,9 @@ pub(super) const FAKE_SUFFIX: &str = "q0x0q";
 /// The objects of the input, by group, kind, namespace and name.
 type Objects<'a> = HashMap<[&'a str; 4], &'a Value>;
 
-/// Records which Cluster each generated object comes from. They follow the `given` input objects.
+/// Records which Cluster each generated object comes from. They follow the objects of the input.
 pub(super) struct Expanded {
-    given: usize,
+    inputs: usize,
     /// For each generated object, the index of its Cluster.
     clusters: Vec<usize>,
 }
@@ -47,7 +47,7 @@ pub(super) fn expand(objects: &mut Vec<Value>, findings: &mut Findings) -> Expan
         .collect();
 
     let mut expanded = Expanded {
-        given: objects.len(),
+        inputs: objects.len(),
         clusters: Vec::new(),
     };
     for (at, outcome) in outcomes {
@@ -71,9 +71,10 @@ pub(super) fn expand(objects: &mut Vec<Value>, findings: &mut Findings) -> Expan
 
 impl Expanded {
     fn cluster_of(&self, object: usize) -> Option<usize> {
-        self.clusters.get(object.checked_sub(self.given)?).copied()
+        self.clusters.get(object.checked_sub(self.inputs)?).copied()
     }
 
+    /// Restates a finding about a generated object as one about its Cluster's `spec.topology`.
     pub(super) fn locate(&self, finding: Finding, objects: &[Value]) -> Finding {
         let Some(cluster) = self.cluster_of(finding.object) else {
             return finding;
@@ -97,6 +98,7 @@ impl Expanded {
         }
     }
 
+    /// Replaces [`FAKE_SUFFIX`] by [`RANDOM`] in IDs and bodies.
     pub(super) fn mark_random_names(resources: &mut [Planned]) {
         for resource in resources {
             let basis = &mut resource.basis;

@@ -143,6 +143,7 @@ impl Generator<'_> {
         Ok(self.instance(&template, &name, &spec))
     }
 
+    /// Adds the MachineDeployment or MachinePool for `given`, an item under `spec.topology.workers`.
     fn workers(&mut self, kind: &Workers, given: &Value) -> Result<Value, Fault> {
         let mut classes = items(&self.class.spec["workers"][kind.list]);
         let chosen = &given["class"];

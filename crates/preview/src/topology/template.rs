@@ -7,12 +7,13 @@ use gotmpl::{Template, TemplateError, Value};
 
 use super::functions;
 
-/// For the output, and for the result of each function.
+/// The size limit for the output, and for the result of each function.
 pub(super) const MAX_BYTES: usize = 1 << 20;
-/// For all `range` loops of a template together.
+/// The limit for all `range` loops of a template together.
 const MAX_ITERATIONS: u64 = 10_000;
 /// The parser recurses once for each `else if`, and its own depth limit does not count those.
 const MAX_ELSE_IF: usize = 32;
+/// Appended to a template, so that [`parse`] can detect an unclosed block.
 const END_MARKER: char = '\0';
 /// The function that rejects a missing value. No template can spell this name.
 const REQUIRE: &str = "(require)";

@@ -19,16 +19,19 @@ const MAX_SETTLE_TIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Figures {
     pub(super) ready: Duration,
+    /// The time to Ready, less the latency of the longest chain of dependent Azure operations.
     pub(super) beyond_chain: Duration,
     pub(super) writes: usize,
     /// Includes credential calls, but not polls.
     pub(super) reads: usize,
     polls: usize,
     throttled: usize,
+    /// The provider's requests to the management cluster.
     pub(super) kubernetes: usize,
     pub(super) usage: Usage,
 }
 
+/// Creates `fleet` and measures the provider. `broken` first adds two clusters that never become ready.
 pub(super) async fn measure(
     fleet: Fleet,
     broken: bool,

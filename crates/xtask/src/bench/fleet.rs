@@ -87,9 +87,9 @@ impl Fleet {
         for (kind, count) in self.awaited_kinds() {
             let kind = GroupVersionKind::gvk(INFRASTRUCTURE, "v1beta1", kind);
             let cache = caches.of(&ApiResource::from_gvk(&kind)).await?;
-            let (mut seen, mut ready) = (HashSet::new(), HashSet::new());
-            let mut note = |object: Arc<Object>| {
-                if seen.insert(object.metadata.resource_version.clone())
+            let (mut checked_versions, mut ready) = (HashSet::new(), HashSet::new());
+            let mut are_all_ready = |object: Arc<Object>| {
+                if checked_versions.insert(object.metadata.resource_version.clone())
                     && object.value()["status"]["ready"] == true
                 {
                     ready.insert(object.key());
@@ -99,7 +99,7 @@ impl Fleet {
             until(&format!("each {} to be ready", kind.kind), || {
                 // This also notices a provider that has died.
                 sandbox.usage()?;
-                Ok(cache.peek_all().into_iter().any(&mut note))
+                Ok(cache.peek_all().into_iter().any(&mut are_all_ready))
             })
             .await?;
         }

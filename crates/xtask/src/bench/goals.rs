@@ -1,4 +1,4 @@
-//! The figures that have a goal.
+//! The default benchmark: measures the binary and cluster creation, and fails if a goal is missed.
 
 use anyhow::ensure;
 

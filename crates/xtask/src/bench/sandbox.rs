@@ -18,7 +18,7 @@ const PROVIDER: &str = "system:serviceaccount:capz-system:";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const TIMEOUT: Duration = Duration::from_secs(3600);
 /// The arguments that apply only to a sandbox that is started here.
-const OWN_SANDBOX: [&str; 5] = ["capz", "manager", "cluster_api", "keep", "throttling"];
+const NEW_SANDBOX_ARGS: [&str; 5] = ["capz", "manager", "cluster_api", "keep", "throttling"];
 
 /// How to start a sandbox with our manager.
 #[derive(Default, clap::Args)]
@@ -52,11 +52,11 @@ pub(super) struct Target {
 
     /// Measure the provider that is running against this sandbox, which must have been started with
     /// --no-manager --empty --no-progress --audit --workload-api shared --latency 5s
-    #[arg(long, value_name = "DIR", requires = "pid", conflicts_with_all = OWN_SANDBOX)]
+    #[arg(long, value_name = "DIR", requires = "pid", conflicts_with_all = NEW_SANDBOX_ARGS)]
     pub(super) sandbox: Option<PathBuf>,
 
     /// A process of that provider. Give one for each
-    #[arg(long, requires = "sandbox", conflicts_with_all = OWN_SANDBOX)]
+    #[arg(long, requires = "sandbox", conflicts_with_all = NEW_SANDBOX_ARGS)]
     pub(super) pid: Vec<u32>,
 }
 
@@ -240,10 +240,10 @@ fn manager_pid(dir: &Path) -> anyhow::Result<u32> {
 
 pub(super) async fn until(
     what: &str,
-    mut holds: impl FnMut() -> anyhow::Result<bool>,
+    mut condition: impl FnMut() -> anyhow::Result<bool>,
 ) -> anyhow::Result<()> {
     let started = Instant::now();
-    while !holds()? {
+    while !condition()? {
         ensure!(started.elapsed() < TIMEOUT, "gave up waiting for {what}");
         tokio::time::sleep(POLL_INTERVAL).await;
     }

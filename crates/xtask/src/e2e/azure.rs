@@ -32,7 +32,7 @@ impl Azure {
             .await
     }
 
-    /// Returns the ID of the fault.
+    /// Makes the simulator apply `effect` to the next matching request. Returns the ID of this fault.
     pub(super) async fn inject_once(&self, filter: Filter, effect: Effect) -> anyhow::Result<u64> {
         let command = json!({"command": "inject", "filter": filter, "effect": effect, "times": 1});
         self.send(command).await

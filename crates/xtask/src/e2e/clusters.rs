@@ -45,17 +45,17 @@ pub(super) async fn create(
     Ok(objects)
 }
 
-/// Cluster API counts a Node only once it has seen it in the cluster's own API server.
+/// Waits until both clusters are Available, and Cluster API has seen `workers` + 1 Nodes in each.
 pub(super) async fn until_available(management: &Management, workers: usize) -> anyhow::Result<()> {
     let available = management.until(async || {
         for name in [AKS, SELF_MANAGED] {
             let cluster = management.get(CLUSTER, NAMESPACE, name).await?;
             require(&cluster, "Available")?;
-            let (own, mut nodes) = (format!("cluster.x-k8s.io/cluster-name={name}"), 0);
-            for pool in management.list(MACHINE_POOL, NAMESPACE, &own).await? {
+            let (selector, mut nodes) = (format!("cluster.x-k8s.io/cluster-name={name}"), 0);
+            for pool in management.list(MACHINE_POOL, NAMESPACE, &selector).await? {
                 nodes += list(&pool["status"]["nodeRefs"]).len();
             }
-            for machine in management.list(MACHINE, NAMESPACE, &own).await? {
+            for machine in management.list(MACHINE, NAMESPACE, &selector).await? {
                 require(&machine, "NodeReady")?;
                 require(&machine, "Available")?;
                 nodes += 1;

@@ -11,6 +11,7 @@ use super::clusters::{
 use super::management::{Management, POD};
 use super::{login, manager};
 
+/// Checks that a new leader finishes two writes that were in flight, without repeating either.
 pub(super) async fn check(management: &Management, azure: &Azure) -> anyhow::Result<()> {
     manager::scale(management, 2).await?;
     let before = azure.requests(Filter::default()).await?.len() as u64;

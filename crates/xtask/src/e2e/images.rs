@@ -1,4 +1,4 @@
-//! The two images, and how they reach the cluster.
+//! Builds the manager's and the simulator's images, and loads them into the cluster.
 
 use std::fs;
 use std::io::Read;
@@ -43,7 +43,7 @@ impl Archive {
         Ok(Self { index, others })
     }
 
-    /// Only the index changes, so the image keeps its digest.
+    /// The archive as a tar file under a new name. Only the index changes, so the image keeps its digest.
     fn named(mut self, name: &str, tag: &str) -> anyhow::Result<Vec<u8>> {
         self.index["manifests"][0]["annotations"] =
             json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag});
@@ -91,6 +91,7 @@ pub(super) async fn simulator(capz: &Path) -> anyhow::Result<Archive> {
     Archive::parse(&dist::image(&files, &config, Compression::none())?)
 }
 
+/// Loads images into the cluster, with the command of `--load` or with kind.
 pub(super) struct Loader {
     command: String,
     kind_cluster: String,

@@ -124,6 +124,7 @@ async fn test(
     step("deletion leaves nothing behind", deleting).await
 }
 
+/// Runs and times one step of the test. `claim` says what its success shows.
 async fn step<T>(claim: &str, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let started = Instant::now();
     let value = work.await.with_context(|| format!("failed: {claim}"))?;

@@ -60,6 +60,7 @@ impl Args {
         Ok(lease)
     }
 
+    /// Validates the flags, and returns this replica's election. `None` without `--leader-elect`.
     pub(super) fn candidate(
         &self,
         client: &kube::Client,

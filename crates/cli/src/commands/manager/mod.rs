@@ -39,8 +39,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = capz_runtime::supervised(&connection, &metrics, None);
     let mut election = args.election.candidate(&client, &settings.own_namespace)?;
 
-    let (readiness, probed) = watch::channel(Err("starting".to_owned()));
-    let mut servers = (args.servers.start(&client, &settings, &metrics, probed)).await?;
+    let (readiness, probes) = watch::channel(Err("starting".to_owned()));
+    let mut servers = (args.servers.start(&client, &settings, &metrics, probes)).await?;
 
     let lease_guard = election.as_ref().map(Election::lease_guard);
     let azure = Azure::new(capz_arm::Options {
@@ -106,7 +106,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Waits for the API server and the CRDs, which may well be installed after the manager.
+/// Starts the controllers. Retries until the API server serves the CRDs, which may be installed later.
 async fn start_controllers(
     client: &kube::Client,
     azure: &Azure,

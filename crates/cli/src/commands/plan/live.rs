@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::azure::Reader;
 use crate::manifests::Manifests;
 
-/// Well within what Azure allows one identity.
+/// Concurrent requests, well within Azure's rate limit for one identity.
 const READS_AT_ONCE: usize = 16;
 
 /// Returns Azure's state, and a warning for each check that could not be made. A resource that cannot
@@ -55,7 +55,7 @@ pub(super) async fn ask(
     if let Some(earlier) = earlier {
         let mut inventories = draft.inventories(earlier, &live);
         for inventory in inventories.values_mut() {
-            fill(&azure, inventory, &mut unchecked).await;
+            fill_inventory(&azure, inventory, &mut unchecked).await;
         }
         live.inventories = inventories;
     }
@@ -64,7 +64,7 @@ pub(super) async fn ask(
 
 /// Lists the contents of a resource that is to be deleted. If that fails, the plan shows the resource
 /// as kept, as the manager would keep it, and warns, since the manager may have other permissions.
-async fn fill(azure: &Reader, inventory: &mut Inventory, unchecked: &mut Vec<String>) {
+async fn fill_inventory(azure: &Reader, inventory: &mut Inventory, unchecked: &mut Vec<String>) {
     while let Some(query) = inventory.next_query() {
         let (id, version) = (&query.id, query.api_version);
         let answers = match query.collection {
@@ -109,6 +109,7 @@ async fn resources(
     Ok(answers.into_iter().flatten().collect())
 }
 
+/// Reads a region's VM sizes and quota. A failed read adds a warning to `unchecked`.
 async fn offer(azure: &Reader, region: &Region, unchecked: &mut Vec<String>) -> Offer {
     let Region { subscription, name } = region;
     let (filter, usages) = (Catalogue::filter(name), Quota::collection(name));
@@ -118,12 +119,12 @@ async fn offer(azure: &Reader, region: &Region, unchecked: &mut Vec<String>) -> 
         azure.list(subscription, skus, version, &query),
         azure.list(subscription, &usages, Quota::API_VERSION, &[]),
     );
-    let mut noted = |what: &str, answer: anyhow::Result<Vec<Value>>| {
+    let mut or_warn = |what: &str, answer: anyhow::Result<Vec<Value>>| {
         let note = |error| unchecked.push(format!("{what} in {name} went unchecked: {error:#}"));
         answer.map_err(note).ok()
     };
     Offer {
-        sizes: noted("sizes, zones and quota", sizes).map(|skus| Catalogue::read(name, &skus)),
-        quota: noted("quota", quota).map(|usages| Quota::read(name, &usages)),
+        sizes: or_warn("sizes, zones and quota", sizes).map(|skus| Catalogue::read(name, &skus)),
+        quota: or_warn("quota", quota).map(|usages| Quota::read(name, &usages)),
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn render(report: &Report) -> String {
     if !warnings.is_empty() {
         blocks.extend([vec!["Warnings:".to_owned()], list(warnings)]);
     }
-    blocks.push(Vec::from_iter(report.premise().map(str::to_owned)));
+    blocks.push(Vec::from_iter(report.assumption().map(str::to_owned)));
     blocks.retain(|block| !block.is_empty());
     Vec::from_iter(blocks.into_iter().map(joined)).join("\n")
 }
@@ -71,7 +71,7 @@ fn list(items: Vec<String>) -> Vec<String> {
     items.collect()
 }
 
-/// Text from a manifest must not become markup, or mention anyone.
+/// Escapes text from a manifest, so that it cannot become markup or an @-mention.
 fn escaped(text: &str) -> String {
     let mut safe = String::new();
     for letter in printable(text).chars() {

@@ -7,7 +7,7 @@ use capz_preview::Planned;
 use super::report::{Report, notes, sign};
 use crate::terminal::joined;
 
-/// Outlines only, so that they suit light and dark pages.
+/// The node style for each action. None has a fill, so that they suit light and dark pages.
 const CLASSES: [&str; 5] = [
     "create stroke:#2da44e,stroke-width:2px",
     "update stroke:#bf8700,stroke-width:2px",

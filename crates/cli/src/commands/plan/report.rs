@@ -10,7 +10,7 @@ use crate::manifests::{Manifests, Plan};
 use crate::outline::Outline;
 
 /// The most resource names in one line of the summary.
-const MOST_NAMES: usize = 10;
+const MAX_NAMES: usize = 10;
 
 const OUTLINE: Outline = Outline {
     key: str::to_owned,
@@ -21,6 +21,7 @@ const OUTLINE: Outline = Outline {
     },
 };
 
+/// A plan with its inputs: the manifests of `-f`, and the `earlier` ones of `--from`.
 pub(super) struct Report<'a> {
     pub(super) plan: &'a Plan,
     pub(super) manifests: &'a Manifests,
@@ -84,12 +85,12 @@ impl Report<'_> {
 
     /// Prominent lines about node replacements, deletions and refusals.
     pub(super) fn cautions(&self) -> Vec<String> {
-        let naming = |what: &str, is_meant: fn(&&Planned) -> bool| {
-            let names = self.plan.resources.iter().filter(is_meant);
+        let naming = |what: &str, is_included: fn(&&Planned) -> bool| {
+            let names = self.plan.resources.iter().filter(is_included);
             let mut names = Vec::from_iter(names.map(|r| r.id.short_name()));
-            if names.len() > MOST_NAMES {
-                let rest = format!("and {} more", names.len() - MOST_NAMES);
-                names.splice(MOST_NAMES.., [rest]);
+            if names.len() > MAX_NAMES {
+                let rest = format!("and {} more", names.len() - MAX_NAMES);
+                names.splice(MAX_NAMES.., [rest]);
             }
             (!names.is_empty()).then(|| format!("{what} {}.", names.join(", ")))
         };
@@ -109,7 +110,7 @@ impl Report<'_> {
     }
 
     /// The assumption that the plan makes for lack of `--live` or `--from`.
-    pub(super) fn premise(&self) -> Option<&'static str> {
+    pub(super) fn assumption(&self) -> Option<&'static str> {
         Some(match (self.earlier, self.is_live) {
             (None, false) => {
                 "Azure was not asked, so this assumes that none of these resources exists yet."

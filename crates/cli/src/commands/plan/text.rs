@@ -19,7 +19,7 @@ pub(super) fn render(report: &Report, painter: Painter) -> String {
     lines.push(format!("{label} {}", report.summary()));
     let cautions = report.cautions().into_iter();
     lines.extend(cautions.map(|caution| painter.paint(Style::Red, &caution)));
-    lines.extend(report.premise().map(str::to_owned));
+    lines.extend(report.assumption().map(str::to_owned));
     joined(lines)
 }
 

@@ -92,7 +92,7 @@ impl Input {
         Ok(&self.documents)
     }
 
-    /// Templates for ASO objects expect a Secret that their users make by hand.
+    /// Prints how to create each missing credential Secret, which ASO templates leave to users.
     async fn hint_at_missing_credentials(
         &self,
         sandbox: &Sandbox,

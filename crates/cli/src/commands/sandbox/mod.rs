@@ -61,6 +61,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
+/// Starts the sandbox, applies the input and reports progress. Only with `--once` does it return `Ok`.
 async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> anyhow::Result<()> {
     let mut options = options(up, dir)?;
     options.cluster_api = input.cluster_api.take();

@@ -7,6 +7,7 @@ use super::resources::State;
 /// How long a waiting state must last to be printed. Objects pass through many short-lived ones.
 const MIN_WAIT_TO_REPORT: Duration = Duration::from_secs(10);
 
+/// An object's current state, when it began, and the last state that was printed.
 pub(super) struct Progress {
     pub(super) state: State,
     since: Instant,

@@ -77,7 +77,7 @@ pub(super) fn state_of(object: &Object) -> State {
         return state_of_pool(&value);
     }
     if [DEPLOYMENT, CONTROL_PLANE].contains(&object.kind.as_str()) {
-        return state_of_group(&value, &conditions);
+        return state_of_machine_group(&value, &conditions);
     }
     let summary = match object.kind.as_str() {
         CLUSTER => "Available",
@@ -93,7 +93,7 @@ pub(super) fn state_of(object: &Object) -> State {
 
 /// The state of a MachineDeployment or KubeadmControlPlane. Its `Available` condition is not enough:
 /// that is also true with too few Machines, or with outdated ones.
-fn state_of_group(group: &Value, conditions: &Conditions) -> State {
+fn state_of_machine_group(group: &Value, conditions: &Conditions) -> State {
     let status = &group["status"];
     let count = |field: &Value| field.as_u64().unwrap_or_default();
     let wanted = count(&group["spec"]["replicas"]);

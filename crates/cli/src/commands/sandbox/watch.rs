@@ -21,7 +21,7 @@ pub(super) struct Watch<'a> {
     screen: &'a Screen,
     kinds: Vec<Cache>,
     _caches: Caches,
-    /// With the resource version that each state was read from.
+    /// Each object's progress, with the resource version that it was computed from.
     states: BTreeMap<Id, (Option<String>, Progress)>,
     kubeconfigs: BTreeMap<Key, PathBuf>,
 }
@@ -119,10 +119,10 @@ impl<'a> Watch<'a> {
                 key: object.key(),
             };
             let version = object.metadata.resource_version.clone();
-            let (seen, mut progress) = before
+            let (previous_version, mut progress) = before
                 .remove(&id)
                 .unwrap_or_else(|| (None, Progress::new(now)));
-            if seen != version {
+            if previous_version != version {
                 progress.update(resources::state_of(&object), now);
             }
             match progress.unreported(now) {

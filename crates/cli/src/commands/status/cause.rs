@@ -55,6 +55,7 @@ pub(super) fn of(tree: &Node) -> Vec<Cause> {
     roots.into_iter().map(Cause::from).collect()
 }
 
+/// Adds the nodes that are not ready, with their depths, except those that repeat a failure below them.
 fn collect<'a>(node: &'a Node, depth: usize, found: &mut Vec<(&'a Node, usize)>) {
     let first = found.len();
     for child in &node.children {

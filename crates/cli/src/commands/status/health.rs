@@ -106,8 +106,8 @@ impl Health {
         let worst = unmet
             .map(|found| Self::of_unmet_condition(object, found))
             .max_by_key(|found| (found.state, found.is_final));
-        let is_behind = summary.and_then(|found| found.observed_generation);
-        let is_behind = is_behind.is_some_and(|seen| seen < object.generation());
+        let observed_generation = summary.and_then(|found| found.observed_generation);
+        let is_behind = observed_generation.is_some_and(|observed| observed < object.generation());
 
         match (worst, Nodes::of(object, value)) {
             (Some(worst), _) if worst.state == State::Stuck || !object.is_deleting() => worst,
@@ -186,9 +186,9 @@ impl Nodes {
 
 /// Whether a condition besides the summary deserves attention.
 fn is_trouble(found: &Condition) -> bool {
-    let is_grave =
+    let is_severe =
         found.severity > Some(Severity::Info) || CORE_FAILURES.contains(&found.reason.as_str());
-    found.status == Status::False && is_grave
+    found.status == Status::False && is_severe
 }
 
 pub(super) fn created(object: &Object) -> Option<Timestamp> {

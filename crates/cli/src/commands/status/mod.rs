@@ -65,27 +65,27 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(name) => format!("namespace {name}; choose another with -n, or all with -A"),
         None => "any namespace".to_owned(),
     };
-    let nothing = match &args.cluster {
+    let if_empty = match &args.cluster {
         Some(name) => format!("there is no Cluster {name:?} in {place}"),
         None => format!("there is no Cluster in {place}"),
     };
     let source = Source::open(client, namespace).await?;
     if args.watch {
-        return args.follow(source, &nothing).await;
+        return args.follow(source, &if_empty).await;
     }
 
     let snapshot = source.list().await;
     let status = args.status(&snapshot);
     if status.clusters.is_empty() {
         snapshot.ensure_clusters_were_read()?;
-        ensure!(args.cluster.is_none(), nothing);
+        ensure!(args.cluster.is_none(), if_empty);
     }
     if args.output == Output::Json {
         terminal::print(&format!("{}\n", serde_json::to_string_pretty(&status)?))?;
         return Ok(ExitCode::SUCCESS);
     }
     if status.clusters.is_empty() {
-        eprintln!("{nothing}");
+        eprintln!("{if_empty}");
     } else {
         terminal::print(&joined(args.lines(&status, screen().map(|size| size.1))))?;
     }
@@ -118,7 +118,7 @@ impl Args {
 
     /// Runs `--watch`. A terminal is redrawn in place; any other output gets one report for each
     /// change.
-    async fn follow(&self, source: Source, nothing: &str) -> anyhow::Result<ExitCode> {
+    async fn follow(&self, source: Source, if_empty: &str) -> anyhow::Result<ExitCode> {
         let mut watch = source.watch().await;
         let (mut status, mut shown) = (None, Vec::new());
         loop {
@@ -135,11 +135,11 @@ impl Args {
             let size = screen().filter(|_| self.output == Output::Text);
             let text = match (&status, size) {
                 (Some(status), Some((height, width))) => {
-                    let lines = self.frame(status, Some(width), nothing);
+                    let lines = self.frame(status, Some(width), if_empty);
                     redrawn(&mut shown, lines, height, width)
                 }
                 (Some(status), None) if is_new => match self.output {
-                    Output::Text => joined(self.frame(status, None, nothing)) + "\n",
+                    Output::Text => joined(self.frame(status, None, if_empty)) + "\n",
                     Output::Json => format!("{}\n", serde_json::to_string(status)?),
                 },
                 _ => String::new(),
@@ -151,9 +151,9 @@ impl Args {
         }
     }
 
-    fn frame(&self, status: &Status, width: Option<usize>, nothing: &str) -> Vec<String> {
+    fn frame(&self, status: &Status, width: Option<usize>, if_empty: &str) -> Vec<String> {
         let mut lines = match status.clusters.is_empty() {
-            true => vec![nothing.to_owned()],
+            true => vec![if_empty.to_owned()],
             false => self.lines(status, width),
         };
         let warnings = status.warnings.iter();

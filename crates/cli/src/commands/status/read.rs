@@ -27,6 +27,7 @@ const CORE_KINDS: [&str; 5] = [
 /// A broken watch is silent, so the API server is asked this often whether it is still there.
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 
+/// The management cluster, with the namespace (`None` for all) and the kinds to read from it.
 pub(super) struct Source {
     client: Client,
     namespace: Option<String>,
@@ -40,6 +41,7 @@ pub(super) struct Snapshot {
     pub(super) kinds: HashSet<String>,
     /// The kinds that could not be read, by reason.
     unread: BTreeMap<String, Vec<String>>,
+    /// Whether the API server failed the latest probe of `--watch`.
     is_stale: bool,
 }
 
@@ -114,8 +116,8 @@ impl Source {
         Watch {
             kinds: join_all(started).await,
             caches,
-            seen: None,
-            probed: Instant::now(),
+            last_versions: None,
+            last_probe: Instant::now(),
         }
     }
 }
@@ -132,8 +134,8 @@ fn is_shown(resource: &ApiResource) -> bool {
 pub(super) struct Watch {
     kinds: Vec<(ApiResource, Result<Cache, String>)>,
     caches: Caches,
-    seen: Option<HashSet<Option<String>>>,
-    probed: Instant,
+    last_versions: Option<HashSet<Option<String>>>,
+    last_probe: Instant,
 }
 
 impl Watch {
@@ -141,11 +143,11 @@ impl Watch {
     /// also returned after each probe.
     pub(super) async fn changed(&mut self) -> Option<Snapshot> {
         let mut snapshot = Snapshot::default();
-        if self.probed.elapsed() > PROBE_INTERVAL {
+        if self.last_probe.elapsed() > PROBE_INTERVAL {
             let probe = self.caches.client().apiserver_version();
             let answer = tokio::time::timeout(PROBE_INTERVAL, probe).await;
             snapshot.is_stale = !matches!(answer, Ok(Ok(_)));
-            (self.seen, self.probed) = (None, Instant::now());
+            (self.last_versions, self.last_probe) = (None, Instant::now());
         }
         for (kind, cache) in &self.kinds {
             let objects = cache.as_ref().map(Cache::peek_all);
@@ -154,7 +156,8 @@ impl Watch {
         let objects = snapshot.objects.iter();
         let versions = objects.map(|object| object.metadata.resource_version.clone());
         let versions = Some(versions.collect());
-        (std::mem::replace(&mut self.seen, versions) != self.seen).then_some(snapshot)
+        (std::mem::replace(&mut self.last_versions, versions) != self.last_versions)
+            .then_some(snapshot)
     }
 }
 

@@ -9,7 +9,7 @@ use super::tree::{Cluster, Node};
 use crate::manifests::printable;
 use crate::terminal::{Painter, Style};
 
-/// More would push the table off the screen.
+/// The most causes to print. More would push the table off the screen.
 const MAX_CAUSES: usize = 5;
 /// The width when the output is not a terminal. The last column is truncated to fit, since the causes
 /// above the table are printed in full.
@@ -71,7 +71,7 @@ impl Renderer {
         lines
     }
 
-    fn summary(&self, cluster: &Cluster, most: usize) -> Vec<String> {
+    fn summary(&self, cluster: &Cluster, max_causes: usize) -> Vec<String> {
         let words = match cluster.state {
             State::Ready => "is ready",
             State::Unknown => "could be read only in part",
@@ -83,9 +83,9 @@ impl Renderer {
         };
         let title = format!("Cluster {}/{} {words}.", cluster.namespace, cluster.name);
         let mut lines = vec![self.painter.paint(state(cluster.state).0, &title)];
-        let shown = cluster.causes.iter().take(most);
+        let shown = cluster.causes.iter().take(max_causes);
         lines.extend(shown.flat_map(|cause| self.cause(cause)));
-        let more = cluster.causes.len().saturating_sub(most);
+        let more = cluster.causes.len().saturating_sub(max_causes);
         lines.extend((more > 0).then(|| format!("  and {more} more")));
         lines
     }
@@ -111,19 +111,19 @@ impl Renderer {
         lines.collect()
     }
 
-    /// `lead` goes before the node's name, and `stem` before those of its children.
-    fn branch(&self, node: &Node, lead: &str, stem: &str, rows: &mut Vec<Row>) {
+    /// `prefix` goes before the node's name, and `child_prefix` before those of its children.
+    fn branch(&self, node: &Node, prefix: &str, child_prefix: &str, rows: &mut Vec<Row>) {
         rows.push(vec![
-            (Style::Plain, format!("{lead}{}/{}", node.kind, node.name)),
+            (Style::Plain, format!("{prefix}{}/{}", node.kind, node.name)),
             state(node.health.state),
             (Style::Plain, self.age(node.created)),
             detail(node),
         ]);
         for (at, child) in node.children.iter().enumerate() {
             let is_last = at + 1 == node.children.len();
-            let lead = format!("{stem}{}", if is_last { "└─" } else { "├─" });
-            let stem = format!("{stem}{}", if is_last { "  " } else { "│ " });
-            self.branch(child, &lead, &stem, rows);
+            let prefix = format!("{child_prefix}{}", if is_last { "└─" } else { "├─" });
+            let child_prefix = format!("{child_prefix}{}", if is_last { "  " } else { "│ " });
+            self.branch(child, &prefix, &child_prefix, rows);
         }
     }
 

@@ -81,6 +81,7 @@ struct Item<'a> {
     value: Value,
 }
 
+/// All objects with their parent-child links, from which each Cluster's tree is built.
 struct Forest<'a> {
     snapshot: &'a Snapshot,
     items: &'a HashMap<Key<'a>, Item<'a>>,
@@ -189,12 +190,12 @@ impl<'a> Forest<'a> {
         }
     }
 
-    /// `is_going` says whether an ancestor is being deleted.
-    fn node(&self, key: Key<'a>, depth: usize, is_going: bool) -> Node {
+    /// Builds the subtree at `key`. `deleting` says whether an ancestor is being deleted.
+    fn node(&self, key: Key<'a>, depth: usize, deleting: bool) -> Node {
         let [_, kind, name] = key;
         let item = self.items.get(&key);
         let mut node = match item {
-            Some(item) => self.described(item),
+            Some(item) => self.object_node(item),
             None if self.snapshot.kinds.contains(kind) => {
                 let message = "it does not exist; create it, or correct what names it";
                 Node::new(kind, name, Health::new(State::Stuck, "NotFound", message))
@@ -204,14 +205,14 @@ impl<'a> Forest<'a> {
                 Node::new(kind, name, health)
             }
         };
-        let is_going = is_going || item.is_some_and(|item| item.object.is_deleting());
+        let deleting = deleting || item.is_some_and(|item| item.object.is_deleting());
         let mut keys = self.children.get(&key).cloned().unwrap_or_default();
         let missing = item.into_iter().flat_map(Item::references);
-        keys.extend(missing.filter(|key| !is_going && !self.items.contains_key(key)));
+        keys.extend(missing.filter(|key| !deleting && !self.items.contains_key(key)));
         keys.sort_by_key(|key| (rank(key[1]), *key));
 
         let keys = keys.into_iter().filter(|_| depth < MAX_DEPTH);
-        let children = keys.map(|key| self.node(key, depth + 1, is_going));
+        let children = keys.map(|key| self.node(key, depth + 1, deleting));
         // A MachineDeployment keeps its earlier sets, empty.
         let children = children.filter(|child| {
             child.kind != "MachineSet"
@@ -222,7 +223,7 @@ impl<'a> Forest<'a> {
         node
     }
 
-    fn described(&self, Item { object, value }: &Item) -> Node {
+    fn object_node(&self, Item { object, value }: &Item) -> Node {
         let health = Health::of(object, value, self.now);
         let mut node = Node::new(&object.kind, object.name(), health);
         node.created = health::created(object);
@@ -250,7 +251,7 @@ fn resource(id: &ArmId, activity: &Activity, owner: &Value) -> Node {
     let (kind, _) = name.split_once('/').unwrap_or_default();
     let prefix = format!("{name}: ");
     let conditions = Conditions::of(owner);
-    let told = conditions.iter().find_map(|found| {
+    let reported = conditions.iter().find_map(|found| {
         let state = match (found.severity > Some(Severity::Info), operation) {
             (true, _) => State::Stuck,
             (_, Some(_)) => State::Working,
@@ -260,7 +261,7 @@ fn resource(id: &ArmId, activity: &Activity, owner: &Value) -> Node {
         Some(Health::from_condition(state, found, message))
     });
     // A condition names only the worst of its resources.
-    let untold = || match (operation, activity.is_unconfirmed) {
+    let inferred = || match (operation, activity.is_unconfirmed) {
         (Some(_), _) => Health::new(State::Working, "", ""),
         (None, true) => Health::new(State::Waiting, "", "its last write has not succeeded"),
         (None, false) => Health::new(State::Ready, "", ""),
@@ -268,7 +269,7 @@ fn resource(id: &ArmId, activity: &Activity, owner: &Value) -> Node {
     Node {
         operation,
         id: Some(id.clone()),
-        ..Node::new(kind, id.name(), told.unwrap_or_else(untold))
+        ..Node::new(kind, id.name(), reported.unwrap_or_else(inferred))
     }
 }
 
