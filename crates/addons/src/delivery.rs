@@ -50,12 +50,12 @@ impl Delivery {
                 (Outcome::Delivered(String::new()), classes)
             } else if let Some(owner) = other_owner(component, facts, workload) {
                 (Outcome::Foreign(owner), Vec::new())
-            } else if let Some(holder) = in_tree {
+            } else if let Some(in_tree_user) = in_tree {
                 // If we delivered it earlier, scale it to zero. Omitting it would leave it running
                 // alongside the in-tree provider that has been turned back on.
                 let stopped = is_ours.then(target).transpose()?;
                 let stopped = stopped.map(|target| manifests::controller_manager(&target, 0));
-                (Outcome::HeldBack(holder), stopped.unwrap_or_default())
+                (Outcome::HeldBack(in_tree_user), stopped.unwrap_or_default())
             } else {
                 let target = target()?;
                 let objects = manifests::of(component, &target);
@@ -73,14 +73,14 @@ impl Delivery {
     /// The StorageClass of each driver, whoever installs the driver. The user's classes take
     /// precedence, both for a name and for being the default.
     fn classes(&self, facts: &Facts, workload: &Workload) -> Vec<Value> {
-        let theirs: Vec<&Part> = (workload.parts_of(Component::StorageClasses))
+        let others: Vec<&Part> = (workload.parts_of(Component::StorageClasses))
             .filter(|class| !class.is_ours)
             .chain(&facts.foreign.classes)
             .collect();
-        let is_default = !theirs.iter().any(|class| class.is_default_class);
+        let is_default = !others.iter().any(|class| class.is_default_class);
         let is_served =
             |driver: &Component| self.objects.contains_key(driver) || workload.has(*driver);
-        let is_free = |class: &Value| theirs.iter().all(|it| class["metadata"]["name"] != it.name);
+        let is_free = |class: &Value| others.iter().all(|it| class["metadata"]["name"] != it.name);
         let drivers = Component::DRIVERS.into_iter().filter(is_served);
         let classes = drivers.map(|driver| manifests::storage_class(driver, is_default));
         classes.filter(is_free).collect()
@@ -115,14 +115,15 @@ pub(super) fn in_tree(facts: &Facts, workload: &Workload) -> Option<String> {
     wanted.or_else(|| running.next().cloned())
 }
 
+/// Names the object which shows that someone else installs `component`, if there is one.
 fn other_owner(component: Component, facts: &Facts, workload: &Workload) -> Option<String> {
     let mut parts = workload.parts_of(component).peekable();
     // A controller may run outside the cluster, where only its Lease shows.
     let leased = (parts.peek().is_none() && workload.has(component))
         .then(|| "the holder of Lease kube-system/cloud-controller-manager".to_owned());
     let claimed = facts.foreign.components.get(&component).cloned();
-    let theirs = parts.find(|part| !part.is_ours);
-    let installed = theirs.map(|part| part.title.clone());
+    let others = parts.find(|part| !part.is_ours);
+    let installed = others.map(|part| part.title.clone());
     claimed.or(installed).or(leased)
 }
 

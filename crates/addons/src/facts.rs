@@ -25,6 +25,7 @@ pub struct Facts {
     /// The version of the oldest API server. The cloud provider must not be newer.
     pub(super) kubernetes: Option<Minor>,
     pub(super) is_kubeadm: bool,
+    /// Whether the control plane's spec gives the controller manager `--cloud-provider=azure`.
     pub(super) wants_in_tree: bool,
     /// The control plane's Machines that were made with the in-tree provider.
     pub(super) in_tree_machines: Vec<String>,
@@ -32,8 +33,10 @@ pub struct Facts {
     /// The load balancer of Services is named after this, so a migration must not change it.
     pub(super) cluster_name: String,
     pub(super) pod_ranges: String,
+    /// Whether kube-controller-manager assigns pod CIDRs to Nodes.
     pub(super) controller_manager_allocates: bool,
     pub(super) cloud_routes: Option<bool>,
+    /// The controller manager's `--node-cidr-mask-size*` flags, with their values.
     pub(super) mask_sizes: Vec<String>,
     pub(super) endpoint: Option<(String, u64)>,
 }

@@ -52,6 +52,7 @@ impl ForeignAddons {
         self.components.entry(component).or_insert(title(by));
     }
 
+    /// Records the components and StorageClasses in one YAML document of the ClusterResourceSet `set`.
     fn read(&mut self, document: &str, set: &Value) {
         // Skip unrelated documents without parsing them. Most are a CNI's CRDs, which are long.
         let words = ["azure", "cloud-", "StorageClass"];

@@ -1,6 +1,8 @@
 //! Azure's cloud provider and storage drivers inside a self-managed cluster: what to deliver, and
 //! what an upgrade would break.
 //!
+//! To *deliver* a component is to put its manifests into a ClusterResourceSet for the Cluster.
+//!
 //! Invariants:
 //! - A component that someone else installed, or is about to, is not delivered.
 //! - The cloud controller does not run while any controller manager may have the in-tree provider.

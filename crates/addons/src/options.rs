@@ -27,6 +27,7 @@ pub fn is_managed(cluster: &Value) -> bool {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Options {
     pub(super) disabled: BTreeSet<Component>,
+    /// The image tags that the user has chosen.
     pins: BTreeMap<Component, String>,
     registry: Option<String>,
     pub(super) cloud_routes: Option<bool>,

@@ -99,8 +99,8 @@ impl Delivery {
         }
         for (component, outcome) in &self.outcomes {
             match outcome {
-                Outcome::HeldBack(holder) if !facts.wants_in_tree => {
-                    let message = format!("{component} starts once {holder} is gone");
+                Outcome::HeldBack(in_tree_user) if !facts.wants_in_tree => {
+                    let message = format!("{component} starts once {in_tree_user} is gone");
                     return Reason::WaitingForInTreeProvider.because(message);
                 }
                 Outcome::Foreign(owner) if !workload.has(*component) => {
@@ -116,9 +116,9 @@ impl Delivery {
 
 /// The delivered objects that are absent or out of date. ServiceAccounts and RBAC are not checked.
 fn missing(delivery: &Delivery, workload: &Workload) -> Vec<String> {
-    const SEEN: [&str; 4] = ["Deployment", "DaemonSet", "CSIDriver", "StorageClass"];
-    let is_seen = |object: &&Value| SEEN.contains(&text(&object["kind"]));
-    let absent = delivery.objects().filter(is_seen).filter(|object| {
+    const CHECKED_KINDS: [&str; 4] = ["Deployment", "DaemonSet", "CSIDriver", "StorageClass"];
+    let is_checked = |object: &&Value| CHECKED_KINDS.contains(&text(&object["kind"]));
+    let absent = delivery.objects().filter(is_checked).filter(|object| {
         !workload.parts.iter().any(|part| {
             object["kind"] == part.kind
                 && name(object) == part.name

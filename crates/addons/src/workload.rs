@@ -72,8 +72,8 @@ impl Workload {
             "Deployment" | "DaemonSet" => self.add_workload(object, &spec["template"]["spec"]),
             "Pod" => self.add_pod(object),
             "CSIDriver" => {
-                let is_it = |driver: &Component| driver.driver() == Some(name(object));
-                if let Some(driver) = Component::DRIVERS.into_iter().find(is_it) {
+                let has_this_name = |driver: &Component| driver.driver() == Some(name(object));
+                if let Some(driver) = Component::DRIVERS.into_iter().find(has_this_name) {
                     self.parts.push(Part::new(driver, object, &Value::Null));
                 }
             }

@@ -1,4 +1,4 @@
-//! What the clients of one process share.
+//! The entry point of the crate: [`Azure`] holds what all clients of a process share, and creates them.
 
 use std::fmt;
 use std::sync::Arc;

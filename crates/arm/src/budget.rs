@@ -77,7 +77,7 @@ impl RequestInfo<'_> {
             return LimitScope::Subscription;
         }
         // AKS counts these for each cluster or pool. Compute names the policy, as in `PutVMResource`.
-        let aks_counts_singly = match self.resource_type.to_ascii_lowercase().as_str() {
+        let aks_limits_each_resource = match self.resource_type.to_ascii_lowercase().as_str() {
             "microsoft.containerservice/managedclusters" => {
                 matches!(self.kind, Kind::Read | Kind::Write)
             }
@@ -85,7 +85,7 @@ impl RequestInfo<'_> {
             _ => false,
         };
         let is_per_resource = |policy: &str| policy.ends_with("Resource");
-        let single = aks_counts_singly || error_body.targets().any(is_per_resource);
+        let single = aks_limits_each_resource || error_body.targets().any(is_per_resource);
         if single && self.id.has_type(self.resource_type) {
             LimitScope::Resource(self.id.clone())
         } else {
@@ -94,6 +94,7 @@ impl RequestInfo<'_> {
     }
 }
 
+/// Which requests of a subscription a 429 holds back.
 #[derive(PartialEq, Eq, Hash)]
 enum LimitScope {
     Subscription,
@@ -196,7 +197,7 @@ mod tests {
         with_request(|budget, request, start| {
             let hold = |headers| {
                 let response = Response::of(429, headers, "");
-                let error_body = ArmErrorBody::from_answer(&response);
+                let error_body = ArmErrorBody::from_response(&response);
                 budget
                     .hold(
                         request,

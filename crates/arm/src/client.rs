@@ -230,6 +230,7 @@ impl Client {
         Ok(url)
     }
 
+    /// Sends a request that may begin a long-running operation.
     async fn change(
         &self,
         request: Request<'_>,
@@ -308,7 +309,7 @@ impl Client {
         let mut secrets = request.body.map(secrets_in).unwrap_or_default();
         secrets.extend(request.secrets);
         secrets.push(bearer);
-        let error_body = ArmErrorBody::from_answer(&response);
+        let error_body = ArmErrorBody::from_response(&response);
         let mut error = error_body.refusal(&response, &secrets);
         if error.class() == Class::Throttled {
             error = budget.hold(info, &error_body, error, Instant::now());

@@ -15,7 +15,7 @@ pub fn errors(request: &Value, status: u16, body: &[u8]) -> Option<[Error; 3]> {
         headers: Default::default(),
         body: body.to_vec(),
     };
-    let (error_body, secrets) = (ArmErrorBody::from_answer(&response), secrets_in(request));
+    let (error_body, secrets) = (ArmErrorBody::from_response(&response), secrets_in(request));
     Some([
         error_body.refusal(&response, &secrets),
         by_entra(&response, &secrets),

@@ -1,4 +1,4 @@
-//! One bounded HTTP exchange.
+//! The HTTP layer: sends one request with limits on time and size, and reads the headers of the response.
 
 use std::error::Error as _;
 use std::sync::Arc;

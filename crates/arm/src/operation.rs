@@ -66,11 +66,11 @@ enum State<'a> {
 
 impl<'a> State<'a> {
     fn at(body: &'a Value, pointer: &str) -> Option<Self> {
-        let word = body.pointer(pointer)?.as_str()?;
-        Some(match word.to_ascii_lowercase().as_str() {
+        let name = body.pointer(pointer)?.as_str()?;
+        Some(match name.to_ascii_lowercase().as_str() {
             "" => return None,
             "succeeded" | "completed" => Self::Succeeded,
-            "failed" | "canceled" | "cancelled" => Self::Failed(word),
+            "failed" | "canceled" | "cancelled" => Self::Failed(name),
             _ => Self::Running,
         })
     }
@@ -133,8 +133,8 @@ impl Operation {
         let unfinished =
             accepted || body.is_err() || response.header("azure-asyncoperation").is_some();
         match state {
-            Some(State::Failed(word)) if !unfinished => {
-                Err(ArmErrorBody::default().failure(word, &[]))
+            Some(State::Failed(name)) if !unfinished => {
+                Err(ArmErrorBody::default().failure(name, &[]))
             }
             None if !unfinished => Ok(Progress::Done),
             _ => running(Style::Resource, resource),
@@ -184,7 +184,7 @@ impl Operation {
         };
         match state {
             Some(State::Succeeded) => Ok(Progress::Done),
-            Some(State::Failed(word)) => Err(ArmErrorBody::from_body(&body).failure(word, secrets)),
+            Some(State::Failed(name)) => Err(ArmErrorBody::from_body(&body).failure(name, secrets)),
             None if !accepted => Err(Error::operation_lost("its answer has no status")),
             Some(State::Running) | None => self.clone().running(response),
         }

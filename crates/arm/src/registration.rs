@@ -37,6 +37,7 @@ pub(crate) fn missing_provider<'a>(
         .then(|| candidates.find(is_namespace))?
 }
 
+/// When registration was last requested, and the error to repeat if Azure refused it.
 #[derive(Default)]
 struct Attempt {
     at: Option<Instant>,

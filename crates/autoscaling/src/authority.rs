@@ -20,8 +20,8 @@ pub(crate) struct Authority {
 impl Authority {
     pub(crate) fn of(object: &Value) -> Self {
         let api = |value: &Value| Api::deserialize(value).ok();
-        let (asked, status) = (api(&object["spec"]["authoritativeAPI"]), &object["status"]);
-        let desired = asked.unwrap_or(Api::Machine);
+        let (in_spec, status) = (api(&object["spec"]["authoritativeAPI"]), &object["status"]);
+        let desired = in_spec.unwrap_or(Api::Machine);
         let is_migrating = status["authoritativeAPI"] == MIGRATING;
         let active = if is_migrating {
             api(&status["synchronizedAPI"]).unwrap_or(desired.other())
@@ -32,7 +32,7 @@ impl Authority {
             active,
             desired,
             is_migrating,
-            supports_handover: asked.is_some(),
+            supports_handover: in_spec.is_some(),
         }
     }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::Settings;
 use crate::cluster_autoscaler::Release;
 use crate::names::Api;
-use crate::platform::{OWN_OPERATOR, Platform};
+use crate::platform::{OPERATOR, Platform};
 
 pub(crate) const FIELD_MANAGER: &str = "capz-autoscaling";
 
@@ -59,7 +59,7 @@ impl Context {
     }
 
     /// The cache of one of an API's kinds. Its watch starts now, if this is the first use.
-    pub(crate) async fn groups(&self, api: Api, kind: &str) -> Result<Cache, Error> {
+    pub(crate) async fn cache_of(&self, api: Api, kind: &str) -> Result<Cache, Error> {
         self.caches_of(api).of(&api.resource(kind)).await
     }
 
@@ -107,6 +107,6 @@ pub(crate) fn is_true(object: &Value, type_: &str) -> bool {
 
 /// The Ready condition of ClusterAutoscalers and MachineAutoscalers when OpenShift's own operator runs.
 pub(crate) fn standing_down() -> Condition {
-    let message = format!("OpenShift's own {OWN_OPERATOR} is in charge, so capz does nothing here");
+    let message = format!("OpenShift's own {OPERATOR} is in charge, so capz does nothing here");
     not_ready("StandingDown", message)
 }

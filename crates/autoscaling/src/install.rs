@@ -71,7 +71,7 @@ fn manager_rules() -> Vec<Value> {
         rule(azure, "azureclusters azuremachinepools", READ),
         // To detect OpenShift.
         only(crds, &platform::CRDS),
-        only(rule("apps", "deployments", READ), &[platform::OWN_OPERATOR]),
+        only(rule("apps", "deployments", READ), &[platform::OPERATOR]),
         only(gates, &[platform::GATES]),
         // For the Machine API sync.
         only(admission, &policies),

@@ -32,7 +32,7 @@ use tokio::task::JoinSet;
 
 use self::context::{Context, FIELD_MANAGER};
 pub use self::names::OPENSHIFT_CLUSTER_API;
-use self::platform::{Detector, OWN_SYNC_GATE, Platform};
+use self::platform::{Detector, OPENSHIFT_SYNC_GATE, Platform};
 pub use self::settings::{Autoscaler, Provider, Settings};
 
 /// How often admission policies that were edited or deleted are put back.
@@ -52,29 +52,30 @@ pub async fn run(client: Client, settings: Settings, metrics: Metrics) {
     }
 }
 
+/// Runs the controllers that `platform` needs. Never returns.
 async fn serve(client: &Client, settings: &Settings, platform: Platform, metrics: &Metrics) {
     let ctx = &Arc::new(retrying(|| Context::new(client, settings, platform, metrics)).await);
     let mut namespace = settings.namespace.iter();
-    let is_leading = namespace.all(|namespace| *namespace == ctx.release.namespace);
-    if platform.has_own_operator {
+    let runs_autoscaler = namespace.all(|namespace| *namespace == ctx.release.namespace);
+    if platform.has_openshift_operator {
         tracing::info!("{}", context::standing_down().message);
     }
-    if platform.has_own_sync {
+    if platform.has_openshift_sync {
         tracing::info!(
-            "OpenShift's gate {OWN_SYNC_GATE} is on, so MachineSets are left to its own sync"
+            "OpenShift's gate {OPENSHIFT_SYNC_GATE} is on, so MachineSets are left to its own sync"
         );
     }
 
     let autoscalers = retrying(|| async move {
         let mut tasks = JoinSet::new();
         machine_autoscaler::start(ctx, &mut tasks).await?;
-        if is_leading {
+        if runs_autoscaler {
             cluster_autoscaler::start(ctx, &mut tasks).await?;
         }
         Ok(tasks)
     });
     let mirrors = async {
-        if !(is_leading && platform.has_machine_api) {
+        if !(runs_autoscaler && platform.has_machine_api) {
             return;
         }
         let mut tasks = None;

@@ -21,31 +21,34 @@ pub(crate) const CRDS: [&str; 3] = [
     "machinesets.cluster.x-k8s.io",
     "featuregates.config.openshift.io",
 ];
-pub(crate) const OWN_OPERATOR: &str = "cluster-autoscaler-operator";
+/// The Deployment of OpenShift's own operator.
+pub(crate) const OPERATOR: &str = "cluster-autoscaler-operator";
 /// The name of the one FeatureGate object.
 pub(crate) const GATES: &str = "cluster";
-pub(crate) const OWN_SYNC_GATE: &str = "MachineAPIMigrationAzure";
+pub(crate) const OPENSHIFT_SYNC_GATE: &str = "MachineAPIMigrationAzure";
 
 /// The default is plain Kubernetes. The other fields are only looked up on OpenShift.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Platform {
     pub(crate) has_machine_api: bool,
     pub(crate) lacks_cluster_api: bool,
-    pub(crate) has_own_operator: bool,
-    pub(crate) has_own_sync: bool,
+    /// Whether OpenShift's cluster-autoscaler-operator is deployed and not scaled to zero.
+    pub(crate) has_openshift_operator: bool,
+    /// Whether [`OPENSHIFT_SYNC_GATE`] is on, so that OpenShift syncs the two APIs itself.
+    pub(crate) has_openshift_sync: bool,
     pub(crate) has_provisioning_requests: bool,
 }
 
 impl Platform {
     /// Whether we have to run the MachineSet sync.
     pub(crate) fn needs_sync(self) -> bool {
-        self.has_machine_api && !self.lacks_cluster_api && !self.has_own_sync
+        self.has_machine_api && !self.lacks_cluster_api && !self.has_openshift_sync
     }
 }
 
 /// Watches for platform changes. On plain Kubernetes, that is one watch for an absent CRD.
 pub(crate) struct Detector {
-    seen: watch::Receiver<Option<Platform>>,
+    latest: watch::Receiver<Option<Platform>>,
     _task: JoinSet<()>,
 }
 
@@ -53,24 +56,27 @@ impl Detector {
     pub(crate) async fn start(caches: Caches, metrics: &Metrics) -> Result<Self, Error> {
         let crds = built_in::<CustomResourceDefinition>();
         let crd = caches.named(&crds, CRDS[0]).await?;
-        let (found, seen) = watch::channel(crd.peek_all().is_empty().then(Platform::default));
-        let reconciler = PlatformReconciler { caches, found };
+        let (sender, latest) = watch::channel(crd.peek_all().is_empty().then(Platform::default));
+        let reconciler = PlatformReconciler { caches, sender };
         let mut task = JoinSet::new();
         task.spawn(Controller::new("platform", &crd, reconciler, metrics).run());
-        Ok(Self { seen, _task: task })
+        Ok(Self {
+            latest,
+            _task: task,
+        })
     }
 
     /// Waits until the platform is known and differs from `other_than`.
     pub(crate) async fn platform(&mut self, other_than: Option<Platform>) -> Platform {
-        let is_new = |seen: &Option<Platform>| seen.is_some() && *seen != other_than;
-        let seen = self.seen.wait_for(is_new).await;
-        seen.ok().and_then(|seen| *seen).unwrap_or_default()
+        let is_new = |latest: &Option<Platform>| latest.is_some() && *latest != other_than;
+        let latest = self.latest.wait_for(is_new).await;
+        latest.ok().and_then(|latest| *latest).unwrap_or_default()
     }
 }
 
 struct PlatformReconciler {
     caches: Caches,
-    found: watch::Sender<Option<Platform>>,
+    sender: watch::Sender<Option<Platform>>,
 }
 
 impl Reconciler for PlatformReconciler {
@@ -86,7 +92,7 @@ impl Reconciler for PlatformReconciler {
         if is_served(machine_api) {
             platform = self.detect_openshift(pass).await?;
         }
-        self.found.send_replace(Some(platform));
+        self.sender.send_replace(Some(platform));
         Ok(())
     }
 }
@@ -105,12 +111,12 @@ impl PlatformReconciler {
             gates = found.map(|gates| gates.value()).unwrap_or_default();
         }
         let namespace = Api::Machine.namespace();
-        let operator = get(built_in::<Deployment>(), namespace, OWN_OPERATOR).await?;
+        let operator = get(built_in::<Deployment>(), namespace, OPERATOR).await?;
         Ok(Platform {
             has_machine_api: true,
             lacks_cluster_api: !get(crd(), "", CRDS[1]).await?.is_some_and(is_served),
-            has_own_operator: operator.is_some_and(|it| it.value()["spec"]["replicas"] != 0),
-            has_own_sync: is_enabled(&gates, OWN_SYNC_GATE),
+            has_openshift_operator: operator.is_some_and(|it| it.value()["spec"]["replicas"] != 0),
+            has_openshift_sync: is_enabled(&gates, OPENSHIFT_SYNC_GATE),
             has_provisioning_requests: is_enabled(&gates, "ProvisioningRequestAvailable"),
         })
     }

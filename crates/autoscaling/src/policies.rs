@@ -109,8 +109,8 @@ pub(crate) fn for_mirrors(manager: &str, autoscaler: &str) -> Vec<Value> {
                 let mut conditions = vec![("isOutsider", is_outsider.clone())];
                 if let Some(resource) = params_in.map(|api| api.resource(kind)) {
                     spec["paramKind"] = json!({"apiVersion": resource.api_version, "kind": kind});
-                    let is_twin = "params.metadata.name == object.metadata.name";
-                    conditions.push(("isTwin", is_twin.into()));
+                    let has_same_name = "params.metadata.name == object.metadata.name";
+                    conditions.push(("isTwin", has_same_name.into()));
                 }
                 spec["matchConditions"] = named(conditions);
                 let name = format!("capz-{job}.{}.{}", api.resource(kind).plural, api.group());
@@ -225,6 +225,7 @@ fn no_second_authority(api: Api, kind: &str) -> (Value, Option<Api>) {
     (spec, Some(api.other()))
 }
 
+/// The CEL expression for the authoritative API of the Machine API object in the variable `object`.
 fn authority(object: &str) -> String {
     format!(
         "{object}.?status.?authoritativeAPI.orValue({object}.?spec.?authoritativeAPI.orValue('MachineAPI'))"

@@ -28,6 +28,7 @@ pub struct Caches {
     watches: Mutex<JoinSet<()>>,
 }
 
+/// Which objects a watch covers. Each variant belongs to one getter of [`Caches`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Scope {
     Namespaced,
@@ -47,6 +48,7 @@ pub struct Cache(pub(crate) Writer);
 #[derive(Clone)]
 pub struct LazyCache(pub(crate) Writer);
 
+/// The state of one watch, shared by its task and by every handle to its cache.
 pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) resource: ApiResource,
@@ -55,7 +57,7 @@ pub(crate) struct Shared {
     pub(crate) topics: Topics,
     /// The work queues of the controllers that reconcile this kind.
     pub(crate) queues: Mutex<Vec<Arc<Queue>>>,
-    /// `None` until the first list has succeeded or failed.
+    /// `None` until the first list ends. An error holds its message, and whether the kind is not served.
     listed: watch::Sender<Option<Result<(), (String, bool)>>>,
 }
 
@@ -116,7 +118,7 @@ impl Caches {
             .clone();
         let mut listed = shared.listed.subscribe();
         let outcome = listed.wait_for(Option::is_some).await;
-        match outcome.ok().and_then(|seen| seen.clone()) {
+        match outcome.ok().and_then(|result| result.clone()) {
             Some(Err((problem, unserved))) => Err(Error::Unlistable {
                 kind: format!("{} {}", resource.api_version, resource.kind),
                 problem,
@@ -149,7 +151,7 @@ impl Caches {
             watches.spawn(
                 shared
                     .clone()
-                    .watch(api, config, |seen| Entry::Unread(revision_of(seen.meta()))),
+                    .watch(api, config, |item| Entry::Unread(revision_of(item.meta()))),
             );
         } else {
             let api = match &self.namespace {
@@ -179,7 +181,7 @@ impl Shared {
     ) where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
-        let key = |seen: &K| Key::new(&seen.namespace().unwrap_or_default(), &seen.name_any());
+        let key = |item: &K| Key::new(&item.namespace().unwrap_or_default(), &item.name_any());
         let mut events = watcher(api, config).default_backoff().boxed();
         let mut logged = String::new();
         while let Some(event) = events.next().await {
@@ -188,11 +190,11 @@ impl Shared {
             }
             match event {
                 Ok(watcher::Event::Init) => self.store.write().begin_listing(),
-                Ok(watcher::Event::InitApply(seen) | watcher::Event::Apply(seen)) => {
-                    self.update(|store| store.on_event(key(&seen), entry(seen)));
+                Ok(watcher::Event::InitApply(item) | watcher::Event::Apply(item)) => {
+                    self.update(|store| store.on_event(key(&item), entry(item)));
                 }
-                Ok(watcher::Event::Delete(seen)) => {
-                    self.update(|store| store.deleted(key(&seen), revision_of(seen.meta())));
+                Ok(watcher::Event::Delete(item)) => {
+                    self.update(|store| store.deleted(key(&item), revision_of(item.meta())));
                 }
                 Ok(watcher::Event::InitDone) => {
                     self.update(Store::end_listing);
@@ -221,6 +223,7 @@ impl Shared {
         }
     }
 
+    /// Edits the store, then queues each changed object and the objects whose passes read it.
     pub(crate) fn update<C: IntoIterator<Item = Change>>(
         &self,
         edit: impl FnOnce(&mut Store) -> C,

@@ -27,6 +27,7 @@ struct Current {
     key: Key,
 }
 
+/// The span of one change, with the ID of the span whose write caused it.
 pub(crate) struct Change {
     span: Span,
     cause: Option<Id>,

@@ -148,6 +148,7 @@ impl<R: Reconciler> Controller<R> {
         }
     }
 
+    /// Spawns a pass for `key`, unless the object is gone or the loop guard has paused it.
     fn start(&mut self, key: Key, passes: &mut JoinSet<Finished<R::ObjectState>>) {
         let shared = self.shared.clone();
         let mut slot = self.slots.remove(&key).unwrap_or_default();
@@ -196,6 +197,7 @@ impl<R: Reconciler> Controller<R> {
         });
     }
 
+    /// Ends a pass: keeps the object's slot, and sets the timer for its next pass.
     fn finish(&mut self, key: Key, mut slot: Slot<R::ObjectState>, requeue: &Requeue) {
         let now = Instant::now();
         let deadline = slot.guard.next_pass(now, requeue.deadline);

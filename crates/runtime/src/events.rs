@@ -66,9 +66,9 @@ impl Events {
         let key = hasher.finish();
         let Series { first, last, count } = self.count(key);
 
-        let start = &object.name()[..object.name().floor_char_boundary(LONGEST_NAME)];
-        let start = start.trim_end_matches(['-', '.']);
-        let name = format!("{start}.{:x}", first.as_nanosecond());
+        let prefix = &object.name()[..object.name().floor_char_boundary(LONGEST_NAME)];
+        let prefix = prefix.trim_end_matches(['-', '.']);
+        let name = format!("{prefix}.{:x}", first.as_nanosecond());
         let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
         let api = Api::<Event>::namespaced(self.client.clone(), namespace);
         let written = if count > 1 {

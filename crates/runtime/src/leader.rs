@@ -41,7 +41,7 @@ pub struct Election {
     timing: Timing,
     lease_guard: LeaseGuard,
     /// The Lease as last seen, and since when by our clock. Other machines' clocks are not trusted.
-    seen: Option<(Lease, Instant)>,
+    observed: Option<(Lease, Instant)>,
 }
 
 impl Election {
@@ -53,7 +53,7 @@ impl Election {
             identity: format!("{host}_{:016x}", fastrand::u64(..)),
             timing,
             lease_guard: LeaseGuard::default(),
-            seen: None,
+            observed: None,
         }
     }
 
@@ -127,17 +127,17 @@ impl Election {
 
     async fn try_claim(&mut self) -> Result<bool, kube::Error> {
         let mut lease = self.api.get_opt(&self.name).await?.unwrap_or_default();
-        let since = match &self.seen {
-            Some((seen, since)) if seen.spec == lease.spec => *since,
+        let since = match &self.observed {
+            Some((observed, since)) if observed.spec == lease.spec => *since,
             _ => Instant::now(),
         };
-        self.seen = Some((lease.clone(), since));
+        self.observed = Some((lease.clone(), since));
 
         let old = lease.spec.take().unwrap_or_default();
         let holder = old.holder_identity.unwrap_or_default();
         let is_ours = holder == self.identity;
-        let lasts = u64::try_from(old.lease_duration_seconds.unwrap_or_default());
-        let has_run_out = since.elapsed() > Duration::from_secs(lasts.unwrap_or_default());
+        let lease_seconds = u64::try_from(old.lease_duration_seconds.unwrap_or_default());
+        let has_run_out = since.elapsed() > Duration::from_secs(lease_seconds.unwrap_or_default());
         if !(is_ours || holder.is_empty() || has_run_out) {
             return Ok(false);
         }

@@ -124,11 +124,11 @@ impl ReconcileContext {
     }
 
     /// Skips the pass that this pass's own writes to the status and [`JOURNAL_PREFIX`] annotations would
-    /// trigger. `found` is the object at the start of the pass, and `left` the response to the last
+    /// trigger. `before` is the object at the start of the pass, and `after` the response to the last
     /// write. Any other difference between the two still triggers a pass.
-    pub fn ignore_own_writes(&self, found: &Object, left: &Object) {
-        if found.has_metadata_of(left, JOURNAL_PREFIX) {
-            self.requeue.lock().covered = Some(left.revision());
+    pub fn ignore_own_writes(&self, before: &Object, after: &Object) {
+        if before.has_metadata_of(after, JOURNAL_PREFIX) {
+            self.requeue.lock().covered = Some(after.revision());
         }
     }
 
@@ -137,6 +137,7 @@ impl ReconcileContext {
         self.counted(cache.0.0.store.read().members(namespace, set))
     }
 
+    /// Adds `objects` to what this pass has read, for loop detection, and returns them.
     fn counted(&self, objects: Vec<Arc<Object>>) -> Vec<Arc<Object>> {
         let created = objects
             .iter()

@@ -70,6 +70,7 @@ impl Entry {
         Some(self.object()?.annotation(RESOURCE_ID)?.to_lowercase())
     }
 
+    /// The topics of the sets that the object is in: by owner, by cluster, and for a Node by provider ID.
     fn sets(&self) -> Vec<String> {
         let Self::Read(object) = self else {
             return Vec::new();
@@ -106,6 +107,7 @@ pub(crate) struct Change {
 #[derive(Default)]
 pub(crate) struct Store {
     entries: BTreeMap<Key, Entry>,
+    /// The names of each set's objects, by the set's topic.
     sets: BTreeMap<String, BTreeSet<String>>,
     /// ASO objects of all namespaces, by the Azure resource ID that they are tied to, in lower case.
     by_resource: BTreeSet<(String, Key)>,
@@ -202,6 +204,7 @@ impl Store {
             .collect()
     }
 
+    /// Stores `entry` unless the cached one is as new. Fetching an unread entry is not a change.
     fn put(&mut self, key: Key, entry: Entry) -> Option<Change> {
         match self.entries.get(&key) {
             Some(Entry::Unread(existing)) if *existing == entry.revision() => {
@@ -216,6 +219,7 @@ impl Store {
         }
     }
 
+    /// Sets or removes an entry, updates the indexes, and returns the topics to notify.
     fn replace(&mut self, key: Key, entry: Option<Entry>) -> Change {
         let old = self.entries.remove(&key);
         let revision = entry.as_ref().map_or(OTHER_CAUSE, Entry::revision);

@@ -1,4 +1,4 @@
-//! Changes to objects, in words and as JSON patches.
+//! Records an upgrade step's edits to kubeadm flags and Cluster metadata, in words and as JSON patches.
 
 use capz_api::infrastructure::non_empty;
 use capz_json::{list, pointer_to, text};

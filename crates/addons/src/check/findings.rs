@@ -1,4 +1,4 @@
-//! What would not work at a version, given the cluster as it is.
+//! Finds the kubeadm flags and missing components that would break a cluster at a Kubernetes version.
 
 use super::Break;
 use super::model::{ClusterModel, FlagLocation};
@@ -22,6 +22,7 @@ pub(super) enum Cause {
     Removed(Setting),
 }
 
+/// One cause of breakage, and the sets of flags that have it.
 pub(super) struct Finding {
     pub(super) cause: Cause,
     pub(super) locations: Vec<FlagLocation>,
@@ -33,22 +34,23 @@ pub(super) fn for_upgrade(model: &ClusterModel, path: &[Minor]) -> Vec<Break> {
     let mut breaks = Vec::new();
     for version in path {
         for finding in at(model, *version) {
-            let subject = (finding.cause.subject(), model.titles(&finding.locations));
-            if !reported.contains(&subject) {
+            let dedup_key = (finding.cause.dedup_key(), model.titles(&finding.locations));
+            if !reported.contains(&dedup_key) {
                 let (code, message) = finding.cause.describe(model);
                 breaks.push(Break {
                     version: *version,
                     code,
                     message,
-                    objects: subject.1.clone(),
+                    objects: dedup_key.1.clone(),
                 });
-                reported.push(subject);
+                reported.push(dedup_key);
             }
         }
     }
     breaks
 }
 
+/// Everything that would break at `version` with the model's present flags and components.
 pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut find = |cause, is_wrong: &dyn Fn(&FlagLocation, Flags) -> bool| {
@@ -120,7 +122,7 @@ pub(super) fn needs_volume_plugin(model: &ClusterModel) -> bool {
 impl Cause {
     /// The key for deduplication. A gate that is first locked and then removed needs only one fix, and
     /// so does the provider, which is first disabled and then removed.
-    fn subject(self) -> Self {
+    fn dedup_key(self) -> Self {
         match self {
             Self::Removed(Setting::GateOff(name)) => Self::Removed(Setting::Gate(name)),
             Self::ProviderOff => Self::ProviderGone,

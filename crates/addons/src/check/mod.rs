@@ -1,4 +1,5 @@
-//! What an upgrade would break, and the steps that avoid it.
+//! Checks what a Kubernetes upgrade would break in a cluster's Azure cloud provider and volumes, and
+//! lists the steps that avoid it.
 //!
 //! Each step is applied to a copy of the objects, so its patch fits the result of the earlier steps.
 

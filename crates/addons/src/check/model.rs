@@ -17,14 +17,17 @@ use crate::{Component, Facts, Minor, Objects, Workload, is_managed};
 pub(super) struct ClusterModel<'a> {
     /// A copy of the objects, which the steps edit.
     pub(super) objects: Objects,
+    /// The index of the Cluster in `objects`.
     pub(super) cluster: usize,
     /// The first group is the control plane.
     pub(super) groups: Vec<MachineGroup>,
     pub(super) installed: BTreeSet<Component>,
+    /// The in-tree volume types that are, or may be, in use.
     pub(super) volumes: Vec<&'static VolumeType>,
     pub(super) options: Options,
     pub(super) facts: Facts,
     pub(super) workload: Option<&'a Workload>,
+    /// What could not be checked, as messages for the report.
     pub(super) unchecked: Vec<String>,
 }
 
@@ -61,8 +64,8 @@ impl<'a> ClusterModel<'a> {
         let declared = declared_groups(cluster, objects, &mut unchecked)?;
         let mut groups = vec![declared[0].group(objects, true, version)?];
         for declared in &declared[1..] {
-            let own = declared.version.into_iter().chain(version).min();
-            match declared.group(objects, false, own) {
+            let oldest = declared.version.into_iter().chain(version).min();
+            match declared.group(objects, false, oldest) {
                 Ok(group) => groups.push(group),
                 Err(reason) => unchecked.push(reason),
             }

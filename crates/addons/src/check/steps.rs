@@ -105,15 +105,15 @@ impl StepBuilder<'_> {
     /// for it.
     fn deliver(&mut self, components: BTreeSet<Component>, title: String, then: &str) {
         let model = &self.model;
-        let is_theirs = |component: &Component| {
+        let is_installed_by_others = |component: &Component| {
             let is_foreign =
                 |workload: &Workload| workload.parts_of(*component).any(|part| !part.is_ours);
             model.facts.foreign.components.contains_key(component)
                 || model.workload.is_some_and(is_foreign)
         };
-        let ours = components
-            .iter()
-            .filter(|component| !is_theirs(component) && !model.installed.contains(component));
+        let ours = components.iter().filter(|component| {
+            !is_installed_by_others(component) && !model.installed.contains(component)
+        });
         for component in Vec::from_iter(ours) {
             self.set_on_cluster("labels", LABEL, Some(MANAGED));
             if self.model.options.disabled.remove(component) {
@@ -125,6 +125,7 @@ impl StepBuilder<'_> {
         self.push(Action::Install { components }, title, then);
     }
 
+    /// Adds the steps to the external provider: control plane, cloud controller, then workers.
     fn go_external(&mut self) {
         let needs_plugin = findings::needs_volume_plugin(&self.model);
         let groups = self.model.groups.clone();
@@ -132,7 +133,7 @@ impl StepBuilder<'_> {
         for location in &groups[0].locations {
             let is_in_tree = self.model.flags(location).is_in_tree();
             had_controller |= is_in_tree && location.process == Process::ControllerManager;
-            self.switch(location, needs_plugin);
+            self.switch_to_external(location, needs_plugin);
         }
         self.finish_step(false, "Switch the control plane to the external provider");
 
@@ -144,12 +145,12 @@ impl StepBuilder<'_> {
         }
 
         for location in groups[1..].iter().flat_map(|group| &group.locations) {
-            self.switch(location, needs_plugin);
+            self.switch_to_external(location, needs_plugin);
         }
         self.finish_step(true, "Switch the workers to the external provider");
     }
 
-    fn switch(&mut self, location: &FlagLocation, needs_plugin: bool) {
+    fn switch_to_external(&mut self, location: &FlagLocation, needs_plugin: bool) {
         if !self.model.flags(location).is_in_tree() {
             return;
         }

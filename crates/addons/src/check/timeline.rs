@@ -22,6 +22,7 @@ pub(crate) struct VolumeType {
     pub(crate) name: &'static str,
     pub(crate) provisioner: &'static str,
     pub(crate) driver: Component,
+    /// The feature gate for its CSI migration, which is on from `on_by_default` and forced from `locked`.
     pub(super) gate: &'static str,
     on_by_default: Minor,
     locked: Minor,

@@ -31,12 +31,12 @@ fn registry_login(model: &ClusterModel, to: Minor) -> Option<String> {
     });
     let objects = model.titles(kubelets.map(|(location, _)| location));
     let registries = model.workload.map(|it| Vec::from_iter(&it.registries));
-    let seen = (registries.filter(|registries| !registries.is_empty()))
+    let registries_note = (registries.filter(|registries| !registries.is_empty()))
         .map(|registries| format!(" (pods pull from {})", join_first_few(&registries)));
     (!objects.is_empty()).then(|| format!(
         "the kubelet's own login to Azure Container Registry goes with the in-tree provider, so private ACR images{} \
          then need a pull secret or the kubelet credential provider; set that up in {} as the template self-managed-acr.yaml does",
-        seen.unwrap_or_default(),
+        registries_note.unwrap_or_default(),
         objects.join(", ")
     ))
 }
@@ -54,8 +54,8 @@ fn no_provider(model: &ClusterModel) -> Option<String> {
         ));
     };
     match delivery::in_tree(&model.facts, workload) {
-        Some(holder) if is_external(Process::ControllerManager) => Some(format!(
-            "{holder} still has the in-tree provider; let the control plane's rollout finish before the next step"
+        Some(in_tree_user) if is_external(Process::ControllerManager) => Some(format!(
+            "{in_tree_user} still has the in-tree provider; let the control plane's rollout finish before the next step"
         )),
         _ => lacks_controller.then(|| {
             format!(
@@ -69,9 +69,9 @@ fn two_controllers(model: &ClusterModel) -> Option<String> {
     let controller = Component::ControllerManager;
     let mut parts = model.workload.iter().flat_map(|it| it.parts_of(controller));
     let running = parts.find(|part| !part.is_ours).map(|part| &part.title);
-    let theirs = running.or(model.facts.foreign.components.get(&controller))?;
+    let foreign = running.or(model.facts.foreign.components.get(&controller))?;
     model.facts.wants_in_tree.then(|| format!(
-        "{theirs} puts a second cloud controller beside the in-tree one, and both will write to the load balancers; \
+        "{foreign} puts a second cloud controller beside the in-tree one, and both will write to the load balancers; \
          stop it until the control plane is external"
     ))
 }

@@ -39,7 +39,7 @@ pub(crate) fn controller_manager(target: &Target, replicas: u8) -> Vec<Value> {
     ];
     let container = json!({
         "name": name,
-        "image": target.own_image(cloud_provider_folder(target.tag), Component::ControllerManager),
+        "image": target.component_image(cloud_provider_folder(target.tag), Component::ControllerManager),
         "command": [name],
         "args": controller_flags(target),
         "resources": pods::resources("100m", "128Mi", "2Gi"),
@@ -94,7 +94,7 @@ pub(super) fn node_manager(target: &Target) -> Vec<Value> {
     }
     let container = json!({
         "name": name,
-        "image": target.own_image(cloud_provider_folder(target.tag), Component::NodeManager),
+        "image": target.component_image(cloud_provider_folder(target.tag), Component::NodeManager),
         "command": [name],
         "args": flags,
         "env": [pods::node_name()],
@@ -109,8 +109,8 @@ pub(super) fn node_manager(target: &Target) -> Vec<Value> {
             env.push(json!({"name": "KUBERNETES_SERVICE_HOST", "value": host}));
             env.push(json!({"name": "KUBERNETES_SERVICE_PORT", "value": port.to_string()}));
         }
-        let own = json!({"command": [format!("{name}.exe")], "env": env});
-        let pod = json!({"containers": [with(container, own)]});
+        let specific = json!({"command": [format!("{name}.exe")], "env": env});
+        let pod = json!({"containers": [with(container, specific)]});
         objects.push(pods::windows_agent(&format!("{name}-windows"), name, pod));
     }
     objects

@@ -39,7 +39,7 @@ impl Target<'_> {
         format!("{}/{folder}/{name_and_tag}", self.options.registry())
     }
 
-    fn own_image(&self, folder: &str, component: Component) -> String {
+    fn component_image(&self, folder: &str, component: Component) -> String {
         let name = component.image().unwrap_or_default();
         self.image(folder, &format!("{name}:{}", self.tag))
     }
@@ -54,6 +54,7 @@ pub(super) fn of(component: Component, target: &Target) -> Vec<Value> {
     }
 }
 
+/// Adds the [`MANAGED_BY`] label and the [`REVISION`] annotation.
 pub(super) fn with_markers(mut object: Value) -> Value {
     let digest = ring::digest::digest(&ring::digest::SHA256, object.to_string().as_bytes());
     let digest = digest.as_ref().iter().take(8);
@@ -63,6 +64,7 @@ pub(super) fn with_markers(mut object: Value) -> Value {
     object
 }
 
+/// `object` with the merge patch `more` applied.
 fn with(mut object: Value, more: Value) -> Value {
     capz_json::merge(&mut object, &more);
     object

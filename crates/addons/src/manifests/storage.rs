@@ -154,9 +154,9 @@ impl Driver {
         }
         let socket = &volumes[..1];
         let elected = format!("--leader-election --leader-election-namespace={NAMESPACE}");
-        let own = json!({"livenessProbe": pods::liveness("HTTP", self.port), "volumeMounts": pods::mounts(&volumes)});
+        let specific = json!({"livenessProbe": pods::liveness("HTTP", self.port), "volumeMounts": pods::mounts(&volumes)});
         let plugin = self.plugin(target, &format!("unix://{SOCKET}"), self.controller_flags);
-        let mut containers = vec![with(plugin, own), health(target, self.port, socket)];
+        let mut containers = vec![with(plugin, specific), health(target, self.port, socket)];
         for (image, flags) in self.sidecars {
             let flags = format!("{elected} {flags}");
             containers.push(sidecar(target, image, &flags, socket));
@@ -180,14 +180,14 @@ impl Driver {
         }
         let flags = format!("--nodeid=$(NODE_NAME) {}", self.node_flags);
         let plugin = self.plugin(target, &format!("unix://{SOCKET}"), &flags);
-        let own = json!({
+        let specific = json!({
             "securityContext": {"privileged": true},
             "livenessProbe": pods::liveness("HTTP", self.port + 1),
             "volumeMounts": pods::mounts(&volumes[1..]),
         });
         let registered = format!("--kubelet-registration-path={folder}/csi.sock");
         let containers = [
-            with(plugin, own),
+            with(plugin, specific),
             health(target, self.port + 1, &volumes[1..2]),
             sidecar(target, REGISTRAR, &registered, &volumes[..2]),
         ];
@@ -198,7 +198,7 @@ impl Driver {
     fn windows_node(&self, target: &Target) -> Value {
         let folder = format!(r"C:\var\lib\kubelet\plugins\{}", self.name());
         let endpoint = format!(r"unix://{folder}\csi.sock");
-        let image = target.own_image(CSI_FOLDER, self.component) + "-windows-hp";
+        let image = target.component_image(CSI_FOLDER, self.component) + "-windows-hp";
         let mut flags = "--nodeid=$(NODE_NAME) --enable-windows-host-process=true".to_owned();
         if self.is_disk() {
             flags += " --allow-empty-cloud-config=true";
@@ -227,7 +227,7 @@ impl Driver {
         let args = format!("--endpoint={endpoint} --v=2 {flags}");
         json!({
             "name": self.short,
-            "image": target.own_image(CSI_FOLDER, self.component),
+            "image": target.component_image(CSI_FOLDER, self.component),
             "args": Vec::from_iter(args.split_whitespace()),
             "env": [pods::node_name()],
             "resources": pods::resources("10m", "20Mi", "1Gi"),
@@ -254,7 +254,7 @@ fn sidecar(target: &Target, image: &str, flags: &str, volumes: &[Volume]) -> Val
 
 /// A StorageClass's parameters are immutable, so changing these would need a new class name.
 pub(crate) fn storage_class(driver: Component, may_be_default: bool) -> Value {
-    let own = match driver == DISK.component {
+    let specific = match driver == DISK.component {
         true => json!({
             "metadata": {"name": "managed-csi", "annotations": {DEFAULT_CLASS: may_be_default.to_string()}},
             "parameters": {"skuName": "StandardSSD_LRS"},
@@ -274,5 +274,5 @@ pub(crate) fn storage_class(driver: Component, may_be_default: bool) -> Value {
         "reclaimPolicy": "Delete",
         "allowVolumeExpansion": true,
     });
-    with(common, own)
+    with(common, specific)
 }

@@ -36,7 +36,7 @@ impl ArmErrorBody {
         error_body
     }
 
-    pub(crate) fn from_answer(response: &Response) -> Self {
+    pub(crate) fn from_response(response: &Response) -> Self {
         let mut error_body = Self::from_body(&response.json().unwrap_or_default());
         if let Some(code) = response.header("x-ms-error-code")
             && let Some(outer) = error_body.parts.first_mut()
@@ -65,7 +65,7 @@ impl ArmErrorBody {
     /// Whether any part has one of `codes`.
     pub(crate) fn has(&self, codes: &[&str]) -> bool {
         self.codes()
-            .any(|own| codes.iter().any(|code| own.eq_ignore_ascii_case(code)))
+            .any(|found| codes.iter().any(|code| found.eq_ignore_ascii_case(code)))
     }
 
     /// Whether any part's message holds `phrase`, which is given in lower case.
@@ -169,7 +169,7 @@ mod tests {
     use crate::Class::{NeedsSpecChange, NeedsUser, RetryLater, RetrySoon, Throttled};
 
     fn refusal(response: &Response) -> Error {
-        ArmErrorBody::from_answer(response).refusal(response, &[])
+        ArmErrorBody::from_response(response).refusal(response, &[])
     }
 
     #[test]

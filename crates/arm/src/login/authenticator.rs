@@ -95,6 +95,7 @@ fn metadata_endpoint(host: &str) -> Result<Url, Error> {
 
 type SdkCredential = Result<Arc<dyn TokenCredential>, Error>;
 
+/// Builds the SDK's credential for the identity's kind of login, reading any file that it needs.
 async fn sdk_credential(identity: &Identity, transport: &Arc<LoginTransport>) -> SdkCredential {
     let mut principal = Principal {
         authority: identity.cloud.authority().to_owned(),

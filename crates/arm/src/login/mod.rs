@@ -1,4 +1,4 @@
-//! Signing in.
+//! The credentials with which a client signs in to Microsoft Entra, and their validation.
 
 mod authenticator;
 mod certificate;

@@ -57,9 +57,11 @@ struct Slot {
 struct State {
     token: Option<Token>,
     failure: Option<Failure>,
+    /// When a token was last dropped after a 401.
     dropped_at: Option<Timestamp>,
 }
 
+/// The last failed login. None is tried before `until`, and `pause` doubles with each failure in a row.
 struct Failure {
     error: Error,
     pause: Duration,

@@ -39,18 +39,18 @@ const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
 
 pub(crate) async fn start(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) -> Result<(), Error> {
     let resource = autoscaling::cluster_autoscalers();
-    let own = ctx.caches.of_cluster_scoped(&resource).await?;
+    let cache = ctx.caches.of_cluster_scoped(&resource).await?;
     let reconciler = ClusterAutoscalerReconciler {
         ctx: ctx.clone(),
-        own: own.clone(),
+        cache: cache.clone(),
     };
-    tasks.spawn(Controller::new("clusterautoscaler", &own, reconciler, &ctx.metrics).run());
+    tasks.spawn(Controller::new("clusterautoscaler", &cache, reconciler, &ctx.metrics).run());
     Ok(())
 }
 
 struct ClusterAutoscalerReconciler {
     ctx: Arc<Context>,
-    own: Cache,
+    cache: Cache,
 }
 
 /// Which Cluster API node groups have their Nodes in this cluster.
@@ -80,8 +80,8 @@ impl Reconciler for ClusterAutoscalerReconciler {
             Ok(condition) => condition.clone(),
             Err(error) => not_ready("FailedUpdate", chain(error)),
         };
-        let Self { ctx, own } = self;
-        ctx.report(own, &object, condition, reported).await?;
+        let Self { ctx, cache } = self;
+        ctx.report(cache, &object, condition, reported).await?;
         outcome.map(drop)
     }
 
@@ -91,9 +91,10 @@ impl Reconciler for ClusterAutoscalerReconciler {
 }
 
 impl ClusterAutoscalerReconciler {
+    /// Validates the spec, applies the autoscaler's objects, and returns the Ready condition.
     async fn deploy(&self, pass: &ReconcileContext, object: &Object) -> Result<Condition, Error> {
         let (platform, release) = (self.ctx.platform, &self.ctx.release);
-        if platform.has_own_operator {
+        if platform.has_openshift_operator {
             return Ok(standing_down());
         }
         let parsed = parse::<ClusterAutoscaler>(&object.value());
@@ -156,7 +157,7 @@ impl ClusterAutoscalerReconciler {
         } else if self.ctx.platform.lacks_cluster_api {
             return Ok(false);
         }
-        let sets = self.ctx.groups(Api::Cluster, MACHINE_SET).await?;
+        let sets = self.ctx.cache_of(Api::Cluster, MACHINE_SET).await?;
         let limit = Api::Cluster.key(MAX_SIZE);
         let sets = pass.in_namespace(&sets, Api::Cluster.namespace());
         Ok(sets.iter().any(|set| {

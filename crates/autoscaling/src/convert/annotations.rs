@@ -76,14 +76,14 @@ impl NodeMetadata {
 }
 
 pub(super) fn set_to_cluster_api(
-    mut own: Tags,
+    mut source: Tags,
     node: &NodeMetadata,
     faults: &mut Vec<Fault>,
 ) -> Tags {
-    drop_bad_limits(&mut own, Api::Machine, faults);
+    drop_bad_limits(&mut source, Api::Machine, faults);
     for (name, alias, factor) in SIZES {
         let key = Api::Machine.key(name);
-        let Some(given) = own.remove(&key) else {
+        let Some(given) = source.remove(&key) else {
             continue;
         };
         let Some(amount) = given.parse().ok().and_then(|n: u64| n.checked_mul(factor)) else {
@@ -91,32 +91,32 @@ pub(super) fn set_to_cluster_api(
             continue;
         };
         // Overwrite the capacity annotation: nothing else updates it when the VM size changes.
-        own.insert(capacity(alias), amount.to_string());
-        let type_ = own.get(&capacity(GPU_TYPE));
+        source.insert(capacity(alias), amount.to_string());
+        let type_ = source.get(&capacity(GPU_TYPE));
         if name == "GPU" && type_.is_none_or(|type_| type_.is_empty() || type_ == NVIDIA) {
             let type_ = if amount == 0 { "" } else { NVIDIA };
-            own.insert(capacity(GPU_TYPE), type_.to_owned());
+            source.insert(capacity(GPU_TYPE), type_.to_owned());
         }
     }
     for (key, added) in node.lists() {
-        edit_list(&mut own, key, |entries| {
+        edit_list(&mut source, key, |entries| {
             let new = added.iter().filter(|entry| !entries.contains(entry));
             entries.extend(new.cloned().collect::<Vec<_>>());
         });
     }
-    convert(own, Api::Cluster)
+    convert(source, Api::Cluster)
 }
 
 /// The Machine API's controller writes a set's size and architecture even when it is not authoritative,
 /// so the values in `existing` are kept.
 pub(super) fn set_to_machine_api(
-    mut own: Tags,
+    mut source: Tags,
     node: &NodeMetadata,
     existing: &Tags,
     faults: &mut Vec<Fault>,
 ) -> Tags {
-    drop_bad_limits(&mut own, Api::Cluster, faults);
-    let mut converted = convert(own, Api::Machine);
+    drop_bad_limits(&mut source, Api::Cluster, faults);
+    let mut converted = convert(source, Api::Machine);
     for (name, alias, factor) in SIZES {
         let (key, alias) = (Api::Machine.key(name), capacity(alias));
         let type_ = converted.get(&capacity(GPU_TYPE)).map(String::as_str);
@@ -138,10 +138,10 @@ pub(super) fn set_to_machine_api(
         converted.insert(key, kept.unwrap_or_else(|| amount.to_string()));
     }
     for (key, added) in node.lists() {
-        let own = entries(existing.get(&key));
-        let architecture = own.iter().find(|entry| entry.starts_with(ARCHITECTURE));
+        let stored = entries(existing.get(&key));
+        let architecture = stored.iter().find(|entry| entry.starts_with(ARCHITECTURE));
         edit_list(&mut converted, key, |entries| {
-            entries.retain(|entry| own.contains(entry) || !added.contains(entry));
+            entries.retain(|entry| stored.contains(entry) || !added.contains(entry));
             if let Some(architecture) = architecture.filter(|entry| !entries.contains(entry)) {
                 entries.retain(|entry| !entry.starts_with(ARCHITECTURE));
                 entries.push(architecture.clone());
@@ -163,7 +163,7 @@ pub(crate) fn copied_sizes(cluster_api: &Tags, machine_api: &Tags) -> Vec<String
 
 /// One malformed or inverted limit stops the autoscaler for every group.
 fn drop_bad_limits(annotations: &mut Tags, api: Api, faults: &mut Vec<Fault>) {
-    let (keys, known) = ([api.key(MIN_SIZE), api.key(MAX_SIZE)], faults.len());
+    let (keys, earlier_faults) = ([api.key(MIN_SIZE), api.key(MAX_SIZE)], faults.len());
     let [min, max] = keys.each_ref().map(|key| {
         let given = annotations.get(key).map_or("0", String::as_str);
         let count = given.parse::<i32>().ok().filter(|count| *count >= 0);
@@ -177,7 +177,7 @@ fn drop_bad_limits(annotations: &mut Tags, api: Api, faults: &mut Vec<Fault>) {
             "correct the limits, or leave them to a MachineAutoscaler",
         ));
     }
-    if faults.len() > known {
+    if faults.len() > earlier_faults {
         annotations.retain(|key, _| !keys.contains(key));
     }
 }

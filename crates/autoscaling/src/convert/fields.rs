@@ -42,6 +42,7 @@ pub fn pruned(value: Value) -> Value {
     }
 }
 
+/// A JSON object being read: `rest` is what is still unread, and `at` its field path, for faults.
 pub(super) struct Fields {
     rest: Value,
     at: String,
@@ -140,6 +141,7 @@ impl Fields {
         !self.rest.is_null()
     }
 
+    /// Records a fault for the field at `path`.
     pub(super) fn refuse(&mut self, path: &str, problem: &str, remedy: &str) {
         let field = joined(&self.at, path);
         self.faults.push(Fault::new(field, problem, remedy));

@@ -179,12 +179,12 @@ pub(super) fn to_machine_api(
         value = existing_spec.clone();
     }
 
-    let own = Metadata::of(&existing["metadata"]);
+    let meta = Metadata::of(&existing["metadata"]);
     let node = Metadata::of(&existing["spec"]["metadata"]);
-    let is_own = |key: &str| own.labels.contains_key(key) || node.labels.contains_key(key);
-    let labels = metadata::labels_to_machine_api(fields.map("metadata.labels"), is_own);
+    let exists = |key: &str| meta.labels.contains_key(key) || node.labels.contains_key(key);
+    let labels = metadata::labels_to_machine_api(fields.map("metadata.labels"), exists);
     let (mut labels, node_labels) =
-        split(labels, &own.labels, &node.labels, metadata::is_node_label);
+        split(labels, &meta.labels, &node.labels, metadata::is_node_label);
     let cluster_label = labels.entry(CLUSTER_LABEL.to_owned());
     cluster_label.or_insert_with(|| cluster.name.clone());
 
@@ -198,7 +198,7 @@ pub(super) fn to_machine_api(
     }
     let all = annotations::convert(all, Api::Machine);
     let (annotations, node_annotations) =
-        split(all, &own.annotations, &node.annotations, |_| false);
+        split(all, &meta.annotations, &node.annotations, |_| false);
     let taints = fields.each("spec.taints", |fields| {
         fields.implied("propagation", "Always");
         taint(fields)
@@ -243,8 +243,8 @@ fn merged(fields: &mut Fields, map: &str) -> (Tags, Tags) {
     let mut all = fields.map(&format!("metadata.{map}"));
     let node = fields.map(&format!("spec.metadata.{map}"));
     for (key, value) in &node {
-        let own = all.insert(key.clone(), value.clone());
-        if own.is_some_and(|own| own != *value) {
+        let old = all.insert(key.clone(), value.clone());
+        if old.is_some_and(|old| old != *value) {
             fields.refuse(
                 &format!("spec.metadata.{map}.{key}"),
                 "has another value on the Machine, and Cluster API keeps one for both",
@@ -256,10 +256,10 @@ fn merged(fields: &mut Fields, map: &str) -> (Tags, Tags) {
 }
 
 /// Splits a merged map into the Machine's and the Node's. Known keys return to where they were.
-fn split(all: Tags, own: &Tags, node: &Tags, is_for_node: fn(&str) -> bool) -> (Tags, Tags) {
+fn split(all: Tags, meta: &Tags, node: &Tags, is_for_node: fn(&str) -> bool) -> (Tags, Tags) {
     let (mut for_machine, mut for_node) = (all.clone(), all);
-    for_node.retain(|key, _| node.contains_key(key) || !own.contains_key(key) && is_for_node(key));
-    for_machine.retain(|key, _| own.contains_key(key) || !for_node.contains_key(key));
+    for_node.retain(|key, _| node.contains_key(key) || !meta.contains_key(key) && is_for_node(key));
+    for_machine.retain(|key, _| meta.contains_key(key) || !for_node.contains_key(key));
     (for_machine, for_node)
 }
 

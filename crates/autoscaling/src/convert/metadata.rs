@@ -77,10 +77,10 @@ pub(super) fn labels_to_cluster_api(mut labels: Tags, cluster: &str) -> Tags {
     labels
 }
 
-/// Drops labels that exist only for Cluster API, unless `is_own` says the Machine API half has them.
-pub(super) fn labels_to_machine_api(mut labels: Tags, is_own: impl Fn(&str) -> bool) -> Tags {
+/// Drops labels that exist only for Cluster API, unless `exists` says the mirror has them.
+pub(super) fn labels_to_machine_api(mut labels: Tags, exists: impl Fn(&str) -> bool) -> Tags {
     let implied = node_roles(&labels);
-    labels.retain(|key, _| is_own(key) || !(Api::Cluster.owns(key) || implied.contains(key)));
+    labels.retain(|key, _| exists(key) || !(Api::Cluster.owns(key) || implied.contains(key)));
     labels
 }
 

@@ -28,7 +28,7 @@ fn provider_spec(spec: &mut Fields, vm: &Vm, cluster: &ClusterInfo) -> Value {
     spec.implied("enableIPForwarding", false);
     spec.implied("disableExtensionOperations", false);
     spec.implied("disableVMBootstrapExtension", true);
-    let own_zone = spec.text("failureDomain");
+    let azure_machine_zone = spec.text("failureDomain");
     let (subnet, is_accelerated) = interface(spec);
     let ultra = [(true, "Enabled"), (false, "Disabled")];
     let mut converted = json!({
@@ -36,7 +36,7 @@ fn provider_spec(spec: &mut Fields, vm: &Vm, cluster: &ClusterInfo) -> Value {
         "kind": "AzureMachineProviderSpec",
         "credentialsSecret": {"name": CREDENTIALS, "namespace": Api::Machine.namespace()},
         "userDataSecret": {"name": vm.user_data},
-        "zone": infrastructure::non_empty(&vm.zone).unwrap_or(&own_zone),
+        "zone": infrastructure::non_empty(&vm.zone).unwrap_or(&azure_machine_zone),
         "vmSize": spec.take("vmSize"),
         "capacityReservationGroupID": spec.take("capacityReservationGroupID"),
         "sshPublicKey": spec.take("sshPublicKey"),

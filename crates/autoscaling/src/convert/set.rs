@@ -39,10 +39,10 @@ pub fn set_to_cluster_api(set: &Value, cluster: &ClusterInfo, existing: &Value) 
         });
         (pruned(converted), machine)
     });
-    let own = Metadata::of(&set["metadata"]);
+    let meta = Metadata::of(&set["metadata"]);
     let metadata = Metadata {
-        labels: metadata::labels_to_cluster_api(own.labels, &cluster.name),
-        annotations: annotations::set_to_cluster_api(own.annotations, &machine.node, &mut faults),
+        labels: metadata::labels_to_cluster_api(meta.labels, &cluster.name),
+        annotations: annotations::set_to_cluster_api(meta.annotations, &machine.node, &mut faults),
     };
     Conversion {
         metadata,
@@ -92,14 +92,15 @@ pub fn set_to_machine_api(
         (pruned(converted), machine)
     });
     faults.extend(machine.faults);
-    let [own, stored] = [set, existing].map(|object| Metadata::of(&object["metadata"]));
+    let [meta, stored] = [set, existing].map(|object| Metadata::of(&object["metadata"]));
     let annotations = annotations::set_to_machine_api(
-        own.annotations,
+        meta.annotations,
         &machine.node,
         &stored.annotations,
         &mut faults,
     );
-    let labels = metadata::labels_to_machine_api(own.labels, |key| stored.labels.contains_key(key));
+    let labels =
+        metadata::labels_to_machine_api(meta.labels, |key| stored.labels.contains_key(key));
     Conversion {
         metadata: Metadata {
             labels,
@@ -113,8 +114,8 @@ pub fn set_to_machine_api(
 
 /// The existing object's value of a spec field, or `converted` if it has none.
 fn existing_or(existing: &Value, field: &str, converted: Value) -> Value {
-    let own = pruned(json!({field: existing["spec"][field]}))[field].take();
-    if own.is_null() { converted } else { own }
+    let stored = pruned(json!({field: existing["spec"][field]}))[field].take();
+    if stored.is_null() { converted } else { stored }
 }
 
 /// Templates are immutable, so each spec gets its own name: the set's name and the spec's FNV-1a hash.

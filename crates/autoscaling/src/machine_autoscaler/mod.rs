@@ -23,18 +23,18 @@ use crate::names::{Api, LIMITS_OWNER, MAX_SIZE, MIN_SIZE};
 const FINALIZER: &str = "machinetarget.autoscaling.openshift.io";
 
 pub(crate) async fn start(ctx: &Arc<Context>, tasks: &mut JoinSet<()>) -> Result<(), Error> {
-    let own = ctx.caches.of(&autoscaling::machine_autoscalers()).await?;
+    let cache = ctx.caches.of(&autoscaling::machine_autoscalers()).await?;
     let reconciler = MachineAutoscalerReconciler {
         ctx: ctx.clone(),
-        own: own.clone(),
+        cache: cache.clone(),
     };
-    tasks.spawn(Controller::new("machineautoscaler", &own, reconciler, &ctx.metrics).run());
+    tasks.spawn(Controller::new("machineautoscaler", &cache, reconciler, &ctx.metrics).run());
     Ok(())
 }
 
 struct MachineAutoscalerReconciler {
     ctx: Arc<Context>,
-    own: Cache,
+    cache: Cache,
 }
 
 /// A target node group that exists, with its mirror if it has one.
@@ -63,8 +63,8 @@ impl Reconciler for MachineAutoscalerReconciler {
             Err(error) if !error.is_stale() => not_ready("FailedUpdateTarget", chain(error)),
             _ => return outcome.map(drop),
         };
-        let Self { ctx, own } = self;
-        ctx.report(own, &object, condition, reported).await?;
+        let Self { ctx, cache } = self;
+        ctx.report(cache, &object, condition, reported).await?;
         outcome.map(drop)
     }
 
@@ -80,7 +80,7 @@ impl MachineAutoscalerReconciler {
         pass: &ReconcileContext,
         object: &mut Arc<Object>,
     ) -> Result<Option<Condition>, Error> {
-        if self.ctx.platform.has_own_operator {
+        if self.ctx.platform.has_openshift_operator {
             return Ok(Some(standing_down()));
         }
         let MachineAutoscaler { spec, status, .. } = object.parse()?;
@@ -95,14 +95,14 @@ impl MachineAutoscalerReconciler {
             return Ok(Some(waiting));
         }
         if object.is_deleting() {
-            self.own.remove_finalizer(object, FINALIZER).await?;
+            self.cache.remove_finalizer(object, FINALIZER).await?;
             return Ok(None);
         }
         // Write the finalizer and `lastTargetRef` before the limits, so that the limits can always be
         // found and removed later.
-        *object = self.own.add_finalizer(object, FINALIZER).await?;
+        *object = self.cache.add_finalizer(object, FINALIZER).await?;
         let last = json!({"lastTargetRef": spec.scale_target_ref});
-        *object = self.own.patch_shared_status(object, &last).await?;
+        *object = self.cache.patch_shared_status(object, &last).await?;
 
         let target = match (target, spec.fault()) {
             (Ok(target), None) => target,
@@ -114,7 +114,7 @@ impl MachineAutoscalerReconciler {
             let message = format!("{first} was created first for {target}; delete one of the two");
             return Ok(Some(not_ready("DuplicateTarget", message)));
         }
-        let groups = self.ctx.groups(target.api, &target.kind).await?;
+        let groups = self.ctx.cache_of(target.api, &target.kind).await?;
         let named = pass.get(&groups, &target.namespace, &target.name);
         let Some(group) = self.group(pass, &target).await?.filter(|_| named.is_some()) else {
             let message = format!(
@@ -129,7 +129,7 @@ impl MachineAutoscalerReconciler {
         let (min, max) = (spec.min_replicas, spec.max_replicas);
         let limits = [min, max].map(|count| Some(count.to_string()));
         let patch = limits_patch(group.active, limits, Some(object.key().to_string()));
-        let groups = self.ctx.groups(group.active, &target.kind).await?;
+        let groups = self.ctx.cache_of(group.active, &target.kind).await?;
         let written = groups.patch(&group.authoritative, &patch).await?;
         let capacity = self.capacity(pass, &group).await?;
         let summary = format!("{written} may have {min} to {max} machines");
@@ -175,10 +175,10 @@ impl MachineAutoscalerReconciler {
             // A duplicate MachineAutoscaler must not remove the limits that another one has set.
             let owner = object.key().to_string();
             if let Some(half) = half.filter(|half| half.annotation(LIMITS_OWNER) == Some(&owner)) {
-                if api != group.active && self.ctx.platform.has_own_sync {
+                if api != group.active && self.ctx.platform.has_openshift_sync {
                     continue;
                 }
-                let groups = self.ctx.groups(api, &target.kind).await?;
+                let groups = self.ctx.cache_of(api, &target.kind).await?;
                 let patch = limits_patch(api, [None, None], None);
                 groups.patch(&half, &patch).await?;
             }
@@ -202,7 +202,7 @@ impl MachineAutoscalerReconciler {
             let created = object.metadata.creation_timestamp.clone();
             (created, object.name().to_owned(), object.key())
         };
-        let in_namespace = |namespace| pass.in_namespace(&self.own, namespace);
+        let in_namespace = |namespace| pass.in_namespace(&self.cache, namespace);
         let others = namespaces.into_iter().flat_map(in_namespace);
         let older = others.filter(|other| !other.is_deleting() && rank(other) < rank(object));
         let claims = older.filter(|other| {
@@ -214,6 +214,7 @@ impl MachineAutoscalerReconciler {
         claims.min_by_key(|other| rank(other))
     }
 
+    /// Looks the target up in both APIs. `None` if its authoritative half does not exist.
     async fn group(
         &self,
         pass: &ReconcileContext,
@@ -223,12 +224,12 @@ impl MachineAutoscalerReconciler {
         let (mut machine_api, mut cluster_api) = (None, None);
         let mut namespace = target.namespace.as_str();
         if platform.has_machine_api {
-            let sets = self.ctx.groups(Api::Machine, &target.kind).await?;
+            let sets = self.ctx.cache_of(Api::Machine, &target.kind).await?;
             machine_api = pass.get(&sets, Api::Machine.namespace(), &target.name);
             namespace = Api::Cluster.namespace();
         }
         if !platform.lacks_cluster_api {
-            let groups = self.ctx.groups(Api::Cluster, &target.kind).await?;
+            let groups = self.ctx.cache_of(Api::Cluster, &target.kind).await?;
             cluster_api = pass.get(&groups, namespace, &target.name);
         }
         let authority = machine_api.as_ref().map(|set| Authority::of(&set.value()));

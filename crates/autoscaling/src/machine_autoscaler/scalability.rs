@@ -10,7 +10,7 @@ use crate::Provider;
 use crate::cluster_autoscaler::Release;
 use crate::context::{Context, not_ready};
 use crate::names::{Api, CAPACITY};
-use crate::platform::OWN_SYNC_GATE;
+use crate::platform::OPENSHIFT_SYNC_GATE;
 
 pub(super) const ACCELERATOR: &str = "cluster-api/accelerator";
 
@@ -29,9 +29,9 @@ pub(super) fn blocker(group: &Group, ctx: &Context, capacity: &Value) -> Option<
             let message = format!("{why}; run an older one, {USE_OPENSHIFT}");
             return Some(not_ready("AutoscalerSkipsMirror", message));
         }
-        if platform.has_own_sync {
+        if platform.has_openshift_sync {
             let why = format!(
-                "with the gate {OWN_SYNC_GATE}, OpenShift's own sync undoes what the clusterapi provider writes to a mirror"
+                "with the gate {OPENSHIFT_SYNC_GATE}, OpenShift's own sync undoes what the clusterapi provider writes to a mirror"
             );
             let message = format!("{why}; {USE_OPENSHIFT}");
             return Some(not_ready("MirrorNotCarried", message));

@@ -9,13 +9,14 @@ use crate::authority::Authority;
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
 impl Pair<'_> {
+    /// Deletes both halves, waits for the authoritative half's controller, then removes the finalizers.
     pub(super) async fn delete(&mut self) -> Result<(), Error> {
-        let (active, twin) = (self.authority.active, self.cluster_api.take());
-        let is_twin_staying = twin.as_ref().is_some_and(|twin| !twin.is_deleting());
+        let (active, capi) = (self.authority.active, self.cluster_api.take());
+        let capi_stays = capi.as_ref().is_some_and(|capi| !capi.is_deleting());
         // An object of the same name without our finalizer is unrelated, or was already released.
-        self.cluster_api = twin.filter(|twin| twin.has_finalizer(SYNC_FINALIZER));
+        self.cluster_api = capi.filter(|capi| capi.has_finalizer(SYNC_FINALIZER));
 
-        if is_twin_staying && self.is_detaching() {
+        if capi_stays && self.is_detaching() {
             self.orphan_machines(Api::Machine).await?;
         } else {
             for api in Api::BOTH {
@@ -23,14 +24,14 @@ impl Pair<'_> {
                     if api != active {
                         self.orphan_machines(api).await?;
                     }
-                    return self.kinds.of(api).delete(half).await;
+                    return self.caches.of(api).delete(half).await;
                 }
             }
-            let working = self.half(active).zip(own_finalizer(active, self.is_set()));
+            let working = self.half(active).zip(api_finalizer(active, self.is_set()));
             if working.is_some_and(|(half, finalizer)| half.has_finalizer(finalizer)) {
                 return Ok(());
             }
-            if !is_twin_staying {
+            if !capi_stays {
                 self.delete_infrastructure().await?;
             }
         }
@@ -38,7 +39,7 @@ impl Pair<'_> {
         for api in [Api::Cluster, Api::Machine] {
             let Some(half) = self.half(api) else { continue };
             // A mirror's controller is paused, so it would never remove its own finalizer.
-            let paused_finalizer = own_finalizer(api, self.is_set()).filter(|_| api != active);
+            let paused_finalizer = api_finalizer(api, self.is_set()).filter(|_| api != active);
             let mut rest = half.finalizers().to_vec();
             rest.retain(|name| name != SYNC_FINALIZER && Some(name.as_str()) != paused_finalizer);
             self.patch(api, &metadata_patch("finalizers", rest)).await?;
@@ -55,9 +56,10 @@ impl Pair<'_> {
             return self.is_set();
         };
         // Foreground deletion of a set's mirror also deletes the mirrors of its Machines.
-        let [own, twin] = Api::BOTH.map(|api| self.syncer.sets.get(self.pass, api, &owner.name));
-        twin.is_some_and(|set| !set.is_deleting())
-            && own.is_none_or(|set| {
+        let [mapi_set, capi_set] =
+            Api::BOTH.map(|api| self.syncer.sets.get(self.pass, api, &owner.name));
+        capi_set.is_some_and(|set| !set.is_deleting())
+            && mapi_set.is_none_or(|set| {
                 set.is_deleting() && Authority::of(&set.value()).active == Api::Cluster
             })
     }
@@ -97,7 +99,7 @@ impl Pair<'_> {
 }
 
 /// The finalizer of an API's own controller.
-fn own_finalizer(api: Api, is_set: bool) -> Option<&'static str> {
+fn api_finalizer(api: Api, is_set: bool) -> Option<&'static str> {
     match (api, is_set) {
         (Api::Machine, true) => None,
         (Api::Machine, false) => Some("machine.machine.openshift.io"),

@@ -35,7 +35,7 @@ impl Pair<'_> {
         }
         // If a Machine exists in only one API, the new authoritative set would create or delete a
         // Machine to correct its count.
-        let members = self.members().await?;
+        let members = self.list_members().await?;
         let unpaired = members.unpaired.first();
         Ok(unpaired.map(|(api, it)| format!("the set has Machine {} in {api} only", it.name())))
     }
@@ -48,9 +48,9 @@ impl Pair<'_> {
         status["conditions"] =
             report::conditions_with(&self.value(Api::Machine), report::handed_over());
         self.patch_status(Api::Machine, &status).await?;
-        let (events, own) = (&self.syncer.ctx.events, &self.machine_api);
+        let (events, mapi) = (&self.syncer.ctx.events, &self.machine_api);
         let note = format!("{active} is now authoritative");
-        events.normal(own, "AuthoritativeAPIChanged", &note).await;
+        events.normal(mapi, "AuthoritativeAPIChanged", &note).await;
         Ok(())
     }
 

@@ -1,5 +1,5 @@
 //! Copies a Machine from one API to the other, and keeps the AzureMachine that its Cluster API half
-//! needs. [`super`] defines pair, half, twin and mirror.
+//! needs. [`super`] defines pair, half and mirror.
 
 use std::sync::Arc;
 
@@ -36,9 +36,9 @@ impl Pair<'_> {
             sets.as_ref()
                 .map_or(Value::Null, |sets| sets.of(api).value())
         });
-        let (source, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
+        let (source, capi) = (self.value(Api::Machine), self.value(Api::Cluster));
         let mut conversion =
-            convert::machine_to_cluster_api(&source, &scope.info, &twin, &cluster_api_set);
+            convert::machine_to_cluster_api(&source, &scope.info, &capi, &cluster_api_set);
         let owner_fault = unexpected_owner(&self.machine_api, MACHINE_SET);
         conversion.faults.extend(owner_fault);
         if sets.is_some() && Authority::of(&machine_api_set).active == Api::Cluster {
@@ -47,7 +47,7 @@ impl Pair<'_> {
             let template = Metadata::of(&cluster_api_set["spec"]["template"]["metadata"]);
             conversion.metadata.labels.extend(template.labels);
             conversion.metadata.annotations.extend(template.annotations);
-            conversion.spec["taints"] = twin["spec"]["taints"].clone();
+            conversion.spec["taints"] = capi["spec"]["taints"].clone();
             conversion.spec = pruned(conversion.spec);
         }
 
@@ -59,7 +59,7 @@ impl Pair<'_> {
             ensured.map_err(failed)?;
         }
         let owners = sets.map(|sets| [sets.cluster_api.as_owner(true)]);
-        self.write_twin(&conversion, json!(owners)).await?;
+        self.write_capi_half(&conversion, json!(owners)).await?;
         if let (Some(machine), Ok(azure)) = (&self.cluster_api, self.infrastructure()) {
             let owners = azure.owners_with(machine.as_owner(true));
             let patch = metadata_patch("ownerReferences", owners);
@@ -84,12 +84,12 @@ impl Pair<'_> {
         synced.map_err(Failure::from_error(Reason::Update(Api::Machine)))
     }
 
-    /// If a set owns one half of a Machine, makes the set's twin own the other half. Otherwise the twin
+    /// If a set owns one half of a Machine, makes that set's counterpart own the other half. Otherwise it
     /// would create a second machine once it becomes authoritative.
     async fn sync_owner(&mut self) -> Result<(), Error> {
         for api in Api::BOTH {
-            let twin = self.half(api.other());
-            let orphan = twin.filter(|twin| twin.controller().is_none());
+            let other_half = self.half(api.other());
+            let orphan = other_half.filter(|other_half| other_half.controller().is_none());
             if let Some((sets, orphan)) = self.owning_sets(api).zip(orphan) {
                 let owners = orphan.owners_with(sets.of(api.other()).as_owner(true));
                 let patch = metadata_patch("ownerReferences", owners);
@@ -122,11 +122,11 @@ impl Pair<'_> {
         };
         let is_same = convert::is_same_vm(&stored.value()["spec"], &new.azure, info);
         // An AzureMachine that was just created for this Machine has no owner yet.
-        let is_own = match stored.owners() {
+        let belongs_to_pair = match stored.owners() {
             [] => is_same || stored.annotation(annotation::PAUSED).is_some(),
             owners => owners.iter().any(|owner| owner.name == self.name()),
         };
-        if !is_own {
+        if !belongs_to_pair {
             let message = format!("{stored} belongs to another Machine; rename this one");
             return Err(Error::Other(message));
         }
@@ -157,11 +157,12 @@ impl Syncer {
         scope: &ClusterScope,
         existing: &Value,
     ) -> Result<Conversion, Failure> {
-        let own = machine.value();
-        let azure = self.infrastructure(pass, &own)?.value();
+        let capi = machine.value();
+        let azure = self.infrastructure(pass, &capi)?.value();
         let sets = self.sets_of(pass, machine, Api::Cluster);
         let set = sets.map_or(Value::Null, |sets| sets.machine_api.value());
-        let conversion = convert::machine_to_machine_api(&own, &azure, &scope.info, existing, &set);
+        let conversion =
+            convert::machine_to_machine_api(&capi, &azure, &scope.info, existing, &set);
         Ok(conversion)
     }
 

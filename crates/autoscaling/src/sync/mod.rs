@@ -1,5 +1,5 @@
-//! Syncs each MachineSet and Machine of the Machine API with its twin in Cluster API: the object of the
-//! same kind and name.
+//! Syncs each MachineSet and Machine of the Machine API with the Cluster API object of the same kind
+//! and name. In names, `mapi` is the Machine API and `capi` is Cluster API.
 //!
 //! - The two objects are a *pair*, and each is one *half* of it.
 //! - One half is *authoritative*: its API's controllers act on it. The other half is its *mirror*.
@@ -36,6 +36,7 @@ use crate::context::Context;
 use crate::convert::{ClusterInfo, status};
 use crate::names::{Api, CLUSTER_LABEL, MACHINE, MACHINE_SET, SYNC_FINALIZER, built_in};
 
+/// The caches that the sync's controllers share.
 struct Syncer {
     ctx: Arc<Context>,
     sets: PerApi<Cache>,
@@ -48,17 +49,17 @@ struct Syncer {
 }
 
 pub(crate) async fn start(ctx: &Arc<Context>) -> Result<JoinSet<()>, Error> {
-    let kinds = async |kind| {
+    let both_apis = async |kind| {
         Ok::<_, Error>(PerApi {
-            machine_api: ctx.groups(Api::Machine, kind).await?,
-            cluster_api: ctx.groups(Api::Cluster, kind).await?,
+            machine_api: ctx.cache_of(Api::Machine, kind).await?,
+            cluster_api: ctx.cache_of(Api::Cluster, kind).await?,
         })
     };
     let caches = ctx.caches_of(Api::Cluster);
     let syncer = Arc::new(Syncer {
         ctx: ctx.clone(),
-        sets: kinds(MACHINE_SET).await?,
-        machines: kinds(MACHINE).await?,
+        sets: both_apis(MACHINE_SET).await?,
+        machines: both_apis(MACHINE).await?,
         clusters: caches.of(&Cluster::api_resource()).await?,
         azure_clusters: caches.of(&Kind::Cluster.api_resource()).await?,
         azure_machines: caches.of(&Kind::Machine.api_resource()).await?,
@@ -66,15 +67,16 @@ pub(crate) async fn start(ctx: &Arc<Context>) -> Result<JoinSet<()>, Error> {
         secrets: caches.lazy(&built_in::<Secret>()).await?,
     });
     let (mut tasks, metrics) = (JoinSet::new(), &ctx.metrics);
-    for (name, kinds) in [("machineset", &syncer.sets), ("machine", &syncer.machines)] {
+    for (name, caches) in [("machineset", &syncer.sets), ("machine", &syncer.machines)] {
         let (paired, unpaired) = (Paired(syncer.clone()), Unpaired(syncer.clone()));
         let names = [format!("{name}-sync"), format!("{name}-unpaired")];
-        tasks.spawn(Controller::new(&names[0], &kinds.machine_api, paired, metrics).run());
-        tasks.spawn(Controller::new(&names[1], &kinds.cluster_api, unpaired, metrics).run());
+        tasks.spawn(Controller::new(&names[0], &caches.machine_api, paired, metrics).run());
+        tasks.spawn(Controller::new(&names[1], &caches.cluster_api, unpaired, metrics).run());
     }
     Ok(tasks)
 }
 
+/// Reconciles a Machine API object together with its Cluster API half.
 struct Paired(Arc<Syncer>);
 
 impl Reconciler for Paired {
@@ -91,9 +93,9 @@ impl Reconciler for Paired {
         if !is_ours || !self.0.ctx.is_watched(&object) {
             return Ok(());
         }
-        let kinds = self.0.kinds(&object.kind);
-        let twin = kinds.get(pass, Api::Cluster, object.name());
-        Pair::new(&self.0, pass, object, twin).reconcile().await
+        let caches = self.0.caches(&object.kind);
+        let capi = caches.get(pass, Api::Cluster, object.name());
+        Pair::new(&self.0, pass, object, capi).reconcile().await
     }
 
     fn writes_conditions(&self, object: &Object) -> bool {
@@ -130,12 +132,12 @@ impl Pair<'_> {
     async fn mirror(&mut self) -> Result<(), Failure> {
         let (authority, active) = (self.authority, self.authority.active);
         let failed = Failure::from_error(Reason::Update(active.other()));
-        if let Some(twin) = &self.cluster_api {
+        if let Some(capi) = &self.cluster_api {
             let is_adoptable =
-                active == Api::Cluster || twin.annotation(annotation::PAUSED).is_some();
-            if !twin.has_finalizer(SYNC_FINALIZER) && (twin.is_deleting() || !is_adoptable) {
+                active == Api::Cluster || capi.annotation(annotation::PAUSED).is_some();
+            if !capi.has_finalizer(SYNC_FINALIZER) && (capi.is_deleting() || !is_adoptable) {
                 let message = format!(
-                    "{twin} of Cluster API is in use and is not a mirror; rename one of the two, or wait if it is being deleted"
+                    "{capi} of Cluster API is in use and is not a mirror; rename one of the two, or wait if it is being deleted"
                 );
                 return Err(Failure::new(Reason::Create, message));
             }
@@ -152,8 +154,8 @@ impl Pair<'_> {
             synced.map_err(failed)?;
         }
         // A missing Cluster API half is always created, even if it will be authoritative.
-        let twin = self.cluster_api.as_ref();
-        let to = twin.map_or(Api::Cluster, |_| active.other());
+        let capi = self.cluster_api.as_ref();
+        let to = capi.map_or(Api::Cluster, |_| active.other());
         let scope = self.syncer.cluster_scope(self.pass, &self.cluster_name())?;
         match (self.is_set(), to) {
             (true, Api::Cluster) => self.set_to_cluster_api(&scope).await?,
@@ -171,8 +173,8 @@ impl Pair<'_> {
         if is_migrating && desired == active {
             return self.finish_handover(active).await;
         }
-        let twin = self.cluster_api.as_ref();
-        if twin.is_some_and(|twin| twin.has_finalizer(SYNC_FINALIZER)) && !is_migrating {
+        let capi = self.cluster_api.as_ref();
+        if capi.is_some_and(|capi| capi.has_finalizer(SYNC_FINALIZER)) && !is_migrating {
             let (source, to) = (self.value(active), active.other());
             let copied = match self.is_set() {
                 true => status::of_set(&source, to),
@@ -195,24 +197,24 @@ impl Pair<'_> {
                 report::synchronized(blocker.as_deref())
             }
         };
-        let own = self.value(Api::Machine);
+        let mapi = self.value(Api::Machine);
         if self.authority.supports_handover && outcome.is_ok() {
             // The CRD allows this field to decrease only at the end of a handover.
             let generation = self.half(active).map(|half| half.generation());
             status["synchronizedGeneration"] =
-                json!(generation.max(own["status"]["synchronizedGeneration"].as_i64()));
+                json!(generation.max(mapi["status"]["synchronizedGeneration"].as_i64()));
         }
-        status["conditions"] = report::conditions_with(&own, condition);
+        status["conditions"] = report::conditions_with(&mapi, condition);
         self.patch_status(Api::Machine, &status).await?;
         outcome.or_else(|failure| failure.retry.map_or(Ok(()), Err))
     }
 
     fn cluster_name(&self) -> String {
-        let (own, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
+        let (mapi, capi) = (self.value(Api::Machine), self.value(Api::Cluster));
         let places = [
-            &twin["spec"]["clusterName"],
-            &own["metadata"]["labels"][CLUSTER_LABEL],
-            &own["spec"]["template"]["metadata"]["labels"][CLUSTER_LABEL],
+            &capi["spec"]["clusterName"],
+            &mapi["metadata"]["labels"][CLUSTER_LABEL],
+            &mapi["spec"]["template"]["metadata"]["labels"][CLUSTER_LABEL],
         ];
         let name = places.into_iter().find_map(Value::as_str);
         name.unwrap_or_default().to_owned()
@@ -220,7 +222,7 @@ impl Pair<'_> {
 }
 
 impl Syncer {
-    fn kinds(&self, kind: &str) -> &PerApi<Cache> {
+    fn caches(&self, kind: &str) -> &PerApi<Cache> {
         match kind {
             MACHINE_SET => &self.sets,
             _ => &self.machines,

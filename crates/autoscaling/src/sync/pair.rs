@@ -39,7 +39,7 @@ impl PerApi<Cache> {
 pub(super) struct Pair<'a> {
     pub(super) syncer: &'a Syncer,
     pub(super) pass: &'a ReconcileContext,
-    pub(super) kinds: &'a PerApi<Cache>,
+    pub(super) caches: &'a PerApi<Cache>,
     pub(super) machine_api: Arc<Object>,
     pub(super) cluster_api: Option<Arc<Object>>,
     pub(super) authority: Authority,
@@ -55,7 +55,7 @@ impl<'a> Pair<'a> {
         Self {
             syncer,
             pass,
-            kinds: syncer.kinds(&machine_api.kind),
+            caches: syncer.caches(&machine_api.kind),
             authority: Authority::of(&machine_api.value()),
             machine_api,
             cluster_api,
@@ -67,7 +67,7 @@ impl<'a> Pair<'a> {
     }
 
     pub(super) fn kind(&self) -> &'a str {
-        &self.kinds.machine_api.resource().kind
+        &self.caches.machine_api.resource().kind
     }
 
     pub(super) fn is_set(&self) -> bool {
@@ -93,13 +93,13 @@ impl<'a> Pair<'a> {
 
     /// The AzureMachineTemplate or AzureMachine of Cluster API's half.
     pub(super) fn infrastructure(&self) -> Result<Arc<Object>, Failure> {
-        let twin = self.value(Api::Cluster);
-        self.syncer.infrastructure(self.pass, &twin)
+        let capi = self.value(Api::Cluster);
+        self.syncer.infrastructure(self.pass, &capi)
     }
 
     pub(super) async fn patch(&mut self, api: Api, patch: &Value) -> Result<(), Error> {
         if let Some(half) = self.half(api) {
-            let written = self.kinds.of(api).patch(half, patch).await?;
+            let written = self.caches.of(api).patch(half, patch).await?;
             self.replace(api, written);
         }
         Ok(())
@@ -107,7 +107,8 @@ impl<'a> Pair<'a> {
 
     pub(super) async fn patch_status(&mut self, api: Api, status: &Value) -> Result<(), Error> {
         if let Some(half) = self.half(api) {
-            let written = self.kinds.of(api).patch_shared_status(half, status).await?;
+            let cache = self.caches.of(api);
+            let written = cache.patch_shared_status(half, status).await?;
             self.replace(api, written);
         }
         Ok(())
@@ -124,7 +125,7 @@ impl<'a> Pair<'a> {
     }
 
     /// Creates or updates Cluster API's half. `owners` are only given to a new one.
-    pub(super) async fn write_twin(
+    pub(super) async fn write_capi_half(
         &mut self,
         new: &Conversion,
         owners: Value,
@@ -134,7 +135,8 @@ impl<'a> Pair<'a> {
         } else {
             Failure::from_faults(Api::Cluster, &new.faults)?;
             let metadata = mirror_metadata(new, owners);
-            let created = self.create_in(&self.kinds.cluster_api, self.name(), metadata, &new.spec);
+            let created =
+                self.create_in(&self.caches.cluster_api, self.name(), metadata, &new.spec);
             self.cluster_api = Some(created.await.map_err(Failure::from_error(Reason::Create))?);
         }
         // An older CRD without the `taints` field drops it silently.
@@ -246,7 +248,7 @@ impl<'a> Pair<'a> {
         let Some(stored) = self.half(api) else {
             return Ok(false);
         };
-        let fresh = self.kinds.of(api).get_fresh(&stored.key()).await?;
+        let fresh = self.caches.of(api).get_fresh(&stored.key()).await?;
         let fresh = fresh.filter(|fresh| {
             fresh.uid() == stored.uid() && fresh.is_deleting() == stored.is_deleting()
         });
@@ -267,6 +269,7 @@ impl<'a> Pair<'a> {
     }
 }
 
+/// The annotation that holds the sync record: the value that the halves last agreed on.
 fn agreed_key() -> String {
     format!("{SYNC_STATE}agreed")
 }

@@ -31,7 +31,7 @@ impl<'a> Pair<'a> {
             // Read the Machines after the count, to see every mark that the autoscaler set for it.
             let mut members = None;
             if action != SyncAction::CopyToMirror && Some(asked) < synced.agreed_value() {
-                members = Some(self.members().await?);
+                members = Some(self.list_members().await?);
             }
             if let Some(members) = &members
                 && action == SyncAction::CopyFromMirror
@@ -44,19 +44,19 @@ impl<'a> Pair<'a> {
             }
             self.apply_action(&synced, action).await?;
 
-            let (events, own) = (&self.syncer.ctx.events, &self.machine_api);
+            let (events, mapi) = (&self.syncer.ctx.events, &self.machine_api);
             match action {
                 SyncAction::CopyToMirror => {}
                 SyncAction::CopyFromMirror => {
                     let note = format!("the autoscaler scaled the mirror from {count} to {asked}");
-                    events.normal(own, "ScaleCarried", &note).await;
+                    events.normal(mapi, "ScaleCarried", &note).await;
                 }
                 SyncAction::Overrule => {
                     let note = format!(
                         "the autoscaler asked the mirror for {asked} replicas, but {} keeps {count}: {}",
                         synced.active, why.1
                     );
-                    events.warning(own, why.0, &note).await;
+                    events.warning(mapi, why.0, &note).await;
                 }
             }
         }
@@ -64,29 +64,30 @@ impl<'a> Pair<'a> {
     }
 
     /// Reads a set's Machines from the API server, and puts each delete mark on both halves.
-    pub(super) async fn members(&self) -> Result<SetMachines<'a>, Error> {
+    pub(super) async fn list_members(&self) -> Result<SetMachines<'a>, Error> {
         let machines = &self.syncer.machines;
         let list = async |api: Api| {
             let all = machines.of(api).list_fresh(api.namespace()).await?;
-            let own = all.into_iter().filter(|machine| {
+            let in_set = all.into_iter().filter(|machine| {
                 let owner = machine.owner(api.group(), MACHINE_SET);
                 !machine.is_deleting() && owner.is_some_and(|owner| owner.name == self.name())
             });
-            let by_name = own.map(|machine| (machine.name().to_owned(), machine));
+            let by_name = in_set.map(|machine| (machine.name().to_owned(), machine));
             Ok::<_, Error>(BTreeMap::from_iter(by_name))
         };
-        let (own, mut twins) = tokio::try_join!(list(Api::Machine), list(Api::Cluster))?;
+        let (mapi_machines, mut capi_machines) =
+            tokio::try_join!(list(Api::Machine), list(Api::Cluster))?;
         let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
-        for (name, machine) in own {
-            let Some(twin) = twins.remove(&name) else {
+        for (name, machine) in mapi_machines {
+            let Some(capi) = capi_machines.remove(&name) else {
                 unpaired.push((Api::Machine, machine));
                 continue;
             };
-            let mut pair = Pair::new(self.syncer, self.pass, machine, Some(twin));
+            let mut pair = Pair::new(self.syncer, self.pass, machine, Some(capi));
             pair.sync_delete_mark().await?;
             pairs.push(pair);
         }
-        unpaired.extend(twins.into_values().map(|twin| (Api::Cluster, twin)));
+        unpaired.extend(capi_machines.into_values().map(|it| (Api::Cluster, it)));
         Ok(SetMachines { pairs, unpaired })
     }
 }

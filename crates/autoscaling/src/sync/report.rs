@@ -107,13 +107,13 @@ pub(super) fn handed_over() -> Condition {
 /// The conditions of a Machine API object, with its `Synchronized` condition set to `condition`.
 pub(super) fn conditions_with(object: &Value, condition: Condition) -> Value {
     // Leave out the generation: Machine API conditions have no `observedGeneration`.
-    let mut own = Conditions::of_status(&object["status"], None);
-    own.set(condition);
-    let own = json!(own.get(SYNCHRONIZED));
+    let mut updated = Conditions::of_status(&object["status"], None);
+    updated.set(condition);
+    let updated = json!(updated.get(SYNCHRONIZED));
     let mut all = capz_json::list(&object["status"]["conditions"]).to_vec();
     match all.iter_mut().find(|stored| stored["type"] == SYNCHRONIZED) {
-        Some(stored) => *stored = own,
-        None => all.push(own),
+        Some(stored) => *stored = updated,
+        None => all.push(updated),
     }
     all.into()
 }

@@ -17,8 +17,8 @@ use crate::names::{Api, SET_LABEL};
 
 impl Pair<'_> {
     pub(super) async fn set_to_cluster_api(&mut self, scope: &ClusterScope) -> Result<(), Failure> {
-        let (own, twin) = (self.value(Api::Machine), self.value(Api::Cluster));
-        let mut conversion = convert::set_to_cluster_api(&own, &scope.info, &twin);
+        let (mapi, capi) = (self.value(Api::Machine), self.value(Api::Cluster));
+        let mut conversion = convert::set_to_cluster_api(&mapi, &scope.info, &capi);
         let owner_fault = unexpected_owner(&self.machine_api, "");
         conversion.faults.extend(owner_fault);
         let failed = Failure::from_error(Reason::Template);
@@ -27,7 +27,7 @@ impl Pair<'_> {
             let ensured = self.ensure_template(&conversion, scope).await;
             ensured.map_err(failed)?;
         }
-        self.write_twin(&conversion, scope.as_owner()).await?;
+        self.write_capi_half(&conversion, scope.as_owner()).await?;
         let current = infrastructure_name(&self.value(Api::Cluster)).to_owned();
         self.delete_templates(&current).await.map_err(failed)
     }
@@ -43,8 +43,8 @@ impl Pair<'_> {
         }
         let set = self.value(Api::Cluster);
         let mut conversion = convert::set_to_machine_api(&set, &template, &scope.info, &existing);
-        let twin = self.cluster_api.as_ref();
-        let owner_fault = twin.and_then(|set| unexpected_owner(set, "Cluster"));
+        let capi = self.cluster_api.as_ref();
+        let owner_fault = capi.and_then(|set| unexpected_owner(set, "Cluster"));
         conversion.faults.extend(owner_fault);
         found.and(self.update(Api::Machine, &conversion).await)
     }

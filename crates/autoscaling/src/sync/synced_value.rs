@@ -65,6 +65,7 @@ impl SyncedValue {
         self.agreed().map(|record| record.value).or(self.initial)
     }
 
+    /// The write that is due, or `None` if the halves agree and the record is up to date.
     pub(super) fn next(&self) -> Option<SyncAction> {
         let (authoritative, mirror) = (self.authoritative.value, self.mirror.value);
         let Some(agreed) = self.agreed_value() else {
@@ -116,8 +117,8 @@ impl SyncedValue {
     /// authoritative half can turn its "one fewer" into "several fewer", or remove its delete mark.
     pub(super) fn would_remove_unmarked(&self, machines: &MachineCounts) -> bool {
         let removed = machines.live.min(self.authoritative.value) - self.mirror.value;
-        let is_plain = machines.marked == 0 && !self.agreed().is_some_and(|last| last.overruled);
-        removed > machines.marked + machines.nodeless && !is_plain
+        let is_markless = machines.marked == 0 && !self.agreed().is_some_and(|last| last.overruled);
+        removed > machines.marked + machines.nodeless && !is_markless
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reconciles Cluster API objects that have no twin. A Machine gets a mirror if its set is paired.
+//! Reconciles Cluster API objects without a Machine API half. A Machine of a paired set gets a mirror.
 
 use std::sync::Arc;
 
@@ -23,15 +23,16 @@ impl Reconciler for Unpaired {
         object: Arc<Object>,
         reported: &mut String,
     ) -> Result<(), Error> {
-        let (syncer, kinds) = (&self.0, self.0.kinds(&object.kind));
-        if kinds.get(pass, Api::Machine, object.name()).is_some() || !syncer.ctx.is_watched(&object)
+        let (syncer, caches) = (&self.0, self.0.caches(&object.kind));
+        if caches.get(pass, Api::Machine, object.name()).is_some()
+            || !syncer.ctx.is_watched(&object)
         {
             return Ok(());
         }
-        let (machine_api, cluster_api) = (&kinds.machine_api, &kinds.cluster_api);
+        let (machine_api, cluster_api) = (&caches.machine_api, &caches.cluster_api);
         if object.is_deleting() {
-            let twin = Key::new(Api::Machine.namespace(), object.name());
-            if object.has_finalizer(SYNC_FINALIZER) && machine_api.get_fresh(&twin).await?.is_none()
+            let key = Key::new(Api::Machine.namespace(), object.name());
+            if object.has_finalizer(SYNC_FINALIZER) && machine_api.get_fresh(&key).await?.is_none()
             {
                 cluster_api
                     .remove_finalizer(&object, SYNC_FINALIZER)

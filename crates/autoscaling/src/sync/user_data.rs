@@ -11,8 +11,8 @@ use crate::names::{Api, SYNC_STATE};
 impl Pair<'_> {
     /// Copies the Secret to the namespace of `to`, unless a Secret that is not our copy is there.
     pub(super) async fn sync_user_data(&self, scope: &ClusterScope, to: Api) -> Result<(), Error> {
-        let twin = self.value(Api::Cluster);
-        let Some(name) = machine_spec(&twin)["bootstrap"]["dataSecretName"].as_str() else {
+        let capi = self.value(Api::Cluster);
+        let Some(name) = machine_spec(&capi)["bootstrap"]["dataSecretName"].as_str() else {
             return Ok(());
         };
         let copied_from = format!("{SYNC_STATE}copied-from");

@@ -22,20 +22,20 @@ pub(crate) async fn publish(
     };
     let status = object.field("status");
     // Leave out `observedGeneration`, since a loop may increase the generation on each pass.
-    let mut own = Conditions::of_status(&status, None);
-    let old = own.get(SETTLED);
+    let mut settled = Conditions::of_status(&status, None);
+    let old = settled.get(SETTLED);
     if old.is_some_and(|old| !old.message.starts_with(&subject(controller))) {
         return Ok(());
     }
-    own.retain(|old| old.type_ == SETTLED && finding.is_some());
+    settled.retain(|old| old.type_ == SETTLED && finding.is_some());
     if let Some(finding) = finding {
         let condition = Condition::new(SETTLED, false, finding.reason());
         let condition = condition.with_severity(Severity::Warning);
-        own.set(condition.with_message(&finding.message(controller)));
+        settled.set(condition.with_message(&finding.message(controller)));
     }
     let stored = capz_json::items(&status["conditions"]);
     let others = stored.filter(|old| old["type"] != SETTLED).cloned();
-    let all: Vec<Value> = others.chain(own.iter().map(|own| json!(own))).collect();
+    let all: Vec<Value> = others.chain(settled.iter().map(|it| json!(it))).collect();
     let patch = json!({"conditions": (!all.is_empty()).then_some(all)});
     cache.patch_shared_status(&object, &patch).await.map(drop)
 }

@@ -161,14 +161,14 @@ impl LoopGuard {
             self.conflicts = None;
             return;
         };
-        let lost = self.conflicts.get_or_insert(Conflicts {
+        let streak = self.conflicts.get_or_insert(Conflicts {
             since: now,
             count: 0,
             finding: None,
         });
-        lost.count = lost.count.saturating_add(1);
-        if lost.count >= MIN_CONFLICTS && now - lost.since >= MIN_CONFLICT_TIME {
-            lost.finding.get_or_insert(Finding::Conflicts(error));
+        streak.count = streak.count.saturating_add(1);
+        if streak.count >= MIN_CONFLICTS && now - streak.since >= MIN_CONFLICT_TIME {
+            streak.finding.get_or_insert(Finding::Conflicts(error));
         }
     }
 }
