@@ -143,7 +143,8 @@ fn paths(sources: &Sources, module: &[String]) -> Vec<Vec<String>> {
             }
             ["{", ..] => braces.push(false),
             ["}", ..] => {
-                if braces.pop().unwrap() {
+                let ends_module = braces.pop().unwrap();
+                if ends_module {
                     current.pop();
                 }
             }

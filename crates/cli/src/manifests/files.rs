@@ -27,20 +27,20 @@ pub(super) fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>, Problems> {
     for result in paths.iter().flat_map(|path| read_argument(path)) {
         match result {
             Ok(source) => sources.push(source),
-            Err(problem) => problems.push(problem),
+            Err(problem) => problems.push(*problem),
         }
     }
     Problems(problems).or(sources)
 }
 
-pub(super) fn read(path: &Path) -> Result<Source, Problem> {
+pub(super) fn read(path: &Path) -> Result<Source, Box<Problem>> {
     let name = path.display().to_string();
     let file = File::open(path).map_err(|error| unreadable(&name, &error))?;
     read_from(&name, file)
 }
 
 /// Reads standard input, a file, or each manifest in a folder.
-fn read_argument(path: &Path) -> Vec<Result<Source, Problem>> {
+fn read_argument(path: &Path) -> Vec<Result<Source, Box<Problem>>> {
     if path.as_os_str() == "-" {
         return vec![read_from("(standard input)", io::stdin())];
     }
@@ -51,10 +51,12 @@ fn read_argument(path: &Path) -> Vec<Result<Source, Problem>> {
     match manifests_in(path) {
         Ok(paths) if paths.is_empty() => {
             let problem = "holds no .yaml, .yml or .json file";
-            vec![Err(Problem::new(&name, None, problem, "check the path"))]
+            vec![Err(
+                Problem::new(&name, None, problem, "check the path").into()
+            )]
         }
         Ok(paths) => paths.iter().map(|path| read(path)).collect(),
-        Err(error) => vec![Err(unreadable(&name, &error))],
+        Err(error) => vec![Err(unreadable(&name, &error).into())],
     }
 }
 
@@ -77,7 +79,7 @@ fn manifests_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read_from(name: &str, reader: impl Read) -> Result<Source, Problem> {
+fn read_from(name: &str, reader: impl Read) -> Result<Source, Box<Problem>> {
     let mut bytes = Vec::new();
     let mut limited = reader.take(MAX_BYTES as u64 + 1);
     limited
@@ -86,7 +88,7 @@ fn read_from(name: &str, reader: impl Read) -> Result<Source, Problem> {
     if bytes.len() > MAX_BYTES {
         let problem = format!("is larger than {} MiB", MAX_BYTES >> 20);
         let remedy = "split it into several files";
-        return Err(Problem::new(name, None, problem, remedy));
+        return Err(Problem::new(name, None, problem, remedy).into());
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     // UTF-16 without a byte order mark decodes as UTF-8 with a NUL beside each ASCII character.
@@ -96,7 +98,7 @@ fn read_from(name: &str, reader: impl Read) -> Result<Source, Problem> {
             .find(['\0', char::REPLACEMENT_CHARACTER])
             .map(|at| text[..at].split('\n').count());
         let problem = "is neither UTF-8 nor UTF-16 with a byte order mark";
-        return Err(Problem::new(name, line, problem, "save it as UTF-8"));
+        return Err(Problem::new(name, line, problem, "save it as UTF-8").into());
     }
     Ok(Source::new(name, normalise(&text)))
 }

@@ -30,7 +30,7 @@ impl Variables {
 
     /// Adds the variables of an env file, in place of those of the same name.
     pub fn load(&mut self, path: &Path) -> Result<(), Problems> {
-        env_file::load(&files::read(path)?, self)
+        env_file::load(&files::read(path).map_err(|problem| *problem)?, self)
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

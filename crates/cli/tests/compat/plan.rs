@@ -1,17 +1,21 @@
 //! The table of kinds and the planner, against upstream's definitions, samples and templates.
 
-use std::collections::BTreeSet;
 use std::fs;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use capz::manifests::{Document, Manifests, Variables};
 use capz_api::aso::{self, Field};
 use capz_arm::{ArmId, Secret};
-use capz_plan::kinds::aso::{Inputs, ObjectKey, Owner, Resource};
+use capz_plan::graph::Resource;
+use capz_plan::kinds::aso::{Inputs, ObjectKey, Owner};
 use capz_preview::Action;
 use serde_json::Value;
 
 use crate::reference;
+
+
+
 
 const SAMPLE_SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000000";
 

@@ -82,12 +82,14 @@ fn first_pools(world: &World) -> [Value; 2] {
         .map(|object| object["spec"]["agentPoolProfiles"].clone())
 }
 
+type PoolResult = (Option<Reason>, Value, Option<i32>);
+
 /// The result, the spec patch and the replicas of each API's pool, and the steps of the AzureManaged one.
 fn pools(
     world: &World,
     progress: &PoolProgress,
     embedded_readiness: Readiness,
-) -> ([(Option<Reason>, Value, Option<i32>); 2], Vec<String>) {
+) -> ([PoolResult; 2], Vec<String>) {
     let (managed_cluster, agent_pool) = (world.0.get("managedCluster"), world.0.get("agentPool"));
     let pass = world.managed(|inputs, pool| {
         Azure::default().pass(|observed| {
