@@ -1,21 +1,17 @@
 //! The table of kinds and the planner, against upstream's definitions, samples and templates.
 
-use std::fs;
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use capz::manifests::{Document, Manifests, Variables};
 use capz_api::aso::{self, Field};
 use capz_arm::{ArmId, Secret};
-use capz_plan::graph::Resource;
-use capz_plan::kinds::aso::{Inputs, ObjectKey, Owner};
+use capz_plan::kinds::aso::{AsoResource, Inputs, ObjectKey, Owner};
 use capz_preview::Action;
 use serde_json::Value;
 
 use crate::reference;
-
-
-
 
 const SAMPLE_SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000000";
 
@@ -44,7 +40,7 @@ fn id_of(document: &Document, all: &[Document]) -> ArmId {
         "StorageAccount" => "Microsoft.Storage/storageAccounts",
         "Workspace" => "Microsoft.MachineLearningServices/workspaces",
         _ => {
-            let resource = Resource::read(document.object.clone()).unwrap();
+            let resource = AsoResource::read(document.object.clone()).unwrap();
             let owner = match resource.owner() {
                 Owner::Object(owner) => Some(id_by_key(owner)),
                 _ => None,
@@ -103,7 +99,7 @@ fn every_sample_plans_to_the_recorded_request() {
         aso::default(&mut object);
         assert_eq!(aso::validate(&object, None), [], "{sample:?}");
         let storage = aso::kind_of(&object).unwrap().0.storage_api_version();
-        let resource = Resource::read(aso::convert(object, &storage).unwrap()).unwrap();
+        let resource = AsoResource::read(aso::convert(object, &storage).unwrap()).unwrap();
         let desired = resource
             .desired(SAMPLE_SUBSCRIPTION, &inputs(&all))
             .unwrap();
