@@ -22,6 +22,9 @@ use super::index::{Entry, Index};
 use super::resources::{DesiredObject, Origin};
 use super::{Findings, Planned};
 
+/// The remark on the resources of an object that has the paused annotation.
+pub(super) const OBJECT_PAUSED: &str = "its object is paused";
+
 /// Returns all ASO objects, both the user's own and those of clusters, and the resources that have none.
 pub(super) fn expand<'a>(
     index: &Index<'a>,
@@ -108,7 +111,7 @@ impl<'a> Expansion<'a, '_> {
         let pause_of = |source: Entry| {
             let why = match cluster.is_paused() {
                 true => "its Cluster is paused",
-                false => "its object is paused",
+                false => OBJECT_PAUSED,
             };
             is_paused(Some(&cluster), |key| source.annotation(key)).then_some(why)
         };

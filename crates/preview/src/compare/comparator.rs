@@ -118,7 +118,7 @@ impl Comparator<'_> {
 }
 
 /// A request with only a virtual machine's tags, so that they show as a change of the machine.
-fn tags_request(vm: &Planned) -> Desired {
+pub(super) fn tags_request(vm: &Planned) -> Desired {
     Desired {
         body: json!({"tags": vm.basis.tags}),
         secrets: Vec::new(),

@@ -1,6 +1,8 @@
 //! What becomes of the resources whose objects are removed. The manager's own [`OwnerResources`] decides,
 //! on objects that are made to look as they would in the management cluster.
 
+use crate::clusters::OBJECT_PAUSED;
+use capz_plan::ownership::deletion::Spared;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -150,6 +152,17 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 && loss.is_whole_cluster
                 && self.azure.answer(&old.id).is_some()
         });
+        // The first resource of a cluster is its group, which its infrastructure object generates.
+        let first = written
+            .last()
+            .map(|it| &it.basis)
+            .filter(|it| loss.is_whole_cluster && it.claim.generated_by.is_some());
+        let hold = first.and_then(|it| {
+            it.protected_by
+                .clone()
+                .map(Spared::Protected)
+                .or_else(|| it.default_policy.reason_to_spare())
+        });
         let owner = OwnerResources {
             cluster: cluster.clone(),
             generates: written
@@ -165,7 +178,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 is_whole_cluster: loss.is_whole_cluster,
                 direct: read.iter().map(foreign).collect(),
                 workload_group: workload_group.map(|it| it.id.clone()),
-                hold: None,
+                hold,
             },
         };
         let scopes = owner.scopes();
@@ -238,12 +251,19 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 .into_iter()
                 .map(|id| Planned::undeclared(id.clone(), last.source));
             for mut resource in loss.resources.iter().copied().cloned().chain(undeclared) {
+                let is_object_paused = resource.remark.as_deref() == Some(OBJECT_PAUSED);
                 (resource.withdrawn, resource.action, resource.remark) =
                     (true, Action::Delete, None);
                 resource.depends_on.clear();
-                match is_paused {
-                    true => resource.conclude(Action::None, "its Cluster is paused"),
-                    false => self.describe(&mut resource, &plan, &loss),
+                if is_paused {
+                    resource.conclude(Action::None, "its Cluster is paused");
+                } else if is_object_paused {
+                    resource.conclude(
+                        Action::None,
+                        format!("{OBJECT_PAUSED}, and the deletion waits until it is resumed"),
+                    );
+                } else {
+                    self.describe(&mut resource, &plan, &loss);
                 }
                 withdrawn.push(resource);
             }

@@ -1,6 +1,9 @@
 //! Shows what happens to the machines of a set, and to the instances of a scale set. A *set* is a
 //! control plane, MachineDeployment or MachineSet: its identical machines are one entry with a count.
 
+use super::comparator::tags_request;
+use super::fields;
+use capz_plan::converge::{LastApplied, Step, next_step};
 use std::collections::{BTreeMap, HashMap};
 
 use capz_arm_types::ArmId;
@@ -53,6 +56,9 @@ pub(super) fn apply(
                 machines,
             });
             note_machines(resource, &plan, findings);
+            if applied.is_none() {
+                compare_tags(resource, machines.unwrap_or_default());
+            }
             plans.insert(resource.source, plan);
         } else if let Some(observed) = comparator
             .azure
@@ -98,6 +104,20 @@ pub(super) fn add_deleted_disks(resources: &mut Vec<Planned>, comparator: &Compa
     resources.append(&mut disks);
 }
 
+/// Without the earlier manifests, only the running machines show that a set's tags have changed.
+fn compare_tags(vm: &mut Planned, machines: &[Option<&Value>]) {
+    let write = machines.iter().flatten().find_map(|&machine| {
+        let desired = unknown::filled(tags_request(vm), Some(machine));
+        match next_step(&desired, Some(machine), &LastApplied::new("")) {
+            Step::Write(write) if !write.differences.is_empty() => Some(write),
+            _ => None,
+        }
+    });
+    if let Some(write) = write {
+        (vm.action, vm.changes) = (Action::Update, fields::changes(write.differences));
+    }
+}
+
 fn count_change(field: &str, before: u64, after: u64) -> Option<Change> {
     (before != after).then(|| Change {
         field: field.to_owned(),
@@ -121,7 +141,9 @@ fn scale_set(resource: &mut Planned, before: u64) -> Option<Planned> {
             .changes
             .extend(count_change("sku.capacity", before, after));
         resource.changes.sort_by(|a, b| a.field.cmp(&b.field));
-        resource.remark = resized(before, after).or(resource.remark.take());
+        let is_resized = resource.changes.iter().any(|it| it.field == "sku.name");
+        let kept = (is_resized && removed == 0).then(|| "its instances keep their size".to_owned());
+        resource.remark = resized(before, after).or(kept).or(resource.remark.take());
     }
     let id = resource
         .id

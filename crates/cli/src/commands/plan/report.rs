@@ -1,5 +1,6 @@
 //! The content and wording that all output formats of a plan share.
 
+use capz_plan::azure::SCALE_SETS;
 use std::iter::repeat;
 
 use capz_plan::graph::{MASK, UNKNOWN};
@@ -87,7 +88,7 @@ impl Report<'_> {
     pub(super) fn cautions(&self) -> Vec<String> {
         let naming = |what: &str, is_included: fn(&&Planned) -> bool| {
             let names = self.plan.resources.iter().filter(is_included);
-            let mut names = Vec::from_iter(names.map(|r| r.id.short_name()));
+            let mut names = Vec::from_iter(names.map(headline_name));
             if names.len() > MAX_NAMES {
                 let rest = format!("and {} more", names.len() - MAX_NAMES);
                 names.splice(MAX_NAMES.., [rest]);
@@ -182,5 +183,18 @@ fn inline(value: &Value) -> String {
     match value.as_str() {
         Some(marker @ (MASK | UNKNOWN)) => marker.to_owned(),
         _ => value.to_string(),
+    }
+}
+
+/// The instances of a scale set have no names yet, so they are given by their number.
+fn headline_name(resource: &Planned) -> String {
+    match (
+        resource.id.parent().filter(|it| it.has_type(SCALE_SETS)),
+        resource.count,
+    ) {
+        (Some(scale_set), Some(count)) => {
+            format!("{count} of the instances of {}", scale_set.short_name())
+        }
+        _ => resource.id.short_name(),
     }
 }

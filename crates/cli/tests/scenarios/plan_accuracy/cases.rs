@@ -5,6 +5,7 @@ use capz_harness::{AksApi, CLUSTER, Objects, World, condition, on_both_apis};
 use serde_json::{Value, json};
 
 use super::{LIVE, OFFLINE, Run, detached, paused};
+use crate::plan_accuracy::with_policy;
 
 const POOL: &str = "AzureMachinePool";
 const SCALE_SET: &str = "/virtualMachineScaleSets/web";
@@ -44,6 +45,10 @@ fn assert_no_instance_goes(plans: &[Value], action: &str) {
 async fn assert_only_the_model_changes(mut run: Run) {
     let plans = run.change(resized(&run), &[LIVE, OFFLINE]).await;
     assert_no_instance_goes(&plans, "update");
+    assert_eq!(
+        entry(&plans[0], SCALE_SET)["remark"],
+        "its instances keep their size"
+    );
     let is_outdated = |pool: &Value| {
         let message = &condition(pool, "ScaleSetModelUpdated")["message"];
         message.to_string().contains("2 of 2 instances")
@@ -64,6 +69,8 @@ async fn a_pool_that_shrinks_loses_instances() {
         let arguments = format!("plan -f new.json --detailed-exitcode {mode}");
         let ran = run.world.capz_with_azure(&arguments).await;
         assert_eq!(ran.status, Some(2), "{mode}: {}{}", ran.stdout, ran.stderr);
+        let headline = "This deletes 2 of the instances of virtualMachineScaleSets/web.";
+        assert!(ran.stdout.contains(headline), "{mode}: {}", ran.stdout);
     }
     for plan in run.change(fewer, &[LIVE, OFFLINE, "--live"]).await {
         assert_eq!(entry(&plan, INSTANCES)["action"], "delete");
@@ -124,6 +131,8 @@ async fn a_new_size_changes_nothing_in_a_paused_pool() {
     let new = resized(&run).edit(POOL, "web", pause);
     let plans = run.plans(&objects, &new, &[LIVE, OFFLINE]).await;
     assert_no_instance_goes(&plans, "none");
+    let removal = &run.plans(&new, &run.credentials(), &[LIVE]).await[0];
+    assert_eq!(entry(removal, SCALE_SET)["action"], "none");
 
     run.world.apply(new).await;
     let is_paused = |pool: &Value| condition(pool, "Paused")["status"] == "True";
@@ -164,6 +173,34 @@ async fn a_vm_that_was_resized_in_azure_is_not_replaced() {
         assert!(!plan.to_string().contains("replacesNodes"), "{plan}");
     }
     run.finish().await;
+}
+
+#[tokio::test]
+async fn running_machines_show_a_new_tag_and_stay_under_their_namespaces_policy() {
+    let (mut run, _) = cluster_with_machines().await;
+    let tag = json!({"additionalTags": {"team": "blue"}});
+    let tagged = run.applied.clone().set("AzureCluster", CLUSTER, tag);
+    let plans = run.change(tagged, &["--live"]).await;
+    assert_eq!(entry(&plans[0], WORKER_VMS)["action"], "update");
+
+    let mut namespace = with_policy("detach-on-delete");
+    json_patch::merge(
+        &mut namespace,
+        &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": run.world.namespace}}),
+    );
+    let [old, new] = [run.applied.clone(), run.credentials()];
+    run.save(&old, &new);
+    run.world
+        .save_objects("namespace.json", &Objects::from(namespace));
+    let plan = run
+        .world
+        .plan(&format!("{LIVE} --from namespace.json"))
+        .await;
+    let resources = plan["resources"].as_array().unwrap();
+    assert!(
+        resources.len() > 10 && resources.iter().all(|it| it["action"] == "none"),
+        "{plan}"
+    );
 }
 
 #[tokio::test]
