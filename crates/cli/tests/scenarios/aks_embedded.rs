@@ -252,6 +252,14 @@ async fn live_cluster(world: &World, name: &str) -> Objects {
         .autoscale(format!("{id}/agentPools/apps"), 5)
         .await
         .unwrap();
+    // The sandbox gives it an API server only now. A kubeconfig that was read earlier would lead nowhere.
+    let is_served = async || {
+        let clusters = world.azure.inventory(0).await.unwrap().clusters;
+        clusters
+            .iter()
+            .any(|it| it.id.eq_ignore_ascii_case(&id) && it.has_api_server)
+    };
+    world.until("its API server", is_served).await;
 
     let spec = json!({"owner": {"name": CLUSTER}, "location": "westeurope", "dnsPrefix": name, "identity": identity, "agentPoolProfiles": profiles});
     let mut declared = vec![resource(API, "ManagedCluster", name, spec)];
