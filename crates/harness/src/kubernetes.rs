@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::StreamExt;
 use kube::Api;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams,
@@ -151,7 +152,8 @@ impl<M> World<M> {
                 .for_each(|object| object["kind"] = json!(kind.kind));
             objects
         });
-        futures::future::join_all(lists).await.concat()
+        // Each list under way needs a connection of its own.
+        futures::stream::iter(lists).buffered(4).concat().await
     }
 
     pub async fn api(&self, kind: &str) -> Api<DynamicObject> {

@@ -24,7 +24,7 @@ impl<M> World<M> {
             if started.elapsed() > patience() {
                 panic!("gave up waiting for {what}\n{}", self.describe().await);
             }
-            let pause = (started.elapsed() / 10).as_millis().clamp(40, 500);
+            let pause = (started.elapsed() / 5).as_millis().clamp(80, 500);
             sleep(Duration::from_millis(pause as u64)).await;
         }
     }

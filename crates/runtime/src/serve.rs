@@ -36,7 +36,11 @@ const METRICS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
     reason = "the alternative, aws-lc, needs more than a C compiler to build"
 )]
 pub fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Each watch has a connection of its own, and a handshake with P-384 takes many times as long.
+    let groups = &mut provider.kx_groups;
+    groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
 }
 
 /// `tls.crt` and `tls.key` in a folder. New connections are rare, so the files are read for each one,

@@ -47,6 +47,7 @@ impl Etcd {
             .in_dir(dir)
             // etcd connects only to its own socket, but would use the proxy even for that.
             .env("HTTPS_PROXY", "")
+            .env("GOGC", "400")
             .flag("--data-dir", "data")
             .flag("--listen-client-urls", url(SOCKET))
             .flag("--advertise-client-urls", url(SOCKET))

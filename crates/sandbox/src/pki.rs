@@ -68,7 +68,7 @@ impl Authority {
                 ExtendedKeyUsagePurpose::ServerAuth,
                 ExtendedKeyUsagePurpose::ClientAuth,
             ];
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             Ok(Identity {
                 certificate: params.signed_by(&key, &self.issuer)?.pem(),
                 key: key.serialize_pem(),
@@ -78,13 +78,18 @@ impl Authority {
     }
 }
 
+/// The API server verifies a client's certificate at every request, which is slow with P-384.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// Reads the private key in `file`, making one if there is none.
 pub(crate) fn key_in(file: &Path) -> Result<KeyPair> {
     if file.exists() {
         return KeyPair::from_pem(&files::read(file)?)
             .action(format_args!("read {}", file.display()));
     }
-    let key = KeyPair::generate().action("make a key")?;
+    let key = new_key().action("make a key")?;
     files::write(file, key.serialize_pem())?;
     Ok(key)
 }

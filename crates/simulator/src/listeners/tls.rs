@@ -55,12 +55,13 @@ pub(super) fn acceptor(folder: &Folder) -> Result<(TlsAcceptor, String), Error> 
 }
 
 fn generate() -> Result<Pems, rcgen::Error> {
+    let new_key = || KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256);
     let mut authority = CertificateParams::default();
     let name = format!("capz simulator authority {}", crate::digest::guid());
     authority.distinguished_name.push(DnType::CommonName, name);
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let hosts = Cloud::ALL
         .into_iter()
@@ -76,7 +77,7 @@ fn generate() -> Result<Pems, rcgen::Error> {
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // Python requires this extension from 3.13 on.
     server.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok(Pems {
         certificate: server.signed_by(&key, &authority)?.pem(),
         authority: authority.pem(),
