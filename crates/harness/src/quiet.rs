@@ -5,7 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::passes::{self, PassLog};
-use crate::{World, is_ours, kind_and_name};
+use crate::{World, has_real_core, is_ours, kind_and_name};
+
+/// Fields that the real core fills in from our objects, in its own time. Their sources must not change.
+const COPIED_BY_CLUSTER_API: [(&str, &str); 3] = [
+    ("Cluster", "controlPlaneEndpoint"),
+    ("Machine", "providerID"),
+    ("Machine", "failureDomain"),
+];
 
 impl World {
     /// The sum of a metric of the manager over all its labels.
@@ -75,12 +82,15 @@ impl World {
             [""; 0],
             "writes after settling"
         );
-        for (name, spec) in specs(self.everything().await) {
-            assert_eq!(
-                Some(&spec),
-                before.get(&name),
-                "{name} changed after settling"
-            );
+        for (name, mut spec) in specs(self.everything().await) {
+            let before = before.get(&name);
+            for (kind, field) in COPIED_BY_CLUSTER_API {
+                let was_unset = before.is_some_and(|before| before[field].is_null());
+                if name.split(' ').next() == Some(kind) && was_unset && has_real_core() {
+                    spec.as_object_mut().unwrap().remove(field);
+                }
+            }
+            assert_eq!(Some(&spec), before, "{name} changed after settling");
         }
     }
 }

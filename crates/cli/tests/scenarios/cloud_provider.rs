@@ -43,8 +43,11 @@ fn windows_workers(world: &World) -> Objects {
         object.take()
     };
     let kinds = ["MachineDeployment", "AzureMachineTemplate"];
-    let machine =
-        json!({"spec": {"version": "v1.33.5", "infrastructureRef": {"name": "fern-win"}}});
+    let labels = json!({"cluster.x-k8s.io/deployment-name": "fern-win"});
+    let machine = json!({
+        "metadata": {"labels": labels},
+        "spec": {"version": "v1.33.5", "infrastructureRef": {"name": "fern-win"}},
+    });
     let disk = json!({"spec": {"osDisk": {"osType": "Windows", "diskSizeGB": 128}}});
     Objects(Vec::from(
         kinds.map(|kind| named(example.find(kind, WORKERS))),
@@ -52,7 +55,7 @@ fn windows_workers(world: &World) -> Objects {
     .edit(
         kinds[0],
         "fern-win",
-        json!({"spec": {"replicas": 1, "template": machine}}),
+        json!({"spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": machine}}),
     )
     .edit(kinds[1], "fern-win", json!({"spec": {"template": disk}}))
 }

@@ -309,6 +309,35 @@ async fn the_global_credential_and_another_operator() {
         world.get("ResourceGroup", CLUSTER).await["status"],
         Value::Null
     );
+    a_kubeconfig_is_published_while_a_kind_cannot_be_listed(&mut world).await;
+}
+
+async fn a_kubeconfig_is_published_while_a_kind_cannot_be_listed(world: &mut World) {
+    world.restart_manager_with(&[]).await;
+    world.until_aks_ready().await;
+
+    let role = world.get("ClusterRole", "capz-base-manager-role").await;
+    let rules = role["rules"].to_string().replace("fleetsmembers", "others");
+    let patch = json!({"rules": rules.parse::<Value>().unwrap()});
+    world
+        .patch("ClusterRole", "capz-base-manager-role", patch)
+        .await;
+    let lacks_right = |role: &Value| !role["rules"].to_string().contains("fleetsmembers");
+    world
+        .until_object("ClusterRole", "capz-manager-role", lacks_right)
+        .await;
+
+    world.manager.kill();
+    world.delete("Secret", "fern-kubeconfig").await;
+    world
+        .restart_manager_with(&["--service-operator=external"])
+        .await;
+    world
+        .until_object("Secret", "fern-kubeconfig", Value::is_object)
+        .await;
+    world
+        .until_message("AzureManagedControlPlane", CLUSTER, "FleetsMember")
+        .await;
 }
 
 async fn the_nearest_credential_is_used(world: &World) {

@@ -35,6 +35,13 @@ async fn open_scale_and_delete(edit: fn(&mut Value)) {
     let lines = include_str!("../fixtures/format-1/objects.jsonl").lines();
     let mut objects = Vec::from_iter(lines.map(|line| serde_json::from_str(line).unwrap()));
     objects.iter_mut().for_each(edit);
+    // The stand-in wrote these statuses. The real core's schemas refuse them, and it writes its own.
+    for object in objects
+        .iter_mut()
+        .filter(|it| has_real_core() && !is_ours(it))
+    {
+        object.as_object_mut().unwrap().remove("status");
+    }
     world.restore(&objects, true).await;
     let resources = world.resources().await;
 

@@ -149,8 +149,10 @@ impl Run {
         let (world, objects) = (&self.world, &self.applied.0);
         if objects.iter().any(|it| it["spec"]["paused"] == true) {
             let has_stopped = |object: &Value| {
-                condition(object, "Paused")["status"] != "False"
-                    && object["metadata"]["annotations"][BLOCK_MOVE].is_null()
+                // A ClusterResourceSet belongs to no one Cluster, and so is not paused with it.
+                object["kind"] == "ClusterResourceSet"
+                    || condition(object, "Paused")["status"] != "False"
+                        && object["metadata"]["annotations"][BLOCK_MOVE].is_null()
             };
             let all_stopped = async || world.everything().await.iter().all(has_stopped);
             world.until("the pause", all_stopped).await;
