@@ -17,10 +17,12 @@ const MASK_SIZES: [&str; 3] = [
     "node-cidr-mask-size-ipv6",
 ];
 
-/// Everything that delivery needs to know from the management cluster.
+/// What the management cluster says about a Cluster, for choosing and configuring the cloud provider
+/// and CSI drivers that are installed in it.
 #[derive(Clone, Debug)]
 pub struct Facts {
-    /// Whether a machine template or a pool asks for Windows.
+    /// Whether a machine template or a pool asks for Windows. [`Facts::of`] leaves it false: the
+    /// controller sets it from those objects, and the command line from `--windows`.
     pub has_windows: bool,
     /// The version of the oldest API server. The cloud provider must not be newer.
     pub(super) kubernetes: Option<Minor>,
@@ -35,6 +37,8 @@ pub struct Facts {
     pub(super) pod_ranges: String,
     /// Whether kube-controller-manager assigns pod CIDRs to Nodes.
     pub(super) controller_manager_allocates: bool,
+    /// The controller manager's `--configure-cloud-routes`, or `None` if it is not given. `None` counts
+    /// as true, so only `Some(false)` turns routes off. Our own `cloud-routes` option overrides it.
     pub(super) cloud_routes: Option<bool>,
     /// The controller manager's `--node-cidr-mask-size*` flags, with their values.
     pub(super) mask_sizes: Vec<String>,
@@ -83,8 +87,8 @@ impl Facts {
         }
     }
 
-    /// Uses the version that the API server reports if no other is known, as for a control plane
-    /// without Machines.
+    /// Takes `served`, the version that the workload cluster's API server reports, if neither the
+    /// control plane's Machines, its spec nor the Cluster's topology names one.
     pub fn fall_back_on(&mut self, served: &str) {
         self.kubernetes = self.kubernetes.or(served.parse().ok());
     }

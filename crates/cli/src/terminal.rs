@@ -1,4 +1,5 @@
-//! Writing to standard output, with optional colour and with control characters escaped.
+//! Writing to standard output, with optional colour. Only [`Painter::paint`] escapes control
+//! characters: [`print()`] writes its text as it is.
 
 use std::io::{self, IsTerminal, Write};
 

@@ -227,11 +227,12 @@ impl Object {
 
     /// Whether a later revision differs in nothing but annotations whose names begin with `prefix`.
     pub(crate) fn differs_only_in(&self, later: &Self, prefix: &str) -> bool {
-        self.texts().eq(later.texts()) && self.has_metadata_of(later, prefix)
+        self.texts().eq(later.texts()) && self.same_metadata_except(later, prefix)
     }
 
-    /// Like [`Object::differs_only_in`] for the metadata alone, whose generation covers the spec.
-    pub(crate) fn has_metadata_of(&self, later: &Self, prefix: &str) -> bool {
+    /// Whether the metadata is equal apart from the resource version and annotations whose names begin
+    /// with `prefix`. The generation is compared, so a change of the spec counts too.
+    pub(crate) fn same_metadata_except(&self, later: &Self, prefix: &str) -> bool {
         let rest_of = |object: &Self| {
             let mut metadata = object.metadata.clone();
             metadata.resource_version = None;

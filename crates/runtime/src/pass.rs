@@ -20,14 +20,16 @@ pub struct ReconcileContext {
     requeue: Mutex<Requeue>,
 }
 
-/// When and whether a pass wants the next one to run.
+/// What the controller needs from a finished pass to schedule the next one.
 #[derive(Default)]
 pub(crate) struct Requeue {
     pub(crate) deadline: Option<Instant>,
     /// Revisions of the object up to this one need no further pass.
     pub(crate) covered: Option<u64>,
-    /// The shortest wait that it asked for.
+    /// How far away `deadline` was when the pass asked for it. Loop detection needs the length, to tell
+    /// a paced poll from a busy loop.
     pub(crate) timer: Option<Duration>,
+    /// What the pass listed. Loop detection allows more passes to a reader of many objects.
     pub(crate) read: ObjectsRead,
 }
 
@@ -71,19 +73,19 @@ impl ReconcileContext {
 
     /// The objects labelled `cluster.x-k8s.io/cluster-name: <cluster>`, sorted by name.
     pub fn of_cluster(&self, cache: &Cache, namespace: &str, cluster: &str) -> Vec<Arc<Object>> {
-        self.members(cache, namespace, &topic::cluster(namespace, cluster))
+        self.in_set(cache, namespace, &topic::cluster(namespace, cluster))
     }
 
     /// The objects with an owner reference to the kind and name of `owner`, sorted by name. An object
     /// without a controller reference is included if its owner annotation names `owner`.
     pub fn owned_by(&self, cache: &Cache, owner: &Object) -> Vec<Arc<Object>> {
         let set = topic::owner(owner.namespace(), &owner.kind, owner.name());
-        self.members(cache, owner.namespace(), &set)
+        self.in_set(cache, owner.namespace(), &set)
     }
 
     /// The Nodes with exactly this provider ID, sorted by name.
     pub fn nodes_with_id(&self, nodes: &Cache, provider_id: &str) -> Vec<Arc<Object>> {
-        self.members(nodes, "", &topic::provider_id(provider_id))
+        self.in_set(nodes, "", &topic::provider_id(provider_id))
     }
 
     /// Reads from a lazy cache. Only the first read after each change of the object costs a request.
@@ -127,12 +129,13 @@ impl ReconcileContext {
     /// trigger. `before` is the object at the start of the pass, and `after` the response to the last
     /// write. Any other difference between the two still triggers a pass.
     pub fn ignore_own_writes(&self, before: &Object, after: &Object) {
-        if before.has_metadata_of(after, JOURNAL_PREFIX) {
+        if before.same_metadata_except(after, JOURNAL_PREFIX) {
             self.requeue.lock().covered = Some(after.revision());
         }
     }
 
-    fn members(&self, cache: &Cache, namespace: &str, set: &str) -> Vec<Arc<Object>> {
+    /// The objects in one of the store's indexed sets. `set` is also the topic of its changes.
+    fn in_set(&self, cache: &Cache, namespace: &str, set: &str) -> Vec<Arc<Object>> {
         self.follow(&cache.0.0.topics, set);
         self.counted(cache.0.0.store.read().members(namespace, set))
     }

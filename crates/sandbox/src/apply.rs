@@ -101,7 +101,7 @@ impl Batch<'_> {
         if crds.get_metadata_opt(name).await.action(&action)?.is_none() {
             self.send(crd, false).await.action(&action)?;
             self.new_crds.push(name.to_owned());
-            install::established(self.client, name).await?;
+            install::wait_until_established(self.client, name).await?;
         }
         // Discovery may not list a new kind yet.
         let (spec, names) = (&crd["spec"], &crd["spec"]["names"]);

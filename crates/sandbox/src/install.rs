@@ -39,6 +39,7 @@ const KINDS: [&str; 11] = [
 #[derive(Clone, Copy)]
 pub(crate) struct Webhooks<'a> {
     pub(crate) port: u16,
+    /// The certificate, in PEM, of the CA that signed the webhooks' serving certificate.
     pub(crate) authority: &'a str,
 }
 
@@ -52,11 +53,11 @@ pub(crate) async fn components(
         // If a policy's parameter kind is not served yet, the API server checks again only after 30 s.
         if kind == POLICY {
             for crd in of_kind(objects, CRD) {
-                established(client, text(&crd["metadata"]["name"])).await?;
+                wait_until_established(client, text(&crd["metadata"]["name"])).await?;
             }
         }
         let writes: Vec<_> = of_kind(objects, kind)
-            .map(|object| write(client, webhooks.redirect(object.clone())))
+            .map(|object| write(client, webhooks.redirect(without_aggregated_rules(object))))
             .collect();
         stream::iter(writes)
             .buffer_unordered(4)
@@ -90,6 +91,15 @@ pub(crate) fn kind_of(object: &Value) -> GroupVersionKind {
     GroupVersionKind::gvk(group, version, text(&object["kind"]))
 }
 
+/// Kubernetes fills in an aggregated role's rules, and applying an empty list would erase them.
+fn without_aggregated_rules(object: &Value) -> Value {
+    let mut object = object.clone();
+    if object.get("aggregationRule").is_some() {
+        capz_json::merge(&mut object, &json!({ "rules": null }));
+    }
+    object
+}
+
 async fn write(client: &Client, object: Value) -> Result<()> {
     let resource = ApiResource::from_gvk(&kind_of(&object));
     let api: Api<DynamicObject> = match object["metadata"]["namespace"].as_str() {
@@ -98,13 +108,14 @@ async fn write(client: &Client, object: Value) -> Result<()> {
     };
     let name = text(&object["metadata"]["name"]);
     let params = PatchParams::apply(FIELD_MANAGER).force();
+    // This applies the whole object. Only the response is cut down to the metadata.
     api.patch_metadata(name, &params, &Patch::Apply(&object))
         .await
         .action(format!("install {} {name}", resource.kind))?;
     Ok(())
 }
 
-pub(crate) async fn established(client: &Client, crd: &str) -> Result<()> {
+pub(crate) async fn wait_until_established(client: &Client, crd: &str) -> Result<()> {
     let action = format!("wait for the CRD {crd} to be established");
     let crds = Api::<CustomResourceDefinition>::all(client.clone());
     let served = async {
@@ -131,10 +142,6 @@ impl Webhooks<'_> {
             if let Some(config) = webhook.get_mut("clientConfig") {
                 *config = self.client_config(config);
             }
-        }
-        // Kubernetes fills in an aggregated role's rules, and applying an empty list would erase them.
-        if object.get("aggregationRule").is_some() {
-            capz_json::merge(&mut object, &json!({ "rules": null }));
         }
         object
     }

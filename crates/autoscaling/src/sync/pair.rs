@@ -202,7 +202,7 @@ impl<'a> Pair<'a> {
         synced: &SyncedValue,
         action: SyncAction,
     ) -> Result<(), Error> {
-        let (to, (value, record)) = (synced.target(action), synced.write(action));
+        let (to, (value, record)) = (synced.target(action), synced.value_and_record(action));
         let mut patch = if self.is_set() {
             json!({"spec": {"replicas": value}})
         } else {

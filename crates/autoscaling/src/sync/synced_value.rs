@@ -15,7 +15,8 @@ pub(super) struct SyncRecord {
     pair: String,
     step: u64,
     value: i64,
-    /// The half on which the value was first set.
+    /// The half whose change led to this value. Recording the same value again keeps it, so that a
+    /// refused scale-down can withdraw just the delete marks that came from the mirror.
     pub(super) origin: Api,
     /// Whether this value replaced a conflicting one on the mirror.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -24,6 +25,7 @@ pub(super) struct SyncRecord {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct HalfValue {
+    /// A replica count, or for a delete mark 1 if it is set and 0 if not.
     pub(super) value: i64,
     pub(super) record: Option<SyncRecord>,
 }
@@ -32,6 +34,7 @@ pub(super) struct HalfValue {
 #[derive(Clone, Debug)]
 pub(super) struct SyncedValue {
     pub(super) pair: String,
+    /// The API that the `authoritative` half is in. `mirror` is in the other.
     pub(super) active: Api,
     pub(super) authoritative: HalfValue,
     pub(super) mirror: HalfValue,
@@ -72,7 +75,8 @@ impl SyncedValue {
             return Some(SyncAction::CopyToMirror);
         };
         if mirror == authoritative {
-            // The newest record must end up on the mirror: a user may replace the other half.
+            // The newest record must end up on the mirror, where users cannot edit it. On the other
+            // half, `kubectl replace` could drop it or bring back an older one.
             let is_on_mirror =
                 self.agreed().is_none() || self.agreed() == self.mirror.record.as_ref();
             (mirror != agreed || !is_on_mirror).then_some(SyncAction::CopyToMirror)
@@ -94,7 +98,7 @@ impl SyncedValue {
     }
 
     /// The value to write, and the record that goes with it.
-    pub(super) fn write(&self, action: SyncAction) -> (i64, SyncRecord) {
+    pub(super) fn value_and_record(&self, action: SyncAction) -> (i64, SyncRecord) {
         let (value, origin) = match action {
             SyncAction::CopyFromMirror => (self.mirror.value, self.active.other()),
             _ => (self.authoritative.value, self.active),
@@ -116,9 +120,13 @@ impl SyncedValue {
     /// The autoscaler writes absolute counts without a resource version. So a concurrent change of the
     /// authoritative half can turn its "one fewer" into "several fewer", or remove its delete mark.
     pub(super) fn would_remove_unmarked(&self, machines: &MachineCounts) -> bool {
+        // Machines beyond the authoritative count go anyway, and replicas without a Machine cost no Node.
         let removed = machines.live.min(self.authoritative.value) - self.mirror.value;
-        let is_markless = machines.marked == 0 && !self.agreed().is_some_and(|last| last.overruled);
-        removed > machines.marked + machines.nodeless && !is_markless
+        // With no mark at all, the request is for a lower count and not for certain Machines. But
+        // overruling withdraws the marks, so right after it their absence proves nothing.
+        let was_overruled = self.agreed().is_some_and(|last| last.overruled);
+        let is_plain_resize = machines.marked == 0 && !was_overruled;
+        removed > machines.marked + machines.nodeless && !is_plain_resize
     }
 }
 
@@ -152,7 +160,7 @@ mod tests {
 
     fn take(synced: &mut SyncedValue) -> Option<SyncAction> {
         let action = synced.next()?;
-        let (value, record) = synced.write(action);
+        let (value, record) = synced.value_and_record(action);
         let half = match action {
             SyncAction::CopyFromMirror => &mut synced.authoritative,
             _ => &mut synced.mirror,

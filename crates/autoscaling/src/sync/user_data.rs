@@ -9,8 +9,16 @@ use super::{ClusterScope, machine_spec};
 use crate::names::{Api, SYNC_STATE};
 
 impl Pair<'_> {
-    /// Copies the Secret to the namespace of `to`, unless a Secret that is not our copy is there.
-    pub(super) async fn sync_user_data(&self, scope: &ClusterScope, to: Api) -> Result<(), Error> {
+    /// Keeps a copy of the Secret in the namespace that lacks the original. That is the namespace of
+    /// `mirror`, unless our copy is already in the other. Only our own copy is ever overwritten.
+    ///
+    /// A missing Secret or key is no error: the fetch runs the pass again when the Secret changes, and
+    /// an AzureMachine that needs it reports `WaitingForBootstrapData`.
+    pub(super) async fn sync_user_data(
+        &self,
+        scope: &ClusterScope,
+        mirror: Api,
+    ) -> Result<(), Error> {
         let capi = self.value(Api::Cluster);
         let Some(name) = machine_spec(&capi)["bootstrap"]["dataSecretName"].as_str() else {
             return Ok(());
@@ -19,12 +27,13 @@ impl Pair<'_> {
         let is_copy = |secret: &capz_runtime::Object| secret.annotation(&copied_from).is_some();
         let cache = &self.syncer.secrets;
         let fetch = |api: Api| self.pass.fetch(cache, api.namespace(), name);
-        let (mut source, mut stored) = (fetch(to.other()).await?, fetch(to).await?);
+        let (at_other, at_mirror) = (fetch(mirror.other()).await?, fetch(mirror).await?);
         // The original stays the source after a handover, because OpenShift keeps renewing it.
-        let mut to = to;
-        if source.as_deref().is_some_and(is_copy) {
-            (source, stored, to) = (stored, source, to.other());
-        }
+        let (source, to, stored) = if at_other.as_deref().is_some_and(is_copy) {
+            (at_mirror, mirror.other(), at_other)
+        } else {
+            (at_other, mirror, at_mirror)
+        };
         let Some(source) = source else {
             return Ok(());
         };
@@ -39,6 +48,7 @@ impl Pair<'_> {
         let mut metadata = json!({"namespace": to.namespace(), "name": name, "annotations": {&copied_from: to.other().namespace()}});
         if to == Api::Cluster {
             data["format"] = json!(ByteString(b"ignition".into()));
+            // An owner must be in the same namespace, so the Cluster can own only this copy.
             metadata["ownerReferences"] = json!([scope.cluster.as_owner(false)]);
         }
         if stored.is_none() {

@@ -80,6 +80,7 @@ fn print(args: &Args) -> anyhow::Result<()> {
 
 /// Whether the manager accepts `value` as a boolean. Feature gates accept more spellings than flags.
 fn is_boolean(name: &str, value: &str) -> bool {
+    // All gates parse their value alike, so any gate serves for the test.
     let gate = format!("{}={value}", Gate::EdgeZone.name());
     let is_gate = name.starts_with("EXP_") && !value.contains(',') && gate.parse::<Gates>().is_ok();
     is_gate || value.parse::<bool>().is_ok()
@@ -112,6 +113,8 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
 
     // clusterctl treats `${NAME:=}` as having no default, and substitutes variables before it parses
     // the YAML. So an empty default is written as `""`, and must not be inside other quotes.
+    // To keep the serialiser from quoting or escaping `${NAME:=""}`, it is given the plain word
+    // `EMPTY_OR_NAME_END`, whose two ends are replaced in the finished text.
     let variable = |name: &str, default: &str| match default {
         "" => format!("EMPTY_OR_{name}_END"),
         default => format!("${{{name}:={default}}}"),
@@ -121,10 +124,7 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
         .replace("_END\n", ":=\"\"}\n");
     write("infrastructure-components.yaml", text.as_bytes())?;
 
-    let series = (1..=minor)
-        .rev()
-        .map(|minor| json!({"major": major, "minor": minor, "contract": "v1beta2"}));
-    let metadata = json!({"apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3", "kind": "Metadata", "releaseSeries": Vec::from_iter(series)});
+    let metadata = json!({"apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3", "kind": "Metadata", "releaseSeries": release_series(major, minor)});
     write("metadata.yaml", yaml(&[metadata])?.as_bytes())?;
     for template in TEMPLATES.files() {
         let name = template.path().to_string_lossy();
@@ -138,6 +138,17 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
     eprintln!("Wrote azure:{version}. Add this to clusterctl's configuration:");
     let provider = json!({"name": "azure", "type": "InfrastructureProvider", "url": dir.join("infrastructure-components.yaml")});
     terminal::print(&yaml(&[json!({"providers": [provider]})])?).map(drop)
+}
+
+/// The series of this major version up to `minor`, newest first. clusterctl refuses a release whose
+/// series is not listed.
+fn release_series(major: u64, minor: u64) -> Vec<Value> {
+    // There was no 2.0: the first release is v2.1.0 to clusterctl.
+    let first = if major == 2 { minor.min(1) } else { 0 };
+    (first..=minor)
+        .rev()
+        .map(|minor| json!({"major": major, "minor": minor, "contract": "v1beta2"}))
+        .collect()
 }
 
 fn yaml(objects: &[Value]) -> anyhow::Result<String> {
@@ -154,4 +165,18 @@ fn image(text: &str) -> Result<String, &'static str> {
     (is_plain && has_registry)
         .then(|| text.to_owned())
         .ok_or("give a whole reference, such as registry.example/capz:v1")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::release_series;
+
+    #[test]
+    fn the_series_include_the_present_release() {
+        for (major, minor, expected) in [(2, 2, vec![2, 1]), (3, 0, vec![0]), (3, 1, vec![1, 0])] {
+            let series = release_series(major, minor);
+            let minors = series.iter().filter_map(|it| it["minor"].as_u64());
+            assert_eq!(Vec::from_iter(minors), expected);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 //! a new instance is ready at once, and a deleted Machine takes its instance with it.
 
 use capz_api::features::Gates;
-use capz_api::infrastructure::IntOrPercent;
+use capz_api::infrastructure::{AzureMachinePool, IntOrPercent};
 use capz_arm_types::ArmId;
 use capz_json::text;
 use serde_json::{Value, json};
@@ -15,6 +15,8 @@ use crate::kinds::self_managed::pool::{
 };
 
 /// More than a pool needs: a write, then a surge, then the removals, then a pass that does nothing.
+/// It only keeps a preview from hanging. Reaching it is no error, since the requests collected so far
+/// still hold, though the counts of instances may be too low.
 const MAX_PASSES: usize = 8;
 
 /// Azure allows a scale set 1,000 instances. A rehearsal doubles that during a rollout.
@@ -39,54 +41,25 @@ pub struct PoolRehearsal {
     pub added: usize,
 }
 
+/// Repeats the pool's passes, applying each to a model of its scale set, until one changes nothing.
+/// `existing` is `None` if Azure has no scale set yet.
 pub fn machine_pool(
     inputs: &ModelInputs,
     gates: &Gates,
     existing: Option<&ScaleSetAnswers>,
 ) -> Result<PoolRehearsal, NotReady> {
     let id = pool::scale_set_id(inputs.network, inputs.pool)?;
-    let size_check = check_size(
-        inputs.catalogue,
-        &pool::demand(inputs.pool, inputs.machine_pool),
-    );
-    let mut azure = Azure::holding(&id, existing);
+    let mut azure = SimulatedScaleSet::starting_from(&id, existing);
     let (mut pool, mut done) = (inputs.pool.clone(), PoolRehearsal::default());
-    let before = azure.instances.len();
+    let initial_count = azure.instances.len();
     for _ in 0..MAX_PASSES {
-        let (mut pass, earlier) = (
-            Rehearsal::default(),
-            (azure.scale_set.clone(), done.removed.len()),
-        );
+        let at_start_of_pass = (azure.scale_set.clone(), done.removed.len());
         let scale_set = azure
             .scale_set
             .as_ref()
             .map(|body| ScaleSet::read(&id, body, &azure.instances));
-        let machines = machines_of(pool.name(), scale_set.as_ref());
-        let actions = loop {
-            let plan = pool::plan(&Input {
-                network: inputs.network,
-                pool: &pool,
-                machine_pool: inputs.machine_pool,
-                stored_interfaces: &Value::Null,
-                gates,
-                catalogue: Ok(inputs.catalogue),
-                bootstrap_data: Ok(inputs.bootstrap_data),
-                password: inputs.password,
-                scale_set: scale_set.as_ref(),
-                is_new_answer: false,
-                machines: &machines,
-                are_machines_fresh: true,
-                size_check: Some(&size_check),
-                observed: &pass.observed,
-            });
-            pass.execute(&plan, |_| None)?;
-            match plan.result {
-                Some(Err(refusal)) if pass.resources.is_empty() => return Err(refusal),
-                Some(_) => break plan.actions,
-                None => {}
-            }
-        };
-        for resource in pass.resources {
+        let (resources, actions) = one_pass(inputs, gates, &pool, scale_set.as_ref())?;
+        for resource in resources {
             if resource.type_ == ResourceType::ScaleSet {
                 azure.put(&id, accepted(&resource));
             }
@@ -109,17 +82,59 @@ pub fn machine_pool(
             azure.delete(id);
             done.removed.push(id.clone());
         }
-        if earlier == (azure.scale_set.clone(), done.removed.len()) {
+        if at_start_of_pass == (azure.scale_set.clone(), done.removed.len()) {
             break;
         }
-        // The strategy decides how many passes a rollout takes, but not how it ends.
+        // The first pass used the real maxSurge, so the first request is the manager's. A small surge
+        // would now need passes for each batch of instances, only to replace the same ones in the end.
+        // So lift it, unless the strategy forbids replacing any.
         let strategy = &mut pool.spec.strategy.rolling_update;
         if strategy.allows_rollout() {
             strategy.max_surge = IntOrPercent::Count(MAX_INSTANCES.cast_signed());
         }
     }
-    done.added = (azure.instances.len() + done.removed.len()).saturating_sub(before);
+    done.added = (azure.instances.len() + done.removed.len()).saturating_sub(initial_count);
     Ok(done)
+}
+
+/// Plans until there is a result, as the controller does in one pass. Returns the requested resources
+/// and the last plan's actions. `pool` is used instead of `inputs.pool`, for its lifted maxSurge.
+fn one_pass(
+    inputs: &ModelInputs,
+    gates: &Gates,
+    pool: &AzureMachinePool,
+    scale_set: Option<&ScaleSet>,
+) -> Result<(Vec<Resource>, Vec<Action>), NotReady> {
+    let size_check = check_size(
+        inputs.catalogue,
+        &pool::demand(inputs.pool, inputs.machine_pool),
+    );
+    let mut pass = Rehearsal::default();
+    let machines = machines_of(pool.name(), scale_set);
+    loop {
+        let plan = pool::plan(&Input {
+            network: inputs.network,
+            pool,
+            machine_pool: inputs.machine_pool,
+            stored_interfaces: &Value::Null,
+            gates,
+            catalogue: Ok(inputs.catalogue),
+            bootstrap_data: Ok(inputs.bootstrap_data),
+            password: inputs.password,
+            scale_set,
+            is_new_answer: false,
+            machines: &machines,
+            are_machines_fresh: true,
+            size_check: Some(&size_check),
+            observed: &pass.observed,
+        });
+        pass.execute(&plan, |_| None)?;
+        match plan.result {
+            Some(Err(refusal)) if pass.resources.is_empty() => return Err(refusal),
+            Some(_) => return Ok((pass.resources, plan.actions)),
+            None => {}
+        }
+    }
 }
 
 /// Every instance has its objects, and a ready Node unless it has failed.
@@ -127,7 +142,8 @@ fn machines_of(pool: &str, scale_set: Option<&ScaleSet>) -> PoolMachines {
     let mut machines = PoolMachines::default();
     for instance in scale_set.iter().flat_map(|it| &it.instances) {
         let name = pool::pool_machine_name(pool, &instance.id);
-        machines.pool_machines.insert(name.clone(), false);
+        let is_deleting = false;
+        machines.pool_machines.insert(name.clone(), is_deleting);
         machines.machines.insert(
             name,
             MachineView {
@@ -140,15 +156,15 @@ fn machines_of(pool: &str, scale_set: Option<&ScaleSet>) -> PoolMachines {
 }
 
 #[derive(Default)]
-struct Azure {
+struct SimulatedScaleSet {
     scale_set: Option<Value>,
     instances: Vec<Value>,
     created: usize,
 }
 
-impl Azure {
+impl SimulatedScaleSet {
     /// Operations that are under way count as finished.
-    fn holding(id: &ArmId, existing: Option<&ScaleSetAnswers>) -> Self {
+    fn starting_from(id: &ArmId, existing: Option<&ScaleSetAnswers>) -> Self {
         let mut azure = Self::default();
         if let Some(ScaleSetAnswers {
             scale_set,
@@ -159,11 +175,14 @@ impl Azure {
             azure
                 .instances
                 .retain(|it| it["properties"]["provisioningState"] != "Deleting");
-            // The flag would be wrong after the first write. Sizes and images are compared instead.
+            // `latestModelApplied` would stay true after a write changes the model. Without it, the
+            // planner compares sizes and images.
             azure.instances.iter_mut().for_each(|it| {
                 capz_json::merge(it, &json!({"properties": {"latestModelApplied": null}}))
             });
             let mut body = scale_set.clone();
+            // The capacity may count instances that are not in the list, such as those just dropped,
+            // and `put` would create new ones in their place.
             if instances.is_some() {
                 body["sku"]["capacity"] = Value::Null;
             }
@@ -177,13 +196,15 @@ impl Azure {
         while (self.instances.len() as u64) < wanted.min(MAX_INSTANCES) {
             self.created += 1;
             let storage = &body["properties"]["virtualMachineProfile"]["storageProfile"];
-            // The time sorts after any real one.
+            // Instances are ordered by `timeCreated` as text, and "later" sorts after any date.
             let properties = json!({"timeCreated": "later", "storageProfile": {"imageReference": storage["imageReference"]}});
             let id = format!("{id}/virtualMachines/new{}", self.created);
             self.instances.push(
                 json!({"id": id, "sku": {"name": body["sku"]["name"]}, "properties": properties}),
             );
         }
+        // Azure keeps the principal across writes. With the placeholder from `accepted`, the role
+        // assignments would be planned for another principal.
         if let Some(identity) = self
             .scale_set
             .as_ref()

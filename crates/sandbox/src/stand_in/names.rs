@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
+const MAX_LABEL_LENGTH: usize = 63;
+
 /// Returns a version with a leading `v`, as Cluster API stores it.
-pub(super) fn normalised(version: &Value) -> Option<String> {
+pub(super) fn with_v_prefix(version: &Value) -> Option<String> {
     Some(format!("v{}", version.as_str()?.trim_start_matches('v')))
 }
 
@@ -16,22 +18,26 @@ pub(super) fn version_key(version: &str) -> Vec<u64> {
         .collect()
 }
 
-/// `<base>-<5 random letters>`, cut to the length of a label.
+/// `<base>-<5 random letters>`, with `base` cut so that the whole fits in a label.
 pub(crate) fn generated_name(base: &str) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let letters = (0..5).map(|_| char::from(LETTERS[fastrand::usize(..LETTERS.len())]));
-    format!("{base:.57}-{}", letters.collect::<String>())
+    const SUFFIX_LENGTH: usize = 5;
+    let room = MAX_LABEL_LENGTH - "-".len() - SUFFIX_LENGTH;
+    let letters = (0..SUFFIX_LENGTH).map(|_| char::from(LETTERS[fastrand::usize(..LETTERS.len())]));
+    format!("{base:.room$}-{}", letters.collect::<String>())
 }
 
 /// Returns a name as a label value. A name that is too long is hashed as the Cluster API contract
-/// defines.
+/// defines, with 32-bit FNV-1a.
 pub(super) fn as_label(name: &str) -> String {
     use base64::Engine;
-    if name.len() <= 63 {
+    const FNV_OFFSET_BASIS: u32 = 2_166_136_261;
+    const FNV_PRIME: u32 = 16_777_619;
+    if name.len() <= MAX_LABEL_LENGTH {
         return name.to_owned();
     }
-    let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(16_777_619);
-    let hash = name.bytes().fold(2_166_136_261, step).to_be_bytes();
+    let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME);
+    let hash = name.bytes().fold(FNV_OFFSET_BASIS, step).to_be_bytes();
     let text = base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(hash);
     format!("hash_{text}_z")
 }

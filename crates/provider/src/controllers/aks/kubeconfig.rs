@@ -31,8 +31,9 @@ pub(super) async fn exported(
         .ok_or_else(|| NotReady::info(Reason::WaitingForKubeconfig, message()))?)
 }
 
-/// Writes `<cluster>-kubeconfig`, and returns its content. `client` is awaited only for a cluster
-/// without local accounts, whose token is renewed halfway through its life.
+/// Writes `<cluster>-kubeconfig`, and returns its content. For a cluster without local accounts, an
+/// Entra token of `client` replaces the login plugin, and the pass runs again halfway through the
+/// token's life to renew it. For other clusters `client` is not awaited.
 pub(super) async fn publish(
     scope: &Scope<'_>,
     source: &KubeconfigSource,
@@ -56,7 +57,7 @@ pub(super) async fn publish(
     }
 
     let name = generated::kubeconfig(&scope.cluster_name);
-    // Where the operator exports to this very Secret, its other keys are the operator's.
+    // If the operator exports to this same Secret, keep the other keys that it wrote there.
     let shared = scope.secret(&name).await?;
     let mut data = shared.filter(|_| source.secret == name).unwrap_or_default();
     data.insert(generated::KUBECONFIG_KEY.to_owned(), content.clone());
@@ -73,9 +74,10 @@ pub(super) async fn publish(
     Err(NotReady::error(Reason::KubeconfigConflict, message).into())
 }
 
-/// Lets `exporter` write `<cluster>-kubeconfig` if it is to export there. The operator touches only
-/// Secrets that its object owns, and ours may date from an earlier object or another way to sign in.
-pub(super) async fn share(
+/// Adds `exporter` to the owners of our `<cluster>-kubeconfig`, if it is to export there. The operator
+/// writes only to Secrets that the exporting object owns. Ours may predate that object, or date from
+/// when it exported to another Secret, as it must while the kubeconfig needs a token.
+pub(super) async fn add_exporter_as_owner(
     scope: &Scope<'_>,
     source: &KubeconfigSource,
     exporter: &Object,
@@ -99,12 +101,12 @@ pub(super) async fn share(
 }
 
 /// Creates or updates one of the cluster's Secrets. An existing one is replaced only if it is ours or
-/// `is_free`. Returns whether the Secret now holds `data`.
+/// `may_take_over` accepts it. Returns whether the Secret now holds `data`.
 pub(super) async fn ensure(
     scope: &Scope<'_>,
     name: &str,
     data: &Data,
-    is_free: impl FnOnce(&Object) -> bool,
+    may_take_over: impl FnOnce(&Object) -> bool,
 ) -> Result<bool, ReconcileError> {
     let secret = OwnedData {
         store: Store::Secret,
@@ -118,7 +120,7 @@ pub(super) async fn ensure(
     let is_ours = |existing: &Object| {
         existing.is_controlled_by(&scope.object)
             || secret.is_orphaned_copy(existing)
-            || is_free(existing)
+            || may_take_over(existing)
     };
     Ok(secret
         .write(scope.ctx, scope.pass, is_ours)

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::CONFIG;
 use crate::stand_in::contract::Reference;
 use crate::stand_in::machine::group::{ClonedObject, has_delete_annotation};
-use crate::stand_in::names::{as_label, digest, normalised, version_key};
+use crate::stand_in::names::{as_label, digest, version_key, with_v_prefix};
 use crate::stand_in::objects::{has_node, is_condition_true, merged};
 use crate::stand_in::scope::Scope;
 use crate::stand_in::status::bool_condition;
@@ -42,7 +42,7 @@ impl Reconciler for ControlPlanes {
         }
         let spec = &scope.spec;
         if scope
-            .patch_spec(json!({ "version": normalised(&spec["version"]) }))
+            .patch_spec(json!({ "version": with_v_prefix(&spec["version"]) }))
             .await?
         {
             return Ok(());

@@ -15,7 +15,7 @@ use serde_json::json;
 
 pub(super) use self::kind::KIND;
 use super::contract::{DATA_SECRET_CREATED, External, POOL_PROVISIONED, Reference};
-use super::names::normalised;
+use super::names::with_v_prefix;
 use super::remote::Remote;
 use super::status::{StatusUpdate, mirror};
 use super::{CLUSTER_LABEL, Core, is_paused};
@@ -232,7 +232,7 @@ impl MachinePoolScope<'_> {
             "spec": {
                 "providerIDList": (!members.is_empty()).then_some(members),
                 "template": { "spec": {
-                    "version": normalised(&json!(version)),
+                    "version": with_v_prefix(&json!(version)),
                 }},
             },
         });

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::kind::{DEPLOYMENT, KIND, selector};
 use super::machine::group::has_delete_annotation;
-use super::names::{as_label, normalised, version_key};
+use super::names::{as_label, version_key, with_v_prefix};
 use super::objects::{merged, selection, selector_text};
 use super::scope::Scope;
 use super::{CLUSTER_LABEL, Core};
@@ -64,7 +64,7 @@ pub(super) async fn apply_defaults(scope: &mut Scope<'_>, labels: Value) -> Resu
         "selector": { "matchLabels": labels },
         "template": {
             "metadata": { "labels": labels },
-            "spec": { "version": normalised(&scope.spec["template"]["spec"]["version"]) },
+            "spec": { "version": with_v_prefix(&scope.spec["template"]["spec"]["version"]) },
         },
     });
     scope

@@ -135,7 +135,7 @@ async fn publish_kubeconfig(
     exporter: &Object,
     backoff: &mut Backoff,
 ) -> Result<(), ReconcileError> {
-    kubeconfig::share(scope, source, exporter).await?;
+    kubeconfig::add_exporter_as_owner(scope, source, exporter).await?;
     let client = async {
         Ok(credentials::for_object(scope.ctx, scope.pass, exporter)
             .await?
