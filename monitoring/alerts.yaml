@@ -8,6 +8,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No capz manager is the leader, so no cluster is being reconciled.
+      - alert: CapzClusterIsStuck
+        expr: max by (cluster_namespace, cluster_name) (capz_cluster_state{state="Stuck"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A cluster is stuck. `capz status {{ $labels.cluster_name }} -n {{ $labels.cluster_namespace }}` says why.
       - alert: CapzIsRefusedByAzure
         expr: sum by (resource) (increase(azure_successful_requests_total{responseCode=~"401|403"}[15m])) > 0 or sum by (resource) (increase(azure_successful_requests_total{resource="login", responseCode="400"}[15m])) > 0
         for: 30m

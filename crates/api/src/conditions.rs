@@ -57,7 +57,7 @@ reasons! {
         AdoptionFailed AnotherServiceOperator BootstrapFailed BootstrapInProgress ClusterGone
         ConflictingValue Creating DeletionProtected DifferencesRemain ExternallyManagedControlPlane
         IdentityNotFound
-        InvalidIdentity InvalidPatch InvalidSettings InvalidSpec KubeconfigConflict MissingResource
+        InvalidIdentity InvalidPatch InvalidSettings InvalidSpec KubeconfigConflict LastSystemPool MissingResource
         NameConflict NoClusterResourceSets NoKubeconfig NoSubscription NoSystemPool NodeConditionsFailed
         PoolVersionTooNew ReplacementNeeded ResourceConflict RoleAssignmentNameTaken ScaleSetCreating
         ScaleSetDeleting ScaleSetModelOutOfDate ScaleSetScalingDown ScaleSetScalingUp SecretNotAllowed

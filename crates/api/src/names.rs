@@ -73,10 +73,14 @@ pub mod annotation {
     /// With `true`, properties that the API version is not known to have are sent to Azure as written.
     pub const ALLOW_UNKNOWN_PROPERTIES: &str =
         "capz-rs.infrastructure.cluster.x-k8s.io/allow-unknown-properties";
+    /// From `capz adopt`: a hash of the request that it printed. What has changed in Azure since then is
+    /// left alone until it is edited.
+    pub const AS_FOUND: &str = "capz-rs.infrastructure.cluster.x-k8s.io/as-found";
     /// The annotations that an owner passes on to its ASO objects.
     pub const INHERITED: [&str; 3] = [IGNORE_DRIFT, RESUME, ALLOW_UNKNOWN_PROPERTIES];
     /// The annotations with our prefix that users write on the objects of a cluster.
-    pub const OF_USERS: [&str; 5] = [
+    pub const OF_USERS: [&str; 6] = [
+        AS_FOUND,
         ADOPT_RESOURCES,
         DELETION_PROTECTION,
         IGNORE_DRIFT,
@@ -90,6 +94,8 @@ pub mod annotation {
     /// Names the protected Cluster or MachinePool that an object belongs to, so that the object stays
     /// protected after that owner is gone.
     pub const PROTECTED_BY: &str = "capz-rs.infrastructure.cluster.x-k8s.io/protected-by";
+    /// The journal of an ASO object. Those of an owner's direct resources have `-<hash>` after it.
+    pub const JOURNAL: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
     /// On an ASO object: what is known about who owns its resource.
     pub const OWNERSHIP: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ownership";
     /// On an ASO object: the object that generated or embedded it, and that owner's Cluster.
@@ -151,6 +157,8 @@ pub mod condition {
     pub const CREDENTIAL_UP_TO_DATE: &str = "CredentialUpToDate";
     /// Not part of `Ready`, and there only while it is false: Azure has values that are left as they are.
     pub const AZURE_MATCHES_SPEC: &str = "AzureMatchesSpec";
+    /// Not part of `Ready`, and there only while it is false: the webhook refuses a deletion that has begun.
+    pub const DELETION_ALLOWED: &str = "DeletionAllowed";
     pub const TAGS_READY: &str = "TagsReady";
     pub const CLOUD_PROVIDER_CONFIG_READY: &str = "CloudProviderConfigReady";
     pub const CAPACITY_KNOWN: &str = "CapacityKnown";

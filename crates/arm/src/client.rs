@@ -203,7 +203,13 @@ impl Client {
         while visited.insert(request.url.clone()) {
             let response = self.send(&request).await?;
             let mut page = response.json()?;
-            let Some(Value::Array(values)) = page.get_mut("value") else {
+            // AKS has its Kubernetes versions under another key.
+            let key = if page["values"].is_array() {
+                "values"
+            } else {
+                "value"
+            };
+            let Some(Value::Array(values)) = page.get_mut(key) else {
                 return Err(response.unreadable("is not a list"));
             };
             items.append(values);

@@ -89,7 +89,7 @@ impl Cloud {
     }
 
     /// The OAuth scope. An audience's final slash is part of its name, so the scope may contain `//`.
-    pub(crate) fn scope(&self) -> String {
+    pub fn scope(&self) -> String {
         format!("{}/.default", self.audience)
     }
 

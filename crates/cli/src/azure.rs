@@ -4,20 +4,26 @@
 //! manifests are not used: they are meant for the manager, and a pull request could point them
 //! anywhere.
 
+mod pace;
+
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use capz_arm::{ArmId, Azure, Class, Client, Cloud, Credential, Error, Login, Proxy, Secret};
 use serde_json::Value;
 
+use self::pace::Pace;
 use crate::manifests::Variables;
 
 const ATTEMPTS: u32 = 4;
 /// The longest `Retry-After` to wait for. With a longer one, the command fails and can be run again.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 
-/// An ARM client that can only read.
-pub(crate) struct Reader(Client);
+/// An ARM client that can only read, and stays within Azure's limits.
+pub(crate) struct Reader {
+    client: Client,
+    pace: Pace,
+}
 
 impl Reader {
     /// `environment` names the cloud, unless `AZURE_ENVIRONMENT` does.
@@ -73,12 +79,23 @@ impl Reader {
             login,
         };
         let client = Azure::new(options).and_then(|azure| azure.client(&cloud, &credential));
-        client.map(Self).map_err(with_remedy)
+        Ok(Self {
+            client: client.map_err(with_remedy)?,
+            pace: Pace::default(),
+        })
+    }
+
+    /// Fails if the login does, which would otherwise fail each read by itself.
+    pub(crate) async fn sign_in(&self) -> anyhow::Result<()> {
+        let scope = self.client.cloud().scope();
+        let token = with_retries(|| self.client.token(&scope)).await;
+        token.map(drop).context("could not sign in to Azure")
     }
 
     /// `None` if Azure says that it does not exist.
     pub(crate) async fn get(&self, id: &ArmId, api_version: &str) -> anyhow::Result<Option<Value>> {
-        let answer = with_retries(|| self.0.get(id, api_version)).await;
+        self.pace.wait(id, None).await;
+        let answer = with_retries(|| self.client.get(id, api_version)).await;
         answer.with_context(|| format!("could not read {id}"))
     }
 
@@ -90,9 +107,14 @@ impl Reader {
         api_version: &str,
         query: &[(&str, &str)],
     ) -> anyhow::Result<Vec<Value>> {
+        self.pace.wait(scope, Some(collection)).await;
         let may_be_absent = scope.resource_group().is_some();
         let list = || async {
-            match self.0.list(scope, collection, api_version, query).await {
+            match self
+                .client
+                .list(scope, collection, api_version, query)
+                .await
+            {
                 Err(error) if may_be_absent && error.is_not_found() => Ok(Vec::new()),
                 other => other,
             }

@@ -1,10 +1,12 @@
 //! The `capz` command: flags, wiring and terminal output.
 //!
 //! Results go to standard output, progress and diagnostics to standard error. The exit status is
-//! 0 for success, 1 when the input or the result is not right, and 2 for wrong usage.
+//! 0 for success, 1 when the input or the result is not right, 2 for wrong usage, and 3 when a gate that
+//! `--fail-on` names has failed.
 
 mod azure;
 mod commands;
+mod discovery;
 pub mod install;
 pub mod kubeconfig;
 pub mod manifests;

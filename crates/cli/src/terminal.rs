@@ -4,8 +4,9 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
+use serde::Serialize;
 
-use crate::manifests::printable;
+use crate::manifests::{is_unsafe, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
@@ -60,4 +61,18 @@ pub(crate) fn print(text: &str) -> anyhow::Result<bool> {
 /// Joins lines, with a newline after each.
 pub(crate) fn joined(lines: Vec<String>) -> String {
     lines.into_iter().map(|line| line + "\n").collect()
+}
+
+/// Indented JSON and a newline, with escapes for the characters that are unsafe to print.
+pub(crate) fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut safe = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        if c != '\n' && is_unsafe(c) {
+            let units = c.encode_utf16(&mut [0; 2]).to_vec();
+            safe.extend(units.iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            safe.push(c);
+        }
+    }
+    Ok(safe + "\n")
 }

@@ -77,7 +77,7 @@ impl World {
 
     pub fn save_objects(&self, name: &str, objects: &Objects) {
         let text = serde_json::to_string_pretty(&objects.0).unwrap();
-        self.save(name, text.replace('$', "$$"));
+        self.save(name, text.replace('$', "\\u0024"));
     }
 
     /// A `capz` command with the management cluster's kubeconfig, and no Azure credentials.

@@ -1,6 +1,6 @@
 //! Manifests that a scenario edits before it applies them, and helpers that read objects.
 
-use capz::manifests::{Manifests, Variables};
+use capz::manifests::{Manifests, Substitution, Variables};
 use serde_json::{Value, json};
 
 #[derive(Clone, Default)]
@@ -9,7 +9,8 @@ pub struct Objects(pub Vec<Value>);
 impl Objects {
     /// Objects that name no namespace, or `default` as upstream's templates do, go into `namespace`.
     pub(crate) fn parse(text: &str, variables: Variables, namespace: &str) -> Self {
-        let manifests = Manifests::parse("scenario", text, variables).unwrap();
+        let manifests =
+            Manifests::parse("scenario", text, variables.filling(Substitution::Always)).unwrap();
         let objects = manifests.documents.into_iter().map(|document| {
             let is_default = document.namespace() == "default";
             let mut object = document.object;

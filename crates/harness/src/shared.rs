@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use capz::manifests::{Manifests, Variables};
+use capz::manifests::{Manifests, Substitution, Variables};
 use capz_api::features::Gates;
 use capz_sandbox::{ClusterApi, Options, Program, Sandbox, WorkloadApi};
 use tokio::sync::OnceCell;
@@ -58,7 +58,7 @@ pub fn has_real_core() -> bool {
 fn real_core() -> Option<ClusterApi> {
     let dir = PathBuf::from(std::env::var_os("CAPZ_CLUSTER_API")?);
     let release = ClusterApi::in_folder(&dir, |file| {
-        let mut variables = Variables::from_environment();
+        let mut variables = Variables::from_environment().filling(Substitution::Always);
         variables.extend([("CLUSTER_TOPOLOGY", "true")]);
         let read = Manifests::read(&[file.to_owned()], variables);
         read.map(|read| {

@@ -28,6 +28,7 @@ pub const STORAGE_ACCOUNTS: &str = "Microsoft.Storage/storageAccounts";
 pub const MANAGED_CLUSTERS: &str = "Microsoft.ContainerService/managedClusters";
 pub const AGENT_POOLS: &str = "Microsoft.ContainerService/managedClusters/agentPools";
 pub const VIRTUAL_MACHINES: &str = "Microsoft.Compute/virtualMachines";
+pub const AVAILABILITY_SETS: &str = "Microsoft.Compute/availabilitySets";
 pub const SCALE_SETS: &str = "Microsoft.Compute/virtualMachineScaleSets";
 pub const ROLE_ASSIGNMENTS: &str = "Microsoft.Authorization/roleAssignments";
 

@@ -15,6 +15,7 @@ pub mod children;
 pub mod conditions;
 pub mod converge;
 pub mod graph;
+pub mod journal;
 mod json;
 pub mod kinds;
 pub mod ownership;

@@ -1,11 +1,12 @@
 //! What the API server and the webhooks would do to each object.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use capz_api::admission::{self, Change, Context, PLACEHOLDER_SSH_KEY};
 use capz_api::cluster_api::{self, Cluster, MachinePool};
 use capz_api::features::Gates;
 use capz_api::infrastructure::{self, AzureManagedMachinePool, Kind, parse};
+use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::{Fault, aso};
 use serde_json::Value;
 
@@ -23,17 +24,21 @@ pub(super) fn all(
 ) -> BTreeSet<Finding> {
     let earlier = Entry::all(earlier);
     let earlier: HashMap<_, _> = earlier.map(|entry| (entry.key(), entry.object)).collect();
-    let mut refusals = BTreeSet::new();
+    let (mut refusals, mut unchanged) = (BTreeSet::new(), HashSet::new());
     for (at, object) in objects.iter_mut().enumerate() {
         let entry = Entry { at, object };
-        findings.refuse_all(at, super::spelling::typos(entry));
+        let old = earlier.get(&entry.key()).copied();
+        let (typos, is_stored) = (super::spelling::typos(entry), entry.is_stored());
         if is_planned(entry) {
-            let namespace = entry.namespace().to_owned();
-            let old = earlier.get(&entry.key()).copied();
-            admit_offline(object, &namespace);
-            admission::default(object, old, || PLACEHOLDER_SSH_KEY.to_owned());
+            default(object, old);
             let faults = old.into_iter().flat_map(|old| change_faults(old, object));
             refusals.extend(faults.map(|fault| Finding { object: at, fault }));
+        }
+        // What is stored has been admitted, perhaps under other rules.
+        if is_stored && old.is_some_and(|old| old["spec"] == object["spec"]) {
+            unchanged.insert(at);
+        } else {
+            findings.refuse_all(at, typos);
         }
     }
 
@@ -53,30 +58,24 @@ pub(super) fn all(
         let siblings = needs
             .pools
             .map(|cluster| pools.entry((entry.namespace(), cluster)).or_default());
-        let cluster_named = |name| parse(clusters.get(&(entry.namespace(), name))?).ok();
-        let machine_pools = entries()
-            .take_while(|_| needs.machine_pools)
-            .filter(|it| it.kind() == MachinePool::KIND && it.namespace() == entry.namespace());
-        let mut context = Context {
-            gates: gates.cloned().unwrap_or_default(),
-            may_exist: true,
-            cluster: needs.cluster.and_then(cluster_named),
-            pools: siblings.as_deref().cloned().unwrap_or_default(),
-            machine_pools: Vec::from_iter(machine_pools.filter_map(|it| parse(it.object).ok())),
-            ..Context::default()
-        };
-        let mut faults = admission::validate(change, &context);
-        if gates.is_none() && !faults.is_empty() {
-            context.gates = Gates::permissive();
-            let remaining = admission::validate(change, &context);
-            for gated in faults.into_iter().filter(|it| !remaining.contains(it)) {
-                findings.warn(entry.at, gated);
-            }
-            faults = remaining;
+        if !entry.is_stored() {
+            let cluster_named = |name| parse(clusters.get(&(entry.namespace(), name))?).ok();
+            let machine_pools = entries()
+                .take_while(|_| needs.machine_pools)
+                .filter(|it| it.kind() == MachinePool::KIND && it.namespace() == entry.namespace());
+            let context = Context {
+                may_exist: true,
+                cluster: needs.cluster.and_then(cluster_named),
+                pools: siblings.as_deref().cloned().unwrap_or_default(),
+                machine_pools: Vec::from_iter(machine_pools.filter_map(|it| parse(it.object).ok())),
+                ..Context::default()
+            };
+            validate(entry, context, gates, findings);
         }
-        findings.refuse_all(entry.at, faults);
-        for warning in admission::warnings(entry.object) {
-            findings.warn(entry.at, warning);
+        if !unchanged.contains(&entry.at) {
+            for warning in admission::warnings(entry.object) {
+                findings.warn(entry.at, warning);
+            }
         }
         if let Some(siblings) = siblings {
             siblings.extend(parse(entry.object));
@@ -85,12 +84,81 @@ pub(super) fn all(
     refusals
 }
 
+/// Defaults objects that were admitted earlier.
+pub(super) fn default_all(objects: &mut [Value]) {
+    for (at, object) in objects.iter_mut().enumerate() {
+        let entry = Entry { at, object };
+        if is_planned(entry) {
+            let old = entry.is_stored().then(|| object.clone());
+            default(object, old.as_ref());
+        }
+    }
+}
+
+fn default(object: &mut Value, old: Option<&Value>) {
+    let namespace = Entry { at: 0, object }.namespace().to_owned();
+    admit_offline(object, &namespace);
+    admission::default(object, old, || PLACEHOLDER_SSH_KEY.to_owned());
+}
+
+/// Validates a new object. Without `gates`, a fault that a feature gate lifts is a warning that names it.
+fn validate(entry: Entry, mut context: Context, gates: Option<&Gates>, findings: &mut Findings) {
+    let change = Change::Create(entry.object);
+    context.gates = gates.cloned().unwrap_or_default();
+    let mut faults = admission::validate(change, &context);
+    if gates.is_none() && !faults.is_empty() {
+        context.gates = Gates::permissive();
+        let remaining = admission::validate(change, &context);
+        for gated in faults.into_iter().filter(|it| !remaining.contains(it)) {
+            findings.warn(entry.at, gated);
+        }
+        faults = remaining;
+    }
+    findings.refuse_all(entry.at, faults);
+}
+
 fn change_faults(old: &Value, new: &Value) -> Vec<Fault> {
     let context = Context {
         gates: Gates::permissive(),
+        may_exist: true,
         ..Context::default()
     };
-    admission::validate(Change::Update { old, new }, &context)
+    let mut faults = admission::validate(Change::Update { old, new }, &context);
+    // A field of an earlier manifest that was refused has never had that value, and may be corrected.
+    if !faults.is_empty() && !(Entry { at: 0, object: old }).is_stored() {
+        let refused = admission::validate(Change::Create(old), &context);
+        faults.retain(|fault| refused.iter().all(|it| it.field != fault.field));
+    }
+    faults
+}
+
+/// The faults that the webhook finds in the deletion of the `earlier` objects that `objects` lack.
+pub(super) fn deletions(objects: &[Value], earlier: &[Value]) -> Vec<Finding> {
+    let keys = HashSet::<_>::from_iter(Entry::all(objects).map(Entry::key));
+    let clusters = Entry::all(objects).filter(|it| it.kind() == Cluster::KIND);
+    let clusters = HashMap::<_, _>::from_iter(clusters.map(|it| (it.cluster(), it.object)));
+    let inherits = [
+        "MachineDeployment",
+        MachinePool::KIND,
+        "KubeadmControlPlane",
+    ];
+    let removed = Entry::all(earlier).filter(|it| {
+        let is_annotated =
+            it.annotation(DELETION_PROTECTION).is_some() && it.controller().is_none();
+        !keys.contains(&it.key()) && (is_annotated || inherits.contains(&it.kind()))
+    });
+    let refusals = removed.flat_map(|entry| {
+        let context = Context {
+            cluster: clusters.get(&entry.cluster()).and_then(|it| parse(it).ok()),
+            ..Context::default()
+        };
+        let faults = admission::validate(Change::Delete(entry.object), &context).into_iter();
+        faults.map(move |fault| Finding {
+            object: entry.at,
+            fault,
+        })
+    });
+    refusals.collect()
 }
 
 /// Whether the object is a Cluster, a MachinePool, one of our kinds or an ASO object.

@@ -1,17 +1,22 @@
 //! Generates manifests that describe an existing AKS cluster as it is, so that applying them changes
 //! nothing.
 
+use std::collections::HashSet;
+
 use capz_api::aso::annotation::{CREDENTIAL_FROM, RECONCILE_POLICY};
 use capz_api::aso::{Field, Policy};
+use capz_api::names::annotation::AS_FOUND;
 use capz_api::names::tag;
 use capz_api::version::prefixed;
 use capz_arm_types::ArmId;
 use capz_json::{drop_nulls, text};
 use capz_plan::azure::{AKS_PREFIX, MANAGED_CLUSTERS};
 use capz_plan::children::{GROUP_API, object_name};
-use capz_plan::converge::{State, writable};
+use capz_plan::converge::{State, as_found_hash, writable};
 use capz_plan::kinds::embedded::{AGENT_POOL, MANAGED_CLUSTER, adopt_cluster, adopt_pool};
 use serde_json::{Map, Value, json};
+
+use crate::{Draft, Options};
 
 type Fields = Map<String, Value>;
 
@@ -20,6 +25,8 @@ pub const CLUSTER_TYPE: &str = MANAGED_CLUSTERS;
 pub const API_VERSION: &str = "2025-08-01";
 const AKS_API: &str = "containerservice.azure.com/v1api20250801";
 pub const GROUP_API_VERSION: &str = "2020-06-01";
+/// A Cluster's name is used as a label value, which has this limit.
+pub const MAX_NAME_LENGTH: usize = 63;
 
 /// The fields with the running Kubernetes version, and with the requested one.
 const CLUSTER_VERSIONS: [&str; 2] = ["currentKubernetesVersion", "kubernetesVersion"];
@@ -52,6 +59,8 @@ pub struct Choices<'a> {
     pub credential: Option<&'a str>,
     /// For the cluster and its pools.
     pub policy: Policy,
+    /// Whether the manifests of another cluster have its resource group already.
+    pub shares_group: bool,
 }
 
 pub struct Adopted {
@@ -112,6 +121,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
         if let Some(resource) = object.pointer_mut("/spec/resources/0") {
             // Deleting a group would also delete whatever else is in it.
             let policy = match choices.policy {
+                _ if choices.shares_group && resource["kind"] == "ResourceGroup" => Policy::Skip,
                 Policy::Manage if resource["kind"] == "ResourceGroup" => Policy::DetachOnDelete,
                 policy => policy,
             };
@@ -119,7 +129,52 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
         }
         drop_nulls(object);
     }
+    mark_as_found(&mut objects, found.id);
     Adopted { objects, warnings }
+}
+
+/// Annotates the cluster and its pools with the hash of their requests, so that the manager leaves alone
+/// what changes in Azure before these objects are applied.
+fn mark_as_found(objects: &mut [Value], cluster: &ArmId) {
+    let options = Options {
+        subscription: Some(cluster.subscription()),
+        ..Options::default()
+    };
+    let draft = Draft::earlier(objects.to_vec(), options);
+    for resource in draft.resources.iter().filter(|it| cluster.contains(&it.id)) {
+        let annotations =
+            objects[resource.source].pointer_mut("/spec/resources/0/metadata/annotations");
+        if let Some(annotations) = annotations {
+            annotations[AS_FOUND] = as_found_hash(&resource.desired).into();
+        }
+    }
+}
+
+/// A name for each of the `clusters` that no other has: like its name in Azure, else with its group.
+pub fn names(clusters: &[&ArmId]) -> Vec<String> {
+    let plain = Vec::from_iter(clusters.iter().map(|id| object_name(id.name())));
+    let mut taken = HashSet::new();
+    let names = clusters.iter().zip(&plain).map(|(id, name)| {
+        let is_unique = plain.iter().filter(|other| *other == name).count() == 1;
+        let with_group = || {
+            object_name(&format!(
+                "{}-{name}",
+                id.resource_group().unwrap_or_default()
+            ))
+        };
+        let stem = if is_unique {
+            name.clone()
+        } else {
+            with_group()
+        };
+        let numbered = (2..)
+            .map(|number| format!("{}-{number}", &stem[..stem.len().min(MAX_NAME_LENGTH - 6)]));
+        let mut candidates = std::iter::once(stem.clone()).chain(numbered);
+        candidates
+            .find(|it| it.len() <= MAX_NAME_LENGTH && taken.insert(it.clone()))
+            .unwrap_or_default()
+    });
+    names.collect()
 }
 
 /// Warnings about why the manifests should not be applied yet.

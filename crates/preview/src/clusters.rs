@@ -2,9 +2,10 @@
 
 mod aks;
 mod machines;
+mod scale_sets;
 mod self_managed;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use capz_api::cluster_api::{self, Cluster, MachinePool, Reference};
 use capz_api::features::Gates;
@@ -16,11 +17,14 @@ use capz_plan::conditions::NotReady;
 use capz_plan::kinds::is_paused;
 use capz_plan::ownership::ClusterId;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::admit::is_ours;
+use super::findings::absence;
+use super::gaps::{self, Extent, Gap};
 use super::index::{Entry, Index};
 use super::resources::{DesiredObject, Origin};
-use super::{Findings, Planned};
+use super::{Findings, Planned, stored};
 
 /// The remark on the resources of an object that has the paused annotation.
 pub(super) const OBJECT_PAUSED: &str = "its object is paused";
@@ -28,16 +32,14 @@ pub(super) const OBJECT_PAUSED: &str = "its object is paused";
 /// Returns all ASO objects, both the user's own and those of clusters, and the resources that have none.
 pub(super) fn expand<'a>(
     index: &Index<'a>,
-    subscription: Option<&str>,
-    gates: &Gates,
     findings: &mut Findings,
 ) -> (Vec<DesiredObject<'a>>, Vec<Planned>) {
     let mut expansion = Expansion {
         index,
-        subscription,
-        gates,
+        subscription: index.draft.options.subscription,
+        gates: &index.draft.gates,
+        cluster: 0,
         findings,
-        used: HashSet::new(),
         dangling: Vec::new(),
         wanted: Vec::new(),
         direct: Vec::new(),
@@ -55,7 +57,7 @@ pub(super) fn expand<'a>(
         let pools = pools.remove(&(entry.namespace(), entry.name()));
         let pools = pools.unwrap_or_default();
         let is_aks = Kind::named(text(entry.field("spec.controlPlaneRef.kind"))).is_some();
-        if is_aks && pools.is_empty() && !index.is_refused(entry) {
+        if is_aks && pools.is_empty() && !entry.is_stored() && !index.is_refused(entry) {
             without_pools.insert(entry.namespace(), entry.name());
         }
         expansion.cluster(entry, &pools);
@@ -74,13 +76,24 @@ pub(super) fn expand<'a>(
     }
     for entry in index.entries().filter(|entry| !index.is_refused(*entry)) {
         if aso::is_aso_group(entry.group()) {
-            let written = DesiredObject::new(entry, entry.object.clone(), Origin::Written);
-            expansion.wanted.push(written);
-        } else if !expansion.used.contains(&entry.at) {
+            if !stored::has_owner(entry) {
+                let written = DesiredObject::new(entry, entry.object.clone(), Origin::Written);
+                expansion.wanted.push(written);
+            }
+        } else if expansion.findings.clusters_using(entry.at).next().is_none() {
             expansion.report_unused(entry);
         }
     }
     (expansion.wanted, direct)
+}
+
+/// Why the resources of an object of `cluster` are left alone, if it is paused.
+pub(super) fn pause_of(cluster: &Cluster, source: Entry) -> Option<&'static str> {
+    let why = match cluster.is_paused() {
+        true => "its Cluster is paused",
+        false => OBJECT_PAUSED,
+    };
+    is_paused(Some(cluster), |key| source.annotation(key)).then_some(why)
 }
 
 /// The state of [`expand`]. A method that cannot continue reports why, and returns `None`.
@@ -89,8 +102,8 @@ struct Expansion<'a, 'b> {
     subscription: Option<&'b str>,
     gates: &'b Gates,
     findings: &'b mut Findings,
-    /// The objects that a Cluster or a MachinePool refers to.
-    used: HashSet<usize>,
+    /// The position of the Cluster that is being expanded.
+    cluster: usize,
     /// The references that lead to no object, each with the object and the field that holds it.
     dangling: Vec<(Entry<'a>, &'static str, Reference)>,
     /// The ASO objects found so far.
@@ -104,29 +117,45 @@ struct Expansion<'a, 'b> {
 impl<'a> Expansion<'a, '_> {
     /// Expands one Cluster and its MachinePools, and records the Cluster and any pause on each result.
     fn cluster(&mut self, entry: Entry<'a>, pools: &[Entry<'a>]) -> Option<()> {
+        self.cluster = entry.at;
+        for &used in self.index.members(entry).iter().chain([&entry]) {
+            self.uses(used);
+        }
         let cluster: Cluster = self.parse(entry)?;
         let first = self.wanted.len();
-        self.by_kind(entry, &cluster, pools)?;
+        self.by_kind(entry, &cluster, pools);
         let id = ClusterId::of(&cluster);
-        let pause_of = |source: Entry| {
-            let why = match cluster.is_paused() {
-                true => "its Cluster is paused",
-                false => OBJECT_PAUSED,
-            };
-            is_paused(Some(&cluster), |key| source.annotation(key)).then_some(why)
-        };
         for wanted in &mut self.wanted[first..] {
-            wanted.belongs_to(&id, pause_of(wanted.source));
+            wanted.belongs_to(&id, pause_of(&cluster, wanted.source));
         }
         for planned in &mut self.direct {
             let source = self.index.at(planned.source);
             planned.basis.claim = planned.basis.policy.claim(&id, &planned.id, None);
             planned.basis.cluster = id.clone();
-            if let Some(why) = pause_of(source) {
+            if let Some(why) = pause_of(&cluster, source) {
                 planned.freeze(why);
             }
         }
         Some(())
+    }
+
+    /// Records that the current cluster is planned from an object.
+    fn uses(&mut self, entry: Entry) {
+        self.findings.uses.insert((entry.at, self.cluster));
+    }
+
+    /// Warns that `field` names something that the input lacks, and leaves a gap for that.
+    fn lacks(&mut self, from: Entry, field: &'static str, what: &str) {
+        let fault = absence(field, what);
+        let gap = Gap::new(
+            from,
+            field,
+            Extent::Object,
+            gaps::content(from),
+            &fault.problem,
+        );
+        self.findings.gaps.push(gap);
+        self.findings.warn(from.at, fault);
     }
 
     fn by_kind(&mut self, entry: Entry<'a>, cluster: &Cluster, pools: &[Entry<'a>]) -> Option<()> {
@@ -162,8 +191,15 @@ impl<'a> Expansion<'a, '_> {
 
     /// The name of the object that `cluster` generates for `key`.
     fn object_name(&self, namespace: &'a str, cluster: &str, key: &Key) -> String {
-        match self.generated.get(&(namespace, key.clone())) {
-            Some(first) if first != cluster => key.second_name(cluster),
+        let stored = |name: &str| self.index.stored_aso(namespace, key.kind, name);
+        let has_records = self.index.draft.options.has_records;
+        let holder = match stored(&key.name) {
+            _ if has_records && stored(&key.second_name(cluster)).is_some() => Some(String::new()),
+            Some(first) => Some(first.cluster().name).filter(|name| !name.is_empty()),
+            None => self.generated.get(&(namespace, key.clone())).cloned(),
+        };
+        match holder {
+            Some(holder) if holder != cluster => key.second_name(cluster),
             _ => key.name.clone(),
         }
     }
@@ -196,7 +232,12 @@ impl<'a> Expansion<'a, '_> {
             self.findings.absent(entry.at, FIELD, &what);
             return None;
         };
+        self.uses(identity);
         let spec = self.parse::<AzureClusterIdentity>(identity)?.spec;
+        self.signs_in_as(
+            identity.field("spec"),
+            ["tenantID", "clientID", "resourceID"],
+        );
         let namespace = entry.namespace();
         let known = self.index.namespace(namespace);
         let labels = known.and_then(|known| parse(&known["metadata"]["labels"]).ok());
@@ -217,6 +258,13 @@ impl<'a> Expansion<'a, '_> {
         None
     }
 
+    /// Leaves a gap for an edit of the `keys` by which the current cluster's `login` names its client.
+    fn signs_in_as<const N: usize>(&mut self, login: &Value, keys: [&str; N]) {
+        let why = "it signs in to Azure as another client, whose rights cannot be checked";
+        let (cluster, client) = (self.index.at(self.cluster), keys.map(|key| &login[key]));
+        (self.findings.gaps).push(Gap::new(cluster, "client", Extent::Edit, client, why));
+    }
+
     /// The infrastructure object that a reference names. Records the use, or that the object is missing.
     fn follow(
         &mut self,
@@ -228,13 +276,12 @@ impl<'a> Expansion<'a, '_> {
         let Reference { kind, name, .. } = reference;
         let key = [infrastructure::GROUP, kind, from.namespace(), name];
         if let Some(found) = self.index.get(key) {
-            self.used.insert(found.at);
+            self.uses(found);
             return Some(found);
         }
         self.dangling.push((from, field, reference.clone()));
         if is_ours(kind) {
-            let what = format!("{kind} {name}");
-            self.findings.absent(from.at, field, &what);
+            self.lacks(from, field, &format!("{kind} {name}"));
         }
         None
     }
@@ -251,7 +298,16 @@ impl<'a> Expansion<'a, '_> {
     }
 
     fn report_unused(&mut self, entry: Entry) {
+        let workers = entry.field(machines::WORKERS_REFERENCE);
+        let is_of_azure = entry.group() == cluster_api::GROUP && is_ours(text(&workers["kind"]));
         let parent = match Kind::of(entry.object) {
+            None if is_of_azure => {
+                let why = format!(
+                    "its Cluster {:?} is not among the manifests",
+                    entry.cluster().name
+                );
+                return self.leave_out(entry, why);
+            }
             Some(Kind::MachinePoolMachine) => return,
             Some(Kind::Machine) => "Machine of a planned Cluster",
             Some(Kind::MachinePool | Kind::ManagedMachinePool | Kind::AsoManagedMachinePool) => {
@@ -268,7 +324,9 @@ impl<'a> Expansion<'a, '_> {
             from.namespace() == namespace
                 && (to.kind == kind || (to.name == name && Kind::named(&to.kind).is_none()))
         };
-        if let Some((from, field, to)) = self.dangling.iter().find(is_typo) {
+        if let Some((from, field, to)) = self.dangling.iter().find(is_typo)
+            && !entry.is_stored()
+        {
             let named = format!("{} {:?}", to.kind, to.name);
             let problem = format!("names {named}, which is not among the manifests");
             let remedy = format!("did you mean {kind} {name}?");
@@ -278,6 +336,17 @@ impl<'a> Expansion<'a, '_> {
         let remedy = "give all of its cluster's objects, and check their names";
         let fault = Fault::new("", problem, remedy);
         self.findings.warn(entry.at, fault);
+        self.leave_out(entry, format!("no {parent} refers to it"));
+    }
+
+    /// Leaves a gap for an object whose cluster is missing. The manager does nothing for a stored one.
+    fn leave_out(&mut self, entry: Entry, why: String) {
+        let extent = if entry.is_stored() {
+            Extent::Edit
+        } else {
+            Extent::Object
+        };
+        (self.findings.gaps).push(Gap::new(entry, "unused", extent, gaps::content(entry), why));
     }
 
     fn parse<T: DeserializeOwned>(&mut self, entry: Entry) -> Option<T> {

@@ -4,16 +4,19 @@ use std::collections::{HashMap, HashSet};
 
 use capz_api::aso::{Policy, Store};
 use capz_api::infrastructure::non_empty;
-use capz_api::{Fault, cluster_api};
+use capz_api::names::label;
+use capz_api::{Fault, aso, cluster_api};
 use capz_arm_types::{ArmId, Secret};
 use capz_json::text;
 use capz_plan::azure::decode_base64;
 use capz_plan::kinds::aso::Data;
-use capz_plan::ownership::object::DefaultPolicy;
+use capz_plan::kinds::self_managed::sizes::Catalogue;
+use capz_plan::ownership::ClusterId;
+use capz_plan::ownership::object::{AsoObject, DefaultPolicy};
 use capz_plan::rehearsal::ScaleSetAnswers;
 use serde_json::Value;
 
-use super::Findings;
+use super::{Draft, Findings, Region};
 
 /// An object of the input, and its position there.
 #[derive(Clone, Copy)]
@@ -24,16 +27,19 @@ pub(super) struct Entry<'a> {
 
 /// What the controllers would have read from Azure.
 #[derive(Default)]
-pub(super) struct Existing {
+pub(super) struct Existing<'a> {
     /// The status of each ASO object whose resource exists, by namespace, kind and name.
     pub(super) statuses: HashMap<[String; 3], Value>,
     pub(super) scale_sets: HashMap<ArmId, ScaleSetAnswers>,
     /// The virtual machines that were created, and that Azure no longer has.
     pub(super) lost_vms: HashSet<ArmId>,
+    pub(super) vms: HashMap<ArmId, &'a Value>,
+    pub(super) catalogues: HashMap<&'a Region, &'a Catalogue>,
 }
 
 pub(super) struct Index<'a> {
-    pub(super) existing: &'a Existing,
+    pub(super) draft: &'a Draft<'a>,
+    pub(super) existing: &'a Existing<'a>,
     entries: Vec<Entry<'a>>,
     /// By group, kind, namespace and name.
     named: HashMap<[&'a str; 4], Entry<'a>>,
@@ -72,6 +78,32 @@ impl<'a> Entry<'a> {
         [self.group(), self.kind(), self.namespace(), self.name()]
     }
 
+    /// Whether it comes from a management cluster, with or without an edit. A manifest has no UID.
+    pub(super) fn is_stored(self) -> bool {
+        self.field("metadata.uid").is_string()
+    }
+
+    /// The Cluster that it is, or names as its own. Without one, the name is empty.
+    pub(super) fn cluster(self) -> ClusterId {
+        if aso::is_aso_group(self.group()) {
+            let owner = AsoObject(self.object).owner().filter(|_| self.is_stored());
+            return ClusterId::new(self.namespace(), &owner.unwrap_or_default().cluster);
+        }
+        let name = match (self.group(), self.kind()) {
+            (cluster_api::GROUP, cluster_api::Cluster::KIND) => Some(self.name()),
+            _ => self.field("spec.clusterName").as_str(),
+        };
+        let name = name.or(self.object["metadata"]["labels"][label::CLUSTER_NAME].as_str());
+        ClusterId::new(self.namespace(), name.unwrap_or_default())
+    }
+
+    /// The kind and the name of the owner that controls it.
+    pub(super) fn controller(self) -> Option<[&'a str; 2]> {
+        let mut owners = capz_json::items(self.field("metadata.ownerReferences"));
+        let owner = owners.find(|it| it["controller"] == true)?;
+        Some([text(&owner["kind"]), text(&owner["name"])])
+    }
+
     pub(super) fn annotation(self, key: &str) -> Option<&'a str> {
         self.object["metadata"]["annotations"][key].as_str()
     }
@@ -84,11 +116,11 @@ impl<'a> Entry<'a> {
 
 impl<'a> Index<'a> {
     pub(super) fn new(
-        objects: &'a [Value],
-        existing: &'a Existing,
+        draft: &'a Draft<'a>,
+        existing: &'a Existing<'a>,
         findings: &mut Findings,
     ) -> Self {
-        let entries = Vec::from_iter(Entry::all(objects));
+        let entries = Vec::from_iter(Entry::all(&draft.objects));
         let (mut members, mut data) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         for &entry in &entries {
             if entry.group() == cluster_api::GROUP {
@@ -99,6 +131,7 @@ impl<'a> Index<'a> {
             }
         }
         Self {
+            draft,
             members,
             existing,
             named: entries.iter().map(|e| (e.key(), *e)).collect(),
@@ -140,6 +173,13 @@ impl<'a> Index<'a> {
     pub(super) fn get(&self, key: [&str; 4]) -> Option<Entry<'a>> {
         let named: &HashMap<[&str; 4], Entry<'a>> = &self.named;
         named.get(&key).copied()
+    }
+
+    /// The management cluster's ASO object of this kind and name.
+    pub(super) fn stored_aso(&self, namespace: &str, kind: &str, name: &str) -> Option<Entry<'a>> {
+        let group = aso::KINDS.iter().find(|it| it.name == kind)?.group;
+        self.get([group, kind, namespace, name])
+            .filter(|it| it.is_stored())
     }
 
     /// The status of an ASO object, or null while its resource does not exist.

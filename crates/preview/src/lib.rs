@@ -3,33 +3,41 @@
 //! The objects go through admission, clusters are expanded into ASO objects, and those into requests,
 //! by the planners that the controllers run (see `capz_plan::rehearsal`). Anything that would stop the
 //! manager is a fault. An object that is only missing from the input may exist in the management
-//! cluster, so that is a warning, and the values that depend on it are marked as unknown.
+//! cluster, so that is a warning, and what depends on it is shown as unknown.
 //!
 //! A [`Draft`] is the plan for an empty Azure. [`Draft::compare`] compares it with earlier objects,
-//! with Azure's answers, or both.
+//! with Azure's answers, or both. The objects are manifests, or come [from a management cluster](stored).
 
 mod admit;
 pub mod adopt;
 mod clusters;
 mod compare;
+mod core_rules;
+mod findings;
+mod gaps;
 mod index;
 mod planned;
 mod resources;
+mod scope;
 mod spelling;
+pub mod stored;
 mod topology;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use capz_api::Fault;
 use capz_api::features::Gates;
-use capz_api::names::annotation::ALLOW_UNKNOWN_PROPERTIES;
 use capz_plan::graph::{Directives, order};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use compare::{Live, Offer, Questions, Region};
-use index::{Existing, Index};
+pub use findings::Finding;
+use findings::Findings;
+use index::{Entry, Existing, Index};
 use planned::Machines;
-pub use planned::{Action, Change, Planned};
+pub use planned::{Action, Change, Effect, Planned};
+use scope::Scope;
+pub use scope::Selection;
 use topology::Expanded;
 
 /// What a preview depends on besides the objects.
@@ -40,8 +48,8 @@ pub struct Options<'a> {
     pub gates: Option<&'a Gates>,
     /// For objects that neither name a subscription nor have their credential Secret in the input.
     pub subscription: Option<&'a str>,
-    /// For earlier manifests, whose misspelt properties must not keep their correction from being planned.
-    pub allows_unknown_properties: bool,
+    /// Whether the objects include those of a management cluster, with their records.
+    pub has_records: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -51,13 +59,8 @@ pub struct Preview {
     pub warnings: Vec<Finding>,
     /// Valid input that would be refused because of the earlier objects or the state of Azure.
     pub refusals: Vec<Finding>,
-}
-
-/// A fault or a warning about the object at a position of the input.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Finding {
-    pub object: usize,
-    pub fault: Fault,
+    /// The earlier objects that may not be deleted, by their position among those.
+    pub refused_deletions: Vec<Finding>,
 }
 
 /// Valid objects, and the resources that they would create in an empty Azure.
@@ -65,41 +68,53 @@ pub struct Draft<'a> {
     /// With their defaults, and followed by those that are generated from topologies.
     objects: Vec<Value>,
     expanded: Expanded,
-    subscription: Option<&'a str>,
+    options: Options<'a>,
     gates: Gates,
+    is_earlier: bool,
+    /// The ASO objects that the earlier objects generate or embed, by namespace, kind and name.
+    wanted_earlier: HashSet<[String; 3]>,
+    /// The faults of the planners that gave a gap in place of an error, with the key of their object.
+    tolerated: BTreeSet<([String; 4], Fault)>,
     resources: Vec<Planned>,
     /// The faults here are refusals of the change from the earlier objects.
     findings: Findings,
+    scope: Scope,
 }
 
 impl<'a> Draft<'a> {
     /// Plans `objects`, or returns all their faults. Other projects' kinds are ignored. `earlier` is
     /// the draft of the objects that these replace.
     pub fn new(
-        mut objects: Vec<Value>,
+        objects: Vec<Value>,
         earlier: Option<&Draft>,
         options: Options<'a>,
     ) -> Result<Self, Vec<Finding>> {
-        let mut findings = Findings::default();
-        let expanded = topology::expand(&mut objects, &mut findings);
-        let allow = json!({"metadata": {"annotations": {ALLOW_UNKNOWN_PROPERTIES: "true"}}});
-        for object in objects
-            .iter_mut()
-            .filter(|_| options.allows_unknown_properties)
-        {
-            capz_json::merge(object, &allow);
-        }
-        let earlier = earlier.map_or(&[][..], |earlier| &earlier.objects);
-        let refusals = admit::all(&mut objects, earlier, options.gates, &mut findings);
-        let mut draft = Self {
-            objects,
-            expanded,
-            subscription: options.subscription,
-            gates: options.gates.cloned().unwrap_or_default(),
-            resources: Vec::new(),
-            findings: Findings::default(),
-        };
+        let mut draft = Self::unplanned(objects, earlier, options);
+        let mut findings = std::mem::take(&mut draft.findings);
+        let earlier_objects = earlier.map_or(&[][..], |earlier| &earlier.objects);
+        let mut refusals = admit::all(
+            &mut draft.objects,
+            earlier_objects,
+            options.gates,
+            &mut findings,
+        );
+        core_rules::check(
+            &draft.objects,
+            earlier_objects,
+            &mut findings,
+            &mut refusals,
+        );
+        let is_admitted = findings.faults.is_empty();
         draft.resources = draft.resources_of(&Existing::default(), &mut findings);
+        // One cluster that is stuck must not keep a fleet from being planned.
+        if options.has_records && is_admitted {
+            for fault in gaps::tolerate(&draft.objects, &mut findings) {
+                let keyed = draft.keyed(fault.clone());
+                let is_new = earlier.is_some_and(|old| !old.tolerated.contains(&keyed));
+                refusals.extend(is_new.then_some(fault));
+                draft.tolerated.insert(keyed);
+            }
+        }
         if !findings.faults.is_empty() {
             findings.faults.extend(refusals);
             return Err(draft.located(findings.faults));
@@ -111,21 +126,73 @@ impl<'a> Draft<'a> {
         Ok(draft)
     }
 
+    /// Plans objects that were applied earlier. They are not validated, since a fault must not keep its
+    /// correction from being planned. What cannot be planned is unknown.
+    pub fn earlier(objects: Vec<Value>, options: Options<'a>) -> Self {
+        let mut draft = Self::unplanned(objects, None, options);
+        let mut findings = std::mem::take(&mut draft.findings);
+        draft.is_earlier = true;
+        admit::default_all(&mut draft.objects);
+        draft.resources = draft.resources_of(&Existing::default(), &mut findings);
+        let faults = gaps::tolerate(&draft.objects, &mut findings);
+        draft.tolerated = faults.into_iter().map(|it| draft.keyed(it)).collect();
+        draft.findings = findings;
+        draft
+    }
+
+    fn unplanned(mut objects: Vec<Value>, earlier: Option<&Draft>, options: Options<'a>) -> Self {
+        let mut findings = Findings::default();
+        let expanded = topology::expand(&mut objects, earlier, &mut findings);
+        let applied = earlier.filter(|_| options.has_records).into_iter();
+        let wanted = applied
+            .flat_map(|it| &it.resources)
+            .filter(|it| !it.basis.is_leftover);
+        Self {
+            objects,
+            expanded,
+            options,
+            gates: options.gates.cloned().unwrap_or_default(),
+            is_earlier: false,
+            wanted_earlier: wanted
+                .filter_map(|it| Some(it.object_key()?.map(str::to_owned)))
+                .collect(),
+            tolerated: BTreeSet::new(),
+            resources: Vec::new(),
+            findings,
+            scope: Scope::default(),
+        }
+    }
+
+    fn entry(&self, at: usize) -> Entry<'_> {
+        let object = &self.objects[at];
+        Entry { at, object }
+    }
+
+    fn keyed(&self, finding: Finding) -> ([String; 4], Fault) {
+        let key = self.entry(finding.object).key().map(str::to_owned);
+        (key, finding.fault)
+    }
+
     /// The resources that the controllers would ask for, having seen `existing`.
     fn resources_of(&self, existing: &Existing, findings: &mut Findings) -> Vec<Planned> {
-        let index = Index::new(&self.objects, existing, findings);
-        let (wanted, direct) = clusters::expand(&index, self.subscription, &self.gates, findings);
-        let mut resources = resources::plan(&index, wanted, self.subscription, findings);
+        let index = Index::new(self, existing, findings);
+        let (mut wanted, direct) = clusters::expand(&index, findings);
+        if self.options.has_records {
+            stored::join_aso_objects(&index, &mut wanted);
+        }
+        let mut resources = resources::plan(&index, wanted, findings);
         resources.extend(direct);
         compare::note_annotations(&index, &mut resources);
-        compare::check_counts(&resources, findings);
+        if !self.is_earlier {
+            compare::check_counts(&index, &resources, findings);
+        }
         Expanded::mark_random_names(&mut resources);
-        let ids = BTreeSet::from_iter(resources.iter().map(|it| it.id.clone()));
+        let ids = HashSet::<_>::from_iter(resources.iter().map(|it| it.id.clone()));
         for resource in &mut resources {
             resource.depends_on.retain(|id| ids.contains(id));
             if resource.basis.object.is_none() {
-                let annotations = &self.objects[resource.source]["metadata"]["annotations"];
-                resource.desired.directives = Directives::of(|key| annotations[key].as_str());
+                let source = self.entry(resource.source);
+                resource.desired.directives = Directives::of(|key| source.annotation(key));
             }
         }
         order::by_dependency(resources, |it| (&it.id, &it.depends_on))
@@ -133,40 +200,12 @@ impl<'a> Draft<'a> {
 
     /// Findings about the objects of a topology become findings about their Cluster.
     fn located(&self, findings: BTreeSet<Finding>) -> Vec<Finding> {
-        let located = findings.into_iter();
-        let located = located.map(|finding| self.expanded.locate(finding, &self.objects));
+        let located = findings.into_iter().map(|mut finding| {
+            if self.options.has_records {
+                finding.fault = findings::for_management_cluster(finding.fault);
+            }
+            self.expanded.locate(finding, &self.objects)
+        });
         BTreeSet::from_iter(located).into_iter().collect()
     }
-}
-
-#[derive(Default)]
-struct Findings {
-    faults: BTreeSet<Finding>,
-    warnings: BTreeSet<Finding>,
-}
-
-impl Findings {
-    fn refuse(&mut self, object: usize, fault: Fault) {
-        self.faults.insert(Finding { object, fault });
-    }
-
-    fn refuse_all(&mut self, object: usize, faults: impl IntoIterator<Item = Fault>) {
-        for fault in faults {
-            self.refuse(object, fault);
-        }
-    }
-
-    fn warn(&mut self, object: usize, fault: Fault) {
-        self.warnings.insert(Finding { object, fault });
-    }
-
-    /// Warns that `field` names something that the input lacks.
-    fn absent(&mut self, object: usize, field: &str, what: &str) {
-        self.warn(object, absence(field, what));
-    }
-}
-
-fn absence(field: &str, what: &str) -> Fault {
-    let remedy = "add it, unless the management cluster has it already";
-    Fault::new(field, format!("{what} is not among the manifests"), remedy)
 }

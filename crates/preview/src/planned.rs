@@ -3,11 +3,13 @@
 use capz_api::infrastructure::VmSpec;
 use capz_arm_types::ArmId;
 use capz_plan::graph::{Desired, Directives, ManagementPolicy, Resource, UpdatePolicy};
+use capz_plan::journal::JournalEntry;
 use capz_plan::kinds::aso::AsoResource;
 use capz_plan::kinds::self_managed::machine::sets::SetSpec;
 use capz_plan::ownership::object::{DefaultPolicy, Owner};
-use capz_plan::ownership::{Claim, ClusterId};
+use capz_plan::ownership::{Claim, ClusterId, OwnershipRecord};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 /// One Azure resource, or a set of identical ones.
@@ -18,7 +20,13 @@ pub struct Planned {
     #[serde(rename = "type")]
     pub arm_type: String,
     pub api_version: String,
+    /// The namespace and name of the Cluster that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub action: Action,
+    /// For an unknown action: whether what it depends on has changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_changed: Option<bool>,
     /// For a set of identical machines, or of their parts: how many there are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
@@ -32,6 +40,12 @@ pub struct Planned {
     /// Whether running nodes are drained and replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replaces_nodes: bool,
+    /// How the change widens access to a cluster that exists.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exposes: Vec<String>,
+    /// Whether someone has added it in Azure to what a cluster has there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub added_by_hand: bool,
     /// For a deletion that takes no request of its own: the resource that it is deleted with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deleted_with: Option<ArmId>,
@@ -44,6 +58,16 @@ pub struct Planned {
     /// Whether only the earlier objects have it. Then `source` is a position among those.
     #[serde(skip)]
     pub withdrawn: bool,
+    /// Whether it stands for the resources of an object, which are not known. Then `arm_type` is that
+    /// object's kind.
+    #[serde(skip)]
+    pub is_placeholder: bool,
+    /// Whether it is deleted because its Cluster is.
+    #[serde(skip)]
+    pub is_with_cluster: bool,
+    /// Whether some of its values could not be compared.
+    #[serde(skip)]
+    pub is_partly_compared: bool,
     /// The request, with its secrets.
     #[serde(skip)]
     pub(super) desired: Desired,
@@ -58,9 +82,24 @@ pub enum Action {
     Update,
     Replace,
     Delete,
-    /// Only the earlier manifests could tell what happens.
+    /// The plan cannot work out what happens.
     Unknown,
     None,
+}
+
+/// What a change means for those who run a cluster, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    Delete,
+    /// Running nodes are replaced.
+    Replace,
+    /// Access to a cluster that exists is widened.
+    Exposure,
+    /// Something has changed, to an effect that the plan cannot work out.
+    Unknown,
+    Update,
+    Create,
 }
 
 /// One value that changes. Null means that there is none.
@@ -70,6 +109,20 @@ pub struct Change {
     pub field: String,
     pub before: Value,
     pub after: Value,
+    /// Whether the manager's record shows that someone has changed it in Azure.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drift: bool,
+}
+
+impl Change {
+    pub(super) fn new(field: impl Into<String>, before: Value, after: Value) -> Self {
+        Self {
+            field: field.into(),
+            before,
+            after,
+            drift: false,
+        }
+    }
 }
 
 /// The virtual machines that a resource runs.
@@ -80,6 +133,16 @@ pub(super) struct Machines {
     pub(super) at: String,
     pub(super) zones: Vec<String>,
     pub(super) count: u64,
+    /// How many more a rollout needs for a while.
+    pub(super) surge: u64,
+}
+
+/// What the management cluster has stored about a resource.
+#[derive(Clone, Debug)]
+pub(super) struct Records {
+    /// `None` if the manager has yet to see the resource.
+    pub(super) journal: Option<JournalEntry<IgnoredAny>>,
+    pub(super) ownership: OwnershipRecord,
 }
 
 /// What a comparison needs to know about a resource.
@@ -101,9 +164,19 @@ pub(super) struct ComparisonBasis {
     pub(super) owner: Owner,
     /// Its ASO object, if it has one.
     pub(super) object: Option<AsoResource>,
+    /// Whether that object is stored, though its owner no longer asks for it.
+    pub(super) is_leftover: bool,
+    /// `None` without a management cluster.
+    pub(super) records: Option<Box<Records>>,
+    /// Whether it is deleted to make room for a new one, as the disk of a replaced machine is.
+    pub(super) is_replaced: bool,
     pub(super) machines: Option<Machines>,
+    /// For an AKS pool that is updated: its properties in Azure.
+    pub(super) held: Value,
     /// For a virtual machine: the tags that are kept up to date by a request of their own.
     pub(super) tags: Option<Value>,
+    /// The tags that it was given last, according to the management cluster.
+    pub(super) earlier_tags: Option<Value>,
     /// For a virtual machine: the disks that its PUT creates, and that each take a DELETE.
     pub(super) disks: Vec<ArmId>,
     /// The differences that its update policy does not allow to be written.
@@ -117,6 +190,22 @@ pub(super) struct ComparisonBasis {
 }
 
 impl Planned {
+    /// The worst first. An unknown action has one only if its input has changed.
+    pub fn effects(&self) -> impl Iterator<Item = Effect> + use<> {
+        let own = match self.action {
+            Action::Delete if self.basis.is_replaced => None,
+            Action::Delete => Some(Effect::Delete),
+            Action::Unknown if self.input_changed == Some(false) => None,
+            Action::Unknown => Some(Effect::Unknown),
+            Action::Update | Action::Replace => Some(Effect::Update),
+            Action::Create => Some(Effect::Create),
+            Action::None => None,
+        };
+        let replace = self.replaces_nodes.then_some(Effect::Replace);
+        let exposure = (!self.exposes.is_empty()).then_some(Effect::Exposure);
+        [replace, exposure, own].into_iter().flatten()
+    }
+
     /// A resource that is sent to Azure directly, without an ASO object.
     pub(super) fn direct(resource: &Resource, source: usize) -> Self {
         let mut planned = Self::new(resource.desired.clone(), source);
@@ -133,16 +222,23 @@ impl Planned {
             id: desired.id.clone(),
             arm_type: desired.id.resource_type(),
             api_version: desired.api_version.clone(),
+            cluster: None,
             action: Action::Create,
+            input_changed: None,
             count: None,
             depends_on: desired.depends_on.clone(),
             body: desired.masked_body(),
             changes: Vec::new(),
             replaces_nodes: false,
+            exposes: Vec::new(),
+            added_by_hand: false,
             deleted_with: None,
             remark: None,
             source,
             withdrawn: false,
+            is_placeholder: false,
+            is_with_cluster: false,
+            is_partly_compared: false,
             desired,
             basis: ComparisonBasis::default(),
         }

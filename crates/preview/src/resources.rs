@@ -17,21 +17,24 @@ use capz_plan::ownership::object::{self, AsoObject};
 use capz_plan::ownership::types::{IfFound, if_found};
 use serde_json::Value;
 
+use super::findings::absence;
 use super::index::{Entry, Index};
-use super::{Action, Findings, Planned, absence};
+use super::{Action, Findings, Planned};
 
 /// Owners nest at most three deep in the table of kinds, so only a cycle reaches this limit.
 const MAX_OWNERS: usize = 16;
-const UNKNOWN_NAME: &str = "(unknown)";
+pub(super) const UNKNOWN_NAME: &str = "(unknown)";
 
 /// An ASO object, with the input object that it comes from (its source).
 pub(super) struct DesiredObject<'a> {
     pub(super) source: Entry<'a>,
-    object: Value,
-    origin: Origin,
+    pub(super) object: Value,
+    pub(super) origin: Origin,
     /// Why the controllers leave it alone, if they do.
-    pause: Option<&'static str>,
-    cluster: ClusterId,
+    pub(super) pause: Option<&'static str>,
+    pub(super) cluster: ClusterId,
+    /// The management cluster's object that `object` is an update of, in the same version.
+    pub(super) stored: Option<Value>,
 }
 
 pub(super) enum Origin {
@@ -39,6 +42,8 @@ pub(super) enum Origin {
     Embedded(usize),
     /// The source itself.
     Written,
+    /// Stored for its source, which no longer asks for it.
+    Leftover,
     /// Built by a planner. `needs` are the generated objects that must exist first.
     Generated {
         subscription: String,
@@ -48,12 +53,13 @@ pub(super) enum Origin {
 
 impl<'a> DesiredObject<'a> {
     pub(super) fn new(source: Entry<'a>, mut object: Value, origin: Origin) -> Self {
-        admit_offline(&mut object, source.namespace());
+        set_namespace(&mut object, source.namespace());
         Self {
             source,
             object,
             origin,
             pause: None,
+            stored: None,
             cluster: ClusterId::new(source.namespace(), ""),
         }
     }
@@ -66,7 +72,7 @@ impl<'a> DesiredObject<'a> {
         (self.cluster, self.pause) = (cluster.clone(), pause);
     }
 
-    fn key(&self) -> (&'a str, ObjectKey) {
+    pub(super) fn key(&self) -> (&'a str, ObjectKey) {
         let (kind, name) = (&self.object["kind"], &self.object["metadata"]["name"]);
         let key = ObjectKey::new(group_of(&self.object), text(kind), text(name));
         (self.source.namespace(), key)
@@ -77,7 +83,7 @@ impl<'a> DesiredObject<'a> {
         match self.origin {
             Origin::Embedded(at) => fault.under(&format!("spec.resources[{at}]")),
             Origin::Written => fault,
-            Origin::Generated { .. } => {
+            Origin::Generated { .. } | Origin::Leftover => {
                 let problem = format!("its {}: {} {}", self.key().1, fault.field, fault.problem);
                 Fault::new("", problem, fault.remedy)
             }
@@ -90,10 +96,11 @@ impl<'a> DesiredObject<'a> {
             Origin::Embedded(_) => 0,
             Origin::Written => 1,
             Origin::Generated { .. } => 2,
+            Origin::Leftover => 3,
         }
     }
 
-    fn is_generated(&self) -> bool {
+    pub(super) fn is_generated(&self) -> bool {
         matches!(self.origin, Origin::Generated { .. })
     }
 }
@@ -108,15 +115,25 @@ pub(super) fn owner_of(source: Entry, cluster: &ClusterId) -> object::Owner {
 
 /// Gives an object its namespace and, where admission would generate its Azure name, a placeholder.
 pub(super) fn admit_offline(object: &mut Value, namespace: &str) {
-    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-        metadata.insert("namespace".to_owned(), namespace.into());
-    }
+    set_namespace(object, namespace);
     if aso::kind_of(object).is_ok() && aso::azure_name(object).is_none() {
         let name = unknown_name(text(&object["metadata"]["name"]));
         if let Some(Value::Object(spec)) = object.get_mut("spec") {
             spec.insert("azureName".to_owned(), name.into());
         }
     }
+}
+
+fn set_namespace(object: &mut Value, namespace: &str) {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.insert("namespace".to_owned(), namespace.into());
+    }
+}
+
+/// The name of the Secret that an ASO object signs in with.
+pub(super) fn credential_name(object: &Value) -> &str {
+    let named = AsoObject(object).annotation(annotation::CREDENTIAL_FROM);
+    named.unwrap_or(Credential::NAMESPACE_SECRET)
 }
 
 /// A placeholder for an object's Azure name. It keeps the IDs of two such objects distinct.
@@ -135,13 +152,12 @@ pub(super) fn unknown_subscription(object: usize, findings: &mut Findings) -> &'
 pub(super) fn plan(
     index: &Index,
     mut wanted: Vec<DesiredObject>,
-    subscription: Option<&str>,
     findings: &mut Findings,
 ) -> Vec<Planned> {
     wanted.sort_by_key(DesiredObject::precedence);
     let mut resolver = Resolver {
         index,
-        subscription,
+        subscription: index.draft.options.subscription,
         nodes: Vec::new(),
         named: HashMap::new(),
         exported: HashSet::new(),
@@ -164,6 +180,15 @@ pub(super) fn plan(
         match planned.get_mut(first) {
             None => planned.push((node, resource)),
             Some(first) if first.1.action == Action::None => *first = (node, resource),
+            Some(first)
+                if resource.action != Action::None
+                    && has_earlier_claim(&node.wanted, &first.0.wanted) =>
+            {
+                let (later, lost) = std::mem::replace(first, (node, resource));
+                if if_found(&lost.id) != IfFound::Borrow {
+                    findings.warn(lost.source, name_conflict(&later.wanted, &node.wanted));
+                }
+            }
             Some(_)
                 if resource.action == Action::None
                     || node.wanted.is_generated() && if_found(&resource.id) == IfFound::Borrow => {}
@@ -182,6 +207,11 @@ pub(super) fn plan(
         }
     }
     planned
+}
+
+fn has_earlier_claim(wanted: &DesiredObject, other: &DesiredObject) -> bool {
+    let claim = AsoObject(&other.object).earlier_claim([AsoObject(&wanted.object)]);
+    wanted.stored.is_some() && (other.stored.is_none() || claim.is_some())
 }
 
 fn name_conflict(second: &DesiredObject, first: &DesiredObject) -> Fault {
@@ -221,9 +251,13 @@ struct Resolver<'a, 'b> {
 }
 
 impl<'a> Resolver<'a, '_> {
-    fn add(&mut self, wanted: DesiredObject<'a>, findings: &mut Findings) {
+    fn add(&mut self, mut wanted: DesiredObject<'a>, findings: &mut Findings) {
         let at = wanted.source.at;
-        let faults = aso::validate(&wanted.object, None);
+        admit_offline(&mut wanted.object, wanted.source.namespace());
+        let faults = match self.index.draft.is_earlier && wanted.stored.is_none() {
+            true => Vec::new(),
+            false => aso::validate(&wanted.object, wanted.stored.as_ref()),
+        };
         if !faults.is_empty() {
             return findings.refuse_all(at, faults.into_iter().map(|fault| wanted.locate(fault)));
         }
@@ -267,6 +301,7 @@ impl<'a> Resolver<'a, '_> {
         planned.arm_type = resource.kind().arm_type.to_owned();
         planned.basis.object = Some(resource.clone());
         planned.basis.cluster.clone_from(&wanted.cluster);
+        planned.basis.is_leftover = matches!(wanted.origin, Origin::Leftover);
         if let Origin::Generated { needs, .. } = &wanted.origin {
             let mut id_of = |key: &Key| {
                 let kind = KINDS.iter().find(|kind| kind.name == key.kind)?;
@@ -290,9 +325,12 @@ impl<'a> Resolver<'a, '_> {
         if let Some(cluster) = &mut planned.basis.claim.generated_by {
             cluster.clone_from(&wanted.cluster);
         }
+        // The owner lifts the first `skip` if the resource is missing or ours, which the comparison decides.
+        let is_on_trial =
+            children::has_initial_skip(&wanted.object) && default_policy.policy.may_write();
         if let Some(why) = wanted.pause {
             planned.freeze(why);
-        } else if !plan.policy.may_write() {
+        } else if !plan.policy.may_write() && !is_on_trial {
             planned.freeze("only read: its reconcile policy is skip");
         }
         Ok(planned)
@@ -377,9 +415,11 @@ impl<'a> Resolver<'a, '_> {
         if let Origin::Generated { subscription, .. } = &node.wanted.origin {
             return Some(subscription.clone());
         }
-        let named =
-            node.wanted.object["metadata"]["annotations"][annotation::CREDENTIAL_FROM].as_str();
-        let name = named.unwrap_or(Credential::NAMESPACE_SECRET);
+        let stored = node.wanted.stored.as_ref();
+        if let Some(id) = stored.and_then(|it| AsoObject(it).id()) {
+            return Some(id.subscription().to_owned());
+        }
+        let name = credential_name(&node.wanted.object);
         let namespace = node.wanted.source.namespace();
         let (at, data) = self.index.data(Store::Secret, namespace, name)?;
         let credential = Credential::scoped(data).map_err(|error| {

@@ -16,6 +16,7 @@
 //! - A finalizer goes only when Azure has said that the resource is gone, or policy says to leave it.
 //! - Whatever blocks an object is reported in a condition of the object that the user wrote.
 
+mod cluster_states;
 mod clusterctl_move;
 mod context;
 mod controllers;
@@ -33,6 +34,7 @@ mod telemetry;
 pub mod webhooks;
 mod workload_client;
 
+pub use cluster_states::WAITING_REASONS;
 pub use controllers::{cloud_provider, start};
 pub use execute::engine::{Activity, activities};
 pub use settings::{Controllers, Settings};

@@ -9,6 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
+use crate::cluster_states::ClusterStates;
+
 type Labels = Vec<(&'static str, String)>;
 
 /// Registers the metrics, and returns the hook that feeds them.
@@ -53,6 +55,7 @@ pub fn azure_observer(metrics: &Metrics) -> Observer {
 pub(crate) struct ProviderMetrics {
     waits: Family<Labels, Histogram>,
     corrections: Family<Labels, Counter>,
+    pub(crate) cluster_states: ClusterStates,
 }
 
 impl ProviderMetrics {
@@ -64,7 +67,11 @@ impl ProviderMetrics {
         metrics.register("capz_time_to_ready_seconds", help, &waits);
         let help = "Writes that undid someone else's change";
         metrics.register("capz_drift_corrections", help, &corrections);
-        Self { waits, corrections }
+        Self {
+            waits,
+            corrections,
+            cluster_states: ClusterStates::new(metrics),
+        }
     }
 
     pub(crate) fn became_ready(&self, kind: &str, since: jiff::Timestamp) {

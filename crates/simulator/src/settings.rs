@@ -38,6 +38,7 @@ pub(crate) struct Subscription {
     pub(crate) zone_capacity: BTreeMap<String, Option<u64>>,
     pub(crate) replication_seconds: Option<u32>,
     pub(crate) page_size: Option<usize>,
+    pub(crate) newest_version: Option<String>,
     pub(crate) boot_fails: bool,
     pub(crate) hides_aks_etags: bool,
     restricted_zones: BTreeMap<String, Vec<String>>,
@@ -132,6 +133,12 @@ impl Settings {
                 items,
             } => {
                 entry(&mut self.subscriptions, &subscription).page_size = Some(items.max(1));
+            }
+            Setting::NewestVersion {
+                subscription,
+                version,
+            } => {
+                entry(&mut self.subscriptions, &subscription).newest_version = Some(version);
             }
             Setting::BootFails { subscription, on } => {
                 entry(&mut self.subscriptions, &subscription).boot_fails = on;

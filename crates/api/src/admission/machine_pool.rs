@@ -242,7 +242,7 @@ pub(super) fn validate_update(check: &mut Check, update: Update) {
 }
 
 /// Refuses to delete a system pool, or to change its mode, if it is the cluster's last one.
-pub(super) fn last_system_pool(change: Change, context: &Context) -> Option<Fault> {
+pub fn last_system_pool(change: Change, context: &Context) -> Option<Fault> {
     let metadata = &change.object()["metadata"];
     let cluster = context.cluster.as_ref().filter(|it| !it.is_deleting())?;
     let is_moved = metadata["annotations"].get(DELETE_FOR_MOVE).is_some();

@@ -36,6 +36,7 @@ use crate::{Fault, aso};
 
 pub use self::annotations::ignored_paths;
 pub use self::defaults::default;
+pub use self::machine_pool::last_system_pool;
 pub use self::protection::{cluster_parts, is_protected, protectable};
 pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
 pub use self::structure::closest;

@@ -1,13 +1,19 @@
-//! `capz adopt`: manifests for an AKS cluster that exists.
+//! `capz adopt`: manifests for AKS clusters that exist.
 
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
 use capz_api::aso::Policy;
 use capz_arm::ArmId;
+use capz_plan::azure::GROUPS;
+use capz_plan::kinds::aks::listed_pools;
 use capz_plan::kinds::aso::Credential;
-use capz_preview::adopt::{self, API_VERSION, CLUSTER_TYPE, Choices, Found, GROUP_API_VERSION};
+use capz_plan::ownership::tagged_cluster;
+use capz_preview::adopt::{
+    self, API_VERSION, CLUSTER_TYPE, Choices, Found, GROUP_API_VERSION, MAX_NAME_LENGTH,
+};
 use serde_json::Value;
 
 use crate::azure::Reader;
@@ -15,9 +21,6 @@ use crate::kubeconfig::is_name;
 use crate::manifests::{self, Variables, printable};
 use crate::outline::Outline;
 use crate::terminal::{self, joined};
-
-/// A Cluster's name is used as a label value, which has this limit.
-const MAX_NAME_LENGTH: usize = 63;
 
 const YAML: Outline = Outline {
     key: manifests::yaml_text,
@@ -27,20 +30,21 @@ const YAML: Outline = Outline {
     },
 };
 
-/// Print manifests for an AKS cluster that exists
+/// Print manifests for an AKS cluster that exists, or for all of a resource group or a subscription
 ///
 /// Azure is only read, and applying the manifests changes nothing there. Signs in by the AZURE_*
 /// variables, or else as `az login` did.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   capz adopt $(az aks show -g prod -n fern --query id -o tsv) > fern.yaml
-  capz adopt $ID -n clusters --credential-from prod-credential | kubectl apply -f -")]
+  capz adopt $ID -n clusters --credential-from prod-credential | kubectl apply -f -
+  capz adopt /subscriptions/$SUBSCRIPTION/resourceGroups/prod -n prod > prod.yaml")]
 pub(crate) struct Args {
-    /// The cluster's resource ID
-    #[arg(value_name = "AKS_RESOURCE_ID", value_parser = cluster_id)]
+    /// The ID of an AKS cluster, a resource group or a subscription
+    #[arg(value_name = "RESOURCE_ID", value_parser = scope)]
     id: ArmId,
 
-    /// The Cluster's name [default: one like its name in Azure]
+    /// The name for one Cluster [default: one like its name in Azure]
     #[arg(long, value_parser = name)]
     name: Option<String>,
 
@@ -62,10 +66,18 @@ pub(crate) struct Args {
     env_files: Vec<PathBuf>,
 }
 
-fn cluster_id(text: &str) -> Result<ArmId, String> {
-    let id = ArmId::parse(text.trim()).ok();
-    id.filter(|id| id.has_type(CLUSTER_TYPE) && id.resource_group().is_some())
-        .ok_or("give what `az aks show -g GROUP -n NAME --query id -o tsv` prints".to_owned())
+fn scope(text: &str) -> Result<ArmId, &'static str> {
+    let id = ArmId::parse(text.trim())
+        .or_else(|_| ArmId::of_subscription(text.trim()))
+        .ok();
+    let is_guid =
+        |text: &str| text.len() == 36 && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
+    let is_scope = |id: &ArmId| match id.resource_group() {
+        Some(_) => id.has_type(CLUSTER_TYPE) || id.has_type(GROUPS),
+        None => id.parent().is_none() && is_guid(id.subscription()),
+    };
+    id.filter(is_scope)
+        .ok_or("give the id that `az aks show`, `az group show` or `az account show` prints")
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
@@ -79,35 +91,87 @@ fn policy(text: &str) -> Result<Policy, &'static str> {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let id = &args.id;
+    let is_one = args.id.has_type(CLUSTER_TYPE);
+    ensure!(
+        is_one || args.name.is_none(),
+        "--name names one Cluster; give that cluster's ID, or leave it out"
+    );
     let azure = Reader::new(&Variables::with_env_files(&args.env_files)?, "")?;
-    let absent =
-        || anyhow!("{id} does not exist; `az aks list --query [].id` lists the clusters that do");
-    let cluster = azure.get(id, API_VERSION).await?.ok_or_else(absent)?;
-    let group = id.parent().context("the cluster is in no resource group")?;
-    let (group, pools) = tokio::try_join!(
-        azure.get(&group, GROUP_API_VERSION),
-        azure.list(id, "agentPools", API_VERSION, &[])
-    )?;
-
-    let found = Found {
-        id,
-        cluster: &cluster,
-        pools: &pools,
-        group: &group.ok_or_else(absent)?,
-    };
-    let choices = Choices {
-        name: args.name.as_deref(),
-        namespace: args.namespace.as_deref(),
-        credential: args.credential_from.as_deref(),
-        policy: args.policy,
-    };
-    let adopted = adopt::manifests(&found, &choices);
-    terminal::print(&yaml(id, &choices, &adopted.objects))?;
-    for warning in adopted.warnings {
-        eprintln!("warning: {}", printable(&warning));
+    let clusters = find(&azure, &args.id).await?;
+    let names = adopt::names(&Vec::from_iter(clusters.keys()));
+    let (mut groups, mut printed) = (HashMap::new(), Vec::new());
+    for ((id, cluster), name) in clusters.iter().zip(&names) {
+        let group = id.parent().context("the cluster is in no resource group")?;
+        let shares_group = groups.contains_key(&group);
+        if !shares_group {
+            let answer = azure.get(&group, GROUP_API_VERSION).await?;
+            groups.insert(
+                group.clone(),
+                answer.with_context(|| format!("{group} does not exist"))?,
+            );
+        }
+        let found = Found {
+            id,
+            cluster,
+            pools: &Vec::from_iter(listed_pools(cluster)),
+            group: &groups[&group],
+        };
+        let choices = Choices {
+            name: Some(args.name.as_ref().unwrap_or(name)),
+            namespace: args.namespace.as_deref(),
+            credential: args.credential_from.as_deref(),
+            policy: args.policy,
+            shares_group,
+        };
+        let adopted = adopt::manifests(&found, &choices);
+        printed.push(yaml(id, &choices, &adopted.objects));
+        let subject = if is_one {
+            String::new()
+        } else {
+            format!("{name}: ")
+        };
+        for warning in adopted.warnings {
+            eprintln!("warning: {subject}{}", printable(&warning));
+        }
     }
+    terminal::print(&printed.join("---\n"))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The cluster with this ID, or those in a group or a subscription that no Cluster has tagged.
+async fn find(azure: &Reader, scope: &ArmId) -> anyhow::Result<BTreeMap<ArmId, Value>> {
+    const REMEDY: &str = "`az aks list --query [].id` lists the clusters that there are";
+    if scope.has_type(CLUSTER_TYPE) {
+        let cluster = azure.get(scope, API_VERSION).await?;
+        let cluster = cluster.with_context(|| format!("{scope} does not exist; {REMEDY}"))?;
+        return Ok([(scope.clone(), cluster)].into());
+    }
+    let mut clusters = BTreeMap::new();
+    for cluster in azure
+        .list(
+            scope,
+            &format!("providers/{CLUSTER_TYPE}"),
+            API_VERSION,
+            &[],
+        )
+        .await?
+    {
+        let id = ArmId::parse(capz_json::text(&cluster["id"]))?;
+        match tagged_cluster(&cluster) {
+            Some(owner) => {
+                let warning = format!(
+                    "{id} is left out, since it is tagged as Cluster {owner}'s; give its own ID to adopt it"
+                );
+                eprintln!("warning: {}", printable(&warning));
+            }
+            None => drop(clusters.insert(id, cluster)),
+        }
+    }
+    ensure!(
+        !clusters.is_empty(),
+        "{scope} has no AKS cluster to adopt; {REMEDY}"
+    );
+    Ok(clusters)
 }
 
 fn yaml(id: &ArmId, choices: &Choices, objects: &[Value]) -> String {

@@ -28,3 +28,6 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok())
         .ok_or("give a duration such as 90s or 5m")
 }
+
+/// The exit status when a check that `--fail-on` names has failed.
+const GATE_FAILED: u8 = 3;

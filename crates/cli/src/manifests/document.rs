@@ -21,17 +21,42 @@ const SERVER_METADATA: [&str; 9] = [
     "uid",
 ];
 
-/// An object as the user would apply it: no status, and no metadata that a server set.
+/// Stands in the place of a file's name.
+const MANAGEMENT_CLUSTER: &str = "the management cluster";
+
+/// An object as the user would apply it: no status, and no metadata that a server set. One that was read
+/// from a management cluster has both.
 #[derive(Clone)]
 pub struct Document {
     pub object: Value,
     file: String,
-    lines: Lines,
+    /// `None` for an object of a management cluster.
+    lines: Option<Lines>,
     /// For an exported object: the kind and name of the owner that controls it.
     pub(super) controller: Option<[String; 2]>,
 }
 
 impl Document {
+    pub(crate) fn stored(object: Value) -> Self {
+        Self {
+            object,
+            file: MANAGEMENT_CLUSTER.to_owned(),
+            lines: None,
+            controller: None,
+        }
+    }
+
+    /// The group, kind, namespace and name, which no two objects share.
+    pub(crate) fn key(&self) -> [&str; 4] {
+        [self.group(), self.kind(), self.namespace(), self.name()]
+    }
+
+    /// The object and where it is, as in `Cluster fern at fern.yaml:3`.
+    pub(crate) fn origin(&self) -> String {
+        let preposition = if self.lines.is_some() { "at" } else { "in" };
+        format!("{self} {preposition} {}", self.place())
+    }
+
     /// The API group, which is empty for Kubernetes' core kinds.
     pub fn group(&self) -> &str {
         let api_version = self.text("/apiVersion");
@@ -55,14 +80,17 @@ impl Document {
 
     /// `file:line` of the object's start.
     pub fn place(&self) -> String {
-        format!("{}:{}", self.file, self.lines.line)
+        match &self.lines {
+            Some(lines) => format!("{}:{}", self.file, lines.line),
+            None => self.file.clone(),
+        }
     }
 
     /// Locates a fault of this object at the line of its field, or of the nearest field around it.
     pub fn problem(&self, fault: Fault) -> Problem {
         Problem {
             file: self.file.clone(),
-            line: Some(self.lines.find(&fault.field)),
+            line: self.lines.as_ref().map(|it| it.find(&fault.field)),
             object: Some(self.to_string()),
             fault,
         }
@@ -101,17 +129,20 @@ impl Document {
     }
 }
 
-/// The kind and the name.
+/// The kind and the name. Without a file to tell it by, also the namespace.
 impl fmt::Display for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(format!("{} {}", self.kind(), self.name()).trim())
+        match self.lines {
+            Some(_) => f.write_str(format!("{} {}", self.kind(), self.name()).trim()),
+            None => write!(f, "{} {}/{}", self.kind(), self.namespace(), self.name()),
+        }
     }
 }
 
 /// Leaves out the content, which may be a Secret's.
 impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{self} at {}", self.place())
+        f.write_str(&self.origin())
     }
 }
 
@@ -141,7 +172,7 @@ pub(super) fn collect(
             let document = Document {
                 object: node.value,
                 file: file.to_owned(),
-                lines: node.lines,
+                lines: Some(node.lines),
                 controller,
             };
             document.check(problems);

@@ -1,6 +1,6 @@
 //! Reads users' manifests.
 //!
-//! Files are decoded, variables are substituted as clusterctl does, and the YAML is read as kubectl
+//! Files are decoded, the variables of templates are substituted as clusterctl does, and the YAML is read as kubectl
 //! does. Each [`Document`] remembers the line of each field, so that a fault found much later can point
 //! into the file. No message quotes a value of the input, which may be a secret.
 
@@ -10,9 +10,11 @@ mod files;
 mod plan;
 mod problem;
 mod scalar;
+mod template;
 mod variables;
 mod yaml;
 
+use std::cell::LazyCell;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -21,12 +23,15 @@ use capz_api::{Fault, aso, cluster_api};
 
 pub use document::Document;
 pub use plan::Plan;
-pub(crate) use problem::printable;
 pub use problem::{Problem, Problems};
+pub(crate) use problem::{is_unsafe, printable};
 pub(crate) use scalar::yaml_text;
+pub use template::Substitution;
 pub use variables::Variables;
 
 use files::Source;
+use template::Usage;
+use variables::Filled;
 
 /// The flags of every command that reads manifests.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -39,11 +44,19 @@ pub struct Args {
     /// KEY=value lines for the manifests' ${VARIABLES}; they win over the environment
     #[arg(long = "env-file", value_name = "FILE")]
     pub env_files: Vec<PathBuf>,
+
+    /// Which files have their ${VARIABLES} filled in
+    #[arg(long, value_enum, value_name = "WHEN", default_value_t)]
+    pub substitute: Substitution,
 }
 
 impl Args {
     pub fn read(&self) -> Result<Manifests, Problems> {
-        Manifests::read(&self.files, Variables::with_env_files(&self.env_files)?)
+        Manifests::read(&self.files, self.variables()?)
+    }
+
+    pub(crate) fn variables(&self) -> Result<Variables, Problems> {
+        Ok(Variables::with_env_files(&self.env_files)?.filling(self.substitute))
     }
 }
 
@@ -68,8 +81,18 @@ impl Manifests {
     fn from_sources(sources: &[Source], variables: Variables) -> Result<Self, Problems> {
         let mut problems = Vec::new();
         let mut documents = Vec::new();
+        let usage = Usage::of(sources);
         for Source { name, text } in sources {
-            let filled = variables.fill(name, text);
+            let is_template = match variables.substitution {
+                Substitution::Auto => usage.read_in(text).next().is_some(),
+                Substitution::Always => true,
+                Substitution::Never => false,
+            };
+            let needed = LazyCell::new(|| HashSet::<_>::from_iter(usage.read_in(text)));
+            let filled = match is_template {
+                true => variables.fill_where(name, text, &|at| needed.contains(&at)),
+                false => Ok(Filled::verbatim(text.clone())),
+            };
             match filled.and_then(|filled| yaml::parse(name, &filled)) {
                 Ok(nodes) => {
                     for node in nodes {
@@ -112,10 +135,8 @@ fn distinct(documents: Vec<Document>, problems: &mut Vec<Problem>) -> Vec<Docume
     let mut kept: Vec<Document> = Vec::new();
     let mut seen = HashMap::new();
     for document in documents {
-        let (namespace, name) = (document.namespace(), document.name());
-        let identity = [document.group(), document.kind(), namespace, name];
-        match seen.entry(identity.map(str::to_owned)) {
-            Entry::Occupied(first) if !name.is_empty() => {
+        match seen.entry(document.key().map(str::to_owned)) {
+            Entry::Occupied(first) if !document.name().is_empty() => {
                 let first: &Document = &kept[*first.get()];
                 if first.object != document.object {
                     let problem = format!("is also defined, differently, at {}", first.place());

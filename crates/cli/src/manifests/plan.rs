@@ -1,7 +1,8 @@
 //! Validates and plans manifests as the webhooks and the controllers would.
 
 use capz_api::features::Gates;
-use capz_preview::{Draft, Finding, Live, Options, Planned};
+use capz_preview::{Draft, Finding, Options, Planned, Preview};
+use serde_json::Value;
 
 use super::{Manifests, Problem, Problems};
 
@@ -20,73 +21,45 @@ impl Manifests {
     ///
     /// Without `gates`, input that needs a feature gate is admitted with a warning.
     pub fn plan(&self, gates: Option<&Gates>) -> Result<Plan, Problems> {
-        self.compare(self.draft(None, gates)?, None, None)
+        let draft = Draft::new(self.objects(), None, self.options(gates));
+        self.placed(draft.and_then(|it| it.compare(None, None)), None)
     }
 
-    /// Compares the draft of these manifests with that of earlier ones, and with Azure.
-    pub(crate) fn compare(
-        &self,
-        draft: Draft,
-        earlier: Option<&Draft>,
-        live: Option<&Live>,
-    ) -> Result<Plan, Problems> {
-        let compared = draft.compare(earlier, live);
-        let preview = compared.map_err(|faults| Problems(self.place(faults)))?;
-        Ok(Plan {
-            resources: preview.resources,
-            warnings: self.place(preview.warnings),
-            refusals: self.place(preview.refusals),
-        })
+    pub(crate) fn objects(&self) -> Vec<Value> {
+        Vec::from_iter(self.documents.iter().map(|found| found.object.clone()))
     }
 
-    /// Defaults and validates the documents.
-    pub(crate) fn draft<'a>(
-        &'a self,
-        earlier: Option<&Draft>,
-        gates: Option<&'a Gates>,
-    ) -> Result<Draft<'a>, Problems> {
-        self.draft_with(
-            earlier,
-            Options {
-                gates,
-                ..self.options()
-            },
-        )
-    }
-
-    /// Earlier manifests stay valid even if a feature gate that they need is now off, or a property of
-    /// theirs is misspelt.
-    pub(crate) fn draft_as_earlier(&self) -> Result<Draft<'_>, Problems> {
-        self.draft_with(
-            None,
-            Options {
-                allows_unknown_properties: true,
-                ..self.options()
-            },
-        )
-    }
-
-    fn options(&self) -> Options<'_> {
+    pub(crate) fn options<'a>(&'a self, gates: Option<&'a Gates>) -> Options<'a> {
         let subscription = self.variables.get("AZURE_SUBSCRIPTION_ID");
         Options {
-            gates: None,
+            gates,
             subscription: subscription.filter(|id| !id.is_empty()),
-            allows_unknown_properties: false,
+            has_records: false,
         }
     }
 
-    fn draft_with<'a>(
-        &'a self,
-        earlier: Option<&Draft>,
-        options: Options<'a>,
-    ) -> Result<Draft<'a>, Problems> {
-        let objects = self.documents.iter().map(|found| found.object.clone());
-        Draft::new(objects.collect(), earlier, options)
-            .map_err(|faults| Problems(self.place(faults)))
+    /// The preview of these manifests, with the place of each finding here or in the `earlier` ones.
+    pub(crate) fn placed(
+        &self,
+        preview: Result<Preview, Vec<Finding>>,
+        earlier: Option<&Self>,
+    ) -> Result<Plan, Problems> {
+        let preview = preview.map_err(|faults| Problems(self.place(faults)))?;
+        let mut refusals = self.place(preview.refusals);
+        refusals.extend(
+            earlier
+                .map(|it| it.place(preview.refused_deletions))
+                .unwrap_or_default(),
+        );
+        Ok(Plan {
+            resources: preview.resources,
+            warnings: self.place(preview.warnings),
+            refusals,
+        })
     }
 
     /// Gives each finding its file and line, and sorts them in the order of the input.
-    fn place(&self, findings: Vec<Finding>) -> Vec<Problem> {
+    pub(crate) fn place(&self, findings: Vec<Finding>) -> Vec<Problem> {
         let mut placed: Vec<_> = findings
             .into_iter()
             .map(|Finding { object, fault }| (object, self.documents[object].problem(fault)))

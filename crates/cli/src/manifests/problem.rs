@@ -85,11 +85,26 @@ impl fmt::Display for Problems {
     }
 }
 
-/// Escapes control characters, so that text from a manifest cannot send commands to the terminal.
+/// Whether a character can steer a terminal, or hide or reorder the text around it.
+pub(crate) fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(
+            c,
+            '\u{61c}'
+                | '\u{200b}'
+                | '\u{200e}'..='\u{200f}'
+                | '\u{2028}'..='\u{202e}'
+                | '\u{2060}'..='\u{206f}'
+                | '\u{feff}'
+                | '\u{e0000}'..='\u{e007f}'
+        )
+}
+
+/// Escapes the characters that are [unsafe](is_unsafe) to print.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() {
+        if is_unsafe(c) {
             safe.extend(c.escape_default())
         } else {
             safe.push(c)

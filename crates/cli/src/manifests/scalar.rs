@@ -25,15 +25,9 @@ pub(crate) fn yaml_text(text: &str) -> String {
     }
     let quoted = Value::from(text).to_string();
     let letters = quoted.chars().map(|c| match c {
-        // Escape `$`, which starts a variable, and the characters that YAML forbids or reads as line
-        // breaks.
-        '$'
-        | '\u{7f}'..='\u{a0}'
-        | '\u{2028}'
-        | '\u{2029}'
-        | '\u{feff}'
-        | '\u{fffe}'
-        | '\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        // `$` starts a variable, and YAML forbids the others or reads them as line breaks.
+        '$' | '\u{a0}' | '\u{fffe}' | '\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        _ if super::is_unsafe(c) && c <= '\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
         _ => c.to_string(),
     });
     letters.collect()

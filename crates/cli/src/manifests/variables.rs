@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::files::{self, MAX_BYTES};
-use super::{Problem, Problems, env_file};
+use super::{Problem, Problems, Substitution, env_file};
 
 const MAX_NESTING: usize = 16;
 /// The limit for the value of one `${...}`. An API server accepts no larger request.
@@ -12,7 +12,10 @@ const MAX_VALUE_BYTES: usize = 3 << 20;
 
 /// Values for the variables in manifests. Some are secrets, so there is no `Debug`.
 #[derive(Clone, Default)]
-pub struct Variables(BTreeMap<String, String>);
+pub struct Variables {
+    values: BTreeMap<String, String>,
+    pub(super) substitution: Substitution,
+}
 
 impl Variables {
     pub fn from_environment() -> Self {
@@ -28,23 +31,44 @@ impl Variables {
         Ok(variables)
     }
 
+    /// Decides which files these variables are filled into.
+    #[must_use]
+    pub fn filling(self, substitution: Substitution) -> Self {
+        Self {
+            substitution,
+            ..self
+        }
+    }
+
     /// Adds the variables of an env file, in place of those of the same name.
     pub fn load(&mut self, path: &Path) -> Result<(), Problems> {
         env_file::load(&files::read(path).map_err(|problem| *problem)?, self)
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
-        self.0.insert(name.into(), value.into());
+        self.values.insert(name.into(), value.into());
     }
 
     /// Substitutes the variables in `text`. A comment line that cannot be filled is left as it is.
     pub(crate) fn fill(&self, file: &str, text: &str) -> Result<Filled, Problems> {
+        self.fill_where(file, text, &|_| true)
+    }
+
+    /// Like [`Self::fill`], but a `${` that cannot be filled stays unless its offset `is_needed`.
+    pub(super) fn fill_where(
+        &self,
+        file: &str,
+        text: &str,
+        is_needed: &dyn Fn(usize) -> bool,
+    ) -> Result<Filled, Problems> {
         let mut substituter = Substituter {
             variables: self,
+            is_needed,
+            end_of_line: 0,
             optional: HashSet::new(),
             missing: Vec::new(),
         };
@@ -56,6 +80,7 @@ impl Variables {
             let mut refuse = |problem: String, remedy: &str| {
                 problems.push(Problem::new(file, Some(number), problem, remedy));
             };
+            substituter.end_of_line += line.len();
             let result = substituter.text(&mut { line }, &[], 0);
             let missing = std::mem::take(&mut substituter.missing);
             let is_comment = line.trim_start().starts_with('#');
@@ -64,7 +89,7 @@ impl Variables {
                 _ if is_comment => line,
                 Ok(_) => {
                     for name in missing.into_iter().filter(|name| reported.insert(*name)) {
-                        let remedy = "export it, or add it to an --env-file";
+                        let remedy = "export it, or add it to an --env-file; for a rendered file, use --substitute never";
                         refuse(format!("variable {name} is not set"), remedy);
                     }
                     line
@@ -122,6 +147,12 @@ pub(crate) struct Filled {
 }
 
 impl Filled {
+    /// Text that is no template.
+    pub(super) fn verbatim(text: String) -> Self {
+        let origins = (1..=text.lines().count()).collect();
+        Self { text, origins }
+    }
+
     pub(crate) fn origin(&self, line: usize) -> usize {
         let origin = self.origins.get(line.saturating_sub(1));
         origin.or(self.origins.last()).copied().unwrap_or(1)
@@ -135,6 +166,9 @@ enum SubstitutionError {
 
 struct Substituter<'a> {
     variables: &'a Variables,
+    is_needed: &'a dyn Fn(usize) -> bool,
+    /// The offset in the file at which the line that is being filled ends.
+    end_of_line: usize,
     /// Variables that have appeared with a default, and need no value from then on.
     optional: HashSet<&'a str>,
     missing: Vec<&'a str>,
@@ -153,7 +187,18 @@ impl<'a> Substituter<'a> {
             text.push_str(&rest[..at]);
             *rest = &rest[at..];
             if eat(rest, "${") {
-                text.push_str(&self.variable(rest, depth + 1)?);
+                let (start, missing_before) = (*rest, self.missing.len());
+                let value = self.variable(rest, depth + 1);
+                let has_failed = matches!(value, Err(SubstitutionError::Malformed))
+                    || self.missing.len() > missing_before;
+                let offset = self.end_of_line - start.len() - "${".len();
+                if depth == 0 && has_failed && !(self.is_needed)(offset) {
+                    self.missing.truncate(missing_before);
+                    *rest = start;
+                    text.push_str("${");
+                } else {
+                    text.push_str(&value?);
+                }
             } else if eat(rest, "$$") || eat(rest, "$") {
                 text.push('$');
             } else {

@@ -13,6 +13,8 @@ const MAX_DEPTH: usize = 100;
 /// The most that all aliases of a file may expand to, measured by [`weight`]. Sharing whole specs among
 /// a thousand clusters takes a tenth of it.
 const MAX_ALIASED: usize = 2_000_000;
+/// A small file gets less, so that memory follows its size: this many, and two for each byte.
+const MIN_ALIASED: usize = 100_000;
 
 #[derive(Clone)]
 pub(super) struct Node {
@@ -170,8 +172,9 @@ impl<'a> Reader<'a> {
             return Err(self.refuse(line, "this alias is inside its own anchor", "move it out"));
         };
         self.alias_weight += weight(&node.value);
-        if self.alias_weight > MAX_ALIASED {
-            let problem = format!("aliases expand to more than {MAX_ALIASED} values");
+        let limit = MAX_ALIASED.min(MIN_ALIASED + 2 * self.filled.text.len());
+        if self.alias_weight > limit {
+            let problem = format!("aliases expand to more than {limit} values");
             return Err(self.refuse(line, problem, "nest fewer aliases, or split the file"));
         }
         self.check_depth(depth + height(&node.value), line)?;

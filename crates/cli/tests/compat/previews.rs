@@ -146,6 +146,7 @@ fn recorded_clusters_are_adopted_without_a_write_and_in_upstreams_terms() {
             name: None,
             namespace: None,
             credential: None,
+            shares_group: false,
             policy: Policy::DetachOnDelete,
         };
         let objects = adopt::manifests(&found, &choices).objects;

@@ -18,13 +18,13 @@ fn writes(old: &str, new: &str) -> Vec<String> {
 }
 
 /// The managed cluster with a further pool.
-fn with_pool(name: &str) -> String {
+pub(crate) fn with_pool(name: &str) -> String {
     let pool = Vec::from_iter(MANAGED.split("---\n"))[3..5].join("---\n");
     let pool = pool.replace("system", name).replace("System", "User");
     format!("{MANAGED}---\n{pool}")
 }
 
-fn assert_refused(old: &str, new: &str, expected: &str) {
+pub(crate) fn assert_refused(old: &str, new: &str, expected: &str) {
     let run = compared(old, new, "--detailed-exitcode");
     assert_eq!(run.status, Some(1));
     assert!(

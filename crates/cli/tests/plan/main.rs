@@ -4,10 +4,13 @@
 
 mod changes;
 mod forms;
+mod gates;
 mod output;
 mod refusals;
 mod self_managed;
+mod templates;
 mod topology;
+mod unknown;
 
 use std::fs;
 use std::process::Command;

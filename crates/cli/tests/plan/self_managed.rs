@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::*;
 
-const EXAMPLE: &str = include_str!("../../../../templates/self-managed.yaml");
+pub(crate) const EXAMPLE: &str = include_str!("../../../../templates/self-managed.yaml");
 const LOCATION: &str = "  location: ${AZURE_LOCATION:=westeurope}\n";
 
 /// The example with further lines in its AzureCluster's spec.
-fn with_spec(lines: &str) -> String {
+pub(crate) fn with_spec(lines: &str) -> String {
     edited(EXAMPLE, LOCATION, &format!("{LOCATION}  {lines}\n"))
 }
 

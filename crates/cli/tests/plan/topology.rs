@@ -6,7 +6,7 @@ use crate::changes::compared;
 use crate::output::{actions, only_warning};
 use crate::{edited, plan, refusal};
 
-const CLASS: &str = include_str!("fixtures/class.yaml");
+pub(crate) const CLASS: &str = include_str!("fixtures/class.yaml");
 
 #[test]
 fn variables_defaults_and_patches_take_effect() {
@@ -119,7 +119,7 @@ fn what_cannot_be_expanded_is_not_guessed() {
         ("spec/mode", "spec/deeper/mode", "there is no place for"),
     ] {
         let plan = plan(edited(CLASS, old, new));
-        assert_eq!(plan["resources"], json!([]));
+        assert_eq!(actions(&plan), ["unknown Cluster elm"]);
         let warning = only_warning(&plan);
         assert!(
             warning.contains("was not expanded") && warning.contains(expected),
@@ -135,4 +135,57 @@ fn a_fault_of_a_patched_object_is_reported_at_its_cluster() {
         message.contains("in.yaml:5: Cluster elm: spec.topology: its AzureManagedMachinePool"),
         "{message}"
     );
+}
+
+/// The objects that Cluster API has made from [`CLASS`], as an export has them.
+fn with_its_objects(class: &str) -> String {
+    let reference = |kind: &str| {
+        format!("{{apiGroup: infrastructure.cluster.x-k8s.io, kind: {kind}, name: elm-7xk2p}}")
+    };
+    let references = format!(
+        "  controlPlaneRef: {}\n  infrastructureRef: {}\n  topology:",
+        reference("AzureManagedControlPlane"),
+        reference("AzureManagedCluster")
+    );
+    let ours = "---\napiVersion: infrastructure.cluster.x-k8s.io/v1beta1";
+    let mut text = edited(class, "  topology:", &references);
+    text += &format!(
+        "{ours}\nkind: AzureManagedCluster\nmetadata: {{name: elm-7xk2p}}\n\
+         {ours}\nkind: AzureManagedControlPlane\nmetadata: {{name: elm-7xk2p}}\n\
+         spec: {{location: westeurope, version: v1.34.3, resourceGroupName: elm, identityRef: {{name: platform}}, \
+         subscriptionID: 11111111-2222-3333-4444-555555555555, additionalTags: {{cluster: ELM, team: red, added: later}}}}\n"
+    );
+    for (name, mode, replicas) in [("sys", "System", 2), ("apps", "User", 4)] {
+        text += &format!(
+            "---\napiVersion: cluster.x-k8s.io/v1beta2\nkind: MachinePool\n\
+             metadata: {{name: elm-{name}-b4, labels: {{topology.cluster.x-k8s.io/pool-name: {name}}}}}\n\
+             spec: {{clusterName: elm, replicas: {replicas}, template: {{spec: {{clusterName: elm, version: v1.34.3, \
+             infrastructureRef: {{apiGroup: infrastructure.cluster.x-k8s.io, kind: AzureManagedMachinePool, name: elm-{name}-c5}}}}}}}}\n\
+             {ours}\nkind: AzureManagedMachinePool\nmetadata: {{name: elm-{name}-c5}}\nspec: {{name: {name}, mode: {mode}, sku: Standard_D2s_v3}}\n"
+        );
+    }
+    text
+}
+
+#[test]
+fn an_edit_of_a_topology_reaches_the_objects_that_were_made_from_it() {
+    let new = edited(
+        &edited(CLASS, "team: red", "team: blue"),
+        "replicas: 4",
+        "replicas: 5",
+    );
+    let plan = compared(&with_its_objects(CLASS), &with_its_objects(&new), "-o json").json();
+    assert_eq!(
+        actions(&plan)[3..],
+        [
+            "update managedClusters elm-7xk2p",
+            "none agentPools sys",
+            "update agentPools apps"
+        ]
+    );
+    assert_eq!(
+        plan["resources"][3]["changes"],
+        json!([{"field": "tags.team", "before": "red", "after": "blue"}])
+    );
+    assert_eq!(plan["resources"][5]["remark"], "adds 1 node");
 }

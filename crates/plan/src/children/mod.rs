@@ -94,6 +94,18 @@ pub fn patch(existing: &Value, wanted: &Value) -> Value {
     patch
 }
 
+/// The `existing` object once its owner has resumed it, and updated it to match `wanted`.
+pub fn updated(existing: &Value, wanted: &Value) -> Value {
+    let mut object = existing.clone();
+    for part in resume(existing)
+        .into_iter()
+        .chain([patch(existing, wanted)])
+    {
+        capz_json::merge(&mut object, &part);
+    }
+    object
+}
+
 /// `value` with every value that is not an object replaced by 0, so that only the keys remain.
 fn field_names(value: &Value) -> Value {
     match value {

@@ -6,6 +6,7 @@ use capz_api::names::annotation::RESUME;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::as_found;
 use super::record::LastApplied;
 use super::rules::aks::{is_stopped, requested_version};
 use crate::azure::{AGENT_POOLS, MANAGED_CLUSTERS};
@@ -50,6 +51,11 @@ fn how_to_resume() -> String {
 
 /// Why a resource that does not exist is not created.
 pub(super) fn of_creation(desired: &Desired, record: &LastApplied) -> Option<NotReady> {
+    if as_found::is_first_sight(desired, record) && !record.is_resumed(desired) {
+        let remedy = format!("remove it from the manifests, or {}", how_to_resume());
+        let fault = Fault::new("", "it was deleted in Azure before it was adopted", remedy);
+        return Some(NotReady::invalid(Reason::DeletedInAzure, fault));
+    }
     if !desired.id.has_type(MANAGED_CLUSTERS) {
         return None;
     }

@@ -16,7 +16,8 @@ pub fn remaining_differences(
     record: &LastApplied,
 ) -> Vec<String> {
     let ignored = &desired.directives.ignored_drift;
-    let may_have_any = !ignored.is_empty() || Rules::of(&desired.id).awaits_edit.is_some();
+    let may_have_any =
+        !record.left_alone(desired).is_empty() || Rules::of(&desired.id).awaits_edit.is_some();
     let left_alone = may_have_any.then(|| Compared::of(desired, observed, record).left_alone);
     let drift = left_alone.into_iter().flatten().map(|it| {
         let why = match is_ignored(ignored, &it.path) {

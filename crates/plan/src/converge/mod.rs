@@ -4,6 +4,7 @@
 //! record distinguishes a value that we removed from one that another writer added, and a value that
 //! Azure never returns from drift.
 
+mod as_found;
 mod diff;
 mod digests;
 pub mod effects;
@@ -22,6 +23,7 @@ use capz_api::names::tag;
 use capz_arm_types::{ArmId, Precondition};
 use serde_json::Value;
 
+pub use as_found::as_found_hash;
 pub use diff::Difference;
 pub use hold::is_aborted;
 pub use left_alone::remaining_differences;
@@ -176,8 +178,7 @@ impl Compared {
         let mut differences = diff::differences(rules, &wanted, &live, record.applied());
         differences.retain(|difference| !record.tolerates(difference));
         differences.extend((rules.own_differences)(&desired.body, observed, record));
-        let left_alone =
-            left_alone::take(rules, &desired.directives.ignored_drift, &mut differences);
+        let left_alone = left_alone::take(rules, &record.left_alone(desired), &mut differences);
         for difference in &left_alone {
             left_alone::keep_observed(&mut wanted, difference);
         }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::diff::{self, Difference};
 use super::hold::{self, Abort};
 use super::rules::{Rules, aks, scale_set};
-use super::{Compared, Write, digests, left_alone, tree};
+use super::{Compared, Write, as_found, digests, left_alone, tree};
 use crate::graph::Desired;
 use crate::graph::logins::replace_logins;
 
@@ -42,6 +42,9 @@ pub struct LastApplied {
     /// The paths whose drift that write left alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ignored: Vec<String>,
+    /// The paths in which Azure differed when the resource was adopted, and that have not been edited.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    found: Vec<String>,
     /// The hash of an edit of a scale set that Azure has refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     refused: Option<String>,
@@ -68,6 +71,7 @@ impl LastApplied {
     /// is taken to have started from the version that `desired` goes back to.
     pub fn presumed(earlier: &Desired, desired: &Desired, observed: &Value) -> Self {
         let mut record = Self::default();
+        record.found = as_found::paths(earlier, observed, &record, &[]);
         if hold::is_aborted(observed) && hold::is_below_azures_version(desired, observed) {
             let mut before = earlier.clone();
             aks::restore_version(&mut before.body, &desired.body);
@@ -96,6 +100,23 @@ impl LastApplied {
         (self.applied, self.sent) = (applied, sent);
     }
 
+    /// For a preview that cannot know the secrets at these `pointers`: takes them to be unchanged.
+    pub fn assume_unchanged<'a>(
+        &mut self,
+        desired: &Desired,
+        pointers: impl Iterator<Item = &'a String>,
+    ) {
+        let redacted = self.redact(desired);
+        for pointer in pointers {
+            for body in self.applied.iter_mut().chain(&mut self.sent) {
+                if let Some((held, hash)) = body.pointer_mut(pointer).zip(redacted.pointer(pointer))
+                {
+                    held.clone_from(hash);
+                }
+            }
+        }
+    }
+
     /// Seeds an empty record with a body that was written by other means.
     pub fn inherit(&mut self, body: &Value) {
         if self.bodies().next().is_none() {
@@ -114,7 +135,7 @@ impl LastApplied {
         }
         self.sent = Some(self.redact(desired));
         (self.creating, self.partial) = (creates, false);
-        self.ignored.clone_from(&desired.directives.ignored_drift);
+        self.ignored = self.left_alone(desired);
     }
 
     /// Like [`sending`](Self::sending), for whichever request `write` takes next.
@@ -136,6 +157,7 @@ impl LastApplied {
     /// Takes note of an abort and of withdrawn values that stay, before Azure's answer is compared.
     pub fn observe(&mut self, desired: &Desired, observed: &Value) {
         self.abort = Abort::seen(desired, observed, self);
+        self.found = as_found::paths(desired, observed, self, &self.found);
         let wanted = self.redact(desired);
         if Rules::of(&desired.id).keeps_omitted && self.bodies().any(|body| *body != wanted) {
             for staying in Compared::of(desired, observed, self).staying {
@@ -211,6 +233,11 @@ impl LastApplied {
     /// Whether Azure is known to have applied any body of ours.
     pub fn has_applied(&self) -> bool {
         self.applied.is_some()
+    }
+
+    /// The paths whose drift is not corrected.
+    pub(super) fn left_alone(&self, desired: &Desired) -> Vec<String> {
+        [&desired.directives.ignored_drift[..], &self.found].concat()
     }
 
     pub(super) fn applied(&self) -> Option<&Value> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use capz_api::admission::ignored_paths;
-use capz_api::names::annotation::{IGNORE_DRIFT, RESUME};
+use capz_api::names::annotation::{AS_FOUND, IGNORE_DRIFT, RESUME};
 use capz_arm_types::ArmId;
 use serde_json::Value;
 
@@ -35,6 +35,8 @@ pub struct Directives {
     pub ignored_drift: Vec<String>,
     /// Any text. A new one lifts a hold.
     pub resume: Option<String>,
+    /// The [`as_found_hash`](crate::converge::as_found_hash) of the request that `capz adopt` printed.
+    pub as_found: Option<String>,
 }
 
 impl Directives {
@@ -43,6 +45,7 @@ impl Directives {
         Self {
             ignored_drift: paths.map(str::to_owned).collect(),
             resume: annotation(RESUME).map(str::to_owned),
+            as_found: annotation(AS_FOUND).map(str::to_owned),
         }
     }
 }

@@ -58,7 +58,7 @@ impl fmt::Display for ClusterId {
 }
 
 /// Any cluster that the tags of `resource` name.
-pub(super) fn tagged_cluster(resource: &Value) -> Option<&str> {
+pub fn tagged_cluster(resource: &Value) -> Option<&str> {
     let prefix = tag::ownership("");
     let mut tags = resource["tags"].as_object()?.iter();
     tag_of(resource, tag::CLUSTER).or_else(|| {

@@ -21,6 +21,6 @@ pub mod stages;
 pub mod survey;
 pub mod types;
 
-pub use cluster::ClusterId;
+pub use cluster::{ClusterId, tagged_cluster};
 pub use evidence::{Claim, Evidence, IfMissing, Ownership, Purpose, is_adopted};
 pub use record::{Basis, OwnershipRecord};

@@ -17,6 +17,16 @@ pub struct Presumed {
 }
 
 impl Presumed {
+    /// For `evidence` that has the manager's record, so that nothing needs to be assumed.
+    pub fn by_record(evidence: &Evidence, observed: &Value) -> Self {
+        let (ownership, record) = evidence.decide(observed);
+        Self {
+            ownership,
+            record,
+            is_assumed: false,
+        }
+    }
+
     /// `is_live` says whether `observed` is Azure's answer, rather than what earlier manifests ask for.
     pub fn of(evidence: &Evidence, observed: &Value, is_live: bool) -> Self {
         let (ownership, record) = evidence.decide(observed);

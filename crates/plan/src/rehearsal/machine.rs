@@ -3,8 +3,8 @@
 use capz_arm_types::Secret;
 use serde_json::Value;
 
-use super::{Rehearsal, accepted, check_size};
-use crate::conditions::NotReady;
+use super::{Rehearsal, accepted};
+use crate::conditions::{NotReady, Readiness};
 use crate::graph::{Resource, UNKNOWN, UpdatePolicy};
 use crate::kinds::self_managed::machine::{
     CreationInputs, Input, MachineResources, nat_port, plan,
@@ -17,15 +17,11 @@ use crate::ownership::Purpose;
 pub fn machine(
     machine: &MachineResources,
     catalogue: Option<&Catalogue>,
+    size_check: &Readiness,
     is_lost: bool,
 ) -> Result<Vec<Resource>, NotReady> {
     let unknown = Secret::new(UNKNOWN);
-    let creation = CreationInputs {
-        bootstrap_data: &unknown,
-        password: &unknown,
-        nat_port: nat_port(&Value::Null, ""),
-    };
-    let size_check = check_size(catalogue, &machine.demand());
+    let creation = placeholders(&unknown);
     let mut rehearsal = Rehearsal::default();
     loop {
         let plan = plan(&Input {
@@ -33,7 +29,7 @@ pub fn machine(
             creation: (!is_lost).then_some(creation),
             stored_interfaces: &Value::Null,
             catalogue,
-            size_check: Some(&size_check),
+            size_check: Some(size_check),
             other_owner: &|| None,
             observed: &rehearsal.observed,
         });
@@ -54,4 +50,37 @@ pub fn machine(
         resource.policy.update = later.map_or(UpdatePolicy::Create, |it| it.policy.update);
     }
     Ok(rehearsal.resources)
+}
+
+/// The resources of a machine that has been created.
+pub struct RunningMachine {
+    /// What it was created with, the virtual machine last. None of these is written again.
+    pub created: Vec<Resource>,
+    pub maintained: Vec<Resource>,
+}
+
+/// `vm` is Azure's answer, if it was asked. `sent` is the body that we created it with, if we did.
+pub fn running_machine(
+    machine: &MachineResources,
+    catalogue: Option<&Catalogue>,
+    vm: Option<&Value>,
+    sent: Option<&Value>,
+) -> Result<RunningMachine, NotReady> {
+    let mut created = machine.creation(&placeholders(&Secret::new(UNKNOWN)), catalogue)?;
+    let assumed = created.last().map(accepted).unwrap_or_default();
+    let mut maintained = machine.maintenance(vm.unwrap_or(&assumed), sent, catalogue)?;
+    maintained.retain(|it| it.purpose() == Purpose::Write);
+    created.retain(|old| maintained.iter().all(|it| it.id() != old.id()));
+    Ok(RunningMachine {
+        created,
+        maintained,
+    })
+}
+
+fn placeholders(unknown: &Secret) -> CreationInputs<'_> {
+    CreationInputs {
+        bootstrap_data: unknown,
+        password: unknown,
+        nat_port: nat_port(&Value::Null, ""),
+    }
 }

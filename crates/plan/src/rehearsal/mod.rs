@@ -22,7 +22,7 @@ use crate::ownership::Purpose;
 
 pub use aks::{embedded_control_plane, embedded_pool, managed_control_plane, managed_pool};
 pub use cluster::azure_cluster;
-pub use machine::machine;
+pub use machine::{RunningMachine, machine, running_machine};
 pub use scale_set::{PoolRehearsal, ScaleSetAnswers, machine_pool};
 
 /// What a planner has asked for so far.
@@ -110,7 +110,7 @@ impl Rehearsal {
 }
 
 /// Without Azure there is no quota to check, and a size that the catalogue lacks is taken on trust.
-fn check_size(catalogue: Option<&Catalogue>, demand: &Demand) -> Readiness {
+pub fn check_size(catalogue: Option<&Catalogue>, demand: &Demand) -> Readiness {
     let catalogue = catalogue.filter(|it| it.size(&demand.spec.vm_size).is_some());
     catalogue.map_or(Ok(()), |it| it.fit(demand).map(drop))
 }

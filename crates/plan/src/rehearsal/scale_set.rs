@@ -1,14 +1,16 @@
 //! The passes of an AzureMachinePool until it is at rest, with a model of Azure and Cluster API in which
 //! a new instance is ready at once, and a deleted Machine takes its instance with it.
 
+use std::collections::BTreeMap;
+
 use capz_api::features::Gates;
-use capz_api::infrastructure::{AzureMachinePool, IntOrPercent};
+use capz_api::infrastructure::IntOrPercent;
 use capz_arm_types::ArmId;
 use capz_json::text;
 use serde_json::{Value, json};
 
-use super::{Rehearsal, accepted, check_size};
-use crate::conditions::NotReady;
+use super::{Rehearsal, accepted};
+use crate::conditions::{NotReady, Readiness};
 use crate::graph::{Resource, ResourceType};
 use crate::kinds::self_managed::pool::{
     self, Action, Input, MachineView, ModelInputs, PoolMachines, ScaleSet,
@@ -42,10 +44,13 @@ pub struct PoolRehearsal {
 }
 
 /// Repeats the pool's passes, applying each to a model of its scale set, until one changes nothing.
-/// `existing` is `None` if Azure has no scale set yet.
+/// `existing` is `None` if Azure has no scale set yet. `known` are the pool's Machines, as far as they
+/// are known, by the name of their AzureMachinePoolMachine.
 pub fn machine_pool(
     inputs: &ModelInputs,
     gates: &Gates,
+    size_check: &Readiness,
+    known: &BTreeMap<String, MachineView>,
     existing: Option<&ScaleSetAnswers>,
 ) -> Result<PoolRehearsal, NotReady> {
     let id = pool::scale_set_id(inputs.network, inputs.pool)?;
@@ -58,7 +63,15 @@ pub fn machine_pool(
             .scale_set
             .as_ref()
             .map(|body| ScaleSet::read(&id, body, &azure.instances));
-        let (resources, actions) = one_pass(inputs, gates, &pool, scale_set.as_ref())?;
+        let (live, model) = (
+            scale_set.as_ref(),
+            &ModelInputs {
+                pool: &pool,
+                ..*inputs
+            },
+        );
+        let machines = machines_of(pool.name(), live, known);
+        let (resources, actions) = one_pass(model, gates, size_check, live, &machines)?;
         for resource in resources {
             if resource.type_ == ResourceType::ScaleSet {
                 azure.put(&id, accepted(&resource));
@@ -98,23 +111,19 @@ pub fn machine_pool(
 }
 
 /// Plans until there is a result, as the controller does in one pass. Returns the requested resources
-/// and the last plan's actions. `pool` is used instead of `inputs.pool`, for its lifted maxSurge.
+/// and the last plan's actions.
 fn one_pass(
     inputs: &ModelInputs,
     gates: &Gates,
-    pool: &AzureMachinePool,
+    size_check: &Readiness,
     scale_set: Option<&ScaleSet>,
+    machines: &PoolMachines,
 ) -> Result<(Vec<Resource>, Vec<Action>), NotReady> {
-    let size_check = check_size(
-        inputs.catalogue,
-        &pool::demand(inputs.pool, inputs.machine_pool),
-    );
     let mut pass = Rehearsal::default();
-    let machines = machines_of(pool.name(), scale_set);
     loop {
         let plan = pool::plan(&Input {
             network: inputs.network,
-            pool,
+            pool: inputs.pool,
             machine_pool: inputs.machine_pool,
             stored_interfaces: &Value::Null,
             gates,
@@ -123,9 +132,9 @@ fn one_pass(
             password: inputs.password,
             scale_set,
             is_new_answer: false,
-            machines: &machines,
+            machines,
             are_machines_fresh: true,
-            size_check: Some(&size_check),
+            size_check: Some(size_check),
             observed: &pass.observed,
         });
         pass.execute(&plan, |_| None)?;
@@ -137,20 +146,22 @@ fn one_pass(
     }
 }
 
-/// Every instance has its objects, and a ready Node unless it has failed.
-fn machines_of(pool: &str, scale_set: Option<&ScaleSet>) -> PoolMachines {
+/// Every instance has its objects. One that is not `known` has a ready Node unless it has failed.
+fn machines_of(
+    pool: &str,
+    scale_set: Option<&ScaleSet>,
+    known: &BTreeMap<String, MachineView>,
+) -> PoolMachines {
     let mut machines = PoolMachines::default();
     for instance in scale_set.iter().flat_map(|it| &it.instances) {
         let name = pool::pool_machine_name(pool, &instance.id);
+        let view = known.get(&name).copied().unwrap_or(MachineView {
+            has_ready_node: !instance.has_failed(),
+            ..MachineView::default()
+        });
         let is_deleting = false;
         machines.pool_machines.insert(name.clone(), is_deleting);
-        machines.machines.insert(
-            name,
-            MachineView {
-                has_ready_node: !instance.has_failed(),
-                ..MachineView::default()
-            },
-        );
+        machines.machines.insert(name, view);
     }
     machines
 }

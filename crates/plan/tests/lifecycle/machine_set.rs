@@ -83,8 +83,9 @@ fn another_image_shows_a_rollout_without_the_earlier_spec() {
 
 #[test]
 fn a_resize_in_azure_starts_no_rollout_but_only_the_earlier_spec_can_tell() {
+    const WHY: &str = "replaced if its template is new, but not if it was resized in Azure; give the earlier manifests to tell";
     let (spec, resized) = (deployment(Some(1), "v1", "t"), vm("large", "new"));
-    for (earlier, rollout) in [(Some(&spec), Rollout::None), (None, Rollout::Unknown)] {
+    for (earlier, rollout) in [(Some(&spec), Rollout::None), (None, Rollout::Unknown(WHY))] {
         let plan = plan(&spec, earlier, Some(&[Some(&resized)]));
         assert_eq!(
             (plan.rollout, plan.difference),

@@ -16,7 +16,13 @@ fn pool(world: &World, count: Option<usize>) -> PoolRehearsal {
     });
     world
         .machine_pool(|inputs| {
-            rehearsal::machine_pool(inputs, &Gates::default(), existing.as_ref())
+            rehearsal::machine_pool(
+                inputs,
+                &Gates::default(),
+                &Ok(()),
+                &Default::default(),
+                existing.as_ref(),
+            )
         })
         .unwrap()
 }
@@ -64,8 +70,9 @@ fn a_new_pool_grants_a_role_to_an_identity_that_is_not_known_yet() {
 
 #[test]
 fn a_machine_never_updates_its_virtual_machine_and_a_lost_one_gets_none() {
-    let rehearse =
-        |is_lost| World::plain().machine(|machine| rehearsal::machine(machine, None, is_lost));
+    let rehearse = |is_lost| {
+        World::plain().machine(|machine| rehearsal::machine(machine, None, &Ok(()), is_lost))
+    };
     let resources = rehearse(false).unwrap();
     assert_eq!(
         Vec::from_iter(resources.iter().map(|it| it.type_)),
@@ -89,9 +96,13 @@ fn a_cluster_builds_security_groups_only_in_a_network_of_its_own() {
         yaml("id: '@/Microsoft.Network/virtualNetworks/fern-vnet'"),
     );
     for (status, groups) in [(&Value::Null, 2), (&theirs, 0)] {
-        let done =
-            rehearsal::azure_cluster(&world.get("azureCluster"), &world.network(), |_| status)
-                .unwrap();
+        let done = rehearsal::azure_cluster(
+            &world.get("azureCluster"),
+            &world.network(),
+            |_| status,
+            |_| None,
+        )
+        .unwrap();
         assert_eq!(
             done.objects
                 .iter()

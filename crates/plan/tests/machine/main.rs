@@ -64,8 +64,14 @@ impl World {
     /// What a new machine creates. Its tags are a part of the virtual machine by then.
     fn try_plan(&self) -> Result<Vec<Resource>, NotReady> {
         let catalogue = Catalogue::bundled("westeurope");
-        let mut resources =
-            self.resources(|machine| rehearsal::machine(machine, catalogue.as_ref(), false))?;
+        let mut resources = self.resources(|machine| {
+            rehearsal::machine(
+                machine,
+                catalogue.as_ref(),
+                &rehearsal::check_size(catalogue.as_ref(), &machine.demand()),
+                false,
+            )
+        })?;
         resources.retain(|it| it.type_ != ResourceType::Tags);
         Ok(resources)
     }

@@ -143,7 +143,18 @@ fn what_cannot_be_built_is_named_by_field() {
         ),
     ] {
         let refusal = world
-            .planned(|inputs| rehearsal::machine_pool(inputs, &Gates::default(), None))
+            .planned(|inputs| {
+                rehearsal::machine_pool(
+                    inputs,
+                    &Gates::default(),
+                    &rehearsal::check_size(
+                        inputs.catalogue,
+                        &pool::demand(inputs.pool, inputs.machine_pool),
+                    ),
+                    &Default::default(),
+                    None,
+                )
+            })
             .unwrap_err()
             .to_string();
         assert!(refusal.starts_with(expected), "{refusal}");

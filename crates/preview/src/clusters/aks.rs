@@ -1,5 +1,6 @@
 //! Expands the AzureManaged and AzureASOManaged kinds into ASO objects.
 
+use capz_api::aso::Store;
 use capz_api::cluster_api::{Cluster, MachinePool};
 use capz_api::infrastructure::{
     AzureAsoManagedCluster, AzureAsoManagedControlPlane, AzureAsoManagedMachinePool,
@@ -16,7 +17,7 @@ use serde_json::Value;
 use super::Expansion;
 use super::machines::WORKERS_REFERENCE;
 use crate::index::Entry;
-use crate::resources::{DesiredObject, Origin, unknown_subscription};
+use crate::resources::{DesiredObject, Origin, credential_name, unknown_subscription};
 
 /// A pool's infrastructure object, with the MachinePool that refers to it.
 struct AksPool<'a, Infrastructure> {
@@ -52,17 +53,18 @@ impl<'a> Expansion<'a, '_> {
         }
         let aks_pools: Vec<AksPool<AzureManagedMachinePool>> =
             self.aks_pools(&pools, Kind::ManagedMachinePool, entry)?;
-        let mut control_plane: AzureManagedControlPlane = self.parse(entry)?;
-        // The state of Azure decides, not a status in the manifest.
-        control_plane.status.initialized = false;
+        let control_plane: AzureManagedControlPlane = self.parse(entry)?;
         self.check_identity(entry, control_plane.identity_key());
         let index = self.index;
-        let status = |key: Key| index.status(entry.namespace(), key.kind, &key.name);
+        let status_of = |expansion: &Self, key: Key| {
+            let name = expansion.object_name(entry.namespace(), cluster.name(), &key);
+            index.status(entry.namespace(), key.kind, &name)
+        };
         let mut inputs = aks::Inputs {
             cluster,
             control_plane: &control_plane,
             default_subscription: self.subscription,
-            observed: status(aks::managed_cluster_key(&control_plane)),
+            observed: status_of(self, aks::managed_cluster_key(&control_plane)),
         };
         if inputs.subscription().is_err() {
             inputs.default_subscription = Some(unknown_subscription(entry.at, self.findings));
@@ -70,7 +72,7 @@ impl<'a> Expansion<'a, '_> {
         let subscription = self.planned(entry, inputs.subscription())?;
         // Pools first, so that a pool's fault is reported there and not on the control plane.
         let pool_children = Vec::from_iter(aks_pools.iter().map(|member| {
-            let status = status(aks::agent_pool_key(&member.infrastructure));
+            let status = status_of(self, aks::agent_pool_key(&member.infrastructure));
             let children = rehearsal::managed_pool(inputs, &member.pool(), status);
             Some((member.entry, self.planned(member.entry, children)?))
         }));
@@ -111,7 +113,9 @@ impl<'a> Expansion<'a, '_> {
             index.status(entry.namespace(), kind, name.unwrap_or_default())
         };
         let mut control_plane: AzureAsoManagedControlPlane = self.parse(entry)?;
-        control_plane.status.initialized = false;
+        // A pool waits for the control plane's upgrade, so it is planned as after that.
+        control_plane.status.version.clear();
+        self.check_credential(entry, &control_plane.spec.resources);
         let planned = Vec::from_iter(aks_pools.iter().map(|member| {
             let observed = status(&member.infrastructure.spec.resources, AGENT_POOL);
             let resources = rehearsal::embedded_pool(&control_plane, &member.pool(), observed);
@@ -127,6 +131,18 @@ impl<'a> Expansion<'a, '_> {
         for (entry, resources) in planned {
             self.embed(entry, resources);
         }
+        Some(())
+    }
+
+    /// Notes the client that the embedded ManagedCluster's credential Secret names.
+    fn check_credential(&mut self, entry: Entry, resources: &[Value]) -> Option<()> {
+        let name = credential_name(embedded::find(resources, MANAGED_CLUSTER)?);
+        let (at, data) = self.index.data(Store::Secret, entry.namespace(), name)?;
+        let keys = ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"];
+        let login = keys.map(|key| (key, data.get(key).and_then(|it| it.expose_str())));
+        let login = Value::from_iter(login);
+        self.uses(self.index.at(at));
+        self.signs_in_as(&login, keys);
         Some(())
     }
 

@@ -3,31 +3,32 @@
 
 use capz_api::Fault;
 use capz_api::admission::{self, PLACEHOLDER_SSH_KEY};
-use capz_api::cluster_api::{Cluster, Machine, MachinePool, Reference};
-use capz_api::infrastructure::{API_VERSION, AzureMachine, AzureMachinePool, Kind, parse};
-use capz_api::names::{label, tag};
-use capz_arm_types::{ArmId, Secret};
+use capz_api::cluster_api::{Cluster, Machine, Reference};
+use capz_api::infrastructure::{API_VERSION, AzureMachine, Kind, parse};
+use capz_api::names::label;
+use capz_arm_types::ArmId;
 use capz_plan::azure::VIRTUAL_MACHINES;
 use capz_plan::conditions::NotReady;
-use capz_plan::graph::{ResourceType, UNKNOWN};
+use capz_plan::graph::{ResourceType, UpdatePolicy};
 use capz_plan::kinds::self_managed::machine::MachineResources;
 use capz_plan::kinds::self_managed::machine::sets::SetSpec;
-use capz_plan::kinds::self_managed::pool;
-use capz_plan::rehearsal;
+use capz_plan::rehearsal::{self, RunningMachine};
 use serde_json::{Value, json};
 
 use super::Expansion;
 use super::self_managed::Placement;
+use crate::gaps::{self, Extent, Gap};
 use crate::index::Entry;
 use crate::topology::{FAKE_SUFFIX, marked};
-use crate::{Machines, Planned};
+use crate::{Action, Machines, Planned, stored};
 
 pub(super) const WORKERS_REFERENCE: &str = "spec.template.spec.infrastructureRef";
 /// Where control plane providers name their machines' template, the current contract first.
-const CONTROL_PLANE_REFERENCES: [&str; 3] = [
+const CONTROL_PLANE_REFERENCES: [&str; 4] = [
     "spec.machineTemplate.spec.infrastructureRef",
     "spec.machineTemplate.infrastructureRef",
     "spec.infrastructureRef",
+    "spec.infrastructureTemplate",
 ];
 
 impl<'a> Expansion<'a, '_> {
@@ -42,21 +43,17 @@ impl<'a> Expansion<'a, '_> {
         let reference = cluster.spec.control_plane_ref.as_ref();
         let control_plane =
             reference.and_then(|it| index.get([it.group(), &it.kind, owner.namespace(), &it.name]));
-        if let (Some(Reference { kind, name, .. }), None) = (reference, control_plane) {
-            (self.findings).absent(owner.at, "spec.controlPlaneRef", &format!("{kind} {name}"));
+        match (reference, control_plane) {
+            (_, Some(entry)) => self.control_plane(entry, placement),
+            (Some(Reference { kind, name, .. }), None) => {
+                self.lacks(owner, "spec.controlPlaneRef", &format!("{kind} {name}"));
+            }
+            (None, None) => {}
         }
-        if let Some(entry) = control_plane
-            && let Some(field) =
-                (CONTROL_PLANE_REFERENCES.into_iter()).find(|field| entry.field(field).is_object())
-        {
-            let spec = json!({"version": entry.object["spec"]["version"]});
-            self.machine_set(entry, field, label::CONTROL_PLANE, spec, placement);
-        }
-
         for &entry in index.members(owner) {
             let set_label = match entry.kind() {
                 "MachineDeployment" => label::DEPLOYMENT_NAME,
-                "MachineSet" => label::SET_NAME,
+                "MachineSet" if entry.controller().is_none() => label::SET_NAME,
                 Machine::KIND => {
                     self.single_machine(entry, placement);
                     continue;
@@ -65,6 +62,24 @@ impl<'a> Expansion<'a, '_> {
             };
             let spec = entry.field("spec.template.spec").clone();
             self.machine_set(entry, WORKERS_REFERENCE, set_label, spec, placement);
+        }
+    }
+
+    fn control_plane(&mut self, entry: Entry<'a>, placement: Option<&Placement>) {
+        self.uses(entry);
+        let mut fields = CONTROL_PLANE_REFERENCES.into_iter();
+        if let Some(field) = fields.find(|field| entry.field(field).is_object()) {
+            let spec = json!({"version": entry.object["spec"]["version"]});
+            self.machine_set(entry, field, label::CONTROL_PLANE, spec, placement);
+        } else if entry
+            .field("spec")
+            .to_string()
+            .contains(Kind::MachineTemplate.name())
+        {
+            // A hosted control plane has no machines, and names no template.
+            let why = "it names its machine template in a field that is not Cluster API's";
+            let gap = Gap::new(entry, "template", Extent::Object, gaps::content(entry), why);
+            self.findings.gaps.push(gap);
         }
     }
 
@@ -118,7 +133,7 @@ impl<'a> Expansion<'a, '_> {
             let Some(machines) = &mut resource.basis.machines else {
                 continue;
             };
-            machines.count = count;
+            (machines.count, machines.surge) = (count, set.surge(count));
             resource.basis.set = Some(set.clone());
             if zones.len() > 1 && count > 1 {
                 machines.zones = zones.to_vec();
@@ -134,8 +149,14 @@ impl<'a> Expansion<'a, '_> {
         let owner: Machine = self.parse(entry)?;
         let found = self.follow(entry, FIELD, Some(&owner.spec.infrastructure_ref))?;
         let placement = placement.filter(|_| Kind::of(found.object) == Some(Kind::Machine))?;
-        let infrastructure = self.parse(found)?;
-        let planned = self.machine(entry, (found, FIELD), placement, &owner, &infrastructure)?;
+        let infrastructure: AzureMachine = self.parse(found)?;
+        // The records, and the annotations that the manager reads, are on the AzureMachine.
+        let (source, field) = if found.is_stored() {
+            (found, "spec")
+        } else {
+            (entry, FIELD)
+        };
+        let planned = self.machine(source, (found, field), placement, &owner, &infrastructure)?;
         self.add(planned);
         Some(())
     }
@@ -151,37 +172,80 @@ impl<'a> Expansion<'a, '_> {
     ) -> Option<Vec<Planned>> {
         let machine = MachineResources::new(&placement.network, owner, infrastructure);
         let machine = self.checked(origin, machine)?;
-        let rehearse =
-            |is_lost| rehearsal::machine(&machine, placement.catalogue.as_ref(), is_lost);
+        let is_running = origin.is_stored() && machine.is_created();
+        let (existing, catalogue) = (self.index.existing, placement.catalogue());
+        let size_check = placement.check_size(&machine.demand());
+        let rehearse = |is_lost| rehearsal::machine(&machine, catalogue, &size_check, is_lost);
         let is_template = Kind::of(origin.object).is_some_and(Kind::is_template);
         let located = |NotReady { fault, .. }| match fault.field.starts_with("spec.") {
             true if is_template => fault.under("spec.template"),
             _ => fault,
         };
-        let mut resources = self.checked(origin, rehearse(false).map_err(located))?;
-        let tags = resources.extract_if(.., |it| it.type_ == ResourceType::Tags);
-        let tags = tags.last().map(|it| it.desired.body);
-        let is_lost = self.index.existing.lost_vms.contains(machine.vm());
+        let rehearsal = if is_running {
+            let journal = stored::journals(origin).remove(machine.vm());
+            let sent = journal.as_ref().and_then(|it| it.record.bodies().last());
+            let vm = existing.vms.get(machine.vm()).copied();
+            rehearsal::running_machine(&machine, catalogue, vm, sent)
+        } else {
+            let all = |maintained| RunningMachine {
+                created: Vec::new(),
+                maintained,
+            };
+            rehearse(false).map(all)
+        };
+        let RunningMachine {
+            created,
+            mut maintained,
+        } = self.checked(origin, rehearsal.map_err(located))?;
+        let tags = maintained
+            .extract_if(.., |it| it.type_ == ResourceType::Tags)
+            .last();
+        let is_lost = existing.lost_vms.contains(machine.vm());
         let refusal = is_lost.then(|| rehearse(true).err()).flatten();
         let deletion = self.checked(origin, machine.deletion(&[]))?;
         let disks = deletion.iter().filter(|it| it.type_ == ResourceType::Disk);
-        let planned = resources.iter().map(|resource| {
-            let mut planned = Planned::direct(resource, entry.at);
-            if let Some(why) = &refusal {
-                planned.freeze(&why.to_string());
-            }
-            if planned.id.has_type(VIRTUAL_MACHINES) {
-                planned.basis.tags = tags.as_ref().map(|it| it["properties"]["tags"].clone());
-                planned.basis.disks = disks.clone().map(|it| marked(it.id())).collect();
-                planned.basis.machines = Some(Machines {
-                    spec: infrastructure.spec.vm.clone(),
-                    at: field.to_owned(),
-                    zones: parse(&planned.body["zones"]).unwrap_or_default(),
-                    count: 1,
-                });
-            }
-            planned
-        });
+        let planned = created
+            .iter()
+            .chain(&maintained)
+            .enumerate()
+            .map(|(at, resource)| {
+                let mut planned = Planned::direct(resource, entry.at);
+                let is_vm = planned.id.has_type(VIRTUAL_MACHINES);
+                if at < created.len() {
+                    let deleted = deletion.iter().find(|it| it.id() == resource.id());
+                    planned.basis.policy.part_of = deleted.and_then(|it| it.policy.part_of.clone());
+                    planned.basis.policy.update = UpdatePolicy::Create;
+                    if !(is_vm && tags.is_some()) {
+                        (planned.basis.frozen, planned.action) = (true, Action::None);
+                    }
+                }
+                if let Some(why) = refusal.as_ref().filter(|_| is_vm || !planned.basis.frozen) {
+                    planned.freeze(&why.to_string());
+                }
+                if is_vm {
+                    if let Some(tags) = &tags {
+                        let of_body = |body: &Value| body["properties"]["tags"].clone();
+                        planned.basis.tags = Some(of_body(&tags.desired.body));
+                        let journal = is_running
+                            .then(|| stored::journals(origin).remove(tags.id()))
+                            .flatten();
+                        let sent = journal.as_ref().and_then(|it| it.record.bodies().last());
+                        let earlier = sent
+                            .or(tags.policy.inherited.as_ref())
+                            .filter(|_| is_running);
+                        planned.basis.earlier_tags = earlier.map(of_body);
+                    }
+                    planned.basis.disks = disks.clone().map(|it| marked(it.id())).collect();
+                    planned.basis.machines = Some(Machines {
+                        spec: infrastructure.spec.vm.clone(),
+                        at: field.to_owned(),
+                        zones: parse(&planned.body["zones"]).unwrap_or_default(),
+                        count: 1,
+                        surge: 0,
+                    });
+                }
+                planned
+            });
         Some(planned.collect())
     }
 
@@ -191,52 +255,8 @@ impl<'a> Expansion<'a, '_> {
         self.direct.append(&mut planned);
     }
 
-    pub(super) fn scale_sets(&mut self, pools: &[Entry<'a>], placement: Option<&Placement>) {
-        for pool in pools {
-            self.scale_set(*pool, placement);
-        }
-    }
-
-    /// Plans the scale set of the MachinePool `owner`.
-    fn scale_set(&mut self, owner: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
-        let entry = self.infrastructure_of(owner, WORKERS_REFERENCE, Kind::MachinePool)?;
-        let (machine_pool, placement): (MachinePool, _) = (self.parse(owner)?, placement?);
-        let pool: AzureMachinePool = self.parse(entry)?;
-        let unknown = &Secret::new(UNKNOWN);
-        let inputs = pool::ModelInputs {
-            network: &placement.network,
-            pool: &pool,
-            machine_pool: &machine_pool,
-            catalogue: placement.catalogue.as_ref(),
-            bootstrap_data: unknown,
-            password: unknown,
-        };
-        let id = self.checked(entry, pool::scale_set_id(&placement.network, &pool))?;
-        let rehearse = |existing| rehearsal::machine_pool(&inputs, self.gates, existing);
-        // The comparison reports why a scale set that exists is refused, such as a name that is taken.
-        let rehearsal =
-            rehearse(self.index.existing.scale_sets.get(&marked(&id))).or_else(|_| rehearse(None));
-        let rehearsal = self.planned(entry, rehearsal)?;
-        let mut resources = rehearsal.resources;
-        resources.first_mut()?.desired.body["tags"][tag::CUSTOM_DATA_HASH] = UNKNOWN.into();
-        let mut planned = resources.iter().map(|it| Planned::direct(it, entry.at));
-        let demand = pool::demand(&pool, &machine_pool);
-        let mut scale_set = planned.next()?;
-        scale_set.basis.removed = rehearsal.removed.len();
-        scale_set.basis.added = rehearsal.added;
-        scale_set.basis.machines = Some(Machines {
-            spec: demand.spec.clone(),
-            at: demand.at.to_owned(),
-            zones: demand.zones.to_vec(),
-            count: demand.count,
-        });
-        self.direct.push(scale_set);
-        self.direct.extend(planned);
-        Some(())
-    }
-
     /// The valid object of `kind` that `field` refers to.
-    fn infrastructure_of(
+    pub(super) fn infrastructure_of(
         &mut self,
         from: Entry<'a>,
         field: &'static str,

@@ -4,23 +4,39 @@ use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
 use capz_api::infrastructure::{AzureCluster, non_empty};
 use capz_api::names::annotation;
+use capz_plan::children::Key;
+use capz_plan::conditions::Readiness;
 use capz_plan::graph::UNKNOWN;
-use capz_plan::kinds::self_managed::sizes::Catalogue;
+use capz_plan::kinds::self_managed::sizes::{Catalogue, Demand};
 use capz_plan::kinds::self_managed::{Network, cluster};
+use capz_plan::ownership::object::AsoObject;
 use capz_plan::rehearsal;
 
 use super::Expansion;
-use crate::Planned;
 use crate::index::Entry;
 use crate::resources::unknown_subscription;
 use crate::topology::FAKE_SUFFIX;
+use crate::{Planned, Region, stored};
 
 /// Where a cluster's machines go.
 pub(super) struct Placement {
     pub(super) network: Network,
     /// `None` for a region that the bundled catalogue lacks.
-    pub(super) catalogue: Option<Catalogue>,
+    bundled: Option<Catalogue>,
+    /// The subscription's own, in a plan that must match the manager's requests in every field.
+    offered: Option<Catalogue>,
     pub(super) control_plane_zones: Vec<String>,
+}
+
+impl Placement {
+    pub(super) fn catalogue(&self) -> Option<&Catalogue> {
+        self.offered.as_ref().or(self.bundled.as_ref())
+    }
+
+    /// The comparison checks new machines against what the subscription offers.
+    pub(super) fn check_size(&self, demand: &Demand) -> Readiness {
+        rehearsal::check_size(self.bundled.as_ref(), demand)
+    }
 }
 
 impl<'a> Expansion<'a, '_> {
@@ -68,9 +84,14 @@ impl<'a> Expansion<'a, '_> {
             None => "is not in the bundled catalogue, so it is planned without zones",
         };
         let remedy = "the manager asks Azure, and so does --live for the sizes";
-        (self.findings).warn(entry.at, Fault::new("spec.location", problem, remedy));
+        if !entry.is_stored() {
+            (self.findings).warn(entry.at, Fault::new("spec.location", problem, remedy));
+        }
+        let region = Region::of(subscription, &spec.location);
+        let offered = region.and_then(|it| self.index.existing.catalogues.get(&it).copied());
         let mut domains = azure_cluster.status.failure_domains.clone();
-        if let Some(catalogue) = catalogue.as_ref().filter(|_| domains.is_empty()) {
+        let is_known = !domains.is_empty() || azure_cluster.status.is_provisioned();
+        if let Some(catalogue) = offered.or(catalogue.as_ref()).filter(|_| !is_known) {
             domains = cluster::failure_domains(spec, catalogue.zones());
         }
         network.zones = domains.keys().cloned().collect();
@@ -87,7 +108,8 @@ impl<'a> Expansion<'a, '_> {
         }
         Some(Placement {
             network,
-            catalogue,
+            bundled: catalogue,
+            offered: offered.cloned(),
             control_plane_zones: domains.into_keys().collect(),
         })
     }
@@ -99,10 +121,13 @@ impl<'a> Expansion<'a, '_> {
         network: &Network,
     ) -> Option<()> {
         let namespace = entry.namespace();
-        let rehearsal = rehearsal::azure_cluster(azure_cluster, network, |key| {
-            let name = self.object_name(namespace, &network.cluster, key);
-            self.index.status(namespace, key.kind, &name)
-        });
+        let name_of = |key: &Key| self.object_name(namespace, &network.cluster, key);
+        let status_of = |key: &Key| self.index.status(namespace, key.kind, &name_of(key));
+        let record_of = |key: &Key| {
+            let object = self.index.stored_aso(namespace, key.kind, &name_of(key));
+            Some(AsoObject(object.filter(|it| stored::has_owner(*it))?.object).record())
+        };
+        let rehearsal = rehearsal::azure_cluster(azure_cluster, network, status_of, record_of);
         let rehearsal = self.planned(entry, rehearsal)?;
         for child in &rehearsal.objects {
             self.generate(entry, &network.cluster, network.group.subscription(), child);

@@ -4,11 +4,13 @@ use capz_plan::converge::Difference;
 
 use crate::Change;
 
-pub(super) fn changes(differences: Vec<Difference>) -> Vec<Change> {
+/// With a journal, a difference that is no edit is known to be drift.
+pub(super) fn changes(differences: Vec<Difference>, has_journal: bool) -> Vec<Change> {
     let mut changes: Vec<Change> = Vec::new();
     for difference in differences {
         let (before, after) = difference.masked();
         let change = Change {
+            drift: has_journal && !difference.edited,
             field: difference.path,
             before,
             after,

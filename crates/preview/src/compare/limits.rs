@@ -1,14 +1,18 @@
 //! Reports the changes that Azure refuses or ignores, and those for which it rebuilds nodes.
 
+use std::collections::{HashMap, HashSet};
+
+use capz_api::names::MAX_POOLS;
 use capz_api::version;
-use capz_json::text;
+use capz_json::{items, text};
 use capz_plan::azure::{AGENT_POOLS, MANAGED_CLUSTERS};
 use capz_plan::converge::effects::{is_immutable, replaces_nodes};
 use capz_plan::converge::{State, is_aborted};
 use serde_json::Value;
 
-use super::{Azure, about};
-use crate::{Change, Findings, Planned};
+use super::{Azure, Live, Region, about};
+use crate::index::Index;
+use crate::{Action, Change, Finding, Findings, Planned};
 
 /// For each type that has a Kubernetes version: the field that asks for one, and the one that says
 /// which runs.
@@ -106,9 +110,17 @@ pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findin
     }
 }
 
-/// Refuses the node counts that AKS does not allow in a pool.
-pub(crate) fn check_counts(resources: &[Planned], findings: &mut Findings) {
+/// Refuses more pools than AKS allows, and the node counts that it does not allow in a pool.
+pub(crate) fn check_counts(index: &Index, resources: &[Planned], findings: &mut Findings) {
+    let mut pools = HashMap::<_, usize>::new();
     for pool in resources.iter().filter(|it| it.id.has_type(AGENT_POOLS)) {
+        let siblings = pools.entry(pool.id.parent()).or_default();
+        *siblings += 1;
+        if *siblings == MAX_POOLS + 1 && !index.is_refused(index.at(pool.source)) {
+            let problem =
+                format!("would be one more than the {MAX_POOLS} pools that AKS allows a cluster");
+            findings.refuse(pool.source, about(pool, &problem, "remove some pools"));
+        }
         let properties = &pool.body["properties"];
         let fewest = u64::from(properties["mode"] == "System");
         let count = properties["count"].as_u64();
@@ -118,6 +130,103 @@ pub(crate) fn check_counts(resources: &[Planned], findings: &mut Findings) {
             findings.refuse(pool.source, about(pool, &problem, &remedy));
         }
     }
+}
+
+/// Refuses a new Kubernetes version that AKS does not offer in the region, or not as an upgrade.
+pub(super) fn check_offered(resources: &[Planned], live: &Live, findings: &mut Findings) {
+    let clusters = resources
+        .iter()
+        .filter(|it| it.id.has_type(MANAGED_CLUSTERS));
+    let clusters = HashMap::<_, _>::from_iter(clusters.map(|it| (&it.id, it)));
+    let mut check = |resource: &Planned, (arm_type, asked, running): (&str, &str, &str)| {
+        let is_cluster = arm_type == MANAGED_CLUSTERS;
+        let cluster = if is_cluster {
+            resource
+        } else {
+            *clusters.get(&resource.id.parent()?)?
+        };
+        let region = Region::of(
+            cluster.id.subscription(),
+            cluster.desired.body["location"].as_str()?,
+        )?;
+        let offered = live.regions.get(&region)?.versions.as_ref()?;
+        let wanted = resource.desired.body["properties"][asked].as_str()?;
+        let [held, of_cluster] = [resource, cluster].map(|it| {
+            live.resources
+                .get(&it.id)
+                .map_or(&Value::Null, |it| &it["properties"])
+        });
+        // A pool may always follow its control plane.
+        let planned = &cluster.desired.body["properties"]["kubernetesVersion"];
+        let is_known = [&held[asked], &held[running]].contains(&&wanted.into())
+            || !is_cluster
+                && (planned == wanted || of_cluster["currentKubernetesVersion"] == wanted);
+        // With long-term support, AKS allows steps that it does not list.
+        let from = held[running]
+            .as_str()
+            .filter(|_| is_cluster && held["supportPlan"] != "AKSLongTermSupport");
+        let nearest = offered.check(wanted, from).err().filter(|_| !is_known)?;
+        let upgrade = from
+            .map(|from| format!(" as an upgrade from {from}"))
+            .unwrap_or_default();
+        let problem = format!("AKS does not offer {wanted}{upgrade} in {}", region.name);
+        let remedy = nearest.map_or("wait for AKS to offer it".to_owned(), |it| {
+            format!("ask for a version that it offers, such as {it}")
+        });
+        findings.refuse(resource.source, about(resource, &problem, &remedy));
+        Some(())
+    };
+    for resource in resources
+        .iter()
+        .filter(|it| matches!(it.action, Action::Create | Action::Update))
+    {
+        for fields in VERSIONS.into_iter().filter(|it| resource.id.has_type(it.0)) {
+            check(resource, fields);
+        }
+    }
+}
+
+/// Refuses the deletion of the system pools of an AKS cluster that stays, and would have none left.
+pub(super) fn last_system_pools(
+    withdrawn: &[Planned],
+    staying: &[Planned],
+    azure: &Azure,
+) -> Vec<Finding> {
+    let is_system = |pool: &&Planned| {
+        pool.id.has_type(AGENT_POOLS) && pool.desired.body["properties"]["mode"] == "System"
+    };
+    let served = HashSet::<_>::from_iter(
+        staying
+            .iter()
+            .filter(is_system)
+            .filter_map(|it| it.id.parent()),
+    );
+    let deleted = withdrawn.iter().filter(|it| {
+        it.action == Action::Delete && !it.is_with_cluster && it.deleted_with.is_none()
+    });
+    let deleted = Vec::from_iter(deleted.filter(is_system));
+    let refusals = deleted.iter().filter_map(|pool| {
+        let cluster = pool.id.parent().filter(|it| !served.contains(it))?;
+        let mut profiles = azure
+            .get(&cluster)
+            .into_iter()
+            .flat_map(|it| items(&it["properties"]["agentPoolProfiles"]));
+        let stays = |name: &str| {
+            deleted
+                .iter()
+                .all(|it| it.id.name() != name || !cluster.contains(&it.id))
+        };
+        let problem = "is the last system pool of its cluster, and AKS needs one";
+        (!profiles.any(|it| it["mode"] == "System" && stays(text(&it["name"])))).then(|| Finding {
+            object: pool.source,
+            fault: about(
+                pool,
+                problem,
+                "add another system pool first, or delete the Cluster",
+            ),
+        })
+    });
+    refusals.collect()
 }
 
 /// Describes a change in the number of nodes.

@@ -1,95 +1,48 @@
 //! Compares a draft with what Azure has, as its answers or the earlier objects show it.
 //!
-//! Either way the engine's own [`Comparison`](capz_plan::graph::Comparison) decides. The earlier objects supply the record of
-//! what was last applied, without which no field counts as removed.
+//! Either way the engine's own [`Comparison`](capz_plan::graph::Comparison) decides. The manager's journals,
+//! or else the earlier objects, supply the record of what was last applied. Without that record no field
+//! counts as removed.
 
+mod additions;
+mod azure;
 mod capacity;
 mod comparator;
+mod exposure;
 mod fields;
 mod limits;
 mod owners;
+mod questions;
 mod removal;
+mod replanning;
 mod sets;
+mod subnets;
 mod unknown;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use capz_api::Fault;
-use capz_arm_types::ArmId;
-use capz_plan::azure::{COMPUTE_API, INTERFACES, NETWORK_API, SCALE_SETS, VIRTUAL_MACHINES};
 use capz_plan::ownership::ClusterId;
 use capz_plan::ownership::contents::Inventory;
-use capz_plan::rehearsal::ScaleSetAnswers;
-use serde_json::Value;
 
+use self::azure::Azure;
 use self::comparator::Comparator;
 use self::owners::Owners;
 use self::removal::Removal;
-use super::{Draft, Finding, Findings, Planned, Preview};
-use crate::index::Existing;
+use super::{Action, Draft, Finding, Findings, Planned, Preview, admit, gaps};
 
 pub use self::capacity::{Offer, Region};
 pub(super) use self::limits::check_counts;
 pub(super) use self::owners::note_annotations;
-
-/// What to ask Azure for a comparison.
-#[derive(Debug, Default)]
-pub struct Questions {
-    /// Each with the API version to read it in.
-    pub resources: HashMap<ArmId, String>,
-    /// The resource groups whose virtual machines and interfaces to list, since those have random names.
-    pub machines: BTreeSet<ArmId>,
-    /// Where machines run.
-    pub regions: BTreeSet<Region>,
-}
-
-/// Azure's answers to the [`Questions`].
-#[derive(Debug, Default)]
-pub struct Live {
-    /// Those that exist.
-    pub resources: HashMap<ArmId, Value>,
-    /// The items of [`Questions::MACHINE_LISTS`], by resource group.
-    pub machines: HashMap<ArmId, Vec<Value>>,
-    /// The instances of each scale set among the resources.
-    pub instances: HashMap<ArmId, Vec<Value>>,
-    pub regions: HashMap<Region, Offer>,
-    /// The answers to [`Draft::inventories`].
-    pub inventories: HashMap<ClusterId, Inventory>,
-}
-
-impl Questions {
-    /// The collections below a resource group that hold its machines, each with its API version. An
-    /// interface shows a machine whose virtual machine is missing.
-    pub const MACHINE_LISTS: [(&'static str, &'static str); 2] = [
-        ("providers/Microsoft.Compute/virtualMachines", COMPUTE_API),
-        ("providers/Microsoft.Network/networkInterfaces", NETWORK_API),
-    ];
-}
+pub use self::questions::{Live, Questions};
 
 impl Draft<'_> {
-    /// What `--live` must read from Azure for this draft and the earlier one.
-    pub fn questions(&self, earlier: Option<&Draft>) -> Questions {
-        let earlier = earlier.into_iter().flat_map(|draft| &draft.resources);
-        let readable = earlier
-            .chain(&self.resources)
-            .filter(|resource| unknown::is_known(resource.id.as_str()));
-        Questions {
-            resources: readable
-                .map(|resource| (resource.id.clone(), resource.api_version.clone()))
-                .collect(),
-            machines: self.resources.iter().filter_map(sets::group_of).collect(),
-            regions: capacity::regions(&self.resources),
-        }
-    }
-
     /// For each cluster that loses resources, and for objects of no cluster: what Azure must still be
     /// asked, once `live` has the answers to the [`Questions`].
     pub fn inventories(&self, earlier: &Draft, live: &Live) -> HashMap<ClusterId, Inventory> {
-        let azure = Azure {
-            answers: Some(&live.resources),
-            assumed: assumed(&earlier.resources, true),
-        };
-        Removal::new(&earlier.resources, &self.resources, &azure).inventories()
+        let azure = Azure::new(self, Some(earlier), Some(live));
+        let applied = self.removable(&earlier.resources, &self.findings);
+        Removal::new(applied, &self.resources, &azure).inventories()
     }
 
     /// Decides each resource's action. With neither `earlier` nor `live`, nothing is taken to exist.
@@ -98,147 +51,144 @@ impl Draft<'_> {
         earlier: Option<&Draft>,
         live: Option<&Live>,
     ) -> Result<Preview, Vec<Finding>> {
-        let assumed = earlier.map(|draft| assumed(&draft.resources, live.is_some()));
-        let azure = Azure {
-            answers: live.map(|live| &live.resources),
-            assumed: assumed.unwrap_or_default(),
+        let mut azure = Azure::new(&self, earlier, live);
+        let mut findings = Findings {
+            faults: std::mem::take(&mut self.findings.faults),
+            warnings: std::mem::take(&mut self.findings.warnings),
+            gaps: std::mem::take(&mut self.findings.gaps),
+            ..Findings::default()
         };
-        let mut findings = std::mem::take(&mut self.findings);
         limits::allow_reverts(&self.resources, &azure, &mut findings);
         let refused: BTreeSet<_> = findings.faults.iter().map(|found| found.object).collect();
+        let mut compared = Findings::default();
         for resource in &self.resources {
             if let Some(observed) = azure.get(&resource.id)
                 && !(resource.basis.frozen || refused.contains(&resource.source))
             {
-                limits::check_version(resource, observed, &mut findings);
+                limits::check_version(resource, observed, &mut compared);
             }
         }
-        let mut resources = match self.replanned(&azure, live)? {
-            Some(resources) => resources,
+        let (new, old) = std::thread::scope(|threads| {
+            let old = threads.spawn(|| earlier.and_then(|draft| draft.replanned(&azure)));
+            (
+                self.replanned(&azure),
+                old.join()
+                    .unwrap_or_else(|it| std::panic::resume_unwind(it)),
+            )
+        });
+        // Azure may have changed so much that the earlier objects can no longer be planned.
+        let applied = match (&old, earlier) {
+            (Some(old), _) if old.findings.faults.is_empty() => &old.resources[..],
+            (_, Some(draft)) => &draft.resources,
+            (_, None) => &[],
+        };
+        let mut resources = match new {
+            Some(new) => self.accepted(new, &mut findings)?,
             None => std::mem::take(&mut self.resources),
         };
-        // Azure may have changed so much that the earlier objects can no longer be planned.
-        let replanned = earlier.and_then(|draft| draft.replanned(&azure, live).ok()?);
-        let applied = match (&replanned, earlier) {
-            (Some(resources), _) => &resources[..],
-            (None, Some(draft)) => &draft.resources,
-            (None, None) => &[],
-        };
 
-        let comparator = Comparator {
-            owners: Owners::decide(&resources, &azure),
-            azure: &azure,
-            applied: applied.iter().map(|old| (&old.id, old)).collect(),
-        };
-        let mut compared = Findings::default();
-        for resource in &mut resources {
-            comparator.decide(resource, &mut compared);
+        let removal = Removal::new(self.removable(applied, &findings), &resources, &azure);
+        let mut withdrawn = removal.withdrawn(live, &mut compared);
+        // What another cluster takes the name of is created once the first is gone.
+        if azure.forget_deleted(&withdrawn, &resources) {
+            resources = match self.replanned(&azure) {
+                Some(new) => self.accepted(new, &mut findings)?,
+                None => self.resources_of(&Default::default(), &mut Findings::default()),
+            };
         }
-        sets::apply(&mut resources, &comparator, live, &mut compared);
-        let mut withdrawn =
-            Removal::new(applied, &resources, &azure).withdrawn(live, &mut compared);
+        let comparator = Comparator {
+            owners: Owners::decide(&resources, &azure, &HashSet::new()),
+            azure: &azure,
+            applied: (applied.iter().filter(|old| !azure.is_forgotten(&old.id)))
+                .map(|old| (&old.id, old))
+                .collect(),
+        };
+        resources.retain(|it| self.scope.has(&it.basis.cluster));
+        withdrawn.retain(|it| self.scope.has(&it.basis.cluster));
+        comparator.decide_all(&mut resources, &mut compared);
+        sets::apply(
+            &mut resources,
+            &comparator,
+            self.options.has_records,
+            &mut compared,
+        );
         sets::add_deleted_disks(&mut resources, &comparator);
         sets::add_deleted_disks(&mut withdrawn, &comparator);
+        exposure::note(&mut resources, &comparator);
+        self.drop_guesses(&mut resources, earlier, &azure);
         if let Some(live) = live {
             capacity::check(&resources, live, &self.objects, &mut compared);
+            limits::check_offered(&resources, live, &mut compared);
+            subnets::check(&resources, live, &mut compared);
+            if self.options.has_records {
+                resources.extend(additions::find(&resources, applied, &comparator, live));
+            }
         }
         // What a webhook refuses never reaches Azure, so Azure's own refusal would only repeat it.
-        compared.faults.retain(|f| !refused.contains(&f.object));
+        compared.faults.retain(|it| !refused.contains(&it.object));
+        if self.options.has_records {
+            compared
+                .warnings
+                .retain(|it| self.is_object_in_scope(it.object));
+        }
         findings.faults.append(&mut compared.faults);
         findings.warnings.append(&mut compared.warnings);
 
-        self.expanded.attribute(&mut resources);
-        if let Some(earlier) = earlier {
-            earlier.expanded.attribute(&mut withdrawn);
-        }
+        let mut refused_deletions = earlier.map_or(Vec::new(), |it| {
+            admit::deletions(&self.objects, &it.objects)
+        });
+        refused_deletions.extend(limits::last_system_pools(&withdrawn, &resources, &azure));
         resources.append(&mut withdrawn);
+        let unread = azure.unread_entries(&resources, earlier.is_none());
+        resources.extend(unread);
+        let gaps = gaps::entries(&self, &findings.gaps, earlier).into_iter();
+        resources.extend(gaps.filter(|it| self.scope.has(&it.basis.cluster)));
+        resources.sort_by_key(|it| it.withdrawn);
+        resources.iter_mut().for_each(|it| self.finish(it, earlier));
         Ok(Preview {
             resources,
             warnings: self.located(findings.warnings),
             refusals: self.located(findings.faults),
+            refused_deletions: earlier.map_or(Vec::new(), |old| {
+                refused_deletions.retain(|it| self.scope.has(&old.entry(it.object).cluster()));
+                old.located(BTreeSet::from_iter(refused_deletions))
+            }),
         })
     }
 
-    /// Plans again with the resources that exist, since that changes the requests: AKS takes pools only
-    /// in its first one, for example. `None` if nothing exists.
-    fn replanned(
-        &self,
-        azure: &Azure,
-        live: Option<&Live>,
-    ) -> Result<Option<Vec<Planned>>, Vec<Finding>> {
-        if self.resources.iter().all(|it| azure.get(&it.id).is_none()) {
-            return Ok(None);
-        }
-        let mut existing = Existing::default();
-        for resource @ Planned { id, .. } in &self.resources {
-            match (azure.get(id), resource.object_key()) {
-                (Some(observed), Some(key)) => {
-                    existing
-                        .statuses
-                        .insert(key.map(str::to_owned), resource.status(observed));
-                }
-                (Some(observed), None) if id.has_type(SCALE_SETS) => {
-                    let instances = live.and_then(|live| live.instances.get(id)).cloned();
-                    existing.scale_sets.insert(
-                        id.clone(),
-                        ScaleSetAnswers {
-                            scale_set: observed.clone(),
-                            instances,
-                        },
-                    );
-                }
-                // A virtual machine is created right after its interfaces.
-                (None, None)
-                    if id.has_type(VIRTUAL_MACHINES)
-                        && resource
-                            .depends_on
-                            .iter()
-                            .any(|it| it.has_type(INTERFACES) && azure.answer(it).is_some()) =>
-                {
-                    existing.lost_vms.insert(id.clone());
-                }
-                _ => {}
-            }
-        }
-        let mut findings = Findings::default();
-        let resources = self.resources_of(&existing, &mut findings);
-        match findings.faults.is_empty() {
-            true => Ok(Some(resources)),
-            false => Err(self.located(findings.faults)),
-        }
-    }
-}
-
-/// The resources that exist in Azure.
-struct Azure<'a> {
-    /// What Azure returned. `None` without `--live`.
-    answers: Option<&'a HashMap<ArmId, Value>>,
-    /// For the resources that Azure was not asked about.
-    assumed: HashMap<ArmId, Value>,
-}
-
-/// What Azure would return after it was sent `resources`, if it added nothing of its own.
-fn assumed(resources: &[Planned], is_live: bool) -> HashMap<ArmId, Value> {
-    let unasked = |resource: &&Planned| !(is_live && unknown::is_known(resource.id.as_str()));
-    let held = resources.iter().filter(unasked).map(|resource| {
-        let mut body = resource.body.clone();
-        for (_, asked, running) in limits::VERSIONS {
-            if let Some(version) = body["properties"].get(asked).cloned() {
-                body["properties"][running] = version;
-            }
-        }
-        (resource.id.clone(), body)
-    });
-    held.collect()
-}
-
-impl Azure<'_> {
-    fn get(&self, id: &ArmId) -> Option<&Value> {
-        self.answer(id).or_else(|| self.assumed.get(id))
+    /// Those of the `applied` resources that are deleted if this draft lacks them.
+    fn removable<'r>(&self, applied: &'r [Planned], findings: &Findings) -> Vec<&'r Planned> {
+        let incomplete = gaps::incomplete(&findings.gaps);
+        // A management cluster has each machine of a set.
+        let is_set = |it: &Planned| it.count.is_some() && self.options.has_records;
+        Vec::from_iter(
+            applied
+                .iter()
+                .filter(|it| !incomplete.contains(&it.basis.cluster) && !is_set(it)),
+        )
     }
 
-    fn answer(&self, id: &ArmId) -> Option<&Value> {
-        self.answers?.get(id)
+    /// Leaves out what only looks new, because neither Azure nor the earlier objects show its cluster.
+    fn drop_guesses(&self, resources: &mut Vec<Planned>, earlier: Option<&Draft>, azure: &Azure) {
+        let incomplete = gaps::incomplete(earlier.map_or(&[], |it| &it.findings.gaps));
+        resources.retain(|it| {
+            let is_unknown = incomplete.contains(&it.basis.cluster) && !azure.was_asked(it)
+                || earlier.is_none() && azure.is_unread(&it.basis.cluster);
+            !(is_unknown && azure.get(&it.id).is_none())
+        });
+    }
+
+    fn finish(&self, resource: &mut Planned, earlier: Option<&Draft>) {
+        let draft = earlier.filter(|_| resource.withdrawn);
+        resource.source = draft
+            .map_or(&self.expanded, |it| &it.expanded)
+            .input_of(resource.source);
+        let cluster = &resource.basis.cluster;
+        resource.cluster = (!cluster.name.is_empty()).then(|| cluster.to_string());
+        if resource.action == Action::Unknown {
+            let has_changed = resource.input_changed != Some(false) || self.scope.is_rehearsal;
+            resource.input_changed = Some(has_changed);
+        }
     }
 }
 

@@ -1,8 +1,6 @@
 //! What becomes of the resources whose objects are removed. The manager's own [`OwnerResources`] decides,
 //! on objects that are made to look as they would in the management cluster.
 
-use crate::clusters::OBJECT_PAUSED;
-use capz_plan::ownership::deletion::Spared;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -15,21 +13,27 @@ use capz_plan::children;
 use capz_plan::graph::{ResourceRecord, UpdatePolicy};
 use capz_plan::kinds::aso::{AsoResource, Owner};
 use capz_plan::ownership::contents::Inventory;
+use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::object::{AsoObject, annotating, resource_ids};
 use capz_plan::ownership::survey::{
     DeletionPlan, DeletionScope, Disposal, OwnedObject, OwnerResources,
 };
+use capz_plan::ownership::types::{IfFound, if_found};
 use capz_plan::ownership::{Basis, ClusterId};
 use serde_json::{Value, json};
 
 use super::owners::Owners;
 use super::{Azure, Live, about, unknown};
+use crate::clusters::OBJECT_PAUSED;
 use crate::{Action, Findings, Planned};
 
 /// The change from the resources that were `applied` to those that are `staying`.
 pub(super) struct Removal<'a> {
-    applied: &'a [Planned],
+    applied: Vec<&'a Planned>,
     staying: &'a [Planned],
+    /// The first of `staying` for each cluster, and the IDs of all in their order.
+    clusters: HashMap<&'a ClusterId, &'a Planned>,
+    by_id: BTreeMap<&'a ArmId, &'a Planned>,
     azure: &'a Azure<'a>,
     owners: Owners,
     staying_owners: Owners,
@@ -44,33 +48,52 @@ struct Loss<'a> {
 
 impl<'a> Removal<'a> {
     pub(super) fn new(
-        applied: &'a [Planned],
+        mut applied: Vec<&'a Planned>,
         staying: &'a [Planned],
         azure: &'a Azure<'a>,
     ) -> Self {
+        let clusters = HashMap::from_iter(staying.iter().rev().map(|it| (&it.basis.cluster, it)));
+        let by_id = BTreeMap::from_iter(staying.iter().map(|it| (&it.id, it)));
+        let is_gone = |it: &ClusterId| !it.name.is_empty() && !clusters.contains_key(it);
+        let is_lost = |old: &&&Planned| is_gone(&old.basis.cluster) || !by_id.contains_key(&old.id);
+        let losers =
+            HashSet::<_>::from_iter(applied.iter().filter(is_lost).map(|it| &it.basis.cluster));
+        applied.retain(|it| losers.contains(&it.basis.cluster));
+        // A cluster that names the resources of a deleted one does not get them. An embedded object that
+        // moves within its namespace does.
+        let is_taken = |old: &&&Planned| {
+            let new = by_id.get(&old.id).filter(|_| is_gone(&old.basis.cluster));
+            new.is_some_and(|new| {
+                if_found(&old.id) != IfFound::Borrow
+                    && (new.basis.claim.generated_by.is_some()
+                        || new.basis.cluster.namespace != old.basis.cluster.namespace)
+            })
+        };
+        let taken = HashSet::from_iter(applied.iter().filter(is_taken).map(|it| &it.id));
+        let concerned = staying.iter().take_while(|_| !applied.is_empty());
         Self {
+            owners: Owners::decide(applied.iter().copied(), azure, &HashSet::new()),
+            staying_owners: Owners::decide(concerned, azure, &taken),
             applied,
             staying,
+            clusters,
+            by_id,
             azure,
-            owners: Owners::decide(applied, azure),
-            staying_owners: Owners::decide(staying, azure),
         }
     }
 
     fn losses(&self) -> BTreeMap<&'a ClusterId, Loss<'a>> {
-        let ids = HashSet::<_>::from_iter(self.staying.iter().map(|new| &new.id));
-        let clusters = HashSet::<_>::from_iter(self.staying.iter().map(|new| &new.basis.cluster));
         let mut losses = BTreeMap::new();
-        for old in self
+        for &old in self
             .applied
             .iter()
             .rev()
             .filter(|old| self.azure.get(&old.id).is_some())
         {
             let cluster = &old.basis.cluster;
-            let is_whole_cluster = !cluster.name.is_empty() && !clusters.contains(cluster);
+            let is_whole_cluster = !cluster.name.is_empty() && !self.clusters.contains_key(cluster);
             // What a deleted cluster shares with another is shown as spared.
-            if is_whole_cluster || !ids.contains(&old.id) {
+            if is_whole_cluster || !self.by_id.contains_key(&old.id) {
                 losses
                     .entry(cluster)
                     .or_insert(Loss {
@@ -88,10 +111,18 @@ impl<'a> Removal<'a> {
     /// in the name of its source.
     fn stored(&self, resource: &Planned, owners: &Owners) -> Value {
         let (basis, observed) = (&resource.basis, self.azure.get(&resource.id));
-        let mut object = basis.object.as_ref().map_or_else(|| {
-let metadata = json!({"name": basis.owner.name, "namespace": non_empty(&basis.cluster.namespace).unwrap_or("default")});
-children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), &basis.owner)
-}, |it| it.object().clone());
+        let in_name_of_source = || {
+            let namespace = non_empty(&basis.cluster.namespace).unwrap_or("default");
+            let metadata = json!({"name": basis.owner.name, "namespace": namespace});
+            children::as_owned_by(
+                &json!({"kind": basis.owner.kind, "metadata": metadata}),
+                &basis.owner,
+            )
+        };
+        let mut object = basis
+            .object
+            .as_ref()
+            .map_or_else(in_name_of_source, |it| it.object().clone());
         object["status"] = observed.map(|it| resource.status(it)).into();
         let record = owners
             .get(&resource.id)
@@ -182,10 +213,15 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
             },
         };
         let scopes = owner.scopes();
-        let inside = self
-            .staying
-            .iter()
-            .filter(|new| scopes.iter().any(|scope| scope.contains(&new.id)));
+        // IDs sort as text, so all that lies in a scope starts with it.
+        let inside = scopes.iter().flat_map(|scope| {
+            let prefix = scope.as_str().to_lowercase();
+            let after = self.by_id.range::<&ArmId, _>(scope..);
+            let near =
+                after.take_while(move |it| it.0.as_str().to_lowercase().starts_with(&prefix));
+            near.filter(|it| scope.contains(it.0))
+        });
+        let inside = BTreeMap::from_iter(inside).into_values();
         let others = Vec::from_iter(inside.map(|new| self.stored(new, &self.staying_owners)));
         let keeps_any = |it: &AsoObject| {
             scopes
@@ -217,7 +253,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
 
     /// What is deleted and what is spared. Also reports what that means for the resources that stay.
     pub(super) fn withdrawn(&self, live: Option<&Live>, findings: &mut Findings) -> Vec<Planned> {
-        let moved = moved(self.applied, self.staying, self.azure, findings);
+        let moved = moved(&self.applied, self.staying, self.azure, findings);
         let mut withdrawn = Vec::new();
         for (cluster, mut loss) in self.losses() {
             let inventory = live
@@ -236,13 +272,11 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 continue;
             };
             let is_paused = self
-                .staying
-                .iter()
-                .find(|new| new.basis.cluster == *cluster)
+                .clusters
+                .get(cluster)
                 .unwrap_or(last)
                 .basis
                 .is_cluster_paused;
-
             let plan = self.with_owner_resources(cluster, &loss, |owner, keepers| {
                 owner.survey(keepers, Arc::new(inventory))
             });
@@ -255,6 +289,8 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
                 (resource.withdrawn, resource.action, resource.remark) =
                     (true, Action::Delete, None);
                 resource.depends_on.clear();
+                (resource.basis.cluster, resource.is_with_cluster) =
+                    (cluster.clone(), loss.is_whole_cluster);
                 if is_paused {
                     resource.conclude(Action::None, "its Cluster is paused");
                 } else if is_object_paused {
@@ -275,7 +311,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
     /// Explains a removed resource's fate in its remark, and cancels the deletion if `plan` spares it.
     fn describe(&self, resource: &mut Planned, plan: &DeletionPlan, loss: &Loss) {
         let (id, presumed) = (&resource.id, self.owners.get(&resource.id));
-        let is_last_user = || loss.is_whole_cluster && self.staying.iter().all(|new| new.id != *id);
+        let is_last_user = || loss.is_whole_cluster && !self.by_id.contains_key(id);
         let creator = presumed
             .and_then(|it| it.handed_over_by(id, &resource.basis.claim))
             .filter(|_| is_last_user());
@@ -311,7 +347,7 @@ children::as_owned_by(&json!({"kind": basis.owner.kind, "metadata": metadata}), 
 
 /// Refuses objects that now describe a different resource than before. Returns their earlier resources.
 fn moved<'a>(
-    applied: &'a [Planned],
+    applied: &[&'a Planned],
     staying: &[Planned],
     azure: &Azure,
     findings: &mut Findings,
@@ -322,8 +358,8 @@ fn moved<'a>(
             planned.basis.claim.generated_by.clone(),
         ))
     };
-    let objects =
-        HashMap::<_, _>::from_iter(staying.iter().filter_map(|new| Some((key(new)?, new))));
+    let staying = staying.iter().take_while(|_| !applied.is_empty());
+    let objects = HashMap::<_, _>::from_iter(staying.filter_map(|new| Some((key(new)?, new))));
     let mut moved = HashSet::new();
     for old in applied.iter().filter(|old| azure.get(&old.id).is_some()) {
         let Some(new) = key(old)
@@ -354,7 +390,11 @@ fn moved<'a>(
 fn refuse_lost_parts(withdrawn: &[Planned], staying: &[Planned], findings: &mut Findings) {
     let deleted = withdrawn.iter().filter(|old| old.action == Action::Delete);
     let deleted = HashSet::<_>::from_iter(deleted.map(|old| &old.id));
-    for resource in staying {
+    // What is deleted and still wanted is created again by another cluster.
+    for resource in staying
+        .iter()
+        .filter(|it| !deleted.is_empty() && !deleted.contains(&it.id))
+    {
         if let Some(holder) = resource
             .id
             .parent()

@@ -1,20 +1,18 @@
 //! Shows what happens to the machines of a set, and to the instances of a scale set. A *set* is a
 //! control plane, MachineDeployment or MachineSet: its identical machines are one entry with a count.
 
-use super::comparator::tags_request;
-use super::fields;
-use capz_plan::converge::{LastApplied, Step, next_step};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use capz_arm_types::ArmId;
 use capz_json::text;
 use capz_plan::azure::{INTERFACES, SCALE_SETS, VIRTUAL_MACHINES};
+use capz_plan::converge::{LastApplied, Step, next_step};
 use capz_plan::kinds::self_managed::machine::sets::{self, Rollout, SetPlan};
 use serde_json::{Value, json};
 
-use super::comparator::Comparator;
+use super::comparator::{Comparator, tags_request};
 use super::limits::resized;
-use super::{Live, about, unknown};
+use super::{Live, about, fields, unknown};
 use crate::topology::RANDOM;
 use crate::{Action, Change, Findings, Planned};
 
@@ -32,16 +30,22 @@ pub(super) fn group_of(resource: &Planned) -> Option<ArmId> {
 pub(super) fn apply(
     resources: &mut Vec<Planned>,
     comparator: &Comparator,
-    live: Option<&Live>,
+    has_records: bool,
     findings: &mut Findings,
 ) {
+    // With a management cluster, each machine has an entry of its own, and a set shows only what is to come.
+    let live = comparator.azure.live.filter(|_| !has_records);
     let running = live
         .map(|live| running(resources, live))
         .unwrap_or_default();
     let (mut plans, mut removals) = (HashMap::new(), Vec::new());
     for resource in resources.iter_mut().filter(|it| !it.basis.frozen) {
         let applied = comparator.applied.get(&resource.id);
-        let machines = running.get(&resource.id).map(Vec::as_slice);
+        let is_replaced = comparator.azure.replaces(&resource.basis.cluster);
+        let machines = running
+            .get(&resource.id)
+            .map(Vec::as_slice)
+            .filter(|_| !is_replaced);
         if let Some(spec) = resource
             .basis
             .set
@@ -71,9 +75,19 @@ pub(super) fn apply(
             ));
         }
     }
-    for resource in resources.iter_mut().filter(|it| it.count.is_some()) {
-        if let Some(plan) = plans.get(&resource.source) {
+    for resource in resources.iter_mut() {
+        let Some(plan) = plans.get(&resource.source) else {
+            continue;
+        };
+        let adds_machines = plan.after > plan.before || plan.rollout != Rollout::None;
+        if resource.count.is_some() {
+            if has_records && plan.before > 0 {
+                (resource.action, resource.changes) = (Action::None, Vec::new());
+            }
             show(resource, plan);
+        } else if has_records && resource.action == Action::Create && !adds_machines {
+            // An availability set is created by its first machine.
+            resource.action = Action::None;
         }
     }
     resources.append(&mut removals);
@@ -81,7 +95,7 @@ pub(super) fn apply(
 
 /// Adds an entry for each disk of the virtual machines that are deleted one by one.
 pub(super) fn add_deleted_disks(resources: &mut Vec<Planned>, comparator: &Comparator) {
-    let mut disks = Vec::new();
+    let (mut disks, mut ids) = (Vec::new(), None);
     for vm in resources.iter().filter(|it| !it.basis.disks.is_empty()) {
         let (before, after) = (vm.basis.running.unwrap_or(0), vm.count.unwrap_or(1));
         let deleted = match vm.action {
@@ -93,10 +107,15 @@ pub(super) fn add_deleted_disks(resources: &mut Vec<Planned>, comparator: &Compa
         // A new template may have other disks than the machines that go.
         let earlier = comparator.applied.get(&vm.id).copied().unwrap_or(vm);
         for id in earlier.basis.disks.iter().filter(|_| deleted > 0) {
-            if resources.iter().all(|it| it.id != *id) {
+            let ids = ids
+                .get_or_insert_with(|| HashSet::<_>::from_iter(resources.iter().map(|it| &it.id)));
+            if !ids.contains(id) {
                 let mut disk = Planned::undeclared(id.clone(), vm.source);
                 (disk.action, disk.withdrawn) = (Action::Delete, vm.withdrawn);
                 disk.count = vm.count.and(Some(deleted));
+                disk.basis.is_replaced = vm.action == Action::Replace && after >= before;
+                (disk.basis.cluster, disk.is_with_cluster) =
+                    (vm.basis.cluster.clone(), vm.is_with_cluster);
                 disks.push(disk);
             }
         }
@@ -114,16 +133,12 @@ fn compare_tags(vm: &mut Planned, machines: &[Option<&Value>]) {
         }
     });
     if let Some(write) = write {
-        (vm.action, vm.changes) = (Action::Update, fields::changes(write.differences));
+        (vm.action, vm.changes) = (Action::Update, fields::changes(write.differences, false));
     }
 }
 
 fn count_change(field: &str, before: u64, after: u64) -> Option<Change> {
-    (before != after).then(|| Change {
-        field: field.to_owned(),
-        before: json!(before),
-        after: json!(after),
-    })
+    (before != after).then(|| Change::new(field, json!(before), json!(after)))
 }
 
 /// Updates a scale set's entry from its capacity `before`. Returns an entry for any deleted instances.
@@ -152,6 +167,8 @@ fn scale_set(resource: &mut Planned, before: u64) -> Option<Planned> {
         .filter(|_| removed > 0)?;
     let mut instances = Planned::undeclared(id, resource.source);
     instances.count = Some(removed);
+    (instances.basis.cluster, instances.basis.is_replaced) =
+        (resource.basis.cluster.clone(), added >= removed);
     let replaced = resource
         .replaces_nodes
         .then(|| "new instances take their place".to_owned());
@@ -175,11 +192,7 @@ fn note_machines(vm: &mut Planned, plan: &SetPlan, findings: &mut Findings) {
         .filter(|_| vm.basis.unapplied.is_empty())
     {
         let after = vm.body.pointer(pointer).cloned().unwrap_or_default();
-        vm.basis.unapplied.push(Change {
-            field: pointer[1..].replace('/', "."),
-            before,
-            after,
-        });
+        (vm.basis.unapplied).push(Change::new(pointer[1..].replace('/', "."), before, after));
     }
     if plan.lost > 0 {
         let problem = format!(
@@ -209,12 +222,7 @@ fn show(resource: &mut Planned, plan: &SetPlan) {
     let cause;
     (resource.action, cause) = match &plan.rollout {
         Rollout::Replace(cause) => (Action::Replace, Some(cause.as_str())),
-        Rollout::Unknown => (
-            Action::Unknown,
-            Some(
-                "replaced if its template is new, but not if it was resized in Azure; give the earlier manifests to tell",
-            ),
-        ),
+        Rollout::Unknown(why) => (Action::Unknown, Some(*why)),
         Rollout::None if before != after || resource.action == Action::Update => {
             (Action::Update, None)
         }
@@ -241,7 +249,7 @@ fn show(resource: &mut Planned, plan: &SetPlan) {
 fn running<'a>(resources: &[Planned], live: &'a Live) -> HashMap<ArmId, Vec<Option<&'a Value>>> {
     let mut sets: HashMap<_, Vec<_>> = HashMap::new();
     for vm in resources.iter().filter(|it| it.basis.set.is_some()) {
-        if let Some(group) = group_of(vm) {
+        if let Some(group) = group_of(vm).filter(|it| live.machines.contains_key(it)) {
             sets.entry(group).or_default().push(&vm.id);
         }
     }

@@ -3,6 +3,9 @@
 //! A *marker* is the text that stands for such a value, such as [`UNKNOWN`]. An `answer` is the resource
 //! as Azure returned it, if Azure was asked. `applied` is its plan from the earlier manifests, if any.
 
+use capz_api::names::tag::CUSTOM_DATA_HASH;
+use capz_json::fields_of;
+use capz_plan::azure::{SCALE_SETS, decode_base64};
 use capz_plan::graph::{Desired, UNKNOWN};
 use serde_json::{Map, Value};
 
@@ -38,26 +41,39 @@ pub(super) fn filled(mut desired: Desired, answer: Option<&Value>) -> Desired {
     desired
 }
 
-/// Warns of the fields that could not be compared, and so may have changed.
-pub(super) fn warn(
-    resource: &Planned,
+/// Whether a secret's value is a marker, or holds one. Bootstrap data is sent in base64.
+pub(super) fn is_unknown_secret(secret: &Value) -> bool {
+    let decoded = secret.as_str().and_then(decode_base64);
+    !is_known(&secret.to_string()) || decoded.is_some_and(|it| it == UNKNOWN.as_bytes())
+}
+
+/// Warns of the fields that could not be compared, and so may have changed. If their input has changed and
+/// nothing else has, the action is unknown.
+pub(super) fn note(
+    resource: &mut Planned,
     applied: Option<&Planned>,
     answer: Option<&Value>,
     findings: &mut Findings,
 ) {
-    let [old, new] = [applied, Some(resource)]
+    let [old, new] = [applied, Some(&*resource)]
         .map(|planned| Some(&planned?.basis.object.as_ref()?.object()["spec"]));
     // Users cannot edit the unknown values of resources without an ASO object, such as bootstrap data.
-    if new.is_none() || (answer.is_none() && old == new) {
+    let needs_data = resource.basis.records.is_some() && resource.id.has_type(SCALE_SETS);
+    if (new.is_none() && !needs_data) || (answer.is_none() && old == new) {
         return;
     }
+    let has_new_source = old
+        .zip(new)
+        .is_some_and(|(old, new)| sources(old) != sources(new));
     let (desired, mut fields) = (&resource.desired, Vec::new());
     // Only lists the fields that hold a marker; the filled copy is dropped.
     fill("", &mut desired.body.clone(), &Value::Null, &mut fields);
     // Between two sets of manifests, the same marker in a name means the same name.
     fields.retain(|(_, text)| answer.is_some() || text == UNKNOWN);
     let mut fields: Vec<_> = fields.into_iter().map(|(field, _)| field).collect();
-    if applied.is_none() {
+    if needs_data {
+        fields.retain(|field| field.ends_with(CUSTOM_DATA_HASH));
+    } else if applied.is_none() {
         // Azure never returns a secret, so only the earlier objects could reveal a change.
         let secrets = desired.secrets.iter();
         fields.extend(secrets.map(|pointer| pointer.replace('/', ".")));
@@ -67,7 +83,37 @@ pub(super) fn warn(
         let problem = format!("could not compare {}", fields.join(", "));
         let remedy = "if that has changed, expect a write";
         findings.warn(resource.source, about(resource, &problem, remedy));
+        resource.is_partly_compared = true;
+        if has_new_source {
+            resource.conclude(
+                Action::Unknown,
+                format!("{problem}, whose source has changed"),
+            );
+        }
     }
+}
+
+/// The references in an ASO object's spec: to other objects, Secrets, ConfigMaps and roles.
+fn sources(spec: &Value) -> Vec<&Value> {
+    let is_reference = |it: &Value| {
+        it["key"].is_string()
+            || it["kind"].is_string()
+            || it["wellKnownName"].is_string()
+            || fields_of(it).map(|field| field.0).eq(["name"])
+    };
+    let members = fields_of(spec)
+        .filter(|it| it.0 != "operatorSpec")
+        .map(|it| it.1)
+        .chain(capz_json::items(spec));
+    members
+        .flat_map(|it| {
+            if is_reference(it) {
+                vec![it]
+            } else {
+                sources(it)
+            }
+        })
+        .collect()
 }
 
 /// Replaces markers by Azure's values, and records the path and the text of each in `fields`.

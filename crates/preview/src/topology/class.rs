@@ -1,15 +1,16 @@
 //! A ClusterClass: its templates, its variables and its inline patches.
 
 use capz_api::admission::{self, PLACEHOLDER_SSH_KEY};
-use capz_api::infrastructure::Kind;
+use capz_api::infrastructure::{Kind, non_empty};
 use capz_api::{Fault, cluster_api};
-use capz_json::{group_of, items, text};
+use capz_json::{fields_of, group_of, items, text};
 use serde_json::{Value, json};
 
 use super::{Objects, either, template};
+use crate::gaps;
 use crate::index::Entry;
 
-const ONCE_APPLIED: &str = "plan the objects that `kubectl get -o yaml` shows once it is applied";
+const ONCE_APPLIED: &str = "plan with --from-cluster once it is applied";
 
 pub(super) struct Class<'a> {
     pub(super) name: &'a str,
@@ -27,14 +28,59 @@ pub(super) enum Part<'a> {
     Workers(&'static str, &'a Value),
 }
 
+/// A patch that fails on another provider's template, and a hash of all that it reads.
+pub(super) type FailedPatch = (Fault, u64);
+
+/// The group, kind, namespace and name of a Cluster's class.
+pub(crate) fn class_key(cluster: Entry<'_>) -> [&str; 4] {
+    let topology = cluster.field("spec.topology");
+    let name = text(either(topology, &["/classRef/name", "/class"]));
+    let namespace = either(topology, &["/classRef/namespace", "/classNamespace"]).as_str();
+    let namespace = namespace.and_then(non_empty).unwrap_or(cluster.namespace());
+    [cluster_api::GROUP, "ClusterClass", namespace, name]
+}
+
+/// A Cluster's class and the templates that it names, as far as the input has them.
+pub(super) fn parts<'a>(cluster: Entry, objects: &Objects<'a>) -> Vec<Entry<'a>> {
+    let mut parts = Vec::from_iter(objects.get(class_key(cluster)));
+    let Some(&class) = parts.first() else {
+        return parts;
+    };
+    let workers =
+        ["machineDeployments", "machinePools"].map(|list| &class.field("spec.workers")[list]);
+    // Version v1beta1 nests a worker's templates in `template`.
+    let workers = workers
+        .into_iter()
+        .flat_map(items)
+        .map(|it| it.get("template").unwrap_or(it));
+    let own = [
+        "spec.infrastructure",
+        "spec.controlPlane",
+        "spec.controlPlane.machineInfrastructure",
+    ];
+    let holders = workers.flat_map(|it| [&it["bootstrap"], &it["infrastructure"]]);
+    let holders = holders.chain(own.map(|it| class.field(it)));
+    parts.extend(holders.filter_map(|it| objects.get(template_key(it, class.namespace()))));
+    parts
+}
+
+fn template_key<'a>(holder: &'a Value, namespace: &'a str) -> [&'a str; 4] {
+    let reference = either(holder, &["/templateRef", "/ref"]);
+    [
+        group_of(reference),
+        text(&reference["kind"]),
+        namespace,
+        text(&reference["name"]),
+    ]
+}
+
 impl<'a> Class<'a> {
     pub(super) fn of(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Self, Fault> {
-        let topology = &cluster.object["spec"]["topology"];
-        let name = text(either(topology, &["/classRef/name", "/class"]));
-        let namespace = either(topology, &["/classRef/namespace", "/classNamespace"]).as_str();
-        let namespace = namespace.unwrap_or(cluster.namespace());
-        let class = objects.get(&[cluster_api::GROUP, "ClusterClass", namespace, name]);
-        let spec = &class.ok_or_else(|| absent("ClusterClass", name))?["spec"];
+        let key @ [.., namespace, name] = class_key(cluster);
+        let spec = objects
+            .get(key)
+            .ok_or_else(|| absent("ClusterClass", name))?
+            .field("spec");
         if let Some(patch) = items(&spec["patches"]).find(|patch| patch["external"].is_object()) {
             let problem = format!("the patch {} calls a runtime extension", patch["name"]);
             return Err(Fault::new("", problem, ONCE_APPLIED));
@@ -80,27 +126,33 @@ impl<'a> Class<'a> {
         holder: &Value,
         part: Part,
         variables: &Value,
-        warnings: &mut Vec<Fault>,
+        failed_patches: &mut Vec<FailedPatch>,
     ) -> Result<Value, Fault> {
-        let reference = either(holder, &["/templateRef", "/ref"]);
-        let (kind, name) = (text(&reference["kind"]), text(&reference["name"]));
-        let key = [group_of(reference), kind, self.namespace, name];
-        let found = self.objects.get(&key).ok_or_else(|| absent(kind, name))?;
-        let mut template = (*found).clone();
+        let key @ [_, kind, _, name] = template_key(holder, self.namespace);
+        let mut template = self
+            .objects
+            .get(key)
+            .ok_or_else(|| absent(kind, name))?
+            .object
+            .clone();
         admission::default(&mut template, None, || PLACEHOLDER_SSH_KEY.to_owned());
 
         for patch in items(&self.spec["patches"]) {
             let Err(cause) = apply(patch, part, variables, &mut template) else {
                 continue;
             };
-            let patch = &patch["name"];
-            let problem = format!("the patch {patch} fails on {kind} {name}: {cause}");
+            let problem = format!(
+                "the patch {} fails on {kind} {name}: {cause}",
+                patch["name"]
+            );
             if Kind::of(&template).is_some() {
                 let remedy = format!("correct it, or {ONCE_APPLIED}");
                 return Err(Fault::new("", problem, remedy));
             }
             let remedy = "expect new nodes if what it gives has changed";
-            warnings.push(Fault::new("spec.topology", problem, remedy));
+            let own = fields_of(variables).filter(|(name, _)| *name != "builtin");
+            let input = gaps::hash((patch, Vec::from_iter(own)));
+            failed_patches.push((Fault::new("spec.topology", problem, remedy), input));
         }
         Ok(template)
     }

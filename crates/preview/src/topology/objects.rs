@@ -1,21 +1,22 @@
 //! The objects of one topology, named and linked as Cluster API does it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use capz_api::names::label;
 use capz_api::{Fault, cluster_api};
 use capz_json::{drop_nulls, group_of, items, text};
 use serde_json::{Value, json};
 
-use super::class::{Class, Part};
+use super::class::{Class, FailedPatch, Part};
 use super::{FAKE_SUFFIX, Objects, either, template};
+use crate::gaps;
 use crate::index::Entry;
 
 pub(super) struct Generated {
-    /// A merge patch for the Cluster's spec.
-    pub(super) references: Value,
+    /// Merge patches for objects of the input, by their position.
+    pub(super) patches: Vec<(usize, Value)>,
     pub(super) objects: Vec<Value>,
-    pub(super) warnings: Vec<Fault>,
+    /// The positions of the objects that the topology no longer has.
+    pub(super) removed: Vec<usize>,
+    pub(super) failed_patches: Vec<FailedPatch>,
 }
 
 /// Cluster API's kind and field names for one kind of workers.
@@ -41,15 +42,6 @@ const POOLS: Workers = Workers {
 
 pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Generated, Fault> {
     let spec = &cluster.object["spec"];
-    let existing = &spec["controlPlaneRef"];
-    let group = existing["apiGroup"].as_str().unwrap_or(group_of(existing));
-    let (kind, name) = (text(&existing["kind"]), text(&existing["name"]));
-    if objects.contains_key(&[group, kind, cluster.namespace(), name]) {
-        let problem = "the objects that were made from it are among the manifests";
-        let remedy = "leave them out to see what a change of the topology does";
-        return Err(Fault::new("", problem, remedy));
-    }
-
     let (class, topology) = (Class::of(cluster, objects)?, &spec["topology"]);
     let mut variables = class.variables(&topology["variables"])?;
     let network = &spec["clusterNetwork"];
@@ -71,11 +63,12 @@ pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Gen
     }});
     let mut generator = Generator {
         cluster,
+        input: objects,
         topology,
         class: &class,
         variables,
         objects: Vec::new(),
-        warnings: Vec::new(),
+        failed_patches: Vec::new(),
     };
     let references = json!({
         "infrastructureRef": generator.infrastructure()?,
@@ -87,19 +80,21 @@ pub(super) fn of<'a>(cluster: Entry<'a>, objects: &'a Objects<'a>) -> Result<Gen
         }
     }
     Ok(Generated {
-        references,
+        patches: vec![(cluster.at, json!({"spec": references}))],
         objects: generator.objects,
-        warnings: generator.warnings,
+        removed: Vec::new(),
+        failed_patches: generator.failed_patches,
     })
 }
 
 struct Generator<'a> {
     cluster: Entry<'a>,
+    input: &'a Objects<'a>,
     topology: &'a Value,
     class: &'a Class<'a>,
     variables: Value,
     objects: Vec<Value>,
-    warnings: Vec<Fault>,
+    failed_patches: Vec<FailedPatch>,
 }
 
 /// Each method that adds an object returns a reference to it.
@@ -109,8 +104,10 @@ impl Generator<'_> {
         let naming = ["/infrastructure/naming", "/infrastructureNamingStrategy"];
         let name = self.name(either(class, &naming), "infrastructureRef", None)?;
         let (holder, part) = (&class["infrastructure"], Part::Infrastructure);
-        let (variables, warnings) = (&self.variables, &mut self.warnings);
-        let template = self.class.template(holder, part, variables, warnings)?;
+        let (variables, failed_patches) = (&self.variables, &mut self.failed_patches);
+        let template = self
+            .class
+            .template(holder, part, variables, failed_patches)?;
         Ok(self.instance(&template, &name, &json!({})))
     }
 
@@ -128,16 +125,25 @@ impl Generator<'_> {
             "machineTemplate": {"infrastructureRef": {"name": format!("{stem}-{FAKE_SUFFIX}")}},
         });
         let variables = self.variables_for(given, "controlPlane", builtin);
-        let (part, warnings) = (Part::ControlPlane, &mut self.warnings);
-        let template = self.class.template(class, part, &variables, warnings)?;
+        let (part, failed_patches) = (Part::ControlPlane, &mut self.failed_patches);
+        let template = self
+            .class
+            .template(class, part, &variables, failed_patches)?;
 
         let mut spec = json!({"version": self.topology["version"], "replicas": given["replicas"]});
         if machines.is_object() {
-            let machines = self.class.template(machines, part, &variables, warnings)?;
+            let machines = self
+                .class
+                .template(machines, part, &variables, failed_patches)?;
             let reference = json!({"infrastructureRef": self.template_copy(machines, stem)});
-            spec["machineTemplate"] = match text(&template["apiVersion"]).ends_with("/v1beta1") {
-                true => reference,
-                false => json!({"spec": reference}),
+            let is_nested = match self.input.control_plane(self.cluster) {
+                Some(existing) => existing.field("spec.machineTemplate.spec").is_object(),
+                None => !text(&template["apiVersion"]).ends_with("/v1beta1"),
+            };
+            spec["machineTemplate"] = if is_nested {
+                json!({"spec": reference})
+            } else {
+                reference
             };
         }
         Ok(self.instance(&template, &name, &spec))
@@ -152,7 +158,17 @@ impl Generator<'_> {
             return Err(Fault::new("", problem, "correct the name"));
         };
         let naming = either(class, &["/naming", "/namingStrategy"]);
-        let name = self.name(naming, "", Some((kind.builtin, text(&given["name"]))))?;
+        let key = [
+            kind.kind,
+            self.cluster.namespace(),
+            self.cluster.name(),
+            text(&given["name"]),
+        ];
+        let existing = self.input.workers(key);
+        let name = match existing {
+            Some(existing) => existing.name().to_owned(),
+            None => self.name(naming, "", Some((kind.builtin, text(&given["name"]))))?,
+        };
         // Version v1beta1 nests these in `template`.
         let parts = class.get("template").unwrap_or(class);
         let stem = format!("{}-{}", self.cluster.name(), text(&given["name"]));
@@ -170,15 +186,19 @@ impl Generator<'_> {
         });
         let variables = self.variables_for(given, kind.builtin, builtin);
         let part = Part::Workers(kind.selector, &given["class"]);
-        let mut make = |key: &str| {
-            let (holder, warnings) = (&parts[key], &mut self.warnings);
-            let template = self.class.template(holder, part, &variables, warnings)?;
+        let mut make = |key: &str, reference: &str| {
+            let name = existing.and_then(|it| it.field(reference)["name"].as_str());
+            let (holder, failed_patches) = (&parts[key], &mut self.failed_patches);
+            let template = self
+                .class
+                .template(holder, part, &variables, failed_patches)?;
             Ok::<_, Fault>(match kind.kind == POOLS.kind {
-                true => self.instance(&template, &random_name, &json!({})),
+                true => self.instance(&template, name.unwrap_or(&random_name), &json!({})),
                 false => self.template_copy(template, &stem),
             })
         };
-        let (bootstrap, infrastructure) = (make("bootstrap")?, make("infrastructure")?);
+        let bootstrap = make("bootstrap", "spec.template.spec.bootstrap.configRef")?;
+        let infrastructure = make("infrastructure", "spec.template.spec.infrastructureRef")?;
 
         let chosen = |key: &str| given.get(key).unwrap_or(&class[key]).clone();
         metadata["name"] = name.into();
@@ -254,9 +274,8 @@ impl Generator<'_> {
     /// Adds a copy of a template, named by a hash of its spec: Cluster API creates a new copy, with a
     /// new name, whenever the content changes.
     fn template_copy(&mut self, mut template: Value, stem: &str) -> Value {
-        let mut hasher = DefaultHasher::new();
-        template["spec"].hash(&mut hasher);
-        template["metadata"] = json!({"name": format!("{stem}-{:08x}", hasher.finish() >> 32)});
+        let hash = gaps::hash(&template["spec"]);
+        template["metadata"] = json!({"name": format!("{stem}-{:08x}", hash >> 32)});
         self.add(template)
     }
 

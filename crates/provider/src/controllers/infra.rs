@@ -11,7 +11,7 @@ use capz_json::without_empty;
 use capz_plan::conditions::{ConditionSet, Readiness};
 use capz_plan::kinds::is_paused;
 use capz_plan::kinds::self_managed::node_role_scope;
-use capz_plan::ownership::protection;
+use capz_plan::ownership::{ClusterId, protection};
 use capz_runtime::conditions::{Condition, Conditions, Severity};
 use capz_runtime::{Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler};
 use futures::FutureExt;
@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::status_debounce::{PendingStatus, StatusDebounce};
+use crate::cluster_states::{Counted, State};
 use crate::context::Context;
 use crate::error::{ReconcileError, to_condition};
 use crate::execute::aso::objects::OwnedAsoObjects;
@@ -125,16 +126,24 @@ struct InfraController<R> {
     kind: PhantomData<R>,
 }
 
+/// What is remembered about an object's status.
+#[derive(Default)]
+struct Reported {
+    pending: Option<PendingStatus>,
+    /// Its share in the state of its cluster.
+    state: Option<Counted>,
+}
+
 impl<R: InfraReconciler> Reconciler for InfraController<R> {
-    type ObjectState = (R::ObjectState, Option<PendingStatus>);
+    type ObjectState = (R::ObjectState, Reported);
 
     async fn reconcile(
         &self,
         pass: &ReconcileContext,
         object: Arc<Object>,
-        (state, pending): &mut Self::ObjectState,
+        (state, reported): &mut Self::ObjectState,
     ) -> Result<(), Error> {
-        let result = self.advance(pass, object, state, pending).await;
+        let result = self.advance(pass, object, state, reported).await;
         R::direct(state)
             .into_iter()
             .for_each(DirectResources::end_pass);
@@ -159,10 +168,10 @@ impl<R: InfraReconciler> InfraController<R> {
         pass: &ReconcileContext,
         object: Arc<Object>,
         state: &mut R::ObjectState,
-        pending: &mut Option<PendingStatus>,
+        reported: &mut Reported,
     ) -> Result<(), Error> {
         if !self.is_responsible_for(&object) {
-            (*state, *pending) = Default::default();
+            (*state, *reported) = Default::default();
             return Ok(());
         }
         let scope = &mut self.build_scope(pass, object).await?;
@@ -181,7 +190,7 @@ impl<R: InfraReconciler> InfraController<R> {
             if !scope.cluster.as_ref().is_some_and(Cluster::is_paused) {
                 R::reconcile_paused(scope, &mut status).await?;
             }
-            self.report(scope, status_patch(&before, &status), true, pending)
+            self.report(scope, status_patch(&before, &status), true, reported)
                 .await?;
             return scope.deferred.lock().take().map_or(Ok(()), Err);
         }
@@ -221,7 +230,7 @@ impl<R: InfraReconciler> InfraController<R> {
         if patch.get("ready").map_or_else(is_missing, Value::is_null) {
             patch["ready"] = false.into();
         }
-        self.report(scope, patch, false, pending).await?;
+        self.report(scope, patch, false, reported).await?;
         scope.deferred.lock().take().map_or(Ok(()), Err)
     }
 
@@ -257,7 +266,7 @@ impl<R: InfraReconciler> InfraController<R> {
         scope: &Scope<'_>,
         mut status: Value,
         is_paused: bool,
-        pending: &mut Option<PendingStatus>,
+        reported: &mut Reported,
     ) -> Result<(), Error> {
         let object = &scope.object;
         // Another controller may have written a condition of its own during this pass.
@@ -271,9 +280,14 @@ impl<R: InfraReconciler> InfraController<R> {
         for (type_, readiness) in scope.conditions.iter() {
             conditions.set(to_condition(type_, &readiness));
         }
+        if !scope.cluster_name.is_empty() {
+            let cluster = ClusterId::new(object.namespace(), &scope.cluster_name);
+            let state = State::of(&conditions, scope.is_ending());
+            reported.state = Some(self.ctx.metrics.cluster_states.count(cluster, state));
+        }
         status["conditions"] = json!(conditions);
         let Some(changes) = capz_json::effective(&stored, &status) else {
-            *pending = None;
+            reported.pending = None;
             return Ok(());
         };
 
@@ -283,11 +297,11 @@ impl<R: InfraReconciler> InfraController<R> {
         let is_only_progress = is_in_progress(before.as_ref())
             && is_in_progress(now)
             && matches!(&changes, Value::Object(all) if all.keys().eq(["conditions"]));
-        if is_only_progress && let Some(due) = self.debounce.hold(pending) {
+        if is_only_progress && let Some(due) = self.debounce.hold(&mut reported.pending) {
             scope.pass.wake_at(due);
             return Ok(());
         }
-        *pending = None;
+        reported.pending = None;
         self.cache.patch_status(object, &status).await?;
         if now.is_some_and(Condition::is_true)
             && let Some(since) = unready_since(object, before.as_ref())

@@ -13,6 +13,7 @@ use capz_plan::graph::order::waiting_for;
 use capz_plan::graph::{
     Desired, Directives, Observed, Outcome, Resource, ResourceRecord, ResourceState, ResourceStep,
 };
+use capz_plan::journal::Subject;
 use capz_plan::ownership::contents::OwnedResources;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::{ClusterId, Purpose};
@@ -21,7 +22,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::deletion_events;
-use super::engine::{self, EngineState, Intent, Job, Journal, OwnershipEvidence, Report, Subject};
+use super::engine::{self, EngineState, Intent, Job, Journal, OwnershipEvidence, Report};
 use super::object_host::{self, ObjectHost};
 use crate::scope::Scope;
 use crate::shared::Access;

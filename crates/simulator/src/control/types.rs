@@ -187,6 +187,11 @@ pub enum Setting {
     NoLinkedRights { scope: String, on: bool },
     /// Whether AKS clusters and pools have an `eTag`. They do until told otherwise.
     AksEtags { subscription: String, on: bool },
+    /// The newest Kubernetes version that AKS offers the subscription. It refuses a later one.
+    NewestVersion {
+        subscription: String,
+        version: String,
+    },
     /// The most vCPUs that the subscription may run in each region; `None` lifts the quota.
     CoreQuota {
         subscription: String,

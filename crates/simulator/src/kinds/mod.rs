@@ -38,6 +38,7 @@ type Endpoint = (Method, &'static str, Handler);
 
 static ENDPOINTS: &[&[Endpoint]] = &[
     groups::ENDPOINTS,
+    network::ENDPOINTS,
     dns::ENDPOINTS,
     compute::ENDPOINTS,
     aks::ENDPOINTS,

@@ -8,11 +8,12 @@ use super::report::{Report, notes, sign};
 use crate::terminal::joined;
 
 /// The node style for each action. None has a fill, so that they suit light and dark pages.
-const CLASSES: [&str; 5] = [
+const CLASSES: [&str; 6] = [
     "create stroke:#2da44e,stroke-width:2px",
     "update stroke:#bf8700,stroke-width:2px",
     "replace stroke:#cf222e,stroke-width:2px",
     "delete stroke:#cf222e,stroke-width:2px,stroke-dasharray:4",
+    "unknown stroke:#bf8700,stroke-width:2px,stroke-dasharray:4",
     "none stroke:#8c959f",
 ];
 
@@ -27,7 +28,7 @@ pub(super) fn render(report: &Report) -> String {
         lines.extend(needed.map(|from| format!("  r{from} --> r{at}")));
     }
     lines.extend(CLASSES.map(|class| format!("  classDef {class}")));
-    lines.push(format!("  %% Plan: {}", report.summary()));
+    lines.push(format!("  %% Plan: {}.", report.counts()));
     joined(lines)
 }
 

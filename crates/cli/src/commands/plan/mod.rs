@@ -1,9 +1,11 @@
 //! `capz plan`: what manifests would do to Azure, without doing it.
 
 mod live;
+mod management;
 mod markdown;
 mod mermaid;
 mod report;
+mod summary;
 mod text;
 
 use std::path::PathBuf;
@@ -11,25 +13,27 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use capz_api::features::Gates;
-use capz_preview::Planned;
+use capz_preview::{Draft, Effect, Options, Planned};
 use serde::Serialize;
 
 use self::report::Report;
-use crate::manifests::{self, Manifests};
+use self::summary::ClusterEffects;
+use super::GATE_FAILED;
+use crate::manifests::{self, Manifests, Problems, Variables};
 use crate::terminal::{self, Painter};
 
 /// Check manifests and show what they would do to Azure
 ///
-/// Needs no cluster. Without --live it needs no credentials and no network either, and with it,
-/// Azure is only read.
+/// It only reads. Without --from-cluster it needs no cluster, and without --live no credentials for Azure.
 #[derive(clap::Args)]
 #[command(
-    mut_arg("files", |files| files.required(true)),
+    mut_arg("files", |files| files.required_unless_present("from_cluster")),
     after_help = "Examples:
   capz plan -f cluster.yaml
   capz plan -f template.yaml --env-file prod.env
   capz plan -f cluster.yaml --from <(git show main:cluster.yaml) -o markdown
-  capz plan -f fleet/ --live --detailed-exitcode
+  capz plan -f fleet/ --from-cluster --live --fail-on delete,replace,exposure,unknown
+  capz plan --from-cluster -A -l stage=prod --live --detailed-exitcode
   kustomize build fleet | capz plan -f - -o json"
 )]
 pub(crate) struct Args {
@@ -37,21 +41,29 @@ pub(crate) struct Args {
     manifests: manifests::Args,
 
     /// Compare with these earlier manifests: a file, a folder, or - for standard input
-    #[arg(long, value_name = "FILE", num_args = 1..)]
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "files")]
     from: Vec<PathBuf>,
 
     /// The variables of the earlier manifests, in place of those of --env-file
     #[arg(long, value_name = "FILE", requires = "from")]
     from_env_file: Vec<PathBuf>,
 
-    /// Compare with Azure, and check quota, sizes and zones. Signs in by the AZURE_* variables, or
-    /// else as `az login` did
+    /// Start from what a management cluster has. Without -f, show what the manager would write now
+    #[arg(long)]
+    from_cluster: bool,
+
+    /// Compare with Azure, and check quota, addresses, sizes and versions. Signs in by the AZURE_*
+    /// variables, or else as `az login` did
     #[arg(long)]
     live: bool,
 
     /// The form of the output
     #[arg(short, long, value_enum, default_value_t = Output::Text)]
     output: Output,
+
+    /// Exit with 3 if the plan has any of these effects. An unknown effect may be any of them
+    #[arg(long, value_enum, value_name = "EFFECTS", value_delimiter = ',')]
+    fail_on: Vec<Gate>,
 
     /// Exit with 0 for no changes, 2 for changes, and 1 for any error
     #[arg(long)]
@@ -60,6 +72,33 @@ pub(crate) struct Args {
     /// The manager's gates, as Name=true,Other=false; without this, a needed gate is only a warning
     #[arg(long, value_name = "GATES")]
     feature_gates: Option<Gates>,
+
+    #[command(flatten)]
+    management: management::Args,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Gate {
+    /// A resource is deleted, other than a machine that is replaced
+    Delete,
+    /// Running nodes are replaced
+    Replace,
+    /// Access to a cluster that exists is widened
+    Exposure,
+    /// Something has changed whose effect cannot be worked out
+    Unknown,
+}
+
+impl Gate {
+    fn stops(self, effect: Effect) -> bool {
+        let own = match self {
+            Self::Delete => Effect::Delete,
+            Self::Replace => Effect::Replace,
+            Self::Exposure => Effect::Exposure,
+            Self::Unknown => Effect::Unknown,
+        };
+        effect == own || effect == Effect::Unknown
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -79,19 +118,35 @@ pub(crate) fn has_detailed_exit_code() -> bool {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (manifests, earlier) = args.read()?;
-    let old = earlier.as_ref().map(Manifests::draft_as_earlier);
-    let old = old.transpose()?;
-    let draft = manifests.draft(old.as_ref(), args.feature_gates.as_ref())?;
+    let (mut manifests, mut earlier) = args.read()?;
+    let (mut selection, mut unchecked) = (None, Vec::new());
+    if args.from_cluster {
+        let has_files = !args.manifests.files.is_empty();
+        let input = crate::block_on(args.management.read(manifests, has_files, earlier))?;
+        (manifests, earlier) = (input.after, Some(input.before));
+        (selection, unchecked) = (Some(input.selection), input.warnings);
+    }
+    let options = |manifests| Options {
+        has_records: args.from_cluster,
+        ..Manifests::options(manifests, args.feature_gates.as_ref())
+    };
+    let old = (earlier.as_ref()).map(|it| Draft::earlier(it.objects(), options(it)));
+    let draft = Draft::new(manifests.objects(), old.as_ref(), options(&manifests));
+    let mut draft = draft.map_err(|faults| Problems(manifests.place(faults)))?;
+    if let Some((old, selection)) = old.as_ref().zip(selection) {
+        draft.narrow(old, &selection);
+    }
     let ask = || crate::block_on(live::ask(&manifests, &draft, old.as_ref()));
-    let (live, unchecked) = args.live.then(ask).transpose()?.unzip();
-    let plan = manifests.compare(draft, old.as_ref(), live.as_ref())?;
+    let (live, warnings) = args.live.then(ask).transpose()?.unzip();
+    unchecked.extend(warnings.into_iter().flatten());
+    let plan = manifests.placed(draft.compare(old.as_ref(), live.as_ref()), earlier.as_ref())?;
     let report = Report {
         plan: &plan,
         manifests: &manifests,
         earlier: earlier.as_ref(),
         is_live: args.live,
-        unchecked: unchecked.unwrap_or_default(),
+        is_from_cluster: args.from_cluster,
+        unchecked,
     };
 
     terminal::print(&match args.output {
@@ -108,8 +163,17 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let refusals = String::from_iter(plan.refusals.iter().map(|one| format!("\n\n{one:#}")));
     ensure!(refusals.is_empty(), "this would be refused{refusals}");
+    let stops = |effect| args.fail_on.iter().any(|gate| gate.stops(effect));
+    let stopped = summary::sentences(&plan.resources, stops);
+    for sentence in &stopped {
+        eprintln!("--fail-on: this {}", manifests::printable(sentence));
+    }
     let has_changes = args.detailed_exitcode && report.has_changes();
-    Ok(ExitCode::from(if has_changes { 2 } else { 0 }))
+    Ok(ExitCode::from(match stopped.is_empty() {
+        true if has_changes => 2,
+        true => 0,
+        false => GATE_FAILED,
+    }))
 }
 
 impl Args {
@@ -119,43 +183,63 @@ impl Args {
             !(is_piped(&self.manifests.files) && is_piped(&self.from)),
             "-f and --from cannot both read standard input; give one of them a file"
         );
-        let manifests = self.manifests.read()?;
+        let has_files = !self.manifests.files.is_empty();
+        ensure!(
+            has_files || self.live,
+            "--from-cluster has nothing to compare with; give files with -f, or ask Azure with --live"
+        );
+        // An env file may be a pipe, which can be read only once.
+        let variables = self.manifests.variables()?;
+        let (manifests, earlier) = std::thread::scope(|threads| {
+            let earlier = threads.spawn(|| self.read_earlier(variables.clone()));
+            let manifests = Manifests::read(&self.manifests.files, variables.clone());
+            (
+                manifests,
+                earlier
+                    .join()
+                    .unwrap_or_else(|it| std::panic::resume_unwind(it)),
+            )
+        });
+        let manifests = manifests?;
         // A failed command at the head of a pipe must not look like a plan with nothing to do.
         let removes_all = !self.from.is_empty() && self.manifests.files.iter().all(|f| f.is_file());
         ensure!(
-            removes_all || !manifests.documents.is_empty(),
+            removes_all || !has_files || !manifests.documents.is_empty(),
             "the input holds no objects; check what -f names"
         );
+        Ok((manifests, earlier.context("--from")?))
+    }
+
+    fn read_earlier(&self, mut variables: Variables) -> Result<Option<Manifests>, Problems> {
         if self.from.is_empty() {
-            return Ok((manifests, None));
+            return Ok(None);
         }
-        let earlier = if self.from_env_file.is_empty() {
-            // An env file may be a pipe, which can be read only once.
-            Manifests::read(&self.from, manifests.variables.clone())
-        } else {
-            let (files, env_files) = (self.from.clone(), self.from_env_file.clone());
-            manifests::Args { files, env_files }.read()
-        };
-        let mut earlier = earlier.context("--from")?;
+        if !self.from_env_file.is_empty() {
+            variables =
+                Variables::with_env_files(&self.from_env_file)?.filling(self.manifests.substitute);
+        }
+        let mut earlier = Manifests::read(&self.from, variables)?;
         for document in &mut earlier.documents {
             document.object = capz_api::unretired(document.object.take());
         }
-        Ok((manifests, Some(earlier)))
+        Ok(Some(earlier))
     }
 }
 
 fn json(report: &Report) -> serde_json::Result<String> {
     #[derive(Serialize)]
     struct Json<'a> {
+        clusters: Vec<ClusterEffects<'a>>,
         resources: &'a [Planned],
         warnings: Vec<String>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         refusals: Vec<String>,
     }
     let json = Json {
+        clusters: summary::by_cluster(&report.plan.resources),
         resources: &report.plan.resources,
         warnings: report.warnings(),
         refusals: report.refusals(),
     };
-    serde_json::to_string_pretty(&json).map(|text| text + "\n")
+    terminal::json(&json)
 }

@@ -1,17 +1,14 @@
 //! The content and wording that all output formats of a plan share.
 
-use capz_plan::azure::SCALE_SETS;
 use std::iter::repeat;
 
 use capz_plan::graph::{MASK, UNKNOWN};
 use capz_preview::{Action, Change, Planned};
 use serde_json::Value;
 
+use super::summary::{self, listed};
 use crate::manifests::{Manifests, Plan};
 use crate::outline::Outline;
-
-/// The most resource names in one line of the summary.
-const MAX_NAMES: usize = 10;
 
 const OUTLINE: Outline = Outline {
     key: str::to_owned,
@@ -23,13 +20,15 @@ const OUTLINE: Outline = Outline {
     },
 };
 
-/// A plan with its inputs: the manifests of `-f`, and the `earlier` ones of `--from`.
+/// A plan with its inputs: the manifests of `-f`, and the `earlier` ones of `--from` or of the
+/// management cluster.
 pub(super) struct Report<'a> {
     pub(super) plan: &'a Plan,
     pub(super) manifests: &'a Manifests,
     pub(super) earlier: Option<&'a Manifests>,
     pub(super) is_live: bool,
-    /// Warnings about checks for which Azure could not be read.
+    pub(super) is_from_cluster: bool,
+    /// Warnings about what could not be read.
     pub(super) unchecked: Vec<String>,
 }
 
@@ -39,7 +38,7 @@ pub(super) type Line = (char, String);
 impl Report<'_> {
     pub(super) fn has_changes(&self) -> bool {
         let mut resources = self.plan.resources.iter();
-        resources.any(|resource| resource.action != Action::None)
+        resources.any(|resource| resource.effects().next().is_some())
     }
 
     /// The resources to show. A comparison omits unchanged ones that have no remark.
@@ -61,12 +60,62 @@ impl Report<'_> {
     /// The object that a resource comes from, and its file and line.
     pub(super) fn origin(&self, resource: &Planned) -> String {
         let earlier = self.earlier.filter(|_| resource.withdrawn);
-        let source = &earlier.unwrap_or(self.manifests).documents[resource.source];
-        format!("{source} at {}", source.place())
+        earlier.unwrap_or(self.manifests).documents[resource.source].origin()
     }
 
-    pub(super) fn summary(&self) -> String {
-        let counts = [
+    /// The headline, which follows `Plan:`, and the lines below it. Those marked `true` call for attention.
+    pub(super) fn summary(&self) -> (String, Vec<(bool, String)>) {
+        let resources = &self.plan.resources;
+        let mut worst = summary::sentences(resources, |_| true).into_iter();
+        let (first, counts) = (worst.next(), self.counts());
+        let mut lines = Vec::from_iter(worst.map(|it| (true, format!("It also {it}."))));
+        lines.extend(match self.plan.refusals.len() {
+            0 => None,
+            1 => Some((true, "This would be refused.".to_owned())),
+            many => Some((true, format!("This would be refused, for {many} reasons."))),
+        });
+        let changed = Vec::from_iter(
+            summary::by_cluster(resources)
+                .into_iter()
+                .filter_map(|it| it.cluster),
+        );
+        if first.is_some() {
+            lines.push((false, format!("In all: {counts}.")));
+        } else if !changed.is_empty() && (self.earlier.is_some() || self.is_live) {
+            lines.push((false, format!("It changes {}.", listed(changed))));
+        }
+        let naming = |what: &str, is_included: fn(&&Planned) -> bool| {
+            let names = listed(
+                resources
+                    .iter()
+                    .filter(is_included)
+                    .map(|it| it.id.short_name()),
+            );
+            (!names.is_empty()).then(|| (false, format!("{what}: {names}.")))
+        };
+        lines.extend(naming("Unknown, but with the same input as before", |it| {
+            it.input_changed == Some(false)
+        }));
+        lines.extend(naming("Added by hand, and left alone", |it| {
+            it.added_by_hand
+        }));
+        (format!("{}.", first.unwrap_or(counts)), lines)
+    }
+
+    pub(super) fn counts(&self) -> String {
+        let resources = &self.plan.resources;
+        if resources.iter().all(|it| it.action == Action::None) {
+            let is_partial = resources.iter().any(|it| it.is_partly_compared);
+            return format!(
+                "no changes{}",
+                if is_partial {
+                    " in what could be compared"
+                } else {
+                    ""
+                }
+            );
+        }
+        let words = [
             (Action::Create, "to create"),
             (Action::Update, "to update"),
             (Action::Replace, "to replace"),
@@ -74,41 +123,15 @@ impl Report<'_> {
             (Action::Unknown, "unknown"),
             (Action::None, "without a write"),
         ];
-        let parts = counts.into_iter().filter_map(|(action, words)| {
-            let resources = self.plan.resources.iter().filter(|r| r.action == action);
-            let count: u64 = resources.map(|r| r.count.unwrap_or(1)).sum();
+        let parts = words.into_iter().filter_map(|(action, words)| {
+            let shares = resources
+                .iter()
+                .filter(|it| !it.added_by_hand)
+                .flat_map(shares);
+            let count: u64 = shares.filter(|it| it.0 == action).map(|it| it.1).sum();
             (count > 0).then(|| format!("{count} {words}"))
         });
-        match self.has_changes() {
-            true => format!("{}.", Vec::from_iter(parts).join(", ")),
-            false => "no changes.".to_owned(),
-        }
-    }
-
-    /// Prominent lines about node replacements, deletions and refusals.
-    pub(super) fn cautions(&self) -> Vec<String> {
-        let naming = |what: &str, is_included: fn(&&Planned) -> bool| {
-            let names = self.plan.resources.iter().filter(is_included);
-            let mut names = Vec::from_iter(names.map(headline_name));
-            if names.len() > MAX_NAMES {
-                let rest = format!("and {} more", names.len() - MAX_NAMES);
-                names.splice(MAX_NAMES.., [rest]);
-            }
-            (!names.is_empty()).then(|| format!("{what} {}.", names.join(", ")))
-        };
-        let refused = match self.plan.refusals.len() {
-            0 => None,
-            1 => Some("This would be refused.".to_owned()),
-            many => Some(format!("This would be refused, for {many} reasons.")),
-        };
-        let cautions = [
-            naming("This replaces the nodes of", |r| r.replaces_nodes),
-            naming("This deletes", |r| {
-                r.action == Action::Delete && r.deleted_with.is_none()
-            }),
-            refused,
-        ];
-        cautions.into_iter().flatten().collect()
+        Vec::from_iter(parts).join(", ")
     }
 
     /// The assumption that the plan makes for lack of `--live` or `--from`.
@@ -117,11 +140,14 @@ impl Report<'_> {
             (None, false) => {
                 "Azure was not asked, so this assumes that none of these resources exists yet."
             }
+            (Some(_), false) if self.is_from_cluster => {
+                "Azure was not asked, so this assumes that it holds just what the management cluster asks for."
+            }
             (Some(_), false) => {
                 "Azure was not asked, so this assumes that it holds just what the earlier manifests ask for."
             }
             (None, true) => {
-                "Fields and objects that were removed from the manifests show only with --from."
+                "Fields and objects that were removed from the manifests show only with --from or --from-cluster."
             }
             (Some(_), true) => return None,
         })
@@ -146,14 +172,26 @@ pub(super) fn notes(resource: &Planned) -> Vec<String> {
         resource.replaces_nodes.then(|| "replaces nodes".to_owned()),
         resource.remark.clone(),
     ];
-    notes.into_iter().flatten().collect()
+    notes
+        .into_iter()
+        .flatten()
+        .chain(resource.exposes.iter().cloned())
+        .collect()
 }
 
 /// The changes of a resource that exists, or the body of one that does not.
 pub(super) fn content(resource: &Planned) -> Vec<Line> {
     let is_new = resource.action == Action::Create;
     if !resource.changes.is_empty() || !(is_new || resource.action == Action::Update) {
-        return resource.changes.iter().flat_map(change).collect();
+        let lines = resource.changes.iter().flat_map(|it| {
+            let mut lines = change(it);
+            lines
+                .iter_mut()
+                .take(it.drift.into())
+                .for_each(|line| line.1 += "  # drift");
+            lines
+        });
+        return lines.collect();
     }
     let lines = OUTLINE.lines(&resource.body).into_iter();
     let lines = lines.filter(|line| !line.starts_with("name:"));
@@ -187,15 +225,24 @@ fn inline(value: &Value) -> String {
     }
 }
 
-/// The instances of a scale set have no names yet, so they are given by their number.
-fn headline_name(resource: &Planned) -> String {
-    match (
-        resource.id.parent().filter(|it| it.has_type(SCALE_SETS)),
-        resource.count,
-    ) {
-        (Some(scale_set), Some(count)) => {
-            format!("{count} of the instances of {}", scale_set.short_name())
-        }
-        _ => resource.id.short_name(),
-    }
+/// How many resources an entry stands for, by action. A set that is only scaled keeps its other machines.
+fn shares(resource: &Planned) -> Vec<(Action, u64)> {
+    let after = resource.count.unwrap_or(1);
+    let scaled = resource
+        .changes
+        .iter()
+        .find(|it| it.field == "count" && resource.action == Action::Update);
+    let Some(before) = scaled.and_then(|it| it.before.as_u64()) else {
+        return vec![(resource.action, after)];
+    };
+    let kept = if resource.changes.len() == 1 {
+        Action::None
+    } else {
+        Action::Update
+    };
+    vec![
+        (Action::Create, after.saturating_sub(before)),
+        (Action::Delete, before.saturating_sub(after)),
+        (kept, before.min(after)),
+    ]
 }

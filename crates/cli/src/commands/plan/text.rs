@@ -6,7 +6,10 @@ use super::report::{Report, content, notes, sign};
 use crate::terminal::{Painter, Style, joined};
 
 pub(super) fn render(report: &Report, painter: Painter) -> String {
-    if report.plan.resources.is_empty() && report.plan.refusals.is_empty() {
+    if report.plan.resources.is_empty()
+        && report.plan.refusals.is_empty()
+        && report.earlier.is_none()
+    {
         return "The manifests are valid, and produce no Azure resource that can be shown.\n"
             .into();
     }
@@ -16,9 +19,16 @@ pub(super) fn render(report: &Report, painter: Painter) -> String {
         lines.push(String::new());
     }
     let label = painter.paint(Style::Bold, "Plan:");
-    lines.push(format!("{label} {}", report.summary()));
-    let cautions = report.cautions().into_iter();
-    lines.extend(cautions.map(|caution| painter.paint(Style::Red, &caution)));
+    let (headline, rest) = report.summary();
+    lines.push(format!(
+        "{label} {}",
+        painter.paint(Style::Plain, &headline)
+    ));
+    let style = |is_urgent| if is_urgent { Style::Red } else { Style::Plain };
+    lines.extend(
+        rest.iter()
+            .map(|(is_urgent, line)| painter.paint(style(*is_urgent), line)),
+    );
     lines.extend(report.assumption().map(str::to_owned));
     joined(lines)
 }
@@ -39,9 +49,15 @@ fn paragraph(report: &Report, resource: &Planned, painter: Painter) -> Vec<Strin
 
     let origin = match (report.origin(resource), &resource.api_version) {
         (origin, _) if resource.withdrawn => format!("# was from {origin}"),
+        (origin, _) if resource.added_by_hand => format!("# beside {origin}"),
+        (origin, version) if version.is_empty() => format!("# from {origin}"),
         (origin, version) => format!("# from {origin}, with API version {version}"),
     };
-    let comments = [format!("# {}", resource.id), origin].map(|text| (Style::Faint, text));
+    let id = (!resource.is_placeholder).then(|| format!("# {}", resource.id));
+    let comments = id
+        .into_iter()
+        .chain([origin])
+        .map(|text| (Style::Faint, text));
     let content = content(resource).into_iter();
     let content = content.map(|(sign, line)| match sign {
         ' ' => (Style::Plain, line),
@@ -49,7 +65,7 @@ fn paragraph(report: &Report, resource: &Planned, painter: Painter) -> Vec<Strin
         '-' => (Style::Red, format!("- {line}")),
         _ => (Style::Yellow, format!("~ {line}")),
     });
-    let lines = comments.into_iter().chain(content);
+    let lines = comments.chain(content);
     let lines = lines.map(|(style, line)| format!("    {}", painter.paint(style, &line)));
     [title].into_iter().chain(lines).collect()
 }

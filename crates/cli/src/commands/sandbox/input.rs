@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::args::Up;
 use super::screen::{Screen, quoted};
-use crate::manifests::{Document, Manifests, Problem, Problems, Variables};
+use crate::manifests::{Document, Manifests, Problem, Problems, Substitution, Variables};
 
 const EXAMPLE: &str = include_str!("../../../../../templates/aks.yaml");
 const OPENSHIFT_EXAMPLE: &str = include_str!("../../../../../templates/openshift.yaml");
@@ -31,7 +31,7 @@ pub(super) struct Input {
 
 impl Input {
     pub(super) fn read(up: &Up) -> anyhow::Result<Self> {
-        let variables = Variables::with_env_files(&up.manifests.env_files)?;
+        let variables = up.manifests.variables()?;
         let release = up.cluster_api.as_deref();
         let cluster_api = release.map(|dir| read_cluster_api(dir, &variables));
         let is_example = up.manifests.files.is_empty();
@@ -167,7 +167,8 @@ fn credentials_of(object: &Value) -> impl Iterator<Item = &str> {
 
 fn read_cluster_api(dir: &Path, variables: &Variables) -> anyhow::Result<ClusterApi> {
     let release = ClusterApi::in_folder(dir, |file| {
-        Manifests::read(&[file.to_owned()], variables.clone()).map(|read| objects(&read.documents))
+        let variables = variables.clone().filling(Substitution::Always);
+        Manifests::read(&[file.to_owned()], variables).map(|read| objects(&read.documents))
     });
     release.context("--cluster-api")
 }

@@ -3,6 +3,7 @@
 use capz_api::conditions::Reason;
 use capz_api::names::{annotation, condition};
 use capz_api::{aso, cluster_api};
+use capz_provider::WAITING_REASONS;
 use capz_runtime::Object;
 use capz_runtime::conditions::{Condition, Conditions, Severity, Status};
 use jiff::{SignedDuration, Timestamp};
@@ -13,12 +14,6 @@ use crate::commands::objects::{OPENSHIFT_MIRRORS, one_line, ready_replicas};
 
 /// A running controller writes a new object's status well within this time.
 const FIRST_STATUS_WITHIN: SignedDuration = SignedDuration::from_secs(60);
-/// Reasons that usually mean that another object has failed or is still in progress.
-const WAITING_REASONS: [Reason; 3] = [
-    Reason::WaitingForOwner,
-    Reason::ReconciliationBlocked,
-    Reason::ReferenceNotFound,
-];
 /// Cluster API's reasons for a failure. Its conditions have no severity.
 const CORE_FAILURES: [&str; 3] = [
     "InternalError",
@@ -27,7 +22,7 @@ const CORE_FAILURES: [&str; 3] = [
 ];
 
 /// Ordered from the least to the most important.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
 pub(super) enum State {
     Ready,
     /// It could not be read.

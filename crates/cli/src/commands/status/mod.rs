@@ -2,6 +2,7 @@
 
 mod cause;
 mod health;
+mod login;
 mod read;
 mod text;
 mod tree;
@@ -14,9 +15,10 @@ use anyhow::ensure;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use self::health::State;
 use self::read::{Snapshot, Source};
 use self::tree::Cluster;
-use super::Output;
+use super::{GATE_FAILED, Output};
 use crate::kubeconfig;
 use crate::terminal::{self, Painter, joined};
 
@@ -29,6 +31,7 @@ const TICK: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   capz status --all-namespaces
+  capz status -A -l stage=prod --fail-on stuck
   capz status fern -n clusters
   capz status fern --watch
   capz status -A -o json | jq '.clusters[] | select(.state == \"Stuck\") | .causes'")]
@@ -42,6 +45,21 @@ pub(crate) struct Args {
     /// Look in every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+
+    /// Show only the Clusters with these labels, as in stage=prod,region!=us
+    #[arg(short = 'l', long, conflicts_with = "cluster")]
+    selector: Option<String>,
+
+    /// Exit with 3 if a cluster is in any of these states
+    #[arg(
+        long,
+        value_enum,
+        ignore_case = true,
+        value_name = "STATES",
+        value_delimiter = ',',
+        conflicts_with = "watch"
+    )]
+    fail_on: Vec<State>,
 
     /// Keep running, and show each change
     #[arg(short, long)]
@@ -65,34 +83,53 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(name) => format!("namespace {name}; choose another with -n, or all with -A"),
         None => "any namespace".to_owned(),
     };
-    let if_empty = match &args.cluster {
-        Some(name) => format!("there is no Cluster {name:?} in {place}"),
-        None => format!("there is no Cluster in {place}"),
+    let if_empty = match (&args.cluster, &args.selector) {
+        (Some(name), _) => format!("there is no Cluster {name:?} in {place}"),
+        (_, Some(labels)) => format!("there is no Cluster with the labels {labels:?} in {place}"),
+        _ => format!("there is no Cluster in {place}"),
     };
-    let source = Source::open(client, namespace).await?;
+    let source = Source::open(client, namespace, args.selector.clone()).await?;
     if args.watch {
         return args.follow(source, &if_empty).await;
     }
 
-    let snapshot = source.list().await;
+    let snapshot = source.list().await?;
     let status = args.status(&snapshot);
     if status.clusters.is_empty() {
         snapshot.ensure_clusters_were_read()?;
-        ensure!(args.cluster.is_none(), if_empty);
+        // A gate that finds nothing to check has not passed.
+        ensure!(args.cluster.is_none() && args.fail_on.is_empty(), if_empty);
     }
     if args.output == Output::Json {
-        terminal::print(&format!("{}\n", serde_json::to_string_pretty(&status)?))?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    if status.clusters.is_empty() {
-        eprintln!("{if_empty}");
+        terminal::print(&terminal::json(&status)?)?;
     } else {
-        terminal::print(&joined(args.lines(&status, screen().map(|size| size.1))))?;
+        match status.clusters.is_empty() {
+            true => eprintln!("{if_empty}"),
+            false => drop(terminal::print(&joined(
+                args.lines(&status, screen().map(|size| size.1)),
+            ))?),
+        }
+        for warning in &status.warnings {
+            eprintln!("warning: {warning}");
+        }
     }
-    for warning in &status.warnings {
-        eprintln!("warning: {warning}");
+    let failed = Vec::from_iter(
+        status
+            .clusters
+            .iter()
+            .filter(|it| args.fail_on.contains(&it.state)),
+    );
+    for cluster in &failed {
+        eprintln!(
+            "--fail-on: Cluster {}/{} is {:?}",
+            cluster.namespace, cluster.name, cluster.state
+        );
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(ExitCode::from(if failed.is_empty() {
+        0
+    } else {
+        GATE_FAILED
+    }))
 }
 
 impl Args {
@@ -122,7 +159,7 @@ impl Args {
         let mut watch = source.watch().await;
         let (mut status, mut shown) = (None, Vec::new());
         loop {
-            let snapshot = watch.changed().await;
+            let snapshot = watch.changed().await?;
             if let Some(first) = &snapshot
                 && status.is_none()
                 && first.objects.is_empty()

@@ -2,18 +2,19 @@
 //! warning.
 
 use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 use capz_api::cluster_api::{self, Cluster};
 use capz_api::{aso, infrastructure};
 use capz_runtime::{ApiResource, Cache, Caches, Object, chain};
 use futures::future::join_all;
 use kube::api::ListParams;
-use kube::discovery::Discovery;
 use kube::{Api, Client};
 
+use super::login::IDENTITY;
 use crate::commands::objects::is_passive;
 use crate::manifests::printable;
 
@@ -32,6 +33,8 @@ pub(super) struct Source {
     client: Client,
     namespace: Option<String>,
     kinds: Vec<ApiResource>,
+    /// Of Clusters.
+    selector: Option<String>,
 }
 
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub(super) struct Snapshot {
     pub(super) objects: Vec<Arc<Object>>,
     /// The kinds that were read. Only of these can an object be said to be missing.
     pub(super) kinds: HashSet<String>,
+    /// The namespace and name of each Cluster that the selector matches, if there is one.
+    pub(super) selected: Option<HashSet<[String; 2]>>,
     /// The kinds that could not be read, by reason.
     unread: BTreeMap<String, Vec<String>>,
     /// Whether the API server failed the latest probe of `--watch`.
@@ -46,65 +51,60 @@ pub(super) struct Snapshot {
 }
 
 impl Source {
-    /// Asks which kinds are served, since the versions depend on what is installed.
-    pub(super) async fn open(client: Client, namespace: Option<String>) -> anyhow::Result<Self> {
-        let mut groups = vec![
-            cluster_api::GROUP,
-            cluster_api::CONTROL_PLANE_GROUP,
-            infrastructure::GROUP,
-        ];
-        groups.extend(aso::KINDS.iter().map(|kind| kind.group));
-        let discovery = || Discovery::new(client.clone()).filter(&groups);
-        let served = match discovery().run_aggregated().await {
-            Ok(served) if served.has_group(cluster_api::GROUP) => served,
-            // Aggregated discovery needs Kubernetes 1.30 or later.
-            _ => (discovery().run().await).context(
-                "could not reach the management cluster; check --kubeconfig and --context",
-            )?,
-        };
-        if !served.has_group(cluster_api::GROUP) {
-            bail!("this cluster does not run Cluster API; check --kubeconfig and --context");
-        }
-        let mut kinds = Vec::new();
-        for group in served.groups_alphabetical() {
-            // The stored version needs no conversion webhook, so it can be read while the manager is
-            // down.
-            let is_stored = |found: &ApiResource| match aso::kind(group.name(), &found.kind) {
-                Some(kind) => found.version == kind.storage_version(),
-                None => {
-                    infrastructure::Kind::named(&found.kind).is_some()
-                        && found.version == infrastructure::VERSION
-                }
-            };
-            let mut versions = vec![group.preferred_version_or_latest()];
-            versions.extend(group.versions());
-            let resources = versions.iter().flat_map(|v| group.versioned_resources(v));
-            let mut resources: Vec<_> = resources.map(|(kind, _)| kind).filter(is_shown).collect();
-            resources.sort_by_key(|found| (found.kind.clone(), !is_stored(found)));
-            resources.dedup_by(|a, b| a.kind == b.kind);
-            kinds.extend(resources);
-        }
+    pub(super) async fn open(
+        client: Client,
+        namespace: Option<String>,
+        selector: Option<String>,
+    ) -> anyhow::Result<Self> {
+        let mut kinds = crate::discovery::kinds(&client).await?;
+        kinds.retain(is_shown);
         Ok(Self {
             client,
             namespace,
             kinds,
+            selector,
         })
     }
 
-    pub(super) async fn list(&self) -> Snapshot {
-        let lists = self.kinds.iter().map(async |kind| {
-            let api: Api<Object> = match &self.namespace {
-                Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, kind),
-                None => Api::all_with(self.client.clone(), kind),
-            };
-            (kind, api.list(&ListParams::default()).await)
-        });
-        let mut snapshot = Snapshot::default();
+    fn api(&self, kind: &ApiResource) -> Api<Object> {
+        match &self.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, kind),
+            None => Api::all_with(self.client.clone(), kind),
+        }
+    }
+
+    /// The API server matches the selector, so that it means what it means to kubectl.
+    async fn selected(&self) -> anyhow::Result<Option<HashSet<[String; 2]>>> {
+        let kind = self.kinds.iter().find(|it| it.kind == Cluster::KIND);
+        let Some((kind, selector)) = kind.zip(self.selector.as_ref()) else {
+            return Ok(None);
+        };
+        let list = self
+            .api(kind)
+            .list(&ListParams::default().labels(selector))
+            .await;
+        let list = list.map_err(|error| anyhow!("--selector: {}", chain(&error)))?;
+        Ok(Some(
+            list.iter()
+                .map(|it| [it.namespace(), it.name()].map(str::to_owned))
+                .collect(),
+        ))
+    }
+
+    pub(super) async fn list(&self) -> anyhow::Result<Snapshot> {
+        let lists = self
+            .kinds
+            .iter()
+            .map(async |kind| (kind, self.api(kind).list(&ListParams::default()).await));
+        let mut snapshot = Snapshot {
+            selected: self.selected().await?,
+            ..Snapshot::default()
+        };
         for (kind, list) in join_all(lists).await {
             let objects = list.map(|list| list.items.into_iter().map(Arc::new).collect());
             snapshot.add(kind, objects.map_err(|error| chain(&error)));
         }
-        snapshot
+        Ok(snapshot)
     }
 
     pub(super) async fn watch(self) -> Watch {
@@ -118,6 +118,8 @@ impl Source {
             caches,
             last_versions: None,
             last_probe: Instant::now(),
+            selection: None,
+            source: self,
         }
     }
 }
@@ -126,7 +128,9 @@ fn is_shown(resource: &ApiResource) -> bool {
     let kind = resource.kind.as_str();
     match resource.group.as_str() {
         cluster_api::GROUP => CORE_KINDS.contains(&kind),
-        cluster_api::CONTROL_PLANE_GROUP | infrastructure::GROUP => !is_passive(kind),
+        cluster_api::CONTROL_PLANE_GROUP | infrastructure::GROUP => {
+            !is_passive(kind) || kind == IDENTITY
+        }
         group => aso::kind(group, kind).is_some(),
     }
 }
@@ -136,12 +140,15 @@ pub(super) struct Watch {
     caches: Caches,
     last_versions: Option<HashSet<Option<String>>>,
     last_probe: Instant,
+    source: Source,
+    /// A hash of the Clusters' labels, and the Clusters that the selector matched then.
+    selection: Option<(u64, Option<HashSet<[String; 2]>>)>,
 }
 
 impl Watch {
     /// A snapshot, or `None` if no object has changed. Some states depend on time, so a snapshot is
     /// also returned after each probe.
-    pub(super) async fn changed(&mut self) -> Option<Snapshot> {
+    pub(super) async fn changed(&mut self) -> anyhow::Result<Option<Snapshot>> {
         let mut snapshot = Snapshot::default();
         if self.last_probe.elapsed() > PROBE_INTERVAL {
             let probe = self.caches.client().apiserver_version();
@@ -156,8 +163,20 @@ impl Watch {
         let objects = snapshot.objects.iter();
         let versions = objects.map(|object| object.metadata.resource_version.clone());
         let versions = Some(versions.collect());
-        (std::mem::replace(&mut self.last_versions, versions) != self.last_versions)
-            .then_some(snapshot)
+        if std::mem::replace(&mut self.last_versions, versions) == self.last_versions {
+            return Ok(None);
+        }
+        let clusters = snapshot
+            .objects
+            .iter()
+            .filter(|it| it.kind == Cluster::KIND);
+        let labels = BTreeMap::from_iter(clusters.map(|it| (it.uid(), &it.metadata.labels)));
+        let labels = BuildHasherDefault::<DefaultHasher>::default().hash_one(labels);
+        if self.selection.as_ref().is_none_or(|it| it.0 != labels) {
+            self.selection = Some((labels, self.source.selected().await?));
+        }
+        snapshot.selected = self.selection.as_ref().and_then(|it| it.1.clone());
+        Ok(Some(snapshot))
     }
 }
 
@@ -168,6 +187,8 @@ impl Snapshot {
                 self.kinds.insert(kind.kind.clone());
                 self.objects.extend(objects);
             }
+            // An identity is read only to name its Secret.
+            Err(_) if kind.kind == IDENTITY => {}
             Err(error) => {
                 let why = match error.contains(" is forbidden") {
                     true => "you may not list them; ask for that right".to_owned(),

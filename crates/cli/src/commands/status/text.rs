@@ -1,11 +1,12 @@
 //! The text output of `capz status`: causes first, then a table.
 
+use capz_api::version::is_newer;
 use capz_arm::ArmId;
 use jiff::Timestamp;
 
 use super::cause::Cause;
 use super::health::{Nodes, State};
-use super::tree::{Cluster, Node};
+use super::tree::{Cluster, LastDrift, Node};
 use crate::manifests::printable;
 use crate::terminal::{Painter, Style};
 
@@ -28,6 +29,23 @@ pub(super) struct Renderer {
 impl Renderer {
     pub(super) fn cluster(&self, cluster: &Cluster) -> Vec<String> {
         let mut lines = self.summary(cluster, MAX_CAUSES);
+        let versions = cluster
+            .version
+            .as_ref()
+            .zip(cluster.oldest_pool_version.as_ref());
+        if let Some((own, oldest)) = versions.filter(|(own, oldest)| is_newer(own, oldest)) {
+            lines.push(self.labelled(
+                "skew:",
+                &format!("the control plane runs {own}, and the oldest pool {oldest}"),
+            ));
+        }
+        if let Some(LastDrift { time, id, fields }) = &cluster.last_drift {
+            let (fields, age) = (fields.join(", "), self.age(Some(*time)));
+            lines.push(self.labelled(
+                "drift:",
+                &format!("{fields} of {} was put back {age} ago", id.short_name()),
+            ));
+        }
         lines.push(String::new());
         let mut rows = vec![heading("NAME STATE AGE DETAIL")];
         self.branch(&cluster.tree, "", "", &mut rows);
@@ -47,7 +65,9 @@ impl Renderer {
             lines.push(String::new());
         }
 
-        let mut rows = vec![heading("NAMESPACE NAME STATE VERSION NODES AGE DETAIL")];
+        let mut rows = vec![heading(
+            "NAMESPACE NAME STATE VERSION OLDEST-POOL NODES LAST-DRIFT AGE DETAIL",
+        )];
         rows.extend(clusters.iter().map(|cluster| {
             let detail = cluster.causes.first().map(|cause| match cause.state {
                 State::Stuck => format!("{}: {}", cause.object, cause.reason),
@@ -59,7 +79,18 @@ impl Renderer {
                 (Style::Plain, cluster.name.clone()),
                 state(cluster.state),
                 (Style::Plain, cluster.version.clone().unwrap_or_default()),
+                (
+                    Style::Plain,
+                    cluster.oldest_pool_version.clone().unwrap_or_default(),
+                ),
                 (Style::Plain, format!("{ready}/{wanted}")),
+                (
+                    Style::Plain,
+                    cluster
+                        .last_drift
+                        .as_ref()
+                        .map_or("-".to_owned(), |it| self.age(Some(it.time))),
+                ),
                 (Style::Plain, self.age(cluster.tree.created)),
                 (Style::Plain, detail.unwrap_or_default()),
             ]
@@ -104,11 +135,16 @@ impl Renderer {
             ("where:", Some(place)),
             ("fix:", cause.remedy.clone()),
         ];
-        let lines = lines.into_iter().filter_map(|(label, text)| {
-            let label = self.painter.paint(Style::Bold, &format!("{label:6}"));
-            Some(format!("  {label} {}", printable(&text?)))
-        });
-        lines.collect()
+        Vec::from_iter(
+            lines
+                .into_iter()
+                .filter_map(|(label, text)| Some(self.labelled(label, &text?))),
+        )
+    }
+
+    fn labelled(&self, label: &str, text: &str) -> String {
+        let label = self.painter.paint(Style::Bold, &format!("{label:6}"));
+        format!("  {label} {}", printable(text))
     }
 
     /// `prefix` goes before the node's name, and `child_prefix` before those of its children.

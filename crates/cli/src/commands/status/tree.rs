@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use capz_api::aso;
 use capz_api::cluster_api::Cluster as ClusterKind;
 use capz_api::names::label;
+use capz_api::{aso, version};
 use capz_arm::ArmId;
+use capz_plan::kinds::aso::AGENT_POOL;
 use capz_provider::{Activity, activities};
 use capz_runtime::Object;
 use capz_runtime::conditions::{Conditions, Severity};
@@ -15,21 +16,34 @@ use serde_json::Value;
 
 use super::cause::{self, Cause};
 use super::health::{self, Health, Nodes, State};
+use super::login::{self, IDENTITY};
 use super::read::Snapshot;
 
 /// Ownership nests six deep. Only a cycle gets this far.
 const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Cluster {
     pub(super) namespace: String,
     pub(super) name: String,
     pub(super) state: State,
+    /// Of the control plane.
     pub(super) version: Option<String>,
+    pub(super) oldest_pool_version: Option<String>,
     pub(super) nodes: Nodes,
+    pub(super) last_drift: Option<LastDrift>,
     /// Why it is not ready, with the likeliest root cause first.
     pub(super) causes: Vec<Cause>,
     pub(super) tree: Node,
+}
+
+/// A write of the manager that undid someone else's change.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct LastDrift {
+    pub(super) time: Timestamp,
+    pub(super) id: ArmId,
+    pub(super) fields: Vec<String>,
 }
 
 /// An object, or an Azure resource that has none.
@@ -52,6 +66,11 @@ pub(super) struct Node {
     pub(super) operation: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) children: Vec<Self>,
+    /// The Kubernetes version of a pool or a machine, as far as its own object says.
+    #[serde(skip)]
+    version: Option<String>,
+    #[serde(skip)]
+    drifts: Vec<LastDrift>,
 }
 
 impl Node {
@@ -65,12 +84,30 @@ impl Node {
             id: None,
             operation: None,
             children: Vec::new(),
+            version: None,
+            drifts: Vec::new(),
         }
+    }
+
+    /// The deeper an object, the nearer it is to what runs.
+    fn oldest_version(&self) -> Option<&str> {
+        oldest(self.children.iter()).or(self.version.as_deref())
+    }
+
+    fn last_drift(&self) -> Option<&LastDrift> {
+        let below = self.children.iter().filter_map(Self::last_drift);
+        below.chain(&self.drifts).max_by_key(|it| it.time)
     }
 
     fn has_unread_part(&self) -> bool {
         self.health.state == State::Unknown || self.children.iter().any(Self::has_unread_part)
     }
+}
+
+fn oldest<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<&'a str> {
+    nodes
+        .filter_map(Node::oldest_version)
+        .reduce(|a, b| if version::is_newer(a, b) { b } else { a })
 }
 
 /// Namespace, kind and name.
@@ -104,7 +141,7 @@ pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) 
 
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
     let mut roots = BTreeSet::new();
-    for (key, item) in &items {
+    for (key, item) in items.iter().filter(|it| it.0[1] != IDENTITY) {
         let parent = referrers.get(key).copied().or_else(|| item.parent(&items));
         match parent.filter(|_| key[1] != ClusterKind::KIND) {
             Some(parent) => children.entry(parent).or_default().push(*key),
@@ -121,7 +158,13 @@ pub(super) fn clusters(snapshot: &Snapshot, name: Option<&str>, now: Timestamp) 
         children,
         now,
     };
-    roots.retain(|key| name.is_none_or(|name| name == key[2]));
+    let is_selected = |key: &Key| {
+        snapshot
+            .selected
+            .as_ref()
+            .is_none_or(|all| all.contains(&[key[0], key[2]].map(str::to_owned)))
+    };
+    roots.retain(|key| name.is_none_or(|name| name == key[2]) && is_selected(key));
     roots.into_iter().map(|key| forest.cluster(key)).collect()
 }
 
@@ -156,13 +199,24 @@ impl<'a> Item<'a> {
 impl<'a> Forest<'a> {
     fn cluster(&self, key: Key<'a>) -> Cluster {
         let mut tree = self.node(key, 0, false);
-        let causes = cause::of(&tree);
+        let mut causes = cause::of(&tree);
         let mut nodes = Nodes::default();
         for counted in tree.children.iter().filter_map(|child| child.nodes) {
             nodes.ready += counted.ready;
             nodes.wanted += counted.wanted;
         }
         let cluster = self.items.get(&key);
+        let find = |key: [&str; 3]| {
+            let items: &HashMap<[&str; 3], Item> = self.items;
+            items.get(&key).map(|it| it.value.clone())
+        };
+        let parts = Vec::from_iter(
+            cluster
+                .into_iter()
+                .flat_map(Item::references)
+                .filter_map(find),
+        );
+        login::attribute(&mut causes, key[0], &parts, find);
         let control_plane = cluster.and_then(|item| self.items.get(&item.references().last()?));
         let version = control_plane.and_then(|item| {
             let version = |part| item.value[part]["version"].as_str();
@@ -184,7 +238,10 @@ impl<'a> Forest<'a> {
             name: key[2].to_owned(),
             state,
             version: version.map(str::to_owned),
+            oldest_pool_version: oldest(tree.children.iter().filter(|it| rank(&it.kind) > 1))
+                .map(version::prefixed),
             nodes,
+            last_drift: tree.last_drift().cloned(),
             causes,
             tree,
         }
@@ -229,7 +286,28 @@ impl<'a> Forest<'a> {
         node.created = health::created(object);
         node.nodes = Nodes::of(object, value);
         node.id = (object.annotation(aso::annotation::RESOURCE_ID)).and_then(|id| id.parse().ok());
+        let versions = [
+            "/status/currentOrchestratorVersion",
+            "/spec/template/spec/version",
+            "/spec/version",
+        ];
+        let has_nodes = object.kind.starts_with("Machine") || object.kind == AGENT_POOL;
+        node.version = versions
+            .iter()
+            .find_map(|it| value.pointer(it)?.as_str())
+            .filter(|_| has_nodes)
+            .map(str::to_owned);
         for activity in activities(object) {
+            let id = activity.id.as_ref().or(node.id.as_ref());
+            node.drifts
+                .extend(id.zip(activity.last_drift.clone()).and_then(|(id, drift)| {
+                    let (time, id) = (drift.time.parse().ok()?, id.clone());
+                    Some(LastDrift {
+                        time,
+                        id,
+                        fields: drift.fields,
+                    })
+                }));
             match &activity.id {
                 Some(id) => node.children.push(resource(id, &activity, value)),
                 None => node.operation = activity.operation,

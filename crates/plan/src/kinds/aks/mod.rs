@@ -9,6 +9,7 @@ pub mod kubeconfig;
 mod network;
 pub(crate) mod nodes;
 mod observed;
+mod offer;
 pub mod plan;
 mod pool;
 mod replicas;
@@ -31,8 +32,11 @@ use crate::ownership::ClusterId;
 use crate::tags::{COMMON, tags};
 
 pub use nodes::{PoolAction, PoolNodes, PoolProgress};
-pub use observed::{Health, endpoint, oidc_issuer_url, provider_ids, running_version, scale_sets};
+pub use observed::{
+    Health, endpoint, listed_pools, oidc_issuer_url, provider_ids, running_version, scale_sets,
+};
 pub(crate) use observed::{first_endpoint, is_entra_only};
+pub use offer::OfferedVersions;
 pub(crate) use pool::profiles;
 pub use pool::{agent_pool, agent_pool_key};
 pub use replicas::follow_replicas;

@@ -107,3 +107,14 @@ fn as_reason(words: &str) -> Option<String> {
     }
     Some(reason).filter(|it| it.starts_with(|c: char| c.is_ascii_alphabetic()))
 }
+
+/// What Azure would answer for each pool of a cluster, given its answer for the cluster. A profile has
+/// the same properties as its pool.
+pub fn listed_pools(cluster: &Value) -> impl Iterator<Item = Value> {
+    capz_json::items(&cluster["properties"]["agentPoolProfiles"]).filter_map(move |profile| {
+        let mut properties = profile.as_object()?.clone();
+        let name = properties.remove("name")?;
+        let id = format!("{}/agentPools/{}", cluster["id"].as_str()?, name.as_str()?);
+        Some(serde_json::json!({"id": id, "name": name, "type": crate::azure::AGENT_POOLS, "properties": properties}))
+    })
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use capz_api::aso;
 use capz_api::conditions::Reason;
-use capz_api::names::annotation::DELETION;
+use capz_api::names::annotation::{DELETION, JOURNAL};
 use capz_api::names::condition::READY;
 use capz_arm::ArmId;
 use capz_plan::children::GENERATED;
@@ -45,8 +45,6 @@ mod deletion;
 mod exports;
 mod inputs;
 
-/// The annotation with the engine's record and its operation in flight.
-const JOURNAL: &str = capz_runtime::JOURNAL_PREFIX;
 /// How long to wait for an owner to allow the creation of a missing resource before Azure is read
 /// again. In a large fleet the owner may need half of that.
 const WAIT_FOR_OWNER: Duration = Duration::from_secs(60);

@@ -4,43 +4,15 @@ use capz_api::aso::Policy;
 use capz_api::aso::annotation::RECONCILE_POLICY;
 use capz_api::names::annotation::OWNERSHIP;
 use capz_arm::{ArmId, Operation};
-use capz_plan::converge::LastApplied;
 use capz_plan::graph::ResourceRecord;
+use capz_plan::journal::{Drift, JournalEntry, Subject};
 use capz_plan::ownership::{Basis, OwnershipRecord};
 use capz_runtime::{Error, JOURNAL_PREFIX, Object};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Host;
 
-/// A stored format: later releases must be able to read every earlier one.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry {
-    #[serde(flatten)]
-    pub(super) record: LastApplied,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) operation: Option<Operation>,
-    /// An ASO object has this in an annotation of its own, which its owner writes too.
-    #[serde(default, skip_serializing_if = "is_unknown")]
-    pub(super) ownership: OwnershipRecord,
-    /// What format version 1 had in place of `ownership`: whether we created the resource.
-    #[serde(default, skip_serializing)]
-    created: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    subject: Option<Subject>,
-}
-
-fn is_unknown(record: &OwnershipRecord) -> bool {
-    record.basis == Basis::Unknown
-}
-
-/// Which resource a journal is about, where an object keeps several.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Subject {
-    pub(crate) id: ArmId,
-    pub(crate) api_version: String,
-}
+pub(super) type Entry = JournalEntry<Operation>;
 
 /// The last request body in a journal, with hashes for its secrets.
 pub(crate) fn last_body(annotation: &str) -> Option<Value> {
@@ -66,12 +38,9 @@ pub(crate) fn record_in(annotation: &str) -> Option<ResourceRecord> {
     })
 }
 
-/// Whether a journal shows that its resource has been found in Azure, and never been written with
-/// success or seen as desired.
+/// See [`JournalEntry::was_only_refused`].
 pub(crate) fn was_only_refused(annotation: &str) -> bool {
-    Entry::read(annotation).is_some_and(|entry| {
-        is_unknown(&entry.ownership) && entry.record.is_unconfirmed() && entry.operation.is_none()
-    })
+    Entry::read(annotation).is_some_and(|entry| entry.was_only_refused())
 }
 
 /// A summary of one journal, for display.
@@ -82,6 +51,7 @@ pub struct Activity {
     pub operation: Option<&'static str>,
     /// Whether the last write has yet to be seen to succeed.
     pub is_unconfirmed: bool,
+    pub last_drift: Option<Drift>,
 }
 
 /// The resources that an object keeps journals for.
@@ -90,36 +60,19 @@ pub fn activities(object: &Object) -> Vec<Activity> {
     let journals = annotations.filter(|(name, _)| name.starts_with(JOURNAL_PREFIX));
     let entries = journals.filter_map(|(_, text)| serde_json::from_str::<Entry>(text).ok());
     let activities = entries.map(|entry| Activity {
-        operation: (entry.operation.as_ref()).map(|operation| entry.doing(operation)),
+        operation: (entry.operation.as_ref()).map(|operation| doing(&entry, operation)),
         is_unconfirmed: entry.record.is_unconfirmed(),
         id: entry.subject.map(|subject| subject.id),
+        last_drift: entry.last_drift,
     });
     activities.collect()
 }
 
-impl Entry {
-    /// A journal of format version 1 shows a resource as ours if we created it or kept it up.
-    fn read(annotation: &str) -> Option<Self> {
-        let mut entry: Self = serde_json::from_str(annotation).ok()?;
-        if is_unknown(&entry.ownership) {
-            let created = std::mem::take(&mut entry.created);
-            entry.ownership = match (created, entry.record.has_applied()) {
-                (true, false) => Basis::Creating,
-                (true, true) => Basis::Created,
-                (false, true) => Basis::Inherited,
-                (false, false) => Basis::Unknown,
-            }
-            .into();
-        }
-        Some(entry)
-    }
-
-    pub(super) fn doing(&self, operation: &Operation) -> &'static str {
-        match operation.is_delete() {
-            true => "deleting",
-            false if self.record.is_creating() => "creating",
-            false => "updating",
-        }
+pub(super) fn doing(entry: &Entry, operation: &Operation) -> &'static str {
+    match operation.is_delete() {
+        true => "deleting",
+        false if entry.record.is_creating() => "creating",
+        false => "updating",
     }
 }
 
@@ -138,13 +91,7 @@ impl<'a, H: Host> Journal<'a, H> {
     /// An entry that cannot be read counts as none. As after a takeover, nothing is then withdrawn.
     pub(crate) fn open(host: H, annotation: &'a str) -> Self {
         let stored = host.annotation(annotation).and_then(Entry::read);
-        let entry = stored.unwrap_or_else(|| Entry {
-            record: LastApplied::new(host.salt()),
-            operation: None,
-            ownership: OwnershipRecord::default(),
-            created: false,
-            subject: None,
-        });
+        let entry = stored.unwrap_or_else(|| Entry::new(host.salt()));
         Self {
             host,
             annotation,

@@ -25,7 +25,7 @@ use crate::shared::pace::{self, Followed, Pace, QUICKEST_POLL, SLOWEST_POLL};
 
 pub(crate) use host::{EventSink, Host, RecordStore, Scheduler};
 pub use journal::{Activity, activities};
-pub(crate) use journal::{Journal, Subject, first_pool, last_body, record_in, was_only_refused};
+pub(crate) use journal::{Journal, first_pool, last_body, record_in, was_only_refused};
 
 /// The back-off for states that only a read of Azure shows to have ended, such as an endpoint that
 /// awaits approval.

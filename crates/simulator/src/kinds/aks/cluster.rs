@@ -146,6 +146,7 @@ fn admit(draft: &mut Draft) -> Outcome {
     );
     goal.check_no_downgrade(running)?;
     goal.check_one_step(running)?;
+    goal.check_is_offered(draft)?;
     let has_entra = body.is_true("properties.aadProfile.managed");
     let has_accounts = !body.is_true("properties.disableLocalAccounts");
     draft.require(

@@ -36,6 +36,11 @@ pub(super) const KINDS: &[&Kind] = &[
 
 pub(super) const ENDPOINTS: &[Endpoint] = &[
     (
+        Method::GET,
+        "Microsoft.ContainerService/locations/kubernetesVersions/",
+        version::list,
+    ),
+    (
         Method::POST,
         "Microsoft.ContainerService/managedClusters/listClusterAdminCredential/",
         credentials::admin,

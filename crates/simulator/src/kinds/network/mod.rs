@@ -5,15 +5,17 @@ mod endpoints;
 mod gateways;
 mod interfaces;
 mod traffic;
+mod usage;
 mod vnet;
 
+use http::Method;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 pub(super) use interfaces::PUBLIC_IP;
 pub(super) use vnet::prefixes;
 
-use super::{BackRef, Etag, Kind, LocationRule, Pace, Provider, Reference};
+use super::{BackRef, Endpoint, Etag, Kind, LocationRule, Pace, Provider, Reference};
 use crate::arm::Stored;
 use crate::json::Json;
 
@@ -48,6 +50,12 @@ pub(super) const KINDS: &[&Kind] = &[
     &endpoints::ZONE_GROUP,
     &endpoints::ZONE_CONFIG,
 ];
+
+pub(super) const ENDPOINTS: &[Endpoint] = &[(
+    Method::GET,
+    "Microsoft.Network/virtualNetworks/usages/",
+    usage::list,
+)];
 
 /// The base for top-level resources. Microsoft.Network reports `Updating` even during creation.
 const TOP: Kind = Kind {

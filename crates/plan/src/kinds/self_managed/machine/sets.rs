@@ -3,6 +3,7 @@
 //! It never changes a machine. It creates new ones when the set's own spec changes, and it does not
 //! notice what happens to a virtual machine in Azure. Only `capz plan` needs this model.
 
+use capz_api::infrastructure::{IntOrPercent, parse};
 use capz_json::text;
 use serde_json::{Value, json};
 
@@ -12,15 +13,33 @@ const IMAGE_FIELDS: [&str; 3] = [
     "/properties/storageProfile/imageReference/id",
     "/properties/storageProfile/imageReference/version",
 ];
+/// Where the kinds of set, in their API versions, say how many machines a rollout may add.
+const SURGE_FIELDS: [&str; 3] = [
+    "/rollout/strategy/rollingUpdate/maxSurge",
+    "/rolloutStrategy/rollingUpdate/maxSurge",
+    "/strategy/rollingUpdate/maxSurge",
+];
+/// The fields of any provider's control plane whose effect we know.
+const KNOWN_FIELDS: [&str; 5] = [
+    "infrastructureRef",
+    "infrastructureTemplate",
+    "machineTemplate",
+    "replicas",
+    "version",
+];
 const SIZE_FIELD: &str = "/properties/hardwareProfile/vmSize";
 
 /// The fields of a set's object that decide about its machines.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SetSpec {
     /// `None` if an autoscaler decides.
     pub replicas: Option<u64>,
     /// The values whose change starts a rollout, each with its name in a message.
     rollout: Vec<(&'static str, Value)>,
+    /// The rest of the spec of a control plane that is not kubeadm's. Only its provider knows what an
+    /// edit of that does.
+    opaque: Value,
+    max_surge: IntOrPercent,
 }
 
 pub struct Input<'a> {
@@ -51,9 +70,8 @@ pub enum Rollout {
     None,
     /// All machines are replaced. The text says why.
     Replace(String),
-    /// A machine has another size. Only the earlier spec could tell whether the template is new, or the
-    /// virtual machine was resized in Azure.
-    Unknown,
+    /// The machines may be replaced. The text says what that depends on.
+    Unknown(&'static str),
 }
 
 impl SetSpec {
@@ -81,12 +99,31 @@ impl SetSpec {
                     ("machine template", json!(template)),
                     ("bootstrap configuration", bootstrap),
                     ("failure domain", machine["failureDomain"].clone()),
+                    (
+                        "rollout time",
+                        json!([spec["rolloutAfter"], spec["rollout"]["after"]]),
+                    ),
                 ]
             });
+        let is_known = ["MachineSet", "MachineDeployment", "KubeadmControlPlane"];
+        let opaque = capz_json::fields_of(spec).filter(|(key, _)| {
+            !is_known.contains(&text(&set["kind"])) && !KNOWN_FIELDS.contains(&key.as_str())
+        });
+        let max_surge = SURGE_FIELDS
+            .iter()
+            .find_map(|it| parse(spec.pointer(it)?).ok());
         Self {
             replicas: spec["replicas"].as_u64(),
             rollout: rollout.collect(),
+            opaque: opaque.map(|(key, value)| (key, value.clone())).collect(),
+            max_surge: max_surge.unwrap_or(IntOrPercent::Count(1)),
         }
+    }
+
+    /// How many machines a rollout adds for a while to a set of `replicas`.
+    pub fn surge(&self, replicas: u64) -> u64 {
+        let hundredths = self.max_surge.hundredths_of(replicas).unwrap_or_default();
+        hundredths.div_ceil(100).min(replicas)
     }
 
     /// The number of machines that a new set starts with.
@@ -131,7 +168,12 @@ pub fn plan(
         _ if before == 0 || spec.rollout.is_empty() => Rollout::None,
         _ if !edited.is_empty() => Rollout::Replace(format!("for a new {}", edited.join(" and "))),
         _ if image.is_some() => Rollout::Replace("since they run another image".to_owned()),
-        _ if size.is_some() && earlier.is_none() => Rollout::Unknown,
+        _ if size.is_some() && earlier.is_none() => Rollout::Unknown(
+            "replaced if its template is new, but not if it was resized in Azure; give the earlier manifests to tell",
+        ),
+        _ if earlier.is_some_and(|old| old.opaque != spec.opaque) => Rollout::Unknown(
+            "only its control plane provider knows whether this edit replaces them",
+        ),
         _ => Rollout::None,
     };
     SetPlan {

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use capz_api::cluster_api::MachinePool;
 use capz_api::infrastructure::{API_VERSION, AzureMachinePool, Kind};
-use capz_api::names::{finalizer, label, tag};
+use capz_api::names::{annotation, finalizer, label, tag};
 use capz_arm_types::ArmId;
 use capz_json::drop_nulls;
+use kube_core::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::Instance;
@@ -32,6 +33,18 @@ pub struct MachineView {
     pub has_ready_node: bool,
     /// Whether it has the annotation that asks for it to be deleted first.
     pub is_marked: bool,
+}
+
+impl MachineView {
+    pub fn of(metadata: &ObjectMeta, status: &Value) -> Self {
+        let annotations = metadata.annotations.as_ref();
+        Self {
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            has_node: status["nodeRef"].is_object(),
+            has_ready_node: super::instance::has_ready_node(status),
+            is_marked: annotations.is_some_and(|all| all.contains_key(annotation::DELETE_MACHINE)),
+        }
+    }
 }
 
 impl PoolMachines {

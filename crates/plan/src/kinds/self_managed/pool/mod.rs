@@ -36,6 +36,7 @@ pub use self::members::{
 };
 pub use self::observed::{Instance, Listing, ScaleSet};
 pub use self::plan::{Action, Input, plan};
+pub use self::rollout::RolloutLimits;
 
 const TEMPLATE_PATH: &str = "spec.template";
 const PROFILE: &str = "/properties/virtualMachineProfile";

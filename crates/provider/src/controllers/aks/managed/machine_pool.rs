@@ -1,15 +1,19 @@
 //! AzureManagedMachinePool: one agent pool.
 
-use capz_api::cluster_api::Cluster;
+use capz_api::Fault;
+use capz_api::admission::{self, Change};
+use capz_api::cluster_api::{self, Cluster};
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::{
-    AzureManagedControlPlane, AzureManagedMachinePool, Kind, MachinePoolStatus,
+    AzureManagedControlPlane, AzureManagedMachinePool, Kind, MachinePoolStatus, PoolMode,
 };
 use capz_api::names::{condition, finalizer};
 use capz_plan::children;
-use capz_plan::conditions::{Readiness, set_ready};
+use capz_plan::conditions::{NotReady, Readiness, set_ready};
 use capz_plan::graph::Observed;
 use capz_plan::kinds::aks::{self, Pool, PoolAction};
 use capz_plan::kinds::embedded::AGENT_POOL;
+use capz_runtime::Error;
 use kube::core::GroupVersionKind;
 
 use super::{applier, inputs, request};
@@ -47,6 +51,7 @@ impl InfraReconciler for MachinePool {
             .control_plane(Kind::ManagedControlPlane)
             .await?
             .parse()?;
+        report_refused_deletion(scope, cluster, &pool, machine_pool.as_ref()).await?;
         let managed_cluster = applier(scope, &control_plane)
             .find(&aks::managed_cluster_key(&control_plane))
             .await?;
@@ -143,4 +148,40 @@ impl InfraReconciler for MachinePool {
             readiness.is_ok(),
         );
     }
+}
+
+/// Cluster API keeps trying to delete the pool of a deleted MachinePool, and only logs why it cannot.
+async fn report_refused_deletion(
+    scope: &mut Scope<'_>,
+    cluster: &Cluster,
+    pool: &AzureManagedMachinePool,
+    machine_pool: Option<&cluster_api::MachinePool>,
+) -> Result<(), Error> {
+    scope
+        .conditions
+        .remove_unused([condition::DELETION_ALLOWED]);
+    if machine_pool.is_none_or(|it| !it.is_deleting()) || pool.spec.mode != PoolMode::System {
+        return Ok(());
+    }
+    let cache = scope.ctx.cache(Kind::ManagedMachinePool).await?;
+    let pools = scope
+        .pass
+        .of_cluster(&cache, pool.namespace(), cluster.name());
+    let context = admission::Context {
+        cluster: Some(cluster.clone()),
+        pools: pools.iter().filter_map(|it| it.parse().ok()).collect(),
+        ..admission::Context::default()
+    };
+    let change = Change::Delete(&scope.object.value());
+    if let Some(Fault {
+        problem, remedy, ..
+    }) = admission::last_system_pool(change, &context)
+    {
+        let message = format!("its MachinePool cannot be deleted: {problem}; {remedy}");
+        let refusal = Err(NotReady::error(Reason::LastSystemPool, message));
+        scope
+            .conditions
+            .inform(condition::DELETION_ALLOWED, refusal);
+    }
+    Ok(())
 }

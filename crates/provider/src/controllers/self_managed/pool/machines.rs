@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use capz_api::cluster_api::{self, Machine, MachinePool};
 use capz_api::infrastructure::{Kind, PoolMachineStatus};
-use capz_api::names::{annotation, label};
+use capz_api::names::label;
 use capz_json::text;
 use capz_plan::kinds::self_managed::pool::{self, MachineView, PoolMachines, ScaleSet, instance};
 use capz_runtime::{Cache, Error, Object};
@@ -67,15 +67,7 @@ impl MachineObjects {
             (reference.kind == Kind::MachinePoolMachine.name()).then_some((reference.name, machine))
         });
         self.machines = named.collect();
-        let view = |machine: &Object| {
-            let status = machine.field("status");
-            MachineView {
-                is_deleting: machine.is_deleting(),
-                has_node: status["nodeRef"].is_object(),
-                has_ready_node: instance::has_ready_node(&status),
-                is_marked: machine.annotation(annotation::DELETE_MACHINE).is_some(),
-            }
-        };
+        let view = |it: &Object| MachineView::of(&it.metadata, &it.field("status"));
         self.view.machines = self
             .machines
             .iter()

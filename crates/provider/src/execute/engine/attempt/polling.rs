@@ -5,6 +5,7 @@ use capz_plan::graph::Outcome;
 use serde_json::Value;
 
 use super::{Attempt, Host, Intent, Stop};
+use crate::execute::engine::journal;
 use crate::execute::ownership_reads::Absence;
 
 /// After this many polls in a row have met a fault of Azure's, the resource is read in their place. The
@@ -87,7 +88,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         else {
             return Ok(());
         };
-        let doing = self.journal.entry.doing(&operation);
+        let doing = journal::doing(&self.journal.entry, &operation);
         self.journal.entry.operation = Some(operation);
         self.state
             .followed

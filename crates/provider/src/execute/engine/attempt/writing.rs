@@ -3,6 +3,7 @@
 use capz_arm::{Class, Progress};
 use capz_plan::converge::{self, Difference, Step, Write};
 use capz_plan::graph::{Comparison, Decision, Desired, Outcome};
+use capz_plan::journal::Drift;
 use capz_plan::ownership::{Basis, OwnershipRecord};
 
 use super::{Attempt, Host, Intent, Job, Stop, awaiting_change, busy};
@@ -13,6 +14,8 @@ use crate::shared::cached_read::hash;
 
 /// Each corrected field gets an event, up to this many for one write. The log has all.
 const DRIFT_EVENTS: usize = 10;
+/// How many corrected fields the journal names. Events expire, and `capz status` shows these.
+const DRIFT_FIELDS: usize = 3;
 
 impl<H: Host> Attempt<'_, '_, H> {
     /// Creates the resource if it is missing, or updates it if it differs and may be changed.
@@ -82,6 +85,12 @@ impl<H: Host> Attempt<'_, '_, H> {
                 format!("Updating {id}: {}", paths(sent.iter().copied())),
             ),
         };
+        let drifted = sent.iter().filter(|it| !it.edited).take(DRIFT_FIELDS);
+        let fields = Vec::from_iter(drifted.map(|it| it.path.clone()));
+        if !fields.is_empty() {
+            let time = jiff::Timestamp::now().to_string();
+            self.journal.entry.last_drift = Some(Drift { time, fields });
+        }
         let finished = self.accepted(progress, reason, &note).await;
         self.report_drift(&sent).await;
         finished?;
