@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use serde_json::Value;
+
 /// A switch of `--feature-gates`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Gate {
@@ -68,6 +70,15 @@ impl Gates {
     /// The defaults, plus every gate that only admits input and changes nothing that is built.
     pub fn permissive() -> Self {
         Self::default().with(Gate::EdgeZone, true)
+    }
+
+    /// [`Gates::permissive`], plus the gates that `object` asks for by what it contains.
+    pub fn admitting(object: &Value) -> Self {
+        let balancer = &object["spec"]["networkSpec"]["apiServerLB"];
+        let mut frontends = balancer["frontendIPs"].as_array().into_iter().flatten();
+        let has_private_frontend = frontends.any(|frontend| frontend["privateIP"].is_string());
+        let is_public = balancer["type"] != "Internal";
+        Self::permissive().with(Gate::ApiServerIlb, is_public && has_private_frontend)
     }
 
     pub fn enabled(&self, gate: Gate) -> bool {

@@ -107,7 +107,7 @@ fn validate(entry: Entry, mut context: Context, gates: Option<&Gates>, findings:
     context.gates = gates.cloned().unwrap_or_default();
     let mut faults = admission::validate(change, &context);
     if gates.is_none() && !faults.is_empty() {
-        context.gates = Gates::permissive();
+        context.gates = Gates::admitting(entry.object);
         let remaining = admission::validate(change, &context);
         for gated in faults.into_iter().filter(|it| !remaining.contains(it)) {
             findings.warn(entry.at, gated);
@@ -119,7 +119,7 @@ fn validate(entry: Entry, mut context: Context, gates: Option<&Gates>, findings:
 
 fn change_faults(old: &Value, new: &Value) -> Vec<Fault> {
     let context = Context {
-        gates: Gates::permissive(),
+        gates: Gates::admitting(new),
         may_exist: true,
         ..Context::default()
     };

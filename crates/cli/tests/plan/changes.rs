@@ -28,7 +28,7 @@ pub(crate) fn assert_refused(old: &str, new: &str, expected: &str) {
     let run = compared(old, new, "--detailed-exitcode");
     assert_eq!(run.status, Some(1));
     assert!(
-        run.stdout.contains("This would be refused."),
+        run.stdout.contains("This would be refused"),
         "{}{}",
         run.stdout,
         run.stderr

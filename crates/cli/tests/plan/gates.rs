@@ -82,7 +82,7 @@ fn a_security_rule_and_a_public_address_are_exposures() {
     let rule = "{name: ssh, description: a, protocol: Tcp, direction: Inbound, priority: 2300, source: '*', sourcePorts: '*', destination: '*', destinationPorts: '22'}";
     let with_rules = |rules: &str| {
         with_spec(&format!(
-            "networkSpec: {{subnets: [{{name: cp, role: control-plane}}, {{name: nodes, role: node, securityGroup: {{name: n, securityRules: [{rules}]}}}}]}}"
+            "networkSpec: {{subnets: [{{name: cp, role: control-plane}}, {{name: nodes, role: node, securityGroup: {{name: nodes, securityRules: [{rules}]}}}}]}}"
         ))
     };
     assert_eq!(
@@ -245,7 +245,12 @@ fn what_cluster_api_would_refuse_is_refused() {
 #[test]
 fn a_gate_that_the_manifests_need_is_named() {
     let frontends = "networkSpec: {apiServerLB: {frontendIPs: [{name: outer, publicIP: {name: api}}, {name: inner, privateIP: 10.0.0.50}]}}";
-    let warnings = plan(with_spec(frontends))["warnings"].to_string();
+    let plan = plan(with_spec(frontends));
+    let balancers = actions(&plan)
+        .into_iter()
+        .filter(|it| it.starts_with("create loadBalancers example-public-lb"));
+    assert_eq!(balancers.count(), 2);
+    let warnings = plan["warnings"].to_string();
     assert!(warnings.contains("APIServerILB"), "{warnings}");
     let run = Desk::new()
         .with("in.yaml", with_spec(frontends))
@@ -267,7 +272,7 @@ fn more_than_azure_allows_is_refused() {
     });
     let rules = Vec::from_iter(rules).join(", ");
     let network = format!(
-        "networkSpec: {{subnets: [{{name: cp, role: control-plane}}, {{name: nodes, role: node, securityGroup: {{name: n, securityRules: [{rules}]}}}}]}}"
+        "networkSpec: {{subnets: [{{name: cp, role: control-plane}}, {{name: nodes, role: node, securityGroup: {{name: nodes, securityRules: [{rules}]}}}}]}}"
     );
     assert!(refusal(with_spec(&network)).contains("Azure allows at most 1000"));
 

@@ -2,6 +2,7 @@
 
 use capz_api::Fault;
 use capz_api::cluster_api::Cluster;
+use capz_api::features::Gates;
 use capz_api::infrastructure::{AzureCluster, non_empty};
 use capz_api::names::annotation;
 use capz_plan::children::Key;
@@ -75,7 +76,9 @@ impl<'a> Expansion<'a, '_> {
         let known_subscription = non_empty(&spec.subscription_id).or(self.subscription);
         let subscription =
             known_subscription.unwrap_or_else(|| unknown_subscription(entry.at, self.findings));
-        let network = Network::of(cluster, azure_cluster, Some(subscription), self.gates);
+        let gates = self.index.draft.options.gates.cloned();
+        let gates = gates.unwrap_or_else(|| Gates::admitting(entry.object));
+        let network = Network::of(cluster, azure_cluster, Some(subscription), &gates);
         let mut network = self.checked(entry, network)?;
 
         let catalogue = Catalogue::bundled(&spec.location);

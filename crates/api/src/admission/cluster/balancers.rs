@@ -121,6 +121,13 @@ fn api_server(
             "one entry with a publicIP, and at most one with a privateIP",
         ),
     };
+    if !is_valid && !balancer.is_internal() && !has_internal_lb && !private.is_empty() {
+        return check.refuse(
+            &field("frontendIPs"),
+            "has a privateIP, which for a public API server needs the feature gate APIServerILB",
+            "start the manager with --feature-gates APIServerILB=true, or remove that entry",
+        );
+    }
     if !is_valid {
         let problem = format!("does not suit a load balancer of type {type_}");
         return check.refuse(&field("frontendIPs"), problem, format!("list {wanted}"));
