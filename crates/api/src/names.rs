@@ -12,6 +12,7 @@ pub mod label {
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
     /// On a Machine of the control plane, with any value.
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+    pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
     pub const SET_NAME: &str = "cluster.x-k8s.io/set-name";
     /// On a pool's Machines and their infrastructure objects: the MachinePool.

@@ -80,6 +80,18 @@ impl World {
         self.save(name, text.replace('$', "\\u0024"));
     }
 
+    /// Saves the kubeconfig `user`, which acts as that user. Its context `team` has this world's namespace.
+    pub fn save_kubeconfig_of(&self, user: &str) {
+        let admin = std::fs::read_to_string(self.sandbox.dir().join("kubeconfig")).unwrap();
+        let mut config: Value = serde_saphyr::from_str(&admin).unwrap();
+        config["users"][0]["user"]["as"] = user.into();
+        let mut context = config["contexts"][0].clone();
+        context["name"] = "team".into();
+        context["context"]["namespace"] = self.namespace.as_str().into();
+        config["contexts"].as_array_mut().unwrap().push(context);
+        self.save(user, config.to_string());
+    }
+
     /// A `capz` command with the management cluster's kubeconfig, and no Azure credentials.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(capz_binary());

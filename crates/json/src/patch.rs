@@ -16,6 +16,21 @@ pub fn effective(target: &Value, patch: &Value) -> Option<Value> {
     (!changes.is_empty() || creates_empty).then_some(Value::Object(changes))
 }
 
+/// Writes each whole number as the API server stores it: `50.0` as `50`.
+pub fn store_numbers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(store_numbers),
+        Value::Object(fields) => fields.values_mut().for_each(store_numbers),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number
+                .as_f64()
+                .and_then(|it| it.to_string().parse::<i64>().ok());
+            whole.into_iter().for_each(|it| *number = it.into());
+        }
+        _ => {}
+    }
+}
+
 /// Whether the API server would store `value` as `stored`. It writes `-1.0` as `-1`, and drops null
 /// fields.
 fn is_stored_as(value: &Value, stored: &Value) -> bool {

@@ -184,6 +184,8 @@ pub(super) struct ComparisonBasis {
     /// For the virtual machine of a set: the set's spec, and how many machines it has already.
     pub(super) set: Option<SetSpec>,
     pub(super) running: Option<u64>,
+    /// For the resources of a set, and those of each of its machines: the set's name.
+    pub(super) set_name: Option<String>,
     /// For a scale set: how many instances are deleted, and how many are created.
     pub(super) removed: usize,
     pub(super) added: usize,

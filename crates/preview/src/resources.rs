@@ -113,8 +113,10 @@ pub(super) fn owner_of(source: Entry, cluster: &ClusterId) -> object::Owner {
     }
 }
 
-/// Gives an object its namespace and, where admission would generate its Azure name, a placeholder.
+/// Makes an object as it would be stored. Where admission would generate its Azure name, it gets a
+/// placeholder.
 pub(super) fn admit_offline(object: &mut Value, namespace: &str) {
+    capz_json::store_numbers(object);
     set_namespace(object, namespace);
     if aso::kind_of(object).is_ok() && aso::azure_name(object).is_none() {
         let name = unknown_name(text(&object["metadata"]["name"]));

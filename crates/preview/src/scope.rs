@@ -2,8 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use capz_api::cluster_api::Cluster;
 use capz_plan::ownership::ClusterId;
 
+use crate::index::Entry;
 use crate::{Draft, Planned, gaps};
 
 /// What the user asked about, in a plan that is made from a management cluster.
@@ -51,12 +53,12 @@ impl Draft<'_> {
             }
             None if selection.unmatched.is_none() => return self.scope.is_rehearsal = true,
             None => {
-                clusters.extend((0..earlier.objects.len()).map(|at| earlier.entry(at).cluster()))
+                let stored = Entry::all(&earlier.objects).filter(|it| it.kind() == Cluster::KIND);
+                clusters.extend(stored.map(Entry::cluster));
             }
         }
         if let Some(unmatched) = &selection.unmatched {
-            let is_given = selection.given.is_some();
-            clusters.retain(|it| !unmatched.contains(it) && (is_given || !it.name.is_empty()));
+            clusters.retain(|it| !unmatched.contains(it));
         }
         self.scope = Scope {
             clusters: Some(clusters),

@@ -64,3 +64,44 @@ async fn a_pool_without_surge_is_accepted() {
     world.until_scale_set_has("maple-pool", 1).await;
     world.assert_quiet().await;
 }
+
+/// `capz plan -o json` for one of the files, after `edit`, against the file as it is.
+fn planned(name: &str, edit: [&str; 2]) -> Value {
+    let file = crate::reference("../cases/inputs").join(name);
+    let text = std::fs::read_to_string(&file).unwrap();
+    assert!(text.contains(edit[0]));
+    let edited = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&edited, text.replacen(edit[0], edit[1], 1)).unwrap();
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_capz"));
+    command.env_clear().env("HOSTNAME", "runner");
+    command
+        .args(["plan", "-o", "json", "-f"])
+        .arg(edited.path());
+    let output = command.arg("--from").arg(file).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn rendered_manifests_keep_their_dollars() {
+    let plan = planned("rendered.yaml", ["$$500", "$$600"]).to_string();
+    assert!(
+        plan.contains(r#""after":"$$600","before":"$$500""#),
+        "{plan}"
+    );
+}
+
+#[test]
+fn another_providers_control_plane_is_scaled() {
+    let plan = planned("other-control-plane.yaml", ["replicas: 3", "replicas: 5"]);
+    assert!(plan.to_string().contains("adds 2 nodes"), "{plan}");
+}
+
+#[test]
+fn the_gate_of_a_second_load_balancer_is_named() {
+    let plan = planned("needs-gate.yaml", ["10.0.0.50", "10.0.0.50 "]);
+    assert!(
+        plan["warnings"].to_string().contains("APIServerILB"),
+        "{plan}"
+    );
+}

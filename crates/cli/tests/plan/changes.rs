@@ -324,3 +324,15 @@ fn text_from_a_manifest_cannot_become_markup() {
         "{mermaid}"
     );
 }
+
+#[test]
+fn a_whole_number_that_is_written_as_a_fraction_is_no_change() {
+    let with_pods = |number: &str| {
+        let patch = format!(
+            "mode: System\n  asoManagedClustersAgentPoolPatches: ['{{\"spec\": {{\"maxPods\": {number}}}}}']"
+        );
+        edited(MANAGED, "mode: System", &patch)
+    };
+    let run = compared(&with_pods("50"), &with_pods("50.0"), "--detailed-exitcode");
+    assert_eq!(run.status, Some(0), "{}{}", run.stdout, run.stderr);
+}

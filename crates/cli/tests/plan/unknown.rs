@@ -63,7 +63,11 @@ fn an_edit_of_a_class_that_cannot_be_expanded_is_unknown() {
         "- name: tier\n",
         "- name: tier\n      external: {generateExtension: a}\n",
     );
-    let new = edited(&external, "default: Standard_D2s_v3", "default: Standard_B4ms");
+    let new = edited(
+        &external,
+        "default: Standard_D2s_v3",
+        "default: Standard_B4ms",
+    );
     assert_verdict(
         &external,
         &new,

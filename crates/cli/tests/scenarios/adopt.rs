@@ -1,6 +1,6 @@
 //! `capz adopt`: a cluster that was made by other means comes under the manager, unchanged.
 
-use capz_harness::World;
+use capz_harness::{CLUSTER, Objects, World, kind_and_name, promised};
 use serde_json::json;
 
 const NAME: &str = "old-fern";
@@ -67,17 +67,20 @@ async fn applying_and_deleting_what_adopt_prints_writes_nothing() {
     );
     let manifests = ran.text();
     assert!(!manifests.contains("hunter2"));
-    insta::assert_snapshot!(manifests.replace(&world.subscription, "SUB"));
+    // The hash covers IDs, and so the subscription.
+    let lines = manifests.lines().map(|line| {
+        line.split_once("as-found: ")
+            .map_or(line.to_owned(), |it| format!("{}as-found: HASH", it.0))
+    });
+    let masked = Vec::from_iter(lines).join("\n");
+    insta::assert_snapshot!(masked.replace(&world.subscription, "SUB"));
     world.save("adopted.yaml", &manifests);
     let plan = world
         .capz_with_azure("plan -f adopted.yaml --live --detailed-exitcode")
         .await;
     assert!(plan.text().starts_with("Plan: no changes."));
 
-    let credential = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "azure"}, "stringData": {
-        "AZURE_SUBSCRIPTION_ID": world.subscription, "AZURE_TENANT_ID": world.tenant,
-        "AZURE_CLIENT_ID": world.client_id, "AZURE_CLIENT_SECRET": "anything",
-    }});
+    let credential = world.credential("azure", Some("anything"));
     world.apply(world.yaml(&manifests).and(credential)).await;
     world.until_ready("AzureASOManagedControlPlane", NAME).await;
     world.until_pool_has("old-fern-sys", 2).await;
@@ -97,8 +100,94 @@ async fn applying_and_deleting_what_adopt_prints_writes_nothing() {
         "{}",
         absent.stderr
     );
-    let wrong = world
-        .capz_with_azure(&format!("adopt {}", world.group("Legacy")))
-        .await;
+    let wrong = world.capz_with_azure(&format!("adopt {subnet}")).await;
     assert_eq!(wrong.status, Some(2));
+}
+
+#[tokio::test]
+async fn what_changes_between_adopt_and_apply_stays_until_the_manifests_change_it() {
+    let mut world = World::new().await;
+    world.provide(&world.group(CLUSTER), json!({})).await;
+    world.plant_aks(&world.aks_id(), None).await;
+    let printed = world
+        .capz_with_azure(&format!("adopt {}", world.aks_id()))
+        .await;
+    let objects = world.yaml(&printed.text());
+    let (pool, resized) = (world.pool_id("theirs"), json!({"properties": {"count": 4}}));
+    world.azure.edit(&pool, resized).await.unwrap();
+    world
+        .azure
+        .edit(
+            world.aks_id(),
+            json!({"sku": {"name": "Base", "tier": "Standard"}}),
+        )
+        .await
+        .unwrap();
+    world
+        .apply(world.credential("aso-credential", Some("anything")))
+        .await;
+    world.save_objects("new.json", &objects);
+    let from_cluster = format!("--from-cluster --live -n {}", world.namespace);
+    assert_eq!(promised(&world.plan(&from_cluster).await), [""; 0]);
+
+    world.apply(objects.clone()).await;
+    world
+        .until_ready("AzureASOManagedMachinePool", "fern-theirs")
+        .await;
+    world.assert_quiet().await;
+    assert_eq!(world.writes().await, [""; 0]);
+
+    world
+        .apply(objects.set("MachinePool", "fern-theirs", json!({"replicas": 2})))
+        .await;
+    world.until_property(&pool, "count", json!(2)).await;
+    world.until_idle().await;
+    assert_eq!(world.writes().await, ["PUT agentPools/theirs"]);
+}
+
+#[tokio::test]
+async fn a_subscription_is_adopted_without_the_clusters_that_are_managed_already() {
+    let mut world = World::new().await;
+    world.create_aks(world.aks()).await;
+    for (group, name) in [("east", "web"), ("east", "db"), ("west", "web")] {
+        world.provide(&world.group(group), json!({})).await;
+        let id = world.id(
+            group,
+            &format!("Microsoft.ContainerService/managedClusters/{name}"),
+        );
+        world.plant_aks(&id, None).await;
+    }
+    let clusters = |objects: &Objects| {
+        let clusters = objects.0.iter().filter(|it| it["kind"] == "Cluster");
+        Vec::from_iter(clusters.map(|it| kind_and_name(it)[1].to_owned()))
+    };
+    let group = world
+        .capz_with_azure(&format!("adopt {}", world.group("east")))
+        .await;
+    assert_eq!(clusters(&world.yaml(&group.text())), ["db", "web"]);
+    let all = world
+        .capz_with_azure(&format!("adopt {}", world.subscription))
+        .await;
+    assert!(
+        all.stderr.contains("managedClusters/fern is left out"),
+        "{}",
+        all.stderr
+    );
+    let objects = world.yaml(&all.text());
+    let names = clusters(&objects);
+    assert_eq!(names, ["db", "east-web", "west-web"]);
+
+    let written = world.writes().await.len();
+    world
+        .apply(objects.and(world.credential("aso-credential", Some("anything"))))
+        .await;
+    for name in &names {
+        world.until_ready("AzureASOManagedControlPlane", name).await;
+        world.until_pool_has(&format!("{name}-theirs"), 1).await;
+    }
+    world.assert_quiet().await;
+    for name in &names {
+        world.delete_cluster(name).await;
+    }
+    assert_eq!(world.writes_after(written).await, [""; 0]);
 }

@@ -89,6 +89,64 @@ async fn the_cloud_provider_examples_send_what_they_plan() {
     assert_eq!(world.sent_for(&plan, 0).await, promised(&plan));
 }
 
+#[tokio::test]
+async fn the_production_example_borrows_its_network_and_sends_what_it_plans() {
+    let mut world = World::new().await;
+    world.provide(&world.group("network"), json!({})).await;
+    let network = world.network_id("network", "virtualNetworks/shared");
+    let subnet = json!({"name": "aks", "properties": {"addressPrefix": "10.50.0.0/22"}});
+    let properties =
+        json!({"addressSpace": {"addressPrefixes": ["10.50.0.0/16"]}, "subnets": [subnet]});
+    world.provide(&network, properties).await;
+    let borrowed = world.resources().await;
+
+    let objects = world.template("aks-production.yaml");
+    world.save_objects("new.json", &objects);
+    let plan = world.plan("--live").await;
+    assert_eq!(
+        [&plan["warnings"], &plan["refusals"]],
+        [&json!([]), &Value::Null]
+    );
+    world.apply(objects.clone()).await;
+    for (pool, nodes) in [("fern-system", 3), ("fern-apps", 3)] {
+        world.until_pool_has(pool, nodes).await;
+    }
+    world
+        .until_ready("AzureManagedMachinePool", "fern-spot")
+        .await;
+    assert_eq!(world.sent_for(&plan, 0).await, promised(&plan));
+    let cluster = &world.resource(&world.aks_id()).await["properties"];
+    for (pointer, expected) in [
+        ("/disableLocalAccounts", json!(true)),
+        ("/aadProfile/managed", json!(true)),
+        (
+            "/apiServerAccessProfile/authorizedIPRanges",
+            json!(["203.0.113.0/24"]),
+        ),
+        ("/securityProfile/workloadIdentity/enabled", json!(true)),
+    ] {
+        assert_eq!(cluster.pointer(pointer), Some(&expected), "{pointer}");
+    }
+
+    // A sync of a GitOps tool leaves the autoscaler's count alone.
+    world
+        .azure
+        .autoscale(world.pool_id("apps"), 7)
+        .await
+        .unwrap();
+    world.restart_manager().await;
+    world.until_pool_has("fern-apps", 7).await;
+    world.apply(objects).await;
+    world.assert_quiet().await;
+    assert_eq!(world.sent_for(&plan, 0).await, promised(&plan));
+    assert_eq!(
+        world.get("MachinePool", "fern-apps").await["spec"]["replicas"],
+        7
+    );
+    world.delete_cluster(CLUSTER).await;
+    assert_eq!(world.resources().await, borrowed);
+}
+
 /// With `CAPZ_CLUSTER_API`, this is the check of each example against Cluster API's real programs.
 #[tokio::test]
 async fn every_example_becomes_ready_scales_and_goes_without_a_warning() {
@@ -109,7 +167,12 @@ async fn every_example_becomes_ready_scales_and_goes_without_a_warning() {
                 .iter()
                 .any(|kind| object["kind"] == *kind)
         };
-        let workers = objects.0.iter().rfind(is_group).unwrap().clone();
+        // An autoscaled group has no replicas.
+        let mut scalable = objects
+            .0
+            .iter()
+            .filter(|it| it["spec"]["replicas"].is_u64());
+        let workers = scalable.rfind(is_group).unwrap().clone();
         let [kind, name] = kind_and_name(&workers);
         world.apply(objects).await;
         for replicas in [2, 3, 1] {

@@ -168,6 +168,9 @@ async fn each_cluster_talks_to_its_own_cloud_alone() {
         .create_aks(world.aks().and(gov.edit(CONTROL_PLANE, "gov", government)))
         .await;
     world.assert_quiet().await;
+    let plan = format!("plan --from-cluster --live -n {}", world.namespace);
+    let refusal = world.capz_with_azure(&plan).await.stderr;
+    assert!(refusal.contains("--live reads one cloud"), "{refusal}");
     world.delete_cluster("gov").await;
 
     let requests = world.requests(world.filter()).await;

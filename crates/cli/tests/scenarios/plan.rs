@@ -2,7 +2,7 @@
 
 use capz_harness::kubeadm::WORKERS;
 use capz_harness::{AksApi, CLUSTER, Objects, World, is_ready, kind_and_name, promised};
-use capz_simulator::{Call, Setting};
+use capz_simulator::{Call, Filter, Setting};
 use serde_json::{Value, json};
 
 const CONTROL_PLANE: &str = "AzureManagedControlPlane";
@@ -299,7 +299,7 @@ async fn the_self_managed_example_is_built_and_edited_as_planned() {
         .await
         .text();
     assert!(
-        upgrade.contains("This replaces the nodes of virtualMachines/fern-workers-(random)."),
+        upgrade.contains("Plan: replaces the nodes of virtualMachines/fern-workers-(random) in "),
         "{upgrade}"
     );
 
@@ -420,12 +420,59 @@ async fn a_read_that_fails_is_not_taken_for_an_absent_resource() {
         "{warnings}"
     );
 
-    world
-        .azure
-        .inject_always(reads("managedClusters"), denial)
-        .await
-        .unwrap();
+    let of_fern = Filter::under(world.group(CLUSTER)).of_type("managedClusters");
+    let fault = world.azure.inject_always(of_fern, denial.clone());
+    fault.await.unwrap();
+    let oak = world.template_with("aks.yaml", &[("CLUSTER_NAME", "oak")]);
+    world.save_objects("new.json", &world.aks().and(oak));
+    let gated = "plan -f new.json --live --fail-on delete -o json";
+    let ran = world.capz_with_azure(gated).await;
+    assert_eq!(ran.status, Some(3), "{}", ran.stderr);
+    let plan = ran.json();
+    let effects = |name: &str, effect: &str| json!({"cluster": format!("{}/{name}", world.namespace), "effects": [effect]});
+    assert_eq!(
+        plan["clusters"],
+        json!([effects(CLUSTER, "unknown"), effects("oak", "create")])
+    );
+    assert!(
+        ran.stdout
+            .contains("managedClusters/fern could not be read: AuthorizationFailed")
+    );
+
+    let fault = world.azure.inject_always(world.filter(), denial);
+    fault.await.unwrap();
     let ran = world.capz_with_azure("plan -f new.json --live").await;
     assert_eq!((ran.status, ran.stdout.as_str()), (Some(1), ""));
     assert!(ran.stderr.contains("AuthorizationFailed"), "{}", ran.stderr);
+}
+
+#[tokio::test]
+async fn an_upgrade_needs_its_version_and_room_for_surge_nodes() {
+    let world = World::new().await;
+    let network = json!({"virtualNetwork": {"name": "small", "cidrBlock": "10.9.0.0/16", "subnet": {"name": "nodes", "cidrBlock": "10.9.0.0/25"}}});
+    let objects = world.aks().set(CONTROL_PLANE, CLUSTER, network);
+    world.create_aks(objects.clone()).await;
+    let refusals = async |version: &str| {
+        let text = json!(objects.0).to_string().replace("v1.34.3", version);
+        world.save("new.json", text);
+        world.plan("--live").await["refusals"].to_string()
+    };
+    let assert_has = |found: String, part: &str| assert!(found.contains(part), "{found}");
+
+    // Three nodes with 30 pods each leave 30 of the subnet's 123 addresses, and the three use six CPUs.
+    assert_eq!(refusals("v1.34.3").await, "null");
+    assert_has(
+        refusals("v1.35.0").await,
+        "needs 31 addresses for 1 surge node",
+    );
+    world.limit_cores(Some(7)).await;
+    assert_has(refusals("v1.35.0").await, "needs 2 more CPUs");
+    let newest = Setting::NewestVersion {
+        subscription: world.subscription.clone(),
+        version: "1.34.9".to_owned(),
+    };
+    world.azure.set(newest).await.unwrap();
+    assert_has(refusals("v1.35.0").await, "does not offer");
+    assert!(!refusals("v1.34.9").await.contains("does not offer"));
+    assert_eq!(refusals("v1.34.3").await, "null");
 }

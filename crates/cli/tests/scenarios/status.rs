@@ -42,6 +42,117 @@ async fn a_wrong_secret_is_named() {
 }
 
 #[tokio::test]
+async fn a_secret_that_expires_under_a_running_cluster_is_blamed_and_no_pool() {
+    let mut world = World::new().await;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"clientSecret": "hunter2"}});
+    let login = json!({"type": "ServicePrincipal", "clientSecret": {"name": "login", "namespace": world.namespace}});
+    world
+        .create_aks(world.aks().set(IDENTITY, CLUSTER, login).and(secret))
+        .await;
+    assert_eq!(world.status("--fail-on stuck").await.status, Some(0));
+    until_counted_as(&world, "Ready").await;
+
+    let revoked = Setting::Revoked {
+        client: world.client_id.clone(),
+        secret: Some("hunter2".to_owned()),
+    };
+    world.azure.set(revoked).await.unwrap();
+    world.restart_manager_with(&["--sync-period=1s"]).await;
+    world.until_reason(POOL, "fern-apps", "AADSTS7000215").await;
+    let ran = world.status("--fail-on stuck -o json").await;
+    assert_eq!(ran.status, Some(3));
+    let causes = &ran.json()["clusters"][0]["causes"];
+    assert_eq!(causes.as_array().unwrap().len(), 1, "{causes}");
+    assert_eq!(causes[0]["object"], "AzureClusterIdentity/fern");
+    let secret = format!("the Secret {}/login", world.namespace);
+    assert!(
+        causes[0]["remedy"].to_string().contains(&secret),
+        "{causes}"
+    );
+    until_counted_as(&world, "Stuck").await;
+}
+
+/// Waits until the cluster's metric has this state, and no other.
+async fn until_counted_as(world: &World, state: &str) {
+    let namespace = &world.namespace;
+    let expected = format!(
+        "capz_cluster_state{{cluster_namespace=\"{namespace}\",cluster_name=\"fern\",state=\"{state}\"}} 1"
+    );
+    let is_counted = async || {
+        let metrics = world.manager.metrics().await.unwrap();
+        metrics
+            .lines()
+            .filter(|it| it.starts_with("capz_cluster_state"))
+            .eq([&expected])
+    };
+    world.until(&expected, is_counted).await;
+}
+
+#[tokio::test]
+async fn the_deletion_of_the_last_system_pool_is_named_as_refused() {
+    let world = World::new().await;
+    world.create_aks(world.aks()).await;
+    world.delete("MachinePool", "fern-system").await;
+    let report =
+        async || Some(world.status(CLUSTER).await.text()).filter(|it| it.contains("is stuck"));
+    let text = world.timeless(&world.until_some("the refusal", report).await);
+    insta::assert_snapshot!(text.split("\n\n").next().unwrap());
+
+    world.delete_cluster(CLUSTER).await;
+    let is_uncounted = async || world.metric("capz_cluster_state").await == 0.0;
+    world.until("the metric to go", is_uncounted).await;
+}
+
+#[tokio::test]
+async fn a_fleet_shows_its_skew_and_its_last_drift_by_label() {
+    let world = World::watchful().await;
+    let labels = json!({"metadata": {"labels": {"stage": "prod"}}});
+    world
+        .create_aks(world.aks().edit("Cluster", CLUSTER, labels))
+        .await;
+    world
+        .apply(world.template_with("aks.yaml", &[("CLUSTER_NAME", "oak")]))
+        .await;
+    world
+        .set(CONTROL_PLANE, CLUSTER, json!({"version": "v1.35.0"}))
+        .await;
+    let (pool, resized) = (world.pool_id("apps"), json!({"properties": {"count": 5}}));
+    world
+        .until_property(&world.aks_id(), "currentKubernetesVersion", json!("1.35.0"))
+        .await;
+    world.azure.edit(&pool, resized).await.unwrap();
+    let settled = async || {
+        let mut clusters = world.status("-l stage=prod -o json").await.json()["clusters"].take();
+        let fern = &clusters[0];
+        let is_done = fern["lastDrift"].is_object()
+            && fern["state"] == "Ready"
+            && fern["nodes"] == json!({"ready": 3, "wanted": 3});
+        is_done.then(|| clusters.take())
+    };
+    let clusters = world.until_some("the drift to be put right", settled).await;
+    assert_eq!(clusters.as_array().unwrap().len(), 1);
+    assert_eq!(
+        [&clusters[0]["version"], &clusters[0]["oldestPoolVersion"]],
+        ["v1.35.0", "v1.34.3"]
+    );
+    assert_eq!(clusters[0]["lastDrift"]["id"], pool);
+    let tree = world.status(CLUSTER).await.text();
+    for line in [
+        "the control plane runs v1.35.0, and the oldest pool v1.34.3",
+        "properties.count of agentPools/apps was put back",
+    ] {
+        assert!(tree.contains(line), "{tree}");
+    }
+
+    let none = world.status("-l stage=test --fail-on stuck").await;
+    assert!(
+        none.status == Some(1) && none.stderr.contains("stage=test"),
+        "{}",
+        none.stderr
+    );
+}
+
+#[tokio::test]
 async fn exhausted_quota_is_named() {
     let world = World::new().await;
     world.limit_cores(Some(2)).await;
@@ -142,13 +253,7 @@ async fn a_cluster_is_followed_from_its_creation_and_shown_to_one_with_few_right
     );
 
     world.apply(world.yaml(VIEWER)).await;
-    let admin = std::fs::read_to_string(world.sandbox.dir().join("kubeconfig")).unwrap();
-    let mut config: Value = serde_saphyr::from_str(&admin).unwrap();
-    config["users"][0]["user"]["as"] = "viewer".into();
-    let mut context = config["contexts"][0].clone();
-    (context["name"], context["context"]["namespace"]) = (json!("team"), json!(world.namespace));
-    config["contexts"].as_array_mut().unwrap().push(context);
-    world.save("viewer", config.to_string());
+    world.save_kubeconfig_of("viewer");
     let as_viewer = "status fern --kubeconfig viewer --context team";
     let look = async || {
         Some(Ran::of(&mut world.command(as_viewer)).await).filter(|ran| ran.status == Some(0))

@@ -1,6 +1,7 @@
 //! What the AKS planner writes, against upstream's ASO schemas and upstream's requests, and
 //! the engine's updates against real Azure's answers.
 
+mod answers;
 mod updates;
 #[path = "../aks/world.rs"]
 mod world;

@@ -7,7 +7,7 @@ use capz_api::cluster_api::{Cluster, Machine, Reference};
 use capz_api::infrastructure::{API_VERSION, AzureMachine, Kind, parse};
 use capz_api::names::label;
 use capz_arm_types::ArmId;
-use capz_plan::azure::VIRTUAL_MACHINES;
+use capz_plan::azure::{AVAILABILITY_SETS, VIRTUAL_MACHINES};
 use capz_plan::conditions::NotReady;
 use capz_plan::graph::{ResourceType, UpdatePolicy};
 use capz_plan::kinds::self_managed::machine::MachineResources;
@@ -130,6 +130,7 @@ impl<'a> Expansion<'a, '_> {
             |id: &ArmId| is_random(id) || id.parent().is_some_and(|vm| is_random(&vm));
         for resource in planned.iter_mut().filter(|it| is_per_machine(&it.id)) {
             resource.count = Some(count);
+            resource.basis.set_name = Some(entry.name().to_owned());
             let Some(machines) = &mut resource.basis.machines else {
                 continue;
             };
@@ -147,6 +148,10 @@ impl<'a> Expansion<'a, '_> {
     fn single_machine(&mut self, entry: Entry<'a>, placement: Option<&Placement>) -> Option<()> {
         const FIELD: &str = "spec.infrastructureRef";
         let owner: Machine = self.parse(entry)?;
+        // A scale set's instances are planned with their pool.
+        if owner.spec.infrastructure_ref.kind == Kind::MachinePoolMachine.name() {
+            return None;
+        }
         let found = self.follow(entry, FIELD, Some(&owner.spec.infrastructure_ref))?;
         let placement = placement.filter(|_| Kind::of(found.object) == Some(Kind::Machine))?;
         let infrastructure: AzureMachine = self.parse(found)?;
@@ -156,7 +161,22 @@ impl<'a> Expansion<'a, '_> {
         } else {
             (entry, FIELD)
         };
-        let planned = self.machine(source, (found, field), placement, &owner, &infrastructure)?;
+        let mut planned =
+            self.machine(source, (found, field), placement, &owner, &infrastructure)?;
+        let set_labels = [
+            label::CONTROL_PLANE_NAME,
+            label::DEPLOYMENT_NAME,
+            label::SET_NAME,
+        ];
+        let set_name = set_labels
+            .iter()
+            .find_map(|it| entry.field("metadata.labels")[it].as_str());
+        for resource in planned
+            .iter_mut()
+            .filter(|it| !it.id.has_type(AVAILABILITY_SETS))
+        {
+            resource.basis.set_name = set_name.map(str::to_owned);
+        }
         self.add(planned);
         Some(())
     }

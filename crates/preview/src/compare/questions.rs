@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use capz_api::infrastructure::non_empty;
+use capz_api::infrastructure::{Kind, non_empty};
 use capz_arm_types::ArmId;
 use capz_json::text;
 use capz_plan::azure::{AGENT_POOLS, COMPUTE_API, GROUPS, MANAGED_CLUSTERS, NETWORK_API};
@@ -113,8 +113,15 @@ impl Draft<'_> {
         };
         let clusters = new().filter(|it| it.id.has_type(MANAGED_CLUSTERS));
         let sources = new().map(|it| self.entry(it.source));
-        let environments =
-            sources.filter_map(|it| non_empty(text(it.field("spec.azureEnvironment"))));
+        let naming_a_cloud = sources.filter(|it| {
+            matches!(
+                Kind::named(it.kind()),
+                Some(Kind::Cluster | Kind::ManagedControlPlane)
+            )
+        });
+        let environments = naming_a_cloud.map(|it| {
+            non_empty(text(it.field("spec.azureEnvironment"))).unwrap_or("AzurePublicCloud")
+        });
         Questions {
             environments: environments.map(str::to_owned).collect(),
             machines: new().filter_map(sets::group_of).collect(),

@@ -91,6 +91,22 @@ pub(super) fn apply(
         }
     }
     resources.append(&mut removals);
+    drop_members_that_may_go(resources);
+}
+
+/// Cluster API chooses which machines of a set it deletes, so none of them may be shown as untouched.
+fn drop_members_that_may_go(resources: &mut Vec<Planned>) {
+    let set_of = |it: &Planned| Some((it.basis.cluster.clone(), it.basis.set_name.clone()?));
+    let loses_machines = |it: &&Planned| {
+        it.count.is_some()
+            && (matches!(it.action, Action::Replace | Action::Unknown)
+                || it.basis.running > it.count)
+    };
+    let sets = HashSet::<_>::from_iter(resources.iter().filter(loses_machines).filter_map(set_of));
+    resources.retain(|it| {
+        let is_untouched_member = it.count.is_none() && it.action == Action::None;
+        !(is_untouched_member && set_of(it).is_some_and(|set| sets.contains(&set)))
+    });
 }
 
 /// Adds an entry for each disk of the virtual machines that are deleted one by one.

@@ -11,6 +11,7 @@ const FLEETS: [usize; 3] = [1, 100, 1000];
 const LONGEST_FOR_ONE: Duration = Duration::from_millis(50);
 /// From 100 clusters to 1,000. Linear growth gives 10, and quadratic 100.
 const STEEPEST_GROWTH: f64 = 13.0;
+const LONGEST_FOR_A_FLEET: Duration = Duration::from_secs(4);
 
 const NAME: &str = "${CLUSTER_NAME:=example}";
 const WORKERS: &str = "${WORKER_MACHINE_COUNT:=2}";
@@ -66,6 +67,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(
         rows[0][0] < LONGEST_FOR_ONE,
         "one cluster takes more than {LONGEST_FOR_ONE:?}"
+    );
+    ensure!(
+        rows[2][1] < LONGEST_FOR_A_FLEET,
+        "1,000 clusters take more than {LONGEST_FOR_A_FLEET:?} with --from"
     );
     Ok(())
 }

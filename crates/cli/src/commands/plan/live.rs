@@ -276,7 +276,7 @@ fn environment(questions: &Questions) -> anyhow::Result<&str> {
     let named = &questions.environments;
     anyhow::ensure!(
         named.len() <= 1,
-        "--live reads one cloud, but the clusters name {named:?}; plan each cloud's by themselves"
+        "--live reads one cloud, but the clusters name {named:?}; plan each cloud's by themselves, with -f or -l"
     );
     Ok(named.first().map_or("", String::as_str))
 }

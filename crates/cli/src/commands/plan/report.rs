@@ -181,8 +181,10 @@ pub(super) fn notes(resource: &Planned) -> Vec<String> {
 
 /// The changes of a resource that exists, or the body of one that does not.
 pub(super) fn content(resource: &Planned) -> Vec<Line> {
-    let is_new = resource.action == Action::Create;
-    if !resource.changes.is_empty() || !(is_new || resource.action == Action::Update) {
+    // A rollout that is under way writes a scale set's capacity, and leaves it as it was.
+    let shows_body = resource.action == Action::Create
+        || resource.action == Action::Update && !resource.replaces_nodes;
+    if !resource.changes.is_empty() || !shows_body {
         let lines = resource.changes.iter().flat_map(|it| {
             let mut lines = change(it);
             lines

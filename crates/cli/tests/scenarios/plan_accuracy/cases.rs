@@ -69,7 +69,7 @@ async fn a_pool_that_shrinks_loses_instances() {
         let arguments = format!("plan -f new.json --detailed-exitcode {mode}");
         let ran = run.world.capz_with_azure(&arguments).await;
         assert_eq!(ran.status, Some(2), "{mode}: {}{}", ran.stdout, ran.stderr);
-        let headline = "This deletes 2 of the instances of virtualMachineScaleSets/web.";
+        let headline = "Plan: deletes 2 of the instances of virtualMachineScaleSets/web in ";
         assert!(ran.stdout.contains(headline), "{mode}: {}", ran.stdout);
     }
     for plan in run.change(fewer, &[LIVE, OFFLINE, "--live"]).await {

@@ -1,6 +1,7 @@
 //! What `capz plan` shows is what the manager then does to Azure.
 
 mod cases;
+mod from_cluster;
 mod random;
 mod requests;
 
@@ -18,6 +19,7 @@ const POLICY: &str = "serviceoperator.azure.com/reconcile-policy";
 const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 const LIVE: &str = "--from old.json --live";
 const OFFLINE: &str = "--from old.json";
+const FROM_CLUSTER: &str = "--from old.json --from-cluster --live";
 
 /// Azure's resources, by their IDs in lower case.
 type Snapshot = BTreeMap<String, Value>;
@@ -45,10 +47,13 @@ impl Run {
         run
     }
 
-    /// Makes one plan for each of `modes`, applies `new`, and checks each plan. Returns the plans.
+    /// Makes one plan for each of `modes`, and one from the management cluster, applies `new`, and checks
+    /// each plan. Returns the plans of `modes`.
     async fn change(&mut self, new: Objects, modes: &[&str]) -> Vec<Value> {
-        let plans = self.plans(&self.applied, &new, modes).await;
+        let modes = [modes, &[FROM_CLUSTER]].concat();
+        let mut plans = self.plans(&self.applied, &new, &modes).await;
         self.apply_and_check(new, &plans).await;
+        plans.pop();
         plans
     }
 
@@ -78,7 +83,11 @@ impl Run {
         self.world.apply(new.clone()).await;
         let old = std::mem::replace(&mut self.applied, new);
         self.delete_missing(&old).await;
+        self.check(plans, &before).await;
+    }
 
+    /// Waits for the manager, and compares each plan with what it has done since Azure was as `before`.
+    async fn check(&mut self, plans: &[Value], before: &Snapshot) {
         // An object can look ready before the manager has seen an edit of its owner. If a predicted
         // request never comes, the comparison below names it.
         let (prediction, started) = (Prediction::of(&plans[0]), Instant::now());
@@ -90,7 +99,7 @@ impl Run {
 
         let (writes, after) = (self.writes().await, self.snapshot().await);
         for plan in plans {
-            Prediction::of(plan).assert_matches(&writes, &before, &after);
+            Prediction::of(plan).assert_matches(&writes, before, &after);
         }
         self.checked += writes.len();
     }

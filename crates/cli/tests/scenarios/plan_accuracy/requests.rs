@@ -75,7 +75,9 @@ impl<'a> Prediction<'a> {
         }));
         let mut tally = Tally::new();
         for (verb, id) in requests {
-            let planned = self.resources.iter().map(id_of);
+            // A plan from a management cluster names the machines that stay, beside the pattern of new ones.
+            let planned = self.resources.iter().filter(|it| it["action"] != "none");
+            let planned = planned.map(id_of);
             let planned = planned.filter(|pattern| fits(pattern, &id));
             let closest = planned.max_by_key(|pattern| (*pattern == id, pattern.len()));
             *tally.entry((verb, closest.unwrap_or(id))).or_default() += 1;

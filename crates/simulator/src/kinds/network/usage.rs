@@ -1,5 +1,7 @@
 //! How many addresses of each subnet of a virtual network are taken.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::SUBNET_ID;
@@ -17,10 +19,9 @@ pub(super) fn list(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
     let subscription = ctx.id.subscription().unwrap_or_default();
     Ok(
         arm.page(ctx, subnets.iter().map(|it| (it.id.key(), it)), |subnet| {
-            let ranges = prefixes(subnet)
-                .into_iter()
-                .filter(|range| range.addr().is_ipv4());
-            let limit: u64 = ranges
+            // A range may be given both as `addressPrefix` and in `addressPrefixes`.
+            let ranges = BTreeSet::from_iter(prefixes(subnet));
+            let limit: u64 = (ranges.iter().filter(|range| range.addr().is_ipv4()))
                 .map(|it| (1_u64 << (32 - it.prefix_len())).saturating_sub(RESERVED))
                 .sum();
             let used: u64 = (arm.store.below(&subscription))
