@@ -126,18 +126,48 @@ impl<'a> Draft<'a> {
         Ok(draft)
     }
 
-    /// Plans objects that were applied earlier. They are not validated, since a fault must not keep its
-    /// correction from being planned. What cannot be planned is unknown.
-    pub fn earlier(objects: Vec<Value>, options: Options<'a>) -> Self {
+    /// Plans `objects` as [`Self::new`] does, and the `earlier` ones that they replace. Those are not
+    /// validated, since a fault must not keep its correction from being planned. What cannot be planned
+    /// of them is unknown.
+    pub fn with_earlier(
+        (objects, options): (Vec<Value>, Options<'a>),
+        earlier: (Vec<Value>, Options<'a>),
+    ) -> Result<(Self, Self), Vec<Finding>> {
+        if options.has_records {
+            let old = Self::earlier(earlier.0, earlier.1);
+            return Ok((Self::new(objects, Some(&old), options)?, old));
+        }
+        let (mut old, mut findings) = Self::unplanned_earlier(earlier.0, earlier.1);
+        // Without records, the new draft needs only the earlier objects, and not their resources.
+        let (new, resources) = side_by_side(
+            || Self::new(objects, Some(&old), options),
+            || old.resources_of(&Existing::default(), &mut findings),
+        );
+        old.resources = resources;
+        old.tolerate(findings);
+        Ok((new?, old))
+    }
+
+    fn earlier(objects: Vec<Value>, options: Options<'a>) -> Self {
+        let (mut draft, mut findings) = Self::unplanned_earlier(objects, options);
+        draft.resources = draft.resources_of(&Existing::default(), &mut findings);
+        draft.tolerate(findings);
+        draft
+    }
+
+    fn unplanned_earlier(objects: Vec<Value>, options: Options<'a>) -> (Self, Findings) {
         let mut draft = Self::unplanned(objects, None, options);
-        let mut findings = std::mem::take(&mut draft.findings);
         draft.is_earlier = true;
         admit::default_all(&mut draft.objects);
-        draft.resources = draft.resources_of(&Existing::default(), &mut findings);
-        let faults = gaps::tolerate(&draft.objects, &mut findings);
-        draft.tolerated = faults.into_iter().map(|it| draft.keyed(it)).collect();
-        draft.findings = findings;
-        draft
+        let findings = std::mem::take(&mut draft.findings);
+        (draft, findings)
+    }
+
+    /// Takes the findings, with gaps in place of their faults.
+    fn tolerate(&mut self, mut findings: Findings) {
+        let faults = gaps::tolerate(&self.objects, &mut findings);
+        self.tolerated = faults.into_iter().map(|it| self.keyed(it)).collect();
+        self.findings = findings;
     }
 
     fn unplanned(mut objects: Vec<Value>, earlier: Option<&Draft>, options: Options<'a>) -> Self {
@@ -208,4 +238,21 @@ impl<'a> Draft<'a> {
         });
         BTreeSet::from_iter(located).into_iter().collect()
     }
+}
+
+/// Runs two functions on two threads.
+pub fn side_by_side<A, B: Send>(
+    here: impl FnOnce() -> A,
+    there: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    std::thread::scope(|threads| {
+        let there = threads.spawn(there);
+        let here = here();
+        (
+            here,
+            there
+                .join()
+                .unwrap_or_else(|it| std::panic::resume_unwind(it)),
+        )
+    })
 }

@@ -118,7 +118,8 @@ pub(super) fn owner_of(source: Entry, cluster: &ClusterId) -> object::Owner {
 pub(super) fn admit_offline(object: &mut Value, namespace: &str) {
     capz_json::store_numbers(object);
     set_namespace(object, namespace);
-    if aso::kind_of(object).is_ok() && aso::azure_name(object).is_none() {
+    let is_aso = aso::is_aso_group(capz_json::group_of(object));
+    if is_aso && aso::kind_of(object).is_ok() && aso::azure_name(object).is_none() {
         let name = unknown_name(text(&object["metadata"]["name"]));
         if let Some(Value::Object(spec)) = object.get_mut("spec") {
             spec.insert("azureName".to_owned(), name.into());

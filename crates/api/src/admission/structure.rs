@@ -52,10 +52,13 @@ pub(super) fn check(kind: Kind, object: &Value) -> (Value, Vec<Fault>) {
 
 /// The one of `known` that `name` is most likely a misspelling of.
 pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distance =
-        |candidate: &str| strsim::osa_distance(&name.to_lowercase(), &candidate.to_lowercase());
-    let best = known.into_iter().min_by_key(|it| distance(it))?;
-    (distance(best) <= (name.len() / 3).clamp(1, 3)).then_some(best)
+    let (name, limit) = (name.to_lowercase(), (name.len() / 3).clamp(1, 3));
+    let near = known
+        .into_iter()
+        .filter(|it| it.len().abs_diff(name.len()) <= limit);
+    let distances = near.map(|it| (strsim::osa_distance(&name, &it.to_lowercase()), it));
+    let (distance, best) = distances.min_by_key(|it| it.0)?;
+    (distance <= limit).then_some(best)
 }
 
 /// The checks against a schema. Their paths are complete, even in a template.

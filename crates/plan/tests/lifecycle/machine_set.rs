@@ -115,3 +115,42 @@ fn a_lost_virtual_machine_still_counts_and_is_not_replaced() {
         }
     );
 }
+
+#[test]
+fn a_control_plane_is_replaced_only_for_what_cluster_api_compares() {
+    let control_plane = |version: &str, config: Value| {
+        let spec = json!({"replicas": 1, "kubeadmConfigSpec": config});
+        SetSpec::of(
+            &json!({"apiVersion": version, "kind": "KubeadmControlPlane", "spec": spec}),
+            "t",
+        )
+    };
+    // As Cluster API 1.13 returns a configuration that sets only the timeout.
+    let stored = json!({
+        "format": "cloud-config",
+        "clusterConfiguration": {"apiServer": {"timeoutForControlPlane": "20m0s"}, "dns": {}, "networking": {}},
+        "initConfiguration": {"localAPIEndpoint": {}, "nodeRegistration": {"imagePullPolicy": "IfNotPresent"}},
+    });
+    let stored = control_plane("v1beta1", stored);
+    let rollout =
+        |version, config| plan(&control_plane(version, config), Some(&stored), None).rollout;
+    let timeout = json!({"clusterConfiguration": {"apiServer": {"timeoutForControlPlane": "20m"}}, "preKubeadmCommands": []});
+    assert_eq!(rollout("v1beta1", timeout), Rollout::None);
+    assert_eq!(
+        rollout(
+            "v1beta1",
+            json!({"clusterConfiguration": {"dns": {"imageTag": "v2"}}})
+        ),
+        Rollout::None
+    );
+    for edit in [
+        json!({"preKubeadmCommands": ["a"]}),
+        json!({"initConfiguration": {"nodeRegistration": {"taints": []}}}),
+    ] {
+        assert!(matches!(
+            rollout("v1beta1", edit.clone()),
+            Rollout::Replace(_)
+        ));
+        assert!(matches!(rollout("v1beta2", edit), Rollout::Unknown(_)));
+    }
+}

@@ -68,14 +68,10 @@ impl Draft<'_> {
                 limits::check_version(resource, observed, &mut compared);
             }
         }
-        let (new, old) = std::thread::scope(|threads| {
-            let old = threads.spawn(|| earlier.and_then(|draft| draft.replanned(&azure)));
-            (
-                self.replanned(&azure),
-                old.join()
-                    .unwrap_or_else(|it| std::panic::resume_unwind(it)),
-            )
-        });
+        let (new, old) = crate::side_by_side(
+            || self.replanned(&azure),
+            || earlier.and_then(|draft| draft.replanned(&azure)),
+        );
         // Azure may have changed so much that the earlier objects can no longer be planned.
         let applied = match (&old, earlier) {
             (Some(old), _) if old.findings.faults.is_empty() => &old.resources[..],

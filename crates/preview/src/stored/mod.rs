@@ -29,8 +29,14 @@ pub fn data_needed<'a>(
     objects: impl Iterator<Item = &'a Value>,
 ) -> BTreeSet<(Store, String, String)> {
     let mut needed = BTreeSet::new();
-    for object in objects {
-        let entry = Entry { at: 0, object };
+    let entries = Vec::from_iter(objects.map(|object| Entry { at: 0, object }));
+    let stored = entries
+        .iter()
+        .filter(|it| it.is_stored())
+        .map(|it| it.key());
+    let stored = HashSet::<_>::from_iter(stored);
+    for entry in entries {
+        let object = entry.object;
         let mut need = |store, name: &str| {
             needed.insert((store, entry.namespace().to_owned(), name.to_owned()));
         };
@@ -49,7 +55,7 @@ pub fn data_needed<'a>(
             .filter(is_aso)
         {
             // The subscription of an object that is stored is in its resource's ID.
-            if !entry.is_stored() {
+            if !stored.contains(&entry.key()) {
                 need(Store::Secret, credential_name(object));
             }
             if let Ok(needs) = AsoResource::read(object.clone()).and_then(|it| it.needs()) {

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use capz_api::features::Gates;
-use capz_preview::{Draft, Effect, Options, Planned};
+use capz_preview::{Draft, Effect, Options, Planned, side_by_side};
 use serde::Serialize;
 
 use self::report::Report;
@@ -130,9 +130,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         has_records: args.from_cluster,
         ..Manifests::options(manifests, args.feature_gates.as_ref())
     };
-    let old = (earlier.as_ref()).map(|it| Draft::earlier(it.objects(), options(it)));
-    let draft = Draft::new(manifests.objects(), old.as_ref(), options(&manifests));
-    let mut draft = draft.map_err(|faults| Problems(manifests.place(faults)))?;
+    let (objects, input) = (manifests.objects(), options(&manifests));
+    let drafts = match &earlier {
+        Some(it) => Draft::with_earlier((objects, input), (it.objects(), options(it)))
+            .map(|(new, old)| (new, Some(old))),
+        None => Draft::new(objects, None, input).map(|new| (new, None)),
+    };
+    let (mut draft, old) = drafts.map_err(|faults| Problems(manifests.place(faults)))?;
     if let Some((old, selection)) = old.as_ref().zip(selection) {
         draft.narrow(old, &selection);
     }
@@ -169,6 +173,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         eprintln!("--fail-on: this {}", manifests::printable(sentence));
     }
     let has_changes = args.detailed_exitcode && report.has_changes();
+    // The process ends now, and freeing a fleet's objects one by one takes a tenth of its time.
+    std::mem::forget((plan, old));
+    std::mem::forget((manifests, earlier));
     Ok(ExitCode::from(match stopped.is_empty() {
         true if has_changes => 2,
         true => 0,
@@ -190,16 +197,10 @@ impl Args {
         );
         // An env file may be a pipe, which can be read only once.
         let variables = self.manifests.variables()?;
-        let (manifests, earlier) = std::thread::scope(|threads| {
-            let earlier = threads.spawn(|| self.read_earlier(variables.clone()));
-            let manifests = Manifests::read(&self.manifests.files, variables.clone());
-            (
-                manifests,
-                earlier
-                    .join()
-                    .unwrap_or_else(|it| std::panic::resume_unwind(it)),
-            )
-        });
+        let (manifests, earlier) = side_by_side(
+            || Manifests::read(&self.manifests.files, variables.clone()),
+            || self.read_earlier(variables.clone()),
+        );
         let manifests = manifests?;
         // A failed command at the head of a pipe must not look like a plan with nothing to do.
         let removes_all = !self.from.is_empty() && self.manifests.files.iter().all(|f| f.is_file());

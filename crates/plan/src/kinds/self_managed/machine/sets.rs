@@ -27,6 +27,22 @@ const KNOWN_FIELDS: [&str; 5] = [
     "replicas",
     "version",
 ];
+/// What may change in a kubeadm configuration without a rollout.
+const WITHOUT_ROLLOUT: [(&str, &str); 6] = [
+    ("/clusterConfiguration", "controlPlaneEndpoint"),
+    ("/clusterConfiguration", "dns"),
+    ("/clusterConfiguration/apiServer", "timeoutForControlPlane"),
+    (
+        "/initConfiguration/timeouts",
+        "controlPlaneComponentHealthCheckSeconds",
+    ),
+    (
+        "/joinConfiguration/timeouts",
+        "controlPlaneComponentHealthCheckSeconds",
+    ),
+    ("/joinConfiguration", "discovery"),
+];
+const BOOTSTRAP: &str = "bootstrap configuration";
 const SIZE_FIELD: &str = "/properties/hardwareProfile/vmSize";
 
 /// The fields of a set's object that decide about its machines.
@@ -40,6 +56,8 @@ pub struct SetSpec {
     /// edit of that does.
     opaque: Value,
     max_surge: IntOrPercent,
+    /// The API version of a kubeadm configuration, whose fields differ between versions.
+    config_version: Value,
 }
 
 pub struct Input<'a> {
@@ -89,7 +107,7 @@ impl SetSpec {
                     json!([bootstrap["configRef"]["name"], bootstrap["dataSecretName"]]),
                 ))
             }
-            _ => Some((spec, spec["kubeadmConfigSpec"].clone())),
+            _ => Some((spec, significant(spec["kubeadmConfigSpec"].clone()))),
         };
         let rollout = machine_and_bootstrap
             .into_iter()
@@ -97,7 +115,7 @@ impl SetSpec {
                 [
                     ("version", machine["version"].clone()),
                     ("machine template", json!(template)),
-                    ("bootstrap configuration", bootstrap),
+                    (BOOTSTRAP, bootstrap),
                     ("failure domain", machine["failureDomain"].clone()),
                     (
                         "rollout time",
@@ -117,6 +135,7 @@ impl SetSpec {
             rollout: rollout.collect(),
             opaque: opaque.map(|(key, value)| (key, value.clone())).collect(),
             max_surge: max_surge.unwrap_or(IntOrPercent::Count(1)),
+            config_version: json!(spec.get("kubeadmConfigSpec").map(|_| &set["apiVersion"])),
         }
     }
 
@@ -130,6 +149,31 @@ impl SetSpec {
     pub fn initial_replicas(&self) -> u64 {
         self.replicas.unwrap_or(1)
     }
+}
+
+/// The part of a kubeadm configuration whose change starts a rollout. The API server adds and drops the
+/// defaults and the empty values.
+fn significant(mut config: Value) -> Value {
+    for (parent, key) in WITHOUT_ROLLOUT {
+        if let Some(Value::Object(fields)) = config.pointer_mut(parent) {
+            fields.remove(key);
+        }
+    }
+    if config["format"] == "cloud-config" {
+        config["format"].take();
+    }
+    for section in ["/initConfiguration", "/joinConfiguration"] {
+        if let Some(Value::Object(node)) =
+            config.pointer_mut(&format!("{section}/nodeRegistration"))
+        {
+            node.retain(|key, value| key != "imagePullPolicy" || value != "IfNotPresent");
+            // An empty list removes the control plane's taint.
+            if let Some(taints) = node.get_mut("taints").filter(|it| **it == json!([])) {
+                *taints = json!("none");
+            }
+        }
+    }
+    capz_json::without_empty(&config)
 }
 
 pub fn plan(
@@ -166,6 +210,13 @@ pub fn plan(
     );
     let rollout = match () {
         _ if before == 0 || spec.rollout.is_empty() => Rollout::None,
+        _ if edited == [BOOTSTRAP]
+            && earlier.is_some_and(|old| old.config_version != spec.config_version) =>
+        {
+            Rollout::Unknown(
+                "its kubeadm configuration is in another API version than before; --from-cluster can compare the two",
+            )
+        }
         _ if !edited.is_empty() => Rollout::Replace(format!("for a new {}", edited.join(" and "))),
         _ if image.is_some() => Rollout::Replace("since they run another image".to_owned()),
         _ if size.is_some() && earlier.is_none() => Rollout::Unknown(
