@@ -133,7 +133,7 @@ pub fn manifests(found: &Found, choices: &Choices) -> Adopted {
     Adopted { objects, warnings }
 }
 
-/// Annotates the cluster and its pools with the hash of their requests, so that the manager leaves alone
+/// Annotates each resource with the hash of its request, so that the manager leaves alone
 /// what changes in Azure before these objects are applied.
 fn mark_as_found(objects: &mut [Value], cluster: &ArmId) {
     let options = Options {
@@ -141,7 +141,7 @@ fn mark_as_found(objects: &mut [Value], cluster: &ArmId) {
         ..Options::default()
     };
     let draft = Draft::earlier(objects.to_vec(), options);
-    for resource in draft.resources.iter().filter(|it| cluster.contains(&it.id)) {
+    for resource in &draft.resources {
         let annotations =
             objects[resource.source].pointer_mut("/spec/resources/0/metadata/annotations");
         if let Some(annotations) = annotations {

@@ -83,6 +83,17 @@ pub(super) fn expand<'a>(
         } else if expansion.findings.clusters_using(entry.at).next().is_none() {
             expansion.report_unused(entry);
         }
+        if entry.kind() == Kind::ClusterIdentity.name() && index.draft.options.has_unread_namespaces
+        {
+            let gap = Gap::new(
+                entry,
+                "users",
+                Extent::Edit,
+                entry.field("spec"),
+                gaps::UNREAD_USERS,
+            );
+            expansion.findings.gaps.push(gap);
+        }
     }
     (expansion.wanted, direct)
 }

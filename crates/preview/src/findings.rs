@@ -59,12 +59,12 @@ pub(super) fn absence(field: &str, what: &str) -> Fault {
 /// Rewords an [`absence`] for an input that includes the management cluster's objects.
 pub(super) fn for_management_cluster(fault: Fault) -> Fault {
     let remedy = match fault.remedy.as_str() {
-        ADD_IT => "create it, or ask for the right to read it".to_owned(),
+        ADD_IT => "keep or create it, or ask for the right to read it".to_owned(),
         _ => fault.remedy,
     };
     Fault::new(fault.field, reworded(&fault.problem), remedy)
 }
 
 pub(super) fn reworded(problem: &str) -> String {
-    problem.replace(IS_ABSENT, "was not found in the management cluster")
+    problem.replace(IS_ABSENT, "would be missing from the management cluster")
 }

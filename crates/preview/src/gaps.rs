@@ -15,6 +15,9 @@ use crate::index::Entry;
 use crate::resources::UNKNOWN_NAME;
 use crate::{Action, Draft, Planned};
 
+pub(super) const UNREAD_USERS: &str =
+    "clusters of other namespaces may use it; ask for the right to list them in all namespaces";
+
 #[derive(Clone, Debug)]
 pub(super) struct Gap {
     /// The position of the object that it is about.

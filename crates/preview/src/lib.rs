@@ -50,6 +50,8 @@ pub struct Options<'a> {
     pub subscription: Option<&'a str>,
     /// Whether the objects include those of a management cluster, with their records.
     pub has_records: bool,
+    /// Whether that cluster has namespaces that could not be read.
+    pub has_unread_namespaces: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -172,7 +174,7 @@ impl<'a> Draft<'a> {
 
     fn unplanned(mut objects: Vec<Value>, earlier: Option<&Draft>, options: Options<'a>) -> Self {
         let mut findings = Findings::default();
-        let expanded = topology::expand(&mut objects, earlier, &mut findings);
+        let expanded = topology::expand(&mut objects, earlier, options, &mut findings);
         let applied = earlier.filter(|_| options.has_records).into_iter();
         let wanted = applied
             .flat_map(|it| &it.resources)

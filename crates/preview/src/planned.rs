@@ -40,6 +40,9 @@ pub struct Planned {
     /// Whether running nodes are drained and replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replaces_nodes: bool,
+    /// How many nodes an AKS pool or a set of machines loses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removes_nodes: Option<u64>,
     /// How the change widens access to a cluster that exists.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub exposes: Vec<String>,
@@ -205,7 +208,8 @@ impl Planned {
         };
         let replace = self.replaces_nodes.then_some(Effect::Replace);
         let exposure = (!self.exposes.is_empty()).then_some(Effect::Exposure);
-        [replace, exposure, own].into_iter().flatten()
+        let removal = self.removes_nodes.map(|_| Effect::Delete);
+        [removal, replace, exposure, own].into_iter().flatten()
     }
 
     /// A resource that is sent to Azure directly, without an ASO object.
@@ -232,6 +236,7 @@ impl Planned {
             body: desired.masked_body(),
             changes: Vec::new(),
             replaces_nodes: false,
+            removes_nodes: None,
             exposes: Vec::new(),
             added_by_hand: false,
             deleted_with: None,

@@ -418,10 +418,20 @@ impl<'a> Resolver<'a, '_> {
         if let Origin::Generated { subscription, .. } = &node.wanted.origin {
             return Some(subscription.clone());
         }
-        let stored = node.wanted.stored.as_ref();
-        if let Some(id) = stored.and_then(|it| AsoObject(it).id()) {
-            return Some(id.subscription().to_owned());
+        let named = self.subscription_in_secret(node, findings);
+        let Some(id) = (node.wanted.stored.as_ref()).and_then(|it| AsoObject(it).id()) else {
+            return named;
+        };
+        if let Some(other) = named.filter(|it| !it.eq_ignore_ascii_case(id.subscription())) {
+            let (name, own) = (credential_name(&node.wanted.object), id.subscription());
+            let problem = format!("is in subscription {own}, but Secret {name} is for {other}");
+            let fault = Fault::new("", problem, "restore the Secret's AZURE_SUBSCRIPTION_ID");
+            findings.refuse(node.wanted.source.at, node.wanted.locate(fault));
         }
+        Some(id.subscription().to_owned())
+    }
+
+    fn subscription_in_secret(&self, node: &Node, findings: &mut Findings) -> Option<String> {
         let name = credential_name(&node.wanted.object);
         let namespace = node.wanted.source.namespace();
         let (at, data) = self.index.data(Store::Secret, namespace, name)?;

@@ -1,6 +1,6 @@
 //! Which clusters a plan is about. The others are planned too, since they may share a resource with these.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use capz_api::cluster_api::Cluster;
 use capz_plan::ownership::ClusterId;
@@ -35,23 +35,28 @@ impl Scope {
 }
 
 impl Draft<'_> {
-    /// Limits the plan to the selected clusters: those that the files reach, if there are any.
-    pub fn narrow(&mut self, earlier: &Draft, selection: &Selection) {
-        let mut clusters = HashSet::new();
+    /// Limits the plan to the selected clusters: those that the files reach, if there are any. Returns
+    /// the clusters that the files change and the selector leaves out.
+    pub fn narrow(&mut self, earlier: &Draft, selection: &Selection) -> BTreeSet<ClusterId> {
+        let (mut clusters, mut edited) = (HashSet::new(), HashSet::new());
         match &selection.given {
             Some(given) => {
                 clusters.extend(given.iter().flat_map(|at| self.clusters_of(*at)));
-                clusters.extend(self.edited_clusters(earlier));
+                edited = self.edited_clusters(earlier);
                 let gaps = gaps::entries(self, &self.findings.gaps, Some(earlier)).into_iter();
-                let edited = gaps.filter(|it| it.input_changed != Some(false));
-                clusters.extend(edited.map(|it| it.basis.cluster));
+                let changed = gaps.filter(|it| it.input_changed != Some(false));
+                edited.extend(changed.map(|it| it.basis.cluster));
+                clusters.extend(edited.iter().cloned());
                 let sources = self
                     .resources
                     .iter()
                     .filter(|it| given.contains(&it.source));
                 clusters.extend(sources.map(|it| it.basis.cluster.clone()));
             }
-            None if selection.unmatched.is_none() => return self.scope.is_rehearsal = true,
+            None if selection.unmatched.is_none() => {
+                self.scope.is_rehearsal = true;
+                return BTreeSet::new();
+            }
             None => {
                 let stored = Entry::all(&earlier.objects).filter(|it| it.kind() == Cluster::KIND);
                 clusters.extend(stored.map(Entry::cluster));
@@ -71,6 +76,10 @@ impl Draft<'_> {
         for findings in [&mut self.findings.warnings, &mut self.findings.faults] {
             findings.retain(|it| shown.contains(&it.object));
         }
+        edited
+            .into_iter()
+            .filter(|it| !self.scope.has(it))
+            .collect()
     }
 
     pub(super) fn is_object_in_scope(&self, at: usize) -> bool {

@@ -8,10 +8,30 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::check::Check;
+use super::update::Update;
 use crate::aso::Strictness;
 use crate::infrastructure::Kind;
-use crate::names::annotation::ALLOW_UNKNOWN_PROPERTIES;
+use crate::names::annotation::{ALLOW_UNKNOWN_PROPERTIES, AS_FOUND};
 use crate::{aso, version};
+
+/// Refuses what `capz adopt` printed in place of resources that were not adopted. Azure does not show that
+/// a cluster is managed through these kinds, and the printed list would delete the rest of this one.
+pub(super) fn refuse_second_adoption(check: &mut Check, update: Update) {
+    let [old, new] =
+        [update.old, update.new].map(|object| capz_json::list(&object["spec"]["resources"]));
+    let is_printed = |it: &Value| it["metadata"]["annotations"][AS_FOUND].is_string();
+    if !old.is_empty()
+        && !old.iter().any(is_printed)
+        && !new.is_empty()
+        && new.iter().all(is_printed)
+    {
+        check.refuse(
+            "spec.resources",
+            "is managed already, and what `capz adopt` printed would replace it",
+            format!("leave this cluster out, or remove the annotation {AS_FOUND} to replace it"),
+        );
+    }
+}
 
 pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Context) {
     let kubernetes_version = text(&spec["version"]);

@@ -298,6 +298,9 @@ fn transition_faults(kind: Kind, old: &Value, new: &Value) -> Vec<Fault> {
         Kind::ManagedMachinePool | Kind::ManagedMachinePoolTemplate => {
             machine_pool::validate_update
         }
+        Kind::AsoManagedCluster | Kind::AsoManagedControlPlane | Kind::AsoManagedMachinePool => {
+            embedded::refuse_second_adoption
+        }
         _ => return Vec::new(),
     };
     let [old, new] = [old, new].map(|object| as_instance(kind, object));

@@ -34,7 +34,7 @@ impl Manifests {
         Options {
             gates,
             subscription: subscription.filter(|id| !id.is_empty()),
-            has_records: false,
+            ..Options::default()
         }
     }
 

@@ -56,6 +56,21 @@ fn each_gate_fails_for_its_own_effect_alone() {
             &EXAMPLE.replace("WORKER_MACHINE_COUNT:=2", "WORKER_MACHINE_COUNT:=1"),
             vec!["delete"],
         ),
+        (
+            EXAMPLE,
+            &edited(EXAMPLE, "  replicas: ${WORKER_MACHINE_COUNT:=2}\n", ""),
+            vec!["delete"],
+        ),
+        (
+            MANAGED,
+            &edited(MANAGED, "replicas: 3", "replicas: 2"),
+            vec!["delete"],
+        ),
+        (
+            MANAGED,
+            &edited(MANAGED, "replicas: 3", "replicas: 4"),
+            vec![],
+        ),
         (&office, MANAGED, vec!["exposure"]),
         (&office, &with_ranges("0.0.0.0/1"), vec!["exposure"]),
         (&office, &with_ranges("203.0.113.7/32"), vec![]),
@@ -74,6 +89,25 @@ fn each_gate_fails_for_its_own_effect_alone() {
     assert_eq!(
         run.stderr,
         "--fail-on: this opens the API server to the Internet in default/fern\n"
+    );
+}
+
+#[test]
+fn nodes_that_go_lead_the_summary() {
+    let fewer = EXAMPLE.replace("WORKER_MACHINE_COUNT:=2", "WORKER_MACHINE_COUNT:=1");
+    assert_eq!(
+        summary(EXAMPLE, &fewer)[0],
+        "Plan: deletes 1 of the nodes of virtualMachines/example-workers-(random) in default/example."
+    );
+    let stopped = edited(
+        &with_pool("apps"),
+        "mode: User",
+        r#"mode: User
+  asoManagedClustersAgentPoolPatches: ['{"spec": {"powerState": {"code": "Stopped"}}}']"#,
+    );
+    assert_eq!(
+        summary(&with_pool("apps"), &stopped)[0],
+        "Plan: deletes 3 of the nodes of agentPools/apps in default/fern."
     );
 }
 

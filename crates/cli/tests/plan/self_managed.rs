@@ -111,7 +111,12 @@ fn an_edit_shows_as_what_it_does_to_nodes() {
 
 #[test]
 fn nodes_are_replaced_for_what_cluster_api_replaces_them() {
-    let (_, plan) = changes(&EXAMPLE.replace("Seconds: 900", "Seconds: 600"));
+    assert_eq!(
+        changes(&EXAMPLE.replace("Seconds: 900", "Seconds: 600")).0,
+        [""; 0]
+    );
+    let command = "  kubeadmConfigSpec:\n    postKubeadmCommands: [date]\n";
+    let (_, plan) = changes(&edited(EXAMPLE, "  kubeadmConfigSpec:\n", command));
     let control_plane = find(&plan, "example-control-plane-(random)");
     assert_eq!(control_plane["action"], "replace");
     assert_eq!(control_plane["remark"], "for a new bootstrap configuration");
@@ -128,6 +133,10 @@ fn nodes_are_replaced_for_what_cluster_api_replaces_them() {
     assert_eq!(find(&plan, "example-workers-(random)")["changes"], tagged);
 
     let autoscaled = edited(EXAMPLE, "  replicas: ${WORKER_MACHINE_COUNT:=2}\n", "");
+    let size = "cluster.x-k8s.io/cluster-api-autoscaler-node-group";
+    let head = "kind: MachineDeployment\nmetadata:\n";
+    let range = format!("{head}  annotations: {{{size}-min-size: '1', {size}-max-size: '5'}}\n");
+    let autoscaled = edited(&autoscaled, head, &range);
     assert_eq!(changes(&autoscaled).0, [""; 0]);
 }
 

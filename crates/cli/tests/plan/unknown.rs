@@ -188,3 +188,28 @@ fn a_fault_of_the_earlier_manifests_does_not_keep_its_correction_from_being_plan
         [2, 3],
     );
 }
+
+#[test]
+fn the_end_of_a_pause_is_unknown_without_azure() {
+    let paused = edited(MANAGED, "\nspec:\n", "\nspec:\n  paused: true\n");
+    assert_verdict(MANAGED, &paused, "no changes.", [0, 0]);
+    let (headline, statuses) = verdict(&paused, MANAGED);
+    assert!(
+        headline.starts_with("has an unknown effect on") && statuses == [2, 3],
+        "{headline}"
+    );
+}
+
+#[test]
+fn an_edit_of_a_class_without_its_clusters_is_unknown() {
+    let class = CLASS.split_once("---\n").unwrap().1;
+    let unknown = "has an unknown effect on ClusterClass/aks.";
+    assert_verdict(
+        class,
+        &edited(class, "value: Standard}", "value: Premium}"),
+        unknown,
+        [2, 3],
+    );
+    assert_verdict(class, class, "no changes.", [0, 0]);
+    assert_verdict(NOTHING, class, "no changes.", [0, 0]);
+}

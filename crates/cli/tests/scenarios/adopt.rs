@@ -191,3 +191,25 @@ async fn a_subscription_is_adopted_without_the_clusters_that_are_managed_already
     }
     assert_eq!(world.writes_after(written).await, [""; 0]);
 }
+
+/// Azure does not show that these kinds manage a cluster, so `capz adopt` prints it.
+#[tokio::test]
+async fn adopted_manifests_do_not_replace_those_of_a_managed_cluster() {
+    let mut world = World::new().await;
+    world.create_aks(world.template("aks-aso.yaml")).await;
+    let written = world.writes().await.len();
+    let printed = world
+        .capz_with_azure(&format!("adopt {}", world.subscription))
+        .await;
+    for object in world.yaml(&printed.text()).0 {
+        let has_resources = object["spec"]["resources"].is_array();
+        let refusal = world.try_apply(object).await.err().unwrap_or_default();
+        assert_eq!(
+            refusal.contains("is managed already"),
+            has_resources,
+            "{refusal}"
+        );
+    }
+    world.assert_quiet().await;
+    assert_eq!(world.writes_after(written).await, [""; 0]);
+}

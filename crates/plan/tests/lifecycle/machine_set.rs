@@ -39,7 +39,22 @@ fn the_replicas_decide_the_count_unless_an_autoscaler_does() {
             counts(None, Some(5)),
             counts(None, None)
         ],
-        [(0, 3), (5, 3), (5, 5), (0, 1)]
+        [(0, 3), (5, 3), (5, 1), (0, 1)]
+    );
+    let autoscaled = |min: &str, max: &str| {
+        let key = |end| format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size");
+        let set = json!({"kind": "MachineSet", "metadata": {"annotations": {key("min"): min, key("max"): max}}});
+        let five = SetSpec::of(&json!({"kind": "MachineSet", "spec": {"replicas": 5}}), "t");
+        plan(&SetSpec::of(&set, "t"), Some(&five), None).after
+    };
+    assert_eq!(
+        [
+            autoscaled("0", "9"),
+            autoscaled("7", "9"),
+            autoscaled("1", "3"),
+            autoscaled("1", "x")
+        ],
+        [5, 7, 3, 1]
     );
 }
 

@@ -52,6 +52,7 @@ impl Comparator<'_> {
                 );
             } else {
                 self.decide(resource, findings);
+                self.note_resumption(resource);
             }
             if is_wanted
                 && resource.action == Action::None
@@ -59,6 +60,23 @@ impl Comparator<'_> {
             {
                 never_created.insert(resource.id.clone());
             }
+        }
+    }
+
+    /// Edits that were made during a pause take effect at its end, and only Azure shows which those are.
+    fn note_resumption(&self, resource: &mut Planned) {
+        let was_frozen = self
+            .applied
+            .get(&resource.id)
+            .is_some_and(|it| it.basis.frozen);
+        if was_frozen
+            && !resource.basis.frozen
+            && resource.action == Action::None
+            && self.azure.live.is_none()
+        {
+            let why =
+                "it was paused or only read, so earlier edits may take effect now; --live can tell";
+            resource.conclude(Action::Unknown, why);
         }
     }
 
@@ -180,6 +198,7 @@ impl Comparator<'_> {
                 resource.changes = fields::changes(write.differences, has_journal);
                 if resource.id.has_type(AGENT_POOLS) {
                     resource.basis.held = observed["properties"].clone();
+                    limits::note_carried_count(resource, &write.body);
                 }
                 resource.body = Desired {
                     body: write.body,

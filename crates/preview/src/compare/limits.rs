@@ -108,6 +108,25 @@ pub(super) fn apply(resource: &mut Planned, is_live: bool, findings: &mut Findin
     if let (Some((before, after)), None) = (counts, &resource.remark) {
         resource.remark = resized(before, after);
     }
+    let is_stopped =
+        change_of("properties.powerState.code").is_some_and(|it| it.after == "Stopped");
+    let removed = match counts {
+        _ if is_stopped => resource.basis.held["count"].as_u64(),
+        Some((before, after)) => before.checked_sub(after),
+        None => None,
+    };
+    resource.removes_nodes = removed.filter(|nodes| *nodes > 0);
+}
+
+/// Adds the change of an autoscaled pool's count. That is no difference, but a request carries Azure's
+/// count, and must move it into the autoscaler's new range.
+pub(super) fn note_carried_count(pool: &mut Planned, request: &Value) {
+    const FIELD: &str = "properties.count";
+    let (before, after) = (&pool.basis.held["count"], &request["properties"]["count"]);
+    let is_shown = pool.changes.iter().any(|it| it.field == FIELD);
+    if !is_shown && before.is_u64() && after.is_u64() && before != after {
+        (pool.changes).insert(0, Change::new(FIELD, before.clone(), after.clone()));
+    }
 }
 
 /// Refuses more pools than AKS allows, and the node counts that it does not allow in a pool.

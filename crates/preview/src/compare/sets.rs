@@ -248,6 +248,7 @@ fn show(resource: &mut Planned, plan: &SetPlan) {
         resource.changes = std::mem::take(&mut resource.basis.unapplied);
     }
     resource.replaces_nodes = is_vm && resource.action == Action::Replace;
+    resource.removes_nodes = (is_vm && before > after).then(|| before - after);
     resource
         .changes
         .extend(count_change("count", before, after));

@@ -10,7 +10,8 @@ use super::{Objects, either, template};
 use crate::gaps;
 use crate::index::Entry;
 
-const ONCE_APPLIED: &str = "plan with --from-cluster once it is applied";
+const ONCE_APPLIED: &str =
+    "review this change by hand; once it is applied, --from-cluster plans its objects";
 
 pub(super) struct Class<'a> {
     pub(super) name: &'a str,
@@ -42,10 +43,12 @@ pub(crate) fn class_key(cluster: Entry<'_>) -> [&str; 4] {
 
 /// A Cluster's class and the templates that it names, as far as the input has them.
 pub(super) fn parts<'a>(cluster: Entry, objects: &Objects<'a>) -> Vec<Entry<'a>> {
-    let mut parts = Vec::from_iter(objects.get(class_key(cluster)));
-    let Some(&class) = parts.first() else {
-        return parts;
-    };
+    let class = objects.get(class_key(cluster));
+    class.map_or(Vec::new(), |class| with_templates(class, objects))
+}
+
+pub(super) fn with_templates<'a>(class: Entry<'a>, objects: &Objects<'a>) -> Vec<Entry<'a>> {
+    let mut parts = vec![class];
     let workers =
         ["machineDeployments", "machinePools"].map(|list| &class.field("spec.workers")[list]);
     // Version v1beta1 nests a worker's templates in `template`.

@@ -22,7 +22,7 @@ use serde_json::Value;
 use self::objects::Generated;
 use super::gaps::{self, Extent, Gap};
 use super::index::Entry;
-use super::{Draft, Finding, Findings, Planned};
+use super::{Draft, Finding, Findings, Options, Planned};
 
 pub(super) use self::class::class_key;
 
@@ -97,6 +97,7 @@ pub(super) struct Expanded {
 pub(super) fn expand(
     objects: &mut Vec<Value>,
     earlier: Option<&Draft>,
+    options: Options,
     findings: &mut Findings,
 ) -> Expanded {
     let mut expanded = Expanded {
@@ -170,6 +171,22 @@ pub(super) fn expand(
                     Fault::new("spec.topology", problem, fault.remedy),
                 );
             }
+        }
+    }
+    for class in Entry::all(objects).filter(|it| it.kind() == "ClusterClass") {
+        let is_used = findings.clusters_using(class.at).next().is_some();
+        if options.has_unread_namespaces || !(options.has_records || is_used) {
+            let parts = class::with_templates(class, &named).into_iter();
+            let input = Vec::from_iter(parts.map(|it| it.field("spec")));
+            let why = match options.has_records {
+                true => gaps::UNREAD_USERS,
+                false => {
+                    "the Clusters that use it are not among the manifests; --from-cluster finds them"
+                }
+            };
+            findings
+                .gaps
+                .push(Gap::new(class, "users", Extent::Edit, input, why));
         }
     }
     let mut removed = Vec::new();

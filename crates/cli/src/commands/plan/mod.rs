@@ -77,7 +77,7 @@ pub(crate) struct Args {
     management: management::Args,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Gate {
     /// A resource is deleted, other than a machine that is replaced
     Delete,
@@ -87,6 +87,8 @@ enum Gate {
     Exposure,
     /// Something has changed whose effect cannot be worked out
     Unknown,
+    /// Someone has added to a cluster in Azure; needs --from-cluster and --live
+    Addition,
 }
 
 impl Gate {
@@ -95,7 +97,7 @@ impl Gate {
             Self::Delete => Effect::Delete,
             Self::Replace => Effect::Replace,
             Self::Exposure => Effect::Exposure,
-            Self::Unknown => Effect::Unknown,
+            Self::Unknown | Self::Addition => Effect::Unknown,
         };
         effect == own || effect == Effect::Unknown
     }
@@ -119,15 +121,17 @@ pub(crate) fn has_detailed_exit_code() -> bool {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut manifests, mut earlier) = args.read()?;
-    let (mut selection, mut unchecked) = (None, Vec::new());
+    let (mut selection, mut unchecked, mut has_unread_namespaces) = (None, Vec::new(), false);
     if args.from_cluster {
         let has_files = !args.manifests.files.is_empty();
         let input = crate::block_on(args.management.read(manifests, has_files, earlier))?;
         (manifests, earlier) = (input.after, Some(input.before));
         (selection, unchecked) = (Some(input.selection), input.warnings);
+        has_unread_namespaces = input.has_unread_namespaces;
     }
     let options = |manifests| Options {
         has_records: args.from_cluster,
+        has_unread_namespaces,
         ..Manifests::options(manifests, args.feature_gates.as_ref())
     };
     let (objects, input) = (manifests.objects(), options(&manifests));
@@ -138,7 +142,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let (mut draft, old) = drafts.map_err(|faults| Problems(manifests.place(faults)))?;
     if let Some((old, selection)) = old.as_ref().zip(selection) {
-        draft.narrow(old, &selection);
+        let left_out = summary::listed(draft.narrow(old, &selection));
+        if !left_out.is_empty() {
+            unchecked.push(format!(
+                "the files also change {left_out}, which -l leaves out"
+            ));
+        }
     }
     let ask = || crate::block_on(live::ask(&manifests, &draft, old.as_ref()));
     let (live, warnings) = args.live.then(ask).transpose()?.unzip();
@@ -168,7 +177,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let refusals = String::from_iter(plan.refusals.iter().map(|one| format!("\n\n{one:#}")));
     ensure!(refusals.is_empty(), "this would be refused{refusals}");
     let stops = |effect| args.fail_on.iter().any(|gate| gate.stops(effect));
-    let stopped = summary::sentences(&plan.resources, stops);
+    let mut stopped = summary::sentences(&plan.resources, stops);
+    let additions = plan.resources.iter().filter(|it| it.added_by_hand);
+    let additions = summary::listed(additions.map(|it| it.id.short_name()));
+    if args.fail_on.contains(&Gate::Addition) && !additions.is_empty() {
+        stopped.push(format!("finds what was added by hand: {additions}"));
+    }
     for sentence in &stopped {
         eprintln!("--fail-on: this {}", manifests::printable(sentence));
     }
@@ -194,6 +208,10 @@ impl Args {
         ensure!(
             has_files || self.live,
             "--from-cluster has nothing to compare with; give files with -f, or ask Azure with --live"
+        );
+        ensure!(
+            !self.fail_on.contains(&Gate::Addition) || self.from_cluster && self.live,
+            "--fail-on addition needs both --from-cluster and --live"
         );
         // An env file may be a pipe, which can be read only once.
         let variables = self.manifests.variables()?;

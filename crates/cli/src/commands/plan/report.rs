@@ -99,7 +99,13 @@ impl Report<'_> {
         lines.extend(naming("Added by hand, and left alone", |it| {
             it.added_by_hand
         }));
-        (format!("{}.", first.unwrap_or(counts)), lines)
+        let is_only_refused = !self.plan.refusals.is_empty() && !self.has_changes();
+        let plain = if is_only_refused {
+            "refused".to_owned()
+        } else {
+            counts
+        };
+        (format!("{}.", first.unwrap_or(plain)), lines)
     }
 
     pub(super) fn counts(&self) -> String {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capz_api::cluster_api::Cluster;
-use capz_plan::azure::SCALE_SETS;
-use capz_preview::{Effect, Planned};
+use capz_plan::azure::{SCALE_SETS, VIRTUAL_MACHINES};
+use capz_preview::{Action, Effect, Planned};
 use serde::Serialize;
 
 /// The most names in one list.
@@ -85,7 +85,9 @@ fn verb(effect: Effect) -> &'static str {
 /// One sentence for all the clusters to which the same happens.
 fn of_parts(effect: Effect, clusters: BTreeMap<Option<&str>, Vec<&Planned>>) -> Vec<String> {
     let mut alike = BTreeMap::<_, (String, Vec<_>)>::new();
-    for (cluster, resources) in clusters {
+    for (cluster, mut resources) in clusters {
+        resources.sort_by_key(|it| it.action != Action::Delete);
+        let has_machines = resources.iter().any(|it| it.id.has_type(VIRTUAL_MACHINES));
         let what = match effect {
             Effect::Exposure => listed(BTreeSet::from_iter(
                 resources.iter().flat_map(|it| &it.exposes),
@@ -93,8 +95,10 @@ fn of_parts(effect: Effect, clusters: BTreeMap<Option<&str>, Vec<&Planned>>) -> 
             _ => listed(
                 resources
                     .iter()
-                    .filter(|it| it.deleted_with.is_none())
-                    .map(|it| headline_name(it)),
+                    .filter(|it| {
+                        it.deleted_with.is_none() && !(has_machines && is_part_of_machine(it))
+                    })
+                    .map(|it| headline_name(it, effect)),
             ),
         };
         let group = alike
@@ -158,13 +162,27 @@ pub(super) fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
-/// The instances of a scale set have no names yet, so they are given by their number.
-fn headline_name(resource: &Planned) -> String {
+/// Whether a resource comes and goes with its virtual machine, so that a summary need not name it.
+fn is_part_of_machine(resource: &Planned) -> bool {
+    let parts = [
+        "/disks",
+        "/extensions",
+        "/inboundNatRules",
+        "/networkInterfaces",
+        "/roleAssignments",
+    ];
+    parts.iter().any(|it| resource.arm_type.ends_with(it))
+}
+
+/// Nodes and instances have no names yet, so they are given by their number.
+fn headline_name(resource: &Planned, effect: Effect) -> String {
     let scale_set = resource.id.parent().filter(|it| it.has_type(SCALE_SETS));
-    match (scale_set, resource.count) {
-        (Some(scale_set), Some(count)) => {
+    let nodes = resource.removes_nodes.filter(|_| effect == Effect::Delete);
+    match (scale_set.zip(resource.count), nodes) {
+        (Some((scale_set, count)), _) => {
             format!("{count} of the instances of {}", scale_set.short_name())
         }
+        (_, Some(nodes)) => format!("{nodes} of the nodes of {}", resource.id.short_name()),
         _ => resource.id.short_name(),
     }
 }

@@ -13,7 +13,10 @@ const INSTANCES: &str = "/virtualMachineScaleSets/web/virtualMachines/(instances
 const WORKER_VMS: &str = "/virtualMachines/fern-workers-(random)";
 const LARGER: &str = "Standard_D4s_v5";
 
-on_both_apis!(the_pools_of_a_detached_aks_cluster_stay);
+on_both_apis!(
+    the_pools_of_a_detached_aks_cluster_stay,
+    a_narrower_range_removes_the_nodes_above_it
+);
 
 /// The entry whose ID ends so, or null.
 fn entry<'a>(plan: &'a Value, end: &str) -> &'a Value {
@@ -236,6 +239,50 @@ async fn the_pools_of_a_detached_aks_cluster_stay(api: AksApi) {
     for pool in ["system", "apps"] {
         let id = run.world.pool_id(pool);
         assert!(run.world.resource(&id).await.is_object(), "{id} is gone");
+    }
+    run.finish().await;
+}
+
+async fn a_narrower_range_removes_the_nodes_above_it(api: AksApi) {
+    let world = World::new().await;
+    let range = |most: u64| {
+        api.pick(
+            json!({"scaling": {"minSize": 1, "maxSize": most}}),
+            json!({"enableAutoScaling": true, "minCount": 1, "maxCount": most}),
+        )
+    };
+    let objects = world
+        .template(api.template())
+        .set(api.pool(), "fern-apps", range(9));
+    world.create_aks(objects.clone()).await;
+    world
+        .azure
+        .autoscale(world.pool_id("apps"), 8)
+        .await
+        .unwrap();
+    let narrower = objects.set(api.pool(), "fern-apps", range(3));
+    world.save_objects("new.json", &narrower);
+    for mode in ["--live", "--live --from-cluster"] {
+        assert_eq!(
+            entry(&world.plan(mode).await, "/agentPools/apps")["removesNodes"],
+            5,
+            "{mode}"
+        );
+    }
+    world.apply(narrower).await;
+    world
+        .until_property(&world.pool_id("apps"), "count", json!(3))
+        .await;
+}
+
+#[tokio::test]
+async fn a_deployment_whose_replicas_are_removed_falls_back_to_one() {
+    let world = World::new().await;
+    let objects = world.self_managed();
+    let mut run = Run::start(world, objects.clone()).await;
+    let without = objects.set("MachineDeployment", WORKERS, json!({"replicas": null}));
+    for plan in run.change(without, &[LIVE, OFFLINE]).await {
+        assert_eq!(entry(&plan, WORKER_VMS)["removesNodes"], 1);
     }
     run.finish().await;
 }

@@ -101,6 +101,8 @@ async fn the_drift_of_an_aks_cluster_is_what_the_next_manager_writes(api: AksApi
     azure.put(world.pool_id("manual"), pool).await.unwrap();
     world.plant_database(CLUSTER).await;
 
+    assert_eq!(as_reader(world, "--fail-on addition").await.status, Some(3));
+
     let plan = resume(&mut run).await;
     assert_eq!(
         marked(&plan, "drift"),
@@ -246,7 +248,14 @@ async fn a_selector_chooses_the_clusters() {
         "{reads:#?}"
     );
 
+    let upgraded = json!(run.applied.0)
+        .to_string()
+        .replace("v1.34.3", "v1.35.0");
+    world.save("new.json", upgraded);
+    let others = as_reader(world, "-f new.json -l !stage").await.stderr;
+    assert!(others.contains("/fern, which -l leaves out"), "{others}");
     for (flags, expected) in [
+        ("-f new.json -l stage=none", "has the labels"),
         ("-l stage=none", "has the labels"),
         ("-l a=(", "--selector"),
     ] {
@@ -301,4 +310,47 @@ async fn an_edited_class_reaches_the_clusters_of_other_namespaces() {
         "{}",
         plan["warnings"]
     );
+}
+
+#[tokio::test]
+async fn a_reader_of_one_namespace_cannot_tell_whom_a_class_reaches() {
+    let world = World::new().await;
+    let mut class = world.yaml(include_str!("../../plan/fixtures/class.yaml"));
+    class.0.remove(0);
+    world.create_aks(world.aks().and(class.clone())).await;
+    admit_reader(&world).await;
+    let gated = async |objects: &Objects| {
+        world.save_objects("new.json", objects);
+        let plan =
+            "plan -f new.json --from-cluster --kubeconfig reader --context team --fail-on unknown";
+        Ran::of(&mut world.command(plan)).await
+    };
+    let same = gated(&class).await;
+    assert_eq!((same.status, same.stderr.as_str()), (Some(0), ""));
+    class.find("ClusterClass", "aks")["spec"]["patches"][1]["enabledIf"] = json!("true");
+    assert_eq!(gated(&class).await.status, Some(3));
+}
+
+#[tokio::test]
+async fn an_edit_of_a_credential_is_seen_without_the_right_to_read_it() {
+    let world = World::new().await;
+    let objects = world.template(AksApi::Embedded.template());
+    let run = unattended(world, objects).await;
+    let is_secret = |it: &Value| it["kind"] == "Secret";
+    for (key, status, expected) in [
+        ("AZURE_CLIENT_SECRET", 0, "Plan: no changes."),
+        ("AZURE_CLIENT_ID", 3, "signs in to Azure as another client"),
+        ("AZURE_SUBSCRIPTION_ID", 1, "is for 99999999"),
+    ] {
+        let mut edited = run.applied.clone();
+        let secret = edited.0.iter_mut().find(|it| is_secret(it)).unwrap();
+        secret["stringData"][key] = json!("99999999-0000-0000-0000-000000000000");
+        run.save(&run.applied, &edited);
+        let ran = as_reader(&run.world, "-f new.json --from old.json --fail-on unknown").await;
+        let output = format!("{}{}", ran.stdout, ran.stderr);
+        assert!(
+            ran.status == Some(status) && output.contains(expected),
+            "{key}: {output}"
+        );
+    }
 }

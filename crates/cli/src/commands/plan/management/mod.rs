@@ -37,6 +37,8 @@ pub(super) struct Input {
     pub(super) before: Manifests,
     pub(super) after: Manifests,
     pub(super) selection: Selection,
+    /// Whether clusters that may use the files' classes or identities could not be looked for.
+    pub(super) has_unread_namespaces: bool,
     /// What could not be read.
     pub(super) warnings: Vec<String>,
 }
@@ -68,14 +70,15 @@ impl Args {
         }
         let given = || files.documents.iter().chain(&earlier);
         let (mut reader, mut warnings) = (Reader::open(client).await?, Vec::new());
-        let namespaces = match has_files {
-            true => Some(reached_by(&reader, given().collect(), &mut warnings).await?),
-            false => (!self.all_namespaces).then(|| BTreeSet::from([own])),
+        let (namespaces, has_unread_namespaces) = match has_files {
+            true => reached_by(&reader, given().collect()).await?,
+            false => ((!self.all_namespaces).then(|| BTreeSet::from([own])), false),
         };
         let mut objects = reader.objects(&namespaces, |_| true).await?;
         add_dependencies(&mut reader, &mut objects, &namespaces, &files.documents).await?;
         let mut before = Vec::from_iter(objects.into_iter().map(Document::stored));
         reread(&mut reader, &mut before, &files.documents).await?;
+        add_earlier_secrets(&mut reader, &mut before, &files.documents, &earlier).await?;
 
         let mut selection = Selection::default();
         if let Some(selector) = &self.selector {
@@ -90,10 +93,17 @@ impl Args {
                     .map(|it| ClusterId::new(it.namespace(), it.name()))
                     .collect(),
             );
+            // Files may be for other clusters alone, but a mistyped selector must not pass a gate.
+            let is_in_use = !matching.is_empty()
+                || has_files
+                    && reader
+                        .matching(&None, selector)
+                        .await
+                        .is_ok_and(|it| !it.is_empty());
             anyhow::ensure!(
-                has_files || !matching.is_empty(),
+                is_in_use,
                 "no Cluster {} has the labels {selector:?}",
-                self.place(&namespaces)
+                self.place(&namespaces.clone().filter(|_| !has_files))
             );
         }
         let has_any = before
@@ -124,6 +134,7 @@ impl Args {
             before,
             after,
             selection,
+            has_unread_namespaces,
             warnings,
         })
     }
@@ -141,12 +152,9 @@ fn is_shared(kind: &str) -> bool {
     kind == "ClusterClass" || kind.ends_with("Template") || kind == Kind::ClusterIdentity.name()
 }
 
-/// The namespaces of the `given` objects, and of the clusters that may use them.
-async fn reached_by(
-    reader: &Reader,
-    given: Vec<&Document>,
-    warnings: &mut Vec<String>,
-) -> anyhow::Result<BTreeSet<String>> {
+/// The namespaces of the `given` objects, and of the clusters that may use them. The flag says that
+/// those could not be looked for.
+async fn reached_by(reader: &Reader, given: Vec<&Document>) -> anyhow::Result<(Namespaces, bool)> {
     let namespace = |it: &&Document| {
         if it.kind() == "Namespace" {
             it.name()
@@ -163,18 +171,14 @@ async fn reached_by(
             .map(|it| it.namespace()),
     );
     if sharing.is_empty() {
-        return Ok(namespaces);
+        return Ok((Some(namespaces), false));
     }
-    match reader.users_everywhere().await? {
-        Some(users) => {
-            let users = users.iter().filter(|it| stored::namespace_used(it).is_some_and(|it| sharing.contains(it)));
-            namespaces.extend(users.map(|it| text(&it["metadata"]["namespace"]).to_owned()));
-        }
-        None => warnings.push(
-            "clusters of other namespaces may use these classes, templates or identities, and are left out; ask for the right to list them in all namespaces".to_owned(),
-        ),
-    }
-    Ok(namespaces)
+    let users = reader.users_everywhere().await?;
+    let is_reached =
+        |it: &&Value| stored::namespace_used(it).is_some_and(|it| sharing.contains(it));
+    let reached = users.iter().flatten().filter(is_reached);
+    namespaces.extend(reached.map(|it| text(&it["metadata"]["namespace"]).to_owned()));
+    Ok((Some(namespaces), users.is_none()))
 }
 
 /// Adds the classes and identities of other namespaces, the Namespaces, and the Secrets and ConfigMaps
@@ -201,6 +205,45 @@ async fn add_dependencies(
         objects.extend(reader.objects(&others, is_shared).await?);
     }
     objects.extend(reader.named(wanted).await?);
+    Ok(())
+}
+
+/// Adds what each credential Secret of the `files` was before: as in the `earlier` files, which needs no
+/// right, or else as it is stored.
+async fn add_earlier_secrets(
+    reader: &mut Reader,
+    stored: &mut Vec<Document>,
+    files: &[Document],
+    earlier: &[Document],
+) -> anyhow::Result<()> {
+    let is_credential = |it: &&Document| {
+        let mut sections = ["data", "stringData"].into_iter();
+        it.kind() == "Secret" && sections.any(|key| it.object[key]["AZURE_CLIENT_ID"].is_string())
+    };
+    let known = HashSet::<_>::from_iter(stored.iter().map(Document::key));
+    let earlier = HashMap::<_, _>::from_iter(earlier.iter().map(|it| (it.key(), it)));
+    let (mut found, mut wanted) = (Vec::new(), BTreeSet::new());
+    for secret in files
+        .iter()
+        .filter(is_credential)
+        .filter(|it| !known.contains(&it.key()))
+    {
+        match earlier.get(&secret.key()) {
+            Some(&was) => found.push(was.clone()),
+            None => drop(
+                wanted
+                    .insert(["v1", "Secret", secret.namespace(), secret.name()].map(str::to_owned)),
+            ),
+        }
+    }
+    found.extend(
+        reader
+            .named(wanted)
+            .await?
+            .into_iter()
+            .map(Document::stored),
+    );
+    stored.append(&mut found);
     Ok(())
 }
 

@@ -48,8 +48,10 @@ const SIZE_FIELD: &str = "/properties/hardwareProfile/vmSize";
 /// The fields of a set's object that decide about its machines.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SetSpec {
-    /// `None` if an autoscaler decides.
+    /// `None` if someone else decides, such as an autoscaler.
     pub replicas: Option<u64>,
+    /// The range into which Cluster API puts the count when `replicas` is removed.
+    fallback: (u64, u64),
     /// The values whose change starts a rollout, each with its name in a message.
     rollout: Vec<(&'static str, Value)>,
     /// The rest of the spec of a control plane that is not kubeadm's. Only its provider knows what an
@@ -130,8 +132,13 @@ impl SetSpec {
         let max_surge = SURGE_FIELDS
             .iter()
             .find_map(|it| parse(spec.pointer(it)?).ok());
+        let size = |end: &str| {
+            let key = format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size");
+            text(&set["metadata"]["annotations"][key]).parse().ok()
+        };
         Self {
             replicas: spec["replicas"].as_u64(),
+            fallback: size("min").zip(size("max")).unwrap_or((1, 1)),
             rollout: rollout.collect(),
             opaque: opaque.map(|(key, value)| (key, value.clone())).collect(),
             max_surge: max_surge.unwrap_or(IntOrPercent::Count(1)),
@@ -147,7 +154,7 @@ impl SetSpec {
 
     /// The number of machines that a new set starts with.
     pub fn initial_replicas(&self) -> u64 {
-        self.replicas.unwrap_or(1)
+        self.replicas.unwrap_or(self.fallback.0)
     }
 }
 
@@ -227,9 +234,15 @@ pub fn plan(
         ),
         _ => Rollout::None,
     };
+    let (fewest, most) = spec.fallback;
+    let without_replicas = match earlier.and_then(|old| old.replicas) {
+        Some(_) => before.max(fewest).min(most),
+        None if before == 0 => fewest,
+        None => before,
+    };
     SetPlan {
         before,
-        after: spec.replicas.unwrap_or(before.max(1)),
+        after: spec.replicas.unwrap_or(without_replicas),
         rollout,
         difference: image.or(size),
         lost: machines.iter().filter(|vm| vm.is_none()).count(),
