@@ -165,6 +165,7 @@ pub mod condition {
     pub const CAPACITY_KNOWN: &str = "CapacityKnown";
     pub const MANAGED_CLUSTER_RUNNING: &str = "ManagedClusterRunning";
     pub const PRIVATE_ENDPOINTS_READY: &str = "PrivateEndpointsReady";
+    pub const PRIVATE_LINKS_READY: &str = "PrivateLinksReady";
     pub const SCALE_SET_RUNNING: &str = "ScaleSetRunning";
     pub const SCALE_SET_DESIRED_REPLICAS: &str = "ScaleSetDesiredReplicas";
     pub const SCALE_SET_MODEL_UPDATED: &str = "ScaleSetModelUpdated";

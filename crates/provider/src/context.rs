@@ -154,8 +154,12 @@ impl Context {
         if self.settings.external_operator {
             let self_managed = capz_plan::kinds::self_managed::cluster::child_types();
             let mut types = capz_plan::kinds::aks::child_types(&Default::default());
-            let is_extra =
-                |it: &GroupVersionKind| matches!(&*it.kind, "NatGateway" | "BastionHost");
+            let is_extra = |it: &GroupVersionKind| {
+                matches!(
+                    &*it.kind,
+                    "NatGateway" | "BastionHost" | "PrivateLinkService"
+                )
+            };
             types.extend(self_managed.into_iter().filter(is_extra));
             for type_ in &types {
                 caches.extend(self.aso_objects_if_served(type_).await?);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use capz_json::{items, text};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const TABLE: &str = "crates/api/src/aso/properties.txt";
 
@@ -34,6 +34,12 @@ pub(crate) fn write(crds: &Path) -> anyhow::Result<()> {
         }
     }
     anyhow::ensure!(!roots.is_empty(), "{} holds no CRD", crds.display());
+    for version in ["v1api20220701", "v1api20240301", "v20250301"] {
+        let name = format!("PrivateLinkService {version}");
+        roots
+            .entry(name)
+            .or_insert_with(|| type_of(&private_link_service(), &mut shapes));
+    }
     let mut table =
         "# Written by `cargo xtask properties`. properties.rs describes the format.\n".to_owned();
     table.extend(
@@ -46,6 +52,26 @@ pub(crate) fn write(crds: &Path) -> anyhow::Result<()> {
     std::fs::write(crate::repository().join(TABLE), table)?;
     println!("{TABLE}: {} versions, {} shapes", roots.len(), shapes.len());
     Ok(())
+}
+
+/// The reference CRDs lack this kind, so these are the properties of its first version.
+fn private_link_service() -> Value {
+    let object = |properties: Value| json!({"type": "object", "properties": properties});
+    let list = |items: &Value| json!({"type": "array", "items": items});
+    let (text, flag) = (json!({"type": "string"}), json!({"type": "boolean"}));
+    let target = object(json!({"armId": text, "group": text, "kind": text, "name": text}));
+    let reference = object(json!({"reference": target}));
+    let subscriptions = object(json!({"subscriptions": list(&text)}));
+    let address = object(json!({
+        "name": text, "primary": flag, "privateIPAddress": text, "privateIPAddressVersion": text,
+        "privateIPAllocationMethod": text, "subnet": reference,
+    }));
+    object(json!({
+        "autoApproval": subscriptions, "enableProxyProtocol": flag,
+        "extendedLocation": object(json!({"name": text, "type": text})), "fqdns": list(&text),
+        "ipConfigurations": list(&address), "loadBalancerFrontendIpConfigurations": list(&reference),
+        "location": text, "tags": {"type": "object", "additionalProperties": text}, "visibility": subscriptions,
+    }))
 }
 
 /// Adds the shape of each object in `schema` to `shapes`, unless it is there already.

@@ -155,6 +155,14 @@ pub static KINDS: &[Kind] = &[
         ..NETWORK_DEFAULTS
     },
     Kind {
+        name: "PrivateLinkService",
+        plural: "privatelinkservices",
+        arm_type: "Microsoft.Network/privateLinkServices",
+        versions: NETWORK_SINCE_2022,
+        exports: &[config("alias", Status("/alias"))],
+        ..NETWORK_DEFAULTS
+    },
+    Kind {
         name: "NetworkSecurityGroup",
         plural: "networksecuritygroups",
         arm_type: "Microsoft.Network/networkSecurityGroups",

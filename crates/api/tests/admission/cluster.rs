@@ -110,6 +110,32 @@ fn subnet_ranges_must_be_inside_the_network_and_not_overlap() {
 }
 
 #[test]
+fn a_private_link_needs_an_internal_frontend_and_addresses() {
+    let with = |fields: &str| {
+        format!(
+            "subnets: [{{name: all, role: cluster}}], apiServerLB: {{type: Internal, frontendIPs: [{{name: inner, privateIP: 10.0.0.9}}], privateLinks: [{{name: api, lbFrontendIPConfigNames: [inner], {fields}}}]}}"
+        )
+    };
+    let nat = |fields: &str| with(&format!("natIPConfigurations: [{{subnet: all, {fields}}}]"));
+    let valid = nat("allocationMethod: Dynamic");
+    #[rustfmt::skip]
+    assert_networks(&[
+        (&valid, ACCEPTED),
+        (&valid.replace("natIPC", "natIpC"), ACCEPTED),
+        (&nat("allocationMethod: Static, privateIPAddress: 10.0.0.20"), ACCEPTED),
+        (&nat("allocationMethod: Static"), "~.apiServerLB.privateLinks[0].natIPConfigurations[0].privateIPAddress: is required"),
+        (&nat("allocationMethod: Static, privateIPAddress: 10.9.0.20"), "~.apiServerLB.privateLinks[0].natIPConfigurations[0].privateIPAddress: in that subnet"),
+        (&nat("allocationMethod: Dynamic, privateIPAddress: 10.0.0.20"), "~.apiServerLB.privateLinks[0].natIPConfigurations[0].privateIPAddress: no effect"),
+        (&valid.replace("subnet: all", "subnet: other"), "~.apiServerLB.privateLinks[0].natIPConfigurations[0].subnet: not a subnet"),
+        (&valid.replace("[inner]", "[outer]"), "~.apiServerLB.privateLinks[0].lbFrontendIPConfigNames: inner"),
+        (&valid.replace("name: api,", "name: api, autoApprovedSubscriptions: [a],"), "~.apiServerLB.privateLinks[0].autoApprovedSubscriptions[0]: allowedSubscriptions"),
+        (&with(""), "~.apiServerLB.privateLinks[0].natIPConfigurations: has 0 entries"),
+        ("apiServerLB: {privateLinks: [{name: api}]}", "~.apiServerLB.privateLinks: only for an internal"),
+        ("nodeOutboundLB: {privateLinks: [{name: api}]}", "~.nodeOutboundLB.privateLinks: only for an internal"),
+    ]);
+}
+
+#[test]
 fn names_and_links_must_suit_azure() {
     let long = format!(
         "vnet: {{peerings: [{{remoteVnetName: {}}}], name: {0}x}}",
@@ -201,7 +227,7 @@ fn load_balancers_must_suit_their_purpose() {
         ("apiServerLB: {name: 'a b'}", "~.apiServerLB.name: not a name"),
         ("apiServerLB: {idleTimeoutInMinutes: 31}", "~.apiServerLB.idleTimeoutInMinutes: 4 to 30"),
         ("apiServerLB: {frontendIPsCount: 2}", "~.apiServerLB.frontendIPsCount: out of range"),
-        (both, "~.apiServerLB.frontendIPs: no privateIP"),
+        (both, "~.apiServerLB.frontendIPs: APIServerILB"),
         ("apiServerLB: {type: Internal, frontendIPs: [{name: a, publicIP: {name: p}}]}", "~.apiServerLB.frontendIPs: no publicIP"),
         ("apiServerLB: {type: Internal, frontendIPs: [{name: a, privateIP: 10.1.0.9}]}", "~.apiServerLB.frontendIPs[0].privateIP: control plane's subnet"),
         ("controlPlaneOutboundLB: {}", "~.controlPlaneOutboundLB: only for a private API server"),

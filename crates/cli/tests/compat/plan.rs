@@ -166,7 +166,16 @@ fn assert_fields_are_understood(parent: &str, schema: &Value) {
 fn the_table_agrees_with_upstreams_definitions() {
     let ours = serde_json::to_value(aso::crds()).unwrap();
     let upstream = documents(&reference("crds/aso.yaml"));
-    assert_eq!(upstream.len(), aso::KINDS.len());
+    let has = |kind: &str| {
+        upstream
+            .iter()
+            .any(|crd| crd.object["spec"]["names"]["kind"] == kind)
+    };
+    let unmatched = aso::KINDS
+        .iter()
+        .map(|kind| kind.name)
+        .filter(|it| !has(it));
+    assert_eq!(Vec::from_iter(unmatched), ["PrivateLinkService"]);
     for crd in upstream {
         let ours = ours
             .as_array()

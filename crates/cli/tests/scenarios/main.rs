@@ -37,6 +37,7 @@ mod plan_accuracy;
 mod pool_rollout;
 mod pool_setup;
 mod pool_upsets;
+mod private_links;
 mod replacement;
 mod restore;
 mod stale;

@@ -17,10 +17,12 @@ async fn every_kind_is_created_exports_its_values_and_goes_with_its_group() {
     let names = objects.0.iter().filter(|object| object["kind"] != "Secret");
     let names = Vec::from_iter(names.map(kind_and_name));
     let kinds = BTreeSet::from_iter(names.iter().map(|[kind, _]| *kind));
-    assert_eq!(
-        kinds,
-        BTreeSet::from_iter(aso::KINDS.iter().map(|kind| kind.name))
-    );
+    // A private link service needs a load balancer, which is no kind of ours. `private_links` has it.
+    let others = aso::KINDS
+        .iter()
+        .map(|kind| kind.name)
+        .filter(|it| *it != "PrivateLinkService");
+    assert_eq!(kinds, BTreeSet::from_iter(others));
 
     world
         .apply(

@@ -62,6 +62,12 @@ impl Stages {
             .into_iter()
             .partition(|it| it.type_.outlasts_subnets());
         let mut this = Self::default();
+        if first_group.is_none() {
+            // An endpoint may be connected to a service, which uses the API server's load balancer.
+            this.stages.push(Stage::Objects(Some(&["PrivateEndpoint"])));
+            this.stages
+                .push(Stage::Objects(Some(&["PrivateLinkService"])));
+        }
 
         // What uses the network must go before it, even if its group is deleted later.
         let goes_early = |id: &ArmId| {
@@ -74,10 +80,9 @@ impl Stages {
         before_network.retain(|it| goes_early(it.id()));
         this.stages.push(Stage::Resources(before_network));
         if first_group.is_none() {
-            // These lie in the cluster's group and use the network's, which in turn may use NAT gateways
+            // It lies in the cluster's group and uses the network's, which in turn may use NAT gateways
             // in the cluster's.
-            this.stages
-                .push(Stage::Objects(Some(&["BastionHost", "PrivateEndpoint"])));
+            this.stages.push(Stage::Objects(Some(&["BastionHost"])));
         }
         this.stages.push(Stage::Objects(None));
 

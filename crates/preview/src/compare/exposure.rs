@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 
 use capz_json::{items, text};
-use capz_plan::azure::{AGENT_POOLS, INTERFACES, MANAGED_CLUSTERS, SECURITY_GROUPS};
+use capz_plan::azure::{
+    AGENT_POOLS, INTERFACES, MANAGED_CLUSTERS, PRIVATE_LINK_SERVICES, SECURITY_GROUPS,
+};
 use capz_plan::ownership::types::{IfFound, if_found};
 use ipnet::IpNet;
 use serde_json::Value;
@@ -76,6 +78,12 @@ pub(super) fn note(resources: &mut [Planned], comparator: &Comparator) {
             resource.exposes = of_aks(before, after);
         } else if id.has_type(SECURITY_GROUPS) {
             resource.exposes = of_rules(before, after);
+        } else if id.has_type(PRIVATE_LINK_SERVICES) {
+            let [old, new] =
+                [before, after].map(|it| &it["properties"]["autoApproval"]["subscriptions"]);
+            let added = items(new).filter(|id| !items(old).any(|it| it == *id));
+            let sentence = |id| format!("lets subscription {} connect without approval", text(id));
+            resource.exposes = added.map(sentence).collect();
         } else if (id.has_type(AGENT_POOLS) || id.has_type(INTERFACES))
             && has_public_ip(after)
             && !has_public_ip(before)

@@ -43,6 +43,7 @@ pub(super) fn validate(
         };
         check.within(&field("frontendIPsCount"), count, allowed_counts);
         part_names(check, &format!("{NETWORK}.{key}"), balancer);
+        super::private_links::validate(check, key, balancer, spec, subnet_ranges);
     }
 
     if let Some(balancer) = &network.api_server_lb {

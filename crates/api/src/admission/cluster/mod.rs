@@ -1,6 +1,7 @@
 //! The defaults and rules for AzureCluster and its template.
 
 mod balancers;
+mod private_links;
 mod ranges;
 mod security;
 mod subnets;

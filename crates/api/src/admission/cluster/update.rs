@@ -60,6 +60,7 @@ pub(in crate::admission) fn validate_update(check: &mut Check, update: Update) {
     };
     let [old, new] =
         [&old_cluster, &new_cluster].map(|cluster| canonical(cluster, check.is_template));
+    super::private_links::validate_update(check, &old, &new);
     check.compare_specs([&old, &new], |check, update| {
         check.immutable(update, IMMUTABLE);
         check.immutable_once_set(update, IMMUTABLE_ONCE_SET);

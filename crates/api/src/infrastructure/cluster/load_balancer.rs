@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::PrivateLink;
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LoadBalancerSpec {
@@ -29,6 +31,8 @@ pub struct LoadBalancerSpec {
     #[schemars(length(max = 3), inner(regex(pattern = "^[1-3]$")))]
     #[schemars(extend("x-kubernetes-list-type" = "set"))]
     pub availability_zones: Vec<String>,
+    /// For an internal API server: up to 8 private link services in front of it.
+    pub private_links: Vec<PrivateLink>,
     /// The load balancer's ARM ID, for information only. It is found by its name.
     pub id: String,
 }

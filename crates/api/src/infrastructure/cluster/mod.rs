@@ -6,6 +6,7 @@ mod defaults;
 mod edit;
 mod load_balancer;
 mod network;
+mod private_link;
 mod subnet;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ pub(crate) use self::conversion::{LIST_VERSION, RETIRED_VERSION, convert_cluster
 pub(crate) use self::defaults::BASTION_RANGE;
 pub use self::load_balancer::*;
 pub use self::network::*;
+pub use self::private_link::*;
 pub use self::subnet::*;
 use super::common::is_default;
 use super::{

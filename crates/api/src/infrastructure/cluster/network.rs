@@ -4,7 +4,7 @@ use ipnet::Ipv6Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LoadBalancerPort, LoadBalancerSpec, SubnetRole, SubnetSpec};
+use super::{LoadBalancerPort, LoadBalancerSpec, PrivateLink, SubnetRole, SubnetSpec};
 use crate::infrastructure::Tags;
 use crate::names::tag;
 
@@ -112,6 +112,12 @@ impl NetworkSpec {
     pub(crate) fn has_ipv6_nodes(&self) -> bool {
         let mut subnets = self.subnets.iter();
         subnets.any(|subnet| subnet.holds_nodes() && subnet.has_ipv6())
+    }
+
+    pub fn private_links(&self) -> &[PrivateLink] {
+        self.api_server_lb
+            .as_ref()
+            .map_or(&[], |it| &it.private_links)
     }
 
     /// Whether the API server has a private address only.

@@ -184,6 +184,11 @@ pub(super) const RULES: &[Rules] = &[
         read_only: &["networkInterfaces"],
         ..GENERAL
     },
+    Rules {
+        arm_type: "Microsoft.Network/privateLinkServices",
+        read_only: &["alias", "networkInterfaces", "privateEndpointConnections"],
+        ..GENERAL
+    },
     super::scale_set::RULES,
     Rules {
         arm_type: "Microsoft.ContainerService/managedClusters",

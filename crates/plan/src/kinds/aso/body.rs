@@ -32,7 +32,10 @@ pub(super) fn is_list_of_resources(kind: &Kind, key: &str) -> bool {
     matches!(
         (kind.name, key),
         ("VirtualNetworksSubnet", "delegations")
-            | ("BastionHost" | "PrivateEndpoint", "ipConfigurations")
+            | (
+                "BastionHost" | "PrivateEndpoint" | "PrivateLinkService",
+                "ipConfigurations"
+            )
             | (
                 "PrivateEndpoint",
                 "privateLinkServiceConnections" | "manualPrivateLinkServiceConnections"

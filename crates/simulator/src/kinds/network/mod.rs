@@ -4,6 +4,7 @@ mod balancer;
 mod endpoints;
 mod gateways;
 mod interfaces;
+mod link_services;
 mod traffic;
 mod usage;
 mod vnet;
@@ -49,6 +50,8 @@ pub(super) const KINDS: &[&Kind] = &[
     &endpoints::MANUAL_CONNECTION,
     &endpoints::ZONE_GROUP,
     &endpoints::ZONE_CONFIG,
+    &link_services::SERVICE,
+    &link_services::NAT_ADDRESS,
 ];
 
 pub(super) const ENDPOINTS: &[Endpoint] = &[(

@@ -38,6 +38,7 @@ pub fn child_types() -> Vec<GroupVersionKind> {
         (NETWORK_API, "VirtualNetworksSubnet"),
         (ENDPOINT_API, "NatGateway"),
         (ENDPOINT_API, "PrivateEndpoint"),
+        (ENDPOINT_API, "PrivateLinkService"),
         (ENDPOINT_API, "BastionHost"),
     ])
 }

@@ -1,8 +1,10 @@
-//! The ASO objects of an AzureCluster: groups, network, NAT gateways, subnets, private endpoints
-//! and bastion.
+//! The ASO objects of an AzureCluster: groups, network, NAT gateways, subnets, private endpoints,
+//! private link services and bastion.
 
 use capz_api::Fault;
-use capz_api::infrastructure::{AzureBastion, NatGatewaySpec, SubnetSpec, Tags, non_empty};
+use capz_api::infrastructure::{
+    AzureBastion, NatGatewaySpec, PrivateLink, SubnetSpec, Tags, non_empty,
+};
 use capz_api::names::condition;
 use capz_arm_types::ArmId;
 use capz_json::null_if_empty;
@@ -15,10 +17,11 @@ use crate::children::{
     Child, ENDPOINT_API, Key, NETWORK_API, group_key, name_conflict, private_endpoint, reference,
     resource_group,
 };
-use crate::kinds::self_managed::network::in_group;
+use crate::kinds::self_managed::network::{in_group, misnamed};
 use crate::tags::{COMMON, tags};
 
 const SUBNET: &str = "VirtualNetworksSubnet";
+pub(super) const LINK_POLICIES: &str = "privateLinkServiceNetworkPolicies";
 
 /// An ASO object, with its place among the cluster's other resources.
 #[derive(Clone, Debug)]
@@ -73,6 +76,11 @@ pub fn parts(network: &Network) -> Result<Vec<Part>, Fault> {
                 .after(subnet_key(network, subnet));
             let id = network.id("privateEndpoints", &endpoint.name)?;
             parts.push(Part::new(child, id));
+        }
+    }
+    if let Some(balancer) = &spec.network_spec.api_server_lb {
+        for link in &balancer.private_links {
+            parts.push(private_link(network, &balancer.name, link)?);
         }
     }
     match name_conflict(parts.iter().map(|part| &part.child)) {
@@ -154,6 +162,10 @@ fn subnet(network: &Network, subnet: &SubnetSpec, is_listed: bool) -> Result<Par
 
     let (key, owner) = (subnet_key(network, subnet), network_key(network));
     let ranges = &subnet.cidr_blocks;
+    let links = network.spec.network_spec.private_links().iter();
+    let has_link = links
+        .flat_map(|it| it.nat_addresses().1)
+        .any(|it| it.subnet == subnet.name);
     let spec = json!({
         "azureName": subnet.name,
         "owner": owner.as_owner(),
@@ -162,6 +174,8 @@ fn subnet(network: &Network, subnet: &SubnetSpec, is_listed: bool) -> Result<Par
         "networkSecurityGroup": security_group.as_ref().map(id_reference),
         "routeTable": route_table.as_ref().map(id_reference),
         "natGateway": gateway.as_ref().map(id_reference),
+        // Azure gives a private link service no address from a subnet that has these policies.
+        LINK_POLICIES: has_link.then_some("Disabled"),
         "serviceEndpoints": null_if_empty(&subnet.service_endpoints),
     });
     let mut child = Child::new(NETWORK_API, key, condition::SUBNETS_READY, spec).after(owner);
@@ -203,6 +217,57 @@ fn bastion(network: &Network, host: &AzureBastion) -> Result<Part, Fault> {
         child: child.after(group).after(subnet_key(network, &host.subnet)),
         id: network.id("bastionHosts", &host.name)?,
         uses: vec![address],
+    })
+}
+
+fn private_link(network: &Network, balancer: &str, link: &PrivateLink) -> Result<Part, Fault> {
+    let (group, balancer) = (
+        group_key(network.group.name()),
+        network.id("loadBalancers", balancer)?,
+    );
+    let (mut addresses, mut frontends) = (Vec::new(), Vec::new());
+    for (index, nat) in link.nat_addresses().1.iter().enumerate() {
+        addresses.push(json!({
+            "name": format!("{}-natipconfig-{}", nat.subnet, index + 1),
+            "primary": (index == 0).then_some(true),
+            "subnet": id_reference(&network.subnet_id(&nat.subnet)?),
+            "privateIPAllocationMethod": nat.allocation_method,
+            "privateIPAddress": non_empty(&nat.private_ip_address),
+        }));
+    }
+    for name in &link.frontend_names {
+        let id = balancer.child("frontendIPConfigurations", name);
+        frontends.push(id_reference(&id.map_err(misnamed)?));
+    }
+    let subscriptions = |ids: &[String]| (!ids.is_empty()).then(|| json!({"subscriptions": ids}));
+    let spec = json!({
+        "azureName": link.name,
+        "owner": group.as_owner(),
+        "location": network.spec.location,
+        "tags": network.tags(Some(&link.name), None, &Tags::new()),
+        "ipConfigurations": addresses,
+        "loadBalancerFrontendIpConfigurations": frontends,
+        "visibility": subscriptions(&link.allowed_subscriptions),
+        "autoApproval": subscriptions(&link.auto_approved_subscriptions),
+        "enableProxyProtocol": link.enable_proxy_protocol,
+    });
+    let key = Key::new("PrivateLinkService", &link.name);
+    let mut child =
+        Child::new(ENDPOINT_API, key, condition::PRIVATE_LINKS_READY, spec).after(group);
+    let is_used = |subnet: &&SubnetSpec| {
+        link.nat_addresses()
+            .1
+            .iter()
+            .any(|it| it.subnet == subnet.name)
+    };
+    let subnets = network.spec.subnets().filter(is_used);
+    child
+        .needs
+        .extend(subnets.map(|it| subnet_key(network, it)));
+    Ok(Part {
+        child,
+        id: network.id("privateLinkServices", &link.name)?,
+        uses: vec![balancer],
     })
 }
 

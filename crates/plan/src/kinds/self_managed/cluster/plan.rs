@@ -15,14 +15,15 @@ use crate::kinds::self_managed::Network;
 use crate::kinds::self_managed::cluster::Key;
 
 /// The kinds of ASO object that a user may remove from the spec, each before those that it uses.
-pub const OPTIONAL_KINDS: [(&str, &str); 3] = [
+pub const OPTIONAL_KINDS: [(&str, &str); 4] = [
     ("PrivateEndpoint", PRIVATE_ENDPOINTS_READY),
+    ("PrivateLinkService", PRIVATE_LINKS_READY),
     ("VirtualNetworksSubnet", SUBNETS_READY),
     ("NatGateway", NAT_GATEWAYS_READY),
 ];
 
 /// The conditions of resources that not every cluster has.
-const OPTIONAL_CONDITIONS: [&str; 11] = [
+const OPTIONAL_CONDITIONS: [&str; 12] = [
     SECURITY_GROUPS_READY,
     ROUTE_TABLES_READY,
     PUBLIC_IPS_READY,
@@ -33,6 +34,7 @@ const OPTIONAL_CONDITIONS: [&str; 11] = [
     PRIVATE_DNS_LINK_READY,
     PRIVATE_DNS_RECORD_READY,
     PRIVATE_ENDPOINTS_READY,
+    PRIVATE_LINKS_READY,
     BASTION_HOST_READY,
 ];
 
@@ -61,7 +63,8 @@ pub fn plan(input: &Input) -> Plan {
                 NetworkOwnership::of(it, &network.cluster_id)
             })
         };
-        let (parts, resources) = (parts(network)?, resources(network, &ownership_of)?);
+        let (mut parts, resources) = (parts(network)?, resources(network, &ownership_of)?);
+        keep_subnets_fit_for_links(input, &mut parts);
         let is_ready = |key: &Key| input.objects.get(key).is_some_and(|it| it.is_ready);
         let pending = parts.iter().filter(|part| !is_ready(&part.child.key));
         let pending = Vec::from_iter(pending.map(|part| part.id.clone()));
@@ -103,6 +106,20 @@ pub fn plan(input: &Input) -> Plan {
         }
         Ok(())
     })
+}
+
+/// A private link service that has left the spec is deleted last, and needs its subnet as it is until then.
+fn keep_subnets_fit_for_links(input: &Input, parts: &mut [Part]) {
+    let is_leaving =
+        |key: &Key| key.kind == "PrivateLinkService" && parts.iter().all(|it| it.child.key != *key);
+    if input.generated.iter().any(is_leaving) {
+        for part in parts {
+            let stored = input.objects.get(&part.child.key);
+            if stored.is_some_and(|it| it.value["spec"][parts::LINK_POLICIES] == "Disabled") {
+                part.child.object["spec"][parts::LINK_POLICIES] = "Disabled".into();
+            }
+        }
+    }
 }
 
 /// Reports the failure domains, and gives the network with their zones.
