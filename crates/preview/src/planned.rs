@@ -1,5 +1,7 @@
 //! One Azure resource of a preview.
 
+use std::sync::Arc;
+
 use capz_api::infrastructure::VmSpec;
 use capz_arm_types::ArmId;
 use capz_plan::graph::{Desired, Directives, ManagementPolicy, Resource, UpdatePolicy};
@@ -166,7 +168,7 @@ pub(super) struct ComparisonBasis {
     /// The object that it comes from.
     pub(super) owner: Owner,
     /// Its ASO object, if it has one.
-    pub(super) object: Option<AsoResource>,
+    pub(super) object: Option<Arc<AsoResource>>,
     /// Whether that object is stored, though its owner no longer asks for it.
     pub(super) is_leftover: bool,
     /// `None` without a management cluster.

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry as Slot;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use capz_api::Fault;
 use capz_api::aso::{self, KINDS, Store, annotation};
@@ -239,7 +240,7 @@ fn action_after_cluster(pool: &Planned, cluster: &Planned) -> Option<(Action, &'
 /// A valid ASO object, with its parsed form.
 struct Node<'a> {
     wanted: DesiredObject<'a>,
-    resource: AsoResource,
+    resource: Arc<AsoResource>,
 }
 
 /// The valid ASO objects, indexed so that their owners and references can be resolved to resource IDs.
@@ -265,7 +266,7 @@ impl<'a> Resolver<'a, '_> {
             return findings.refuse_all(at, faults.into_iter().map(|fault| wanted.locate(fault)));
         }
         let resource = match AsoResource::read(wanted.object.clone()) {
-            Ok(resource) => resource,
+            Ok(resource) => Arc::new(resource),
             Err(failure) => return findings.refuse(at, wanted.locate(failure.fault)),
         };
         match self.named.entry(wanted.key()) {
@@ -302,7 +303,7 @@ impl<'a> Resolver<'a, '_> {
 
         let mut planned = Planned::new(desired, wanted.source.at);
         planned.arm_type = resource.kind().arm_type.to_owned();
-        planned.basis.object = Some(resource.clone());
+        planned.basis.object = Some(Arc::clone(resource));
         planned.basis.cluster.clone_from(&wanted.cluster);
         planned.basis.is_leftover = matches!(wanted.origin, Origin::Leftover);
         if let Origin::Generated { needs, .. } = &wanted.origin {

@@ -141,7 +141,7 @@ impl Draft<'_> {
         resources.extend(gaps.filter(|it| self.scope.has(&it.basis.cluster)));
         resources.sort_by_key(|it| it.withdrawn);
         resources.iter_mut().for_each(|it| self.finish(it, earlier));
-        Ok(Preview {
+        let preview = Preview {
             resources,
             warnings: self.located(findings.warnings),
             refusals: self.located(findings.faults),
@@ -149,7 +149,11 @@ impl Draft<'_> {
                 refused_deletions.retain(|it| self.scope.has(&old.entry(it.object).cluster()));
                 old.located(BTreeSet::from_iter(refused_deletions))
             }),
-        })
+        };
+        // Freeing a fleet's drafts takes a tenth of the time of planning it, so the caller does not wait.
+        let spent = (self.objects, self.resources, old);
+        drop(std::thread::Builder::new().spawn(move || drop(spent)));
+        Ok(preview)
     }
 
     /// Those of the `applied` resources that are deleted if this draft lacks them.

@@ -44,7 +44,7 @@ pub(crate) fn note_annotations(index: &Index, resources: &mut [Planned]) {
                 .entry(source.at)
                 .or_insert_with(|| stored::journals(source));
             basis.records = Some(Box::new(records_of(
-                basis.object.as_ref(),
+                basis.object.as_deref(),
                 journals.remove(id),
             )));
         }

@@ -371,7 +371,7 @@ fn moved<'a>(
         moved.insert(&old.id);
         // One refusal is enough for a parent and all that it holds.
         let [was, is] =
-            [old, new].map(|planned| planned.basis.object.as_ref().map(AsoResource::owner));
+            [old, new].map(|planned| planned.basis.object.as_deref().map(AsoResource::owner));
         let follows_parent =
             old.id.name() == new.id.name() && was == is && matches!(is, Some(Owner::Object(_)));
         if !follows_parent {

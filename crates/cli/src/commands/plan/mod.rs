@@ -134,9 +134,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         has_unread_namespaces,
         ..Manifests::options(manifests, args.feature_gates.as_ref())
     };
-    let (objects, input) = (manifests.objects(), options(&manifests));
-    let drafts = match &earlier {
-        Some(it) => Draft::with_earlier((objects, input), (it.objects(), options(it)))
+    let input = options(&manifests);
+    let (objects, old_objects) = side_by_side(
+        || manifests.objects(),
+        || earlier.as_ref().map(Manifests::objects),
+    );
+    let drafts = match old_objects.zip(earlier.as_ref()) {
+        Some((old, it)) => Draft::with_earlier((objects, input), (old, options(it)))
             .map(|(new, old)| (new, Some(old))),
         None => Draft::new(objects, None, input).map(|new| (new, None)),
     };
