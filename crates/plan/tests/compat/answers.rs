@@ -8,18 +8,18 @@ use serde_json::Value;
 
 use super::reference;
 
-/// The successful exchanges of each recording of AKS, with the path and the query apart.
-fn recordings() -> Vec<(String, Vec<(String, String, Value)>)> {
+/// A successful exchange, after its path and its query.
+type Exchange = (String, String, Value);
+
+/// The recordings of AKS, by name.
+fn recordings() -> Vec<(String, Vec<Exchange>)> {
     let dates = reference("cli-recordings/dates.tsv");
     let names = dates.lines().filter_map(|line| line.split('\t').next());
     let read = |name: &str| {
-        let lines = reference(&format!(
-            "cli-recordings/{}.jsonl",
-            name.trim_end_matches(".jsonl")
-        ));
+        let lines = reference(&format!("cli-recordings/{name}"));
         let exchanges = lines
             .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap());
+            .map(|line| serde_json::from_str::<Value>(line).expect("an exchange"));
         let split = |exchange: Value| {
             let (path, query) = text(&exchange["url"]).split_once('?')?;
             Some((path.to_lowercase(), query.to_owned(), exchange))
