@@ -4,6 +4,8 @@
 pub enum CloudName {
     Public,
     UsGovernment,
+    /// Azure Government Secret, whose endpoints are not published.
+    UsSecret,
     China,
 }
 
@@ -13,6 +15,7 @@ impl CloudName {
         match name.to_ascii_lowercase().as_str() {
             "" | "azurepubliccloud" | "azurecloud" => Some(Self::Public),
             "azureusgovernmentcloud" | "azureusgovernment" => Some(Self::UsGovernment),
+            "azureusseccloud" => Some(Self::UsSecret),
             "azurechinacloud" => Some(Self::China),
             _ => None,
         }

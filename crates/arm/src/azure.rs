@@ -11,7 +11,7 @@ use crate::http::Http;
 use crate::idle::IdleMap;
 use crate::login::{Authenticator, Identity, Tokens};
 use crate::registration::Registrations;
-use crate::{Client, Cloud, Credential, Error, Observer, Permit, Proxy};
+use crate::{Client, Cloud, Credential, Error, Observer, Permit, Proxy, Recorder};
 
 /// Settings for the whole process. The defaults suit a manager in a pod.
 #[derive(Clone)]
@@ -32,6 +32,8 @@ pub struct Options {
     pub user_agent_suffix: String,
     /// Called for every request that is sent.
     pub observer: Option<Observer>,
+    /// Called for every answer of Resource Manager, with both bodies and their secrets.
+    pub recorder: Option<Recorder>,
     /// Checked right before each request. If it returns false, the request is not sent and the call
     /// never returns.
     pub permit: Option<Permit>,
@@ -50,6 +52,7 @@ impl Default for Options {
             register_providers: true,
             user_agent_suffix: String::new(),
             observer: None,
+            recorder: None,
             permit: None,
             parent_span: tracing::Span::none,
         }
@@ -64,6 +67,7 @@ pub(crate) struct Shared {
     pub(crate) http: Http,
     pub(crate) authenticator: Authenticator,
     pub(crate) budget: Budget,
+    pub(crate) recorder: Option<Recorder>,
     pub(crate) registrations: Option<Registrations>,
     tokens: Mutex<IdleMap<Identity, Arc<Tokens>>>,
 }
@@ -76,6 +80,7 @@ impl Azure {
             authenticator: Authenticator::new(http.clone(), &options)?,
             http,
             budget: Budget::default(),
+            recorder: options.recorder,
             registrations: options.register_providers.then(Registrations::default),
             tokens: Mutex::default(),
         })))

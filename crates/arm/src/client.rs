@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::{ACCEPT, CONTENT_LENGTH, IF_MATCH, IF_NONE_MATCH};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, HeaderName, IF_MATCH, IF_NONE_MATCH};
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
-use url::Url;
+use url::{Position, Url};
 
 use crate::azure::Shared;
 use crate::budget::{Kind, RequestInfo};
@@ -17,7 +17,9 @@ use crate::error::{ArmErrorBody, secrets_in};
 use crate::http::Response;
 use crate::login::{Identity, Tokens};
 use crate::operation::Verb;
-use crate::{ArmId, Class, Cloud, Error, Operation, Precondition, Progress, Token, registration};
+use crate::{
+    ArmId, Class, Cloud, Error, Operation, Precondition, Progress, Recorded, Token, registration,
+};
 
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
@@ -321,6 +323,21 @@ impl Client {
         };
         let response = http.send(builder, &request.resource_type).await?;
         budget.record(info, &response, Instant::now());
+        if let Some(recorder) = &self.shared.recorder {
+            let headers = response.headers.keys().map(HeaderName::as_str);
+            recorder(Recorded {
+                id: request.id,
+                method: request.method.as_str(),
+                url: &request.url[Position::BeforePath..],
+                precondition: request.precondition,
+                request: request.body,
+                status: response.status.as_u16(),
+                headers: headers
+                    .filter_map(|name| Some((name, response.header(name)?)))
+                    .collect(),
+                response: response.json().unwrap_or_default(),
+            });
+        }
         if response.status.is_success() {
             return Ok(Outcome::Accepted(response));
         }

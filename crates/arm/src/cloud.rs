@@ -1,6 +1,7 @@
 //! Azure's clouds and their endpoints.
 
 use capz_arm_types::CloudName;
+use serde_json::Value;
 use url::Url;
 
 use crate::Error;
@@ -12,6 +13,44 @@ pub struct Cloud {
     authority: String,
     resource_manager: String,
     audience: String,
+}
+
+/// What the file that `AZURE_ENVIRONMENT_FILEPATH` names says about a cloud.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EnvironmentFile {
+    pub cloud: Cloud,
+    /// What the host names of public addresses end in, after the region.
+    pub vm_dns_suffix: Option<String>,
+}
+
+impl EnvironmentFile {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let invalid = |problem: &str| {
+            let remedy = "give a JSON object with activeDirectoryEndpoint, resourceManagerEndpoint and tokenAudience";
+            Error::misconfigured(
+                "InvalidEndpoint",
+                &format!("the cloud's file {problem}"),
+                remedy,
+            )
+        };
+        let file: Value = serde_json::from_str(text)
+            .map_err(|error| invalid(&format!("is not JSON at line {}", error.line())))?;
+        let get = |key: &str| {
+            file[key]
+                .as_str()
+                .map(str::trim)
+                .filter(|it| !it.is_empty())
+        };
+        let require = |key| get(key).ok_or_else(|| invalid(&format!("has no {key}")));
+        Ok(Self {
+            cloud: Cloud::custom(
+                require("activeDirectoryEndpoint")?,
+                require("resourceManagerEndpoint")?,
+                require("tokenAudience")?,
+            )?,
+            vm_dns_suffix: get("resourceManagerVMDNSSuffix").map(str::to_owned),
+        })
+    }
 }
 
 impl Cloud {
@@ -43,15 +82,22 @@ impl Cloud {
     }
 
     /// The cloud that an `azureEnvironment` field names, in any casing. Empty means public.
-    pub fn named(name: &str) -> Result<Self, Error> {
+    pub fn named(name: &str, file: Option<&EnvironmentFile>) -> Result<Self, Error> {
         match CloudName::parse(name) {
             Some(CloudName::Public) => Ok(Self::public()),
             Some(CloudName::UsGovernment) => Ok(Self::us_government()),
             Some(CloudName::China) => Ok(Self::china()),
+            Some(CloudName::UsSecret) => file.map(|it| it.cloud.clone()).ok_or_else(|| {
+                Error::misconfigured(
+                    "UnknownCloud",
+                    &format!("the endpoints of {name} are not published"),
+                    "set AZURE_ENVIRONMENT_FILEPATH to a file that has them",
+                )
+            }),
             None => Err(Error::misconfigured(
                 "UnknownCloud",
                 &format!("{name:?} is not an Azure cloud"),
-                "set azureEnvironment to AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud",
+                "set azureEnvironment to AzurePublicCloud, AzureUSGovernmentCloud, AzureUSSecCloud or AzureChinaCloud",
             )),
         }
     }
@@ -131,15 +177,40 @@ mod tests {
 
     #[test]
     fn names_choose_a_cloud_in_any_casing() {
-        assert_eq!(Cloud::named("").unwrap(), Cloud::public());
-        assert_eq!(Cloud::named("AZURECHINACLOUD").unwrap(), Cloud::china());
+        assert_eq!(Cloud::named("", None).unwrap(), Cloud::public());
         assert_eq!(
-            Cloud::named("AzureUSGovernmentCloud").unwrap(),
+            Cloud::named("AZURECHINACLOUD", None).unwrap(),
+            Cloud::china()
+        );
+        assert_eq!(
+            Cloud::named("AzureUSGovernmentCloud", None).unwrap(),
             Cloud::us_government()
         );
         assert_eq!(
-            Cloud::named("AzureGermanCloud").unwrap_err().code(),
+            Cloud::named("AzureGermanCloud", None).unwrap_err().code(),
             "UnknownCloud"
+        );
+    }
+
+    #[test]
+    fn the_secret_cloud_is_the_one_of_its_file() {
+        let text = r#"{"name": "AzureUSSecCloud", "activeDirectoryEndpoint": "https://login.test/",
+            "resourceManagerEndpoint": "https://arm.test/", "tokenAudience": "api://arm"}"#;
+        let file = EnvironmentFile::parse(text).unwrap();
+        let named = |name| Cloud::named(name, Some(&file)).unwrap();
+        assert_eq!(
+            named("AzureUSSecCloud").resource_manager(),
+            "https://arm.test"
+        );
+        assert_eq!(named(""), Cloud::public());
+        let without = Cloud::named("AzureUSSecCloud", None).unwrap_err();
+        assert!(without.remedy().contains("AZURE_ENVIRONMENT_FILEPATH"));
+        let incomplete = EnvironmentFile::parse(&text.replace("tokenAudience", "other"));
+        assert!(
+            incomplete
+                .unwrap_err()
+                .message()
+                .contains("has no tokenAudience")
         );
     }
 

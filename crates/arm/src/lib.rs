@@ -25,17 +25,19 @@ mod http;
 mod idle;
 mod login;
 mod operation;
+mod recorder;
 mod registration;
 
 pub use azure::{Azure, Options};
 pub use client::Client;
-pub use cloud::Cloud;
+pub use cloud::{Cloud, EnvironmentFile};
 pub use error::{Class, Error};
 pub use http::{Exchange, Observer, Permit, Proxy};
 
 pub use capz_arm_types::{ArmId, InvalidId, Precondition, Secret};
 pub use login::{Credential, Login, Token};
 pub use operation::{Operation, Progress};
+pub use recorder::{Recorded, Recorder};
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

@@ -30,11 +30,13 @@ enum Command {
     Adopt(commands::adopt::Args),
     CloudProvider(commands::cloud_provider::Args),
     Completions(commands::completions::Args),
+    HandBack(commands::hand_back::Args),
     Manager(Box<commands::manager::Args>),
     Manifests(commands::install::Args),
     Plan(commands::plan::Args),
     Status(commands::status::Args),
     Preflight(commands::preflight::Args),
+    Verify(commands::verify::Args),
     #[cfg(feature = "sandbox")]
     Sandbox(Box<commands::sandbox::Args>),
     #[cfg(feature = "sandbox")]
@@ -65,6 +67,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Adopt(args) => block_on(commands::adopt::run(args)),
         Command::CloudProvider(args) => block_on(commands::cloud_provider::run(args)),
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
+        Command::HandBack(args) => block_on(commands::hand_back::run(args)),
         Command::Manager(args) => {
             commands::manager::heap::share_between_threads();
             block_on(commands::manager::run(*args))
@@ -72,6 +75,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Manifests(args) => commands::install::run(&args),
         Command::Plan(args) => commands::plan::run(args),
         Command::Status(args) => block_on(commands::status::run(args)),
+        Command::Verify(args) => block_on(commands::verify::run(args)),
         Command::Preflight(args) => block_on(commands::preflight::run(args)),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => block_on(commands::sandbox::run(*args)),

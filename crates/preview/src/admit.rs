@@ -8,7 +8,7 @@ use capz_api::features::Gates;
 use capz_api::infrastructure::{self, AzureManagedMachinePool, Kind, parse};
 use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::{Fault, aso};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::index::Entry;
 use super::resources::admit_offline;
@@ -65,6 +65,7 @@ pub(super) fn all(
                 .filter(|it| it.kind() == MachinePool::KIND && it.namespace() == entry.namespace());
             let context = Context {
                 may_exist: true,
+                external_types: other_types(entry.object),
                 cluster: needs.cluster.and_then(cluster_named),
                 pools: siblings.as_deref().cloned().unwrap_or_default(),
                 machine_pools: Vec::from_iter(machine_pools.filter_map(|it| parse(it.object).ok())),
@@ -117,9 +118,21 @@ fn validate(entry: Entry, mut context: Context, gates: Option<&Gates>, findings:
     findings.refuse_all(entry.at, faults);
 }
 
+/// The types that are taken to be served by a service operator of the user's.
+fn other_types(object: &Value) -> Vec<[String; 2]> {
+    let is_other = |[api_version, kind]: &[String; 2]| {
+        aso::has_other_kind(&json!({"apiVersion": api_version, "kind": kind}))
+    };
+    admission::foreign_types(object)
+        .into_iter()
+        .filter(is_other)
+        .collect()
+}
+
 fn change_faults(old: &Value, new: &Value) -> Vec<Fault> {
     let context = Context {
         gates: Gates::admitting(new),
+        external_types: other_types(new),
         may_exist: true,
         ..Context::default()
     };

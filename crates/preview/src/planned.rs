@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use capz_api::infrastructure::VmSpec;
 use capz_arm_types::ArmId;
-use capz_plan::graph::{Desired, Directives, ManagementPolicy, Resource, UpdatePolicy};
+use capz_plan::graph::{Desired, Directives, ManagementPolicy, Request, Resource, UpdatePolicy};
 use capz_plan::journal::JournalEntry;
 use capz_plan::kinds::aso::AsoResource;
 use capz_plan::kinds::self_managed::machine::sets::SetSpec;
@@ -191,12 +191,26 @@ pub(super) struct ComparisonBasis {
     pub(super) running: Option<u64>,
     /// For the resources of a set, and those of each of its machines: the set's name.
     pub(super) set_name: Option<String>,
-    /// For a scale set: how many instances are deleted, and how many are created.
-    pub(super) removed: usize,
+    /// For a scale set: the instances that are deleted, and how many are created.
+    pub(super) removed: Vec<ArmId>,
     pub(super) added: usize,
 }
 
 impl Planned {
+    /// What the engine would be given, with its secrets. `None` for an entry that only informs.
+    pub fn request(&self) -> Option<Request> {
+        self.desired.body.is_object().then(|| Request {
+            desired: self.desired.clone(),
+            policy: self.basis.policy.clone(),
+            claim: self.basis.claim.clone(),
+        })
+    }
+
+    /// For a scale set: the instances that are deleted, once those that replace them are there.
+    pub fn removed_instances(&self) -> &[ArmId] {
+        &self.basis.removed
+    }
+
     /// The worst first. An unknown action has one only if its input has changed.
     pub fn effects(&self) -> impl Iterator<Item = Effect> + use<> {
         let own = match self.action {

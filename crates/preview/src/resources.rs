@@ -19,6 +19,7 @@ use capz_plan::ownership::types::{IfFound, if_found};
 use serde_json::Value;
 
 use super::findings::absence;
+use super::gaps::{self, Extent, Gap};
 use super::index::{Entry, Index};
 use super::{Action, Findings, Planned};
 
@@ -158,6 +159,8 @@ pub(super) fn plan(
     mut wanted: Vec<DesiredObject>,
     findings: &mut Findings,
 ) -> Vec<Planned> {
+    let others = Vec::from_iter(wanted.extract_if(.., |it| aso::has_other_kind(&it.object)));
+    findings.gaps.extend(other_kinds(&others));
     wanted.sort_by_key(DesiredObject::precedence);
     let mut resolver = Resolver {
         index,
@@ -211,6 +214,16 @@ pub(super) fn plan(
         }
     }
     planned
+}
+
+/// A gap for each source of objects that only an Azure Service Operator of the user's can serve.
+fn other_kinds<'a>(objects: &'a [DesiredObject]) -> impl Iterator<Item = Gap> + 'a {
+    objects.chunk_by(|a, b| a.source.at == b.source.at).map(|objects| {
+        let names = Vec::from_iter(objects.iter().map(|it| it.key().1.to_string())).join(", ");
+        let why = format!("the built-in service operator does not serve {names}; that takes an Azure Service Operator of your own");
+        let input = Vec::from_iter(objects.iter().map(|it| gaps::content(Entry { at: 0, object: &it.object })));
+        Gap::new(objects[0].source, "other kinds", Extent::Object, (names, input), why)
+    })
 }
 
 fn has_earlier_claim(wanted: &DesiredObject, other: &DesiredObject) -> bool {

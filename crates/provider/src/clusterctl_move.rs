@@ -47,7 +47,8 @@ pub(crate) fn unlabelled(definition: &str) -> String {
 /// Warns `owner`, once for each kind, if a move would leave objects of that kind behind.
 pub(crate) async fn check_crd(ctx: &Context, kind: &ApiResource, owner: &Object) {
     let name = format!("{}.{}", kind.plural, kind.group);
-    if !(ctx.settings.external_operator && ctx.checked_crds.lock().insert(name.clone())) {
+    let is_external = ctx.built_in(&kind.group, &kind.kind).is_none();
+    if !(is_external && ctx.checked_crds.lock().insert(name.clone())) {
         return;
     }
     let definitions = Api::<CustomResourceDefinition>::all(ctx.caches.client().clone());

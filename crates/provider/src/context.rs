@@ -8,6 +8,7 @@ use capz_api::aso::{self, Policy, Store};
 use capz_api::infrastructure::Kind;
 use capz_api::names::label::WATCH_FILTER;
 use capz_arm::Azure;
+use capz_json::text;
 use capz_plan::ownership::object::DefaultPolicy;
 use capz_runtime::{
     ApiResource, Cache, Caches, Error, Events, LazyCache, Metrics, Object, ReconcileContext,
@@ -15,9 +16,11 @@ use capz_runtime::{
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::core::GroupVersionKind;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::Settings;
-use crate::shared::external_aso::ExternalAso;
+use crate::shared::bundled_aso::BundledAso;
+use crate::shared::discovery;
 use crate::shared::identity_finalizers::IdentityFinalizers;
 use crate::shared::locks::Locks;
 use crate::shared::pace::Pace;
@@ -42,7 +45,7 @@ pub(crate) struct Context {
     pub(crate) identities: Cache,
     pub(crate) identity_finalizers: IdentityFinalizers,
     pub(crate) startup_stagger: StartupStagger,
-    pub(crate) external_aso: Arc<ExternalAso>,
+    pub(crate) bundled_aso: Arc<BundledAso>,
     pub(crate) metrics: ProviderMetrics,
     /// The CRDs of an external service operator whose clusterctl label has been checked.
     pub(crate) checked_crds: Mutex<HashSet<String>>,
@@ -75,7 +78,7 @@ impl Context {
             locks: Locks::default(),
             pace: Pace::default(),
             startup_stagger: StartupStagger::new(settings.sync_period),
-            external_aso: Arc::default(),
+            bundled_aso: Arc::default(),
             metrics: ProviderMetrics::new(metrics),
             checked_crds: Mutex::default(),
             regions: Regions::default(),
@@ -103,21 +106,45 @@ impl Context {
         self.caches.of(&resource).await
     }
 
-    /// The cache through which the provider reads and writes ASO objects of a type. With the built-in
-    /// operator it is the storage version's. An external operator's storage version is unknown.
+    /// The row of a kind that the built-in operator serves. Any other ASO kind is an external operator's.
+    pub(crate) fn built_in(&self, group: &str, kind: &str) -> Option<&'static aso::Kind> {
+        let Settings {
+            external_operator,
+            external_kinds,
+            ..
+        } = &self.settings;
+        aso::kind(group, kind).filter(|it| !(*external_operator || external_kinds.contains(it)))
+    }
+
+    /// Whether an external operator serves this ASO object.
+    pub(crate) fn is_external(&self, object: &Value) -> bool {
+        let (group, _) = capz_json::split_api_version(text(&object["apiVersion"]));
+        self.built_in(group, text(&object["kind"])).is_none()
+    }
+
+    /// Whether an external operator serves any of the kinds that clusters are built from.
+    pub(crate) fn has_external_kinds(&self) -> bool {
+        self.settings.external_operator || !self.settings.external_kinds.is_empty()
+    }
+
+    /// The cache through which ASO objects of a type are read and written. With the built-in operator it
+    /// is the storage version's. An external operator's storage version is unknown. The version may be
+    /// empty, for any.
     pub(crate) async fn aso_objects(&self, type_: &GroupVersionKind) -> Result<Cache, Error> {
-        let known = aso::kind(&type_.group, &type_.kind);
-        match (known, self.settings.external_operator) {
-            (Some(kind), false) => self.stored(kind).await,
-            (Some(kind), true) => self.caches.of(&aso_resource(kind, &type_.version)).await,
-            (None, true) if aso::is_aso_group(&type_.group) => {
-                self.caches.of(&self.discover(type_).await?).await
-            }
-            (None, _) => Err(unserved(
-                type_,
-                "the built-in service operator does not serve it; run your own with --service-operator external",
-            )),
+        if let Some(kind) = self.built_in(&type_.group, &type_.kind) {
+            return self.stored(kind).await;
         }
+        let resource = match aso::kind(&type_.group, &type_.kind) {
+            Some(kind) if !type_.version.is_empty() => aso_resource(kind, &type_.version),
+            _ if aso::is_aso_group(&type_.group) => self.discover(type_).await?,
+            _ => {
+                return Err(unserved(
+                    type_,
+                    "it is not a kind of Azure Service Operator",
+                ));
+            }
+        };
+        self.caches.of(&resource).await
     }
 
     /// Like [`Self::aso_objects`], but `None` if the type is not served.
@@ -132,15 +159,9 @@ impl Context {
         if let Some(known) = self.discovered.lock().get(type_) {
             return Ok(known.clone());
         }
-        let (resource, _) = kube::discovery::pinned_kind(self.caches.client(), type_)
-            .await
-            .map_err(|error| match error {
-                kube::Error::Api(status) if status.code == 404 => {
-                    unserved(type_, "its API version is not installed")
-                }
-                kube::Error::Discovery(_) => unserved(type_, "it is not installed"),
-                other => Error::kube(format!("look up the kind {}", type_.kind), other),
-            })?;
+        let found = discovery::find(self.caches.client(), type_).await?;
+        let problem = "it is not installed; install Azure Service Operator with that kind's CRD";
+        let resource = found.ok_or_else(|| unserved(type_, problem))?;
         self.discovered
             .lock()
             .insert(type_.clone(), resource.clone());
@@ -151,7 +172,7 @@ impl Context {
     /// from are watched.
     pub(crate) async fn aso_caches(&self) -> Result<Vec<Cache>, Error> {
         let mut caches = Vec::new();
-        if self.settings.external_operator {
+        if self.has_external_kinds() {
             let self_managed = capz_plan::kinds::self_managed::cluster::child_types();
             let mut types = capz_plan::kinds::aks::child_types(&Default::default());
             let is_extra = |it: &GroupVersionKind| {
@@ -161,15 +182,22 @@ impl Context {
                 )
             };
             types.extend(self_managed.into_iter().filter(is_extra));
+            types.retain(|it| self.built_in(&it.group, &it.kind).is_none());
             for type_ in &types {
                 caches.extend(self.aso_objects_if_served(type_).await?);
             }
-        } else {
-            for kind in aso::KINDS.iter() {
-                caches.push(self.stored(kind).await?);
-            }
+        }
+        for kind in self.built_in_kinds() {
+            caches.push(self.stored(kind).await?);
         }
         Ok(caches)
+    }
+
+    pub(crate) fn built_in_kinds(&self) -> impl Iterator<Item = &'static aso::Kind> {
+        let is_served = |it: &&aso::Kind| !self.settings.external_kinds.contains(it);
+        aso::KINDS
+            .iter()
+            .filter(move |it| !self.settings.external_operator && is_served(it))
     }
 
     /// The reconcile policy of a Namespace, else the manager's.

@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use capz_api::aso::Policy;
 use capz_api::features::Gates;
+use capz_arm::EnvironmentFile;
 use capz_plan::kinds::aso::Endpoints;
+
+use crate::ExternalKinds;
 
 /// Settings of the controllers and webhooks.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub controllers: BTreeSet<Controllers>,
-    /// Whether the user's own Azure Service Operator reconciles the ASO objects.
+    /// Whether the user's own Azure Service Operator reconciles all ASO objects.
     pub external_operator: bool,
+    /// Otherwise, the kinds that it has taken from the built-in one.
+    pub external_kinds: ExternalKinds,
     pub gates: Gates,
     /// Limits the controllers to one namespace.
     pub namespace: Option<String>,
@@ -36,6 +41,8 @@ pub struct Settings {
     pub default_subscription: Option<String>,
     /// For credentials that name no cloud, unless the global Secret names one.
     pub default_endpoints: Endpoints,
+    /// The cloud whose endpoints are not published, from `AZURE_ENVIRONMENT_FILEPATH`.
+    pub secret_cloud: Option<EnvironmentFile>,
     /// The token of the manager's ServiceAccount, for workload identity.
     pub federated_token_file: PathBuf,
     /// Lets any credential Secret use the manager's own identities, as upstream does.

@@ -17,13 +17,14 @@ use kube::api::ListParams;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
 use kube::core::response::{StatusCause, StatusDetails, reason};
-use kube::core::{DynamicObject, Expression, Selector, Status};
+use kube::core::{DynamicObject, Expression, GroupVersionKind, Selector, Status};
 use kube::{Api, Client};
 use serde_json::Value;
 
 use crate::Settings;
 use crate::context::FIELD_MANAGER;
 use crate::install::ACCOUNT;
+use crate::shared::discovery;
 
 /// A conversion request may hold a whole list.
 const MAX_REQUEST_BYTES: usize = 256 << 20;
@@ -186,7 +187,19 @@ impl Webhooks {
             let listed = listed.map_err(|error| Error::kube("list the MachinePools", error))?;
             rules.machine_pools = listed.iter().filter_map(|pool| pool.parse().ok()).collect();
         }
+        let is_checked = !(rules.external_service_operator || matches!(change, Change::Delete(_)));
+        for type_ in admission::foreign_types(change.object()) {
+            if is_checked && self.serves(&type_).await? {
+                rules.external_types.push(type_);
+            }
+        }
         Ok(admission::validate(change, &rules))
+    }
+
+    async fn serves(&self, [api_version, kind]: &[String; 2]) -> Result<bool, Error> {
+        let (group, version) = capz_json::split_api_version(api_version);
+        let type_ = GroupVersionKind::gvk(group, version, kind);
+        Ok(discovery::find(&self.client, &type_).await?.is_some())
     }
 }
 

@@ -41,8 +41,8 @@ use tokio::sync::oneshot;
 
 pub use cloud::Cloud;
 pub use control::{
-    Call, Cluster, Control, Effect, Exchange, Filter, Guest, Injected, Instance, Inventory, Login,
-    Resource, Setting, Taint, TokenRequest,
+    Call, Cluster, Contrary, Control, Effect, Exchange, Filter, Guest, Injected, Instance,
+    Inventory, Login, Resource, Setting, Taint, TokenRequest,
 };
 pub use kinds::compute::Size;
 pub use options::{Latency, Options};

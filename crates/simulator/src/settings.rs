@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Setting;
 use crate::digest::fingerprint;
 use crate::id::Id;
+use crate::{Contrary, Setting};
 
 /// Map keys are in lower case. The maps from `policy_tags` to `health` are keyed by ARM ID.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -41,6 +41,7 @@ pub(crate) struct Subscription {
     pub(crate) newest_version: Option<String>,
     pub(crate) boot_fails: bool,
     pub(crate) hides_aks_etags: bool,
+    pub(crate) contrary: Vec<Contrary>,
     restricted_zones: BTreeMap<String, Vec<String>>,
 }
 
@@ -140,6 +141,14 @@ impl Settings {
             } => {
                 entry(&mut self.subscriptions, &subscription).newest_version = Some(version);
             }
+            Setting::Contrary {
+                subscription,
+                behaviour,
+            } => {
+                entry(&mut self.subscriptions, &subscription)
+                    .contrary
+                    .push(behaviour);
+            }
             Setting::BootFails { subscription, on } => {
                 entry(&mut self.subscriptions, &subscription).boot_fails = on;
             }
@@ -165,6 +174,10 @@ impl Settings {
     pub(crate) fn subscription(&self, id: &Id) -> Subscription {
         let name = id.subscription().unwrap_or_default().name().to_lowercase();
         self.subscriptions.get(&name).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn is_contrary(&self, id: &Id, behaviour: Contrary) -> bool {
+        self.subscription(id).contrary.contains(&behaviour)
     }
 
     pub(crate) fn policy_tags(&self, id: &Id) -> Vec<(String, String)> {

@@ -20,6 +20,7 @@ pub(super) fn account(check: &mut Check, location: &str, subscription: &str, env
     let clouds = [
         "AzurePublicCloud",
         "AzureUSGovernmentCloud",
+        "AzureUSSecCloud",
         "AzureChinaCloud",
     ];
     let aliases = ["AzureCloud", "AzureUSGovernment"];

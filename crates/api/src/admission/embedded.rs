@@ -54,7 +54,7 @@ pub(super) fn validate(check: &mut Check, kind: Kind, spec: &Value, context: &Co
             let remedy = "write each resource as a whole ASO object";
             check.required(&format!("{path}.{field}"), value, remedy);
         }
-        if !context.external_service_operator && !api_version.is_empty() && !kind.is_empty() {
+        if !context.is_external(resource) && !api_version.is_empty() && !kind.is_empty() {
             let faults = match aso::kind_of(resource) {
                 Err(fault) => vec![fault],
                 Ok(_)

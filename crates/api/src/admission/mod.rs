@@ -23,6 +23,8 @@ mod update;
 mod vm;
 mod webhooks;
 
+use std::collections::BTreeSet;
+
 use capz_json::group_of;
 use serde_json::{Value, json};
 
@@ -54,8 +56,10 @@ pub enum Change<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Context {
     pub gates: Gates,
-    /// Whether the user runs their own service operator, which may support any ASO kind.
+    /// Whether the user's own service operator serves all ASO kinds.
     pub external_service_operator: bool,
+    /// Those of the [`foreign_types`] that the cluster serves all the same, and so another operator.
+    pub external_types: Vec<[String; 2]>,
     /// Whether the admission request is a dry run.
     pub dry_run: bool,
     /// Whether an object that is created may have been applied before, as in a plan.
@@ -67,6 +71,32 @@ pub struct Context {
     pub pools: Vec<AzureManagedMachinePool>,
     /// The MachinePools of the object's namespace.
     pub machine_pools: Vec<MachinePool>,
+}
+
+impl Context {
+    /// Whether an ASO object is left to another operator's validation.
+    fn is_external(&self, object: &Value) -> bool {
+        self.external_service_operator || self.external_types.contains(&type_of(object))
+    }
+}
+
+/// The `apiVersion` and `kind` of the object, or of those that it embeds, where that is a type of ASO's
+/// which the built-in operator lacks.
+pub fn foreign_types(object: &Value) -> BTreeSet<[String; 2]> {
+    let lists = [&object["spec"], &object["spec"]["template"]["spec"]];
+    let embedded = lists
+        .into_iter()
+        .flat_map(|spec| capz_json::items(&spec["resources"]));
+    let is_foreign = |it: &&Value| is_aso(it) && aso::kind_of(it).is_err();
+    embedded
+        .chain([object])
+        .filter(is_foreign)
+        .map(type_of)
+        .collect()
+}
+
+fn type_of(object: &Value) -> [String; 2] {
+    ["apiVersion", "kind"].map(|key| capz_json::text(&object[key]).to_owned())
 }
 
 /// What to fetch from the object's namespace into the [`Context`].
@@ -157,7 +187,7 @@ pub fn validate(change: Change, context: &Context) -> Vec<Fault> {
             faults
         }
         (Some(kind), Change::Update { old, new }) => update_faults(kind, old, new, context),
-        (None, _) if is_aso(object) && !context.external_service_operator => {
+        (None, _) if is_aso(object) && !context.is_external(object) => {
             aso::validate(object, change.old())
         }
         (None, _) => Vec::from_iter(unknown_kind(object)),

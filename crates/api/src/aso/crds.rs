@@ -20,7 +20,7 @@ fn crd(kind: &Kind) -> CustomResourceDefinition {
     let definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{}", kind.plural, kind.group)},
+        "metadata": {"name": kind.crd_name()},
         "spec": {
             "group": kind.group,
             "scope": "Namespaced",

@@ -15,10 +15,10 @@ pub struct Kind {
     pub plural: &'static str,
     pub arm_type: &'static str,
     pub owner: Owner,
-    /// Oldest first. Each also has a storage version, named with the suffix `storage`.
+    /// Oldest first. ASO has begun to leave `1api` out of the names, so one version of Azure's API may
+    /// have two. Each also has a storage version, named with the suffix `storage`.
     pub versions: &'static [&'static str],
-    /// The version whose storage version is kept in etcd. It is upstream's, so either operator can
-    /// take over.
+    /// The version whose storage version is kept in etcd.
     pub stored: &'static str,
     /// The keys of `spec` that must be set, besides `owner`.
     pub required: &'static [&'static str],
@@ -72,7 +72,6 @@ const MANAGED_IDENTITY: &str = "managedidentity.azure.com";
 
 const NETWORK_SINCE_2020: &[&str] = &["v1api20201101", "v1api20240301", "v20250301"];
 const NETWORK_SINCE_2022: &[&str] = &["v1api20220701", "v1api20240301", "v20250301"];
-const AKS_SINCE_2024: &[&str] = &["v1api20240901", "v1api20250801", "v20251002preview"];
 // ASO has dropped the versions before 2024-09, but objects that CAPZ 1.17 to 1.24 wrote name them.
 const AKS_SINCE_2023: &[&str] = &[
     "v1api20230201",
@@ -80,10 +79,15 @@ const AKS_SINCE_2023: &[&str] = &[
     "v1api20231102preview",
     "v1api20240402preview",
     "v1api20240901",
+    "v20240901",
     "v1api20250801",
+    "v20250801",
     "v20251002preview",
+    "v20260301",
+    "v20260501",
 ];
-const FLEET: &[&str] = &["v1api20230315preview", "v1api20250301"];
+const AKS_SINCE_2024: &[&str] = AKS_SINCE_2023.split_at(4).1;
+const FLEET: &[&str] = &["v1api20230315preview", "v1api20250301", "v20250301"];
 
 /// The `apiVersion` of the cluster and the pools that an AzureManagedControlPlane generates.
 pub const fn aks_api(has_preview_features: bool) -> &'static str {
@@ -301,7 +305,12 @@ pub static KINDS: &[Kind] = &[
         plural: "roleassignments",
         arm_type: "Microsoft.Authorization/roleAssignments",
         owner: Owner::Any,
-        versions: &["v1api20200801preview", "v1api20220401"],
+        versions: &[
+            "v1api20200801preview",
+            "v20200801preview",
+            "v1api20220401",
+            "v20220401",
+        ],
         stored: "v1api20220401",
         required: &["roleDefinitionReference"],
         exports: &[],
@@ -328,6 +337,10 @@ const fn config(field: &'static str, source: Source) -> Export {
 pub(super) const STORAGE: &str = "storage";
 
 impl Kind {
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+
     /// The version kept in etcd, such as `v1api20200601storage`.
     pub fn storage_version(&self) -> String {
         format!("{}{STORAGE}", self.stored)
@@ -414,16 +427,24 @@ pub fn kind_of(object: &Value) -> Result<(&'static Kind, &str), Fault> {
     Ok((kind, kind.version_in(api_version)?))
 }
 
+/// Whether an object has one of ASO's other kinds, and not a misspelling of one of ours.
+pub fn has_other_kind(object: &Value) -> bool {
+    is_aso_group(capz_json::group_of(object)) && alike(text(&object["kind"])).is_none()
+}
+
+fn alike(name: &str) -> Option<&'static Kind> {
+    let exact = KINDS.iter().find(|kind| kind.name == name);
+    let is_near =
+        |kind: &&Kind| strsim::levenshtein(&kind.name.to_lowercase(), &name.to_lowercase()) <= 2;
+    exact.or_else(|| KINDS.iter().find(is_near))
+}
+
 fn unknown_kind(group: &str, name: &str) -> Fault {
-    let alike = KINDS
-        .iter()
-        .find(|kind| strsim::levenshtein(&kind.name.to_lowercase(), &name.to_lowercase()) <= 2);
-    let external = "install Azure Service Operator and run the manager with \
-                    `--service-operator external`";
+    let external = "install Azure Service Operator with that kind's CRD";
     Fault::new(
         "kind",
         format!("the built-in service operator has no kind {name} in {group}"),
-        match alike {
+        match alike(name) {
             Some(kind) => format!("write {} in {}, or {external}", kind.name, kind.group),
             None => external.to_owned(),
         },
@@ -481,7 +502,7 @@ mod tests {
         let vault = json!({"apiVersion": "keyvault.azure.com/v1api20230701", "kind": "Vault"});
         let fault = kind_of(&vault).unwrap_err();
         assert!(
-            fault.remedy.contains("--service-operator external"),
+            fault.remedy.contains("install Azure Service Operator"),
             "{fault}"
         );
     }

@@ -23,6 +23,12 @@ pub mod annotation {
 
 /// Label keys.
 pub mod label {
+    /// On a CRD: the operator that serves its kind. ASO serves only those with the value [`ASO`].
+    pub const SERVED_BY: &str = "app.kubernetes.io/name";
+    pub const ASO: &str = "azure-service-operator";
+    pub const BUILT_IN: &str = "capz-rs";
+    /// On a CRD: the release of ASO that wrote it. ASO replaces a CRD only if this differs from its own.
+    pub const ASO_VERSION: &str = "app.kubernetes.io/version";
     pub const OWNER_NAME: &str = "serviceoperator.azure.com/owner-name";
     /// The value reads `ResourceGroup.resources.azure.com`.
     pub const OWNER_GROUP_KIND: &str = "serviceoperator.azure.com/owner-group-kind";

@@ -20,8 +20,8 @@ pub use defaults::{azure_name, default};
 pub use expression::{Expression, Output};
 pub use fields::{Field, KeySelector, Reference};
 pub use kinds::{
-    Export, KINDS, Kind, Owner, Source, Store, aks_api, arm_api_version, is_aso_group, kind,
-    kind_of,
+    Export, KINDS, Kind, Owner, Source, Store, aks_api, arm_api_version, has_other_kind,
+    is_aso_group, kind, kind_of,
 };
 pub use metadata::{FINALIZER, Policy, annotation, label};
 pub(crate) use properties::{

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 
 use super::fields::Field;
-use super::kinds::Kind;
+use super::kinds::{Kind, arm_api_version};
 use crate::Fault;
 use crate::admission::closest;
 use crate::names::annotation::ALLOW_UNKNOWN_PROPERTIES;
@@ -71,11 +71,13 @@ pub(crate) fn property_faults(
     spec: &Value,
     strictness: Strictness,
 ) -> Option<Vec<Fault>> {
-    let prefix = format!("{} {version} ", kind.name);
-    let root = TABLE
-        .0
-        .lines()
-        .find_map(|line| line.strip_prefix(&prefix))?;
+    let root = TABLE.0.lines().find_map(|line| {
+        let (known, root) = line
+            .strip_prefix(kind.name)?
+            .strip_prefix(' ')?
+            .split_once(' ')?;
+        (arm_api_version(known) == arm_api_version(version)).then_some(root)
+    })?;
     let mut walk = Walk {
         version,
         strictness,

@@ -40,12 +40,12 @@ fn embedded_resources_go_through_the_service_operators_rules() {
         (&resources(&GROUP.replace("name: g", "")), "spec.resources[0].metadata.name: is required"),
         (&resources("{metadata: {name: g}}"), "spec.resources[0].apiVersion: is required | spec.resources[0].kind: is required"),
         (&resources(&format!("{GROUP}, {GROUP}")), "spec.resources[1].metadata.name: listed twice"),
-        (&resources(STORAGE), "spec.resources[0].kind: --service-operator external"),
+        (&resources(STORAGE), "spec.resources[0].kind: install Azure Service Operator"),
     ]);
     #[rustfmt::skip]
     assert_creations(Kind::AsoManagedMachinePoolTemplate, &[
         (&resources("{apiVersion: resources.azure.com/v1api20200601, kind: ResourceGroup}"), ACCEPTED),
-        (&resources(STORAGE), "spec.template.spec.resources[0].kind: --service-operator external"),
+        (&resources(STORAGE), "spec.template.spec.resources[0].kind: install Azure Service Operator"),
         ("version: v1.33.2", "spec.template.spec.version: has no effect"),
     ]);
 }

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
+use capz_api::Fault;
 use capz_api::features::{Gate, Gates};
 use capz_provider::install::{self, Workload};
 use include_dir::{Dir, include_dir};
 use serde_json::{Value, json};
 
 use super::manager::Operator;
+use crate::manifests::{Manifests, Problems, Substitution, Variables};
 use crate::terminal;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../templates");
@@ -19,6 +21,8 @@ const DEFAULT_FLAVOUR: &str = "self-managed.yaml";
 /// The example of `sandbox up --openshift`. Its namespaces are fixed, so it is not offered as a
 /// flavour.
 const SANDBOX_ONLY_TEMPLATE: &str = "openshift.yaml";
+const OPENING: &str = "CLUSTERCTL_VARIABLE_";
+const EMPTY_DEFAULT: &str = "_WITH_EMPTY_DEFAULT";
 /// `cargo xtask image` builds for the machine that it runs on.
 const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
     "arm64"
@@ -31,6 +35,7 @@ const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
 #[command(after_help = "Examples:
   capz manifests --image registry.example/capz:v1 | kubectl apply --server-side -f -
   capz manifests --image registry.example/capz:v1 --repository ~/capz-repository
+  capz manifests --image registry.example/capz:v1 --repository ~/capz-repository --settings settings.yaml --replicas 2
 
 Printed manifests take clusterctl's variables, such as EXP_EDGEZONE, from the environment.")]
 pub(crate) struct Args {
@@ -49,6 +54,14 @@ pub(crate) struct Args {
     /// Who reconciles the objects of Azure Service Operator; with external, none of its CRDs are installed
     #[arg(long, value_name = "MODE", default_value = "builtin")]
     service_operator: Operator,
+
+    /// Parts of the Deployment and the ServiceAccount to merge in, as capz preflight --save writes them
+    #[arg(long, value_name = "FILE")]
+    settings: Vec<PathBuf>,
+
+    /// How many managers to run; more than one get a PodDisruptionBudget [default: as in the settings, or 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: Option<u16>,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -96,7 +109,53 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
     };
     let mut objects = crate::install::objects(external_operator);
     objects.extend(workload.objects());
+    apply_settings(&mut objects, &args.settings)?;
+    let deployment = objects.iter_mut().find(|it| it["kind"] == "Deployment");
+    let replicas = &mut deployment.context("there is no Deployment")?["spec"]["replicas"];
+    if let Some(given) = args.replicas {
+        *replicas = given.into();
+    }
+    if replicas.as_u64() > Some(1) {
+        objects.push(install::disruption_budget());
+    }
     yaml(&objects)
+}
+
+fn apply_settings(objects: &mut [Value], files: &[PathBuf]) -> Result<(), Problems> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    let manifests = Manifests::read(files, Variables::default().filling(Substitution::Never))?;
+    let problems = manifests.documents.iter().filter_map(|document| {
+        let applied = install::settings::apply(objects, &document.object)
+            .and_then(|()| check_flags(&document.object));
+        applied.err().map(|fault| document.problem(fault))
+    });
+    Problems(problems.collect()).or(())
+}
+
+fn check_flags(settings: &Value) -> Result<(), Fault> {
+    let (arguments, field) = (
+        &install::settings::container(settings)["args"],
+        "spec.template.spec.containers[0].args",
+    );
+    if capz_json::items(arguments).any(|it| {
+        capz_json::text(it).starts_with("--service-operator=") || it == "--service-operator"
+    }) {
+        return Err(Fault::new(
+            field,
+            "has --service-operator, which also decides about the CRDs",
+            "give it to capz manifests",
+        ));
+    }
+    let refusal = super::manager::refusal(arguments);
+    refusal.map_or(Ok(()), |it| {
+        Err(Fault::new(
+            field,
+            format!("would stop the manager: {it}"),
+            "see capz manager --help",
+        ))
+    })
 }
 
 fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
@@ -111,17 +170,17 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
         written.with_context(|| format!("cannot write {file}; choose another --repository"))
     };
 
-    // clusterctl treats `${NAME:=}` as having no default, and substitutes variables before it parses
-    // the YAML. So an empty default is written as `""`, and must not be inside other quotes.
-    // To keep the serialiser from quoting or escaping `${NAME:=""}`, it is given the plain word
-    // `EMPTY_OR_NAME_END`, whose two ends are replaced in the finished text.
+    // clusterctl substitutes variables before it parses the YAML, so any other `$` is doubled. It treats
+    // `${NAME:=}` as having no default, so an empty default is written as `""`, and must not be inside
+    // other quotes. Until the text is finished, plain words stand for the parts of a variable.
     let variable = |name: &str, default: &str| match default {
-        "" => format!("EMPTY_OR_{name}_END"),
-        default => format!("${{{name}:={default}}}"),
+        "" => format!("{OPENING}{name}{EMPTY_DEFAULT}"),
+        default => format!("{OPENING}{name}:={default}}}"),
     };
     let text = components(args, &variable)?
-        .replace("EMPTY_OR_", "${")
-        .replace("_END\n", ":=\"\"}\n");
+        .replace('$', "$$")
+        .replace(OPENING, "${")
+        .replace(EMPTY_DEFAULT, ":=\"\"}");
     write("infrastructure-components.yaml", text.as_bytes())?;
 
     let metadata = json!({"apiVersion": "clusterctl.cluster.x-k8s.io/v1alpha3", "kind": "Metadata", "releaseSeries": release_series(major, minor)});
@@ -140,18 +199,21 @@ fn write_repository(args: &Args, base: &Path) -> anyhow::Result<()> {
     terminal::print(&yaml(&[json!({"providers": [provider]})])?).map(drop)
 }
 
-/// The series of this major version up to `minor`, newest first. clusterctl refuses a release whose
-/// series is not listed.
+/// The series of this major version up to `minor`, and then upstream's, newest first. clusterctl refuses
+/// to install a release whose series is not listed, and to upgrade from one.
 fn release_series(major: u64, minor: u64) -> Vec<Value> {
     // There was no 2.0: the first release is v2.1.0 to clusterctl.
     let first = if major == 2 { minor.min(1) } else { 0 };
+    let series = |major: u64, contract: &'static str| move |minor: u64| json!({"major": major, "minor": minor, "contract": contract});
+    let upstream = install::UPSTREAM_MINORS.rev().map(series(1, "v1beta1"));
     (first..=minor)
         .rev()
-        .map(|minor| json!({"major": major, "minor": minor, "contract": "v1beta2"}))
+        .map(series(major, "v1beta2"))
+        .chain(upstream)
         .collect()
 }
 
-fn yaml(objects: &[Value]) -> anyhow::Result<String> {
+pub(super) fn yaml(objects: &[Value]) -> anyhow::Result<String> {
     let documents = objects.iter().map(serde_saphyr::to_string);
     Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
@@ -172,11 +234,11 @@ mod tests {
     use super::release_series;
 
     #[test]
-    fn the_series_include_the_present_release() {
+    fn the_series_include_the_present_release_and_upstreams() {
         for (major, minor, expected) in [(2, 2, vec![2, 1]), (3, 0, vec![0]), (3, 1, vec![1, 0])] {
             let series = release_series(major, minor);
-            let minors = series.iter().filter_map(|it| it["minor"].as_u64());
-            assert_eq!(Vec::from_iter(minors), expected);
+            let minors = Vec::from_iter(series.iter().filter_map(|it| it["minor"].as_u64()));
+            assert_eq!(minors, [expected, (17..=28).rev().collect()].concat());
         }
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod adopt;
 pub(crate) mod cloud_provider;
 pub(crate) mod completions;
+mod findings;
+pub(crate) mod hand_back;
 pub(crate) mod install;
 pub(crate) mod manager;
 mod objects;
@@ -13,6 +15,7 @@ pub(crate) mod sandbox;
 #[cfg(feature = "sandbox")]
 pub(crate) mod simulator;
 pub(crate) mod status;
+pub(crate) mod verify;
 
 use std::time::Duration;
 

@@ -1,24 +1,33 @@
-//! `capz preflight`: what to fix before taking over from upstream.
+//! `capz preflight`: what to fix before taking over from upstream, and the settings to install with.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use capz_provider::install::NAMESPACE;
+use anyhow::{Context, ensure};
+use capz_provider::Finding;
+use capz_provider::install::{DEPLOYMENT, NAMESPACE, settings};
+use capz_provider::preflight::{self, Report};
+use serde_json::json;
 
-use super::Output;
-use super::manager::Operator;
+use super::manager::{self, Operator};
+use super::{Output, findings, install};
 use crate::kubeconfig;
-use crate::manifests::printable;
 use crate::terminal::{self, joined};
 
-/// List what would not carry over from upstream's CAPZ and ASO; it only reads
+/// List what would not carry over from upstream's CAPZ and ASO; it only reads the cluster
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   capz preflight                               Exit with 1 if something would stop working
-  capz preflight --service-operator external   The same for those who keep their own ASO")]
+  capz preflight --save settings.yaml          Also save upstream's settings, for capz manifests --settings
+  capz preflight --service-operator external   For those whose own ASO is to serve all kinds")]
 #[command(mut_arg("namespace", |flag| flag.help("The provider's namespace").default_value(NAMESPACE)))]
 pub(crate) struct Args {
     #[command(flatten)]
     cluster: kubeconfig::Args,
+
+    /// Write the installed manager's flags, variables and placement to this file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
 
     /// Who will reconcile the objects of Azure Service Operator
     #[arg(long, value_name = "MODE", default_value = "builtin")]
@@ -32,21 +41,45 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let client = args.cluster.connect().await?;
     let namespace = client.default_namespace();
-    let is_external = args.service_operator.is_external();
-    let findings = capz_provider::preflight::check(&client, namespace, is_external).await?;
-    let blocking = findings.iter().filter(|finding| finding.blocks).count();
+    let Report {
+        mut findings,
+        settings,
+    } = preflight::check(&client, namespace, args.service_operator.is_external()).await?;
+    let subject = format!("Deployment {namespace}/{DEPLOYMENT}");
+    for refusal in settings
+        .iter()
+        .filter_map(|it| manager::refusal(&settings::container(it)["args"]))
+    {
+        findings.push(Finding::blocking(&subject, format!("our manager would not start with its flags: {refusal}; remove that from the Deployment")));
+    }
+    let text = install::yaml(&settings)?;
+    match &args.save {
+        Some(path) => {
+            let content = format!("# For capz manifests --settings. It is merged into the default install.\n{text}");
+            let is_edited = std::fs::read(path).is_ok_and(|it| !it.is_empty() && it != content.as_bytes());
+            ensure!(!is_edited, "{} has other settings; delete it, or name another file with --save", path.display());
+            std::fs::write(path, content).with_context(|| format!("cannot write {}; name another file with --save", path.display()))?;
+        }
+        None if settings.is_empty() => {}
+        None => findings.push(Finding::blocking(&subject, "a default install would drop its settings; save them with --save FILE, and give that to capz manifests --settings")),
+    }
 
+    let blocking = findings.iter().filter(|finding| finding.blocks).count();
     terminal::print(&match args.output {
-        Output::Json => format!("{:#}\n", serde_json::json!({"findings": findings})),
+        Output::Json => terminal::json(&json!({"findings": findings, "settings": settings}))?,
         Output::Text => {
-            let mut lines = Vec::new();
-            for finding in &findings {
-                let level = if finding.blocks { "error" } else { "warning" };
-                lines.push(format!("{level}: {}", printable(&finding.subject)));
-                lines.push(format!("  {}", printable(&finding.message)));
+            let mut lines = findings::lines(&findings);
+            if !settings.is_empty() {
+                lines.push("Settings to carry over:".to_owned());
+                lines.extend(
+                    text.lines()
+                        .map(|line| format!("  {}", crate::manifests::printable(line))),
+                );
             }
-            let others = findings.len() - blocking;
-            lines.push(format!("Errors: {blocking}, warnings: {others}."));
+            lines.push(format!(
+                "Errors: {blocking}, warnings: {}.",
+                findings.len() - blocking
+            ));
             joined(lines)
         }
     })?;

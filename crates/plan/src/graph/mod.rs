@@ -19,5 +19,5 @@ pub use logins::is_login;
 pub use observed::{ChildObject, Observed, ResourceRecord, ResourceState};
 pub(crate) use plan::Stop;
 pub use plan::{MAX_PLANS, ObjectStep, Plan, ResourceStep};
-pub use resource::{ManagementPolicy, Resource, UpdatePolicy};
+pub use resource::{ManagementPolicy, Request, Resource, UpdatePolicy};
 pub use resource_type::ResourceType;

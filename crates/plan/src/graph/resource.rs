@@ -18,6 +18,14 @@ pub struct Resource {
     pub policy: ManagementPolicy,
 }
 
+/// All that the engine needs for a resource that no Kubernetes object stands for.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub desired: Desired,
+    pub policy: ManagementPolicy,
+    pub claim: Claim,
+}
+
 /// What may be done to a resource, and what shows that it is ours besides tags and records.
 #[derive(Clone, Debug, Default)]
 pub struct ManagementPolicy {
@@ -46,6 +54,8 @@ pub enum UpdatePolicy {
     Create,
     /// Never. It is only read.
     Observe,
+    /// It is only read, but if it has failed, Azure is asked to apply its own copy of it again.
+    Reapply,
 }
 
 impl Resource {
@@ -114,7 +124,7 @@ impl Resource {
     /// Whether applying it may write, or only reads.
     pub fn purpose(&self) -> Purpose {
         match self.policy.update {
-            UpdatePolicy::Observe => Purpose::Read,
+            UpdatePolicy::Observe | UpdatePolicy::Reapply => Purpose::Read,
             _ => Purpose::Write,
         }
     }
@@ -126,8 +136,13 @@ impl ManagementPolicy {
         match self.update {
             UpdatePolicy::Converge => true,
             UpdatePolicy::CreateOrRepair => matches!(State::of(observed), State::Failed(_)),
-            UpdatePolicy::Create | UpdatePolicy::Observe => false,
+            UpdatePolicy::Create | UpdatePolicy::Observe | UpdatePolicy::Reapply => false,
         }
+    }
+
+    /// Whether a resource of ours is due for the action `reapply`.
+    pub fn asks_for_reapply(&self, observed: &Value) -> bool {
+        self.update == UpdatePolicy::Reapply && matches!(State::of(observed), State::Failed(_))
     }
 
     pub fn is_in_use(&self, observed: &Value) -> bool {

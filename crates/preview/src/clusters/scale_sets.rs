@@ -32,10 +32,12 @@ impl<'a> Expansion<'a, '_> {
         let (machine_pool, placement): (MachinePool, _) = (self.parse(owner)?, placement?);
         let pool: AzureMachinePool = self.parse(entry)?;
         let unknown = &Secret::new(UNKNOWN);
-        let secret = machine_pool
-            .machine()
-            .bootstrap_secret()
-            .filter(|_| entry.is_stored());
+        // In a manifest, a bootstrap provider would overwrite the name.
+        let has_provider = owner
+            .field("spec.template.spec.bootstrap.configRef")
+            .is_object();
+        let secret = machine_pool.machine().bootstrap_secret();
+        let secret = secret.filter(|_| entry.is_stored() || !has_provider);
         let secret =
             secret.and_then(|name| self.index.data(Store::Secret, owner.namespace(), name));
         let bootstrap_data = secret.and_then(|(_, data)| data.get("value"));
@@ -71,7 +73,7 @@ impl<'a> Expansion<'a, '_> {
             pool::replicas(&machine_pool),
         );
         let mut scale_set = planned.next()?;
-        scale_set.basis.removed = rehearsal.removed.len();
+        scale_set.basis.removed = rehearsal.removed;
         scale_set.basis.added = rehearsal.added;
         scale_set.basis.machines = Some(Machines {
             spec: demand.spec.clone(),

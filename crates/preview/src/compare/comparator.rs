@@ -205,7 +205,9 @@ impl Comparator<'_> {
                     ..full_request(resource)
                 }
                 .masked_body();
-                if resource.changes.is_empty() {
+                if is_running_vm && matches!(State::of(&observed), State::Failed(_)) {
+                    resource.remark = Some("reapplied, since it is in the state Failed".to_owned());
+                } else if resource.changes.is_empty() {
                     resource.remark =
                         Some("written again, since its last operation failed".to_owned());
                 } else if presumed_owner.is_assumed && resource.basis.claim.generated_by.is_some() {

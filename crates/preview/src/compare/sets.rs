@@ -159,7 +159,10 @@ fn count_change(field: &str, before: u64, after: u64) -> Option<Change> {
 
 /// Updates a scale set's entry from its capacity `before`. Returns an entry for any deleted instances.
 fn scale_set(resource: &mut Planned, before: u64) -> Option<Planned> {
-    let (removed, added) = (resource.basis.removed as u64, resource.basis.added as u64);
+    let (removed, added) = (
+        resource.basis.removed.len() as u64,
+        resource.basis.added as u64,
+    );
     let after = (before + added).saturating_sub(removed);
     resource.basis.machines.as_mut()?.count = after;
     resource.replaces_nodes = removed > 0 && added > 0;

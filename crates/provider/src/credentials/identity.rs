@@ -30,7 +30,7 @@ const LARGEST_CERTIFICATE: u64 = 1 << 20;
 
 /// The keys by which a credential Secret names an AzureClusterIdentity, as `<namespace>/<name>`, and a cloud.
 pub(crate) const IDENTITY_KEY: &str = "CAPZ_IDENTITY";
-const ENVIRONMENT_KEY: &str = "CAPZ_ENVIRONMENT";
+pub(crate) const ENVIRONMENT_KEY: &str = "CAPZ_ENVIRONMENT";
 
 const SECRET_KEYS: [&str; 2] = ["AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE"];
 
@@ -81,6 +81,14 @@ pub(crate) async fn sign_in(
                 let message = format!(
                     "the cluster uses an earlier copy of its credential, which is not renewed: {refusal}"
                 );
+                let warning = NotReady::warning(Reason::SecretNotAllowed, message);
+                scope.conditions.inform(type_, Err(warning));
+            } else if let Some(refusal) = granted
+                .refusal_to_copy()
+                .filter(|_| scope.ctx.has_external_kinds())
+            {
+                let message =
+                    format!("the other service operator gets no credential, since {refusal}");
                 let warning = NotReady::warning(Reason::SecretNotAllowed, message);
                 scope.conditions.inform(type_, Err(warning));
             } else {
@@ -198,13 +206,13 @@ async fn grant_to(
         (IDENTITY_KEY, &identity.key().to_string()),
         (ENVIRONMENT_KEY, request.environment),
     ]));
-    let endpoints = endpoints(request.environment)?;
+    let endpoints = endpoints(ctx, request.environment)?;
     let credential = Credential::scoped(&joined(&login, &endpoints))
         .map_err(|error| invalid(&identity, error))?;
     let access = super::access(ctx, pass, credential, Some(&spec)).await?;
     // For an external operator the file is copied into the user's namespace, so it must prove to be
     // this identity's certificate and not some other key of the manager's.
-    if !spec.cert_path.is_empty() && ctx.settings.external_operator {
+    if !spec.cert_path.is_empty() && ctx.has_external_kinds() {
         let scope = format!("{}/.default", access.client.cloud().audience());
         let token = access.client.token(&scope).await;
         token.map_err(|error| azure_error(&error))?;
@@ -262,10 +270,13 @@ impl ClusterCredential {
             return Ok(());
         }
         // Upstream's operator serves one cloud, and by default refuses a Secret that names any.
-        let data = match ctx.settings.external_operator {
-            true => self.login.clone(),
-            false if matches!(self.source, Source::Elsewhere(_)) => self.reference.clone(),
-            false => joined(&self.login, &self.endpoints),
+        let data = match &self.source {
+            _ if ctx.settings.external_operator => self.login.clone(),
+            Source::Elsewhere(None) if ctx.has_external_kinds() => {
+                joined(&self.login, &self.endpoints)
+            }
+            Source::Elsewhere(_) => self.reference.clone(),
+            Source::Local | Source::EarlierCopy(_) => joined(&self.login, &self.endpoints),
         };
         let secret = OwnedData {
             store: Store::Secret,
@@ -420,8 +431,9 @@ fn certificate(data: Secret, password: Option<Secret>) -> Data {
 }
 
 /// Empty for the public cloud, which is also how a cluster says "the manager's default".
-fn endpoints(environment: &str) -> Result<Data, NotReady> {
-    let cloud = Cloud::named(environment).map_err(|error| azure_error(&error))?;
+fn endpoints(ctx: &Context, environment: &str) -> Result<Data, NotReady> {
+    let cloud = Cloud::named(environment, ctx.settings.secret_cloud.as_ref())
+        .map_err(|error| azure_error(&error))?;
     if cloud == Cloud::public() {
         return Ok(Data::new());
     }

@@ -192,10 +192,15 @@ async fn cloud_of(
     let cloud = overridden(&default, &credential.endpoints)?;
 
     let azure_clouds = [Cloud::public(), Cloud::us_government(), Cloud::china()];
-    let trusted = azure_clouds.iter().chain([&default]).any(|known| {
-        known.authority() == cloud.authority()
-            && known.resource_manager() == cloud.resource_manager()
-    });
+    let secret_cloud = ctx.settings.secret_cloud.as_ref().map(|file| &file.cloud);
+    let trusted = azure_clouds
+        .iter()
+        .chain(secret_cloud)
+        .chain([&default])
+        .any(|known| {
+            known.authority() == cloud.authority()
+                && known.resource_manager() == cloud.resource_manager()
+        });
     let own_secret = matches!(
         credential.login,
         Login::ClientSecret(_) | Login::Certificate { .. }

@@ -9,3 +9,4 @@ pub(crate) mod direct;
 pub(crate) mod engine;
 pub(crate) mod object_host;
 pub(crate) mod ownership_reads;
+pub(crate) mod standalone;

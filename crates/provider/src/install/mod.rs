@@ -1,7 +1,11 @@
 //! The objects that the manager needs in its cluster, under upstream's names.
 
+pub mod inventory;
 mod rbac;
+pub mod settings;
 mod workload;
+
+use std::ops::RangeInclusive;
 
 use capz_api::admission::{self, Stage};
 use capz_api::aso;
@@ -9,17 +13,20 @@ use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::names::label::CLUSTERCTL;
 use serde_json::{Value, json};
 
-pub use workload::Workload;
+pub(crate) use workload::{CONTAINER, SUBSCRIPTION_SECRET, is_ours, runs_us};
+pub use workload::{DEPLOYMENT, Workload, disruption_budget};
 
 pub const NAMESPACE: &str = "capz-system";
 /// The provider's name in clusterctl's labels and folders.
 pub const PROVIDER: &str = "infrastructure-azure";
 /// Upstream's name for the leader Lease, so that the two never lead at once during a takeover.
 pub const LEASE: &str = "controller-leader-election-capz";
+/// The minor versions of upstream's 1.x that can be taken over.
+pub const UPSTREAM_MINORS: RangeInclusive<u64> = 17..=28;
 /// Where the manager finds its serving certificate.
 pub const CERTIFICATES: &str = "/tmp/k8s-webhook-server/serving-certs";
 pub(crate) const ACCOUNT: &str = "capz-manager";
-const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
+pub(crate) const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
 const SERVICE: &str = "capz-webhook-service";
 const CERTIFICATE: &str = "capz-serving-cert";
 /// A CEL match condition that keeps updates of metadata alone from calling a webhook.
@@ -45,10 +52,14 @@ pub fn objects(external_operator: bool) -> Vec<Value> {
     objects
 }
 
-/// Labels an object as clusterctl would, without which `clusterctl move` overlooks a CRD's objects, and
-/// asks cert-manager to inject the CA into those that call a webhook.
-fn label(object: &mut Value) {
+/// Labels an object as clusterctl would, without which `clusterctl move` overlooks a CRD's objects and
+/// `clusterctl upgrade` a Deployment. It says whose a CRD is, and asks cert-manager to inject the CA into
+/// whatever calls a webhook.
+pub fn label(object: &mut Value) {
     let mut metadata = json!({"labels": {CLUSTERCTL: "", PROVIDER_LABEL: PROVIDER}});
+    if object["kind"] == "CustomResourceDefinition" {
+        metadata["labels"][aso::label::SERVED_BY] = aso::label::BUILT_IN.into();
+    }
     if object.get("webhooks").is_some() || object.pointer("/spec/conversion/webhook").is_some() {
         metadata["annotations"] =
             json!({"cert-manager.io/inject-ca-from": format!("{NAMESPACE}/{CERTIFICATE}")});

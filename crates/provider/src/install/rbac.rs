@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use capz_api::aso;
 use capz_api::cluster_api::{self, ADDONS_GROUP, BOOTSTRAP_GROUP, CONTROL_PLANE_GROUP};
 use capz_api::infrastructure::{self, Kind};
+use capz_api::names::label::CLUSTERCTL;
 use serde_json::{Value, json};
 
 use super::{ACCOUNT, NAMESPACE};
@@ -111,15 +112,13 @@ fn rules() -> Vec<Value> {
             &["subjectaccessreviews"],
             &["create"],
         ),
-        // To see whether clusterctl would move another service operator's objects.
-        rule(
-            "apiextensions.k8s.io",
-            &["customresourcedefinitions"],
-            &["get"],
-        ),
-        // To notice another service operator.
+        // To see which kinds another service operator serves, and whether clusterctl would move them.
+        rule("apiextensions.k8s.io", &["customresourcedefinitions"], READ),
+        // To keep clusterctl's inventory true.
+        rule(CLUSTERCTL, &["providers"], &["list", "create", "patch"]),
+        // To notice upstream's service operator.
         rule("apps", &["deployments"], &["list", "watch"]),
-        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [crate::shared::external_aso::LEASE], "verbs": ["list", "watch"]}),
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [crate::shared::bundled_aso::LEASE], "verbs": ["list", "watch"]}),
     ];
 
     let ours = Kind::ALL.into_iter().filter(|kind| kind.has_status());

@@ -3,13 +3,17 @@
 use capz_api::features::{Gate, Gates};
 use serde_json::{Value, json};
 
-use super::{ACCOUNT, CERTIFICATE, CERTIFICATES, NAMESPACE, PROVIDER, PROVIDER_LABEL, SERVICE};
+use super::{
+    ACCOUNT, CERTIFICATE, CERTIFICATES, NAMESPACE, PROVIDER, PROVIDER_LABEL, SERVICE, label,
+};
 
-const NAME: &str = "capz-controller-manager";
+pub const DEPLOYMENT: &str = "capz-controller-manager";
+pub(crate) const CONTAINER: &str = "manager";
+const PROGRAM: &str = "/capz";
 const CERT_MANAGER: &str = "cert-manager.io/v1";
 const ISSUER: &str = "capz-selfsigned-issuer";
 const CERTIFICATE_SECRET: &str = "capz-webhook-service-cert";
-const SUBSCRIPTION_SECRET: &str = "capz-manager-bootstrap-credentials";
+pub(crate) const SUBSCRIPTION_SECRET: &str = "capz-manager-bootstrap-credentials";
 /// Each gate with its clusterctl variable.
 const GATES: [(Gate, &str); 6] = [
     (Gate::MachinePool, "EXP_MACHINE_POOL"),
@@ -34,13 +38,25 @@ pub struct Workload<'a> {
 }
 
 impl Workload<'_> {
+    /// Where no variable is set.
+    pub(crate) fn with_defaults() -> Self {
+        Self {
+            image: "",
+            architecture: "amd64",
+            external_operator: false,
+            variable: &|_, default| default.to_owned(),
+        }
+    }
+
+    pub(crate) fn default_deployment() -> Value {
+        let mut objects = Self::with_defaults().objects().into_iter();
+        objects
+            .find(|it| it["kind"] == "Deployment")
+            .unwrap_or_default()
+    }
+
     pub fn objects(&self) -> Vec<Value> {
-        let object = |api_version: &str, kind: &str, name: &str, content: (&str, Value)| {
-            let metadata =
-                json!({"namespace": NAMESPACE, "name": name, "labels": {PROVIDER_LABEL: PROVIDER}});
-            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, content.0: content.1})
-        };
-        let pods = json!({"control-plane": NAME, PROVIDER_LABEL: PROVIDER});
+        let pods = pod_labels();
         let mut labels = pods.clone();
         labels["azure.workload.identity/use"] = json!("true");
         let deployment = json!({
@@ -58,7 +74,7 @@ impl Workload<'_> {
         let issuer = json!({"selfSigned": {}});
         let mut objects = vec![
             object("v1", "Service", SERVICE, ("spec", service)),
-            object("apps/v1", "Deployment", NAME, ("spec", deployment)),
+            object("apps/v1", "Deployment", DEPLOYMENT, ("spec", deployment)),
             object(CERT_MANAGER, "Issuer", ISSUER, ("spec", issuer)),
             object(
                 CERT_MANAGER,
@@ -84,6 +100,7 @@ impl Workload<'_> {
             "nodeSelector": {"kubernetes.io/os": "linux", "kubernetes.io/arch": self.architecture},
             "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
             "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}],
+            "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": pod_labels()}}],
             "volumes": [
                 {"name": "cert", "secret": {"secretName": CERTIFICATE_SECRET}},
                 {"name": "azure-identity-token", "projected": {"sources": [{"serviceAccountToken": token}]}},
@@ -120,9 +137,9 @@ impl Workload<'_> {
         let probe = |path: &str| json!({"httpGet": {"path": path, "port": "healthz"}});
         let port = |name: &str, number: u16| json!({"name": name, "containerPort": number, "protocol": "TCP"});
         json!({
-            "name": "manager",
+            "name": CONTAINER,
             "image": self.image,
-            "command": ["/capz", "manager"],
+            "command": [PROGRAM, "manager"],
             "args": [
                 "--leader-elect",
                 format!("--diagnostics-address={}", variable("CAPZ_DIAGNOSTICS_ADDRESS", ":8443")),
@@ -150,4 +167,37 @@ impl Workload<'_> {
             ],
         })
     }
+}
+
+/// For more than one replica: it keeps one serving the webhooks while nodes are drained.
+pub fn disruption_budget() -> Value {
+    let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": pod_labels()}});
+    object(
+        "policy/v1",
+        "PodDisruptionBudget",
+        DEPLOYMENT,
+        ("spec", spec),
+    )
+}
+
+/// Whether a Deployment runs this provider, and not upstream's under the same name.
+pub(crate) fn is_ours(deployment: &Value) -> bool {
+    runs_us(&deployment["spec"]["template"]["spec"])
+}
+
+/// The same for the spec of a pod.
+pub(crate) fn runs_us(pod: &Value) -> bool {
+    capz_json::items(&pod["containers"]).any(|it| it["command"][0] == PROGRAM)
+}
+
+/// They are upstream's, since a Deployment's selector cannot change.
+fn pod_labels() -> Value {
+    json!({"control-plane": DEPLOYMENT, PROVIDER_LABEL: PROVIDER})
+}
+
+fn object(api_version: &str, kind: &str, name: &str, content: (&str, Value)) -> Value {
+    let metadata = json!({"namespace": NAMESPACE, "name": name});
+    let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, content.0: content.1});
+    label(&mut object);
+    object
 }

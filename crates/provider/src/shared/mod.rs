@@ -1,9 +1,12 @@
 //! Caches, locks and small types that controllers share. They know nothing of the rest of the crate.
 
 pub(crate) mod aso_metadata;
+pub(crate) mod bundled_aso;
 pub(crate) mod cached_read;
-pub(crate) mod external_aso;
+pub(crate) mod discovery;
+pub(crate) mod external_kinds;
 pub(crate) mod identity_finalizers;
+pub(crate) mod listing;
 pub(crate) mod locks;
 pub(crate) mod pace;
 pub(crate) mod regions;

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::store::Savepoint;
 use super::{Arm, Stored};
+use crate::Contrary;
 use crate::cloud;
 use crate::id::GROUP_TYPE;
 use crate::json::Json;
@@ -273,6 +274,10 @@ pub(super) fn check_preconditions(
     };
     if request.header("if-match").is_none_or(names_current)
         && !request.header("if-none-match").is_some_and(names_current)
+        || current.is_some_and(|it| {
+            arm.settings
+                .is_contrary(&it.id, Contrary::IgnoresPreconditions)
+        })
     {
         Ok(())
     } else {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Arm, Caller, Stored, rules};
+use crate::Contrary;
 use crate::digest::{fingerprint, guid};
 use crate::id::Id;
 use crate::json::{Json, is_empty, member};
@@ -200,7 +201,12 @@ impl Arm {
             Unlisted::KeptWithoutListSince(version) => {
                 is_sent || caller.api_version.as_str() < version
             }
-            Unlisted::Kept => false,
+            Unlisted::Kept => {
+                child.path.ends_with("extensionProfile.extensions")
+                    && self
+                        .settings
+                        .is_contrary(parent, Contrary::ErasesOmittedExtensions)
+            }
         };
         for stored in self.store.of_kind(parent, child.kind) {
             if erases && listed.iter().all(|(id, _)| *id != stored.id) {

@@ -11,8 +11,8 @@ use serde_json::Value;
 pub(crate) use server::serve;
 use types::Command;
 pub use types::{
-    Call, Cluster, Effect, Exchange, Filter, Guest, Instance, Inventory, Login, Resource, Setting,
-    Taint, TokenRequest,
+    Call, Cluster, Contrary, Effect, Exchange, Filter, Guest, Instance, Inventory, Login, Resource,
+    Setting, Taint, TokenRequest,
 };
 
 use crate::folder::Ports;

@@ -234,6 +234,23 @@ pub enum Setting {
     BootFails { subscription: String, on: bool },
     /// How many items a page of a list holds in the subscription. The default is 50.
     PageSize { subscription: String, items: usize },
+    /// The subscription no longer behaves as clients assume.
+    Contrary {
+        subscription: String,
+        behaviour: Contrary,
+    },
+}
+
+/// The opposite of something that the simulator assumes about Azure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Contrary {
+    /// `If-Match` and `If-None-Match` have no effect.
+    IgnoresPreconditions,
+    /// A PUT of a scale set that has no extension profile removes its extensions.
+    ErasesOmittedExtensions,
+    /// An AKS cluster's version cannot be lowered again after an aborted upgrade.
+    KeepsAbortedVersion,
 }
 
 /// A request that reached ARM. The answer's body is only in `azure-requests.jsonl`.

@@ -39,7 +39,7 @@ pub struct AzureClusterSpec {
     /// The subscription; by default the manager's. Cannot change.
     #[serde(rename = "subscriptionID")]
     pub subscription_id: String,
-    /// AzurePublicCloud (the default), AzureUSGovernmentCloud or AzureChinaCloud. Cannot change.
+    /// AzurePublicCloud (the default), AzureUSGovernmentCloud, AzureUSSecCloud or AzureChinaCloud. Cannot change.
     pub azure_environment: String,
     /// The resource group, by default named as this object. It is created unless it exists. Cannot
     /// change.

@@ -37,7 +37,7 @@ pub struct ControlPlaneSpec {
     /// The subscription; by default the manager's. Cannot change.
     #[serde(default, rename = "subscriptionID")]
     pub subscription_id: String,
-    /// AzurePublicCloud (the default), AzureUSGovernmentCloud or AzureChinaCloud. Cannot change.
+    /// AzurePublicCloud (the default), AzureUSGovernmentCloud, AzureUSSecCloud or AzureChinaCloud. Cannot change.
     #[serde(default)]
     pub azure_environment: String,
     /// The cluster's resource group; by default the Cluster's name. Cannot change.

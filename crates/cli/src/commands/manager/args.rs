@@ -7,9 +7,10 @@ use anyhow::Context;
 use capz_api::aso::Policy;
 use capz_api::features::Gates;
 use capz_plan::kinds::aso::Endpoints;
-use capz_provider::{Controllers, Settings};
+use capz_provider::{Controllers, ExternalKinds, Settings};
 use clap::ValueEnum;
 
+use crate::azure::{ENVIRONMENT_FILE, environment_file};
 use crate::commands::duration;
 
 /// Run the controllers and webhooks against the current cluster
@@ -167,6 +168,7 @@ impl Args {
         Ok(Settings {
             controllers: controllers.collect(),
             external_operator: self.service_operator.is_external(),
+            external_kinds: ExternalKinds::default(),
             gates: self.feature_gates.clone().unwrap_or_default(),
             namespace: self.namespace.clone().filter(|name| !name.is_empty()),
             watch_filter: self.watch_filter.clone().filter(|value| !value.is_empty()),
@@ -186,6 +188,10 @@ impl Args {
                 audience: variable("AZURE_RESOURCE_MANAGER_AUDIENCE"),
                 authority: variable("AZURE_AUTHORITY_HOST"),
             },
+            secret_cloud: variable(ENVIRONMENT_FILE)
+                .as_deref()
+                .map(environment_file)
+                .transpose()?,
             federated_token_file: variable("AZURE_FEDERATED_TOKEN_FILE")
                 .unwrap_or_else(|| "/var/run/secrets/azure/tokens/azure-identity-token".to_owned())
                 .into(),
@@ -196,6 +202,23 @@ impl Args {
             own_credential_secrets: is_disabled(DISABLE_ASO_SECRETS),
         })
     }
+}
+
+/// Why the manager would not start with a container's `args`, if it would not.
+pub(crate) fn refusal(arguments: &serde_json::Value) -> Option<String> {
+    let mut arguments = Vec::from_iter(capz_json::items(arguments).map(capz_json::text));
+    // Kubernetes fills in such a value.
+    arguments.retain(|it| !(it.starts_with("--") && it.contains("=$(")));
+    let command =
+        <Args as clap::Args>::augment_args(clap::Command::new("manager").no_binary_name(true));
+    let error = command.try_get_matches_from(arguments).err()?.to_string();
+    Some(
+        error
+            .lines()
+            .next()?
+            .trim_start_matches("error: ")
+            .to_owned(),
+    )
 }
 
 /// Reads an environment variable. Empty counts as unset, since that is how Deployments pass an unset

@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::azure::Reader;
-use crate::manifests::Manifests;
+use crate::manifests::Variables;
 
 /// Concurrent requests in one subscription.
 const READS_AT_ONCE: usize = 8;
@@ -30,14 +30,14 @@ struct Reading {
 
 /// Returns Azure's state, and a warning for each check that could not be made. It fails only if no
 /// resource can be read.
-pub(super) async fn ask(
-    manifests: &Manifests,
+pub(crate) async fn ask(
+    variables: &Variables,
     draft: &Draft<'_>,
     earlier: Option<&Draft<'_>>,
 ) -> anyhow::Result<(Live, Vec<String>)> {
     let questions = draft.questions(earlier);
     let mut reading = Reading {
-        azure: Reader::new(&manifests.variables, environment(&questions)?)?,
+        azure: Reader::new(variables, environment(&questions)?)?,
         live: Live::default(),
         unchecked: Vec::new(),
     };

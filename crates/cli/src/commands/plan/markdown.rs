@@ -180,7 +180,7 @@ fn shortened(text: &str) -> String {
 }
 
 /// Escapes text from a manifest, so that it cannot become markup or an @-mention.
-fn escaped(text: &str) -> String {
+pub(crate) fn escaped(text: &str) -> String {
     let mut safe = String::new();
     for letter in shortened(text).chars() {
         match letter {

@@ -1,8 +1,8 @@
 //! `capz plan`: what manifests would do to Azure, without doing it.
 
-mod live;
+pub(super) mod live;
 mod management;
-mod markdown;
+pub(super) mod markdown;
 mod mermaid;
 mod report;
 mod summary;
@@ -153,7 +153,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
             ));
         }
     }
-    let ask = || crate::block_on(live::ask(&manifests, &draft, old.as_ref()));
+    let ask = || crate::block_on(live::ask(&manifests.variables, &draft, old.as_ref()));
     let (live, warnings) = args.live.then(ask).transpose()?.unzip();
     unchecked.extend(warnings.into_iter().flatten());
     let plan = manifests.placed(draft.compare(old.as_ref(), live.as_ref()), earlier.as_ref())?;

@@ -32,6 +32,18 @@ impl OfferedVersions {
         )
     }
 
+    /// Three versions that a control plane can run in turn: the two newest, after the newest of the
+    /// minor before that can be upgraded to the first of those.
+    pub fn last_upgrades(&self) -> Option<[&str; 3]> {
+        let mut all = Vec::from_iter(self.0.keys().map(String::as_str));
+        all.sort_by(|a, b| is_newer(a, b).cmp(&is_newer(b, a)));
+        let (last, second) = (all.pop()?, all.pop()?);
+        let minor = |version: &'_ str| version.rsplit_once('.').map(|it| it.0.to_owned());
+        let leads_there =
+            |it: &&str| minor(it) != minor(second) && self.check(second, Some(it)).is_ok();
+        Some([all.into_iter().rfind(leads_there)?, second, last])
+    }
+
     /// Checks that AKS has the `wanted` version, which may lack its patch number, and that a control plane
     /// may go there `from` the one that it runs. The error is the newest version that it may have.
     pub fn check(&self, wanted: &str, from: Option<&str>) -> Result<(), Option<&str>> {

@@ -10,7 +10,7 @@ use capz_api::infrastructure::{
 };
 use capz_api::names::annotation::NODE_ROLE_SCOPE;
 use capz_api::names::tag;
-use capz_arm_types::{ArmId, InvalidId};
+use capz_arm_types::{ArmId, CloudName, InvalidId};
 use kube_core::ObjectMeta;
 use serde_json::{Value, json};
 
@@ -31,6 +31,8 @@ pub struct Network {
     pub zones: Vec<String>,
     /// The port on which the API servers listen.
     pub(super) api_server_port: i32,
+    /// See [`Network::with_secret_dns_suffix`].
+    pub(super) secret_dns_suffix: Option<String>,
     has_second_balancer: bool,
     /// Whether a node's own identity gets its role on the whole subscription by default.
     has_subscription_roles: bool,
@@ -62,8 +64,27 @@ impl Network {
             zones: Vec::from_iter(azure_cluster.status.failure_domains.keys().cloned()),
             api_server_port: cluster.api_server_port(),
             has_second_balancer: gates.enabled(Gate::ApiServerIlb),
+            secret_dns_suffix: None,
             spec,
         })
+    }
+
+    /// Sets what host names end in in Azure Government Secret, which only the manager's settings tell.
+    pub fn with_secret_dns_suffix(mut self, suffix: Option<&str>) -> Result<Self, Fault> {
+        let balancer = self.spec.network_spec.api_server_lb.as_ref();
+        let is_needed = CloudName::parse(&self.spec.azure_environment) == Some(CloudName::UsSecret)
+            && balancer
+                .and_then(|it| it.public_ips().next())
+                .is_some_and(|ip| ip.dns_name.is_empty());
+        if is_needed && suffix.is_none() {
+            return Err(Fault::new(
+                "spec.azureEnvironment",
+                "names a cloud whose host names are not known",
+                "set AZURE_ENVIRONMENT_FILEPATH for the manager to a file with resourceManagerVMDNSSuffix",
+            ));
+        }
+        self.secret_dns_suffix = suffix.map(str::to_owned);
+        Ok(self)
     }
 
     /// The ID of a `Microsoft.Network` resource in the cluster's group, as in `("loadBalancers", name)`.

@@ -193,7 +193,7 @@ pub(super) async fn claim_first_pool(
             if waiting.view().has_initial_skip() {
                 capz_json::combine(
                     &mut patch,
-                    children::policy_patch(true, scope.ctx.settings.external_operator),
+                    children::policy_patch(true, scope.ctx.is_external(pool)),
                 );
             }
             waiting.patch(&patch).await?

@@ -39,7 +39,7 @@ use crate::execute::engine::{
 use crate::execute::object_host::{self, ObjectHost};
 use crate::shared::aso_metadata::{id_of, metadata_of};
 use crate::shared::cached_read::hash;
-use crate::shared::{Access, external_aso};
+use crate::shared::{Access, bundled_aso};
 
 mod deletion;
 mod exports;
@@ -54,11 +54,15 @@ pub(crate) async fn tasks(
     metrics: &Metrics,
 ) -> Result<Vec<BoxFuture<'static, ()>>, Error> {
     let mut tasks = vec![
-        external_aso::watch(ctx.external_aso.clone(), &ctx.caches)
-            .await?
-            .boxed(),
+        bundled_aso::watch(
+            ctx.bundled_aso.clone(),
+            &ctx.caches,
+            ctx.settings.own_namespace.clone(),
+        )
+        .await?
+        .boxed(),
     ];
-    for cache in try_join_all(aso::KINDS.iter().map(|kind| ctx.stored(kind))).await? {
+    for cache in try_join_all(ctx.built_in_kinds().map(|kind| ctx.stored(kind))).await? {
         let operator = Operator {
             ctx: ctx.clone(),
             cache: cache.clone(),
@@ -112,7 +116,7 @@ impl Reconciler for Operator {
         mut object: Arc<Object>,
         state: &mut ObjectState,
     ) -> Result<(), Error> {
-        if self.ctx.external_aso.notice(pass).is_some()
+        if self.ctx.bundled_aso.notice(pass).is_some()
             || !self.ctx.watches(&object)
             || object.is_deleting() && !object.has_finalizer(aso::FINALIZER)
         {
@@ -154,7 +158,7 @@ impl Reconciler for Operator {
     }
 
     fn writes_conditions(&self, object: &Object) -> bool {
-        self.ctx.watches(object) && !self.ctx.external_aso.is_running()
+        self.ctx.watches(object) && !self.ctx.bundled_aso.is_running()
     }
 }
 

@@ -140,8 +140,13 @@ impl ClusterScope {
             .namespace
             .clone_from(&object.metadata.namespace);
         let subscription = settings.default_subscription.as_deref();
+        let suffix = settings
+            .secret_cloud
+            .as_ref()
+            .and_then(|it| it.vm_dns_suffix.as_deref());
+        let network = Network::of(&cluster, &azure_cluster, subscription, &settings.gates)?;
         Ok(Self {
-            network: Network::of(&cluster, &azure_cluster, subscription, &settings.gates)?,
+            network: network.with_secret_dns_suffix(suffix)?,
             object,
             azure_cluster,
         })

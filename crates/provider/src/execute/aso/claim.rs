@@ -11,6 +11,7 @@ use capz_plan::kinds::aso::{AsoResource, ObjectKey, Owner};
 use capz_plan::ownership::object::{AsoObject, annotating};
 use capz_plan::ownership::{Basis, OwnershipRecord};
 use capz_runtime::{Cache, JOURNAL_PREFIX, Object, ReconcileContext};
+use kube::core::GroupVersionKind;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,13 +29,13 @@ pub(crate) async fn find(
     namespace: &str,
     key: &ObjectKey,
 ) -> Result<Option<Arc<Object>>, ReconcileError> {
-    let kind = aso::kind(&key.group, &key.kind).ok_or_else(|| {
-        let remedy =
-            "name the resource by armId, or run your own operator with --service-operator external";
-        let message = format!("the built-in service operator does not know {key}; {remedy}");
+    let type_ = GroupVersionKind::gvk(&key.group, "", &key.kind);
+    let cache = ctx.aso_objects_if_served(&type_).await?.ok_or_else(|| {
+        let remedy = "name the resource by armId, or install Azure Service Operator with that kind";
+        let message = format!("no service operator knows {key}; {remedy}");
         NotReady::error(Reason::ReferenceNotFound, message)
     })?;
-    Ok(pass.get(&ctx.stored(kind).await?, namespace, &key.name))
+    Ok(pass.get(&cache, namespace, &key.name))
 }
 
 /// The ASO object that `spec.owner` names: the parent in Azure, not the provider object.

@@ -146,7 +146,7 @@ impl<'a> OwnedAsoObjects<'a> {
         let default = self.default_policy();
         Policy::of(wanted).is_none()
             && (self.generates()
-                || self.ctx.settings.external_operator && default.policy == Policy::Manage)
+                || self.ctx.is_external(wanted) && default.policy == Policy::Manage)
     }
 
     /// Creates `wanted`. `claimed` is the ID of a resource that is known to exist and to be ours.
@@ -175,7 +175,7 @@ impl<'a> OwnedAsoObjects<'a> {
         }
         self.add_owner_metadata(&cache, &mut object).await;
         let is_skipped = Policy::of(&object) == Some(Policy::Skip);
-        if is_skipped && !self.ctx.settings.external_operator {
+        if is_skipped && !self.ctx.is_external(&object) {
             claim_early(self.ctx, self.pass, &mut object).await;
         }
         Ok(LiveObject::new(&cache, cache.create(&object).await?))
@@ -187,7 +187,7 @@ impl<'a> OwnedAsoObjects<'a> {
         member: &LiveObject,
         wanted: &Value,
     ) -> Result<Option<Value>, Error> {
-        let is_external = self.ctx.settings.external_operator;
+        let is_external = self.ctx.is_external(&member.value);
         // An external operator would take our `manage` for the user's, and let it override `skip`.
         let is_held = is_external && !self.default_policy().policy.may_write();
         if is_held
@@ -222,7 +222,7 @@ impl<'a> OwnedAsoObjects<'a> {
             if self.needs_initial_skip(&wanted) && member.view().has_initial_skip() && !will_write {
                 drop_exports(&mut wanted);
             }
-            if self.ctx.settings.external_operator {
+            if self.ctx.is_external(&member.value) {
                 children::omit_cluster_tag(&mut wanted, &member.value);
             }
             let parts = [
@@ -287,7 +287,17 @@ impl<'a> OwnedAsoObjects<'a> {
     /// Whether an object is ready for its present spec. The message names the object.
     pub(crate) fn readiness(&self, member: &LiveObject) -> Readiness {
         children::readiness(&member.value, self.usable(member), || {
-            self.ctx.external_aso.notice(self.pass)
+            let claimed_by = member
+                .object
+                .annotation(aso::annotation::OPERATOR_NAMESPACE);
+            let is_left_over = !self.ctx.settings.external_operator
+                && self.ctx.is_external(&member.value)
+                && claimed_by == Some(&self.ctx.settings.own_namespace);
+            let left_over = is_left_over.then(|| format!(
+                "its CRD now belongs to another Azure Service Operator; to hand the object over, remove its annotation {}",
+                aso::annotation::OPERATOR_NAMESPACE
+            ));
+            self.ctx.bundled_aso.notice(self.pass).or(left_over)
         })
     }
 

@@ -100,7 +100,7 @@ impl OwnedAsoObjects<'_> {
     ) -> Result<(), Error> {
         let mut patch = annotating(OWNERSHIP, record);
         if member.view().has_initial_skip() && record.basis.is_or_will_be_ours() {
-            let is_external = self.ctx.settings.external_operator;
+            let is_external = self.ctx.is_external(&member.value);
             capz_json::combine(&mut patch, children::policy_patch(true, is_external));
         }
         if let Some(policy) = policy {
@@ -201,7 +201,7 @@ impl OwnedAsoObjects<'_> {
         member: &mut LiveObject,
         action: &DeleteAction,
     ) -> Result<(), Error> {
-        let (view, is_external) = (member.view(), self.ctx.settings.external_operator);
+        let (view, is_external) = (member.view(), self.ctx.is_external(&member.value));
         let mut patch = annotating(DELETION, action);
         let parts = match action {
             DeleteAction::Delete(_) => {

@@ -94,7 +94,7 @@ impl Surveyor {
             match credentials::for_object(ctx, pass, &member.object).await {
                 Ok(access) => clients.push((id, access.client)),
                 // It may be a credential that only the external operator can use.
-                Err(ReconcileError::NotReady(_)) if ctx.settings.external_operator => {}
+                Err(ReconcileError::NotReady(_)) if ctx.is_external(&member.value) => {}
                 Err(error) => return Err(error),
             }
         }

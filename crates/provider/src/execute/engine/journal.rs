@@ -38,6 +38,10 @@ pub(crate) fn record_in(annotation: &str) -> Option<ResourceRecord> {
     })
 }
 
+pub(crate) fn ownership_in(annotation: &str) -> Option<OwnershipRecord> {
+    Some(Entry::read(annotation)?.ownership)
+}
+
 /// See [`JournalEntry::was_only_refused`].
 pub(crate) fn was_only_refused(annotation: &str) -> bool {
     Entry::read(annotation).is_some_and(|entry| entry.was_only_refused())

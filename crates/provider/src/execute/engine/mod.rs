@@ -25,7 +25,9 @@ use crate::shared::pace::{self, Followed, Pace, QUICKEST_POLL, SLOWEST_POLL};
 
 pub(crate) use host::{EventSink, Host, RecordStore, Scheduler};
 pub use journal::{Activity, activities};
-pub(crate) use journal::{Journal, first_pool, last_body, record_in, was_only_refused};
+pub(crate) use journal::{
+    Journal, first_pool, last_body, ownership_in, record_in, was_only_refused,
+};
 
 /// The back-off for states that only a read of Azure shows to have ended, such as an endpoint that
 /// awaits approval.
@@ -113,6 +115,8 @@ pub(crate) struct EngineState {
     absence: Absence,
     /// How often the list of a container has failed.
     list_failures: u8,
+    /// When Azure was last asked to reapply the resource.
+    reapplied: Option<Instant>,
 }
 
 /// What a read showed before our last write. One that shows the same after it may be stale.

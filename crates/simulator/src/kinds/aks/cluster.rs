@@ -6,6 +6,7 @@ use super::network::{self, NETWORK};
 use super::pool::{self, POOL};
 use super::version::{self, Version};
 use super::{AKS, INVALID, drop_empty, power, profiles, properties};
+use crate::Contrary;
 use crate::arm::{Arm, Draft, Stored};
 use crate::digest::{hex_digits, stable_guid};
 use crate::id::Id;
@@ -145,6 +146,13 @@ fn admit(draft: &mut Draft) -> Outcome {
         goal_version(&draft.new)?,
     );
     goal.check_no_downgrade(running)?;
+    if draft
+        .arm
+        .settings
+        .is_contrary(&draft.new.id, Contrary::KeepsAbortedVersion)
+    {
+        goal.check_no_downgrade(draft.old.as_deref().map(goal_version).transpose()?)?;
+    }
     goal.check_one_step(running)?;
     goal.check_is_offered(draft)?;
     let has_entra = body.is_true("properties.aadProfile.managed");

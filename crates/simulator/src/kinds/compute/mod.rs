@@ -19,8 +19,9 @@ pub(super) use scale_set::{INSTANCE, SCALE_SET};
 pub use sizes::Size;
 
 use super::{Endpoint, Kind, Naming, Provider};
+use crate::arm::{Arm, RequestContext};
 use crate::json::Json;
-use crate::wire::{Outcome, require};
+use crate::wire::{Outcome, Reply, require};
 
 pub(super) const KINDS: &[&Kind] = &[
     &SCALE_SET,
@@ -39,7 +40,22 @@ pub(super) const ENDPOINTS: &[Endpoint] = &[
         "Microsoft.Compute/locations/usages/",
         capacity::usages,
     ),
+    (
+        Method::POST,
+        "Microsoft.Compute/virtualMachines/reapply/",
+        operation_only,
+    ),
+    (
+        Method::POST,
+        "Microsoft.Compute/virtualMachineScaleSets/deallocate/",
+        operation_only,
+    ),
 ];
+
+/// An action that changes nothing but the provisioning state. Power states show only in instance views.
+fn operation_only(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    arm.act(ctx, 30, |_| Ok(vec![ctx.id.clone()]))
+}
 
 const COMPUTE: Kind = Kind {
     provider: Provider::Compute,

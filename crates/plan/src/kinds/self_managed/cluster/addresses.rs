@@ -7,7 +7,7 @@ use capz_json::null_if_empty;
 use serde_json::{Value, json};
 
 use super::Network;
-use crate::graph::{Resource, ResourceType, UpdatePolicy};
+use crate::graph::{Resource, ResourceType, UNKNOWN, UpdatePolicy};
 use crate::kinds::self_managed::sizes::region_name;
 
 pub(super) const PUBLIC_IPS: &str = "publicIPAddresses";
@@ -85,6 +85,7 @@ pub(super) fn api_server(network: &Network) -> Option<PublicIpSpec> {
         let suffix = match CloudName::parse(&network.spec.azure_environment) {
             Some(CloudName::China) => "cloudapp.chinacloudapi.cn",
             Some(CloudName::UsGovernment) => "cloudapp.usgovcloudapi.net",
+            Some(CloudName::UsSecret) => network.secret_dns_suffix.as_deref().unwrap_or(UNKNOWN),
             Some(CloudName::Public) | None => "cloudapp.azure.com",
         };
         let region = region_name(&network.spec.location);

@@ -12,6 +12,7 @@ use crate::azure::provider_id;
 use crate::conditions::{NotReady, Readiness};
 use crate::graph::{
     Observed, Resource, ResourceRecord, ResourceState, ResourceStep, ResourceType, Stop,
+    UpdatePolicy,
 };
 use crate::kinds::self_managed::sizes::Catalogue;
 
@@ -136,10 +137,9 @@ fn pin_subnet(input: &Input, plan: &mut Plan) -> Result<(), Fault> {
 /// Reads the virtual machine of a machine that has been created, and gives its readiness.
 fn read(input: &Input, plan: &mut Plan) -> Result<Readiness, Stop> {
     let (machine, observed) = (input.machine, input.observed);
-    let (state, name) = (
-        plan.apply_one(observed, &machine.probe())?,
-        machine.vm().name(),
-    );
+    // Its bootstrap data cannot be sent again, so no PUT could repair it.
+    let vm = machine.probe().with_update_policy(UpdatePolicy::Reapply);
+    let (state, name) = (plan.apply_one(observed, &vm)?, machine.vm().name());
     let Some(vm) = observed.answer(machine.vm()) else {
         if let ResourceState::InProgress(read_result) | ResourceState::Failed(read_result) = state {
             return Err(vm_fails(plan, read_result.clone()));

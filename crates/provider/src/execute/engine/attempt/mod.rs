@@ -106,7 +106,7 @@ impl<H: Host> Attempt<'_, '_, H> {
                 Ok(busy(state))
             }
             Intent::Delete => self.delete().await,
-            Intent::Read => Ok(Outcome::Settled),
+            Intent::Read => self.reapply_if_failed().await,
         }
     }
 

@@ -5,6 +5,8 @@ use capz_plan::converge::{self, Difference, Step, Write};
 use capz_plan::graph::{Comparison, Decision, Desired, Outcome};
 use capz_plan::journal::Drift;
 use capz_plan::ownership::{Basis, OwnershipRecord};
+use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Attempt, Host, Intent, Job, Stop, awaiting_change, busy};
 use crate::error::azure_error;
@@ -44,6 +46,35 @@ impl<H: Host> Attempt<'_, '_, H> {
             Decision::NameTaken(message) => Ok(Outcome::NameTaken(message)),
             Decision::Update(write) => self.write(desired, &write).await,
         }
+    }
+
+    /// For a resource that is otherwise only read. One that stays failed is tried once in a sync period.
+    pub(super) async fn reapply_if_failed(&mut self) -> Result<Outcome, Stop> {
+        let job = self.job;
+        let is_due = self
+            .observed
+            .as_ref()
+            .is_some_and(|it| job.policy.asks_for_reapply(it))
+            && job.unmet_need.is_none()
+            && (self.state.reapplied).is_none_or(|at| at.elapsed() >= self.engine.sync_period);
+        if !is_due || !self.decide().is_some_and(|it| it.may_update()) {
+            return Ok(Outcome::Settled);
+        }
+        self.wait_for_turn(&Value::Null).await?;
+        self.journal.save_intention().await?;
+        let progress = job
+            .client
+            .start(job.id, "reapply", job.api_version, None)
+            .await;
+        let is_passing =
+            |error: &capz_arm::Error| matches!(error.class(), Class::RetrySoon | Class::Throttled);
+        if !progress.as_ref().is_err_and(is_passing) {
+            self.state.reapplied = Some(Instant::now());
+        }
+        let note = format!("Reapplying {}, which is in the state Failed", job.id);
+        self.accepted(progress?, "Reapplying", &note).await?;
+        self.read(false).await?;
+        Ok(Outcome::Settled)
     }
 
     /// Whether what was just read calls for a person, and not for a write.

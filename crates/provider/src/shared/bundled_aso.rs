@@ -1,5 +1,7 @@
-//! Notices another Azure Service Operator. Two operators would undo each other's writes, so ours
-//! stands down while the other runs, and takes its objects over once it has stopped.
+//! Notices the Azure Service Operator that upstream runs in the provider's namespace. It goes on serving
+//! every kind after our CRDs have replaced its own, so ours stands down until it has stopped.
+//!
+//! Other namespaces are not looked at, since their tenants could otherwise stop the operator.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,17 +13,17 @@ use parking_lot::Mutex;
 
 /// The Lease by which upstream's operator elects its leader.
 pub(crate) const LEASE: &str = "controllers-leader-election-azinfra-generated";
-const DEPLOYMENT_LABEL: &str = "app.kubernetes.io/name=azure-service-operator";
+pub(crate) const DEPLOYMENT_LABEL: &str = "app.kubernetes.io/name=azure-service-operator";
 /// A Lease runs out without any event. The check reads caches only.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct ExternalAso {
+pub(crate) struct BundledAso {
     notice: Mutex<Option<String>>,
     changed: Topics,
 }
 
-impl ExternalAso {
+impl BundledAso {
     /// Why the built-in operator is standing down, if it is.
     pub(crate) fn notice(&self, pass: &ReconcileContext) -> Option<String> {
         pass.follow(&self.changed, "");
@@ -32,14 +34,15 @@ impl ExternalAso {
         self.notice.lock().is_some()
     }
 
-    fn check(&self, leases: &Cache, deployments: &Cache) {
-        let (mut leading, mut running) = (leases.peek_all(), deployments.peek_all());
+    fn check(&self, namespace: &str, leases: &Cache, deployments: &Cache) {
+        let [mut leading, mut running] =
+            [leases, deployments].map(|it| it.peek_namespace(namespace));
         leading.retain(|lease| lease.parse().is_ok_and(is_held));
         running.retain(|found| found.value()["status"]["replicas"].as_i64() > Some(0));
         let notice = running.first().or(leading.first()).map(|sign| {
             format!(
-                "another Azure Service Operator is running ({sign}), so the built-in one is standing down; \
-                 stop the other, or run the manager with --service-operator external"
+                "another Azure Service Operator is running beside the manager ({sign}), so the built-in one is standing down; \
+                 stop the other, move it to a namespace of its own, or run the manager with --service-operator external"
             )
         });
         if std::mem::replace(&mut *self.notice.lock(), notice.clone()) == notice {
@@ -57,23 +60,24 @@ impl ExternalAso {
 
 /// Checks once, and returns the task that keeps checking.
 pub(crate) async fn watch(
-    external: Arc<ExternalAso>,
+    bundled: Arc<BundledAso>,
     caches: &Caches,
+    namespace: String,
 ) -> Result<impl Future<Output = ()> + use<>, Error> {
     let lease = ApiResource::erase::<Lease>(&());
     let deployment = ApiResource::erase::<Deployment>(&());
     let leases = caches.named(&lease, LEASE).await?;
     let deployments = caches.labelled(&deployment, DEPLOYMENT_LABEL).await?;
-    external.check(&leases, &deployments);
+    bundled.check(&namespace, &leases, &deployments);
     Ok(async move {
         loop {
             tokio::time::sleep(CHECK_PERIOD).await;
-            external.check(&leases, &deployments);
+            bundled.check(&namespace, &leases, &deployments);
         }
     })
 }
 
-fn is_held(lease: Lease) -> bool {
+pub(crate) fn is_held(lease: Lease) -> bool {
     let spec = lease.spec.unwrap_or_default();
     let lasts = i64::from(spec.lease_duration_seconds.unwrap_or_default());
     let ends = spec.renew_time.map(|renewed| renewed.0.as_second() + lasts);
