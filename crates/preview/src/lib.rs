@@ -27,6 +27,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use capz_api::Fault;
 use capz_api::features::Gates;
+use capz_plan::azure::LOAD_BALANCERS;
 use capz_plan::graph::{Directives, order};
 use serde_json::Value;
 
@@ -221,7 +222,20 @@ impl<'a> Draft<'a> {
         Expanded::mark_random_names(&mut resources);
         let ids = HashSet::<_>::from_iter(resources.iter().map(|it| it.id.clone()));
         for resource in &mut resources {
-            resource.depends_on.retain(|id| ids.contains(id));
+            // A part such as a frontend comes with the resource that holds it.
+            let needed = std::mem::take(&mut resource.depends_on)
+                .into_iter()
+                .filter_map(|id| match ids.contains(&id) {
+                    true => Some(id),
+                    false => id.parent().filter(|it| {
+                        it.has_type(LOAD_BALANCERS) && ids.contains(it) && *it != resource.id
+                    }),
+                });
+            for id in Vec::from_iter(needed) {
+                if !resource.depends_on.contains(&id) {
+                    resource.depends_on.push(id);
+                }
+            }
             if resource.basis.object.is_none() {
                 let source = self.entry(resource.source);
                 resource.desired.directives = Directives::of(|key| source.annotation(key));

@@ -180,10 +180,13 @@ pub(super) fn check_offered(resources: &[Planned], live: &Live, findings: &mut F
         let is_known = [&held[asked], &held[running]].contains(&&wanted.into())
             || !is_cluster
                 && (planned == wanted || of_cluster["currentKubernetesVersion"] == wanted);
-        // With long-term support, AKS allows steps that it does not list.
+        // With long-term support, AKS allows steps that it does not list. After an abort, it shows the
+        // version that it did not reach.
+        let is_unlisted = held["supportPlan"] == "AKSLongTermSupport"
+            || live.resources.get(&resource.id).is_some_and(is_aborted);
         let from = held[running]
             .as_str()
-            .filter(|_| is_cluster && held["supportPlan"] != "AKSLongTermSupport");
+            .filter(|_| is_cluster && !is_unlisted);
         let nearest = offered.check(wanted, from).err().filter(|_| !is_known)?;
         let upgrade = from
             .map(|from| format!(" as an upgrade from {from}"))

@@ -8,7 +8,7 @@ use capz_api::aso::annotation::RESOURCE_ID;
 use capz_api::infrastructure::non_empty;
 use capz_api::names::annotation::{OWNERSHIP, PROTECTED_BY};
 use capz_arm_types::ArmId;
-use capz_plan::azure::GROUPS;
+use capz_plan::azure::{DNS_LINKS, DNS_ZONES, GROUPS};
 use capz_plan::children;
 use capz_plan::graph::{ResourceRecord, UpdatePolicy};
 use capz_plan::kinds::aso::{AsoResource, Owner};
@@ -323,7 +323,10 @@ impl<'a> Removal<'a> {
                 resource.action = Action::None;
                 Some(format!("stays in Azure: {reason}"))
             }
-            (None, Disposal::GoesWith(holder)) => {
+            // Azure refuses to delete a zone that still has a link.
+            (None, Disposal::GoesWith(holder))
+                if !(id.has_type(DNS_LINKS) && holder.has_type(DNS_ZONES)) =>
+            {
                 let rest = if id.has_type(GROUPS) {
                     ", with everything in it"
                 } else {

@@ -78,8 +78,14 @@ impl Standalone {
         policy.inherited = parent
             .as_ref()
             .and_then(|it| engine::first_pool(it, id.name()));
+        let is_ours = |id: &&ArmId| {
+            journal_of(id)
+                .and_then(|it| engine::ownership_in(it))
+                .is_some_and(|it| it.basis.is_ours())
+        };
         let owned_resources = OwnedResources {
             cluster: request.claim.generated_by.clone(),
+            known: self.hosts.keys().filter(is_ours).cloned().collect(),
             ..OwnedResources::default()
         };
         let parent = parent.and_then(|it| engine::ownership_in(&it));

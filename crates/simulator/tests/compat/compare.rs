@@ -95,7 +95,7 @@ impl Comparison<'_> {
                 }
             }
             (Value::String(azure), Value::String(ours)) if self.is_generated(key, azure) => {
-                if matches!(key, "id" | "principalId") {
+                if matches!(key, "id" | "principalId" | "etag" | "eTag") {
                     self.counterparts.insert(azure.clone(), ours.clone());
                 }
             }

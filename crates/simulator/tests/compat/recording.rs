@@ -1,7 +1,7 @@
 //! Reading the recordings.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,6 +13,8 @@ pub(crate) const RESULT_URL: &str = "location";
 pub(crate) struct Line {
     pub(crate) method: String,
     pub(crate) url: String,
+    /// A header of the request, as in `If-None-Match: *`.
+    pub(crate) precondition: Option<String>,
     #[serde(default)]
     pub(crate) request: Value,
     pub(crate) status: u16,
@@ -71,7 +73,11 @@ impl Recording {
         });
         paths.sort();
         assert!(!paths.is_empty(), "there are no recordings");
-        let read = |path: &PathBuf| Self {
+        paths.iter().map(|it| Self::read(it)).collect()
+    }
+
+    pub(crate) fn read(path: &Path) -> Self {
+        Self {
             name: path.file_stem().expect("a name").display().to_string(),
             lines: std::fs::read_to_string(path)
                 .expect("a recording")
@@ -79,8 +85,7 @@ impl Recording {
                 .map(|line| serde_json::from_str(line).expect("an exchange"))
                 .collect(),
             original_names: Vec::new(),
-        };
-        paths.iter().map(read).collect()
+        }
     }
 }
 

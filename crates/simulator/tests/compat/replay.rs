@@ -39,13 +39,13 @@ impl<'a> Replay<'a> {
     }
 
     pub(crate) async fn run(mut self, tally: &mut Tally) {
-        // None of these recordings shows an AKS cluster with an ETag.
-        let subscription = self.recording.lines[0].subscription();
-        let no_etags = Setting::AksEtags {
-            subscription,
-            on: false,
+        // Older recordings show AKS clusters without an ETag.
+        let lines = &self.recording.lines;
+        let etags = Setting::AksEtags {
+            subscription: lines[0].subscription(),
+            on: lines.iter().any(|it| it.response["eTag"].is_string()),
         };
-        self.control.set(no_etags).await.expect("a setting");
+        self.control.set(etags).await.expect("a setting");
         self.create_preexisting().await;
         for (index, line) in self.recording.lines.iter().enumerate() {
             let place = format!("{}:{} {}", self.recording.name, index + 1, line.method);
@@ -120,9 +120,19 @@ impl<'a> Replay<'a> {
         each_string(&mut body, &translate);
         let mut path = line.path().to_owned();
         translate(&mut path);
-        let request =
+        let mut request =
             self.client
                 .request(&line.method, &line.url.replace(line.path(), &path), &body);
+        if let Some((name, value)) = line
+            .precondition
+            .as_ref()
+            .and_then(|it| it.split_once(": "))
+        {
+            request = request.header(
+                name,
+                self.counterparts.get(value).map_or(value, String::as_str),
+            );
+        }
 
         let is_done_at_once = line.response["properties"]["provisioningState"] == "Succeeded";
         if line.method == "GET" || is_done_at_once {

@@ -314,6 +314,7 @@ impl Aks<'_, '_> {
     async fn abort(&mut self) -> anyhow::Result<Result<String, String>> {
         let [_, running, next] = &self.trial.setting.versions;
         self.set_version(next);
+        self.trial.forget_earlier();
         let upgrade = self.trial.request_for(&self.cluster).await?;
         self.trial.write(&upgrade, Duration::ZERO).await?;
         let aborted = self.trial.requests.act(&self.cluster, "abort", API).await;

@@ -20,6 +20,7 @@ spec:
   location: "${LOCATION}"
   subscriptionID: "${SUBSCRIPTION}"
   resourceGroupName: "${GROUP}"
+  azureEnvironment: "${ENVIRONMENT}"
   sshPublicKey: "${SSH_KEY}"
   identityRef: {kind: AzureClusterIdentity, name: user}
 ---

@@ -123,6 +123,11 @@ async fn verify(
     })?;
     let setting = Setting {
         group: id.clone(),
+        environment: variables
+            .get("AZURE_ENVIRONMENT")
+            .filter(|it| !it.is_empty())
+            .unwrap_or("AzurePublicCloud")
+            .to_owned(),
         location: location.to_owned(),
         size: args.size.clone(),
         versions: versions.map(str::to_owned),
@@ -193,6 +198,7 @@ async fn announce(setting: &Setting, trial: &Trial<'_>) -> anyhow::Result<()> {
         location,
         size,
         versions: [from, to, _],
+        ..
     } = setting;
     let mut lines = vec![format!(
         "In subscription {} and region {location}, this creates the group {}, with:",

@@ -25,6 +25,7 @@ impl Report<'_> {
             location,
             size,
             versions: [from, to, _],
+            ..
         } = self.setting;
         let failed = Vec::from_iter(self.results.failed().map(|it| it.name)).join(", ");
         let verdict = match self.results.have_passed() {

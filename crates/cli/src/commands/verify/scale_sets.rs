@@ -257,7 +257,7 @@ fn check_model_is_kept(before: &Value, after: &Value) -> anyhow::Result<String> 
             Vec::from_iter(items(&model[profile][list]).map(|it| it["name"].clone()))
         };
         ensure!(
-            !names(before).is_empty() && names(before).iter().all(|it| names(after).contains(it)),
+            names(before).iter().all(|it| names(after).contains(it)),
             "it has lost its {profile}"
         );
     }

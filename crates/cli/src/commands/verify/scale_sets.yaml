@@ -12,6 +12,7 @@ spec:
   location: "${LOCATION}"
   subscriptionID: "${SUBSCRIPTION}"
   resourceGroup: "${GROUP}"
+  azureEnvironment: "${ENVIRONMENT}"
   identityRef: {kind: AzureClusterIdentity, name: user}
   networkSpec:
     vnet: {name: capz-verify-net}
@@ -58,6 +59,7 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     vmSize: "${SIZE}"
+    disableVMBootstrapExtension: false
     osDisk: {osType: Linux, diskSizeGB: 30}
     sshPublicKey: "${SSH_KEY}"
     image:
@@ -86,6 +88,7 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     vmSize: "${SIZE}"
+    disableVMBootstrapExtension: false
     osDisk: {osType: Linux, diskSizeGB: 30}
     sshPublicKey: "${SSH_KEY}"
     image:

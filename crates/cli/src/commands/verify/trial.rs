@@ -23,6 +23,8 @@ const ROUNDS: usize = 4;
 
 pub(super) struct Setting {
     pub(super) group: ArmId,
+    /// The name of the cloud.
+    pub(super) environment: String,
     pub(super) location: String,
     pub(super) size: String,
     /// The Kubernetes version to create, the one to upgrade to, and the one whose upgrade is aborted.
@@ -45,6 +47,7 @@ impl Setting {
         variables.extend([
             ("SUBSCRIPTION", self.group.subscription()),
             ("GROUP", self.group.name()),
+            ("ENVIRONMENT", &self.environment),
             ("LOCATION", &self.location),
             ("SIZE", &self.size),
             ("VERSION", &self.versions[0]),
