@@ -62,3 +62,41 @@ fn every_flag_of_upstreams_manager_is_accepted() {
     let args = Vec::from_iter(["manager"].into_iter().chain(flags.split_whitespace()));
     assert!(capz(&args).contains("Usage: capz manager"));
 }
+
+#[test]
+fn settings_reach_the_deployment_as_text_and_two_replicas_get_a_budget() {
+    let dir = tempfile::tempdir().unwrap();
+    let (settings, repository) = (
+        dir.path().join("settings.yaml"),
+        dir.path().to_str().unwrap(),
+    );
+    let part = "apiVersion: apps/v1
+kind: Deployment
+metadata: {name: capz-controller-manager}
+spec: {template: {spec: {containers: [{name: manager, args: [FLAG], env: [{name: A, value: 'a${B}'}]}]}}}";
+    std::fs::write(&settings, part.replace("FLAG", "--watch-filter=red")).unwrap();
+    let flags = ["manifests", "--settings", settings.to_str().unwrap()];
+    let has_budget = |text: &str| text.contains("kind: PodDisruptionBudget");
+    let one = capz(&flags);
+    assert!(one.contains("--watch-filter=red") && one.contains("a${B}") && !has_budget(&one));
+
+    capz(&[&flags[..], &["--replicas=2", "--repository", repository]].concat());
+    let file = concat!(
+        "infrastructure-azure/v",
+        env!("CARGO_PKG_VERSION"),
+        "/infrastructure-components.yaml"
+    );
+    let two = std::fs::read_to_string(dir.path().join(file)).unwrap();
+    assert!(two.contains("a$${B}") && two.contains("replicas: 2") && has_budget(&two));
+
+    std::fs::write(&settings, part.replace("FLAG", "--watch-filtre=red")).unwrap();
+    let refused = Command::new(env!("CARGO_BIN_EXE_capz"))
+        .args(flags)
+        .output()
+        .unwrap();
+    let message = String::from_utf8(refused.stderr).unwrap();
+    assert!(
+        refused.stdout.is_empty() && message.contains("--watch-filtre"),
+        "{message}"
+    );
+}

@@ -87,7 +87,7 @@ async fn each_cloud_gets_its_own_login_and_requests() {
     ];
     for (number, (name, authority, arm, audience)) in (1..).zip(clouds) {
         let client = azure
-            .client(&Cloud::named(name).unwrap(), &identity)
+            .client(&Cloud::named(name, None).unwrap(), &identity)
             .unwrap();
         client.get(&vnet(), VERSION).await.unwrap();
 

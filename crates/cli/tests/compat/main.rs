@@ -6,6 +6,7 @@
 
 mod aks;
 mod cloud_provider;
+mod hand_back;
 mod inputs;
 mod lifecycle;
 mod machine_pool;

@@ -23,7 +23,7 @@ fn all_faults_are_named_at_once() {
             "kind: AzureManagedCluster\nmetadata",
             "kind: AzureCluster\nmetadata",
         ),
-        ("kind: RoleAssignment", "kind: RoleDefinition"),
+        ("kind: RoleAssignment", "kind: RoleAsignment"),
     ]
     .into_iter()
     .fold(format!("{MANAGED}---\n{OPERATOR}"), |text, (old, new)| {

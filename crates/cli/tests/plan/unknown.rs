@@ -213,3 +213,16 @@ fn an_edit_of_a_class_without_its_clusters_is_unknown() {
     assert_verdict(class, class, "no changes.", [0, 0]);
     assert_verdict(NOTHING, class, "no changes.", [0, 0]);
 }
+
+#[test]
+fn a_kind_that_only_another_service_operator_serves_is_unknown() {
+    let vault = "apiVersion: keyvault.azure.com/v1api20230701\nkind: Vault\nmetadata: {name: keys}\nspec: {location: a}\n";
+    let moved = edited(vault, "location: a", "location: b");
+    assert_verdict(vault, vault, "1 unknown.", [0, 0]);
+    assert_verdict(
+        vault,
+        &moved,
+        "has an unknown effect on Vault default/keys.",
+        [2, 3],
+    );
+}

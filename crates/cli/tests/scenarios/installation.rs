@@ -180,11 +180,7 @@ async fn preflight_names_what_would_not_carry_over(world: &World) {
     assert_eq!(found.status.code(), Some(1));
     let findings = serde_json::from_slice::<Value>(&found.stdout).unwrap()["findings"].take();
     let expected = [
-        (
-            "vaults.keyvault.azure.com",
-            "--service-operator external",
-            true,
-        ),
+        ("vaults.keyvault.azure.com", "run an ASO for it", true),
         ("borrowed", "create an AzureClusterIdentity", true),
         (
             "00000000000b",

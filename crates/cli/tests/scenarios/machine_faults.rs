@@ -251,3 +251,40 @@ async fn a_failed_creation_or_bootstrap_is_reported_until_it_is_fixed() {
             .any(|id| id.contains("stuck"))
     );
 }
+
+#[tokio::test]
+async fn a_failed_virtual_machine_is_reapplied_once_and_never_written_again() {
+    let mut world = World::new().await;
+    world
+        .create_external_cluster(world.bare_cluster(json!({})))
+        .await;
+    world.apply(world.worker("a", json!({}))).await;
+    world.until_ready(MACHINE, "a").await;
+    world.until_idle().await;
+    let before = world.writes().await.len();
+
+    let failure = Effect::fail_operation("InternalExecutionError");
+    world
+        .azure
+        .inject_once(world.filter().of_type("virtualMachines"), failure)
+        .await
+        .unwrap();
+    let failed = json!({"properties": {"provisioningState": "Failed"}});
+    world.azure.edit(world.vm_id("a"), failed).await.unwrap();
+    world.restart_manager().await;
+    world
+        .until_message(MACHINE, "a", "InternalExecutionError")
+        .await;
+    world.until_idle().await;
+    assert_eq!(world.writes_after(before).await.len(), 1);
+
+    world.restart_manager().await;
+    let has_recovered = |vm: &Value| vm["properties"]["provisioningState"] == "Succeeded";
+    world.until_resource(&world.vm_id("a"), has_recovered).await;
+    world.until_ready(MACHINE, "a").await;
+    world.assert_quiet().await;
+    assert_eq!(
+        world.writes_after(before).await,
+        ["POST virtualMachines/a"; 2]
+    );
+}

@@ -19,6 +19,7 @@ mod cloud_provider_migration;
 mod drawn;
 mod examples;
 mod fleet;
+mod hand_back;
 mod identities;
 mod installation;
 mod limits;

@@ -297,6 +297,7 @@ async fn the_global_credential_and_another_operator() {
     let mut world = World::with(setup).await;
     the_nearest_credential_is_used(&world).await;
     ours_stands_down_while_another_operator_runs(&world).await;
+    a_kind_is_served_by_the_operator_whose_crd_it_is(&mut world).await;
 
     world
         .restart_manager_with(&["--service-operator=external"])
@@ -377,16 +378,18 @@ async fn the_nearest_credential_is_used(world: &World) {
 }
 
 async fn ours_stands_down_while_another_operator_runs(world: &World) {
-    let lease = "controllers-leader-election-azinfra-generated";
+    let name = "controllers-leader-election-azinfra-generated";
     let now = format!("{:.6}", jiff::Timestamp::now());
-    world
-        .apply(json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": lease},
-            "spec": {"holderIdentity": "theirs", "leaseDurationSeconds": 3600, "renewTime": now},
-        }))
-        .await;
+    let mut lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": name},
+        "spec": {"holderIdentity": "theirs", "leaseDurationSeconds": 3600, "renewTime": now},
+    });
+    // This one is a tenant's, and stays to the end without any effect.
+    world.apply(lease.clone()).await;
+    lease["metadata"]["namespace"] = json!("capz-system");
+    world.apply(lease.clone()).await;
     let has_said = async || world.manager_log().contains("--service-operator external");
     world.until("the notice", has_said).await;
 
@@ -409,7 +412,46 @@ async fn ours_stands_down_while_another_operator_runs(world: &World) {
         .put(world.group("left"), json!({"location": "westeurope"}))
         .await
         .unwrap();
-    world.delete("Lease", lease).await;
+    lease["spec"]["holderIdentity"] = json!("");
+    world.apply(lease).await;
     world.until_ready("ResourceGroup", "left").await;
     assert_eq!(world.writes().await.len(), writes);
+}
+
+async fn a_kind_is_served_by_the_operator_whose_crd_it_is(world: &mut World) {
+    let give_to = async |world: &mut World, operator: &str| {
+        let patch = json!({"metadata": {"labels": {aso::label::SERVED_BY: operator}}});
+        world
+            .patch(
+                "CustomResourceDefinition",
+                "routetables.network.azure.com",
+                patch,
+            )
+            .await;
+        let has_ended = async || world.manager_log().contains("must start again");
+        if operator == aso::label::ASO {
+            world.until("the manager to end", has_ended).await;
+        }
+        world.restart_manager().await;
+    };
+    give_to(world, aso::label::ASO).await;
+    let of_kind = |kind: &str| {
+        let spec = json!({"location": "westeurope", "owner": {"name": "left"}});
+        json!({"apiVersion": "network.azure.com/v1api20240301", "kind": kind, "metadata": {"name": "a"}, "spec": spec})
+    };
+    world
+        .apply(Objects(
+            ["RouteTable", "NetworkSecurityGroup"].map(of_kind).into(),
+        ))
+        .await;
+    world.until_ready("NetworkSecurityGroup", "a").await;
+    world.until_idle().await;
+    let theirs = world.get("RouteTable", "a").await;
+    assert_eq!(
+        [&theirs["status"], &theirs["metadata"]["finalizers"]],
+        [&Value::Null; 2]
+    );
+
+    give_to(world, aso::label::BUILT_IN).await;
+    world.until_ready("RouteTable", "a").await;
 }

@@ -34,6 +34,7 @@ use tokio::process::{Child, Command};
 
 const SUBSCRIPTION: &str = "5ab5c219-7104-4e55-9d2c-0123456789ab";
 const TENANT: &str = "7e4a4700-1111-4222-8333-0123456789ab";
+const CLIENT: &str = "c11e4700-1111-4222-8333-0123456789ab";
 const SECRET: &str = "the-secret-of-the-client";
 const RUN: &str = "--location westeurope --group trial --yes";
 
@@ -78,7 +79,11 @@ impl Azure {
             .args(["verify", "--subscription", SUBSCRIPTION])
             .args(arguments.split(' '));
         command.env_clear().envs(self.simulator.environment());
-        command.envs([("AZURE_TENANT_ID", TENANT), ("AZURE_CLIENT_SECRET", SECRET)]);
+        command.envs([
+            ("AZURE_TENANT_ID", TENANT),
+            ("AZURE_CLIENT_ID", CLIENT),
+            ("AZURE_CLIENT_SECRET", SECRET),
+        ]);
         command.current_dir(self.folder.path()).kill_on_drop(true);
         command
             .stdin(Stdio::null())
@@ -120,10 +125,7 @@ impl Azure {
     }
 
     async fn left(&self) -> Vec<String> {
-        let all = self
-            .control
-            .resources(SUBSCRIPTION)
-            .await;
+        let all = self.control.resources(SUBSCRIPTION).await;
         all.unwrap().into_iter().map(|it| it.id).collect()
     }
 }
@@ -159,13 +161,12 @@ async fn it_passes_leaves_nothing_and_its_recording_is_scrubbed_and_replays() {
 
     let path = azure.folder.path().join("trial.jsonl");
     let text = std::fs::read_to_string(&path).unwrap().to_lowercase();
-    let environment = BTreeMap::from_iter(azure.simulator.environment());
     // The last three begin a key, the bootstrap data and a kubeconfig.
     for private in [
         SUBSCRIPTION,
         TENANT,
         SECRET,
-        &environment["AZURE_CLIENT_ID"],
+        CLIENT,
         "bearer",
         "seq 60",
         "ssh-",

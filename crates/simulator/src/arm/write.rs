@@ -199,14 +199,11 @@ impl Arm {
         let erases = match child.unlisted {
             Unlisted::Erased => true,
             Unlisted::KeptWithoutListSince(version) => {
-                is_sent || caller.api_version.as_str() < version
+                let is_contrary = child.path.ends_with("extensionProfile.extensions")
+                    && (self.settings).is_contrary(parent, Contrary::ErasesOmittedExtensions);
+                is_sent || is_contrary || caller.api_version.as_str() < version
             }
-            Unlisted::Kept => {
-                child.path.ends_with("extensionProfile.extensions")
-                    && self
-                        .settings
-                        .is_contrary(parent, Contrary::ErasesOmittedExtensions)
-            }
+            Unlisted::Kept => false,
         };
         for stored in self.store.of_kind(parent, child.kind) {
             if erases && listed.iter().all(|(id, _)| *id != stored.id) {
