@@ -42,7 +42,8 @@ fn is_stored_as(value: &Value, stored: &Value) -> bool {
             ours.len() == theirs.len() && (ours.iter().zip(theirs)).all(|(a, b)| is_stored_as(a, b))
         }
         (Value::Object(ours), Value::Object(theirs)) => {
-            (ours.keys().chain(theirs.keys())).all(|key| is_stored_as(&value[key], &stored[key]))
+            let only_theirs = theirs.keys().filter(|key| !ours.contains_key(*key));
+            (ours.keys().chain(only_theirs)).all(|key| is_stored_as(&value[key], &stored[key]))
         }
         _ => value == stored,
     }
@@ -80,6 +81,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    /// If a key were visited once for each side, this would never end.
+    #[test]
+    fn a_deep_value_that_is_unchanged_needs_no_patch() {
+        let deep = (0..100).fold(json!(1), |inner, _| json!({"a": inner}));
+        let object = json!({"list": [deep]});
+        assert_eq!(effective(&object, &object), None);
+    }
 
     #[test]
     fn a_patch_that_changes_nothing_is_not_sent() {

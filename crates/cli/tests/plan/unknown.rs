@@ -222,7 +222,7 @@ fn a_kind_that_only_another_service_operator_serves_is_unknown() {
     assert_verdict(
         vault,
         &moved,
-        "has an unknown effect on Vault default/keys.",
+        "has an unknown effect on Vault/keys.",
         [2, 3],
     );
 }

@@ -28,6 +28,7 @@ async fn older_crds(world: &World) -> Objects {
     let mut crds = world.list(CRD).await;
     crds.retain(|it| it["metadata"]["labels"][label::SERVED_BY] == label::BUILT_IN);
     for crd in &mut crds {
+        (crd["apiVersion"], crd["kind"]) = ("apiextensions.k8s.io/v1".into(), CRD.into());
         crd["metadata"] =
             json!({"name": crd["metadata"]["name"], "labels": {CONTRACT_V1BETA1: "v1beta1"}});
         let versions = crd["spec"]["versions"].as_array_mut().unwrap();
@@ -81,7 +82,7 @@ async fn it_checks_first_and_goes_on_after_an_interruption() {
         (
             world.list(CRD).await,
             world.list("Secret").await,
-            world.list("VirtualNetwork").await,
+            world.list("ManagedCluster").await,
         )
     };
     let (before, writes) = (world.list(CRD).await, world.writes().await);

@@ -1,7 +1,7 @@
 //! What goes wrong with single machines.
 
 use capz_harness::{CLUSTER, World, condition};
-use capz_simulator::{Effect, Setting};
+use capz_simulator::{Call, Effect, Setting};
 use serde_json::{Value, json};
 
 const MACHINE: &str = "AzureMachine";
@@ -263,6 +263,7 @@ async fn a_failed_virtual_machine_is_reapplied_once_and_never_written_again() {
     world.until_idle().await;
     let before = world.writes().await.len();
 
+    let reapplied = world.filter().of_type("virtualMachines").call(Call::Post);
     let failure = Effect::fail_operation("InternalExecutionError");
     world
         .azure
@@ -273,18 +274,16 @@ async fn a_failed_virtual_machine_is_reapplied_once_and_never_written_again() {
     world.azure.edit(world.vm_id("a"), failed).await.unwrap();
     world.restart_manager().await;
     world
-        .until_message(MACHINE, "a", "InternalExecutionError")
+        .until_reason(MACHINE, "a", "InternalExecutionError")
         .await;
     world.until_idle().await;
-    assert_eq!(world.writes_after(before).await.len(), 1);
+    assert_eq!(world.requests(reapplied.clone()).await.len(), 1);
 
     world.restart_manager().await;
     let has_recovered = |vm: &Value| vm["properties"]["provisioningState"] == "Succeeded";
     world.until_resource(&world.vm_id("a"), has_recovered).await;
     world.until_ready(MACHINE, "a").await;
     world.assert_quiet().await;
-    assert_eq!(
-        world.writes_after(before).await,
-        ["POST virtualMachines/a"; 2]
-    );
+    assert_eq!(world.requests(reapplied).await.len(), 2);
+    assert_eq!(world.writes_after(before).await, [""; 0]);
 }

@@ -55,10 +55,14 @@ fn cluster_writes() -> Filter {
 }
 
 impl Azure {
-    async fn start(latency: Latency) -> Self {
+    async fn new() -> Self {
+        Self::with_latency(Duration::ZERO).await
+    }
+
+    async fn with_latency(latency: Duration) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let options = Options {
-            latency,
+            latency: Latency::Fixed(latency),
             ..Options::new(folder.path())
         };
         let simulator = Simulator::start(options).await.unwrap();
@@ -67,10 +71,6 @@ impl Azure {
             simulator,
             folder,
         }
-    }
-
-    async fn new() -> Self {
-        Self::start(Latency::Fixed(Duration::ZERO)).await
     }
 
     fn command(&self, arguments: &str) -> Command {
@@ -144,7 +144,8 @@ fn results(report: &str) -> BTreeMap<&str, Vec<&str>> {
 
 #[tokio::test]
 async fn it_passes_leaves_nothing_and_its_recording_is_scrubbed_and_replays() {
-    let azure = Azure::new().await;
+    // Without any latency there would be no Retry-After to replay.
+    let azure = Azure::with_latency(Duration::from_millis(200)).await;
     let report = azure.run().await.text();
     assert!(
         report.contains("passed\n") && report.contains("The simulator"),
@@ -176,10 +177,7 @@ async fn it_passes_leaves_nothing_and_its_recording_is_scrubbed_and_replays() {
         assert!(!text.contains(private), "{private}");
     }
     for seed in [None, Some(1)] {
-        let (mut recording, other) = (
-            recording::Recording::read(&path),
-            Azure::start(Latency::Recorded).await,
-        );
+        let (mut recording, other) = (recording::Recording::read(&path), Azure::new().await);
         seed.into_iter()
             .for_each(|it| randomise::randomise(&mut recording, &mut fastrand::Rng::with_seed(it)));
         let (client, mut tally) = (
@@ -198,8 +196,16 @@ async fn it_passes_leaves_nothing_and_its_recording_is_scrubbed_and_replays() {
     }
 }
 
+/// Both mostly wait for the engine to try again, so they share a thread.
 #[tokio::test]
 async fn a_broken_assumption_fails_by_name_and_leaves_nothing() {
+    tokio::join!(
+        every_broken_assumption_is_named(),
+        a_step_that_fails_ends_its_half_and_the_other_still_runs()
+    );
+}
+
+async fn every_broken_assumption_is_named() {
     let azure = Azure::new().await;
     for behaviour in [
         Contrary::IgnoresPreconditions,
@@ -242,12 +248,11 @@ async fn a_broken_assumption_fails_by_name_and_leaves_nothing() {
     assert_eq!((ran.status, azure.left().await), (Some(1), vec![]));
 }
 
-#[tokio::test]
 async fn a_step_that_fails_ends_its_half_and_the_other_still_runs() {
     let azure = Azure::new().await;
     azure
         .control
-        .inject_always(cluster_writes(), Effect::refuse(400, "BadRequest"))
+        .inject_always(cluster_writes(), Effect::refuse(400, "InvalidParameter"))
         .await
         .unwrap();
     let (subscription, behaviour) = (SUBSCRIPTION.to_owned(), Contrary::ErasesOmittedExtensions);

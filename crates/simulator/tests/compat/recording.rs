@@ -44,10 +44,9 @@ impl Line {
 }
 
 pub(crate) fn path_of(url: &str) -> &str {
-    url.trim_start_matches("https://management.azure.com")
-        .split('?')
-        .next()
-        .unwrap_or_default()
+    let after_scheme = url.strip_prefix("https://");
+    let path = after_scheme.and_then(|rest| Some(&rest[rest.find('/')?..]));
+    path.unwrap_or(url).split('?').next().unwrap_or_default()
 }
 
 pub(crate) struct Recording {

@@ -95,7 +95,10 @@ impl<'a> Replay<'a> {
                 .any(|other| other.method == "PUT" && other.path() == line.path());
             // An availability set, for one, answers 200 to its creation too.
             let was_there = line.response["properties"]["provisioningState"] == "Succeeded";
-            if is_first_mention && is_older && is_updated && was_there {
+            let came_with_its_parent = lines[..index].iter().any(|earlier| {
+                earlier.status == 201 && line.path().starts_with(&format!("{}/", earlier.path()))
+            });
+            if is_first_mention && is_older && is_updated && was_there && !came_with_its_parent {
                 self.control
                     .put(line.path(), line.response.clone())
                     .await
@@ -118,11 +121,15 @@ impl<'a> Replay<'a> {
         let translate =
             |text: &mut String| *text = self.counterparts.get(text).unwrap_or(text).clone();
         each_string(&mut body, &translate);
-        let mut path = line.path().to_owned();
+        let resource = match line.path().rsplit_once('/') {
+            Some((resource, _action)) if line.method == "POST" => resource,
+            _ => line.path(),
+        };
+        let mut path = resource.to_owned();
         translate(&mut path);
         let mut request =
             self.client
-                .request(&line.method, &line.url.replace(line.path(), &path), &body);
+                .request(&line.method, &line.url.replace(resource, &path), &body);
         if let Some((name, value)) = line
             .precondition
             .as_ref()

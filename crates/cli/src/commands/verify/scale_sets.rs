@@ -253,6 +253,11 @@ fn check_model_is_kept(before: &Value, after: &Value) -> anyhow::Result<String> 
         ("networkProfile", "networkInterfaceConfigurations"),
         ("extensionProfile", "extensions"),
     ] {
+        // An earlier step may have lost them.
+        ensure!(
+            !capz_json::is_empty(&after[profile][list]),
+            "its {list} are gone"
+        );
         let names = |model: &Value| {
             Vec::from_iter(items(&model[profile][list]).map(|it| it["name"].clone()))
         };
