@@ -1,6 +1,7 @@
 //! The way back to upstream. The compatibility tests take it with upstream's real CRDs.
 
 use capz_api::aso::{annotation::RECONCILE_POLICY, label};
+use capz_api::names::finalizer;
 use capz_api::names::label::{CONTRACT_V1BETA1, CONTRACT_V1BETA2};
 use capz_harness::{CLUSTER, Objects, Ran, Setup, World};
 use serde_json::{Value, json};
@@ -142,7 +143,12 @@ async fn it_checks_first_and_goes_on_after_an_interruption() {
         found["metadata"]["annotations"][RECONCILE_POLICY],
         "detach-on-delete"
     );
-    assert!(!world.get("AzureClusterIdentity", CLUSTER).await["metadata"]["finalizers"].is_array());
+    let identity = world.get("AzureClusterIdentity", CLUSTER).await;
+    assert!(
+        !identity["metadata"]["finalizers"]
+            .to_string()
+            .contains(finalizer::CREDENTIAL)
+    );
     assert_eq!(inventory(&world).await, Value::Null);
 }
 

@@ -142,7 +142,7 @@ fn left(
         |it: &Value| it["metadata"]["annotations"][OPERATOR_NAMESPACE] == own_namespace;
     let message = if !has_own {
         format!(
-            "the built-in service operator does not serve this kind, of which there are {count}, such as {}; run an ASO for it in a namespace of its own: {GUIDE}",
+            "the built-in service operator does not serve this kind, of which there are {count}, such as {}; right after the switch, run an ASO for it in a namespace of its own: {GUIDE}",
             subject(first)
         )
     } else if converter(definition) == Some(own_namespace) {

@@ -15,9 +15,11 @@ const OTHER_REGIONS: [&str; 6] = [
     "brazilsouth",
     "canadacentral",
 ];
-/// Azure gives these names a meaning.
-const FIXED_NAMES: [&str; 4] = [
+/// Azure gives these names a meaning, or has them as values.
+const FIXED_NAMES: [&str; 6] = [
     "default",
+    "system",
+    "spot",
     "azurebastionsubnet",
     "gatewaysubnet",
     "aksmanagedautoupgradeschedule",
@@ -75,7 +77,13 @@ pub(crate) fn rename(recording: &mut Recording, names: &BTreeMap<String, String>
                 }
                 None => segment.to_owned(),
             });
-        *text = segments.collect::<Vec<_>>().join("/") + query;
+        // A filter holds an encoded ID in quotes.
+        let in_query = query.split("%2F").map(|segment| {
+            let bare = segment.trim_end_matches("%27");
+            let name = names.get(&bare.to_lowercase());
+            name.map_or(segment.to_owned(), |name| segment.replace(bare, name))
+        });
+        *text = Vec::from_iter(segments).join("/") + &Vec::from_iter(in_query).join("%2F");
     };
     for line in &mut recording.lines {
         line.headers
