@@ -181,6 +181,35 @@ impl World {
         self.manager.restart().await.unwrap();
     }
 
+    /// Leaves no manager that the API server could reach. The sandbox's own, which serves the webhooks,
+    /// cannot be stopped, so they get an address where nothing listens.
+    pub async fn stop_managers(&mut self) {
+        const KIND: &str = "MutatingWebhookConfiguration";
+        const NAME: &str = "capz-mutating-webhook-configuration";
+        self.manager.kill();
+        let mut webhooks = self.get(KIND, NAME).await["webhooks"].take();
+        for webhook in webhooks.as_array_mut().unwrap() {
+            webhook["clientConfig"]["url"] = "https://127.0.0.1:1".into();
+        }
+        self.patch(KIND, NAME, serde_json::json!({"webhooks": webhooks}))
+            .await;
+        let empty = serde_json::json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "kind": "AzureMachineTemplate", "metadata": {"name": "empty"}});
+        let (api, empty) = (
+            self.api("AzureMachineTemplate").await,
+            serde_json::from_value(empty).unwrap(),
+        );
+        let params = kube::api::PostParams {
+            dry_run: true,
+            field_manager: None,
+        };
+        let is_cut_off = async || {
+            api.create(&params, &empty)
+                .await
+                .is_err_and(|it| it.to_string().contains("failed calling"))
+        };
+        self.until("the webhooks to fail", is_cut_off).await;
+    }
+
     /// Replaces the manager by one with these flags in place of those of the setup.
     pub async fn restart_manager_with(&mut self, flags: &[&str]) {
         self.setup.flags = flags.iter().map(ToString::to_string).collect();

@@ -111,11 +111,11 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
     objects.extend(workload.objects());
     apply_settings(&mut objects, &args.settings)?;
     let deployment = objects.iter_mut().find(|it| it["kind"] == "Deployment");
-    let replicas = &mut deployment.context("there is no Deployment")?["spec"]["replicas"];
+    let deployment = deployment.context("there is no Deployment")?;
     if let Some(given) = args.replicas {
-        *replicas = given.into();
+        deployment["spec"]["replicas"] = given.into();
     }
-    if replicas.as_u64() > Some(1) {
+    if install::settings::has_replicas(deployment)? {
         objects.push(install::disruption_budget());
     }
     yaml(&objects)

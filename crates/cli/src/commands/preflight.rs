@@ -1,17 +1,18 @@
 //! `capz preflight`: what to fix before taking over from upstream, and the settings to install with.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use capz_provider::Finding;
 use capz_provider::install::{DEPLOYMENT, NAMESPACE, settings};
 use capz_provider::preflight::{self, Report};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::manager::{self, Operator};
 use super::{Output, findings, install};
 use crate::kubeconfig;
+use crate::manifests::{Manifests, Substitution, Variables};
 use crate::terminal::{self, joined};
 
 /// List what would not carry over from upstream's CAPZ and ASO; it only reads the cluster
@@ -54,10 +55,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let text = install::yaml(&settings)?;
     match &args.save {
+        Some(path) if has_other_settings(path, &settings) => findings.push(Finding::blocking(path.display().to_string(), "it has other settings, and was left as it is; delete it, or name another file with --save")),
         Some(path) => {
             let content = format!("# For capz manifests --settings. It is merged into the default install.\n{text}");
-            let is_edited = std::fs::read(path).is_ok_and(|it| !it.is_empty() && it != content.as_bytes());
-            ensure!(!is_edited, "{} has other settings; delete it, or name another file with --save", path.display());
             std::fs::write(path, content).with_context(|| format!("cannot write {}; name another file with --save", path.display()))?;
         }
         None if settings.is_empty() => {}
@@ -84,4 +84,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     })?;
     Ok(ExitCode::from(u8::from(blocking > 0)))
+}
+
+fn has_other_settings(path: &Path, settings: &[Value]) -> bool {
+    let read = || {
+        Manifests::read(
+            &[path.to_owned()],
+            Variables::default().filling(Substitution::Never),
+        )
+    };
+    let is_same = |saved: Manifests| {
+        saved.documents.is_empty() || saved.documents.iter().map(|it| &it.object).eq(settings)
+    };
+    path.exists() && !read().is_ok_and(is_same)
 }

@@ -20,7 +20,7 @@ async fn upstreams_crds_replace_ours_and_lose_nothing() {
         .await;
     world.until_ready("AzureCluster", "oak").await;
     world.until_machines_ready().await;
-    world.manager.kill();
+    world.stop_managers().await;
 
     let mut crds = Vec::new();
     for file in ["crds/capz.yaml", "crds/aso.yaml"] {

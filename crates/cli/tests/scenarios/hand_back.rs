@@ -15,6 +15,18 @@ async fn hand_back(world: &World, flags: &str) -> Ran {
     Ran::of(&mut world.command(&format!("hand-back --crds crds.json {flags}"))).await
 }
 
+async fn assert_refused(world: &World, reason: &str) {
+    let Ran {
+        status,
+        stdout,
+        stderr,
+    } = hand_back(world, "").await;
+    assert!(
+        stdout.contains(reason) && status == Some(1),
+        "{stdout}{stderr}"
+    );
+}
+
 fn lease(holder: &str) -> Value {
     json!({
         "apiVersion": "coordination.k8s.io/v1",
@@ -69,14 +81,10 @@ async fn it_checks_first_and_goes_on_after_an_interruption() {
     world.until_ready("ResourceGroup", "found").await;
     let crds = older_crds(&world).await;
     world.save_objects("crds.json", &crds);
+    assert_refused(&world, "answers its webhooks").await;
+    world.stop_managers().await;
     world.apply(lease("a manager")).await;
-    let refused = hand_back(&world, "").await;
-    assert!(
-        refused.stdout.contains("holds the Lease") && refused.status == Some(1),
-        "{}",
-        refused.stdout
-    );
-    world.manager.kill();
+    assert_refused(&world, "holds the Lease").await;
     world.apply(lease("")).await;
 
     let all = async || {
@@ -88,12 +96,7 @@ async fn it_checks_first_and_goes_on_after_an_interruption() {
     };
     let (before, writes) = (world.list(CRD).await, world.writes().await);
     world.save_objects("crds.json", &crds.clone().without(CRD, NETWORKS));
-    let refused = hand_back(&world, "").await;
-    assert!(
-        refused.stdout.contains(NETWORKS) && refused.status == Some(1),
-        "{}",
-        refused.stdout
-    );
+    assert_refused(&world, NETWORKS).await;
     world.save_objects("crds.json", &crds);
     let shown = hand_back(&world, "--dry-run").await.text();
     assert!(
@@ -148,6 +151,10 @@ async fn it_checks_first_and_goes_on_after_an_interruption() {
         !identity["metadata"]["finalizers"]
             .to_string()
             .contains(finalizer::CREDENTIAL)
+    );
+    assert_eq!(
+        world.get("ClusterRole", "capz-manager-role").await,
+        Value::Null
     );
     assert_eq!(inventory(&world).await, Value::Null);
 }

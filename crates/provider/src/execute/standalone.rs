@@ -33,6 +33,7 @@ pub struct Standalone {
     locks: Locks,
     pace: Pace,
     hosts: HashMap<ArmId, MemoryHost>,
+    say: fn(&str),
 }
 
 /// How the work on a resource ended.
@@ -55,12 +56,14 @@ struct MemoryHost {
 }
 
 impl Standalone {
-    pub fn new(client: Client) -> Self {
+    /// `say` gets each error that is tried again.
+    pub fn new(client: Client, say: fn(&str)) -> Self {
         Self {
             client,
             locks: Locks::default(),
             pace: Pace::default(),
             hosts: HashMap::new(),
+            say,
         }
     }
 
@@ -145,6 +148,13 @@ impl Standalone {
                         writes: std::mem::take(host.writes.get_mut()),
                         warnings: std::mem::take(host.warnings.get_mut()),
                     });
+                }
+                if let Outcome::Failed(why) = &outcome {
+                    (self.say)(&format!(
+                        "Trying {} again after {}: {why}",
+                        id.short_name(),
+                        why.reason.as_str()
+                    ));
                 }
             }
             tokio::time::sleep_until(host.wake.get_mut().take().unwrap_or_else(Instant::now)).await;

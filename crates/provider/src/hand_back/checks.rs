@@ -194,7 +194,7 @@ fn ending_promises(object: &Value, kind: &StoredKind, state: &State) -> Vec<Stri
         && view.record().basis.is_ours()
         && policy() != Policy::Manage
     {
-        messages.push(format!("upstream may put manage in the place of its policy {}, and then deletes its resource with the cluster", policy()));
+        messages.push(format!("upstream may put manage in the place of its policy {}, and then deletes its resource with the cluster; to keep that, put a delete lock on it in Azure", policy()));
     }
     messages
 }

@@ -9,7 +9,7 @@ use capz_plan::kinds::aso::Credential;
 use capz_plan::ownership::object::DefaultPolicy;
 use capz_runtime::Error;
 use kube::Client;
-use kube::api::ListParams;
+use kube::api::{DynamicObject, ListParams, PostParams};
 use serde_json::Value;
 
 use crate::install::{self, PROVIDER, PROVIDER_LABEL, inventory, settings};
@@ -166,7 +166,7 @@ impl State {
     }
 }
 
-/// A sentence if a pod of ours is there, or any process holds the manager's Lease.
+/// A sentence if a pod of ours is there, or any process holds the manager's Lease or answers for it.
 pub(super) async fn running_manager(client: &Client) -> Result<Option<String>, Error> {
     let namespace = Some(client.default_namespace());
     let pods = listing::values(client, &listing::kind("v1", "Pod"), namespace).await?;
@@ -190,5 +190,53 @@ pub(super) async fn running_manager(client: &Client) -> Result<Option<String>, E
     let is_held = lease
         .and_then(|it| serde_json::from_value(it).ok())
         .is_some_and(bundled_aso::is_held);
-    Ok(is_held.then(|| format!("a manager holds the Lease {}; stop it", install::LEASE)))
+    if is_held {
+        return Ok(Some(format!(
+            "a manager holds the Lease {}; stop it",
+            install::LEASE
+        )));
+    }
+    Ok(answers_webhooks(client)
+        .await?
+        .then(|| "a manager answers its webhooks; stop it".to_owned()))
+}
+
+/// A manager outside the cluster may hold no Lease. The webhooks fail closed, so without one a dry run
+/// ends in an internal error.
+async fn answers_webhooks(client: &Client) -> Result<bool, Error> {
+    let configurations = listing::kind(
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration",
+    );
+    if listing::named(
+        client,
+        &configurations,
+        None,
+        "capz-mutating-webhook-configuration",
+    )
+    .await?
+    .is_none()
+    {
+        return Ok(false);
+    }
+    let kind = listing::kind(
+        &format!("{}/v1beta1", capz_api::infrastructure::GROUP),
+        "AzureMachineTemplate",
+    );
+    let params = PostParams {
+        dry_run: true,
+        field_manager: None,
+    };
+    let api = listing::api(client, &kind, Some(client.default_namespace()));
+    Ok(
+        match api
+            .create(&params, &DynamicObject::new("hand-back", &kind))
+            .await
+        {
+            Err(kube::Error::Api(status)) => {
+                matches!(status.code, 400 | 422) || status.message.contains("admission webhook")
+            }
+            other => other.is_ok(),
+        },
+    )
 }

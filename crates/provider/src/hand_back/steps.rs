@@ -130,6 +130,9 @@ pub(super) fn all(state: &State, target: &Target) -> Vec<Step> {
         .components
         .iter()
         .filter(|it| !is_webhook(it) && it["kind"] != "Deployment");
+    // Kubernetes may write a role again while those that it aggregates go.
+    let (aggregating, others): (Vec<_>, Vec<_>) =
+        others.partition(|it| it["aggregationRule"].is_object());
     let steps = [
         (
             "Let the CRDs store upstream's versions, with no call to the manager",
@@ -155,7 +158,10 @@ pub(super) fn all(state: &State, target: &Target) -> Vec<Step> {
         ),
         (
             "Delete the manager, with its Service, certificate and roles",
-            vec![phase(deletions(&mut state.managers().chain(others)))],
+            vec![
+                phase(deletions(&mut aggregating.into_iter())),
+                phase(deletions(&mut state.managers().chain(others))),
+            ],
         ),
         (
             "Remove the provider from clusterctl's inventory",

@@ -1,6 +1,7 @@
 //! A user's settings: parts of the Deployment and the ServiceAccount, which are merged into ours.
 
 use capz_api::Fault;
+use capz_api::aso::Policy;
 use capz_json::{fields_of, is_empty, items, text};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -31,7 +32,12 @@ pub fn apply(objects: &mut [Value], part: &Value) -> Result<(), Fault> {
         return Err(Fault::new("metadata.namespace", "cannot be set", remedy));
     }
     for (at, container) in items(&part["spec"]["template"]["spec"]["containers"]).enumerate() {
-        if container["name"] != CONTAINER && container["image"].is_null() {
+        if container["name"] == CONTAINER {
+            check_manager(container).map_err(|fault| Fault {
+                field: format!("spec.template.spec.containers[{at}].{}", fault.field),
+                ..fault
+            })?;
+        } else if container["image"].is_null() {
             let field = format!("spec.template.spec.containers[{at}].name");
             let remedy = format!("write {CONTAINER}, or give a further container its image");
             return Err(Fault::new(&field, "names no container", remedy));
@@ -42,8 +48,97 @@ pub fn apply(objects: &mut [Value], part: &Value) -> Result<(), Fault> {
         .filter(|it| it["kind"] == kind && it["metadata"]["name"] == name)
     {
         merge(object, part, "");
+        if kind == "Deployment" {
+            follow_ports(object)?;
+        }
     }
     Ok(())
+}
+
+fn check_manager(container: &Value) -> Result<(), Fault> {
+    if container.get("image").is_some() {
+        return Err(Fault::new("image", "cannot be set here", "give --image"));
+    }
+    let is_invalid = |it: &Value| {
+        it["name"] == "DEFAULT_RECONCILE_POLICY"
+            && it["value"]
+                .as_str()
+                .is_some_and(|it| !it.is_empty() && Policy::parse(it).is_none())
+    };
+    match items(&container["env"]).position(is_invalid) {
+        Some(at) => Err(Fault::new(
+            &format!("env[{at}].value"),
+            "is not a policy",
+            "use manage, detach-on-delete or skip",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The probes and the Service name their ports, so those must be where the flags make the manager listen.
+fn follow_ports(deployment: &mut Value) -> Result<(), Fault> {
+    let containers = deployment
+        .pointer_mut("/spec/template/spec/containers")
+        .and_then(Value::as_array_mut);
+    let manager = containers.and_then(|all| all.iter_mut().find(|it| it["name"] == CONTAINER));
+    let manager = manager.ok_or_else(|| {
+        Fault::new(
+            "spec.template.spec.containers",
+            "would lack the manager",
+            "remove the null",
+        )
+    })?;
+    for (name, flag) in [
+        ("healthz", "--health-addr"),
+        ("metrics", "--diagnostics-address"),
+        ("webhook-server", "--webhook-port"),
+    ] {
+        let number =
+            flag_value(manager, flag).and_then(|it| it.rsplit(':').next()?.parse::<u16>().ok());
+        let ports = manager
+            .get_mut("ports")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten();
+        for (port, number) in ports
+            .filter(|it| it["name"] == name)
+            .zip(number.filter(|it| *it > 0))
+        {
+            port["containerPort"] = number.into();
+        }
+    }
+    Ok(())
+}
+
+/// Whether a Deployment has several managers. Those must elect a leader, or all of them would write to Azure.
+pub fn has_replicas(deployment: &Value) -> Result<bool, Fault> {
+    let replicas = deployment["spec"]["replicas"].as_i64().unwrap_or(1);
+    let election = items(&container(deployment)["args"])
+        .filter(|it| flag(it) == "--leader-elect")
+        .last();
+    match replicas {
+        ..0 => Err(Fault::new("spec.replicas", "is negative", "give 1 or more")),
+        2.. if !matches!(
+            election.map(text),
+            Some("--leader-elect" | "--leader-elect=true")
+        ) =>
+        {
+            Err(Fault::new(
+                "spec.replicas",
+                "is above 1 without leader election",
+                "remove --leader-elect=false from the settings",
+            ))
+        }
+        _ => Ok(replicas > 1),
+    }
+}
+
+/// The last value that a container's arguments give a flag, as `--name=value` or as two words.
+pub(crate) fn flag_value<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
+    let arguments = container["args"].as_array()?;
+    let at = arguments.iter().rposition(|it| flag(it) == name)?;
+    let joined = text(&arguments[at]).split_once('=').map(|it| it.1);
+    joined.or_else(|| arguments.get(at + 1)?.as_str())
 }
 
 /// The manager's container in a Deployment, or in a part of one.
@@ -188,6 +283,24 @@ mod tests {
     }
 
     #[test]
+    fn the_ports_follow_the_flags_and_replicas_need_an_election() {
+        let args = [
+            "--webhook-port",
+            "9555",
+            "--health-addr=[::]:9999",
+            "--leader-elect=false",
+        ];
+        let mut merged = with(json!({"containers": [{"name": "manager", "args": args}]})).unwrap();
+        let ports = items(&container(&merged)["ports"]).map(|it| it["containerPort"].clone());
+        assert_eq!(Vec::from_iter(ports), [9999, 8443, 9555]);
+        assert!(!has_replicas(&merged).unwrap());
+        for replicas in [-1, 2] {
+            merged["spec"]["replicas"] = replicas.into();
+            assert_eq!(has_replicas(&merged).unwrap_err().field, "spec.replicas");
+        }
+    }
+
+    #[test]
     fn a_mistake_is_named_by_its_field() {
         let manager =
             |key: &str, value: Value| json!({"containers": [{"name": "manager", key: value}]});
@@ -199,6 +312,15 @@ mod tests {
                 "containers[0].env[1].value",
             ),
             (manager("args", json!("--v=2")), "containers[0].args"),
+            (manager("image", json!("a")), "containers[0].image"),
+            (
+                manager(
+                    "env",
+                    json!([{"name": "DEFAULT_RECONCILE_POLICY", "value": "skp"}]),
+                ),
+                "containers[0].env[0].value",
+            ),
+            (json!({"containers": null}), "containers"),
             (
                 json!({"containers": [{"name": "manger"}]}),
                 "containers[0].name",

@@ -11,7 +11,7 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use crate::finding::{Finding, subject};
-use crate::install::settings::{container, flag};
+use crate::install::settings::{container, flag, flag_value};
 use crate::install::{
     ACCOUNT, CONTAINER, DEPLOYMENT, PROVIDER, PROVIDER_LABEL, SUBSCRIPTION_SECRET, Workload,
 };
@@ -32,6 +32,26 @@ const OF_OPERATOR: [&str; 10] = [
     "NO_PROXY",
     "https_proxy",
     "no_proxy",
+];
+/// With those, the variables whose values may be shown.
+const PLAIN: [&str; 17] = [
+    "AZURE_CLIENT_ID",
+    "AZURE_ENVIRONMENT",
+    "AZURE_ENVIRONMENT_FILEPATH",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "AZURE_POD_IDENTITY_AUTHORITY_HOST",
+    "AZURE_SUBSCRIPTION_ID",
+    "AZURE_TENANT_ID",
+    "AZURE_USER_AGENT_SUFFIX",
+    "GOMAXPROCS",
+    "GOMEMLIMIT",
+    "HTTP_PROXY",
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+    "OTEL_SERVICE_NAME",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TZ",
 ];
 const OF_CONTAINER: [&str; 4] = ["envFrom", "ports", "resources", "volumeMounts"];
 const OF_POD: [&str; 12] = [
@@ -147,8 +167,13 @@ impl Installed {
         let of_operator = OF_OPERATOR.map(|name| self.of_operator(name));
         let mut env: Vec<Value> = Vec::new();
         for variable in own.chain(of_operator).filter_map(|it| self.resolved(it)) {
-            if env.iter().all(|it| it["name"] != variable["name"]) {
-                env.push(variable);
+            match env.iter().find(|it| it["name"] == variable["name"]) {
+                None => env.push(variable),
+                Some(own) if *own == variable => {}
+                Some(own) => findings.push(Finding::warning(
+                    "Upstream's ASO",
+                    format!("its {} differs from the manager's, which will hold for both; check that this reaches Azure", text(&own["name"])),
+                )),
             }
         }
         for variable in env.iter_mut().filter(|it| is_secret(it)) {
@@ -232,16 +257,9 @@ impl Installed {
 
     /// Upstream's ASO serves every object, whatever its manager's flags say. Ours follows them.
     pub(super) fn out_of_scope(&self, objects: &[Value]) -> Vec<Finding> {
-        let arguments =
-            Vec::from_iter(items(&container(self.get("Deployment", DEPLOYMENT))["args"]).map(text))
-                .join("=");
+        let manager = container(self.get("Deployment", DEPLOYMENT));
         let value = |flag: &str| {
-            let words = Vec::from_iter(arguments.split('='));
-            let at = words.iter().rposition(|it| *it == flag)?;
-            words
-                .get(at + 1)
-                .copied()
-                .filter(|it| !it.is_empty() && !it.contains("$("))
+            flag_value(manager, flag).filter(|it| !it.is_empty() && !it.contains("$("))
         };
         let (namespace, filter) = (value("--namespace"), value("--watch-filter"));
         let check = |object: &Value| {
@@ -321,24 +339,16 @@ fn present(mut object: Value) -> Value {
     object
 }
 
+/// Any value may be one, unless its variable is known to hold none and it has no login in a URL.
 fn is_secret(variable: &Value) -> bool {
     let (name, value) = (
         text(&variable["name"]).to_uppercase(),
         text(&variable["value"]),
     );
-    let is_named_so = [
-        "SECRET",
-        "PASSWORD",
-        "TOKEN",
-        "KEY",
-        "HEADERS",
-        "CERTIFICATE",
-    ]
-    .iter()
-    .any(|it| name.contains(it));
-    !value.is_empty()
-        && (value.contains('@')
-            || is_named_so && !name.ends_with("FILE") && !name.ends_with("PATH"))
+    let is_plain = OF_OPERATOR.contains(&&*name)
+        || PLAIN.contains(&&*name)
+        || name.starts_with("CLUSTER_AUTOSCALER_");
+    !value.is_empty() && (!is_plain || value.contains('@'))
 }
 
 /// Adds the kind and name of each Secret and ConfigMap that `value`, which is in the field `key`, names.
@@ -415,7 +425,7 @@ mod tests {
                 "skip",
             ),
         ]);
-        assert_eq!(findings, [""; 0]);
+        assert!(matches!(&*findings, [one] if one.contains("HTTPS_PROXY differs")));
         let mut ours = [Workload::default_deployment()];
         settings::apply(&mut ours, &parts[0]).unwrap();
         let text = ours[0].to_string();
@@ -434,7 +444,7 @@ mod tests {
 
     #[test]
     fn no_secret_is_copied_and_none_that_is_needed_is_lost() {
-        let env = json!([{"name": "HTTPS_PROXY", "value": "http://me:hunter2@proxy"}, {"name": "AZURE_CLIENT_SECRET", "value": "hunter2"}]);
+        let env = json!([{"name": "HTTPS_PROXY", "value": "http://me:hunter2@proxy"}, {"name": "DB_PASS", "value": "hunter2"}]);
         let (parts, findings) = carried(vec![
             deployment(
                 DEPLOYMENT,
@@ -447,7 +457,7 @@ mod tests {
         assert!(!format!("{parts:?}{findings:?}").contains("hunter2"));
         let expected = [
             "HTTPS_PROXY may",
-            "AZURE_CLIENT_SECRET may",
+            "DB_PASS may",
             "label secret aso-controller-settings clusterctl",
             "label secret ca ",
         ];

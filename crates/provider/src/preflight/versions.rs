@@ -5,10 +5,11 @@ use capz_api::version::is_newer;
 use capz_json::{items, text};
 use capz_runtime::Error;
 use kube::Client;
+use kube::api::ListParams;
 use serde_json::Value;
 
 use crate::finding::{Finding, subject};
-use crate::install::{UPSTREAM_MINORS, inventory};
+use crate::install::{self, DEPLOYMENT, UPSTREAM_MINORS, inventory, settings};
 use crate::shared::listing;
 
 /// The webhooks have match conditions, which became stable in it.
@@ -31,12 +32,37 @@ pub(super) async fn check(client: &Client, own_namespace: &str) -> Result<Vec<Fi
             format!("it does not serve {GROUP}/{VERSION}; upgrade it to 1.11 or later first");
         findings.push(Finding::blocking("Cluster API's core", message));
     }
-    findings.extend(
-        inventory::read(client)
-            .await?
-            .iter()
-            .filter_map(|it| upstream(it, own_namespace)),
-    );
+    let entries = inventory::read(client).await?;
+    findings.extend(entries.iter().filter_map(|it| upstream(it, own_namespace)));
+    if entries.is_empty() {
+        let params = ListParams::default().fields(&format!("metadata.name={DEPLOYMENT}"));
+        let managers = listing::selected(
+            client,
+            &listing::kind("apps/v1", "Deployment"),
+            None,
+            params,
+        )
+        .await?;
+        findings.extend(
+            managers
+                .iter()
+                .filter_map(|it| without_inventory(it, own_namespace)),
+        );
+    }
+    if listing::named(
+        client,
+        &listing::kind("v1", "Namespace"),
+        None,
+        own_namespace,
+    )
+    .await?
+    .is_none()
+    {
+        findings.push(Finding::blocking(
+            format!("Namespace {own_namespace}"),
+            "it does not exist; give the provider's --namespace",
+        ));
+    }
     let kind = listing::kind(
         "operator.cluster.x-k8s.io/v1alpha2",
         "InfrastructureProvider",
@@ -84,6 +110,25 @@ fn upstream(entry: &Value, own_namespace: &str) -> Option<Finding> {
     Some(Finding::blocking(subject(entry), message))
 }
 
+/// The tag of a manager's image stands in for clusterctl's entry.
+fn without_inventory(manager: &Value, own_namespace: &str) -> Option<Finding> {
+    let image = text(&settings::container(manager)["image"]);
+    let tag = image.split('@').next()?.rsplit(':').next()?;
+    let mut entry = manager.clone();
+    entry["version"] = tag.into();
+    let is_unknown = !tag.starts_with("v1.") && !install::is_ours(manager);
+    let unknown = || {
+        Finding::warning(
+            subject(manager),
+            format!(
+                "its image shows no version; make sure that it is 1.{} or later",
+                UPSTREAM_MINORS.start()
+            ),
+        )
+    };
+    upstream(&entry, own_namespace).or_else(|| is_unknown.then(unknown))
+}
+
 /// Cluster API Operator applies its overrides to whichever release it installs.
 fn operator(provider: &Value) -> Option<Finding> {
     let mut containers = items(&provider["spec"]["deployment"]["containers"]);
@@ -114,6 +159,18 @@ mod tests {
         ] {
             assert_eq!(kubernetes(version).is_some(), is_too_old, "{version}");
         }
+    }
+
+    #[test]
+    fn without_an_inventory_the_image_tells_the_version() {
+        let blocks = |image: &str| {
+            let pod = json!({"containers": [{"name": "manager", "image": image}]});
+            let manager =
+                json!({"metadata": {"namespace": "a"}, "spec": {"template": {"spec": pod}}});
+            without_inventory(&manager, "a").map(|it| it.blocks)
+        };
+        let images = ["r:5000/c:v1.15.0", "r/c:v1.26.0@sha256:00", "r/c@sha256:00"];
+        assert_eq!(images.map(blocks), [Some(true), None, Some(false)]);
     }
 
     #[test]

@@ -143,7 +143,7 @@ pub(super) async fn of_other_runs(
 
 pub(super) fn remedy(group: &ArmId) -> String {
     format!(
-        "run capz verify --subscription {} --clean-up {}",
+        "with the same login, run capz verify --subscription {} --clean-up {}",
         group.subscription(),
         group.name()
     )

@@ -209,7 +209,7 @@ async fn announce(setting: &Setting, trial: &Trial<'_>) -> anyhow::Result<()> {
         let planned = trial
             .plan(&setting.objects(template)?, &[])
             .await
-            .context("nothing was created")?;
+            .context("nothing was created; check --location and --size")?;
         let inner = planned.iter().filter(|it| it.id != *group);
         lines.extend(inner.map(|it| format!("  {}", it.id.short_name())));
     }

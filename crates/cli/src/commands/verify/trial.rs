@@ -63,7 +63,7 @@ impl<'a> Trial<'a> {
             setting,
             requests: Requests(client.clone()),
             variables,
-            engine: Standalone::new(client),
+            engine: Standalone::new(client, super::say),
             objects: Vec::new(),
             applied: Vec::new(),
         }
