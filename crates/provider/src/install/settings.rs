@@ -67,7 +67,7 @@ fn check_manager(container: &Value) -> Result<(), Fault> {
     };
     match items(&container["env"]).position(is_invalid) {
         Some(at) => Err(Fault::new(
-            &format!("env[{at}].value"),
+            format!("env[{at}].value"),
             "is not a policy",
             "use manage, detach-on-delete or skip",
         )),
