@@ -43,7 +43,9 @@ impl<'a> Replay<'a> {
         let lines = &self.recording.lines;
         let etags = Setting::AksEtags {
             subscription: lines[0].subscription(),
-            on: lines.iter().any(|it| it.response["eTag"].is_string()),
+            on: lines.iter().any(|it| {
+                it.path().contains("/managedClusters/") && it.response["eTag"].is_string()
+            }),
         };
         self.control.set(etags).await.expect("a setting");
         self.create_preexisting().await;
