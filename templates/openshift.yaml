@@ -1,17 +1,34 @@
 # An OpenShift cluster's workers, in the Machine API and mirrored in Cluster API, with an autoscaler.
 #
-# This is for `capz sandbox up --openshift`. A real OpenShift cluster already has its network, both
-# Secrets and its MachineSets, so its AzureCluster is annotated cluster.x-k8s.io/managed-by.
+# This is for `capz sandbox up --openshift`. A real OpenShift cluster already has all but the last two
+# objects, in these shapes.
 
+apiVersion: v1
+kind: Secret
+metadata:
+  name: capz-manager-bootstrap-credentials
+  namespace: openshift-cluster-api
+stringData:
+  azure_subscription_id: ${AZURE_SUBSCRIPTION_ID:=00000000-0000-0000-0000-000000000001}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: capz-manager-cluster-credential
+  namespace: openshift-cluster-api
+stringData:
+  clientSecret: simulated
+---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureClusterIdentity
 metadata:
   name: ${CLUSTER_NAME:=example}
   namespace: openshift-cluster-api
 spec:
-  type: WorkloadIdentity
+  type: ServicePrincipal
   tenantID: ${AZURE_TENANT_ID:=00000000-0000-0000-0000-000000000002}
   clientID: ${AZURE_CLIENT_ID:=00000000-0000-0000-0000-000000000003}
+  clientSecret: {name: capz-manager-cluster-credential, namespace: openshift-cluster-api}
   allowedNamespaces:
     list: [openshift-cluster-api]
 ---
@@ -22,30 +39,36 @@ metadata:
   name: ${CLUSTER_NAME:=example}
   namespace: openshift-cluster-api
 spec:
+  controlPlaneEndpoint: {host: api-int.example.invalid, port: 6443}
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io
     kind: AzureCluster
     name: ${CLUSTER_NAME:=example}
 ---
+# It has neither a subscription nor subnets. The sandbox builds its network, as OpenShift's installer would.
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: AzureCluster
 metadata:
   name: ${CLUSTER_NAME:=example}
   namespace: openshift-cluster-api
+  annotations:
+    cluster.x-k8s.io/managed-by: cluster-capi-operator-infracluster-controller
 spec:
   location: ${AZURE_LOCATION:=westeurope}
-  subscriptionID: ${AZURE_SUBSCRIPTION_ID:=00000000-0000-0000-0000-000000000001}
   resourceGroup: ${CLUSTER_NAME:=example}-rg
+  controlPlaneEndpoint: {host: api-int.example.invalid, port: 6443}
   identityRef:
-    apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
     kind: AzureClusterIdentity
     name: ${CLUSTER_NAME:=example}
+    namespace: openshift-cluster-api
   networkSpec:
     vnet:
       name: ${CLUSTER_NAME:=example}-vnet
-    subnets:
-      - {name: masters, role: control-plane}
-      - {name: workers, role: node}
+      resourceGroup: ${CLUSTER_NAME:=example}-rg
+    nodeOutboundLB:
+      name: ${CLUSTER_NAME:=example}
+      backendPool:
+        name: ${CLUSTER_NAME:=example}
 ---
 apiVersion: v1
 kind: Secret
@@ -95,7 +118,8 @@ spec:
           location: ${AZURE_LOCATION:=westeurope}
           resourceGroup: ${CLUSTER_NAME:=example}-rg
           vnet: ${CLUSTER_NAME:=example}-vnet
-          subnet: workers
+          subnet: ${CLUSTER_NAME:=example}-worker-subnet
+          publicLoadBalancer: ${CLUSTER_NAME:=example}
           zone: "1"
           vmSize: Standard_D4s_v5
           image:

@@ -25,6 +25,8 @@ pub(crate) struct Context {
     pub(crate) caches: Caches,
     /// The caches of OpenShift's two machine namespaces, in the order of [`Api::BOTH`].
     namespaced: [Caches; 2],
+    /// The same for Machines and MachineSets, whose mirrors only the sync's account may write.
+    paired: [Caches; 2],
 }
 
 impl Context {
@@ -37,30 +39,42 @@ impl Context {
         let version = client.apiserver_version().await;
         let version =
             version.map_err(|error| Error::kube("read the version of Kubernetes", error))?;
-        let caches = |namespace| Caches::new(client.clone(), namespace, FIELD_MANAGER);
+        let as_sync = match settings.sync_user() {
+            Some(user) => capz_runtime::impersonating(client, &user)?,
+            None => client.clone(),
+        };
+        let in_both = |client: &Client| {
+            let namespaces = Api::BOTH.map(|api| Some(api.namespace().to_owned()));
+            namespaces.map(|namespace| Caches::new(client.clone(), namespace, FIELD_MANAGER))
+        };
         Ok(Self {
             release: Release::new(settings, platform, &version.git_version),
             settings: settings.clone(),
             platform,
             events: Events::new(client.clone(), FIELD_MANAGER),
             metrics: metrics.clone(),
-            caches: caches(settings.namespace.clone()),
-            namespaced: Api::BOTH.map(|api| caches(Some(api.namespace().to_owned()))),
+            caches: Caches::new(client.clone(), settings.namespace.clone(), FIELD_MANAGER),
+            namespaced: in_both(client),
+            paired: in_both(&as_sync),
         })
     }
 
-    /// The caches in which an API's objects are found.
+    /// The caches of the other kinds in an API's namespace.
     pub(crate) fn caches_of(&self, api: Api) -> &Caches {
-        match api {
-            _ if !self.platform.has_machine_api => &self.caches,
-            Api::Machine => &self.namespaced[0],
-            Api::Cluster => &self.namespaced[1],
-        }
+        self.choose(api, &self.namespaced)
     }
 
     /// The cache of one of an API's kinds. Its watch starts now, if this is the first use.
     pub(crate) async fn cache_of(&self, api: Api, kind: &str) -> Result<Cache, Error> {
-        self.caches_of(api).of(&api.resource(kind)).await
+        self.choose(api, &self.paired).of(&api.resource(kind)).await
+    }
+
+    fn choose<'a>(&'a self, api: Api, on_openshift: &'a [Caches; 2]) -> &'a Caches {
+        match api {
+            _ if !self.platform.has_machine_api => &self.caches,
+            Api::Machine => &on_openshift[0],
+            Api::Cluster => &on_openshift[1],
+        }
     }
 
     pub(crate) fn is_watched(&self, object: &Object) -> bool {

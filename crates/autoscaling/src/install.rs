@@ -5,40 +5,97 @@ use capz_json::text;
 use serde_json::{Value, json};
 
 use crate::cluster_autoscaler::{CLUSTER_ROLE, DEPLOYMENT, NAMESPACE_ROLE};
-use crate::names::{AUTOSCALER, Api};
+use crate::names::{AUTOSCALER, Api, OPENSHIFT_SYNC_ACCOUNT};
 use crate::{platform, policies};
 
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+const ADMISSION: &str = "admissionregistration.k8s.io";
 const READ: &str = "get list watch";
+const MANAGER_ROLE: &str = "capz-autoscaling-manager-role";
+const SYNC_ROLE: &str = "capz-machine-sync";
+// A create by server-side apply names its object, so `resourceNames` can restrict it.
+const APPLY: &str = "get list watch create patch";
 
 /// The CRDs, the manager's ClusterRole, the roles that it binds to the autoscaler, and the admission
 /// policy that refuses a second MachineAutoscaler for one target.
 pub fn objects() -> Vec<Value> {
-    let role = |metadata: Value, rules: Vec<Value>| json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": metadata, "rules": rules});
-    let aggregated = json!({"cluster.x-k8s.io/aggregate-to-capz-manager": "true"});
-    let manager = json!({"name": "capz-autoscaling-manager-role", "labels": aggregated});
+    let mut manager = cluster_role(MANAGER_ROLE, [manager_rules(), vec![user_data()]].concat());
+    manager["metadata"]["labels"] = json!({"cluster.x-k8s.io/aggregate-to-capz-manager": "true"});
+    let mut objects = vec![manager];
+    objects.extend(autoscaler_roles());
+    objects.extend(autoscaling::crds().iter().map(|crd| json!(crd)));
+    objects.extend(policies::for_autoscalers());
+    objects
+}
+
+/// The same for OpenShift, which has the CRDs. `manager` is the subject of the bindings.
+///
+/// No role is aggregated, since that would give its rights to OpenShift's provider.
+pub fn for_openshift(manager: &Value) -> Vec<Value> {
+    let role = cluster_role(MANAGER_ROLE, manager_rules());
+    let mut objects = vec![binding(&role, manager), role];
+    objects.extend(autoscaler_roles());
+    objects.extend(sync_roles(manager));
+    objects.extend(policies::for_autoscalers());
+    objects
+}
+
+/// What `manager` may do in OpenShift's two namespaces: copy user data, and act as the account that
+/// OpenShift's admission policies allow to write mirrors.
+pub fn sync_roles(manager: &Value) -> Vec<Value> {
+    let impersonate = only(
+        rule("", "serviceaccounts", "impersonate"),
+        &[OPENSHIFT_SYNC_ACCOUNT],
+    );
+    let roles = [
+        (Api::Machine, vec![user_data()]),
+        (Api::Cluster, vec![user_data(), impersonate]),
+    ];
+    let objects = roles.map(|(api, rules)| {
+        let mut role = cluster_role(SYNC_ROLE, rules);
+        role["kind"] = "Role".into();
+        role["metadata"]["namespace"] = api.namespace().into();
+        [binding(&role, manager), role]
+    });
+    objects.concat()
+}
+
+fn user_data() -> Value {
+    rule("", "secrets", APPLY)
+}
+
+fn autoscaler_roles() -> [Value; 2] {
     let leases = |verbs| rule("coordination.k8s.io", "leases", verbs);
     let namespace_rules = vec![
         rule("", "configmaps", "get list watch create update delete"),
         leases("create"),
         only(leases("get update"), &[AUTOSCALER]),
     ];
-    let mut objects = vec![
-        role(manager, manager_rules()),
-        role(json!({"name": CLUSTER_ROLE}), autoscaler_rules()),
-        role(json!({"name": NAMESPACE_ROLE}), namespace_rules),
-    ];
-    objects.extend(autoscaling::crds().iter().map(|crd| json!(crd)));
-    objects.extend(policies::for_autoscalers());
-    objects
+    [
+        cluster_role(CLUSTER_ROLE, autoscaler_rules()),
+        cluster_role(NAMESPACE_ROLE, namespace_rules),
+    ]
+}
+
+fn cluster_role(name: &str, rules: Vec<Value>) -> Value {
+    json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+}
+
+fn binding(role: &Value, subject: &Value) -> Value {
+    let (kind, metadata) = (text(&role["kind"]), &role["metadata"]);
+    json!({
+        "apiVersion": role["apiVersion"],
+        "kind": format!("{kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": metadata["name"]},
+        "subjects": [subject],
+    })
 }
 
 fn manager_rules() -> Vec<Value> {
-    // A create by server-side apply names its object, so `resourceNames` can restrict it.
-    const APPLY: &str = "get list watch create patch";
     const MANAGE: &str = "get list watch create patch delete";
     const PATCH: &str = "get list watch patch";
-    let mirror_policies = policies::for_mirrors("", "");
+    let mirror_policies = policies::for_mirrors(&[], "");
     let policies = mirror_policies.iter().step_by(2);
     let policies = Vec::from_iter(policies.map(|policy| text(&policy["metadata"]["name"])));
     let (cluster_api, azure) = (Api::Cluster.group(), infrastructure::GROUP);
@@ -49,8 +106,9 @@ fn manager_rules() -> Vec<Value> {
     let roles = [CLUSTER_ROLE, NAMESPACE_ROLE];
     let crds = rule("apiextensions.k8s.io", "customresourcedefinitions", READ);
     let gates = rule("config.openshift.io", "featuregates", READ);
+    let openshift_policy = rule(ADMISSION, "validatingadmissionpolicybindings", READ);
     let admission = rule(
-        "admissionregistration.k8s.io",
+        ADMISSION,
         "validatingadmissionpolicies validatingadmissionpolicybindings",
         "get create patch delete",
     );
@@ -73,12 +131,12 @@ fn manager_rules() -> Vec<Value> {
         only(crds, &platform::CRDS),
         only(rule("apps", "deployments", READ), &[platform::OPERATOR]),
         only(gates, &[platform::GATES]),
+        only(openshift_policy, &[platform::MIRROR_POLICY]),
         // For the Machine API sync.
         only(admission, &policies),
         rule(cluster_api, "clusters", READ),
         rule(cluster_api, "clusters/finalizers", "update"),
         rule(azure, "azuremachines azuremachinetemplates", MANAGE),
-        rule("", "secrets", APPLY),
     ];
     for group in Api::BOTH.map(Api::group) {
         let mut allow = |resources, verbs| rules.push(rule(group, resources, verbs));
@@ -120,7 +178,11 @@ fn autoscaler_rules() -> Vec<Value> {
             "provisioningrequests provisioningrequests/status",
             "get list watch update patch",
         ),
-        read(azure, "azuremachinepools azuremachinetemplates"),
+        // It waits for ever on the infrastructure of any group that it may not read.
+        read(
+            azure,
+            "azureasomanagedmachinepools azuremachinepools azuremachinetemplates azuremanagedmachinepools",
+        ),
         read(cluster_api, "machinedeployments machinepools machinesets"),
         rule(
             cluster_api,

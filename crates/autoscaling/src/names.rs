@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 /// The namespace in which OpenShift keeps the objects of Cluster API.
 pub const OPENSHIFT_CLUSTER_API: &str = "openshift-cluster-api";
 
+/// The ServiceAccount there that OpenShift's admission policies allow to write mirrors.
+pub const OPENSHIFT_SYNC_ACCOUNT: &str = "capi-controllers";
+
 pub(crate) const MACHINE_SET: &str = "MachineSet";
 pub(crate) const MACHINE: &str = "Machine";
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use capz_runtime::{
     ApiResource, Caches, Controller, Error, Metrics, Object, ReconcileContext, Reconciler,
 };
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::GroupVersionKind;
@@ -25,6 +26,8 @@ pub(crate) const CRDS: [&str; 3] = [
 pub(crate) const OPERATOR: &str = "cluster-autoscaler-operator";
 /// The name of the one FeatureGate object.
 pub(crate) const GATES: &str = "cluster";
+/// The binding of OpenShift's admission policy for the mirrors of Machines in Cluster API.
+pub(crate) const MIRROR_POLICY: &str = "cluster-api-machine-vap";
 pub(crate) const OPENSHIFT_SYNC_GATE: &str = "MachineAPIMigrationAzure";
 
 /// The default is plain Kubernetes. The other fields are only looked up on OpenShift.
@@ -36,6 +39,8 @@ pub(crate) struct Platform {
     pub(crate) has_openshift_operator: bool,
     /// Whether [`OPENSHIFT_SYNC_GATE`] is on, so that OpenShift syncs the two APIs itself.
     pub(crate) has_openshift_sync: bool,
+    /// Whether [`MIRROR_POLICY`] is bound. It refuses the autoscaler's delete mark.
+    pub(crate) has_mirror_policy: bool,
     pub(crate) has_provisioning_requests: bool,
 }
 
@@ -112,8 +117,14 @@ impl PlatformReconciler {
         }
         let namespace = Api::Machine.namespace();
         let operator = get(built_in::<Deployment>(), namespace, OPERATOR).await?;
+        let binding = get(
+            built_in::<ValidatingAdmissionPolicyBinding>(),
+            "",
+            MIRROR_POLICY,
+        );
         Ok(Platform {
             has_machine_api: true,
+            has_mirror_policy: binding.await?.is_some(),
             lacks_cluster_api: !get(crd(), "", CRDS[1]).await?.is_some_and(is_served),
             has_openshift_operator: operator.is_some_and(|it| it.value()["spec"]["replicas"] != 0),
             has_openshift_sync: is_enabled(&gates, OPENSHIFT_SYNC_GATE),

@@ -3,6 +3,8 @@
 //! The mirror policies take Machine API objects as parameters. An API server that lacks that kind would
 //! keep looking for it, so the manager installs these policies itself, and only on OpenShift.
 
+use std::collections::BTreeSet;
+
 use capz_api::names::annotation::PAUSED;
 use capz_api::{autoscaling, infrastructure};
 use capz_runtime::{ApiResource, Error};
@@ -15,9 +17,11 @@ use crate::context::{Context, FIELD_MANAGER};
 use crate::names::{AUTOSCALER, Api, CAPACITY, LIMITS_OWNER, MACHINE, MACHINE_SET, SYNC_STATE};
 
 /// The controllers of both APIs, on OpenShift and as clusterctl installs them.
-const CONTROLLERS: [&str; 3] = [
+const CONTROLLERS: [&str; 5] = [
     "system:serviceaccount:openshift-machine-api:machine-api-controllers",
     "system:serviceaccount:openshift-cluster-api:capi-controllers",
+    "system:serviceaccount:openshift-cluster-api:capi-manager",
+    "system:serviceaccount:openshift-cluster-api:capz-manager",
     "system:serviceaccount:capi-system:capi-manager",
 ];
 const GROUP: &str = "admissionregistration.k8s.io";
@@ -76,7 +80,8 @@ pub(crate) async fn reconcile(ctx: &Context) -> Result<(), Error> {
     let namespace = &ctx.release.namespace;
     let autoscaler = format!("system:serviceaccount:{namespace}:{AUTOSCALER}");
 
-    for object in for_mirrors(&manager.unwrap_or_default(), &autoscaler) {
+    let own = Vec::from_iter(manager.into_iter().chain(ctx.settings.sync_user()));
+    for object in for_mirrors(&own, &autoscaler) {
         let kind = capz_json::text(&object["kind"]);
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", kind));
         let api = kube::Api::<DynamicObject>::all_with(client.clone(), &resource);
@@ -95,9 +100,10 @@ pub(crate) async fn reconcile(ctx: &Context) -> Result<(), Error> {
     Ok(())
 }
 
-/// The policies for mirrors, each followed by its binding of the same name.
-pub(crate) fn for_mirrors(manager: &str, autoscaler: &str) -> Vec<Value> {
-    let exempt: Vec<_> = CONTROLLERS.into_iter().chain([manager]).collect();
+/// The policies for mirrors, each followed by its binding of the same name. `own` are the users as which
+/// the manager writes.
+pub(crate) fn for_mirrors(own: &[String], autoscaler: &str) -> Vec<Value> {
+    let exempt = BTreeSet::from_iter(own.iter().map(String::as_str).chain(CONTROLLERS));
     let is_outsider = format!("!(request.userInfo.username in {})", json!(exempt));
     let mut objects = Vec::new();
     for kind in [MACHINE_SET, MACHINE] {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::names::OPENSHIFT_CLUSTER_API;
+
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Limits the manager to the MachineAutoscalers of one namespace. The ClusterAutoscaler and the
@@ -12,7 +14,21 @@ pub struct Settings {
     pub watch_filter: Option<String>,
     /// The namespace in which the manager runs.
     pub own_namespace: String,
+    /// The subscription of an AzureCluster that names none.
+    pub default_subscription: Option<String>,
+    /// The ServiceAccount in `openshift-cluster-api` as which Machines and MachineSets are read and
+    /// written on OpenShift.
+    pub sync_account: Option<String>,
     pub autoscaler: Autoscaler,
+}
+
+impl Settings {
+    pub(crate) fn sync_user(&self) -> Option<String> {
+        let name = self.sync_account.as_ref()?;
+        Some(format!(
+            "system:serviceaccount:{OPENSHIFT_CLUSTER_API}:{name}"
+        ))
+    }
 }
 
 /// How to run the cluster autoscaler. Unset fields get defaults that suit the cluster.

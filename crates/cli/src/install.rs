@@ -1,5 +1,7 @@
 //! The objects that must be installed for the manager to run.
 
+use capz_autoscaling::OPENSHIFT_SYNC_ACCOUNT;
+use capz_provider::install::{Workload, openshift, subject};
 use serde_json::Value;
 
 /// The provider's objects, and those of autoscaling.
@@ -8,4 +10,26 @@ pub fn objects(external_operator: bool) -> Vec<Value> {
     objects.extend(capz_autoscaling::install::objects());
     objects.iter_mut().for_each(capz_provider::install::label);
     objects
+}
+
+/// All that OpenShift lacks, with the manager's Deployment.
+pub fn for_openshift(workload: &Workload) -> Vec<Value> {
+    let flags = ["--controllers=autoscaling".to_owned(), sync_flag()];
+    let mut objects = openshift::objects(workload, &flags);
+    objects.extend(capz_autoscaling::install::for_openshift(&subject()));
+    objects
+}
+
+/// For a sandbox with OpenShift's namespaces, where the manager also plays OpenShift's provider.
+pub fn for_openshift_sandbox() -> Vec<Value> {
+    [
+        objects(false),
+        capz_autoscaling::install::sync_roles(&subject()),
+    ]
+    .concat()
+}
+
+/// The manager's flag for writing mirrors under OpenShift's admission policies.
+pub fn sync_flag() -> String {
+    format!("--openshift-sync-account={OPENSHIFT_SYNC_ACCOUNT}")
 }

@@ -7,6 +7,8 @@
 
 use std::process::Command;
 
+use serde_json::Value;
+
 fn capz(args: &[&str]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_capz"))
         .args(args)
@@ -99,4 +101,90 @@ spec: {template: {spec: {containers: [{name: manager, args: [FLAG], env: [{name:
         refused.stdout.is_empty() && message.contains("--watch-filtre"),
         "{message}"
     );
+}
+
+fn objects(args: &[&str]) -> Vec<Value> {
+    let text = capz(args);
+    let documents = text.split("\n---\n");
+    documents
+        .map(|it| serde_saphyr::from_str(it).unwrap())
+        .collect()
+}
+
+#[test]
+fn the_install_for_openshift_has_nothing_that_openshift_has_or_refuses() {
+    let objects = objects(&["manifests", "--openshift"]);
+    let openshifts = [
+        "capz-base-manager-role",
+        "capz-manager-role",
+        "capz-manager-rolebinding",
+        "capi-controllers",
+    ];
+    for object in &objects {
+        let (kind, metadata) = (object["kind"].as_str().unwrap(), &object["metadata"]);
+        assert!(
+            !kind.contains("Webhook") && kind != "CustomResourceDefinition",
+            "{kind}"
+        );
+        assert!(
+            openshifts.iter().all(|name| metadata["name"] != *name),
+            "{metadata}"
+        );
+        if metadata["namespace"]
+            .as_str()
+            .is_some_and(|it| it != "capz-system")
+        {
+            assert!(
+                kind.starts_with("Role") && metadata["name"] == "capz-machine-sync",
+                "{metadata}"
+            );
+        }
+        for word in [
+            "cert-manager",
+            "runAsUser",
+            "runAsGroup",
+            "fsGroup",
+            "aggregate-to",
+            "clusterctl",
+        ] {
+            assert!(!object.to_string().contains(word), "{word} in {metadata}");
+        }
+        assert!(
+            kind != "ClusterRole" || !object.to_string().contains("\"secrets\""),
+            "{metadata}"
+        );
+    }
+    let deployment = objects
+        .iter()
+        .find(|it| it["kind"] == "Deployment")
+        .unwrap();
+    let template = &deployment["spec"]["template"];
+    assert_eq!(
+        template["metadata"]["annotations"]["openshift.io/required-scc"],
+        "restricted-v2"
+    );
+    let args = template["spec"]["containers"][0]["args"]
+        .as_array()
+        .unwrap();
+    assert!(
+        args.contains(&"--controllers=autoscaling".into()),
+        "{args:?}"
+    );
+}
+
+/// No Cluster owns their objects, and clusterctl takes such objects only if their CRD says so.
+#[test]
+fn the_autoscaling_kinds_are_labelled_to_move() {
+    let mut crds = objects(&["manifests", "--service-operator=external"]);
+    crds.retain(|it| it["spec"]["group"] == "autoscaling.openshift.io");
+    assert_eq!(crds.len(), 2);
+    for key in [
+        "clusterctl.cluster.x-k8s.io",
+        "clusterctl.cluster.x-k8s.io/move",
+    ] {
+        assert!(
+            crds.iter().all(|crd| crd["metadata"]["labels"][key] == ""),
+            "{key}"
+        );
+    }
 }

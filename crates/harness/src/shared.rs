@@ -27,7 +27,10 @@ pub(crate) async fn start(name: &str, openshift: bool, stored: Option<&str>) -> 
         std::fs::create_dir_all(&simulator).unwrap();
         std::fs::write(simulator.join("state.jsonl"), state).unwrap();
     }
-    options.install = capz::install::objects(false);
+    options.install = match openshift {
+        true => capz::install::for_openshift_sandbox(),
+        false => capz::install::objects(false),
+    };
     options.manager = Some(manager().flag("--controllers", "none"));
     // The real core counts only the Nodes that it can see.
     options.workload_api =

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject, PartialObjectMeta};
+use kube::core::DynamicResourceScope;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Client, Resource, ResourceExt};
 use parking_lot::{Mutex, RwLock};
@@ -34,8 +35,10 @@ enum Scope {
     Namespaced,
     Everywhere,
     Named(&'static str),
+    NamedHere(&'static str),
     Labelled(&'static str),
     Lazy,
+    LazyHere,
 }
 
 /// A cache of one kind. Read it through a [`ReconcileContext`](crate::ReconcileContext). It
@@ -92,6 +95,17 @@ impl Caches {
         self.synced(resource, Scope::Named(name)).await.map(Cache)
     }
 
+    /// Like [`Caches::named`], but limited to the namespace of [`Caches::of`].
+    pub async fn named_here(
+        &self,
+        resource: &ApiResource,
+        name: &'static str,
+    ) -> Result<Cache, Error> {
+        self.synced(resource, Scope::NamedHere(name))
+            .await
+            .map(Cache)
+    }
+
     /// The objects that match a label selector, in any namespace.
     pub async fn labelled(
         &self,
@@ -107,6 +121,11 @@ impl Caches {
     /// Secret anywhere.
     pub async fn lazy(&self, resource: &ApiResource) -> Result<LazyCache, Error> {
         self.synced(resource, Scope::Lazy).await.map(LazyCache)
+    }
+
+    /// Like [`Caches::lazy`], but limited to the namespace of [`Caches::of`].
+    pub async fn lazy_here(&self, resource: &ApiResource) -> Result<LazyCache, Error> {
+        self.synced(resource, Scope::LazyHere).await.map(LazyCache)
     }
 
     async fn synced(&self, resource: &ApiResource, scope: Scope) -> Result<Writer, Error> {
@@ -141,25 +160,29 @@ impl Caches {
         let client = self.client.clone();
         let all = watcher::Config::default();
         let config = match scope {
-            Scope::Named(name) => all.fields(&format!("metadata.name={name}")),
+            Scope::Named(name) | Scope::NamedHere(name) => {
+                all.fields(&format!("metadata.name={name}"))
+            }
             Scope::Labelled(selector) => all.labels(selector),
             _ => all,
         };
         let mut watches = self.watches.lock();
-        if scope == Scope::Lazy {
-            let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client, resource);
+        let namespace = self.namespace.as_deref();
+        let namespace = namespace.filter(|_| {
+            matches!(
+                scope,
+                Scope::Namespaced | Scope::NamedHere(_) | Scope::LazyHere
+            )
+        });
+        if matches!(scope, Scope::Lazy | Scope::LazyHere) {
+            let api = api_in::<PartialObjectMeta<DynamicObject>>(client, namespace, resource);
             watches.spawn(
                 shared
                     .clone()
                     .watch(api, config, |item| Entry::Unread(revision_of(item.meta()))),
             );
         } else {
-            let api = match &self.namespace {
-                Some(namespace) if scope == Scope::Namespaced => {
-                    Api::<Object>::namespaced_with(client, namespace, resource)
-                }
-                _ => Api::all_with(client, resource),
-            };
+            let api = api_in::<Object>(client, namespace, resource);
             let resource = resource.clone();
             watches.spawn(shared.clone().watch(api, config, move |mut object| {
                 // The items in a list of a built-in kind have no `apiVersion` or `kind`.
@@ -169,6 +192,16 @@ impl Caches {
             }));
         }
         shared
+    }
+}
+
+fn api_in<K>(client: Client, namespace: Option<&str>, resource: &ApiResource) -> Api<K>
+where
+    K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, resource),
+        None => Api::all_with(client, resource),
     }
 }
 

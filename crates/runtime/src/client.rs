@@ -95,6 +95,20 @@ pub fn supervised(client: &Client, metrics: &Metrics, lease_guard: Option<LeaseG
     Client::new(service, client.default_namespace())
 }
 
+/// A client whose requests count as `user`'s. Its own user needs the right to impersonate that one.
+pub fn impersonating(client: &Client, user: &str) -> Result<Client, Error> {
+    let user = http::HeaderValue::from_str(user).map_err(|error| unusable(&error))?;
+    let inner = client.clone();
+    let service = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+        request
+            .headers_mut()
+            .insert("impersonate-user", user.clone());
+        let inner = inner.clone();
+        async move { inner.send(request).await }
+    });
+    Ok(Client::new(service, client.default_namespace()))
+}
+
 fn unusable(error: &dyn std::error::Error) -> Error {
     let problem = chain(error);
     Error::Other(format!("no usable Kubernetes configuration: {problem}"))

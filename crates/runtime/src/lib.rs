@@ -34,7 +34,9 @@ mod writes;
 pub use backoff::{Backoff, jitter};
 pub use cache::{Cache, Caches, LazyCache};
 pub use change::{TARGET as TRACE_TARGET, pass_span};
-pub use client::{client_for, config_from, connect, connect_to, infer_config, supervised};
+pub use client::{
+    client_for, config_from, connect, connect_to, impersonating, infer_config, supervised,
+};
 pub use controller::{Controller, Reconciler, drain};
 pub use error::{Error, chain};
 pub use events::Events;

@@ -8,18 +8,15 @@ use capz_simulator::{Control, Simulator};
 use crate::error::{Action, Result};
 use crate::files;
 use crate::folder::Folder;
-use crate::options::Azure;
+use crate::options::{Azure, Program};
 
 const ENV_FILE: &str = "azure.env";
 
 /// The variables of `azure.env` that child processes get. The subscription and the client secret are
 /// left out, because they would act as a default credential.
-const PASSED_ON: [&str; 4] = [
-    "HTTPS_PROXY",
-    "NO_PROXY",
-    "SSL_CERT_FILE",
-    "AZURE_POD_IDENTITY_AUTHORITY_HOST",
-];
+const PASSED_ON: [&str; 4] = ["HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", IDENTITY_HOST];
+const IDENTITY_HOST: &str = "AZURE_POD_IDENTITY_AUTHORITY_HOST";
+const TOKEN_FILE: &str = "AZURE_FEDERATED_TOKEN_FILE";
 
 pub(crate) struct SimulatorHandle {
     pub(crate) control: Control,
@@ -84,8 +81,23 @@ impl SimulatorHandle {
         // such kubeconfigs.
         env.push(("CAPZ_SANDBOX".into(), "true".into()));
         env.push(("SSL_CERT_DIR".into(), no_authorities.into()));
-        env.push(("AZURE_FEDERATED_TOKEN_FILE".into(), token.into()));
+        env.push((TOKEN_FILE.into(), token.into()));
         env.extend(std::env::var_os("RUST_LOG").map(|filter| ("RUST_LOG".into(), filter)));
         Ok(env)
     }
+}
+
+/// Gives a program the simulator's managed identity, and no workload identity. `env` is the
+/// [environment of all children](SimulatorHandle::child_environment).
+///
+/// Azure's SDK for Go ignores [`IDENTITY_HOST`]. App Service's two variables keep it from the metadata
+/// address.
+pub(crate) fn as_on_a_vm(program: Program, env: &[(OsString, OsString)]) -> Program {
+    let host = env.iter().find(|(name, _)| name == IDENTITY_HOST);
+    let mut endpoint = host.map(|(_, value)| value.clone()).unwrap_or_default();
+    endpoint.push("/metadata/identity/oauth2/token");
+    program
+        .env("IDENTITY_ENDPOINT", endpoint)
+        .env("IDENTITY_HEADER", "simulated")
+        .env(TOKEN_FILE, "")
 }

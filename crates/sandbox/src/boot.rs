@@ -76,12 +76,16 @@ async fn serve(
 
     starting("the management cluster");
     let etcd = Arc::new(Etcd::start(&launcher, &binaries.etcd, &folder.private("etcd")).await?);
+    // OpenShift asks for rights on an owner from whoever writes a reference to it.
+    let strict_owners = "--enable-admission-plugins=OwnerReferencesPermissionEnforcement";
+    let api_server =
+        Program::new(&binaries.api_server).args(options.openshift.then_some(strict_owners));
     let spec = Spec {
         name: "kube-apiserver".to_owned(),
         context: "capz-sandbox".to_owned(),
         program: match options.audit {
-            true => audited(Program::new(&binaries.api_server), folder)?,
-            false => Program::new(&binaries.api_server),
+            true => audited(api_server, folder)?,
+            false => api_server,
         },
         dir: folder.private("management"),
         prefix: "/registry".to_owned(),
@@ -123,15 +127,12 @@ async fn serve(
         )
     };
     // Cluster API's real controllers have no permissions until their ClusterRoles are aggregated.
-    let _aggregator = (options.cluster_api.as_ref())
-        .map(|_| built_in("role-aggregation", "clusterrole-aggregation"))
+    let of_cluster_api = options.cluster_api.iter().flat_map(|it| &it.controllers);
+    let _aggregator = (options.cluster_api.is_some() || options.other_provider.is_some())
+        .then(|| built_in("role-aggregation", "clusterrole-aggregation"))
         .transpose()?;
     let mut released = Vec::new();
-    for controller in options
-        .cluster_api
-        .iter()
-        .flat_map(|release| &release.controllers)
-    {
+    for controller in of_cluster_api {
         released.push(Manager::install_released(&launcher, &management, controller).await?);
     }
     let has_real_kubeadm = options
@@ -155,9 +156,17 @@ async fn serve(
     if options.openshift {
         _machine_api = Some(machine_api::start(&management, azure.control.clone()).await?);
     }
+    if let Some(provider) = &options.other_provider {
+        released.push(Manager::install_released(&launcher, &management, provider).await?);
+    }
     let mut manager = None;
     if let Some(program) = &options.manager {
-        let program = program.clone().flag("--webhook-bind-address", "127.0.0.1");
+        let mut program = program.clone().flag("--webhook-bind-address", "127.0.0.1");
+        if options.openshift
+            && let Some(stored) = machine_api::stored_subscription(&management.client).await?
+        {
+            program = program.env("AZURE_SUBSCRIPTION_ID", stored);
+        }
         let running = Manager::install(
             &launcher,
             &management,
@@ -168,6 +177,10 @@ async fn serve(
         .await?;
         manager::write_pid(&folder.manager_pid(), running.pid())?;
         manager = Some(running);
+    }
+    let mut _installer = None;
+    if options.openshift && (manager.is_some() || options.other_provider.is_some()) {
+        _installer = Some(machine_api::start_installer(&management, azure.control.clone()).await?);
     }
     // The garbage collector discovers new kinds only every 30 s, so it starts after the last CRD is
     // installed.

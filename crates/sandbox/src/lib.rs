@@ -36,10 +36,12 @@ mod workload;
 
 pub use binaries::Binaries;
 pub use error::{Error, Refusal, Result};
+pub use machine_api::openshift_subscription;
 pub use manager::Manager;
 pub use options::{Azure, Event, Options, Program, Reporter, WorkloadApi};
 pub use pod::{POD_PORT, serve_in_pod};
-pub use release::ClusterApi;
+pub use process::Process;
+pub use release::{ClusterApi, ReleasedController};
 pub use sandbox::Sandbox;
 pub use workload::self_managed::STRICT_NODES;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::release::ClusterApi;
+use crate::release::{ClusterApi, ReleasedController};
 
 /// How to start a sandbox. Begin with [`Options::new`].
 pub struct Options {
@@ -19,6 +19,8 @@ pub struct Options {
     pub manager: Option<Program>,
     /// Cluster API's own controllers, to run in place of the stand-in.
     pub cluster_api: Option<ClusterApi>,
+    /// Another provider, such as OpenShift's, to run in place of `manager`.
+    pub other_provider: Option<ReleasedController>,
     pub workload_api: WorkloadApi,
     /// Whether a Node with an external cloud provider stays uninitialised until a DaemonSet of
     /// cloud-node-manager would run on it. [`STRICT_NODES`](crate::STRICT_NODES) asks for the same
@@ -44,6 +46,7 @@ impl Options {
             openshift: false,
             audit: false,
             cluster_api: None,
+            other_provider: None,
             workload_api: WorkloadApi::Real,
             strict_nodes: false,
             report: Arc::new(|_| {}),

@@ -101,7 +101,7 @@ fn die_with_thread(command: &mut Command) {
 }
 
 /// A running child. Dropping it kills the child and waits until it is gone.
-pub(crate) struct Process {
+pub struct Process {
     pid: u32,
     child: Arc<Mutex<Child>>,
     exit: watch::Receiver<Option<ExitStatus>>,
@@ -144,7 +144,7 @@ impl Process {
         self.pid
     }
 
-    pub(crate) fn log(&self) -> &Path {
+    pub fn log(&self) -> &Path {
         &self.log.path
     }
 

@@ -20,10 +20,12 @@ pub struct ClusterApi {
     pub(crate) controllers: Vec<ReleasedController>,
 }
 
-pub(crate) struct ReleasedController {
-    pub(crate) name: &'static str,
-    pub(crate) manager: PathBuf,
-    pub(crate) components: Vec<Value>,
+/// A controller that takes the flags of Cluster API's own.
+pub struct ReleasedController {
+    /// The name of its log.
+    pub name: &'static str,
+    pub manager: PathBuf,
+    pub components: Vec<Value>,
 }
 
 impl ClusterApi {

@@ -16,7 +16,8 @@ use crate::error::{Action, Error, Result};
 use crate::folder::{self, Folder};
 use crate::manager::{Account, Manager};
 use crate::options::{Options, Program};
-use crate::{apply, files, kubeconfig};
+use crate::process::Process;
+use crate::{apply, azure, files, kubeconfig};
 
 /// A running sandbox. Dropping it ends all of its processes; its state stays in its folder.
 ///
@@ -123,6 +124,13 @@ impl Sandbox {
     ) -> Result<Manager> {
         let account = self.account()?.via(port)?;
         Manager::start(&self.access.launcher, name, program, &account).await
+    }
+
+    /// Starts any program, such as a cloud controller, with the environment that confines it to the
+    /// simulator. It has a managed identity, as on a VM. `name` is the name of its log.
+    pub fn spawn(&self, name: &str, program: Program) -> Result<Process> {
+        let launcher = &self.access.launcher;
+        launcher.spawn(name, &azure::as_on_a_vm(program, &launcher.env))
     }
 
     fn account(&self) -> Result<&Account> {

@@ -175,9 +175,10 @@ impl Entra {
     }
 
     pub(crate) fn managed_identity(&mut self, request: &Request, settings: &Settings) -> Reply {
-        let (Some("true"), Some(audience)) =
-            (request.header("metadata"), request.parameter("resource"))
-        else {
+        // App Service's form of the request has a header of its own.
+        let has_header = request.header("metadata") == Some("true")
+            || request.header("x-identity-header").is_some();
+        let Some(audience) = request.parameter("resource").filter(|_| has_header) else {
             return refusal(
                 400,
                 "invalid_request",

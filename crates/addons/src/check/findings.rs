@@ -3,7 +3,7 @@
 use super::Break;
 use super::model::{ClusterModel, FlagLocation};
 use super::timeline::{
-    KEEP_PROVIDER, ONLY_EXTERNAL, PROVIDER_GONE, PROVIDER_OFF, REMOVALS, Setting, VolumeType,
+    KEEP_PROVIDER, ONLY_EXTERNAL, PROVIDER_GONE, PROVIDER_OFF, Setting, VolumeType,
 };
 use crate::kubeadm::{EXTERNAL, Flags, IN_TREE, Process, VOLUME_PLUGIN};
 use crate::objects::join_first_few;
@@ -102,7 +102,7 @@ pub(super) fn at(model: &ClusterModel, version: Minor) -> Vec<Finding> {
             !matches!(flags.provider(), None | Some("" | EXTERNAL | IN_TREE))
         });
     }
-    for (_, setting) in REMOVALS.into_iter().filter(|(since, _)| *since <= version) {
+    for setting in Setting::refused_by(version) {
         find(Cause::Removed(setting), &|location, flags| {
             setting.is_on(location.process, flags)
         });

@@ -1,4 +1,7 @@
 //! When Kubernetes migrated and removed each part of its Azure support.
+//!
+//! The dates of gates are from `pkg/features` of each minor's source. A gate that is GA is not always
+//! locked yet. The dates of flags are from running each minor's programs.
 
 use self::Setting::{Flag, Gate, GateOff};
 use crate::kubeadm::Process::{ApiServer, ControllerManager, Kubelet};
@@ -14,6 +17,9 @@ pub(super) const KEEP_PROVIDER: &str = "DisableCloudProviders";
 pub(super) const KEEP_LOGIN: &str = "DisableKubeletCloudCredentialProviders";
 const ANY_MIGRATION: &str = "CSIMigration";
 const ANY_MIGRATION_LOCKED: Minor = Minor(25);
+const CREDENTIAL_PROVIDERS: &str = "KubeletCredentialProviders";
+/// From here the controller manager accepts [`VOLUME_PLUGIN`] again, and ignores it.
+const VOLUME_PLUGIN_IGNORED: Minor = Minor(32);
 
 /// An in-tree volume type.
 #[derive(Debug, PartialEq, Eq)]
@@ -34,7 +40,7 @@ const DISKS: VolumeType = VolumeType {
     driver: Component::DiskDriver,
     gate: "CSIMigrationAzureDisk",
     on_by_default: Minor(23),
-    locked: Minor(24),
+    locked: Minor(25),
 };
 const FILES: VolumeType = VolumeType {
     name: "azureFile",
@@ -42,7 +48,7 @@ const FILES: VolumeType = VolumeType {
     driver: Component::FileDriver,
     gate: "CSIMigrationAzureFile",
     on_by_default: Minor(24),
-    locked: Minor(26),
+    locked: Minor(27),
 };
 pub(crate) const VOLUME_TYPES: [&VolumeType; 2] = [&DISKS, &FILES];
 
@@ -67,13 +73,14 @@ pub(super) enum Setting {
 }
 
 /// Each rejected setting with the first version that rejects it, oldest first.
-pub(super) const REMOVALS: [(Minor, Setting); 18] = [
+const REMOVALS: [(Minor, Setting); 19] = [
     (DISKS.locked, GateOff(DISKS.gate)),
     (ANY_MIGRATION_LOCKED, GateOff(ANY_MIGRATION)),
+    (Minor(26), GateOff(CREDENTIAL_PROVIDERS)),
     (FILES.locked, GateOff(FILES.gate)),
     (Minor(27), Gate(DISKS.gate)),
     (Minor(27), Gate(ANY_MIGRATION)),
-    (Minor(28), Gate("KubeletCredentialProviders")),
+    (Minor(28), Gate(CREDENTIAL_PROVIDERS)),
     (PROVIDER_GONE, Gate(FILES.gate)),
     (PROVIDER_GONE, Flag(ControllerManager, VOLUME_PLUGIN)),
     (
@@ -92,6 +99,15 @@ pub(super) const REMOVALS: [(Minor, Setting); 18] = [
 ];
 
 impl Setting {
+    pub(super) fn refused_by(version: Minor) -> impl Iterator<Item = Self> {
+        let removed = REMOVALS
+            .into_iter()
+            .filter(move |(since, _)| *since <= version);
+        removed.map(|(_, setting)| setting).filter(move |setting| {
+            version < VOLUME_PLUGIN_IGNORED || *setting != Flag(ControllerManager, VOLUME_PLUGIN)
+        })
+    }
+
     pub(super) fn is_on(self, process: Process, flags: Flags) -> bool {
         match self {
             Self::Flag(of, name) => of == process && flags.get(name).is_some(),

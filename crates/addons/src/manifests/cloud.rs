@@ -35,6 +35,8 @@ pub(crate) fn controller_manager(target: &Target, replicas: u8) -> Vec<Value> {
         Volume::host("ssl", "/etc/ssl").read_only(),
         // On Flatcar, /etc/ssl holds only links into this.
         Volume::host("certificates", "/usr/share/ca-certificates").read_only(),
+        // The same on Azure Linux and RHEL.
+        Volume::host("pki", "/etc/pki").read_only(),
         Volume::new("token", "/var/run/secrets/azure/tokens", token).read_only(),
     ];
     let container = json!({
@@ -85,7 +87,7 @@ fn controller_flags(target: &Target) -> Vec<String> {
 
 pub(super) fn node_manager(target: &Target) -> Vec<Value> {
     let name = Component::NodeManager.name();
-    let mut flags = vec!["--node-name=$(NODE_NAME)", "--v=2"];
+    let mut flags = vec!["--node-name=$(KUBE_NODE_NAME)", "--v=2"];
     // Older releases always set the labels, and have no such flag.
     let release = target.tag.parse::<Minor>();
     let has_flag = release.is_ok_and(|release| release >= Minor(26));

@@ -60,9 +60,9 @@ pub(super) fn sources(volumes: &[Volume]) -> Value {
     volumes.iter().map(|volume| volume.source.clone()).collect()
 }
 
-/// `NODE_NAME`, for `$(NODE_NAME)` in arguments.
+/// For `$(KUBE_NODE_NAME)` in arguments. The disk driver's `preStop` hook reads it by this name.
 pub(super) fn node_name() -> Value {
-    json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}})
+    json!({"name": "KUBE_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}})
 }
 
 /// CPU has no limit, because throttling would only cause lost leases and failed probes.

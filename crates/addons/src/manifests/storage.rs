@@ -16,6 +16,12 @@ const STORAGE: &str = "storage.k8s.io";
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
 const SOCKET: &str = "/csi/csi.sock";
 const KUBELET: &str = "/var/lib/kubelet";
+/// azcopy, which clones file shares, would otherwise size itself by the host and not by its container.
+const AZCOPY_LIMITS: [(&str, &str); 3] = [
+    ("AZCOPY_CONCURRENCY_VALUE", "10"),
+    ("AZCOPY_CONCURRENT_FILES", "20"),
+    ("AZCOPY_BUFFER_GB", "1"),
+];
 
 /// The settings that differ between the two drivers. Flags are separated by spaces.
 struct Driver {
@@ -149,12 +155,14 @@ impl Driver {
 
     fn controller(&self, target: &Target) -> Value {
         let mut volumes = vec![Volume::scratch("socket", "/csi"), Volume::cloud_config()];
+        let mut env = vec![pods::node_name()];
         if !self.is_disk() {
             volumes.push(Volume::scratch("azcopy", "/root/.azcopy"));
+            env.extend(AZCOPY_LIMITS.map(|(name, value)| json!({"name": name, "value": value})));
         }
         let socket = &volumes[..1];
         let elected = format!("--leader-election --leader-election-namespace={NAMESPACE}");
-        let specific = json!({"livenessProbe": pods::liveness("HTTP", self.port), "volumeMounts": pods::mounts(&volumes)});
+        let specific = json!({"env": env, "livenessProbe": pods::liveness("HTTP", self.port), "volumeMounts": pods::mounts(&volumes)});
         let plugin = self.plugin(target, &format!("unix://{SOCKET}"), self.controller_flags);
         let mut containers = vec![with(plugin, specific), health(target, self.port, socket)];
         for (image, flags) in self.sidecars {
@@ -178,10 +186,11 @@ impl Driver {
             volumes.push(Volume::host("scsi", "/sys/bus/scsi/devices"));
             volumes.push(Volume::host("classes", "/sys/class"));
         }
-        let flags = format!("--nodeid=$(NODE_NAME) {}", self.node_flags);
+        let flags = format!("--nodeid=$(KUBE_NODE_NAME) {}", self.node_flags);
         let plugin = self.plugin(target, &format!("unix://{SOCKET}"), &flags);
         let specific = json!({
             "securityContext": {"privileged": true},
+            "lifecycle": self.lifecycle("/azurediskplugin"),
             "livenessProbe": pods::liveness("HTTP", self.port + 1),
             "volumeMounts": pods::mounts(&volumes[1..]),
         });
@@ -199,11 +208,13 @@ impl Driver {
         let folder = format!(r"C:\var\lib\kubelet\plugins\{}", self.name());
         let endpoint = format!(r"unix://{folder}\csi.sock");
         let image = target.component_image(CSI_FOLDER, self.component) + "-windows-hp";
-        let mut flags = "--nodeid=$(NODE_NAME) --enable-windows-host-process=true".to_owned();
+        let mut flags = "--nodeid=$(KUBE_NODE_NAME) --enable-windows-host-process=true".to_owned();
         if self.is_disk() {
             flags += " --allow-empty-cloud-config=true";
         }
-        let plugin = json!({"image": image, "command": [format!("{}plugin.exe", self.short)]});
+        let program = format!("{}plugin.exe", self.short);
+        let lifecycle = self.lifecycle(&format!("/{program}"));
+        let plugin = json!({"image": image, "command": [program], "lifecycle": lifecycle});
         let registrar = json!({
             "command": ["csi-node-driver-registrar.exe"],
             "args": [
@@ -221,6 +232,12 @@ impl Driver {
                 with(sidecar(target, REGISTRAR, "", &[]), registrar),
             ],
         })
+    }
+
+    /// On a Node that is being drained, the disk plug-in stays until the Node's disks are detached.
+    fn lifecycle(&self, program: &str) -> Option<Value> {
+        let hook = json!({"preStop": {"exec": {"command": [program, "--pre-stop-hook=true"]}}});
+        self.is_disk().then_some(hook)
     }
 
     fn plugin(&self, target: &Target, endpoint: &str, flags: &str) -> Value {

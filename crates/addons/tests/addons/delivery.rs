@@ -386,3 +386,40 @@ fn an_unlabelled_cluster_is_warned_only_when_its_nodes_wait() {
         Reason::NodesWaiting
     );
 }
+
+#[test]
+fn the_cloud_controller_finds_the_hosts_certificates_on_every_distribution() {
+    let delivered = TestCluster::external(34).labelled().deliver(&[]);
+    let mounts = delivered.container(CCM)["volumeMounts"].as_array().unwrap();
+    for path in ["/etc/ssl", "/usr/share/ca-certificates", "/etc/pki"] {
+        let mount = mounts.iter().find(|mount| mount["mountPath"] == path);
+        assert_eq!(mount.unwrap()["readOnly"], true, "{path}");
+    }
+}
+
+#[test]
+fn the_disk_plugin_outlasts_a_drain_and_azcopy_is_limited() {
+    let windows = [node("w", "windows", false)];
+    let delivered = TestCluster::external(34).labelled().deliver(&windows);
+    let variables = |name: &str| {
+        let env = delivered.container(name)["env"].as_array().unwrap().iter();
+        Vec::from_iter(env.map(|variable| variable["name"].as_str().unwrap()))
+    };
+    for (name, program) in [
+        ("csi-azuredisk-node", "/azurediskplugin"),
+        ("csi-azuredisk-node-win", "/azurediskplugin.exe"),
+    ] {
+        let hook = &delivered.container(name)["lifecycle"]["preStop"]["exec"];
+        assert_eq!(hook["command"], json!([program, "--pre-stop-hook=true"]));
+        assert_eq!(variables(name), ["KUBE_NODE_NAME"]);
+    }
+    assert!(delivered.container("csi-azurefile-node")["lifecycle"].is_null());
+    assert_eq!(
+        variables("csi-azurefile-controller")[1..],
+        [
+            "AZCOPY_CONCURRENCY_VALUE",
+            "AZCOPY_CONCURRENT_FILES",
+            "AZCOPY_BUFFER_GB"
+        ]
+    );
+}

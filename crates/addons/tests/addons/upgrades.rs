@@ -30,7 +30,7 @@ fn to_1_23_without_changes_needs_the_disk_driver_first() {
 }
 
 #[test]
-fn with_disk_migration_off_it_is_safe_until_1_24() {
+fn with_disk_migration_off_it_is_safe_until_1_25() {
     let cluster = TestCluster::in_tree(22).gates(&VOLUME_HANDLERS, "CSIMigrationAzureDisk=false");
     let report = cluster.check(23);
     assert_eq!(
@@ -38,25 +38,53 @@ fn with_disk_migration_off_it_is_safe_until_1_24() {
         (Verdict::Safe, vec!["Upgrade to 1.23"])
     );
 
-    let report = cluster.check(24);
+    let report = cluster.check(25);
     assert_eq!(
         breaks(&report),
         [
             "1.24 DriverMissing",
-            "1.24 DriverMissing",
-            "1.24 GateLocked"
+            "1.25 DriverMissing",
+            "1.25 GateLocked"
         ]
     );
     assert_eq!(
         titles(&report),
         [
             "Upgrade to 1.23",
-            "Install disk-driver, file-driver",
-            "Prepare the control plane for 1.24",
-            "Prepare the workers for 1.24",
+            "Install file-driver",
             "Upgrade to 1.24",
+            "Install disk-driver",
+            "Prepare the control plane for 1.25",
+            "Prepare the workers for 1.25",
+            "Upgrade to 1.25",
         ]
     );
+}
+
+/// Each gate is GA in that minor, and can still be false.
+#[test]
+fn going_external_keeps_the_volume_plugin_while_a_migration_is_off() {
+    for (minor, gate) in [(24, "CSIMigrationAzureDisk"), (26, "CSIMigrationAzureFile")] {
+        let cluster = TestCluster::in_tree(minor).labelled();
+        let cluster = cluster.gates(&VOLUME_HANDLERS, &format!("{gate}=false"));
+        let external = Question {
+            external: true,
+            ..to(minor)
+        };
+        let report = cluster.check_with(None, &external);
+        let edits = report.steps.iter().flat_map(|step| &step.edits);
+        let changes = edits.flat_map(|edit| &edit.changes);
+        let plugin = changes.filter(|change| change.name == "external-cloud-volume-plugin");
+        let values = Vec::from_iter(plugin.map(|change| change.value.as_deref()));
+        assert_eq!(values, [Some("azure")], "1.{minor}");
+    }
+}
+
+#[test]
+fn a_leftover_volume_plugin_is_harmless_from_1_32() {
+    let cluster = TestCluster::external(32).labelled();
+    let cluster = cluster.flag(&[CONTROLLER], "external-cloud-volume-plugin", "azure");
+    assert_eq!(breaks(&cluster.check(33)), [""; 0]);
 }
 
 #[test]
@@ -113,9 +141,10 @@ fn going_external_at_the_same_time_needs_the_volume_plugin() {
 fn each_removal_breaks_its_version_and_not_the_one_before() {
     let gate = |minor, code, gates| (minor, code, &VOLUME_HANDLERS[..], "feature-gates", gates);
     for (minor, code, places, flag, value) in [
-        gate(24, "GateLocked", "CSIMigrationAzureDisk=false"),
+        gate(25, "GateLocked", "CSIMigrationAzureDisk=false"),
         gate(25, "GateLocked", "CSIMigration=false"),
-        gate(26, "GateLocked", "CSIMigrationAzureFile=false"),
+        gate(26, "GateLocked", "KubeletCredentialProviders=false"),
+        gate(27, "GateLocked", "CSIMigrationAzureFile=false"),
         gate(27, "GateRemoved", "CSIMigrationAzureDisk=true"),
         gate(27, "GateRemoved", "Other=true, CSIMigration=true"),
         gate(28, "GateRemoved", "KubeletCredentialProviders=true"),

@@ -160,6 +160,31 @@ impl ClusterAutoscalerSpec {
         faults.extend(limits.map(|fault| fault.under("resourceLimits")));
         faults.into_iter().map(|f| f.under("spec")).collect()
     }
+
+    /// Every value that the autoscaler accepts, and that can have no effect.
+    pub fn warnings(&self) -> Vec<Fault> {
+        let gpus = self.resource_limits.gpus.iter().enumerate();
+        let unmatched = gpus.filter(|(_, gpu)| !is_label_value(&gpu.type_));
+        let warning = |(index, gpu): (usize, &GpuLimit)| {
+            let field = format!("spec.resourceLimits.gpus[{index}].type");
+            let problem = format!(
+                "{:?} cannot be a label's value, so it limits no Node",
+                gpu.type_
+            );
+            Fault::new(field, problem, GPU_TYPE_REMEDY)
+        };
+        unmatched.map(warning).collect()
+    }
+}
+
+const GPU_TYPE_REMEDY: &str = "use the value of the Node label cluster-api/accelerator";
+
+fn is_label_value(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
 }
 
 impl ResourceLimits {
@@ -173,9 +198,12 @@ impl ResourceLimits {
             ranges.push((format!("gpus[{index}]"), Some(ResourceRange { min, max })));
             // The flag is type:min:max.
             if type_.contains(':') {
-                let remedy = "use the value of the Node label cluster-api/accelerator";
                 let field = format!("gpus[{index}].type");
-                faults.push(Fault::new(field, "must not contain a colon", remedy));
+                faults.push(Fault::new(
+                    field,
+                    "must not contain a colon",
+                    GPU_TYPE_REMEDY,
+                ));
             }
         }
         for (field, range) in ranges {

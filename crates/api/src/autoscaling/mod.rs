@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 pub use self::cluster::*;
 pub use self::machine::*;
 use crate::crd::{self, column, ready_column};
+use crate::names::label::MOVE;
 
 pub const GROUP: &str = "autoscaling.openshift.io";
 
@@ -58,7 +59,8 @@ fn definition(
     columns: &[Value],
 ) -> CustomResourceDefinition {
     let definition = json!({
-        "metadata": {"name": format!("{}.{GROUP}", resource.plural)},
+        // No Cluster owns these objects, so `clusterctl move` needs to be told to take them.
+        "metadata": {"name": format!("{}.{GROUP}", resource.plural), "labels": {MOVE: ""}},
         "spec": {
             "group": GROUP,
             "scope": scope,

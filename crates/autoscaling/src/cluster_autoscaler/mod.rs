@@ -63,8 +63,16 @@ enum Discovery {
     NoGroups,
 }
 
+/// What has been said about a ClusterAutoscaler.
+#[derive(Default)]
+struct Reported {
+    ready: Option<Condition>,
+    /// The last generation whose warnings became events.
+    generation: i64,
+}
+
 impl Reconciler for ClusterAutoscalerReconciler {
-    type ObjectState = Option<Condition>;
+    type ObjectState = Reported;
 
     async fn reconcile(
         &self,
@@ -81,7 +89,20 @@ impl Reconciler for ClusterAutoscalerReconciler {
             Err(error) => not_ready("FailedUpdate", chain(error)),
         };
         let Self { ctx, cache } = self;
-        ctx.report(cache, &object, condition, reported).await?;
+        ctx.report(cache, &object, condition, &mut reported.ready)
+            .await?;
+        let is_new =
+            std::mem::replace(&mut reported.generation, object.generation()) != object.generation();
+        if is_new
+            && !ctx.platform.has_openshift_operator
+            && let Ok(ClusterAutoscaler { spec, .. }) = object.parse()
+        {
+            for warning in spec.warnings() {
+                ctx.events
+                    .warning(&object, "IneffectiveLimit", &warning.to_string())
+                    .await;
+            }
+        }
         outcome.map(drop)
     }
 
@@ -136,7 +157,7 @@ impl ClusterAutoscalerReconciler {
         let counts = ["replicas", "updatedReplicas", "availableReplicas"];
         let is_running = status["observedGeneration"] == deployment["metadata"]["generation"]
             && counts.iter().all(|count| status[count] == 1);
-        Ok(match scope {
+        let mut condition = match scope {
             Discovery::NoGroups => not_ready(
                 "NotSelfManaged",
                 "no Node here belongs to a Cluster, so the autoscaler has no group to scale; run one for each workload cluster instead",
@@ -146,7 +167,11 @@ impl ClusterAutoscalerReconciler {
                 "Progressing",
                 format!("waiting for {place} to become available"),
             ),
-        })
+        };
+        for warning in parsed.spec.warnings() {
+            condition.message += &format!(". {warning}");
+        }
+        Ok(condition)
     }
 
     /// While its Cluster API support is enabled, the `openshift` provider of 1.36 removes no Machine

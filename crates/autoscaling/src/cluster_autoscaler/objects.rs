@@ -79,6 +79,9 @@ fn pod(release: &Release, platform: Platform, args: &[String], uses_cluster_api:
     for key in &roles {
         tolerations.push(json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}));
     }
+    // It fails once the main loop has been stuck for --max-inactivity, or failing for --max-failing-time.
+    let probe =
+        json!({"httpGet": {"path": "/health-check", "port": "metrics"}, "timeoutSeconds": 10});
     let mut pod = json!({"spec": {
         "serviceAccountName": AUTOSCALER,
         "priorityClassName": "system-cluster-critical",
@@ -92,6 +95,8 @@ fn pod(release: &Release, platform: Platform, args: &[String], uses_cluster_api:
             "args": args,
             "env": env,
             "ports": [{"name": "metrics", "containerPort": METRICS_PORT, "protocol": "TCP"}],
+            "livenessProbe": probe,
+            "readinessProbe": probe,
             "resources": {"requests": {"cpu": "10m", "memory": "20Mi"}},
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
             "terminationMessagePolicy": "FallbackToLogsOnError",

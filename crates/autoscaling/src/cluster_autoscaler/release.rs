@@ -7,6 +7,17 @@ use crate::platform::Platform;
 use crate::{Provider, Settings};
 
 const DEFAULT_REPOSITORY: &str = "registry.k8s.io/autoscaling/cluster-autoscaler";
+/// The release for each Kubernetes minor, as minor and patch. Up to 1.33, the first patches cannot read
+/// the references of Cluster API's v1beta2, and no release before 1.30 can.
+const RELEASES: [(u64, u64); 7] = [
+    (30, 7),
+    (31, 5),
+    (32, 7),
+    (33, 6),
+    (34, 5),
+    (35, 2),
+    (36, 1),
+];
 /// From this minor version on, the `clusterapi` provider ignores paused groups.
 const SKIPS_PAUSED_FROM: u64 = 36;
 
@@ -27,10 +38,9 @@ impl Release {
         let given = settings.autoscaler.clone();
         let minor =
             |text: &str| version::parse(text).and_then(|v| (v.major == 1).then_some(v.minor));
-        let image = given.image.unwrap_or_else(|| {
-            let minor = minor(kubernetes).unwrap_or(SKIPS_PAUSED_FROM);
-            format!("{DEFAULT_REPOSITORY}:v1.{minor}.0")
-        });
+        let image = given
+            .image
+            .unwrap_or_else(|| default_image(minor(kubernetes)));
         let name = image.split('@').next().unwrap_or_default();
         let tagged = name.rsplit_once(':').and_then(|(_, tag)| minor(tag));
         let is_upstream = tagged.is_some() || name.starts_with(DEFAULT_REPOSITORY);
@@ -65,6 +75,14 @@ impl Release {
             _ => None,
         }
     }
+}
+
+/// A Kubernetes outside the table gets the nearest release, which is known to exist.
+fn default_image(kubernetes: Option<u64>) -> String {
+    let mut newest_first = RELEASES.into_iter().rev();
+    let found = newest_first.find(|(minor, _)| kubernetes.is_none_or(|it| *minor <= it));
+    let (minor, patch) = found.unwrap_or(RELEASES[0]);
+    format!("{DEFAULT_REPOSITORY}:v1.{minor}.{patch}")
 }
 
 #[cfg(test)]
@@ -114,7 +132,20 @@ mod tests {
                 "{image:?}"
             );
             assert_eq!(release.mismatch(platform), None);
-            assert!(image.is_some() || release.image.ends_with(":v1.34.0"));
+            assert!(image.is_some() || release.image.ends_with(":v1.34.5"));
+        }
+    }
+
+    #[test]
+    fn the_default_release_can_read_v1beta2() {
+        for (kubernetes, tag) in [
+            (Some(28), ":v1.30.7"),
+            (Some(31), ":v1.31.5"),
+            (Some(33), ":v1.33.6"),
+            (Some(99), ":v1.36.1"),
+            (None, ":v1.36.1"),
+        ] {
+            assert!(default_image(kubernetes).ends_with(tag), "{kubernetes:?}");
         }
     }
 }

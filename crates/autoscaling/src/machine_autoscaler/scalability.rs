@@ -10,7 +10,7 @@ use crate::Provider;
 use crate::cluster_autoscaler::Release;
 use crate::context::{Context, not_ready};
 use crate::names::{Api, CAPACITY};
-use crate::platform::OPENSHIFT_SYNC_GATE;
+use crate::platform::{MIRROR_POLICY, OPENSHIFT_SYNC_GATE};
 
 pub(super) const ACCELERATOR: &str = "cluster-api/accelerator";
 
@@ -42,6 +42,15 @@ pub(super) fn blocker(group: &Group, ctx: &Context, capacity: &Value) -> Option<
             let message = format!("{why}; see the Synchronized condition of {scaled}");
             return Some(not_ready("MirrorMissing", message));
         };
+        if platform.has_mirror_policy {
+            let why = format!(
+                "OpenShift's admission policy {MIRROR_POLICY} refuses the delete mark that the clusterapi provider puts on a mirror, so this set can grow but not shrink"
+            );
+            return Some(not_ready(
+                "MirrorReadOnly",
+                format!("{why}; {USE_OPENSHIFT}"),
+            ));
+        }
         scaled = mirror;
     } else if group.active == Api::Cluster
         && let Some(blocker) = cluster_api_blocker(scaled, release)

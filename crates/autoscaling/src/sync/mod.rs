@@ -7,6 +7,7 @@
 //!
 //! A pair is reconciled through its Machine API half, which holds the pair's authority and conditions.
 
+mod cluster_scope;
 mod deletion;
 mod handover;
 mod machines;
@@ -28,12 +29,13 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+use self::cluster_scope::ClusterScope;
 use self::pair::{Pair, PerApi};
 use self::report::{Failure, Reason};
 use self::unpaired::Unpaired;
 use crate::authority::Authority;
 use crate::context::Context;
-use crate::convert::{ClusterInfo, status};
+use crate::convert::status;
 use crate::names::{Api, CLUSTER_LABEL, MACHINE, MACHINE_SET, SYNC_FINALIZER, built_in};
 
 /// The caches that the sync's controllers share.
@@ -45,7 +47,7 @@ struct Syncer {
     azure_clusters: Cache,
     azure_machines: Cache,
     templates: Cache,
-    secrets: LazyCache,
+    secrets: PerApi<LazyCache>,
 }
 
 pub(crate) async fn start(ctx: &Arc<Context>) -> Result<JoinSet<()>, Error> {
@@ -56,6 +58,8 @@ pub(crate) async fn start(ctx: &Arc<Context>) -> Result<JoinSet<()>, Error> {
         })
     };
     let caches = ctx.caches_of(Api::Cluster);
+    let secret = built_in::<Secret>();
+    let secrets = |api| ctx.caches_of(api).lazy_here(&secret);
     let syncer = Arc::new(Syncer {
         ctx: ctx.clone(),
         sets: both_apis(MACHINE_SET).await?,
@@ -64,7 +68,10 @@ pub(crate) async fn start(ctx: &Arc<Context>) -> Result<JoinSet<()>, Error> {
         azure_clusters: caches.of(&Kind::Cluster.api_resource()).await?,
         azure_machines: caches.of(&Kind::Machine.api_resource()).await?,
         templates: caches.of(&Kind::MachineTemplate.api_resource()).await?,
-        secrets: caches.lazy(&built_in::<Secret>()).await?,
+        secrets: PerApi {
+            machine_api: secrets(Api::Machine).await?,
+            cluster_api: secrets(Api::Cluster).await?,
+        },
     });
     let (mut tasks, metrics) = (JoinSet::new(), &ctx.metrics);
     for (name, caches) in [("machineset", &syncer.sets), ("machine", &syncer.machines)] {
@@ -156,7 +163,10 @@ impl Pair<'_> {
         // A missing Cluster API half is always created, even if it will be authoritative.
         let capi = self.cluster_api.as_ref();
         let to = capi.map_or(Api::Cluster, |_| active.other());
-        let scope = self.syncer.cluster_scope(self.pass, &self.cluster_name())?;
+        let scope = self
+            .syncer
+            .cluster_scope(self.pass, &self.cluster_name())
+            .await?;
         match (self.is_set(), to) {
             (true, Api::Cluster) => self.set_to_cluster_api(&scope).await?,
             (true, Api::Machine) => self.set_to_machine_api(&scope).await?,
@@ -227,52 +237,6 @@ impl Syncer {
             MACHINE_SET => &self.sets,
             _ => &self.machines,
         }
-    }
-
-    fn cluster_scope(&self, pass: &ReconcileContext, name: &str) -> Result<ClusterScope, Failure> {
-        let namespace = Api::Cluster.namespace();
-        let missing = |message| Err(Failure::new(Reason::Infrastructure, message));
-        if name.is_empty() {
-            return missing(format!(
-                "the label {CLUSTER_LABEL} is missing; set it to the name of the Cluster in {namespace}"
-            ));
-        }
-        let Some(cluster) = pass.get(&self.clusters, namespace, name) else {
-            return missing(format!(
-                "there is no Cluster {namespace}/{name}; create it and its AzureCluster"
-            ));
-        };
-        let reference = &cluster.value()["spec"]["infrastructureRef"];
-        let is_azure = reference["kind"] == Kind::Cluster.name();
-        let azure = reference["name"].as_str().filter(|_| is_azure);
-        let Some(azure) = azure.and_then(|name| pass.get(&self.azure_clusters, namespace, name))
-        else {
-            return missing(format!(
-                "{cluster} has no AzureCluster; create one and name it in spec.infrastructureRef"
-            ));
-        };
-        let failed = Failure::from_error(Reason::Infrastructure);
-        let info = ClusterInfo::of(name, &azure.parse().map_err(failed)?);
-        if info.subscription.is_empty() {
-            return missing(format!(
-                "{azure} has no spec.subscriptionID, which the IDs of images and identities need; set it"
-            ));
-        }
-        Ok(ClusterScope { cluster, info })
-    }
-}
-
-/// The Cluster that a pair belongs to.
-struct ClusterScope {
-    cluster: Arc<Object>,
-    info: ClusterInfo,
-}
-
-impl ClusterScope {
-    fn as_owner(&self) -> Value {
-        let mut owner = self.cluster.as_owner(false);
-        owner.block_owner_deletion = Some(true);
-        json!([owner])
     }
 }
 

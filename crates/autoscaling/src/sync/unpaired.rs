@@ -44,8 +44,10 @@ impl Reconciler for Unpaired {
         let Some(sets) = sets.filter(|_| object.annotation(annotation::PAUSED).is_none()) else {
             return Ok(());
         };
-        let scope =
-            syncer.cluster_scope(pass, capz_json::text(&object.field("spec")["clusterName"]));
+        let spec = object.field("spec");
+        let scope = syncer
+            .cluster_scope(pass, capz_json::text(&spec["clusterName"]))
+            .await;
         let conversion = scope.and_then(|scope| {
             let conversion = syncer.convert_machine(pass, &object, &scope, &Value::Null)?;
             Failure::from_faults(Api::Machine, &conversion.faults).map(|()| conversion)

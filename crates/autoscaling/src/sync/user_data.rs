@@ -25,8 +25,8 @@ impl Pair<'_> {
         };
         let copied_from = format!("{SYNC_STATE}copied-from");
         let is_copy = |secret: &capz_runtime::Object| secret.annotation(&copied_from).is_some();
-        let cache = &self.syncer.secrets;
-        let fetch = |api: Api| self.pass.fetch(cache, api.namespace(), name);
+        let secrets = &self.syncer.secrets;
+        let fetch = |api: Api| self.pass.fetch(secrets.of(api), api.namespace(), name);
         let (at_other, at_mirror) = (fetch(mirror.other()).await?, fetch(mirror).await?);
         // The original stays the source after a handover, because OpenShift keeps renewing it.
         let (source, to, stored) = if at_other.as_deref().is_some_and(is_copy) {
@@ -51,6 +51,7 @@ impl Pair<'_> {
             // An owner must be in the same namespace, so the Cluster can own only this copy.
             metadata["ownerReferences"] = json!([scope.cluster.as_owner(false)]);
         }
+        let cache = secrets.of(to);
         if stored.is_none() {
             let copy =
                 json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});

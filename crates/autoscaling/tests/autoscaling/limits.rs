@@ -63,7 +63,12 @@ async fn limits_follow_authority_and_are_removed_with_their_autoscaler() {
             .await
             .unwrap();
     }
-    reason(READY).await;
+    reason(if has_openshifts_manifests() {
+        "MirrorReadOnly"
+    } else {
+        READY
+    })
+    .await;
     until_limits(&admin, "grow", Some((0, 12))).await;
 
     // Either half, from either namespace, is the same target.

@@ -8,6 +8,7 @@
 mod conversion;
 mod interleaving;
 mod limits;
+mod on_openshift;
 mod plain;
 mod policies;
 #[path = "../support/mod.rs"]

@@ -28,6 +28,8 @@ async fn autoscaling_needs_no_machine_api() {
         .unwrap();
     world.restart();
     the_spec_becomes_a_deployment(&world.admin()).await;
+    a_gpu_limit_that_no_label_can_match_is_pointed_out(&world.admin()).await;
+    the_autoscaler_may_read_the_infrastructure_of_every_group(&world).await;
     every_kind_of_group_gets_limits(&world).await;
     let policies = world.admin().list(BINDING, "capz").await;
     assert!(
@@ -108,6 +110,9 @@ async fn the_spec_becomes_a_deployment(admin: &Actor) {
     admin.patch_status(RUNNING, NAME, counts).await;
     reason("default", "ClusterAutoscalerReady").await;
 
+    let probe = &running["spec"]["template"]["spec"]["containers"][0]["livenessProbe"];
+    assert_eq!(probe["httpGet"]["path"], "/health-check");
+
     let wrong = json!({"scaleDown": {"unneededTime": "1d", "utilizationThreshold": "1.5"}, "resourceLimits": {"cores": {"min": 200}}});
     admin
         .patch(CLUSTER_AUTOSCALER, "default", json!({"spec": wrong}))
@@ -131,6 +136,57 @@ async fn the_spec_becomes_a_deployment(admin: &Actor) {
             .await
             .starts_with("metadata.name")
     );
+}
+
+async fn a_gpu_limit_that_no_label_can_match_is_pointed_out(admin: &Actor) {
+    let gpus =
+        ["nvidia-t4", "nvidia.com/gpu"].map(|type_| json!({"type": type_, "min": 0, "max": 1}));
+    let spec =
+        json!({"spec": {"scaleDown": null, "resourceLimits": {"cores": null, "gpus": gpus}}});
+    admin
+        .patch(CLUSTER_AUTOSCALER, "default", spec)
+        .await
+        .unwrap();
+    let message = admin
+        .until_reason(CLUSTER_AUTOSCALER, "default", "Ready", "Progressing")
+        .await;
+    assert!(
+        message.contains("gpus[1].type") && !message.contains("gpus[0]"),
+        "{message}"
+    );
+    let has_event = async || {
+        let events = admin
+            .api(EVENT.within(""))
+            .list(&Default::default())
+            .await
+            .unwrap();
+        let events = json!(events.items).to_string();
+        events
+            .contains("IneffectiveLimit")
+            .then_some(())
+            .ok_or(events)
+    };
+    until(has_event).await;
+}
+
+async fn the_autoscaler_may_read_the_infrastructure_of_every_group(world: &World) {
+    let reviews = world.admin().api(Kind::new(
+        "authorization.k8s.io/v1",
+        "SubjectAccessReview",
+        "",
+    ));
+    for resource in [
+        "azuremachinetemplates",
+        "azuremachinepools",
+        "azuremanagedmachinepools",
+        "azureasomanagedmachinepools",
+    ] {
+        let attributes = json!({"group": "infrastructure.cluster.x-k8s.io", "resource": resource, "verb": "watch"});
+        let spec = json!({"user": "system:serviceaccount:capz-system:cluster-autoscaler", "resourceAttributes": attributes});
+        let review = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        let answer = reviews.create(&Default::default(), &review).await.unwrap();
+        assert_eq!(answer.data["status"]["allowed"], true, "{resource}");
+    }
 }
 
 async fn every_kind_of_group_gets_limits(world: &World) {

@@ -88,6 +88,13 @@ fn writes() -> Vec<(Kind, Value, Allowed)> {
     writes
 }
 
+/// Whether a refusal is from one of OpenShift's policies. The API server reports only the first.
+fn is_openshifts(message: &str) -> bool {
+    has_openshifts_manifests()
+        && message.contains("ValidatingAdmissionPolicy")
+        && !message.contains("'capz-")
+}
+
 /// A set with one Machine, all of it under `authority`. Returns the Machine's name.
 async fn pair(world: &World, set: &str, authority: &str) -> String {
     let admin = world.admin();
@@ -146,8 +153,11 @@ async fn mirrors_are_read_only_except_for_the_autoscalers_count_and_mark() {
                 {
                     continue;
                 }
+                // OpenShift's policies leave the autoscaler only `/scale`.
+                let is_left = write.is_null() || !has_openshifts_manifests();
                 let expected = [
-                    is_free || allowed == Allowed::Autoscaler && *authority != "Migrating",
+                    is_free
+                        || allowed == Allowed::Autoscaler && is_left && *authority != "Migrating",
                     true,
                     is_free || allowed == Allowed::Administrator,
                 ];
@@ -173,7 +183,7 @@ async fn mirrors_are_read_only_except_for_the_autoscalers_count_and_mark() {
                     if outcome.is_ok() != expected
                         || outcome
                             .as_ref()
-                            .is_err_and(|message| !message.contains(why))
+                            .is_err_and(|message| !message.contains(why) && !is_openshifts(message))
                     {
                         return Err(format!(
                             "{who} under {authority}, {kind:?} {write}: {outcome:?}"
@@ -243,7 +253,7 @@ async fn a_second_authoritative_object_of_the_same_name_is_refused() {
         })
         .await;
         assert!(
-            refusal.contains("is authoritative; choose another name"),
+            refusal.contains("is authoritative; choose another name") || is_openshifts(&refusal),
             "{refusal}"
         );
         dry.create(kind, name, merged(object, remedy))

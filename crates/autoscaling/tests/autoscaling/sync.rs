@@ -101,10 +101,7 @@ async fn a_set_is_mirrored_scaled_through_its_mirror_handed_over_and_back() {
     autoscaler.scale(CAPI_SET, "life", 3).await.unwrap();
     admin.until_machines("life", 3).await;
     world.stop().await;
-    autoscaler
-        .mark(CAPI_MACHINE, &machines[0], true)
-        .await
-        .unwrap();
+    world.mark_mirror(&machines[0]).await;
     autoscaler.scale(CAPI_SET, "life", 2).await.unwrap();
     world.restart();
     let left = admin.until_machines("life", 2).await;
@@ -186,10 +183,7 @@ async fn when_both_halves_change_the_authoritative_one_wins_and_marks_are_withdr
         })
         .await;
     world.stop().await;
-    autoscaler
-        .mark(CAPI_MACHINE, &machines[0], true)
-        .await
-        .unwrap();
+    world.mark_mirror(&machines[0]).await;
     autoscaler.scale(CAPI_SET, "clash", 1).await.unwrap();
     admin.scale(MAPI_SET, "clash", 3).await.unwrap();
     world.restart();

@@ -18,11 +18,7 @@ use support::*;
 fn documents(path: &str) -> Vec<Value> {
     let folder = std::env::var_os("CAPZ_REFERENCE_DATA").expect("CAPZ_REFERENCE_DATA is set");
     let text = std::fs::read_to_string(PathBuf::from(folder).join(path)).unwrap();
-    // Parse the documents one by one, since the whole file exceeds the parser's limits.
-    let documents = text
-        .split("\n---\n")
-        .map(|text| serde_saphyr::from_str(text).unwrap());
-    documents.filter(Value::is_object).collect()
+    support::documents(&text)
 }
 
 /// Every field of a schema, with its type.

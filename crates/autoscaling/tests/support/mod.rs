@@ -1,18 +1,21 @@
 //! A real API server with the stand-ins, on which the controllers run in this process, under the
-//! RBAC that we ship. No provider runs, so Machines of Cluster API never get a virtual machine.
+//! RBAC that we ship. The AzureCluster is never ready, so Machines of Cluster API get no virtual machine.
 
 #![allow(dead_code, reason = "each test program uses a part")]
 
 mod actor;
 pub(crate) mod samples;
+mod shipped;
 
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use capz_autoscaling::Settings;
+use capz_autoscaling::{OPENSHIFT_SYNC_ACCOUNT, Settings};
 use capz_runtime::Metrics;
 use capz_sandbox::{Options, Sandbox, WorkloadApi};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::config::AuthInfo;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
@@ -20,8 +23,9 @@ use tokio::task::JoinHandle;
 pub(crate) use capz_json::text;
 
 pub(crate) use self::actor::*;
+pub(crate) use self::shipped::has_openshifts_manifests;
 
-const MANAGER: &str = "system:serviceaccount:capz-system:capz-manager";
+const SYNC: &str = "system:serviceaccount:openshift-cluster-api:capi-controllers";
 const AUTOSCALER: &str = "system:serviceaccount:openshift-machine-api:cluster-autoscaler";
 
 /// The controllers outlive the test that starts them.
@@ -29,6 +33,9 @@ static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap())
 
 pub(crate) struct World {
     pub(crate) sandbox: Sandbox,
+    /// The token of the manager's ServiceAccount.
+    token: String,
+    is_openshift: bool,
     controllers: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -43,26 +50,43 @@ impl World {
         let _ = std::fs::remove_dir_all(&dir);
         let mut options = Options::new(dir);
         (options.openshift, options.workload_api) = (openshift, WorkloadApi::None);
+        options.other_provider = shipped::provider().filter(|_| openshift);
+        let has_provider = options.other_provider.is_some();
         let sandbox = Sandbox::start(options).await.unwrap();
 
         let used = ["AzureCluster", "AzureMachine", "AzureMachineTemplate"];
         let crds = capz_api::crds()
             .into_iter()
-            .filter(|crd| used.contains(&&*crd.spec.names.kind));
+            .filter(|crd| !has_provider && used.contains(&&*crd.spec.names.kind));
         let mut objects: Vec<_> = crds
             .map(|crd| merged(json!(crd), json!({"spec": {"conversion": null}})))
             .collect();
-        objects.extend(capz_autoscaling::install::objects());
-        objects.push(
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "capz-system"}}),
-        );
-        objects.push(CLUSTER_BINDING.object("manager", json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "capz-autoscaling-manager-role"},
-            "subjects": [{"kind": "User", "name": MANAGER}],
-        })));
+        let account = Kind::new("v1", "ServiceAccount", "capz-system");
+        objects.push(account.object("capz-manager", json!({})));
+        let subject =
+            json!({"kind": "ServiceAccount", "namespace": "capz-system", "name": "capz-manager"});
+        if openshift {
+            objects.extend(capz_api::autoscaling::crds().map(|crd| json!(crd)));
+            objects.extend(shipped::policies_and_roles());
+            objects.extend(capz_autoscaling::install::for_openshift(&subject));
+        } else {
+            objects.extend(capz_autoscaling::install::objects());
+            objects.push(CLUSTER_BINDING.object("manager", json!({
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "capz-autoscaling-manager-role"},
+                "subjects": [subject],
+            })));
+        }
         sandbox.apply(&objects).await.unwrap();
+        let accounts =
+            kube::Api::<ServiceAccount>::namespaced(sandbox.client().unwrap(), "capz-system");
+        let (params, request) = Default::default();
+        let granted = accounts
+            .create_token_request("capz-manager", &params, &request)
+            .await;
         Self {
             sandbox,
+            token: granted.unwrap().status.unwrap().token,
+            is_openshift: openshift,
             controllers: Mutex::default(),
         }
     }
@@ -72,6 +96,12 @@ impl World {
         let world = Self::new(name, true).await;
         world.sandbox.apply(crds).await.unwrap();
         let mut objects = samples::cluster(CAPI_SET.namespace).to_vec();
+        let subscription = json!({"stringData": {"azure_subscription_id": samples::SUBSCRIPTION}});
+        objects.push(
+            SECRET
+                .within(CAPI_SET.namespace)
+                .object("capz-manager-bootstrap-credentials", subscription),
+        );
         objects.push(CLUSTER_AUTOSCALER.object("default", json!({})));
         world.sandbox.apply(&objects).await.unwrap();
         world.restart();
@@ -89,7 +119,12 @@ impl World {
     /// Ends the controllers wherever they are, and starts new ones that remember nothing.
     pub(crate) fn restart_with(&self, mut settings: Settings) {
         "capz-system".clone_into(&mut settings.own_namespace);
-        let config = self.config(Some(MANAGER), false);
+        settings.sync_account = self.is_openshift.then(|| OPENSHIFT_SYNC_ACCOUNT.to_owned());
+        let mut config = self.config(None, false);
+        config.auth_info = AuthInfo {
+            token: Some(self.token.clone().into()),
+            ..AuthInfo::default()
+        };
         let run = async {
             capz_autoscaling::run(config.try_into().unwrap(), settings, Metrics::default()).await
         };
@@ -121,7 +156,25 @@ impl World {
 
     /// Clients for the autoscaler, the sync and an administrator, all of them unrestricted by RBAC.
     pub(crate) fn unrestricted_actors(&self) -> [Actor; 3] {
-        [AUTOSCALER, MANAGER, "pat"].map(|user| Actor::new(self.config(Some(user), true)))
+        [AUTOSCALER, SYNC, "admin"].map(|user| self.unrestricted(user))
+    }
+
+    pub(crate) fn unrestricted(&self, user: &str) -> Actor {
+        Actor::new(self.config(Some(user), true))
+    }
+
+    /// Puts the autoscaler's delete mark on a mirror in Cluster API. OpenShift's policies refuse that, and
+    /// then the mark is put there by an account that they exempt.
+    pub(crate) async fn mark_mirror(&self, machine: &str) {
+        let outcome = self.autoscaler().mark(CAPI_MACHINE, machine, true).await;
+        if !has_openshifts_manifests() {
+            return outcome.unwrap();
+        }
+        assert!(outcome.unwrap_err().contains("cluster-api-machine-vap"));
+        self.unrestricted(SYNC)
+            .mark(CAPI_MACHINE, machine, true)
+            .await
+            .unwrap();
     }
 
     fn config(&self, user: Option<&str>, is_master: bool) -> kube::Config {
@@ -178,4 +231,12 @@ pub(crate) fn name(object: &Value) -> &str {
 pub(crate) fn is_settled(object: &Value, active: &str) -> bool {
     object["status"]["authoritativeAPI"] == active
         && condition(object, "Synchronized")["status"] == "True"
+}
+
+/// Parses the documents one by one, since a whole file of CRDs exceeds the parser's limits.
+pub(crate) fn documents(text: &str) -> Vec<Value> {
+    let documents = text
+        .split("\n---\n")
+        .map(|text| serde_saphyr::from_str(text).unwrap());
+    documents.filter(Value::is_object).collect()
 }

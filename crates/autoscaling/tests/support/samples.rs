@@ -9,13 +9,13 @@ pub(crate) const CLUSTER: &str = "larch-7k2qp";
 pub(crate) const SUBSCRIPTION: &str = "11111111-2222-3333-4444-555555555555";
 pub(crate) const PROVIDER_SPEC: &str = "/spec/template/spec/providerSpec/value";
 
-/// The Cluster and its AzureCluster.
+/// The Cluster and its AzureCluster, which like OpenShift's has no subscription.
 pub(crate) fn cluster(namespace: &'static str) -> [Value; 2] {
     let reference = json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "AzureCluster", "name": CLUSTER});
     let cluster = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster", namespace);
-    let azure = json!({"kind": "AzureCluster", "spec": {
+    let azure = json!({"kind": "AzureCluster", "metadata": {"annotations": {"cluster.x-k8s.io/managed-by": "tests"}}, "spec": {
         "location": "eastus2",
-        "subscriptionID": SUBSCRIPTION,
+        "identityRef": {"kind": "AzureClusterIdentity", "name": CLUSTER},
         "resourceGroup": format!("{CLUSTER}-rg"),
         "networkSpec": {"vnet": {"name": format!("{CLUSTER}-vnet")}, "nodeOutboundLB": {"name": CLUSTER}},
     }});
@@ -29,7 +29,8 @@ pub(crate) fn cluster(namespace: &'static str) -> [Value; 2] {
 }
 
 pub(crate) fn cluster_info() -> ClusterInfo {
-    let [_, azure] = cluster("any");
+    let [_, mut azure] = cluster("any");
+    azure["spec"]["subscriptionID"] = SUBSCRIPTION.into();
     ClusterInfo::of(CLUSTER, &serde_json::from_value(azure).unwrap())
 }
 

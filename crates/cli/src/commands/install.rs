@@ -36,12 +36,17 @@ const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
   capz manifests --image registry.example/capz:v1 | kubectl apply --server-side -f -
   capz manifests --image registry.example/capz:v1 --repository ~/capz-repository
   capz manifests --image registry.example/capz:v1 --repository ~/capz-repository --settings settings.yaml --replicas 2
+  capz manifests --image registry.example/capz:v1 --openshift | oc apply --server-side -f -
 
 Printed manifests take clusterctl's variables, such as EXP_EDGEZONE, from the environment.")]
 pub(crate) struct Args {
     /// Write a clusterctl repository into this folder
     #[arg(long, value_name = "DIR")]
     repository: Option<PathBuf>,
+
+    /// Install only what OpenShift lacks: the sync between its Machine API and Cluster API, and autoscaling
+    #[arg(long, conflicts_with_all = ["repository", "service_operator"])]
+    openshift: bool,
 
     /// The manager's image, with its registry
     #[arg(long, value_name = "REF", default_value = concat!("localhost/capz-rs:v", env!("CARGO_PKG_VERSION")), value_parser = image)]
@@ -107,8 +112,14 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
         external_operator,
         variable,
     };
-    let mut objects = crate::install::objects(external_operator);
-    objects.extend(workload.objects());
+    let mut objects = match args.openshift {
+        true => crate::install::for_openshift(&workload),
+        false => [
+            crate::install::objects(external_operator),
+            workload.objects(),
+        ]
+        .concat(),
+    };
     apply_settings(&mut objects, &args.settings)?;
     let deployment = objects.iter_mut().find(|it| it["kind"] == "Deployment");
     let deployment = deployment.context("there is no Deployment")?;

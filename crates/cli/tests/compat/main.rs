@@ -10,6 +10,7 @@ mod hand_back;
 mod inputs;
 mod lifecycle;
 mod machine_pool;
+mod peers;
 mod plan;
 mod previews;
 mod requests;

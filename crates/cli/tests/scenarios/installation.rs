@@ -29,13 +29,18 @@ async fn installing_upgrading_and_the_check_before_a_takeover() {
         ..Setup::default()
     };
     let mut world = World::with(setup).await;
-    the_manifests_are_small_and_run_restricted(&world).await;
+    the_manifests_are_small_and_run_restricted(&world, &[], "capz-webhook-service").await;
+    the_manifests_are_small_and_run_restricted(&world, &["--openshift"], "capz-metrics").await;
     objects_of_an_older_release_can_be_applied_again(&mut world).await;
     preflight_names_what_would_not_carry_over(&world).await;
 }
 
-async fn the_manifests_are_small_and_run_restricted(world: &World) {
-    let printed = capz(world, &["manifests", "--image=registry.example/capz:v1"]).await;
+async fn the_manifests_are_small_and_run_restricted(world: &World, flags: &[&str], service: &str) {
+    let printed = capz(
+        world,
+        &[&["manifests", "--image=registry.example/capz:v1"], flags].concat(),
+    )
+    .await;
     let mut objects = world.yaml(std::str::from_utf8(&printed.stdout).unwrap());
     for object in &objects.0 {
         assert!(
@@ -62,7 +67,7 @@ async fn the_manifests_are_small_and_run_restricted(world: &World) {
     for mut object in [
         pod.clone(),
         deployment,
-        objects.find("Service", "capz-webhook-service").clone(),
+        objects.find("Service", service).clone(),
     ] {
         object["metadata"]["namespace"] = json!(world.namespace);
         let api = world.api(text(&object["kind"])).await;

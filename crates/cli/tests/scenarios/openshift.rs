@@ -6,13 +6,16 @@ use serde_json::{Value, json};
 const MACHINE_API: &str = "openshift-machine-api";
 const CLUSTER_API: &str = "openshift-cluster-api";
 const SET: &str = "fern-workers";
+const SUBSCRIPTION: &str = "00000000-0000-4000-8000-0000000000c9";
 
 #[tokio::test]
 async fn machines_pass_from_the_machine_api_to_the_provider() {
     let mut world = World::with(Setup {
         alone: true,
         openshift: true,
-        flags: vec!["--namespace=".to_owned()],
+        flags: vec!["--namespace=".to_owned(), capz::install::sync_flag()],
+        subscription: Some(SUBSCRIPTION.to_owned()),
+        env: vec![("AZURE_SUBSCRIPTION_ID", SUBSCRIPTION.to_owned())],
         ..Setup::default()
     })
     .await;
@@ -66,7 +69,7 @@ async fn machines_pass_from_the_machine_api_to_the_provider() {
 
     // The next one is the provider's, built from the converted template.
     let sets = "MachineSet.cluster.x-k8s.io";
-    world.scale(sets, SET, 2).await;
+    grow_once_openshifts_provider_has_gone(&world).await;
     // The real core counts no Machine as ready in a Cluster without a control plane.
     world
         .until("the second machine", async || {
@@ -91,4 +94,63 @@ async fn machines_pass_from_the_machine_api_to_the_provider() {
     let left = world.resources().await;
     assert!(!left.iter().any(|id| id.contains(name)), "{left:?}");
     assert_eq!(world.list("Machine.machine.openshift.io").await.len(), 1);
+}
+
+/// Scales the set to 2 while OpenShift's provider is there, first by its Deployment and then by its Lease.
+async fn grow_once_openshifts_provider_has_gone(world: &World) {
+    const DEPLOYMENT: &str = "capz-controller-manager";
+    const LEASE: &str = "controller-leader-election-capz";
+    let starts = || world.manager_log().matches("is running\n").count();
+    let before = starts();
+    let labels = json!({"app": "theirs"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": "theirs"}]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": pod});
+    world.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": DEPLOYMENT}, "spec": spec})).await;
+    world
+        .until("the manager to stand down", async || starts() > before)
+        .await;
+    assert!(
+        world
+            .manager_log()
+            .contains("OpenShift's own Azure provider is running")
+    );
+    let found = Ran::of(&mut world.command("preflight")).await.stdout;
+    assert!(found.contains("capz manifests --openshift"), "{found}");
+
+    let held = json!({"holderIdentity": "theirs", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
+    world.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": LEASE}, "spec": held})).await;
+    world.scale("MachineSet.cluster.x-k8s.io", SET, 2).await;
+    let new_machine = async || {
+        let mut all = world.list("AzureMachine").await.into_iter();
+        all.find(|it| {
+            it["spec"]["providerID"].is_null()
+                && it["metadata"]["ownerReferences"]
+                    .to_string()
+                    .contains("\"Machine\"")
+        })
+    };
+    world.until_some("a new AzureMachine", new_machine).await;
+    world.delete("Deployment", DEPLOYMENT).await;
+
+    // The sync goes on meanwhile.
+    let sets = world.client.clone();
+    let mirrors =
+        kube::Api::<kube::api::DynamicObject>::namespaced_with(sets, MACHINE_API, &machines());
+    let is_mirrored = async || mirrors.list(&Default::default()).await.unwrap().items.len() == 2;
+    world.until("the new Machine's mirror", is_mirrored).await;
+    world.until_idle().await;
+    let untouched = new_machine().await.unwrap();
+    assert!(
+        untouched["metadata"]["finalizers"].is_null() && untouched["status"].is_null(),
+        "{untouched}"
+    );
+    assert_eq!(starts(), before + 1);
+    world
+        .patch("Lease", LEASE, json!({"spec": {"holderIdentity": null}}))
+        .await;
+}
+
+fn machines() -> kube::api::ApiResource {
+    let kind = kube::api::GroupVersionKind::gvk("machine.openshift.io", "v1beta1", "Machine");
+    kube::api::ApiResource::from_gvk(&kind)
 }

@@ -1,6 +1,7 @@
 //! The objects that the manager needs in its cluster, under upstream's names.
 
 pub mod inventory;
+pub mod openshift;
 mod rbac;
 pub mod settings;
 mod workload;
@@ -13,6 +14,7 @@ use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::names::label::CLUSTERCTL;
 use serde_json::{Value, json};
 
+pub use rbac::subject;
 pub(crate) use workload::{CONTAINER, SUBSCRIPTION_SECRET, is_ours, runs_us};
 pub use workload::{DEPLOYMENT, Workload, disruption_budget};
 

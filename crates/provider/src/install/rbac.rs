@@ -8,10 +8,11 @@ use capz_api::infrastructure::{self, Kind};
 use capz_api::names::label::CLUSTERCTL;
 use serde_json::{Value, json};
 
-use super::{ACCOUNT, NAMESPACE};
+use super::{ACCOUNT, LEASE, NAMESPACE};
 
 const MANAGER: &str = "capz-manager-role";
 const LEADER_ELECTION: &str = "capz-leader-election-role";
+const METRICS_AUTH: &str = "capz-metrics-auth-role";
 const AKS_READER: &str = "capz-kubeadm-bootstrap-managed-control-plane-reader-role";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const AGGREGATE: &str = "cluster.x-k8s.io/aggregate-to-capz-manager";
@@ -19,8 +20,7 @@ const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["get", "list", "watch", "create", "patch"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
-pub(super) fn objects() -> [Value; 8] {
-    let manager = json!({"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT});
+pub(super) fn objects() -> Vec<Value> {
     // As a user, because clusterctl would move a ServiceAccount subject into our namespace.
     let kubeadm = json!({"apiGroup": RBAC, "kind": "User", "name": "system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager"});
 
@@ -31,22 +31,58 @@ pub(super) fn objects() -> [Value; 8] {
     let mut base = role("ClusterRole", "capz-base-manager-role", &rules());
     base["metadata"]["labels"] = json!({AGGREGATE: "true"});
 
-    let leases = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "update"]});
-    let metrics = json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]});
     let plurals = [Kind::ManagedControlPlane, Kind::AsoManagedControlPlane].map(Kind::plural);
     let control_planes =
         json!({"apiGroups": [infrastructure::GROUP], "resources": plurals, "verbs": READ});
-    [
-        aggregate,
-        base,
-        binding("ClusterRole", MANAGER, &manager),
-        role("Role", LEADER_ELECTION, &[leases]),
-        binding("Role", LEADER_ELECTION, &manager),
-        // For Prometheus's account to be bound to.
-        role("ClusterRole", "capz-metrics-reader", &[metrics]),
+    let mut objects = vec![aggregate, base, binding("ClusterRole", MANAGER, &subject())];
+    objects.extend(of_any_manager());
+    objects.extend([
         // The kubeadm bootstrap provider reads the control plane of machines that join an AKS cluster.
         role("ClusterRole", AKS_READER, &[control_planes]),
         binding("ClusterRole", AKS_READER, &kubeadm),
+    ]);
+    objects
+}
+
+/// For a manager that runs none of the provider's controllers.
+pub(super) fn for_openshift() -> Vec<Value> {
+    let mut objects = Vec::from(of_any_manager());
+    objects.extend([
+        role("ClusterRole", METRICS_AUTH, &metrics_auth()),
+        binding("ClusterRole", METRICS_AUTH, &subject()),
+    ]);
+    objects
+}
+
+/// The manager, as the subject of a binding.
+pub fn subject() -> Value {
+    json!({"kind": "ServiceAccount", "namespace": NAMESPACE, "name": ACCOUNT})
+}
+
+fn of_any_manager() -> [Value; 3] {
+    let leases = rule(
+        "coordination.k8s.io",
+        &["leases"],
+        &["get", "create", "update"],
+    );
+    let metrics = json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]});
+    [
+        role("Role", LEADER_ELECTION, &[leases]),
+        binding("Role", LEADER_ELECTION, &subject()),
+        // For Prometheus's account to be bound to.
+        role("ClusterRole", "capz-metrics-reader", &[metrics]),
+    ]
+}
+
+/// To let Kubernetes decide who reads the metrics.
+fn metrics_auth() -> [Value; 2] {
+    [
+        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
+        rule(
+            "authorization.k8s.io",
+            &["subjectaccessreviews"],
+            &["create"],
+        ),
     ]
 }
 
@@ -105,21 +141,16 @@ fn rules() -> Vec<Value> {
         ),
         rule(CONTROL_PLANE_GROUP, &["kubeadmcontrolplanes"], &["get"]),
         rule(BOOTSTRAP_GROUP, &["kubeadmconfigs"], &["get"]),
-        // To let Kubernetes decide who reads the metrics.
-        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
-        rule(
-            "authorization.k8s.io",
-            &["subjectaccessreviews"],
-            &["create"],
-        ),
         // To see which kinds another service operator serves, and whether clusterctl would move them.
         rule("apiextensions.k8s.io", &["customresourcedefinitions"], READ),
         // To keep clusterctl's inventory true.
         rule(CLUSTERCTL, &["providers"], &["list", "create", "patch"]),
-        // To notice upstream's service operator.
+        // To notice upstream's service operator, and OpenShift's provider.
         rule("apps", &["deployments"], &["list", "watch"]),
-        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [crate::shared::bundled_aso::LEASE], "verbs": ["list", "watch"]}),
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [crate::shared::bundled_aso::LEASE, LEASE], "verbs": ["list", "watch"]}),
     ];
+
+    rules.extend(metrics_auth());
 
     let ours = Kind::ALL.into_iter().filter(|kind| kind.has_status());
     let plurals = Vec::from_iter(ours.map(Kind::plural));

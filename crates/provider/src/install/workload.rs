@@ -12,7 +12,7 @@ pub(crate) const CONTAINER: &str = "manager";
 const PROGRAM: &str = "/capz";
 const CERT_MANAGER: &str = "cert-manager.io/v1";
 const ISSUER: &str = "capz-selfsigned-issuer";
-const CERTIFICATE_SECRET: &str = "capz-webhook-service-cert";
+pub(super) const CERTIFICATE_SECRET: &str = "capz-webhook-service-cert";
 pub(crate) const SUBSCRIPTION_SECRET: &str = "capz-manager-bootstrap-credentials";
 /// Each gate with its clusterctl variable.
 const GATES: [(Gate, &str); 6] = [
@@ -92,7 +92,7 @@ impl Workload<'_> {
         objects
     }
 
-    fn pod(&self) -> Value {
+    pub(super) fn pod(&self) -> Value {
         let token = json!({"audience": "api://AzureADTokenExchange", "expirationSeconds": 3600, "path": "azure-identity-token"});
         json!({
             "serviceAccountName": ACCOUNT,
@@ -191,7 +191,7 @@ pub(crate) fn runs_us(pod: &Value) -> bool {
 }
 
 /// They are upstream's, since a Deployment's selector cannot change.
-fn pod_labels() -> Value {
+pub(super) fn pod_labels() -> Value {
     json!({"control-plane": DEPLOYMENT, PROVIDER_LABEL: PROVIDER})
 }
 

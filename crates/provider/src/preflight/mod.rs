@@ -15,7 +15,10 @@ use kube::Client;
 use serde_json::Value;
 
 use self::installed::Installed;
-use crate::finding::Finding;
+use crate::finding::{Finding, subject};
+use crate::install::DEPLOYMENT;
+use crate::openshift_provider;
+use crate::shared::listing;
 
 pub struct Report {
     pub findings: Vec<Finding>,
@@ -29,6 +32,15 @@ pub async fn check(
     own_namespace: &str,
     external_operator: bool,
 ) -> Result<Report, Error> {
+    let deployments = listing::kind("apps/v1", "Deployment");
+    let namespace = Some(openshift_provider::NAMESPACE);
+    if let Some(found) = listing::named(client, &deployments, namespace, DEPLOYMENT).await? {
+        let message = "it is OpenShift's, which would put it back after a takeover; install beside it with capz manifests --openshift";
+        return Ok(Report {
+            findings: vec![Finding::blocking(subject(&found), message)],
+            settings: Vec::new(),
+        });
+    }
     let mut findings = versions::check(client, own_namespace).await?;
     let installed = Installed::read(client, own_namespace).await?;
     let settings = installed.settings(&mut findings);

@@ -4,6 +4,7 @@
 //! that in their `Paused` condition, and knows nothing about their Cluster API mirrors.
 
 mod crd;
+mod installer;
 mod machine;
 mod set;
 mod vm;
@@ -17,6 +18,8 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
+pub use self::installer::openshift_subscription;
+pub(crate) use self::installer::{start as start_installer, stored_subscription};
 use crate::api_server::ApiServer;
 use crate::error::{Action, Result};
 use crate::install::{self, Webhooks};
@@ -24,6 +27,7 @@ use crate::stand_in::built_in;
 
 const GROUP: &str = "machine.openshift.io";
 const NAMESPACE: &str = "openshift-machine-api";
+const CLUSTER_API_NAMESPACE: &str = "openshift-cluster-api";
 const ACCOUNT: &str = "system:serviceaccount:openshift-machine-api:machine-api-controllers";
 
 struct MachineApi {
@@ -38,12 +42,13 @@ pub(crate) async fn start(management: &ApiServer, azure: Control) -> Result<Join
     const ACTION: &str = "start the stand-in for the Machine API";
     let namespace =
         |name| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
-    let objects = [
+    let mut objects = vec![
         namespace(NAMESPACE),
-        namespace("openshift-cluster-api"),
+        namespace(CLUSTER_API_NAMESPACE),
         crd::machine_sets(),
         crd::machines(),
     ];
+    objects.extend(sync_account());
     let no_webhooks = Webhooks {
         port: 0,
         authority: "",
@@ -83,6 +88,53 @@ pub(crate) async fn start(management: &ApiServer, azure: Control) -> Result<Join
         tokio::join!(sets.run(), machines.run());
     });
     Ok(tasks)
+}
+
+/// The ServiceAccount that OpenShift has for a sync, with its rights on the Machines and MachineSets of
+/// both APIs.
+fn sync_account() -> Vec<Value> {
+    const NAME: &str = "capi-controllers";
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    let metadata = |namespace| json!({"namespace": namespace, "name": NAME});
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(CLUSTER_API_NAMESPACE)});
+    let subject =
+        json!({"kind": "ServiceAccount", "namespace": CLUSTER_API_NAMESPACE, "name": NAME});
+    let mut objects = vec![account];
+    for (namespace, group) in [
+        (NAMESPACE, GROUP),
+        (CLUSTER_API_NAMESPACE, crate::stand_in::GROUP),
+    ] {
+        let rule = |resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+        let rules = [
+            rule(
+                &["machines", "machinesets"],
+                &[
+                    "get", "list", "watch", "create", "update", "patch", "delete",
+                ],
+            ),
+            rule(
+                &["machines/status", "machinesets/status"],
+                &["update", "patch"],
+            ),
+            rule(
+                &[
+                    "clusters/finalizers",
+                    "machines/finalizers",
+                    "machinesets/finalizers",
+                ],
+                &["update"],
+            ),
+        ];
+        let (version, role) = (
+            format!("{RBAC}/v1"),
+            json!({"apiGroup": RBAC, "kind": "Role", "name": NAME}),
+        );
+        objects.extend([
+            json!({"apiVersion": version, "kind": "Role", "metadata": metadata(namespace), "rules": rules}),
+            json!({"apiVersion": version, "kind": "RoleBinding", "metadata": metadata(namespace), "roleRef": role, "subjects": [subject]}),
+        ]);
+    }
+    objects
 }
 
 /// Sets the object's `Paused` condition, and returns the object unless it is paused.

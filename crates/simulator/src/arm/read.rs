@@ -48,7 +48,12 @@ impl Arm {
     pub(super) fn get(&self, ctx: &RequestContext) -> Outcome<Reply> {
         let stored = self.find(ctx.id)?;
         let etag = self.etag(&stored).filter(|_| stored.kind.etag_header);
-        Ok(Reply::json(200, self.render(&stored, &ctx.caller.api_version)).header("etag", etag))
+        Ok(Reply::json(200, self.render_for(ctx, &stored)).header("etag", etag))
+    }
+
+    fn render_for(&self, ctx: &RequestContext, stored: &Stored) -> Value {
+        let body = self.render(stored, &ctx.caller.api_version);
+        crate::kinds::compute::expand(stored, ctx.request, body)
     }
 
     /// What a GET of `id` is answered with now.
@@ -64,9 +69,7 @@ impl Arm {
         let filter = ctx.request.parameter("$filter").unwrap_or_default();
         let found = found.filter(|stored| crate::kinds::compute::passes_filter(stored, &filter));
         let found = found.map(|stored| (stored.id.key(), stored));
-        Ok(self.page(ctx, found, |stored| {
-            self.render(stored, &ctx.caller.api_version)
-        }))
+        Ok(self.page(ctx, found, |stored| self.render_for(ctx, stored)))
     }
 
     /// Returns one page of `items`, which must be sorted by key. The `nextLink` holds the last key, so

@@ -2,6 +2,7 @@
 
 mod aks;
 mod client;
+mod cloud_provider;
 mod compute;
 mod faults;
 mod hosts;

@@ -88,6 +88,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["", DISABLE_ASO_SECRETS, DISABLE_MACHINE_CONFIGS], hide_possible_values = true)]
     disable_controllers_or_webhooks: Vec<String>,
 
+    /// On OpenShift, read and write Machines and MachineSets as this ServiceAccount of openshift-cluster-api
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    openshift_sync_account: Option<String>,
+
     #[command(flatten)]
     pub(super) election: super::election::Args,
 
@@ -144,6 +148,8 @@ impl Args {
             namespace: shared.namespace.clone(),
             watch_filter: shared.watch_filter.clone(),
             own_namespace: shared.own_namespace.clone(),
+            default_subscription: shared.default_subscription.clone(),
+            sync_account: self.openshift_sync_account.clone(),
             autoscaler: self.autoscaler.settings(),
         };
         let is_wanted = self.controllers.contains(&Group::Autoscaling);
@@ -225,6 +231,11 @@ pub(crate) fn refusal(arguments: &serde_json::Value) -> Option<String> {
 /// one.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|text| !text.is_empty())
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let name = crate::kubeconfig::is_name(text).then(|| text.to_owned());
+    name.ok_or("give a name of lower-case letters, digits and -")
 }
 
 pub(super) fn period(text: &str) -> Result<Duration, &'static str> {

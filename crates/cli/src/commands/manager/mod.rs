@@ -6,20 +6,18 @@ mod election;
 pub(crate) mod heap;
 mod ignored_flags;
 mod prerequisites;
+mod provider;
 mod servers;
 mod telemetry;
 
-use std::future::pending;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
 use capz_arm::{Azure, Permit};
-use capz_provider::install::inventory;
-use capz_provider::{Controllers, ExternalKinds, Settings};
+use capz_runtime::Metrics;
 use capz_runtime::leader::Election;
-use capz_runtime::{Backoff, Metrics, chain};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -55,28 +53,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     })?;
     let client = capz_runtime::supervised(&connection, &metrics, lease_guard);
     let controllers = async {
-        let (mut running, external) = start_controllers(&client, &azure, &settings, &metrics).await;
+        let mut beside = JoinSet::new();
         if let Some(settings) = args.autoscaling(&settings) {
-            let autoscaling = capz_autoscaling::run(client.clone(), settings, metrics.clone());
-            running.spawn(autoscaling);
-        }
-        if is_installed_provider(&settings) {
-            tokio::spawn(update_inventory(
+            beside.spawn(capz_autoscaling::run(
                 client.clone(),
-                settings.own_namespace.clone(),
+                settings,
+                metrics.clone(),
             ));
         }
-        readiness.send_modify(|readiness| *readiness = Ok(()));
-        tracing::info!("capz {} is running", env!("CARGO_PKG_VERSION"));
-        let outdated = async {
-            match &external {
-                Some(kinds) => kinds.until_outdated(&client).await,
-                None => pending().await,
-            }
+        let has_started = || {
+            readiness.send_modify(|readiness| *readiness = Ok(()));
+            tracing::info!("capz {} is running", env!("CARGO_PKG_VERSION"));
         };
         tokio::select! {
-            Some(ended) = running.join_next() => bail!("a controller has stopped: {ended:?}"),
-            name = outdated => bail!("the CRD {name} now belongs to another service operator than before, so the manager must start again"),
+            Some(ended) = beside.join_next() => bail!("a controller has stopped: {ended:?}"),
+            failure = provider::run(&client, &azure, &settings, &metrics, has_started) => Err(failure),
         }
     };
     let work = async {
@@ -117,57 +108,4 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let _ = tokio::task::spawn_blocking(move || traces.shutdown()).await;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Starts the controllers. Retries until the API server serves the CRDs, which may be installed later.
-/// They rely on the external kinds that are returned with them, if any.
-async fn start_controllers(
-    client: &kube::Client,
-    azure: &Azure,
-    settings: &Settings,
-    metrics: &Metrics,
-) -> (JoinSet<()>, Option<ExternalKinds>) {
-    let start = async || {
-        let external = match settings.external_operator {
-            true => None,
-            false => Some(ExternalKinds::read(client).await?),
-        };
-        for name in external.iter().flat_map(ExternalKinds::names) {
-            tracing::info!("leaving {name} to another Azure Service Operator, whose CRD it is");
-        }
-        let settings = Settings {
-            external_kinds: external.clone().unwrap_or_default(),
-            ..settings.clone()
-        };
-        let running =
-            capz_provider::start(client.clone(), azure.clone(), settings, metrics).await?;
-        Ok::<_, capz_runtime::Error>((running, external))
-    };
-    let mut backoff = Backoff::default();
-    while !settings.controllers.is_empty() {
-        match start().await {
-            Ok(started) => return started,
-            Err(error) => tracing::warn!("the controllers cannot start yet: {}", chain(&error)),
-        }
-        tokio::time::sleep(backoff.next(Duration::from_millis(250), Duration::from_secs(30))).await;
-    }
-    (JoinSet::new(), None)
-}
-
-/// Neither a process outside the cluster nor a service operator under upstream's CAPZ is what clusterctl
-/// should know as the provider.
-fn is_installed_provider(settings: &Settings) -> bool {
-    variable("POD_NAME").is_some()
-        && settings
-            .controllers
-            .iter()
-            .any(|it| *it != Controllers::ServiceOperator)
-}
-
-async fn update_inventory(client: kube::Client, namespace: String) {
-    let mut backoff = Backoff::default();
-    while let Err(error) = inventory::update(&client, &namespace).await {
-        tracing::warn!("{}", chain(&error));
-        tokio::time::sleep(backoff.next(Duration::from_secs(1), Duration::from_secs(600))).await;
-    }
 }

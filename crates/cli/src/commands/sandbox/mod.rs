@@ -63,7 +63,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Starts the sandbox, applies the input and reports progress. Only with `--once` does it return `Ok`.
 async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> anyhow::Result<()> {
-    let mut options = options(up, dir)?;
+    let mut options = options(up, dir, &input)?;
     options.cluster_api = input.cluster_api.take();
     let reporter = screen.clone();
     options.report = Arc::new(move |event| reporter.report(&event));
@@ -101,7 +101,7 @@ async fn serve(up: &Up, mut input: Input, dir: &Path, screen: &Arc<Screen>) -> a
     }
 }
 
-fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
+fn options(up: &Up, dir: &Path, input: &Input) -> anyhow::Result<Options> {
     let mut options = Options::new(dir);
     options.workload_api = match up.workload_api {
         WorkloadApi::Real => capz_sandbox::WorkloadApi::Real,
@@ -126,6 +126,7 @@ fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
         let mut manager = Program::new(capz)
             .args(["manager"])
             .flag("--feature-gates", gates)
+            .args(up.openshift.then(crate::install::sync_flag))
             .args(&up.manager_flags);
         // These are safe to pass on: they only configure the Deployment made for a ClusterAutoscaler.
         for (name, value) in std::env::vars_os() {
@@ -133,8 +134,17 @@ fn options(up: &Up, dir: &Path) -> anyhow::Result<Options> {
                 manager = manager.env(name, value);
             }
         }
+        let mut subscriptions = input
+            .objects()
+            .filter_map(capz_sandbox::openshift_subscription);
+        if let Some(subscription) = subscriptions.next().filter(|_| up.openshift) {
+            manager = manager.env("AZURE_SUBSCRIPTION_ID", subscription);
+        }
         options.manager = Some(manager);
-        options.install = crate::install::objects(false);
+        options.install = match up.openshift {
+            true => crate::install::for_openshift_sandbox(),
+            false => crate::install::objects(false),
+        };
     }
     Ok(options)
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::attachments::{self, ATTACHED, DATA_DISKS};
 use super::disk::DISK;
 use super::{
     COMPUTE, EXTENSION_REQUIRED, capacity, check_data_disks, extension_defaults,
@@ -15,7 +16,6 @@ use crate::kinds::{BackRef, Kind, Naming, Pace, Reference, identity};
 use crate::wire::{Failure, Outcome, require};
 
 const OS_DISK: &str = "properties.storageProfile.osDisk";
-const DATA_DISKS: &str = "properties.storageProfile.dataDisks.*";
 const INTERFACES: &str = "properties.networkProfile.networkInterfaces";
 const SET: &str = "properties.availabilitySet.id";
 
@@ -34,7 +34,11 @@ pub(super) static VM: Kind = Kind {
         "properties.osProfile.adminUsername",
         "properties.osProfile.customData",
     ],
-    read_only: &["properties.vmId", "properties.timeCreated"],
+    read_only: &[
+        "properties.vmId",
+        "properties.timeCreated",
+        "properties.instanceView",
+    ],
     secrets: &[
         "properties.osProfile.adminPassword",
         "properties.osProfile.customData",
@@ -55,10 +59,7 @@ pub(super) static VM: Kind = Kind {
             "properties.storageProfile.osDisk.managedDisk.id",
             BackRef::Text("managedBy"),
         ),
-        Reference::blocking(
-            "properties.storageProfile.dataDisks.*.managedDisk.id",
-            BackRef::Text("managedBy"),
-        ),
+        ATTACHED,
         Reference::blocking(SET, BackRef::List("properties.virtualMachines")),
     ],
     admit,
@@ -128,6 +129,7 @@ fn admit(draft: &mut Draft) -> Outcome {
             "A VM with managed disks needs an Aligned availability set.",
         ));
     }
+    attachments::admit(draft)?;
     identity::assign(&mut draft.new);
     let body = &mut draft.new.body;
     body.each("properties", &mut |properties| {
@@ -173,6 +175,7 @@ fn on_complete(arm: &mut Arm, vm: &Stored) -> Outcome {
         }
     }
     arm.store.edit(&vm.id, |stored| stored.body = body);
+    attachments::detach_marked(arm, vm);
     Ok(())
 }
 

@@ -1,8 +1,11 @@
 //! Microsoft.Compute.
 
+mod attachments;
 mod capacity;
 mod disk;
 mod flexible;
+mod instance;
+mod instance_view;
 mod machine;
 mod node;
 mod scale_set;
@@ -12,14 +15,17 @@ use http::Method;
 use serde_json::{Value, json};
 
 pub(crate) use flexible::passes_filter;
+pub(super) use instance::INSTANCE;
+pub(crate) use instance_view::expand;
 pub(crate) use node::guests;
 pub(super) use node::node;
+pub(super) use scale_set::SCALE_SET;
 pub(crate) use scale_set::evict;
-pub(super) use scale_set::{INSTANCE, SCALE_SET};
 pub use sizes::Size;
 
 use super::{Endpoint, Kind, Naming, Provider};
 use crate::arm::{Arm, RequestContext};
+use crate::cloud;
 use crate::json::Json;
 use crate::wire::{Outcome, Reply, require};
 
@@ -34,6 +40,7 @@ pub(super) const KINDS: &[&Kind] = &[
 ];
 
 pub(super) const ENDPOINTS: &[Endpoint] = &[
+    (Method::GET, "Microsoft.Compute", provider),
     (Method::GET, "Microsoft.Compute/skus/", sizes::list),
     (
         Method::GET,
@@ -43,17 +50,39 @@ pub(super) const ENDPOINTS: &[Endpoint] = &[
     (
         Method::POST,
         "Microsoft.Compute/virtualMachines/reapply/",
-        operation_only,
+        reapply,
     ),
     (
         Method::POST,
         "Microsoft.Compute/virtualMachineScaleSets/deallocate/",
-        operation_only,
+        instance_view::deallocate,
+    ),
+    (
+        Method::GET,
+        "Microsoft.Compute/virtualMachines/instanceView/",
+        instance_view::get,
+    ),
+    (
+        Method::GET,
+        "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/instanceView/",
+        instance_view::get,
     ),
 ];
 
-/// An action that changes nothing but the provisioning state. Power states show only in instance views.
-fn operation_only(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+/// The resource provider, from which the cloud controller learns each region's zones.
+fn provider(_: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
+    let zones =
+        cloud::regions().map(|region| json!({"location": region, "zones": cloud::zones(region)}));
+    let machines =
+        json!({"resourceType": "virtualMachines", "zoneMappings": Vec::from_iter(zones)});
+    let body = json!({
+        "id": ctx.id.as_str(), "namespace": "Microsoft.Compute", "registrationState": "Registered", "resourceTypes": [machines],
+    });
+    Ok(Reply::json(200, body))
+}
+
+/// Changes nothing but the provisioning state.
+fn reapply(arm: &mut Arm, ctx: &RequestContext) -> Outcome<Reply> {
     arm.act(ctx, 30, |_| Ok(vec![ctx.id.clone()]))
 }
 

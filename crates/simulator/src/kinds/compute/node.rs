@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::flexible;
+use super::instance::INSTANCE;
 use super::machine::VM;
-use super::scale_set::INSTANCE;
 use super::sizes::Size;
 use crate::arm::{Arm, Stored};
 use crate::id::Id;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::flexible::{self, is_flexible};
+use super::instance::{self, INSTANCE};
 use super::{
     COMPUTE, EXTENSION_REQUIRED, capacity, check_data_disks, extension_defaults,
     fill_machine_profile,
@@ -15,7 +16,7 @@ use crate::digest::{fingerprint, guid};
 use crate::id::Id;
 use crate::json::Json;
 use crate::kinds::{
-    BackRef, Child, Etag, Form, Kind, LocationRule, Naming, Pace, Reference, Unlisted, identity,
+    BackRef, Child, Etag, Form, Kind, LocationRule, Pace, Reference, Unlisted, identity,
 };
 use crate::wire::{Outcome, require};
 
@@ -103,35 +104,8 @@ pub(super) static EXTENSION: Kind = Kind {
     ..COMPUTE
 };
 
-pub(in crate::kinds) static INSTANCE: Kind = Kind {
-    name: "Microsoft.Compute/virtualMachineScaleSets/virtualMachines",
-    naming: Naming::Any,
-    create: Pace::NOT_SIMULATED,
-    update: Pace::slow(200, 11),
-    delete: Pace::slow(202, 31).retry_after(10),
-    poll_waits: &[30],
-    in_inventory: true,
-    keeps_omitted: Some(&["tags"]),
-    render: |arm, instance, body| {
-        let Some(scale_set) = arm.store.get(&instance.id.parent()) else {
-            return;
-        };
-        body.set(
-            "name",
-            format!("{}_{}", scale_set.id.name(), instance.id.name()),
-        );
-        body.set("instanceId", instance.id.name());
-        body.set(
-            "properties.latestModelApplied",
-            instance.notes.text("model") == model(scale_set),
-        );
-    },
-    after_delete: |arm, instance| lose_instance(arm, &instance.id.parent()),
-    ..COMPUTE
-};
-
 /// The scale set's instances, oldest first.
-fn instances(arm: &Arm, scale_set: &Stored) -> Vec<Arc<Stored>> {
+pub(super) fn instances(arm: &Arm, scale_set: &Stored) -> Vec<Arc<Stored>> {
     match is_flexible(scale_set) {
         true => flexible::instances(arm, &scale_set.id),
         false => arm.store.of_kind(&scale_set.id, &INSTANCE),
@@ -255,7 +229,7 @@ fn admit(draft: &mut Draft) -> Outcome {
 }
 
 /// A hash of the scale set's model: everything that a new instance takes from it.
-fn model(scale_set: &Stored) -> String {
+pub(super) fn model(scale_set: &Stored) -> String {
     fingerprint(
         &json!([
             scale_set.body.at("sku.name"),
@@ -318,6 +292,13 @@ fn match_capacity(arm: &mut Arm, scale_set: &Stored) -> Outcome {
                     "resources",
                     json!({"name": extension.id.name(), "properties": properties}),
                 );
+            }
+            let interfaces = scale_set
+                .body
+                .at(PROFILE)
+                .at("networkProfile.networkInterfaceConfigurations");
+            if !interfaces.is_null() {
+                body.set(instance::CONFIGURATIONS, interfaces.clone());
             }
             arm.provision(&id, &body, &scale_set.tenant)?;
             id

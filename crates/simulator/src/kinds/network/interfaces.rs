@@ -5,15 +5,20 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde_json::json;
 
-use super::{IN_SUBNET, PART, SUBNET_ID, TOP, WITH_PUBLIC_IP, prefixes};
+use super::{IN_SUBNET, PART, SUBNET_ID, TOP, WITH_PUBLIC_IP, dynamic_address, prefixes};
 use crate::arm::{Arm, Draft, Stored};
 use crate::digest;
 use crate::id::Id;
 use crate::json::Json;
-use crate::kinds::{BackRef, Child, Kind, Pace, Reference};
+use crate::kinds::{BackRef, Child, Etag, Kind, Naming, Pace, Provider, Reference};
 use crate::wire::{Failure, Outcome, require};
 
 pub(super) const ADDRESS: &str = "properties.privateIPAddress";
+
+const IN_BACKEND_POOLS: Reference = Reference::blocking(
+    "properties.loadBalancerBackendAddressPools.*.id",
+    BackRef::List("properties.backendIPConfigurations"),
+);
 
 pub(in crate::kinds) static PUBLIC_IP: Kind = Kind {
     name: "Microsoft.Network/publicIPAddresses",
@@ -94,31 +99,49 @@ pub(super) static IP_CONFIGURATION: Kind = Kind {
             ..IN_SUBNET
         },
         WITH_PUBLIC_IP,
-        Reference::blocking(
-            "properties.loadBalancerBackendAddressPools.*.id",
-            BackRef::List("properties.backendIPConfigurations"),
-        ),
+        IN_BACKEND_POOLS,
         Reference::blocking(
             "properties.loadBalancerInboundNatRules.*.id",
             BackRef::One("properties.backendIPConfiguration"),
         ),
     ],
-    admit: |draft| {
-        let siblings = draft
-            .arm
-            .store
-            .of_kind(&draft.new.id.parent(), &IP_CONFIGURATION);
-        let is_first = siblings
-            .first()
-            .is_none_or(|first| first.id == draft.new.id);
-        draft
-            .new
-            .body
-            .fill(json!({"properties": {"primary": is_first}}));
-        assign_private_address(draft)
-    },
+    admit: admit_ip_configuration,
     ..PART
 };
+
+/// Only its scale set instance writes it.
+const OF_INSTANCE: Kind = Kind {
+    provider: Provider::Compute,
+    etag: Etag::None,
+    ..PART
+};
+
+pub(in crate::kinds) static INSTANCE_INTERFACE: Kind = Kind {
+    name: "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces",
+    naming: Naming::Any,
+    children: &[Child::at(
+        "properties.ipConfigurations",
+        &INSTANCE_IP_CONFIGURATION,
+    )],
+    ..OF_INSTANCE
+};
+
+pub(super) static INSTANCE_IP_CONFIGURATION: Kind = Kind {
+    name: "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/networkInterfaces/ipConfigurations",
+    naming: Naming::Any,
+    defaults: dynamic_address,
+    references: &[IN_SUBNET, IN_BACKEND_POOLS],
+    admit: admit_ip_configuration,
+    ..OF_INSTANCE
+};
+
+fn admit_ip_configuration(draft: &mut Draft) -> Outcome {
+    let new = &mut draft.new;
+    let siblings = draft.arm.store.of_kind(&new.id.parent(), new.kind);
+    let is_first = siblings.first().is_none_or(|first| first.id == new.id);
+    new.body.fill(json!({"properties": {"primary": is_first}}));
+    assign_private_address(draft)
+}
 
 /// Validates a static address, or assigns a dynamic one: the previous address, or else the lowest free
 /// one.

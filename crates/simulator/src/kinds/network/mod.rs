@@ -13,7 +13,7 @@ use http::Method;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-pub(super) use interfaces::PUBLIC_IP;
+pub(super) use interfaces::{INSTANCE_INTERFACE, PUBLIC_IP};
 pub(super) use vnet::prefixes;
 
 use super::{BackRef, Endpoint, Etag, Kind, LocationRule, Pace, Provider, Reference};
@@ -28,6 +28,8 @@ pub(super) const KINDS: &[&Kind] = &[
     &interfaces::PUBLIC_IP,
     &interfaces::INTERFACE,
     &interfaces::IP_CONFIGURATION,
+    &INSTANCE_INTERFACE,
+    &interfaces::INSTANCE_IP_CONFIGURATION,
     &traffic::SECURITY_GROUP,
     &traffic::SECURITY_RULE,
     &traffic::ROUTE_TABLE,

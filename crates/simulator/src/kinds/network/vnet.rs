@@ -189,15 +189,16 @@ fn check_ranges(arm: &Arm, vnet: &Stored) -> Outcome {
     Ok(())
 }
 
-/// Adds the IP configurations of scale set instances, including those of agent pools, to a subnet's
-/// list.
+/// Adds to a subnet's list the scale set instances that have no stored interface, such as those of agent
+/// pools.
 fn render_subnet(arm: &Arm, subnet: &Stored, body: &mut Value) {
     for (user, _) in arm.store.referrers(&subnet.id) {
         let scale_set = match user.notes.at("scaleSet").as_str() {
             Some(of_pool) => Id::from(of_pool),
             None => user.id.clone(),
         };
-        for instance in arm.store.of_kind(&scale_set, &INSTANCE) {
+        let instances = arm.store.of_kind(&scale_set, &INSTANCE).into_iter();
+        for instance in instances.filter(|it| !it.body.has("properties.networkProfile")) {
             let id = instance
                 .id
                 .child("networkInterfaces", scale_set.name())
