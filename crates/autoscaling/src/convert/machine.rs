@@ -2,7 +2,8 @@
 
 use capz_api::Fault;
 use capz_api::infrastructure::{self, Kind, Tags};
-use capz_json::text;
+use capz_api::names::label;
+use capz_json::{items, text};
 use serde_json::{Value, json};
 
 use super::annotations::{self, NodeMetadata};
@@ -46,6 +47,33 @@ pub(crate) fn machine_to_cluster_api(
         faults,
         ..converted
     }
+}
+
+/// Adds to a Machine's mirror what its authoritative set in Cluster API writes to all its Machines, even
+/// to paused ones. The set then has nothing to write, so it neither fights with the sync nor is refused by
+/// OpenShift's admission policies, which do not exempt Cluster API's core.
+pub(crate) fn follow_set(mirror: &mut Conversion, set: &Value) {
+    let template = &set["spec"]["template"];
+    let Metadata {
+        labels,
+        annotations,
+        ..
+    } = Metadata::of(&template["metadata"]);
+    mirror.metadata.labels.extend(labels);
+    mirror.metadata.annotations.extend(annotations);
+    // Cluster API hashes a longer name, which the Machine API's own label rules out.
+    let name = Some(text(&set["metadata"]["name"])).filter(|name| name.len() <= 63);
+    (mirror.metadata.labels).extend(name.map(|name| (label::SET_NAME.to_owned(), name.to_owned())));
+
+    let (shared, spec) = (&template["spec"], &mut mirror.spec);
+    let is_shared = |own: &&Value| {
+        items(&shared["taints"])
+            .any(|it| ["key", "effect"].iter().all(|part| it[part] == own[part]))
+    };
+    let own = items(&spec["taints"]).filter(|own| !is_shared(own));
+    spec["taints"] = items(&shared["taints"]).chain(own).cloned().collect();
+    spec["minReadySeconds"] = shared["minReadySeconds"].clone();
+    *spec = pruned(spec.take());
 }
 
 /// `azure` is the Machine's AzureMachine, and `set` the Machine API half of its MachineSet, or null.

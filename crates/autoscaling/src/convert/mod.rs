@@ -20,7 +20,9 @@ use serde_json::Value;
 
 pub(crate) use self::annotations::copied_sizes;
 pub use self::fields::pruned;
-pub(crate) use self::machine::{is_same_vm, machine_to_cluster_api, machine_to_machine_api};
+pub(crate) use self::machine::{
+    follow_set, is_same_vm, machine_to_cluster_api, machine_to_machine_api,
+};
 pub use self::metadata::Metadata;
 pub use self::set::{set_to_cluster_api, set_to_machine_api};
 

@@ -14,7 +14,7 @@ use super::report::{Failure, Reason};
 use super::sets::unexpected_owner;
 use super::{ClusterScope, Syncer};
 use crate::authority::Authority;
-use crate::convert::{self, ClusterInfo, Conversion, Metadata, pruned};
+use crate::convert::{self, ClusterInfo, Conversion};
 use crate::names::{Api, MACHINE_SET, SYNC_FINALIZER};
 
 impl Pair<'_> {
@@ -42,13 +42,7 @@ impl Pair<'_> {
         let owner_fault = unexpected_owner(&self.machine_api, MACHINE_SET);
         conversion.faults.extend(owner_fault);
         if sets.is_some() && Authority::of(&machine_api_set).active == Api::Cluster {
-            // An authoritative Cluster API set keeps writing these fields to its Machines, even to
-            // paused ones. Use its values, or the two writers would fight.
-            let template = Metadata::of(&cluster_api_set["spec"]["template"]["metadata"]);
-            conversion.metadata.labels.extend(template.labels);
-            conversion.metadata.annotations.extend(template.annotations);
-            conversion.spec["taints"] = capi["spec"]["taints"].clone();
-            conversion.spec = pruned(conversion.spec);
+            convert::follow_set(&mut conversion, &cluster_api_set);
         }
 
         let failed = Failure::from_error(Reason::Update(Api::Cluster));

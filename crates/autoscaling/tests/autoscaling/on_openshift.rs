@@ -90,6 +90,49 @@ async fn our_policies_exempt_openshifts_core_and_provider() {
     );
 }
 
+/// OpenShift's policies would refuse the set's own write.
+#[tokio::test]
+async fn the_sync_gives_a_mirror_what_its_set_in_cluster_api_would_write() {
+    let world = openshift().await;
+    let admin = world.admin();
+    admin
+        .create(MAPI_SET, "mixed", machine_set("mixed", 1))
+        .await
+        .unwrap();
+    let machine = admin.until_machines("mixed", 1).await.remove(0);
+    admin.hand_over(MAPI_SET, "mixed", "ClusterAPI").await;
+    // While the set is paused, only the sync can be the writer.
+    let edit = json!({"spec": {"template": {"spec": {"minReadySeconds": 7}}}});
+    let cluster = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster", CAPI_SET.namespace);
+    let pause = async |is_paused: bool| {
+        admin
+            .patch(
+                cluster,
+                samples::CLUSTER,
+                json!({"spec": {"paused": is_paused}}),
+            )
+            .await
+            .unwrap()
+    };
+    pause(true).await;
+    admin
+        .until(CAPI_SET, "mixed", |set| {
+            condition(set, "Paused")["status"] == "True"
+        })
+        .await;
+    until(async || admin.patch(CAPI_SET, "mixed", edit.clone()).await).await;
+    let mirror = admin
+        .until(CAPI_MACHINE, &machine, |it| {
+            it["spec"]["minReadySeconds"] == 7
+        })
+        .await;
+    pause(false).await;
+    assert_eq!(
+        mirror["metadata"]["labels"]["cluster.x-k8s.io/set-name"],
+        "mixed"
+    );
+}
+
 #[tokio::test]
 async fn the_subscription_is_the_managers_default_or_else_that_of_openshifts_provider() {
     const OWN: &str = "99999999-2222-3333-4444-555555555555";

@@ -233,12 +233,18 @@ async fn a_set_that_does_not_convert_says_why_and_still_scales() {
         )
         .await
         .unwrap();
-    assert!(
-        unconverted("tainted")
-            .await
-            .contains("MachineTaintPropagation")
-    );
-    assert!(admin.get(CAPI_SET, "tainted").await.is_null());
+    // OpenShift's core has the gate on.
+    if shipped::has_openshifts_core() {
+        let has_taint = |set: &Value| set["spec"]["template"]["spec"]["taints"][0]["key"] == "gpu";
+        admin.until(CAPI_SET, "tainted", has_taint).await;
+    } else {
+        assert!(
+            unconverted("tainted")
+                .await
+                .contains("MachineTaintPropagation")
+        );
+        assert!(admin.get(CAPI_SET, "tainted").await.is_null());
+    }
     admin
         .delete(MAPI_SET, "tainted", DeleteParams::background())
         .await;

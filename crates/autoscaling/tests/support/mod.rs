@@ -5,7 +5,7 @@
 
 mod actor;
 pub(crate) mod samples;
-mod shipped;
+pub(crate) mod shipped;
 
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
@@ -51,6 +51,7 @@ impl World {
         let mut options = Options::new(dir);
         (options.openshift, options.workload_api) = (openshift, WorkloadApi::None);
         options.other_provider = shipped::provider().filter(|_| openshift);
+        options.cluster_api = shipped::core().filter(|_| openshift);
         let has_provider = options.other_provider.is_some();
         let sandbox = Sandbox::start(options).await.unwrap();
 

@@ -1,9 +1,9 @@
 //! What OpenShift ships, from the folder that `CAPZ_OPENSHIFT` names. See "Real programs" in
 //! docs/development.md.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use capz_sandbox::ReleasedController;
+use capz_sandbox::{ClusterApi, ReleasedController};
 use serde_json::Value;
 
 fn folder() -> Option<PathBuf> {
@@ -14,6 +14,10 @@ pub(crate) fn has_openshifts_manifests() -> bool {
     folder().is_some()
 }
 
+pub(crate) fn has_openshifts_core() -> bool {
+    folder().is_some_and(|folder| folder.join("manager").is_file())
+}
+
 /// Its Azure provider, whose webhooks then check what the sync writes.
 pub(super) fn provider() -> Option<ReleasedController> {
     Some(ReleasedController {
@@ -21,6 +25,13 @@ pub(super) fn provider() -> Option<ReleasedController> {
         manager: folder()?.join("provider"),
         components: read("provider.yaml"),
     })
+}
+
+/// Its build of Cluster API's core, if the folder has one.
+pub(super) fn core() -> Option<ClusterApi> {
+    let folder = folder().filter(|_| has_openshifts_core())?;
+    let read = |file: &Path| std::fs::read_to_string(file).map(|text| super::documents(&text));
+    Some(ClusterApi::in_folder(&folder, read).unwrap())
 }
 
 pub(super) fn policies_and_roles() -> Vec<Value> {

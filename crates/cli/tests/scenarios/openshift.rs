@@ -31,6 +31,10 @@ async fn machines_pass_from_the_machine_api_to_the_provider() {
     world.until_ready("MachineAutoscaler", SET).await;
     let has_sent_all = async || world.sent_for(&plan, 0).await == promised(&plan);
     world.until("the planned writes", has_sent_all).await;
+    CLUSTER_API.clone_into(&mut world.namespace);
+    let has_mirror = async || !world.list("Machine.cluster.x-k8s.io").await.is_empty();
+    world.until("the Machine's mirror", has_mirror).await;
+    MACHINE_API.clone_into(&mut world.namespace);
     let tree = Ran::of(&mut world.command("status fern -n openshift-cluster-api"))
         .await
         .text();

@@ -105,6 +105,8 @@ pub struct Inventory {
     unreadable: BTreeSet<ArmId>,
     /// The IDs that listing each resource group returned.
     listed: BTreeMap<ArmId, BTreeSet<ArmId>>,
+    /// The load balancers that were read, and whose frontends all belong to Services.
+    for_services: BTreeSet<ArmId>,
     /// Whether a VM, scale set, AKS cluster or cluster-tagged resource was found that is not the owner's.
     has_other_nodes: bool,
 }
@@ -194,6 +196,16 @@ impl Inventory {
                 self.ask_about(id);
             }
         }
+        // In another's group, a load balancer's name alone does not show who made it.
+        if self.owned_resources.workload_group.as_ref() == Some(group) && !self.is_made_by_us(group)
+        {
+            let named = inside
+                .iter()
+                .filter(|id| self.is_named_by_cloud_provider(id));
+            for id in Vec::from_iter(named) {
+                self.ask(id, None, NETWORK_API);
+            }
+        }
     }
 
     fn add_item(&mut self, id: ArmId, answer: &Value) {
@@ -221,6 +233,13 @@ impl Inventory {
                 if let Some(id) = id_of(child) {
                     self.add_resource(id, child);
                 }
+            }
+        } else if id.has_type(LOAD_BALANCERS) {
+            let mut frontends = items(&properties["frontendIPConfigurations"]).peekable();
+            if frontends.peek().is_some()
+                && frontends.all(|it| is_named_after_service(text(&it["name"])))
+            {
+                self.for_services.insert(id.clone());
             }
         } else {
             // On a subnet, `natGateway` is something that it uses. On a public IP it is a user.
@@ -341,6 +360,19 @@ impl Inventory {
             || owned.cluster.as_ref().zip(item).is_some_and(is_tagged)
     }
 
+    /// Whether `id` is a load balancer with a name that the cluster's cloud provider gives. That is the
+    /// cluster's name, or that of its outbound load balancer, and for internal Services `-internal` after it.
+    fn is_named_by_cloud_provider(&self, id: &ArmId) -> bool {
+        let name = public_name(id);
+        let cluster = self.owned_resources.cluster.as_ref();
+        let outbound = id
+            .parent()
+            .and_then(|group| group.provided(LOAD_BALANCERS, name).ok());
+        id.has_type(LOAD_BALANCERS)
+            && (cluster.is_some_and(|it| it.name.eq_ignore_ascii_case(name))
+                || outbound.is_some_and(|it| it != *id && self.has_proof_of_ownership(&it)))
+    }
+
     /// Whether the workload cluster created the resource. The cloud provider puts the cluster's name in
     /// a tag of a public IP and in the name of a load balancer. The CSI drivers record no cluster.
     fn is_made_by_workload(&self, id: &ArmId) -> bool {
@@ -367,7 +399,8 @@ impl Inventory {
                 .filter_map(|key| tag_of(item, key))
                 .any(is_cluster)
         } else if id.has_type(LOAD_BALANCERS) {
-            is_our_group && is_cluster(id.name().strip_suffix("-internal").unwrap_or(id.name()))
+            let is_named = self.is_named_by_cloud_provider(id) || is_cluster(public_name(id));
+            is_named && (is_our_group || self.for_services.contains(id))
         } else {
             let machine = text(&item["managedBy"]).parse().ok();
             is_alone
@@ -382,6 +415,17 @@ impl Inventory {
 pub fn node_group(id: &ArmId, observed: &Value) -> Option<ArmId> {
     let name = observed.get("properties").unwrap_or(observed)["nodeResourceGroup"].as_str()?;
     ArmId::group(id.subscription(), name).ok()
+}
+
+/// The name of a load balancer, or of the public one beside an internal one of the cloud provider.
+fn public_name(id: &ArmId) -> &str {
+    id.name().strip_suffix("-internal").unwrap_or(id.name())
+}
+
+/// The cloud provider begins a frontend's name with `a` and 31 digits of its Service's UID.
+fn is_named_after_service(name: &str) -> bool {
+    let digits = name.strip_prefix('a').and_then(|rest| rest.get(..31));
+    digits.is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()))
 }
 
 /// Whether the tags show that a CSI driver or the in-tree volume plugin created the resource.

@@ -201,6 +201,38 @@ fn what_a_cloud_provider_made_is_the_clusters_only_if_no_other_could_have_made_i
 }
 
 #[test]
+fn the_internal_load_balancer_is_named_after_our_outbound_one() {
+    let balancers = [
+        ("Network/loadBalancers/out", json!({"tags": tags(None)})),
+        ("Network/loadBalancers/out-internal", json!({})),
+        ("Network/loadBalancers/theirs", json!({})),
+        ("Network/loadBalancers/theirs-internal", json!({})),
+    ];
+    assert_eq!(ours(&listed(true, &balancers)), ["out", "out-internal"]);
+}
+
+#[test]
+fn in_anothers_group_a_load_balancer_is_the_clusters_if_all_its_frontends_are_for_services() {
+    const SERVICE: &str = "a6fa51dd37f1b4b6684ca279c0a55f02";
+    for (name, frontends, is_ours) in [
+        ("fern", vec![SERVICE], true),
+        (
+            "fern-internal",
+            vec![SERVICE, "a02ac99628b3847ecad0c9ef75580eaf-IPv6"],
+            true,
+        ),
+        ("fern", vec![SERVICE, "database"], false),
+        ("fern", vec![], false),
+        ("oak", vec![SERVICE], false),
+    ] {
+        let frontends = Vec::from_iter(frontends.iter().map(|name| json!({"name": name})));
+        let body = json!({"properties": {"frontendIPConfigurations": frontends}});
+        let inventory = listed(false, &[(&format!("Network/loadBalancers/{name}"), body)]);
+        assert_eq!(ours(&inventory) == [name], is_ours, "{name} {frontends:?}");
+    }
+}
+
+#[test]
 fn a_machine_brings_its_own_disks_but_not_one_that_was_attached_to_it() {
     let disk = |name: &str, option| json!({"createOption": option, "managedDisk": {"id": id(&format!("Compute/disks/{name}"))}});
     let storage =

@@ -19,7 +19,7 @@ const WEB: &str = "/api/v1/namespaces/default/services/web";
 #[ignore = "needs CAPZ_PEERS"]
 async fn for_virtual_machines() {
     let world = world().await;
-    trial(&world, world.self_managed(), CLUSTER, true).await;
+    trial(&world, world.self_managed(), CLUSTER, Group::Borrowed).await;
 }
 
 #[tokio::test]
@@ -29,7 +29,7 @@ async fn for_virtual_machines_behind_our_outbound_load_balancer() {
     let network =
         json!({"networkSpec": {"nodeOutboundLB": {"name": "way-out", "frontendIPsCount": 1}}});
     let cluster = world.self_managed().set("AzureCluster", CLUSTER, network);
-    trial(&world, cluster, "way-out", false).await;
+    trial(&world, cluster, "way-out", Group::WithAnothersDatabase).await;
 }
 
 #[tokio::test]
@@ -37,7 +37,7 @@ async fn for_virtual_machines_behind_our_outbound_load_balancer() {
 async fn for_a_uniform_scale_set() {
     let world = world().await;
     let cluster = world.self_managed_example("self-managed-pool.yaml", CLUSTER);
-    trial(&world, cluster, CLUSTER, true).await;
+    trial(&world, cluster, CLUSTER, Group::WithAnothersDatabase).await;
 }
 
 #[tokio::test]
@@ -50,7 +50,7 @@ async fn for_a_flexible_scale_set() {
         WORKERS,
         json!({"orchestrationMode": "Flexible"}),
     );
-    trial(&world, cluster, CLUSTER, false).await;
+    trial(&world, cluster, CLUSTER, Group::Own).await;
 }
 
 async fn world() -> World {
@@ -77,8 +77,18 @@ async fn start(world: &World, workload: &Server) -> Process {
     world.sandbox.spawn(&log, program).unwrap()
 }
 
-/// With `has_neighbour`, another's database is in the cluster's group, which therefore cannot go whole.
-async fn trial(world: &World, cluster: Objects, balancer: &str, has_neighbour: bool) {
+/// Whose the cluster's group is. Only one that is all the cluster's is deleted whole.
+#[derive(PartialEq)]
+enum Group {
+    Own,
+    WithAnothersDatabase,
+    Borrowed,
+}
+
+async fn trial(world: &World, cluster: Objects, balancer: &str, group: Group) {
+    if group == Group::Borrowed {
+        world.provide(&world.group(CLUSTER), json!({})).await;
+    }
     world.create_self_managed(cluster).await;
     let workload = Server::workload(world).await;
     let trial = Trial {
@@ -154,10 +164,46 @@ async fn trial(world: &World, cluster: Objects, balancer: &str, has_neighbour: b
     assert!(trial.until_nodes(4).await.is_superset(&first_nodes));
     trial.until_served(&[80, 443], 3).await;
     trial.assert_no_write_in_ten_syncs().await;
+
+    // Our change to the model must keep its backend pool, so that new instances are in that.
+    if is_pool {
+        let before = trial.until_nodes(4).await;
+        world
+            .set(
+                "AzureMachinePool",
+                WORKERS,
+                json!({"template": {"vmSize": "Standard_D4s_v5"}}),
+            )
+            .await;
+        let is_replaced = async || trial.until_nodes(4).await.intersection(&before).count() == 1;
+        world
+            .until("the instances to be replaced", is_replaced)
+            .await;
+        trial.until_served(&[80, 443], 3).await;
+        let sets = world
+            .requests(world.filter().writes().of_type("virtualMachineScaleSets"))
+            .await;
+        assert_eq!(
+            sets.iter()
+                .filter(|it| it.client != world.client_id)
+                .count(),
+            1
+        );
+    }
+
+    // An internal Service takes an address of our subnet, which cannot be deleted while it does.
+    let internal = json!({"service.beta.kubernetes.io/azure-load-balancer-internal": "true"});
+    let service = json!({"metadata": {"name": "inside", "annotations": internal}, "spec": {"type": "LoadBalancer", "ports": ports(&[81])}});
+    workload.create(SERVICES, &service).await;
+    let has_address =
+        |it: &Value| text(&it["status"]["loadBalancer"]["ingress"][0]["ip"]).starts_with("10.");
+    workload
+        .until(world, &format!("{SERVICES}/inside"), has_address)
+        .await;
     assert_had_all_it_needs(world, controller.log()).await;
 
     let mut kept = Vec::new();
-    if has_neighbour {
+    if group != Group::Own {
         kept = vec![world.group(CLUSTER), world.plant_database(CLUSTER).await];
     }
     world.delete_cluster(CLUSTER).await;
