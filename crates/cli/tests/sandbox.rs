@@ -291,3 +291,26 @@ async fn without_progress_the_files_are_applied_and_any_well_formed_size_is_offe
         .unwrap();
     until("the later size", || is_sent("Standard_L8s_v3")).await;
 }
+
+#[tokio::test]
+async fn the_openshift_example_becomes_ready_with_an_azure_cluster_that_has_no_subscription() {
+    let timeout = format!("--timeout={}s", patience().as_secs());
+    let mut command = up(
+        &folder("openshift"),
+        &["--openshift", "--once", "--workload-api=none", &timeout],
+    );
+    let output = command
+        .env_remove("AZURE_SUBSCRIPTION_ID")
+        .output()
+        .await
+        .unwrap();
+    let said = errors(&output);
+    assert!(
+        output.status.success() && !said.contains("subscription"),
+        "{said}"
+    );
+    assert!(
+        said.contains("AzureCluster openshift-cluster-api/example: Ready"),
+        "{said}"
+    );
+}

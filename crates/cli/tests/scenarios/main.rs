@@ -13,6 +13,7 @@ mod aks_pause;
 mod aks_pools;
 mod aks_surroundings;
 mod aks_updates;
+mod capz_verify;
 mod cloud_provider;
 mod cloud_provider_check;
 mod cloud_provider_migration;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::client::Answer;
-use crate::recording::{Line, RESULT_URL, STATUS_URL};
+use super::client::Answer;
+use super::recording::{Line, RESULT_URL, STATUS_URL};
 
 /// Keys whose string values Azure generates, rewords or changes over time. Their presence and type are
 /// still compared.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
-use crate::recording::{Recording, each_string};
+use super::recording::{Recording, each_string};
 
 const OTHER_REGIONS: [&str; 6] = [
     "eastus",

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use capz_simulator::{Control, Filter, Injected, Setting};
 
-use crate::client::{Answer, Client};
-use crate::compare::Comparison;
-use crate::exclusions;
-use crate::recording::{Line, RESULT_URL, Recording, STATUS_URL, each_string, path_of};
+use super::client::{Answer, Client};
+use super::compare::Comparison;
+use super::exclusions;
+use super::recording::{Line, RESULT_URL, Recording, STATUS_URL, each_string, path_of};
 
 #[derive(Default)]
 pub(crate) struct Tally {

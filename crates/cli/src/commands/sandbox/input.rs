@@ -26,6 +26,8 @@ pub(super) struct Input {
     documents: Vec<Document>,
     warnings: Vec<Problem>,
     is_example: bool,
+    /// The default subscription that the manifests give OpenShift's provider.
+    pub(super) subscription: Option<String>,
     pub(super) cluster_api: Option<ClusterApi>,
 }
 
@@ -35,17 +37,26 @@ impl Input {
         let release = up.cluster_api.as_deref();
         let cluster_api = release.map(|dir| read_cluster_api(dir, &variables));
         let is_example = up.manifests.files.is_empty();
-        let mut warnings = Vec::new();
+        let (mut warnings, mut subscription) = (Vec::new(), None);
         let documents = if up.empty || (is_example && up.no_manager) {
             Vec::new()
         } else {
-            let manifests = if is_example && up.openshift {
+            let mut manifests = if is_example && up.openshift {
                 Manifests::parse("templates/openshift.yaml", OPENSHIFT_EXAMPLE, variables)?
             } else if is_example {
                 Manifests::parse("templates/aks.yaml", EXAMPLE, variables)?
             } else {
                 Manifests::read(&up.manifests.files, variables)?
             };
+            let mut objects = manifests.documents.iter().map(|document| &document.object);
+            subscription = objects
+                .find_map(capz_sandbox::openshift_subscription)
+                .filter(|_| up.openshift);
+            if let Some(subscription) = &subscription {
+                manifests
+                    .variables
+                    .set("AZURE_SUBSCRIPTION_ID", subscription);
+            }
             warnings = manifests.plan(Some(&up.gates()))?.warnings;
             manifests.documents
         };
@@ -56,6 +67,7 @@ impl Input {
             documents,
             warnings,
             is_example,
+            subscription,
             cluster_api: cluster_api.transpose()?,
         })
     }

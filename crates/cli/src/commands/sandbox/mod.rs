@@ -134,10 +134,7 @@ fn options(up: &Up, dir: &Path, input: &Input) -> anyhow::Result<Options> {
                 manager = manager.env(name, value);
             }
         }
-        let mut subscriptions = input
-            .objects()
-            .filter_map(capz_sandbox::openshift_subscription);
-        if let Some(subscription) = subscriptions.next().filter(|_| up.openshift) {
+        if let Some(subscription) = &input.subscription {
             manager = manager.env("AZURE_SUBSCRIPTION_ID", subscription);
         }
         options.manager = Some(manager);

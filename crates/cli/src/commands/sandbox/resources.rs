@@ -4,6 +4,7 @@ use std::fmt;
 
 use capz_api::aso;
 use capz_api::cluster_api::{CONTROL_PLANE_GROUP, GROUP as CORE, VERSION};
+use capz_api::names::annotation;
 use capz_runtime::conditions::{Condition, Conditions};
 use capz_runtime::{ApiResource, Key, Object};
 use kube::core::GroupVersionKind;
@@ -72,6 +73,10 @@ pub(super) fn state_of(object: &Object) -> State {
     let waiting = |why: &str| State::Waiting(why.to_owned());
     if conditions.get("Paused").is_some_and(Condition::is_true) {
         return waiting("Paused");
+    }
+    // Another program manages it, and need not write conditions.
+    if object.annotation(annotation::MANAGED_BY).is_some() && value["status"]["ready"] == true {
+        return State::Ready;
     }
     if object.kind == MACHINE_POOL {
         return state_of_pool(&value);

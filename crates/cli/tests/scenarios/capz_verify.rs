@@ -1,9 +1,4 @@
-//! `capz verify` against a simulator of its own.
-
-#![allow(
-    clippy::unwrap_used,
-    reason = "a helper that fails should fail its test"
-)]
+//! `capz verify` against a simulator of its own. These tests mostly wait, so they run beside the others.
 
 #[path = "../../../simulator/tests/simulator/client.rs"]
 mod client;
