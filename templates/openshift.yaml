@@ -86,7 +86,7 @@ metadata:
 stringData:
   userData: '{"ignition": {"version": "3.2.0"}}'
 ---
-# To hand it to Cluster API, set both authoritativeAPI fields to ClusterAPI.
+# To hand it to Cluster API, set spec.authoritativeAPI to ClusterAPI.
 apiVersion: machine.openshift.io/v1beta1
 kind: MachineSet
 metadata:

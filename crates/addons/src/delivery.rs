@@ -86,6 +86,28 @@ impl Delivery {
         classes.filter(is_free).collect()
     }
 
+    /// What someone who reads only the objects would miss.
+    pub fn notes(&self, facts: &Facts) -> Vec<String> {
+        let left_out = self
+            .outcomes
+            .iter()
+            .filter_map(|(component, outcome)| match outcome {
+                Outcome::HeldBack(user) => Some(format!(
+                    "{component} is held back while {user} has the in-tree provider"
+                )),
+                Outcome::Foreign(owner) => Some(format!("{component} is left to {owner}")),
+                Outcome::Delivered(_) | Outcome::Disabled => None,
+            });
+        let unknown = facts.kubernetes.filter(|version| *version > Minor::NEWEST);
+        let unknown = unknown.map(|version| {
+            format!(
+                "Kubernetes {version} is unknown, so it gets the versions for {}",
+                Minor::NEWEST
+            )
+        });
+        left_out.chain(unknown).collect()
+    }
+
     /// Every object, in an order in which they can be applied.
     pub fn objects(&self) -> impl Iterator<Item = &Value> {
         self.objects.values().flatten()

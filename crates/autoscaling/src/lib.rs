@@ -26,7 +26,7 @@ mod sync;
 use std::sync::Arc;
 use std::time::Duration;
 
-use capz_runtime::{Backoff, Caches, Error, Metrics, chain};
+use capz_runtime::{Caches, Error, Metrics};
 use kube::Client;
 use tokio::task::JoinSet;
 
@@ -93,12 +93,5 @@ async fn serve(client: &Client, settings: &Settings, platform: Platform, metrics
 }
 
 async fn retrying<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> T {
-    let mut backoff = Backoff::default();
-    loop {
-        match attempt().await {
-            Ok(done) => return done,
-            Err(error) => tracing::warn!("autoscaling cannot start yet: {}", chain(&error)),
-        }
-        tokio::time::sleep(backoff.next(Duration::from_millis(250), Duration::from_mins(5))).await;
-    }
+    capz_runtime::until_started("autoscaling", Duration::from_mins(5), attempt).await
 }

@@ -12,10 +12,18 @@ pub fn objects(external_operator: bool) -> Vec<Value> {
     objects
 }
 
+/// The manager's flags that the objects of [`for_openshift`] are made for.
+pub(crate) fn openshift_flags() -> [String; 3] {
+    [
+        "--controllers=autoscaling".to_owned(),
+        "--webhook-port=0".to_owned(),
+        sync_flag(),
+    ]
+}
+
 /// All that OpenShift lacks, with the manager's Deployment.
-pub fn for_openshift(workload: &Workload) -> Vec<Value> {
-    let flags = ["--controllers=autoscaling".to_owned(), sync_flag()];
-    let mut objects = openshift::objects(workload, &flags);
+pub(crate) fn for_openshift(workload: &Workload) -> Vec<Value> {
+    let mut objects = openshift::objects(workload, &openshift_flags());
     objects.extend(capz_autoscaling::install::for_openshift(&subject()));
     objects
 }

@@ -91,16 +91,20 @@ spec: {template: {spec: {containers: [{name: manager, args: [FLAG], env: [{name:
     let two = std::fs::read_to_string(dir.path().join(file)).unwrap();
     assert!(two.contains("a$${B}") && two.contains("replicas: 2") && has_budget(&two));
 
-    std::fs::write(&settings, part.replace("FLAG", "--watch-filtre=red")).unwrap();
-    let refused = Command::new(env!("CARGO_BIN_EXE_capz"))
-        .args(flags)
-        .output()
-        .unwrap();
-    let message = String::from_utf8(refused.stderr).unwrap();
-    assert!(
-        refused.stdout.is_empty() && message.contains("--watch-filtre"),
-        "{message}"
-    );
+    for (wrong, mode) in [
+        ("--watch-filtre", None),
+        ("--controllers=aks", Some("--openshift")),
+        ("--webhook-port=9443", Some("--openshift")),
+    ] {
+        std::fs::write(&settings, part.replace("FLAG", wrong)).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_capz"));
+        let refused = command.args(flags).args(mode).output().unwrap();
+        let message = String::from_utf8(refused.stderr).unwrap();
+        assert!(
+            refused.stdout.is_empty() && message.contains(wrong),
+            "{message}"
+        );
+    }
 }
 
 fn objects(args: &[&str]) -> Vec<Value> {

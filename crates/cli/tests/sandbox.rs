@@ -293,24 +293,34 @@ async fn without_progress_the_files_are_applied_and_any_well_formed_size_is_offe
 }
 
 #[tokio::test]
-async fn the_openshift_example_becomes_ready_with_an_azure_cluster_that_has_no_subscription() {
-    let timeout = format!("--timeout={}s", patience().as_secs());
-    let mut command = up(
-        &folder("openshift"),
-        &["--openshift", "--once", "--workload-api=none", &timeout],
+async fn the_openshift_example_becomes_ready_and_can_be_applied_again_on_resuming() {
+    let (dir, timeout) = (
+        folder("openshift"),
+        format!("--timeout={}s", patience().as_secs()),
     );
-    let output = command
-        .env_remove("AZURE_SUBSCRIPTION_ID")
-        .output()
-        .await
-        .unwrap();
-    let said = errors(&output);
-    assert!(
-        output.status.success() && !said.contains("subscription"),
-        "{said}"
+    let example = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../templates/openshift.yaml"
     );
-    assert!(
-        said.contains("AzureCluster openshift-cluster-api/example: Ready"),
-        "{said}"
-    );
+    for files in [&[][..], &["-f", example]] {
+        let mut command = up(
+            &dir,
+            &["--openshift", "--once", "--workload-api=none", &timeout],
+        );
+        let output = command
+            .args(files)
+            .env_remove("AZURE_SUBSCRIPTION_ID")
+            .output()
+            .await
+            .unwrap();
+        let said = errors(&output);
+        assert!(
+            output.status.success() && !said.contains("subscription"),
+            "{said}"
+        );
+        assert!(
+            said.contains("AzureCluster openshift-cluster-api/example: Ready"),
+            "{said}"
+        );
+    }
 }

@@ -31,7 +31,7 @@ mod store;
 mod topics;
 mod writes;
 
-pub use backoff::{Backoff, jitter};
+pub use backoff::{Backoff, jitter, until_started};
 pub use cache::{Cache, Caches, LazyCache};
 pub use change::{TARGET as TRACE_TARGET, pass_span};
 pub use client::{

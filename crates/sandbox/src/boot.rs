@@ -70,6 +70,7 @@ async fn serve(
     hosting: &mut Option<Lock>,
     started: oneshot::Sender<Access>,
 ) -> Result<()> {
+    folder.keep_flavour(options.openshift)?;
     let report = &options.report;
     let starting = |part| report(Event::Starting { part });
     let binaries = Binaries::locate(report).await?;
@@ -193,6 +194,12 @@ async fn serve(
         // refuse what the user applies.
         let has_rights = || install::roles_are_aggregated(&management.client, &options.install);
         collector.until(has_rights).await?;
+    }
+
+    if options.openshift {
+        collector
+            .until(|| machine_api::policies_work(&management.client))
+            .await?;
     }
 
     files::write(&folder.kubeconfig(), &management.kubeconfig)?;

@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result, on_file};
+use crate::error::{Action, Error, Result, on_file};
 use crate::files::{self, Lock};
 
 const PRIVATE: &str = "sandbox-state";
@@ -36,6 +36,17 @@ impl Folder {
         files::create_dir(&folder.logs())?;
         folder.remove_published_files()?;
         Ok(folder)
+    }
+
+    /// Notes that the sandbox has OpenShift's Machine API, and refuses to resume such a one without it.
+    pub(crate) fn keep_flavour(&self, is_openshift: bool) -> Result<()> {
+        let marker = self.private("openshift");
+        match (is_openshift, marker.exists()) {
+            (true, _) => files::write(&marker, ""),
+            (false, false) => Ok(()),
+            (false, true) => Err("it was made with --openshift; give that again")
+                .action(format!("resume the sandbox in {}", self.dir.display())),
+        }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -87,6 +98,14 @@ mod tests {
         ));
         drop(first);
         assert!(Folder::claim(dir.path()).is_ok());
+    }
+
+    #[test]
+    fn a_sandbox_with_openshift_is_resumed_only_with_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Folder::claim(dir.path()).unwrap();
+        let outcomes = [false, true, true, false].map(|it| folder.keep_flavour(it).is_ok());
+        assert_eq!(outcomes, [true, true, true, false]);
     }
 
     #[test]

@@ -423,3 +423,14 @@ fn the_disk_plugin_outlasts_a_drain_and_azcopy_is_limited() {
         ]
     );
 }
+
+#[test]
+fn what_is_left_out_or_guessed_is_noted() {
+    let notes = |cluster: TestCluster| {
+        let Delivered { delivery, facts } = cluster.labelled().deliver(&[]);
+        delivery.notes(&facts).join("; ")
+    };
+    assert_eq!(notes(TestCluster::external(34)), "");
+    assert!(notes(TestCluster::in_tree(28)).starts_with("cloud-controller-manager is held back"));
+    assert!(notes(TestCluster::external(99)).starts_with("Kubernetes 1.99 is unknown"));
+}

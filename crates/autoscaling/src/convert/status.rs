@@ -1,7 +1,9 @@
 //! Merge patches that copy the status of the authoritative half to its mirror.
 
 use capz_api::infrastructure::non_empty;
+use capz_api::names::condition;
 use capz_json::text;
+use capz_runtime::conditions::{Condition, Conditions};
 use serde_json::{Value, json};
 
 use crate::names::Api;
@@ -24,7 +26,7 @@ pub(crate) fn of_set(set: &Value, to: Api) -> Value {
     })
 }
 
-pub(crate) fn of_machine(machine: &Value, to: Api) -> Value {
+pub(crate) fn of_machine(machine: &Value, mirror: &Value, to: Api) -> Value {
     let status = &machine["status"];
     let node = status["nodeRef"]["name"].as_str();
     let phase = status["phase"].as_str();
@@ -32,7 +34,18 @@ pub(crate) fn of_machine(machine: &Value, to: Api) -> Value {
         Api::Cluster => {
             let has_vm = !text(&machine["spec"]["providerID"]).is_empty();
             let failure = non_empty(text(&status["errorMessage"]));
+            // A set counts its Machines by these, and Cluster API does not write them while one is paused.
+            let mut conditions = Conditions::of(mirror);
+            let is_running = phase == Some("Running") && node.is_some();
+            for type_ in [condition::READY, condition::AVAILABLE] {
+                let reason = format!("{}{type_}", if is_running { "" } else { "Not" });
+                conditions.set(
+                    Condition::new(type_, is_running, &reason)
+                        .with_message("from its phase in the Machine API"),
+                );
+            }
             json!({
+                "conditions": conditions,
                 "phase": phase.and_then(non_empty).unwrap_or("Pending"),
                 "nodeRef": node.map(|name| json!({"name": name})),
                 "addresses": status["addresses"],

@@ -188,7 +188,7 @@ impl Pair<'_> {
             let (source, to) = (self.value(active), active.other());
             let copied = match self.is_set() {
                 true => status::of_set(&source, to),
-                false => status::of_machine(&source, to),
+                false => status::of_machine(&source, &self.value(to), to),
             };
             self.patch_status(to, &copied).await?;
         }

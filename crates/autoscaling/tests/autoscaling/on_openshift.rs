@@ -101,6 +101,12 @@ async fn the_sync_gives_a_mirror_what_its_set_in_cluster_api_would_write() {
         .unwrap();
     let machine = admin.until_machines("mixed", 1).await.remove(0);
     admin.hand_over(MAPI_SET, "mixed", "ClusterAPI").await;
+    let counts_it = |set: &Value| {
+        condition(set, "Paused")["status"] == "False" && set["status"]["readyReplicas"] == 1
+    };
+    admin.until(CAPI_SET, "mixed", counts_it).await;
+    let mirror = admin.get(CAPI_MACHINE, &machine).await;
+    assert_eq!(condition(&mirror, "Ready")["status"], "True");
     // While the set is paused, only the sync can be the writer.
     let edit = json!({"spec": {"template": {"spec": {"minReadySeconds": 7}}}});
     let cluster = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster", CAPI_SET.namespace);

@@ -38,7 +38,8 @@ const OWN_ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") {
   capz manifests --image registry.example/capz:v1 --repository ~/capz-repository --settings settings.yaml --replicas 2
   capz manifests --image registry.example/capz:v1 --openshift | oc apply --server-side -f -
 
-Printed manifests take clusterctl's variables, such as EXP_EDGEZONE, from the environment.")]
+Printed manifests take clusterctl's variables, such as EXP_EDGEZONE, from the environment.
+With --openshift, only CAPZ_DIAGNOSTICS_ADDRESS and CAPZ_INSECURE_DIAGNOSTICS apply.")]
 pub(crate) struct Args {
     /// Write a clusterctl repository into this folder
     #[arg(long, value_name = "DIR")]
@@ -120,7 +121,7 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
         ]
         .concat(),
     };
-    apply_settings(&mut objects, &args.settings)?;
+    apply_settings(&mut objects, args)?;
     let deployment = objects.iter_mut().find(|it| it["kind"] == "Deployment");
     let deployment = deployment.context("there is no Deployment")?;
     if let Some(given) = args.replicas {
@@ -132,20 +133,21 @@ fn components(args: &Args, variable: &dyn Fn(&str, &str) -> String) -> anyhow::R
     yaml(&objects)
 }
 
-fn apply_settings(objects: &mut [Value], files: &[PathBuf]) -> Result<(), Problems> {
+fn apply_settings(objects: &mut [Value], args: &Args) -> Result<(), Problems> {
+    let files = &args.settings;
     if files.is_empty() {
         return Ok(());
     }
     let manifests = Manifests::read(files, Variables::default().filling(Substitution::Never))?;
     let problems = manifests.documents.iter().filter_map(|document| {
         let applied = install::settings::apply(objects, &document.object)
-            .and_then(|()| check_flags(&document.object));
+            .and_then(|()| check_flags(&document.object, args.openshift));
         applied.err().map(|fault| document.problem(fault))
     });
     Problems(problems.collect()).or(())
 }
 
-fn check_flags(settings: &Value) -> Result<(), Fault> {
+fn check_flags(settings: &Value, is_for_openshift: bool) -> Result<(), Fault> {
     let (arguments, field) = (
         &install::settings::container(settings)["args"],
         "spec.template.spec.containers[0].args",
@@ -158,6 +160,18 @@ fn check_flags(settings: &Value) -> Result<(), Fault> {
             "has --service-operator, which also decides about the CRDs",
             "give it to capz manifests",
         ));
+    }
+    for fixed in crate::install::openshift_flags()
+        .iter()
+        .filter(|_| is_for_openshift)
+    {
+        let name = fixed.split('=').next();
+        let mut given = capz_json::items(arguments).map(capz_json::text);
+        if let Some(other) = given.find(|it| it.split('=').next() == name && it != fixed) {
+            let problem =
+                format!("has {other}, but the objects for OpenShift are made for {fixed}");
+            return Err(Fault::new(field, problem, "remove it"));
+        }
     }
     let refusal = super::manager::refusal(arguments);
     refusal.map_or(Ok(()), |it| {

@@ -39,7 +39,7 @@ async fn machines_pass_from_the_machine_api_to_the_provider() {
         .await
         .text();
     assert!(
-        tree.contains("a mirror") && !tree.contains("paused"),
+        tree.contains("a mirror") && !tree.contains("paused") && !tree.contains("ControlPlane"),
         "{tree}"
     );
     let machine = world.list("Machine.machine.openshift.io").await.remove(0);

@@ -9,7 +9,7 @@ use super::workload::{CERTIFICATE_SECRET, DEPLOYMENT, pod_labels};
 use super::{ACCOUNT, CERTIFICATES, NAMESPACE, Workload, rbac};
 
 /// The Namespace, ServiceAccount, Deployment and metrics Service, with the roles that do not belong to a
-/// controller. `flags` say which controllers run.
+/// controller. `flags` are added to those for leader election and metrics.
 pub fn objects(workload: &Workload, flags: &[String]) -> Vec<Value> {
     let object = |api_version: &str, kind: &str, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": NAMESPACE, "name": name}});
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
@@ -36,9 +36,10 @@ pub fn objects(workload: &Workload, flags: &[String]) -> Vec<Value> {
 /// The usual pod, without webhooks and without a way to sign in to Azure.
 fn pod(workload: &Workload, flags: &[String]) -> Value {
     let mut pod = workload.pod();
-    let mut args = vec!["--leader-elect".to_owned(), "--webhook-port=0".to_owned()];
-    args.extend_from_slice(flags);
     let manager = &mut pod["containers"][0];
+    let usual = capz_json::items(&manager["args"]).map(capz_json::text);
+    let usual = usual.filter(|it| it.starts_with("--leader-elect") || it.contains("diagnostics"));
+    let args = Vec::from_iter(usual.chain(flags.iter().map(String::as_str)));
     let only = |list: &Value, names: &[&str]| {
         let kept =
             capz_json::items(list).filter(|it| names.contains(&capz_json::text(&it["name"])));

@@ -15,6 +15,8 @@ use capz_runtime::conditions::{Condition, Conditions};
 use capz_runtime::{Cache, Caches, Controller, Error, LazyCache, Metrics, Object};
 use capz_simulator::Control;
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DynamicObject, PostParams};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -88,6 +90,21 @@ pub(crate) async fn start(management: &ApiServer, azure: Control) -> Result<Join
         tokio::join!(sets.run(), machines.run());
     });
     Ok(tasks)
+}
+
+/// False while admission policies refuse every MachineSet. An API server that starts with a stored
+/// policy looks for its parameter's kind before it serves CRDs, and again only after 30 s.
+pub(crate) async fn policies_work(client: &Client) -> bool {
+    let resource = crd::resource("MachineSet");
+    let sets = Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &resource);
+    let params = PostParams {
+        dry_run: true,
+        field_manager: None,
+    };
+    let outcome = sets
+        .create(&params, &DynamicObject::new("trial", &resource))
+        .await;
+    !outcome.is_err_and(|error| error.to_string().contains("failed to configure policy"))
 }
 
 /// The ServiceAccount that OpenShift has for a sync, with its rights on the Machines and MachineSets of

@@ -165,6 +165,9 @@ fn print_manifests(args: &Manifests) -> anyhow::Result<()> {
     facts.has_windows = args.windows;
     let delivery = Delivery::of(cluster, &facts, &Workload::default())
         .map_err(|fault| anyhow!("the Cluster: {}", manifests::printable(&fault.to_string())))?;
+    for note in delivery.notes(&facts) {
+        eprintln!("note: {}", manifests::printable(&note));
+    }
     let mut text = String::new();
     for object in delivery.objects() {
         text += "---\n";

@@ -51,6 +51,9 @@ pub(super) async fn run(
             () = if_some(openshift.as_ref().map(|it| it.until_running_is(sign.is_none()))) => {}
             failure = work => return failure,
         }
+        if sign.is_some() {
+            tracing::info!("OpenShift's own Azure provider has stopped, so its work is ours again");
+        }
     }
 }
 
@@ -81,14 +84,7 @@ async fn start(
 
 /// The CRDs may be installed later than the manager.
 async fn retrying<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> T {
-    let mut backoff = Backoff::default();
-    loop {
-        match attempt().await {
-            Ok(done) => return done,
-            Err(error) => tracing::warn!("the controllers cannot start yet: {}", chain(&error)),
-        }
-        tokio::time::sleep(backoff.next(Duration::from_millis(250), Duration::from_secs(30))).await;
-    }
+    capz_runtime::until_started("the controllers", Duration::from_secs(30), attempt).await
 }
 
 async fn if_some<T>(future: Option<impl Future<Output = T>>) -> T {

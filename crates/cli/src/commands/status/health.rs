@@ -91,6 +91,13 @@ impl Health {
             return Self::new(State::Paused, "Paused", message);
         }
         let summary = match object.kind.as_str() {
+            // OpenShift's has no control plane provider, and so never becomes available.
+            "Cluster"
+                if object.namespace() == OPENSHIFT_MIRRORS
+                    && value["spec"]["controlPlaneRef"].is_null() =>
+            {
+                conditions.get("InfrastructureReady")
+            }
             kind if is_core(object) && kind != "Machine" => conditions.get(condition::AVAILABLE),
             _ => None,
         };

@@ -217,7 +217,7 @@ async fn a_machine_api_set_grows_and_shrinks_through_its_mirror() {
         .await;
     server.delete(&format!("{PODS}/two")).await;
     world.until_gone("Machine.machine.openshift.io", idle).await;
-    assert_eq!(register(&world, &server, 1).await, [busy.clone()]);
+    assert_eq!(register(&world, &server, 1).await, [busy.as_str()]);
     assert!(!world.resources().await.iter().any(|id| id.contains(idle)));
     let carried = world.events("ScaleCarried").await;
     assert!(
