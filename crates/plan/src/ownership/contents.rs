@@ -105,7 +105,7 @@ pub struct Inventory {
     unreadable: BTreeSet<ArmId>,
     /// The IDs that listing each resource group returned.
     listed: BTreeMap<ArmId, BTreeSet<ArmId>>,
-    /// The load balancers that were read, and whose frontends all belong to Services.
+    /// The load balancers that have a name of the cloud provider's, and only frontends of Services.
     for_services: BTreeSet<ArmId>,
     /// Whether a VM, scale set, AKS cluster or cluster-tagged resource was found that is not the owner's.
     has_other_nodes: bool,
@@ -196,13 +196,10 @@ impl Inventory {
                 self.ask_about(id);
             }
         }
-        // In another's group, a load balancer's name alone does not show who made it.
-        if self.owned_resources.workload_group.as_ref() == Some(group) && !self.is_made_by_us(group)
-        {
-            let named = inside
-                .iter()
-                .filter(|id| self.is_named_by_cloud_provider(id));
-            for id in Vec::from_iter(named) {
+        // Where a load balancer's name does not prove that it is ours, its frontends may.
+        if self.owned_resources.workload_group.as_ref() == Some(group) {
+            let is_open = |id: &&ArmId| self.is_named_by_cloud_provider(id) && !self.is_ours(id);
+            for id in Vec::from_iter(inside.iter().filter(is_open)) {
                 self.ask(id, None, NETWORK_API);
             }
         }
@@ -236,7 +233,8 @@ impl Inventory {
             }
         } else if id.has_type(LOAD_BALANCERS) {
             let mut frontends = items(&properties["frontendIPConfigurations"]).peekable();
-            if frontends.peek().is_some()
+            if self.is_named_by_cloud_provider(&id)
+                && frontends.peek().is_some()
                 && frontends.all(|it| is_named_after_service(text(&it["name"])))
             {
                 self.for_services.insert(id.clone());
@@ -399,8 +397,7 @@ impl Inventory {
                 .filter_map(|key| tag_of(item, key))
                 .any(is_cluster)
         } else if id.has_type(LOAD_BALANCERS) {
-            let is_named = self.is_named_by_cloud_provider(id) || is_cluster(public_name(id));
-            is_named && (is_our_group || self.for_services.contains(id))
+            is_our_group && is_cluster(public_name(id)) || self.for_services.contains(id)
         } else {
             let machine = text(&item["managedBy"]).parse().ok();
             is_alone

@@ -202,13 +202,22 @@ fn what_a_cloud_provider_made_is_the_clusters_only_if_no_other_could_have_made_i
 
 #[test]
 fn the_internal_load_balancer_is_named_after_our_outbound_one() {
+    let with =
+        |frontend: &str| json!({"properties": {"frontendIPConfigurations": [{"name": frontend}]}});
+    let of_service = with("a6fa51dd37f1b4b6684ca279c0a55f02");
     let balancers = [
         ("Network/loadBalancers/out", json!({"tags": tags(None)})),
-        ("Network/loadBalancers/out-internal", json!({})),
+        ("Network/loadBalancers/out-internal", of_service.clone()),
+        ("Network/loadBalancers/server", json!({"tags": tags(None)})),
+        // A person may choose such a name too.
+        ("Network/loadBalancers/server-internal", with("database")),
         ("Network/loadBalancers/theirs", json!({})),
-        ("Network/loadBalancers/theirs-internal", json!({})),
+        ("Network/loadBalancers/theirs-internal", of_service),
     ];
-    assert_eq!(ours(&listed(true, &balancers)), ["out", "out-internal"]);
+    assert_eq!(
+        ours(&listed(true, &balancers)),
+        ["out", "out-internal", "server"]
+    );
 }
 
 #[test]
