@@ -1,6 +1,9 @@
 //! Names that Cluster API, upstream CAPZ and users' tools agree on. Stored objects carry them, so
 //! none may change.
 
+/// The namespace in which OpenShift keeps Cluster API's objects, and runs its own Azure provider.
+pub const OPENSHIFT_CLUSTER_API: &str = "openshift-cluster-api";
+
 /// Keys of Kubernetes labels.
 pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";

@@ -31,7 +31,7 @@ use kube::Client;
 use tokio::task::JoinSet;
 
 use self::context::{Context, FIELD_MANAGER};
-pub use self::names::{OPENSHIFT_CLUSTER_API, OPENSHIFT_SYNC_ACCOUNT};
+pub use self::names::OPENSHIFT_SYNC_ACCOUNT;
 use self::platform::{Detector, OPENSHIFT_SYNC_GATE, Platform};
 pub use self::settings::{Autoscaler, Provider, Settings};
 

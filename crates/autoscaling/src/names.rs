@@ -3,15 +3,12 @@
 use std::fmt;
 
 use capz_api::cluster_api;
-use capz_api::names::annotation;
+use capz_api::names::{OPENSHIFT_CLUSTER_API, annotation};
 use capz_runtime::ApiResource;
 use kube::core::GroupVersionKind;
 use serde::{Deserialize, Serialize};
 
-/// The namespace in which OpenShift keeps the objects of Cluster API.
-pub const OPENSHIFT_CLUSTER_API: &str = "openshift-cluster-api";
-
-/// The ServiceAccount there that OpenShift's admission policies allow to write mirrors.
+/// The ServiceAccount of Cluster API's namespace that OpenShift's admission policies allow to write mirrors.
 pub const OPENSHIFT_SYNC_ACCOUNT: &str = "capi-controllers";
 
 pub(crate) const MACHINE_SET: &str = "MachineSet";

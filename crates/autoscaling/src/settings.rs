@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::names::OPENSHIFT_CLUSTER_API;
+use capz_api::names::OPENSHIFT_CLUSTER_API;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use capz_api::names::OPENSHIFT_CLUSTER_API as NAMESPACE;
 use capz_runtime::{ApiResource, Cache, Caches, Error};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -11,7 +12,6 @@ use kube::Client;
 use crate::install::{DEPLOYMENT, LEASE};
 use crate::shared::bundled_aso::is_held;
 
-pub(crate) const NAMESPACE: &str = "openshift-cluster-api";
 /// A Lease runs out without any event. The check reads caches only.
 const CHECK_PERIOD: Duration = Duration::from_millis(250);
 

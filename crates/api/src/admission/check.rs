@@ -22,6 +22,11 @@ macro_rules! is_match {
 }
 pub(super) use is_match;
 
+/// Whether `text` can be a label's value, or the name in its key.
+pub(crate) fn is_label_word(text: &str) -> bool {
+    is_match!(text, "[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?")
+}
+
 /// The faults of one object. Rules always use paths such as `spec.location`; for a template,
 /// [`Check::add`] adds the prefix `spec.template`.
 #[derive(Default)]

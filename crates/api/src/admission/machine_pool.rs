@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use capz_json::{list, text};
 use serde_json::Value;
 
-use super::check::{Check, is_match};
+use super::check::{Check, is_label_word, is_match};
 use super::update::{Field, Update, fields};
 use super::{Change, Context};
 use crate::Fault;
@@ -195,19 +195,18 @@ fn azure_limits(check: &mut Check, spec: &MachinePoolSpec) {
 /// Validates the key and value of a label or a taint, which have the same syntax.
 fn label(check: &mut Check, field: &str, key: &str, value: &str) {
     const WORD: &str = "at most 63 letters, digits or . _ -, with a letter or digit at each end";
-    let is_word = |text: &str| is_match!(text, "[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?");
     let is_key = match key.split_once('/') {
         Some((domain, name)) => {
-            is_match!(domain, "[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?") && is_word(name)
+            is_match!(domain, "[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?") && is_label_word(name)
         }
-        None => is_word(key),
+        None => is_label_word(key),
     };
     if !is_key {
         let remedy = format!("after an optional domain and /, use {WORD}");
         check.refuse(field, format!("{key:?} is not a valid key"), remedy);
     }
     let remedy = format!("use {WORD}");
-    check.format(field, value, is_word(value), "a valid value", &remedy);
+    check.format(field, value, is_label_word(value), "a valid value", &remedy);
 }
 
 fields! {

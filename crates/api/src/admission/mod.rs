@@ -6,7 +6,7 @@
 
 mod annotations;
 mod azure;
-mod check;
+pub(crate) mod check;
 mod cluster;
 mod control_plane;
 mod defaults;

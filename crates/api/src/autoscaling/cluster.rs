@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Fault;
+use crate::admission::check::is_label_word;
 use crate::duration::is_duration;
 use crate::infrastructure::{Condition, Object};
 
@@ -164,7 +165,7 @@ impl ClusterAutoscalerSpec {
     /// Every value that the autoscaler accepts, and that can have no effect.
     pub fn warnings(&self) -> Vec<Fault> {
         let gpus = self.resource_limits.gpus.iter().enumerate();
-        let unmatched = gpus.filter(|(_, gpu)| !is_label_value(&gpu.type_));
+        let unmatched = gpus.filter(|(_, gpu)| !is_label_word(&gpu.type_));
         let warning = |(index, gpu): (usize, &GpuLimit)| {
             let field = format!("spec.resourceLimits.gpus[{index}].type");
             let problem = format!(
@@ -178,14 +179,6 @@ impl ClusterAutoscalerSpec {
 }
 
 const GPU_TYPE_REMEDY: &str = "use the value of the Node label cluster-api/accelerator";
-
-fn is_label_value(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
-}
 
 impl ResourceLimits {
     fn faults(&self) -> Vec<Fault> {

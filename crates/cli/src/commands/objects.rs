@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 /// The namespace in which OpenShift's MachineSets and Machines are mirrored.
-pub(super) const OPENSHIFT_MIRRORS: &str = capz_autoscaling::OPENSHIFT_CLUSTER_API;
+pub(super) const OPENSHIFT_MIRRORS: &str = capz_api::names::OPENSHIFT_CLUSTER_API;
 
 /// Whether objects of this kind create no Azure resources, and so never become ready.
 pub(super) fn is_passive(kind: &str) -> bool {

@@ -9,6 +9,7 @@ mod versions;
 use std::collections::BTreeSet;
 
 use capz_api::aso::annotation::CREDENTIAL_FROM;
+use capz_api::names::OPENSHIFT_CLUSTER_API;
 use capz_json::text;
 use capz_runtime::Error;
 use kube::Client;
@@ -17,7 +18,6 @@ use serde_json::Value;
 use self::installed::Installed;
 use crate::finding::{Finding, subject};
 use crate::install::DEPLOYMENT;
-use crate::openshift_provider;
 use crate::shared::listing;
 
 pub struct Report {
@@ -33,7 +33,7 @@ pub async fn check(
     external_operator: bool,
 ) -> Result<Report, Error> {
     let deployments = listing::kind("apps/v1", "Deployment");
-    let namespace = Some(openshift_provider::NAMESPACE);
+    let namespace = Some(OPENSHIFT_CLUSTER_API);
     if let Some(found) = listing::named(client, &deployments, namespace, DEPLOYMENT).await? {
         let message = "it is OpenShift's, which would put it back after a takeover; install beside it with capz manifests --openshift";
         return Ok(Report {
