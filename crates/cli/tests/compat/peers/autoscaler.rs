@@ -46,7 +46,9 @@ async fn start(world: &World, namespace: &str, workload: &Server) -> Process {
         .args(args_of(&deployment))
         .flag("--kubeconfig", of_nodes)
         .flag("--cloud-config", of_groups)
-        .flag("--address", &address);
+        .flag("--address", &address)
+        // A Node that it has once seen busy is otherwise left alone for 5 minutes.
+        .flag("--unremovable-node-recheck-timeout", "1s");
     for variable in items(&container["env"]) {
         program = program.env(text(&variable["name"]), text(&variable["value"]));
     }
