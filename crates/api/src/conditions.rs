@@ -64,8 +64,8 @@ reasons! {
         SizeNotAvailable SizeNotCapable UnusableKubeconfig UserAssignedIdentityMissing VMDeleted
         VMNotRunning WaitingForBootstrapData WaitingForClusterInfrastructure WaitingForControlPlane
         WaitingForControlPlaneUpgrade WaitingForEndpoint WaitingForKubeconfig WaitingForMachinePool
-        WaitingForNodeRef WaitingForNodes WaitingForSystemPool WorkloadClusterUnreachable WrongControlPlane
-        WrongInfrastructure ZoneNotAvailable
+        WaitingForNodeRef WaitingForNodes WaitingForRequestLimit WaitingForSystemPool
+        WorkloadClusterUnreachable WrongControlPlane WrongInfrastructure ZoneNotAvailable
 }
 
 impl fmt::Display for Reason {

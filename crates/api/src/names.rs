@@ -102,6 +102,8 @@ pub mod annotation {
     pub const JOURNAL: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journal";
     /// On an ASO object: what is known about who owns its resource.
     pub const OWNERSHIP: &str = "capz-rs.infrastructure.cluster.x-k8s.io/ownership";
+    /// On a generated ASO object with its initial `skip`: the built-in operator may end that by itself.
+    pub const MAY_CREATE: &str = "capz-rs.infrastructure.cluster.x-k8s.io/may-create";
     /// On an ASO object: the object that generated or embedded it, and that owner's Cluster.
     pub const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
     /// On an ASO object: what its owner has decided about deleting its resource.

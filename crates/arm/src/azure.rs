@@ -28,6 +28,9 @@ pub struct Options {
     /// Whether to register a resource provider that the subscription lacks. That is a write, so
     /// commands that promise only to read turn it off.
     pub register_providers: bool,
+    /// The part of each of Azure's published request limits that this process may use, such as 0.8.
+    /// Without one, requests are sent until Azure says that none are left.
+    pub request_share: Option<f64>,
     /// Appended to the user agent: the value of `AZURE_USER_AGENT_SUFFIX`.
     pub user_agent_suffix: String,
     /// Called for every request that is sent.
@@ -50,6 +53,7 @@ impl Default for Options {
             // Resource Manager times a provider out after 60 s, with a better error than ours.
             timeout: Duration::from_secs(70),
             register_providers: true,
+            request_share: None,
             user_agent_suffix: String::new(),
             observer: None,
             recorder: None,
@@ -79,7 +83,7 @@ impl Azure {
         Ok(Self(Arc::new(Shared {
             authenticator: Authenticator::new(http.clone(), &options)?,
             http,
-            budget: Budget::default(),
+            budget: Budget::new(options.request_share),
             recorder: options.recorder,
             registrations: options.register_providers.then(Registrations::default),
             tokens: Mutex::default(),
@@ -90,7 +94,8 @@ impl Azure {
     /// of the IDs and of certificate data is checked here.
     ///
     /// This is cheap: call it on every reconcile, with the credential as it is now. Equal
-    /// arguments share their tokens, and any difference makes another identity.
+    /// arguments share their tokens, and any difference makes another identity. Under a request limit
+    /// each client queues for one turn, in which it makes all of its requests.
     pub fn client(&self, cloud: &Cloud, credential: &Credential) -> Result<Client, Error> {
         credential.check()?;
         let identity = Identity {
@@ -102,6 +107,7 @@ impl Azure {
             shared: self.0.clone(),
             tokens: tokens.touch(identity.clone(), Instant::now()).clone(),
             identity: Arc::new(identity),
+            turns: Arc::default(),
         })
     }
 }

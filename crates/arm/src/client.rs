@@ -12,7 +12,7 @@ use serde_json::Value;
 use url::{Position, Url};
 
 use crate::azure::Shared;
-use crate::budget::{Kind, RequestInfo};
+use crate::budget::{self, Kind, RequestInfo, Turns};
 use crate::error::{ArmErrorBody, secrets_in};
 use crate::http::Response;
 use crate::login::{Identity, Tokens};
@@ -39,6 +39,7 @@ pub struct Client {
     pub(crate) shared: Arc<Shared>,
     pub(crate) identity: Arc<Identity>,
     pub(crate) tokens: Arc<Tokens>,
+    pub(crate) turns: Arc<Turns>,
 }
 
 struct Request<'a> {
@@ -194,6 +195,24 @@ impl Client {
         api_version: &str,
         query: &[(&str, &str)],
     ) -> Result<Vec<Value>, Error> {
+        let mut items = Vec::new();
+        self.list_pages(scope, collection, api_version, query, |page| {
+            items.extend(page)
+        })
+        .await?;
+        Ok(items)
+    }
+
+    /// Like [`Client::list`], but hands over each page as it arrives, so that a long list is never held
+    /// whole. After an error, the pages so far are only a part of the list.
+    pub async fn list_pages(
+        &self,
+        scope: &ArmId,
+        collection: &str,
+        api_version: &str,
+        query: &[(&str, &str)],
+        mut take: impl FnMut(Vec<Value>),
+    ) -> Result<(), Error> {
         let mut url = self.url(scope, Some(collection), api_version)?;
         url.query_pairs_mut().extend_pairs(query);
         let mut request = Request::new(Method::GET, url, scope);
@@ -201,7 +220,7 @@ impl Client {
             request.resource_type = item.resource_type();
         }
 
-        let (mut items, mut visited, mut bytes) = (Vec::new(), HashSet::new(), 0);
+        let (mut visited, mut bytes) = (HashSet::new(), 0);
         while visited.insert(request.url.clone()) {
             let response = self.send(&request).await?;
             let mut page = response.json()?;
@@ -214,9 +233,9 @@ impl Client {
             let Some(Value::Array(values)) = page.get_mut(key) else {
                 return Err(response.unreadable("is not a list"));
             };
-            items.append(values);
+            take(std::mem::take(values));
             let Some(next) = page["nextLink"].as_str().filter(|link| !link.is_empty()) else {
-                return Ok(items);
+                return Ok(());
             };
             bytes += response.body.len();
             if visited.len() == MAX_LIST_PAGES || bytes > MAX_LIST_BYTES {
@@ -305,7 +324,11 @@ impl Client {
         let bearer = token.secret.expose_str().unwrap_or_default();
         // Check the budget after the login, since throttling may have begun in the meantime.
         let info = self.request_info(request);
-        budget.admit(info, Instant::now())?;
+        let pause = budget.admit(info, &self.turns, Instant::now())?;
+        // A change must follow at once on what its caller has checked, so it borrows instead.
+        if !pause.is_zero() && request.method == Method::GET {
+            tokio::time::sleep(pause).await;
+        }
 
         let mut builder = http
             .request(request.method.clone(), request.url.clone())
@@ -359,9 +382,12 @@ impl Client {
     fn request_info<'a>(&'a self, request: &'a Request<'_>) -> RequestInfo<'a> {
         RequestInfo {
             cloud: self.cloud(),
+            client_id: &self.identity.credential.client_id,
             id: request.id,
             resource_type: &request.resource_type,
             kind: request.kind,
+            is_action: request.method == Method::POST,
+            is_drift_check: budget::is_drift_check(),
         }
     }
 }

@@ -81,6 +81,13 @@ impl Cloud {
         )
     }
 
+    /// Whether it is the cloud of the US Government or of China.
+    pub(crate) fn is_national(&self) -> bool {
+        [".usgovcloudapi.net", ".chinacloudapi.cn"]
+            .iter()
+            .any(|domain| self.resource_manager.ends_with(domain))
+    }
+
     /// The cloud that an `azureEnvironment` field names, in any casing. Empty means public.
     pub fn named(name: &str, file: Option<&EnvironmentFile>) -> Result<Self, Error> {
         match CloudName::parse(name) {

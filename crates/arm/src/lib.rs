@@ -5,8 +5,8 @@
 //!
 //! # Invariants
 //!
-//! - No call sleeps or retries. An [`Error`] says whether and when to retry, and the caller's work
-//!   queue does the waiting.
+//! - No call retries, and only a read that follows another may pause, for two seconds at most. An [`Error`]
+//!   says whether and when to retry, and the caller's work queue does the waiting.
 //! - A bearer token goes only to its cloud's Resource Manager. Redirects are not followed, and neither
 //!   are poll URLs or page links that lead elsewhere.
 //! - A resource counts as absent only when Azure said so.
@@ -29,6 +29,7 @@ mod recorder;
 mod registration;
 
 pub use azure::{Azure, Options};
+pub use budget::as_drift_check;
 pub use client::Client;
 pub use cloud::{Cloud, EnvironmentFile};
 pub use error::{Class, Error};

@@ -46,6 +46,8 @@ pub fn manager() -> Program {
     Program::new(std::env::var_os("CAPZ_TEST_MANAGER").unwrap_or_else(|| capz_binary().into()))
         .args(["manager"])
         .flag("--feature-gates", gates)
+        // The simulator has no limits, and tests compare with it many times a second.
+        .env("CAPZ_REQUEST_SHARE", "unlimited")
 }
 
 pub(crate) fn new_subscription(with_nodes: bool) -> String {

@@ -13,6 +13,7 @@
 pub mod azure;
 pub mod children;
 pub mod conditions;
+pub mod containment;
 pub mod converge;
 pub mod graph;
 pub mod journal;

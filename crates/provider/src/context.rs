@@ -25,6 +25,8 @@ use crate::shared::identity_finalizers::IdentityFinalizers;
 use crate::shared::locks::Locks;
 use crate::shared::pace::Pace;
 use crate::shared::regions::Regions;
+use crate::shared::scale_set_lists::ScaleSetLists;
+use crate::shared::shared_reads::SharedReads;
 use crate::shared::startup_stagger::StartupStagger;
 use crate::telemetry::ProviderMetrics;
 
@@ -37,6 +39,8 @@ pub(crate) struct Context {
     pub(crate) azure: Azure,
     pub(crate) locks: Locks,
     pub(crate) pace: Pace,
+    pub(crate) shared_reads: SharedReads,
+    pub(crate) scale_set_lists: ScaleSetLists,
     pub(crate) caches: Caches,
     pub(crate) events: Events,
     pub(crate) secrets: LazyCache,
@@ -77,7 +81,9 @@ impl Context {
             events: Events::new(client, "capz-controller-manager"),
             locks: Locks::default(),
             pace: Pace::default(),
-            startup_stagger: StartupStagger::new(settings.sync_period),
+            shared_reads: SharedReads::default(),
+            scale_set_lists: ScaleSetLists::default(),
+            startup_stagger: StartupStagger::default(),
             bundled_aso: Arc::default(),
             metrics: ProviderMetrics::new(metrics),
             checked_crds: Mutex::default(),

@@ -52,7 +52,13 @@ pub(crate) fn to_condition(type_: &str, readiness: &Readiness) -> Condition {
         .with_message(&not_ready.to_string())
 }
 
+/// The message for a request that [is queued](capz_arm::Error::is_queued).
+pub(crate) const QUEUED: &str = "waiting for its turn within Azure's request limits";
+
 pub(crate) fn azure_error(error: &capz_arm::Error) -> NotReady {
+    if error.is_queued() {
+        return NotReady::info(Reason::WaitingForRequestLimit, QUEUED);
+    }
     let severity = match error.class() {
         Class::NeedsSpecChange => Severity::Error,
         _ => Severity::Warning,
@@ -70,10 +76,11 @@ pub(crate) fn retry_delay(
 ) -> Duration {
     let seconds = Duration::from_secs;
     let delay = match error.class() {
+        Class::Throttled if error.is_queued() => Duration::from_millis(10),
         Class::Throttled => seconds(1),
-        Class::RetrySoon => backoff.next(seconds(1), seconds(30).min(sync_period)),
-        Class::RetryLater => backoff.next(seconds(5), seconds(180).min(sync_period)),
-        Class::NeedsUser => backoff.next(seconds(30), seconds(300).min(sync_period)),
+        Class::RetrySoon => backoff.next_within(seconds(1), seconds(30), sync_period),
+        Class::RetryLater => backoff.next_within(seconds(5), seconds(180), sync_period),
+        Class::NeedsUser => backoff.next_within(seconds(30), seconds(300), sync_period),
         Class::NeedsSpecChange => seconds(3600),
     };
     delay.max(error.retry_after().unwrap_or_default())

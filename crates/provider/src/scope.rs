@@ -45,6 +45,8 @@ pub(crate) struct Scope<'a> {
     pub(crate) remaining: Mutex<Vec<String>>,
     /// How often the planner has been called in this pass.
     pub(crate) plans: usize,
+    /// Whether a request for a direct resource waits for its turn within Azure's limits.
+    pub(crate) is_queued: bool,
 }
 
 impl Scope<'_> {
@@ -153,9 +155,11 @@ impl Scope<'_> {
         }
     }
 
-    /// The time since the object was created.
+    /// The time since the object or its Cluster was created, whichever was later.
     pub(crate) fn age(&self) -> Duration {
-        let created = self.object.metadata.creation_timestamp.as_ref();
+        let of_cluster =
+            (self.cluster.as_ref()).and_then(|it| it.metadata.creation_timestamp.as_ref());
+        let created = (self.object.metadata.creation_timestamp.as_ref()).max(of_cluster);
         let since = created.map(|time| time.0).unwrap_or_default();
         jiff::Timestamp::now().duration_since(since).unsigned_abs()
     }

@@ -44,6 +44,8 @@ pub(crate) struct OwnedData<'a> {
     pub(crate) labels: Value,
     /// Applies at creation only: Kubernetes lets no Secret change its type.
     pub(crate) secret_type: Option<&'a str>,
+    /// Also at creation only.
+    pub(crate) finalizer: Option<&'a str>,
     pub(crate) owner: &'a Object,
     pub(crate) controlled: bool,
 }
@@ -68,6 +70,9 @@ impl OwnedData<'_> {
             });
             if let Some(secret_type) = self.secret_type {
                 capz_json::combine(&mut object, json!({"type": secret_type}));
+            }
+            if let Some(finalizer) = self.finalizer {
+                object["metadata"]["finalizers"] = json!([finalizer]);
             }
             return cache.create(&object).await.map(Some);
         };

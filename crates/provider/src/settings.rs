@@ -66,3 +66,15 @@ pub enum Controllers {
     /// AzureCluster, with its machines and pools.
     SelfManaged,
 }
+
+impl Settings {
+    /// How often a pool whose count something else sets is read.
+    pub(crate) fn autoscaled_period(&self) -> Duration {
+        self.autoscaled_sync_period.min(self.sync_period)
+    }
+
+    /// How long a step of Azure's may take before a status reports that it is under way.
+    pub(crate) fn progress_delay(&self) -> Duration {
+        Duration::from_secs(10).min(self.sync_period / 60)
+    }
+}

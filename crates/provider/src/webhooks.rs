@@ -181,7 +181,10 @@ impl Webhooks {
             let parse = |pool: &Object| infrastructure::parse(&pool.value()).ok();
             rules.pools = listed.iter().filter_map(parse).collect();
         }
-        if needs.machine_pools {
+        // They may be thousands, and matter to a deletion only under the Cluster's protection.
+        let is_moot = matches!(change, Change::Delete(_))
+            && !admission::protects_parts(rules.cluster.as_ref());
+        if needs.machine_pools && !is_moot {
             let machine_pools = api(MachinePool::api_resource());
             let listed = machine_pools.list(&ListParams::default()).await;
             let listed = listed.map_err(|error| Error::kube("list the MachinePools", error))?;

@@ -22,6 +22,8 @@ use crate::{Backoff, Cache, Error, Key, Metrics, Object, ReconcileContext, chain
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// A longer timer is taken for a periodic check, which changes may overtake.
+const LONGEST_POLL: Duration = Duration::from_secs(90);
 /// `DelayQueue` panics on deadlines years away, and waking early is harmless.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -96,7 +98,7 @@ impl<R: Reconciler> Controller<R> {
         let shared = &cache.0.0;
         shared.queues.lock().push(queue.clone());
         for key in shared.store.read().keys() {
-            queue.add(key);
+            queue.add_check(key);
         }
         Self {
             shared: Arc::new(Shared {
@@ -138,10 +140,14 @@ impl<R: Reconciler> Controller<R> {
             tokio::select! {
                 () = queue.changed.notified() => {}
                 Some(due) = self.timers.next() => {
+                    let mut length = None;
                     if let Some(slot) = self.slots.get_mut(due.get_ref()) {
-                        slot.timer = None;
+                        (slot.timer, length) = (None, slot.timer_length);
                     }
-                    queue.add(due.get_ref());
+                    match length > Some(LONGEST_POLL) {
+                        true => queue.add_check(due.get_ref()),
+                        false => queue.add(due.get_ref()),
+                    }
                 }
                 Some(Ok((key, slot, requeue))) = passes.join_next() => self.finish(key, slot, &requeue),
             }

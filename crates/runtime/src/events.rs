@@ -97,7 +97,11 @@ impl Events {
 
     fn count(&self, key: u64) -> Series {
         let (now, mut recent) = (Timestamp::now(), self.recent.lock());
-        recent.retain(|_, series| now.duration_since(series.last) < SERIES_WINDOW);
+        let is_open = |series: &Series| now.duration_since(series.last) < SERIES_WINDOW;
+        // A scan for each event would be slow in a large fleet.
+        if recent.len() == recent.capacity() || recent.get(&key).is_some_and(|it| !is_open(it)) {
+            recent.retain(|_, series| is_open(series));
+        }
         let series = recent.entry(key).or_insert(Series {
             first: now,
             last: now,

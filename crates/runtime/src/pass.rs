@@ -71,7 +71,8 @@ impl ReconcileContext {
         self.counted(cache.peek_all())
     }
 
-    /// The objects labelled `cluster.x-k8s.io/cluster-name: <cluster>`, sorted by name.
+    /// The objects labelled `cluster.x-k8s.io/cluster-name: <cluster>`, sorted by name. A MachinePool
+    /// that Cluster API has yet to label is found by its spec.
     pub fn of_cluster(&self, cache: &Cache, namespace: &str, cluster: &str) -> Vec<Arc<Object>> {
         self.in_set(cache, namespace, &topic::cluster(namespace, cluster))
     }
@@ -81,6 +82,16 @@ impl ReconcileContext {
     pub fn owned_by(&self, cache: &Cache, owner: &Object) -> Vec<Arc<Object>> {
         let set = topic::owner(owner.namespace(), &owner.kind, owner.name());
         self.in_set(cache, owner.namespace(), &set)
+    }
+
+    /// The ASO objects that name this Secret as their credential, sorted by name.
+    pub fn with_credential(
+        &self,
+        cache: &Cache,
+        namespace: &str,
+        secret: &str,
+    ) -> Vec<Arc<Object>> {
+        self.in_set(cache, namespace, &topic::credential(namespace, secret))
     }
 
     /// The Nodes with exactly this provider ID, sorted by name.

@@ -1,4 +1,5 @@
-//! The work queue of one controller. It holds each object at most once.
+//! The work queue of one controller. It holds each object at most once, and a change goes before a mere
+//! check.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use crate::metrics::ControllerMetrics;
 
 /// Used as the revision when an object is queued for any reason other than a new revision of itself.
 pub(crate) const OTHER_CAUSE: u64 = u64::MAX;
+/// While checks wait, one pass in this many is a check, so that none waits for ever.
+const CHECK_EVERY: usize = 10;
 
 pub(crate) struct Queue {
     state: Mutex<State>,
@@ -22,11 +25,21 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 struct State {
-    order: VecDeque<Key>,
-    /// Keys in `order`, and running keys that must run again. Each has the newest revision of its
-    /// object that calls for a pass.
-    wanted: HashMap<Key, u64>,
+    changes: VecDeque<Key>,
+    /// A key that has since moved to `changes` stays here, and is skipped.
+    checks: VecDeque<Key>,
+    /// The keys that wait, and running keys that must run again. Each has the newest revision of its
+    /// object that calls for a pass, or none for a check.
+    wanted: HashMap<Key, Option<u64>>,
     running: HashSet<Key>,
+    taken: usize,
+}
+
+impl State {
+    fn next_check(&mut self) -> Option<Key> {
+        let waits = |key: &Key| self.wanted.get(key) == Some(&None) && !self.running.contains(key);
+        std::iter::from_fn(|| self.checks.pop_front()).find(waits)
+    }
 }
 
 impl Queue {
@@ -44,16 +57,32 @@ impl Queue {
     }
 
     pub(crate) fn add_for(&self, key: &Key, revision: u64) {
+        self.enqueue(key, Some(revision));
+    }
+
+    /// For a pass that nothing has asked for: the first after a start, or a periodic one.
+    pub(crate) fn add_check(&self, key: &Key) {
+        self.enqueue(key, None);
+    }
+
+    fn enqueue(&self, key: &Key, revision: Option<u64>) {
         let mut state = self.state.lock();
         if let Some(newest) = state.wanted.get_mut(key) {
+            let has_place = newest.is_some() || revision.is_none();
             *newest = revision.max(*newest);
-            return;
+            if has_place {
+                return;
+            }
+        } else {
+            state.wanted.insert(key.clone(), revision);
+            self.metrics.adds.inc();
+            self.metrics.depth.inc();
         }
-        state.wanted.insert(key.clone(), revision);
-        self.metrics.adds.inc();
-        self.metrics.depth.inc();
         if !state.running.contains(key) {
-            state.order.push_back(key.clone());
+            match revision {
+                Some(_) => state.changes.push_back(key.clone()),
+                None => state.checks.push_back(key.clone()),
+            }
             self.changed.notify_one();
         }
     }
@@ -61,7 +90,11 @@ impl Queue {
     /// The next key, which counts as running until [`Queue::finish`].
     pub(crate) fn take(&self) -> Option<Key> {
         let mut state = self.state.lock();
-        let key = state.order.pop_front()?;
+        let is_turn_of_check = (state.taken + 1).is_multiple_of(CHECK_EVERY);
+        let key = (is_turn_of_check.then(|| state.next_check()).flatten())
+            .or_else(|| state.changes.pop_front())
+            .or_else(|| state.next_check())?;
+        state.taken += 1;
         state.wanted.remove(&key);
         state.running.insert(key.clone());
         self.metrics.workers.inc();
@@ -74,11 +107,11 @@ impl Queue {
         let mut state = self.state.lock();
         state.running.remove(key);
         match state.wanted.get(key).copied() {
-            Some(newest) if Some(newest) <= covered => {
+            Some(newest @ Some(_)) if newest <= covered => {
                 state.wanted.remove(key);
                 self.metrics.depth.dec();
             }
-            Some(_) => state.order.push_back(key.clone()),
+            Some(_) => state.changes.push_back(key.clone()),
             None => {}
         }
         self.metrics.workers.dec();
@@ -118,6 +151,19 @@ mod tests {
         assert_eq!(queue.take(), Some(key.clone()));
         queue.finish(&key, None);
         assert_eq!(queue.take(), None);
+    }
+
+    #[test]
+    fn changes_overtake_checks_without_starving_them() {
+        let queue = Queue::new(Metrics::default().controller("test"));
+        let key = |number: usize| Key::new("default", &number.to_string());
+        (0..20).for_each(|number| queue.add_check(&key(number)));
+        (5..17).for_each(|number| queue.add(&key(number)));
+        let order = [
+            5, 6, 7, 8, 9, 10, 11, 12, 13, 0, 14, 15, 16, 1, 2, 3, 4, 17, 18, 19,
+        ];
+        let taken = Vec::from_iter(std::iter::from_fn(|| queue.take()));
+        assert_eq!(taken, order.map(key));
     }
 
     #[test]

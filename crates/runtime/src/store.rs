@@ -13,6 +13,7 @@ pub const JOURNAL_PREFIX: &str = "capz-rs.infrastructure.cluster.x-k8s.io/journa
 const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
 /// An annotation that names an object's owner as JSON. It remains if the owner reference is removed.
 const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
+const CREDENTIAL_FROM: &str = "serviceoperator.azure.com/credential-from";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The topics by which readers subscribe to an object or a set of objects.
@@ -33,6 +34,10 @@ pub(crate) mod topic {
 
     pub(crate) fn cluster(namespace: &str, cluster: &str) -> String {
         format!("{namespace}/cluster={cluster}")
+    }
+
+    pub(crate) fn credential(namespace: &str, secret: &str) -> String {
+        format!("{namespace}/credential={secret}")
     }
 
     pub(crate) fn provider_id(id: &str) -> String {
@@ -70,7 +75,8 @@ impl Entry {
         Some(self.object()?.annotation(RESOURCE_ID)?.to_lowercase())
     }
 
-    /// The topics of the sets that the object is in: by owner, by cluster, and for a Node by provider ID.
+    /// The topics of the sets that the object is in: by owner, by cluster, by credential, and for a Node
+    /// by provider ID.
     fn sets(&self) -> Vec<String> {
         let Self::Read(object) = self else {
             return Vec::new();
@@ -88,12 +94,17 @@ impl Entry {
             let (kind, name) = (owner["kind"].as_str()?, owner["name"].as_str()?);
             Some(topic::owner(namespace, kind, name))
         });
-        let cluster = object
-            .label(CLUSTER_LABEL)
+        let label = object.label(CLUSTER_LABEL);
+        let spec = (label.is_none() && object.kind == "MachinePool").then(|| object.field("spec"));
+        let cluster = label
+            .or_else(|| spec.as_ref()?["clusterName"].as_str())
             .map(|name| topic::cluster(namespace, name));
+        let credential =
+            (object.annotation(CREDENTIAL_FROM)).map(|name| topic::credential(namespace, name));
         let node = (object.kind == "Node").then(|| object.field("spec"));
         let id = node.and_then(|spec| spec["providerID"].as_str().map(topic::provider_id));
-        owners.chain(noted).chain(cluster).chain(id).collect()
+        let others = [noted, cluster, credential, id].into_iter().flatten();
+        owners.chain(others).collect()
     }
 }
 
@@ -124,8 +135,11 @@ impl Store {
         self.entries.get(key)
     }
 
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &Key> {
-        self.entries.keys()
+    /// Every key, the most recently changed first.
+    pub(crate) fn keys(&self) -> Vec<&Key> {
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_by_cached_key(|(_, entry)| std::cmp::Reverse(entry.revision()));
+        entries.into_iter().map(|(key, _)| key).collect()
     }
 
     /// Every object, starting with the first in `namespace` and wrapping around.

@@ -1,6 +1,6 @@
 //! Static builds of `capz`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
@@ -23,15 +23,20 @@ pub(crate) fn target() -> PathBuf {
 
 /// Returns the path of the binary, which the next build replaces.
 pub(crate) fn run(build: Build) -> anyhow::Result<PathBuf> {
-    compile(build, "release")
+    compile(build, "release", &repository(), &target())
 }
 
 /// A debug build of the whole command, for uses where speed does not matter.
 pub(crate) fn debug() -> anyhow::Result<PathBuf> {
-    compile(Build::Portable, "debug")
+    compile(Build::Portable, "debug", &repository(), &target())
 }
 
-fn compile(build: Build, profile: &str) -> anyhow::Result<PathBuf> {
+/// The manager of another copy of the source.
+pub(crate) fn manager_of(source: &Path) -> anyhow::Result<PathBuf> {
+    compile(Build::Manager, "release", source, &source.join("target"))
+}
+
+pub(crate) fn cargo(source: &Path) -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     // `cargo run` sets these for xtask. ring's build script watches them, so inheriting them would
     // recompile nearly everything after each build that was not started by xtask.
@@ -41,20 +46,24 @@ fn compile(build: Build, profile: &str) -> anyhow::Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
+    cargo.current_dir(source);
     cargo
-        .current_dir(repository())
-        .args(["rustc", "--locked", "--package=capz", "--bin=capz"]);
+}
+
+fn compile(build: Build, profile: &str, source: &Path, target: &Path) -> anyhow::Result<PathBuf> {
+    let mut cargo = cargo(source);
+    cargo.args(["rustc", "--locked", "--package=capz", "--bin=capz"]);
     cargo.args((profile == "release").then_some("--release"));
     cargo.args((build == Build::Manager).then_some("--no-default-features"));
     cargo
         .arg("--target-dir")
-        .arg(target())
+        .arg(target)
         .args(["--", "-Ctarget-feature=+crt-static"])
         // Saves over 2 MiB, all of it resident.
         .arg("-Clink-arg=-Wl,-z,pack-relative-relocs");
     let status = cargo.status().context("could not run cargo")?;
     ensure!(status.success(), "the build failed");
-    let capz = target().join(profile).join("capz");
+    let capz = target.join(profile).join("capz");
     let version = Command::new(&capz).arg("--version").output()?;
     ensure!(
         version.status.success(),

@@ -14,8 +14,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure a release build. Without a subcommand: the binary's size, and each creation that has a
-    /// goal
+    /// Measure a release build. Without a subcommand: all that has a goal
     Bench(Box<bench::Bench>),
     /// Write the manager's container image, as an OCI archive
     Image {

@@ -39,7 +39,7 @@ use crate::{Fault, aso};
 pub use self::annotations::ignored_paths;
 pub use self::defaults::default;
 pub use self::machine_pool::last_system_pool;
-pub use self::protection::{cluster_parts, is_protected, protectable};
+pub use self::protection::{cluster_parts, is_protected, protectable, protects_parts};
 pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
 pub use self::structure::closest;
 pub use self::webhooks::{Stage, Webhook, webhooks};

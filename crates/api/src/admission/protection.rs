@@ -67,6 +67,11 @@ pub(super) fn is_infrastructure_pool(object: &Value) -> bool {
     Kind::of(object).is_some_and(|kind| POOLS.contains(&kind))
 }
 
+/// Whether the parts of this Cluster inherit deletion protection from it.
+pub fn protects_parts(cluster: Option<&cluster_api::Cluster>) -> bool {
+    cluster.is_some_and(|it| !it.is_deleting() && is_protected(it.annotation(DELETION_PROTECTION)))
+}
+
 /// Why `object` may not be deleted. `clusterctl move` deletes an object only after it has copied it.
 pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
     let annotations = &object["metadata"]["annotations"];
@@ -80,8 +85,7 @@ pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
         return is_protected(own_setting)
             .then(|| Fault::new(field, problem, "remove the annotation first"));
     }
-    let cluster = context.cluster.as_ref().filter(|it| !it.is_deleting())?;
-    let is_inherited = is_protected(cluster.annotation(DELETION_PROTECTION));
+    let cluster = (context.cluster.as_ref()).filter(|it| protects_parts(Some(it)))?;
     // Cluster API deletes a pool's infrastructure once the deletion of its MachinePool has been
     // admitted.
     let is_in_use = context.machine_pools.iter().any(|pool| {
@@ -90,7 +94,7 @@ pub(super) fn refusal(object: &Value, context: &Context) -> Option<Fault> {
             && object["metadata"]["name"] == reference.name
             && !pool.is_deleting()
     });
-    (is_inherited && (is_in_use || !is_infrastructure_pool(object))).then(|| {
+    (is_in_use || !is_infrastructure_pool(object)).then(|| {
         let name = cluster.name();
         let problem = format!("is not set, and Cluster {name} has deletion protection");
         Fault::new(field, problem, "set it to false to delete this part alone")

@@ -39,6 +39,10 @@ pub(crate) enum ErrorKind {
     NoSubscription,
     OperationFailed,
     OperationLost,
+    /// The request was not sent, because of an earlier 429.
+    Held,
+    /// The request was not sent, because it waits for its turn.
+    Queued,
 }
 
 /// A failed call. Its text is one bounded line that is safe to log and to put in a condition.
@@ -114,6 +118,17 @@ impl Error {
         self.0.kind == Some(ErrorKind::OperationLost)
     }
 
+    /// Whether the request waits for its turn within Azure's limits. Nothing has failed, and it keeps its
+    /// place if it is repeated after [`Self::retry_after`].
+    pub fn is_queued(&self) -> bool {
+        self.0.kind == Some(ErrorKind::Queued)
+    }
+
+    /// Whether the budget kept the request from being sent.
+    pub fn is_unsent(&self) -> bool {
+        matches!(self.0.kind, Some(ErrorKind::Held | ErrorKind::Queued))
+    }
+
     pub(crate) fn new(class: Class, code: &str, message: &str, remedy: &'static str) -> Self {
         Self(Box::new(Inner {
             class,
@@ -150,6 +165,19 @@ impl Error {
 
     pub(crate) fn throttled(code: &str, message: &str, wait: Duration) -> Self {
         Self::new(Class::Throttled, code, message, classes::THROTTLED).with_retry_after(Some(wait))
+    }
+
+    pub(crate) fn held(code: &str, wait: Duration) -> Self {
+        let message =
+            "Azure is throttling such requests in this subscription, so this one was not sent";
+        Self::throttled(code, message, wait).with_kind(ErrorKind::Held)
+    }
+
+    pub(crate) fn queued(bucket: &str, wait: Duration) -> Self {
+        let message = format!(
+            "the subscription has no such {bucket} left for the moment, so this request was not sent"
+        );
+        Self::throttled("RequestBudgetSpent", &message, wait).with_kind(ErrorKind::Queued)
     }
 
     pub(crate) fn operation_lost(why: &str) -> Self {

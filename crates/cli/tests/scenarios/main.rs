@@ -41,6 +41,7 @@ mod pool_setup;
 mod pool_upsets;
 mod private_links;
 mod replacement;
+mod request_limits;
 mod restore;
 mod stale;
 mod status;

@@ -21,7 +21,8 @@ pub use first_pools::{FirstPools, first_pool_id, pool_in_creation};
 pub use object::{Child, GROUP_API, Key, object_name};
 pub(crate) use object::{ENDPOINT_API, NETWORK_API, reference, references, renamed, types};
 pub use policy::{
-    awaits_status, has_initial_skip, ownership_patch, pause, policy_patch, resume, with_policy,
+    awaits_status, drop_managed_fields, has_initial_skip, ownership_patch, pause, policy_patch,
+    resume, with_policy,
 };
 pub use readiness::{for_embedded_object, for_generated_object, readiness, usable};
 

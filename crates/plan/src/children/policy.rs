@@ -4,7 +4,7 @@
 use capz_api::aso::annotation::{RECONCILE_POLICY, RESOURCE_ID};
 use capz_api::aso::{Policy, Ready};
 use capz_api::conditions::Reason;
-use capz_api::names::annotation::{OWNERSHIP, PRE_PAUSE_POLICY};
+use capz_api::names::annotation::{MAY_CREATE, OWNERSHIP, PRE_PAUSE_POLICY};
 use serde_json::{Value, json};
 
 use crate::ownership::object::{AsoObject, DETACHED};
@@ -62,7 +62,14 @@ pub fn policy_patch(may_write: bool, is_external: bool) -> Value {
         (true, true) => Policy::DetachOnDelete,
     };
     let mark = (policy == Policy::DetachOnDelete).then_some("true");
-    json!({"metadata": {"annotations": {RECONCILE_POLICY: policy.as_str(), DETACHED: mark}}})
+    let annotations = json!({RECONCILE_POLICY: policy.as_str(), DETACHED: mark, MAY_CREATE: null});
+    json!({"metadata": {"annotations": annotations}})
+}
+
+/// Makes `patch` remove a generated object's managed fields. Nobody uses server-side apply on it, and
+/// they are a third of what the API server stores and parses for it.
+pub fn drop_managed_fields(patch: &mut Value) {
+    patch["metadata"]["managedFields"] = json!([{}]);
 }
 
 /// Whether the object still has its initial policy `skip`, as opposed to a user's choice or a pause.

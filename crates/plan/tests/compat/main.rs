@@ -2,6 +2,7 @@
 //! the engine's updates against real Azure's answers.
 
 mod answers;
+mod containment;
 mod updates;
 #[path = "../aks/world.rs"]
 mod world;

@@ -2,7 +2,7 @@
 
 use capz_api::aso::Policy;
 use capz_api::aso::annotation::RECONCILE_POLICY;
-use capz_api::names::annotation::{OWNER, OWNERSHIP};
+use capz_api::names::annotation::{MAY_CREATE, OWNER, OWNERSHIP, PRE_PAUSE_POLICY};
 use capz_plan::children::{CLUSTER_DELETING, GENERATED};
 use capz_plan::kinds::aso::{self, Input, Next};
 use capz_plan::ownership::deletion::Spared;
@@ -106,6 +106,25 @@ fn a_parents_record_counts_only_in_the_same_cluster() {
         [parent("fern"), parent("oak")],
         [Some(Basis::Created.into()), None]
     );
+}
+
+#[test]
+fn the_operator_ends_an_initial_skip_only_if_the_owner_and_the_user_let_it() {
+    let may_end = |basis, extra: &[&str], default| {
+        let mut object = generated("fern", "skip", basis);
+        for key in extra {
+            object["metadata"]["annotations"][key] = "skip".into();
+        }
+        plan_with(&object, None, default).may_end_initial_skip
+    };
+    let (new, manage) = (Basis::Unknown, Policy::Manage);
+    assert!(may_end(new, &[MAY_CREATE], manage));
+    assert!(!may_end(new, &[], manage));
+    assert!(!may_end(new, &[MAY_CREATE], Policy::Skip));
+    assert!(!may_end(new, &[MAY_CREATE, PRE_PAUSE_POLICY], manage));
+    assert!(!may_end(new, &[MAY_CREATE, CLUSTER_DELETING], manage));
+    assert!(!may_end(Basis::Foreign, &[MAY_CREATE], manage));
+    assert!(!may_end(Basis::Created, &[MAY_CREATE], manage));
 }
 
 #[test]

@@ -91,15 +91,17 @@ impl Release {
         credential: &Object,
     ) -> Result<Vec<Arc<Object>>, Error> {
         let (namespace, mut users) = (credential.namespace(), Vec::new());
+        let (name, is_secret) = (credential.name(), credential.kind == "Secret");
         let uses_it = |object: &Arc<Object>| {
-            let named = object
-                .annotation(CREDENTIAL_FROM)
-                .unwrap_or(Credential::NAMESPACE_SECRET);
+            let named = object.annotation(CREDENTIAL_FROM);
             object.has_finalizer(aso::FINALIZER)
-                && (credential.kind != "Secret" || named == credential.name())
+                && (!is_secret || named.unwrap_or(Credential::NAMESPACE_SECRET) == name)
         };
         for cache in self.ctx.aso_caches().await? {
-            let objects = pass.in_namespace(&cache, namespace);
+            let objects = match is_secret && name != Credential::NAMESPACE_SECRET {
+                true => pass.with_credential(&cache, namespace, name),
+                false => pass.in_namespace(&cache, namespace),
+            };
             users.extend(objects.into_iter().filter(uses_it));
         }
         if let Some(owner) = credential.controller()

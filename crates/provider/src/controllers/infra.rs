@@ -5,10 +5,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use capz_api::cluster_api::{self, Cluster, Machine, MachinePool};
+use capz_api::conditions::Reason;
 use capz_api::infrastructure::Kind;
 use capz_api::names::{annotation, condition, label};
 use capz_json::without_empty;
-use capz_plan::conditions::{ConditionSet, Readiness};
+use capz_plan::conditions::{ConditionSet, NotReady, Readiness};
 use capz_plan::kinds::is_paused;
 use capz_plan::kinds::self_managed::node_role_scope;
 use capz_plan::ownership::{ClusterId, protection};
@@ -21,7 +22,9 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
+use super::restart;
 use super::status_debounce::{PendingStatus, StatusDebounce};
 use crate::cluster_states::{Counted, State};
 use crate::context::Context;
@@ -29,6 +32,9 @@ use crate::error::{ReconcileError, to_condition};
 use crate::execute::aso::objects::OwnedAsoObjects;
 use crate::execute::direct::DirectResources;
 use crate::scope::Scope;
+
+/// The fields of a status that nothing waits for while the object is still being worked on.
+const PROGRESS: [&str; 3] = ["conditions", "version", "versions"];
 
 /// The part of a controller that is particular to one kind.
 pub(super) trait InfraReconciler: Send + Sync + 'static {
@@ -132,6 +138,8 @@ struct Reported {
     pending: Option<PendingStatus>,
     /// Its share in the state of its cluster.
     state: Option<Counted>,
+    /// Whether a pass has come as far as reconciling it.
+    has_begun: bool,
 }
 
 impl<R: InfraReconciler> Reconciler for InfraController<R> {
@@ -195,6 +203,13 @@ impl<R: InfraReconciler> InfraController<R> {
             return scope.deferred.lock().take().map_or(Ok(()), Err);
         }
 
+        if !std::mem::replace(&mut reported.has_begun, true)
+            && let Some(due) = restart::first_check(scope).filter(|due| Instant::now() < *due)
+        {
+            pass.wake_at(due);
+            return self.report(scope, json!({}), false, reported).await;
+        }
+
         // The futures are boxed because they are too large for the stack of a debug build.
         let result = match (R::FINALIZER, scope.cluster.clone()) {
             (Some(finalizer), _) if scope.object.is_deleting() => {
@@ -210,6 +225,16 @@ impl<R: InfraReconciler> InfraController<R> {
             (_, None) => return Ok(()),
         };
         let readiness = scope.readiness_of(result)?;
+        // A check that waits for its turn has learnt nothing, so a ready object stays as it is.
+        let is_queued = |why: &NotReady| {
+            why.reason == Reason::WaitingForRequestLimit
+                || scope.is_queued && why.severity == capz_api::conditions::Severity::Info
+        };
+        if readiness.as_ref().is_err_and(is_queued) && restart::is_at_rest(scope) {
+            scope.conditions = ConditionSet::default();
+            self.report(scope, json!({}), false, reported).await?;
+            return scope.deferred.lock().take().map_or(Ok(()), Err);
+        }
         R::update_status(scope, &mut status, &readiness);
         let mut remaining = std::mem::take(scope.remaining.get_mut());
         remaining.extend(
@@ -296,8 +321,14 @@ impl<R: InfraReconciler> InfraController<R> {
             |ready: Option<&Condition>| ready.is_some_and(|it| it.severity == Some(Severity::Info));
         let is_only_progress = is_in_progress(before.as_ref())
             && is_in_progress(now)
-            && matches!(&changes, Value::Object(all) if all.keys().eq(["conditions"]));
-        if is_only_progress && let Some(due) = self.debounce.hold(&mut reported.pending) {
+            && matches!(&changes, Value::Object(all) if all.keys().all(|key| PROGRESS.contains(&key.as_str())));
+        let (step, delay) = (
+            now.map_or("", |it| &it.message),
+            self.ctx.settings.progress_delay(),
+        );
+        if is_only_progress
+            && let Some(due) = self.debounce.hold(&mut reported.pending, step, delay)
+        {
             scope.pass.wake_at(due);
             return Ok(());
         }
@@ -309,11 +340,17 @@ impl<R: InfraReconciler> InfraController<R> {
             self.ctx.metrics.became_ready(&object.kind, since);
         }
         let events = &self.ctx.events;
+        // A cluster has many parts, which get an event only when a problem of theirs has ended.
+        let is_notable = matches!(
+            R::KIND,
+            Kind::Cluster | Kind::ManagedControlPlane | Kind::AsoManagedControlPlane
+        ) || before.is_some() && !is_in_progress(before.as_ref());
         match now.filter(|now| before.is_none_or(|before| before.reason != now.reason)) {
-            Some(now) if now.is_true() => {
+            Some(now) if now.is_true() && is_notable => {
                 let note = format!("{object} is ready");
                 events.normal(object, &now.reason, &note).await
             }
+            Some(now) if now.is_true() => tracing::info!("{object} is ready"),
             Some(now) if !is_in_progress(Some(now)) => {
                 events.warning(object, &now.reason, &now.message).await
             }
@@ -370,6 +407,7 @@ impl<R: InfraReconciler> InfraController<R> {
             deferred: Mutex::default(),
             remaining: Mutex::default(),
             plans: 0,
+            is_queued: false,
         })
     }
 }

@@ -5,6 +5,7 @@ mod aso;
 pub mod cloud_provider;
 mod credential_release;
 mod infra;
+mod restart;
 mod self_managed;
 mod status_debounce;
 

@@ -8,7 +8,7 @@ use capz_api::Fault;
 use capz_api::aso::Store;
 use capz_api::conditions::Reason;
 use capz_api::infrastructure::{IdentityReference, IdentitySpec, IdentityType, non_empty};
-use capz_api::names::{condition, finalizer, generated, tag};
+use capz_api::names::{condition, finalizer, generated, label, tag};
 use capz_arm::{Cloud, Secret};
 use capz_plan::conditions::NotReady;
 use capz_plan::kinds::aso::{Credential, Data};
@@ -282,8 +282,9 @@ impl ClusterCredential {
             store: Store::Secret,
             name: &generated::aso_credential(cluster),
             data: &data,
-            labels: json!({cluster: tag::OWNED}),
+            labels: json!({cluster: tag::OWNED, label::CREDENTIAL: ""}),
             secret_type: None,
+            finalizer: Some(finalizer::CREDENTIAL),
             owner: &scope.object,
             controlled: true,
         };

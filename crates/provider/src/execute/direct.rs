@@ -325,6 +325,8 @@ impl DirectResources {
             unmet_need,
             need_delays_updates: true,
             parent_revision: None,
+            has_initial_skip: false,
+            sharing: None,
         };
         let (ctx, key) = (scope.ctx, azure.journal_key(&owner, id));
         let host = ObjectHost {
@@ -348,6 +350,7 @@ impl DirectResources {
             }
             slot.update(id, purpose, report);
         }
+        scope.is_queued |= slot.engine.is_queued();
         // Saving the journal may bring a newer spec, and no further write may be based on the older
         // one.
         if scope.object.generation() != owner.generation() {

@@ -23,7 +23,7 @@ pub(crate) fn engine(ctx: &Context) -> Engine<'_> {
         locks: &ctx.locks,
         pace: &ctx.pace,
         sync_period: ctx.settings.sync_period,
-        autoscaled_sync_period: ctx.settings.autoscaled_sync_period,
+        autoscaled_sync_period: ctx.settings.autoscaled_period(),
     }
 }
 

@@ -113,6 +113,8 @@ impl Standalone {
             unmet_need: None,
             need_delays_updates: false,
             parent_revision: None,
+            has_initial_skip: false,
+            sharing: None,
         };
         let engine = Engine {
             locks: &self.locks,

@@ -20,7 +20,8 @@ use serde_json::{Value, json};
 use crate::error::ReconcileError;
 use crate::scope::Scope;
 use crate::shared::Access;
-use crate::shared::cached_read::{CachedRead, hash};
+use crate::shared::cached_read::{CachedRead, RetryableError, hash};
+use crate::shared::scale_set_lists::ScaleSetList;
 use crate::workload_client::{connect, with_timeout};
 
 /// Asks Azure for the scale sets' instances, which needs no route to the workload cluster. Where that
@@ -29,6 +30,7 @@ use crate::workload_client::{connect, with_timeout};
 pub(crate) struct NodeFinder {
     in_azure: CachedRead<Option<Vec<String>>>,
     in_cluster: CachedRead<Option<Vec<String>>>,
+    scale_sets: ScaleSetList,
 }
 
 impl NodeFinder {
@@ -48,27 +50,38 @@ impl NodeFinder {
                 if self.in_azure.is_unread()
                     && let published = published(&scope.object)
                     && is_complete(&published)
-                    && let Some(due) = scope
-                        .ctx
-                        .startup_stagger
-                        .next_slot(nodes.pool.subscription(), SCALE_SETS)
                 {
+                    let stagger = &scope.ctx.startup_stagger;
+                    let due = stagger.next_slot(nodes.pool.subscription(), SCALE_SETS, period);
                     self.in_azure.assume(key, published, due);
                 }
-                self.in_azure
-                    .until(
-                        pass,
-                        period,
-                        key,
-                        list_instances(&access.client, nodes),
-                        is_complete,
-                    )
-                    .await
+                let known = self.in_azure.settled(key).and_then(Option::as_deref);
+                let known = known.map(aks::scale_sets_of).unwrap_or_default();
+                let (lists, scale_sets) = (&scope.ctx.scale_set_lists, &mut self.scale_sets);
+                let read = async {
+                    // While AKS reports no change, the nodes are in the scale sets that had them.
+                    match list_instances(&access.client, &known).await {
+                        Ok(ids) if !ids.is_empty() && nodes.are_all_among(Some(&ids)) => {
+                            return Ok(Some(ids));
+                        }
+                        Err(error) if !error.is_not_found() => return Err(error),
+                        _ => {}
+                    }
+                    let group = ArmId::group(nodes.pool.subscription(), &nodes.node_group)?;
+                    let own = scale_sets
+                        .read(lists, access, &group, nodes.pool.name())
+                        .await?;
+                    let ids = list_instances(&access.client, &own).await?;
+                    Ok::<_, capz_arm::Error>(nodes.accept(!own.is_empty(), ids))
+                };
+                (self.in_azure.until(pass, period, key, read, is_complete)).await
             }
             Err(why) => Err(why),
         };
-        if let Ok(Some(ids)) = from_azure {
-            return Ok(ids);
+        match from_azure {
+            Ok(Some(ids)) => return Ok(ids),
+            Err(why) if why.is_queued() => return Err(why.into()),
+            _ => {}
         }
         let name = generated::kubeconfig(&scope.cluster_name);
         let secret = scope.secret(&name).await?;
@@ -107,25 +120,16 @@ fn published(pool: &Object) -> Option<Vec<String>> {
         .filter(|_| is_ready)
 }
 
+/// The provider IDs of the instances of these scale sets.
 async fn list_instances(
     client: &Client,
-    nodes: &PoolNodes,
-) -> Result<Option<Vec<String>>, capz_arm::Error> {
-    let group = ArmId::group(nodes.pool.subscription(), &nodes.node_group)?;
-    let listed = client
-        .list(&group, &format!("providers/{SCALE_SETS}"), COMPUTE_API, &[])
-        .await?;
-    let scale_sets = aks::scale_sets(nodes.pool.name(), &listed);
+    scale_sets: &[ArmId],
+) -> Result<Vec<String>, capz_arm::Error> {
     let mut instances = Vec::new();
-    for scale_set in &scale_sets {
-        let id = ArmId::parse(capz_json::text(&scale_set["id"]))?;
-        instances.extend(
-            client
-                .list(&id, "virtualMachines", COMPUTE_API, &[])
-                .await?,
-        );
+    for id in scale_sets {
+        instances.extend(client.list(id, "virtualMachines", COMPUTE_API, &[]).await?);
     }
-    Ok(nodes.accept(!scale_sets.is_empty(), aks::provider_ids(&instances)))
+    Ok(aks::provider_ids(&instances))
 }
 
 /// The Nodes of one agent pool.

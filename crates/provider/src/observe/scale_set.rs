@@ -15,7 +15,6 @@ use capz_plan::graph::{Observed, ResourceRecord};
 use capz_plan::kinds::self_managed::pool::{self, Listing, ScaleSet};
 use capz_runtime::Backoff;
 
-use crate::Settings;
 use crate::error::azure_error;
 use crate::execute::ownership_reads::Absence;
 use crate::scope::Scope;
@@ -107,14 +106,11 @@ impl ScaleSetReader {
             read(query, has_been_seen, &mut self.absences).await
         };
         // No event tells us when an autoscaler adds an instance, or Azure evicts one.
-        let Settings {
-            mut sync_period,
-            autoscaled_sync_period,
-            ..
-        } = scope.ctx.settings;
-        if is_autoscaled || query.pool.spec.template.vm.spot_vm_options.is_some() {
-            sync_period = sync_period.min(autoscaled_sync_period);
-        }
+        let sync_period =
+            match is_autoscaled || query.pool.spec.template.vm.spot_vm_options.is_some() {
+                true => scope.ctx.settings.autoscaled_period(),
+                false => scope.ctx.settings.sync_period,
+            };
         self.cached
             .until(scope.pass, sync_period, key, read, |live| {
                 query.machines.are_at_rest(live.as_deref())

@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
+use capz_api::conditions::Reason;
 use capz_plan::conditions::NotReady;
 use capz_runtime::{Backoff, ReconcileContext, jitter};
 use tokio::time::Instant;
@@ -45,6 +46,11 @@ pub(crate) fn hash(value: &impl Hash) -> u64 {
 pub(crate) trait RetryableError {
     fn not_ready(&self) -> NotReady;
     fn delay(&self, backoff: &mut Backoff, sync_period: Duration) -> Duration;
+
+    /// Whether nothing has failed, and the read only waits for its turn.
+    fn is_queued(&self) -> bool {
+        self.not_ready().reason == Reason::WaitingForRequestLimit
+    }
 }
 
 impl RetryableError for capz_arm::Error {
@@ -63,13 +69,15 @@ impl RetryableError for NotReady {
     }
 
     fn delay(&self, backoff: &mut Backoff, sync_period: Duration) -> Duration {
-        backoff.next(FIRST_RECHECK, SLOWEST_RECHECK.min(sync_period))
+        backoff.next_within(FIRST_RECHECK, SLOWEST_RECHECK, sync_period)
     }
 }
 
 /// One read whose result, good or bad, is kept across passes.
 pub(crate) struct CachedRead<T> {
     last: Option<Expiring<Result<T, NotReady>>>,
+    /// Whether the last result was the awaited one, so that the next read is a drift check.
+    is_settled: bool,
     backoff: Backoff,
 }
 
@@ -77,6 +85,7 @@ impl<T> Default for CachedRead<T> {
     fn default() -> Self {
         Self {
             last: None,
+            is_settled: false,
             backoff: Backoff::default(),
         }
     }
@@ -90,6 +99,16 @@ impl<T: Clone> CachedRead<T> {
             value: Ok(value),
             expires,
         });
+        self.is_settled = true;
+    }
+
+    /// The last result, if it was the awaited one and its key is still `key`. It may have expired.
+    pub(crate) fn settled(&self, key: u64) -> Option<&T> {
+        let last = self
+            .last
+            .as_ref()
+            .filter(|it| self.is_settled && it.key == key);
+        last?.value.as_ref().ok()
     }
 
     pub(crate) fn is_unread(&self) -> bool {
@@ -97,7 +116,7 @@ impl<T: Clone> CachedRead<T> {
     }
 
     /// Reads again only if `key` has changed, `period` has passed, or an error is due for another try.
-    /// The pass runs again at that time.
+    /// The pass runs again at that time. A good result stands while its drift check waits for its turn.
     pub(crate) async fn get(
         &mut self,
         pass: &ReconcileContext,
@@ -117,21 +136,30 @@ impl<T: Clone> CachedRead<T> {
         read: impl Future<Output = Result<T, impl RetryableError>>,
         is_final: impl FnOnce(&T) -> bool,
     ) -> Result<T, NotReady> {
-        let last = match self.last.take().filter(|last| last.is_valid_for(key)) {
-            Some(last) => last,
-            None => {
-                let result = read.await;
+        let is_drift_check = self.settled(key).is_some();
+        let last = match self.last.take() {
+            Some(last) if last.is_valid_for(key) => last,
+            earlier => {
+                let result = match is_drift_check {
+                    true => capz_arm::as_drift_check(read).await,
+                    false => read.await,
+                };
+                let is_settled = result.as_ref().is_ok_and(is_final);
                 let lasts = match &result {
-                    Ok(value) if is_final(value) => {
+                    Ok(_) if is_settled => {
                         self.backoff.reset();
                         jitter(period)
                     }
-                    Ok(_) => self
-                        .backoff
-                        .next(FIRST_RECHECK, SLOWEST_RECHECK.min(period)),
+                    Ok(_) => (self.backoff).next_within(FIRST_RECHECK, SLOWEST_RECHECK, period),
                     Err(error) => error.delay(&mut self.backoff, period),
                 };
-                Expiring::new(key, result.map_err(|error| error.not_ready()), lasts)
+                let stands = is_drift_check && result.as_ref().is_err_and(|it| it.is_queued());
+                self.is_settled = is_settled || stands;
+                let result = match earlier.filter(|_| stands) {
+                    Some(earlier) => earlier.value,
+                    None => result.map_err(|error| error.not_ready()),
+                };
+                Expiring::new(key, result, lasts)
             }
         };
         pass.wake_at(last.expires);

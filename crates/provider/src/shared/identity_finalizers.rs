@@ -4,7 +4,7 @@
 //! changes of all that are waiting. Otherwise they would mostly conflict with one another.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use capz_runtime::{Cache, Error, Key, Object};
 use parking_lot::Mutex;
@@ -58,7 +58,8 @@ impl IdentityFinalizers {
     }
 
     async fn set(&self, key: Key, finalizer: String, wanted: bool) -> Result<(), Error> {
-        let queue = self.queue(&key);
+        let queue =
+            super::weak_map::get_or_insert(&mut self.queues.lock(), &key, UpdateQueue::default);
         queue.changes.lock().push((finalizer.clone(), wanted));
         let _turn = queue.turn.lock().await;
         let Some(identity) = self.identities.peek(&key.namespace, &key.name) else {
@@ -84,15 +85,6 @@ impl IdentityFinalizers {
             Err(error) if !error.is_gone() => Err(error),
             _ => Ok(()),
         }
-    }
-
-    fn queue(&self, identity: &Key) -> Arc<UpdateQueue> {
-        let mut queues = self.queues.lock();
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        let known = queues.get(identity).and_then(Weak::upgrade);
-        let queue = known.unwrap_or_default();
-        queues.insert(identity.clone(), Arc::downgrade(&queue));
-        queue
     }
 }
 

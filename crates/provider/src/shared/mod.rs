@@ -10,7 +10,10 @@ pub(crate) mod listing;
 pub(crate) mod locks;
 pub(crate) mod pace;
 pub(crate) mod regions;
+pub(crate) mod scale_set_lists;
+pub(crate) mod shared_reads;
 pub(crate) mod startup_stagger;
+pub(crate) mod weak_map;
 
 use capz_arm::Client;
 

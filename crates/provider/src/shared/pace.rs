@@ -107,7 +107,8 @@ pub(crate) fn interval(elapsed: Duration, usual: Option<Duration>, running: usiz
         Some(usual) if elapsed < usual * 2 => (usual / 2)
             .saturating_sub(elapsed)
             .max((usual / 4).min(SLOWEST_POLL)),
-        _ => elapsed.min(SLOWEST_POLL),
+        _ if elapsed < QUICKEST_POLL => QUICKEST_POLL,
+        _ => elapsed.clamp(2 * QUICKEST_POLL, SLOWEST_POLL),
     };
     let share = Duration::from_secs_f64(running as f64 / AKS_POLLS_A_SECOND);
     step.max(share.min(elapsed)).max(QUICKEST_POLL)
@@ -130,7 +131,7 @@ mod tests {
 
     #[test]
     fn the_first_minute_of_an_unknown_operation_takes_eight_polls() {
-        assert_eq!(polls(60, None, 1), [0, 0, 1, 2, 4, 8, 16, 32]);
+        assert_eq!(polls(60, None, 1), [0, 0, 1, 3, 6, 12, 24, 48]);
     }
 
     #[test]

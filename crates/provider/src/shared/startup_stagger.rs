@@ -1,7 +1,7 @@
 //! Spreads out the first checks for drift after a start.
 //!
 //! A new manager knows nothing of Azure, and would read a whole fleet at once. Later checks stay
-//! apart by themselves, each a sync period after the last.
+//! apart by themselves, each a period after the last.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -9,36 +9,29 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// The tightest limit on a subscription's reads: AKS allows one a second for pools and credentials.
-const GAP: Duration = Duration::from_secs(1);
-/// A third of the burst that AKS allows, so that a few clusters are checked at once.
+/// Five a second are a fifth of the reads that Resource Manager allows an identity.
+const GAP: Duration = Duration::from_millis(200);
+/// So that a few clusters are checked at once.
 const AT_ONCE: u32 = 20;
-/// A shorter sync period than the default narrows the gap in proportion.
-const GAPS_IN_A_PERIOD: u32 = 600;
 
-pub(crate) struct StartupStagger {
-    gap: Duration,
-    /// By subscription and resource provider: the end of the last time slot handed out.
-    ends: Mutex<HashMap<(String, String), Instant>>,
-}
+/// By subscription and resource type: the end of the last time slot handed out.
+#[derive(Default)]
+pub(crate) struct StartupStagger(Mutex<HashMap<(String, String), Instant>>);
 
 impl StartupStagger {
-    pub(crate) fn new(sync_period: Duration) -> Self {
-        Self {
-            gap: GAP.min(sync_period / GAPS_IN_A_PERIOD),
-            ends: Mutex::default(),
-        }
-    }
-
-    /// When to check something that was settled before the start, if not now.
-    pub(crate) fn next_slot(&self, subscription: &str, arm_type: &str) -> Option<Instant> {
-        let provider = arm_type.split('/').next().unwrap_or_default();
-        let (now, mut ends) = (Instant::now(), self.ends.lock());
-        let key = (subscription.to_lowercase(), provider.to_lowercase());
+    /// When to check something that was settled before the start. That is always within `period`.
+    pub(crate) fn next_slot(
+        &self,
+        subscription: &str,
+        arm_type: &str,
+        period: Duration,
+    ) -> Instant {
+        let (now, mut ends) = (Instant::now(), self.0.lock());
+        let key = (subscription.to_lowercase(), arm_type.to_lowercase());
         let end = ends.entry(key).or_insert(now);
-        *end = now.max(*end) + self.gap;
-        let wait = (*end - now).saturating_sub(self.gap * AT_ONCE);
-        (!wait.is_zero()).then(|| now + wait)
+        *end = now.max(*end) + GAP;
+        let wait = (*end - now).saturating_sub(GAP * AT_ONCE);
+        now + Duration::from_secs_f64(wait.as_secs_f64() % period.as_secs_f64())
     }
 }
 
@@ -47,18 +40,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn after_a_burst_the_turns_lie_a_second_apart() {
-        let spread = StartupStagger::new(Duration::from_secs(600));
-        let pools = "Microsoft.ContainerService/managedClusters/agentPools";
-        let turns = Vec::from_iter((0..200).map(|_| spread.next_slot("a", pools)));
-        assert!(turns[..20].iter().all(Option::is_none));
-        assert_eq!(turns[199].unwrap() - turns[198].unwrap(), GAP);
+    fn after_a_burst_the_turns_lie_apart_within_the_period() {
+        let (stagger, period) = (StartupStagger::default(), Duration::from_secs(600));
+        let next = |subscription, arm_type| stagger.next_slot(subscription, arm_type, period);
+        let is_due = |turn: &Instant| *turn <= Instant::now();
+        let turns = Vec::from_iter((0..5000).map(|_| next("a", "machines")));
+        assert!(turns[..20].iter().all(is_due));
+        assert_eq!((turns[199] - turns[99]).as_secs_f64().round(), 20.0);
+        assert!(turns.iter().all(|turn| *turn < Instant::now() + period));
 
-        assert!(spread.next_slot("A", "Microsoft.ContainerService/managedClusters") > turns[199]);
-        assert_eq!(
-            spread.next_slot("a", "Microsoft.Network/virtualNetworks"),
-            None
-        );
-        assert_eq!(spread.next_slot("b", pools), None);
+        assert!(!is_due(&next("A", "Machines")));
+        assert!(is_due(&next("a", "networks")) && is_due(&next("b", "machines")));
     }
 }

@@ -1,4 +1,4 @@
-//! What it costs to bring new clusters to Ready.
+//! What it costs to bring new clusters to Ready, and to delete them.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -17,6 +17,23 @@ const LATENCY: Duration = Duration::from_secs(5);
 const QUIET_PERIOD: Duration = Duration::from_secs(5);
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Copy, Default, clap::Args)]
+pub(super) struct Extras {
+    /// Add a malformed cluster, and one that Azure always refuses. Their requests count too
+    #[arg(long)]
+    pub(super) broken: bool,
+
+    /// Delete the clusters afterwards, and measure that too
+    #[arg(long, conflicts_with = "broken")]
+    pub(super) delete: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Deletion {
+    time: Duration,
+    pub(super) cpu: Duration,
+}
+
 pub(super) struct Figures {
     pub(super) ready: Duration,
     /// The time to Ready, less the latency of the longest chain of dependent Azure operations.
@@ -24,17 +41,20 @@ pub(super) struct Figures {
     pub(super) writes: usize,
     /// Includes credential calls, but not polls.
     pub(super) reads: usize,
-    polls: usize,
-    throttled: usize,
+    pub(super) polls: usize,
+    pub(super) throttled: usize,
     /// The provider's requests to the management cluster.
     pub(super) kubernetes: usize,
+    /// Events of the type Warning.
+    pub(super) warnings: usize,
     pub(super) usage: Usage,
+    pub(super) deletion: Option<Deletion>,
 }
 
-/// Creates `fleet` and measures the provider. `broken` first adds two clusters that never become ready.
+/// Creates `fleet` and measures the provider.
 pub(super) async fn measure(
     fleet: Fleet,
-    broken: bool,
+    extras: Extras,
     target: &Target,
 ) -> anyhow::Result<Figures> {
     let sandbox_dir;
@@ -51,7 +71,7 @@ pub(super) async fn measure(
         }
     };
     fleet::prepare(&sandbox.kubernetes).await?;
-    if broken {
+    if extras.broken {
         add_broken_clusters(&sandbox).await?;
     }
     sandbox.until_quiet(QUIET_PERIOD, MAX_SETTLE_TIME).await?;
@@ -75,8 +95,22 @@ pub(super) async fn measure(
         polls: count(&[Call::Poll]),
         throttled: calls.iter().filter(|call| call.status == 429).count(),
         kubernetes: sandbox.kubernetes_requests()? - earlier_requests,
+        warnings: fleet::warnings(&sandbox.kubernetes).await?,
         usage,
+        deletion: match extras.delete {
+            true => Some(delete(&sandbox).await?),
+            false => None,
+        },
     })
+}
+
+async fn delete(sandbox: &Sandbox) -> anyhow::Result<Deletion> {
+    let (started, earlier) = (Instant::now(), sandbox.usage()?);
+    fleet::delete_all(sandbox).await?;
+    let time = started.elapsed();
+    sandbox.until_quiet(QUIET_PERIOD, MAX_SETTLE_TIME).await?;
+    let cpu = sandbox.usage()?.cpu - earlier.cpu;
+    Ok(Deletion { time, cpu })
 }
 
 async fn add_broken_clusters(sandbox: &Sandbox) -> anyhow::Result<()> {
@@ -112,6 +146,13 @@ impl fmt::Display for Figures {
         writeln!(f, "| Azure: polls | {} |", self.polls)?;
         writeln!(f, "| Azure: throttled | {} |", self.throttled)?;
         writeln!(f, "| Kubernetes requests | {} |", self.kubernetes)?;
+        writeln!(f, "| Warnings | {} |", self.warnings)?;
+        if let Some(Deletion { time, cpu }) = self.deletion {
+            writeln!(
+                f,
+                "| Deletion | {time:.1?} |\n| Deletion: CPU | {cpu:.1?} |"
+            )?;
+        }
         writeln!(f, "| CPU | {:.1?} |", usage.cpu)?;
         writeln!(f, "| Resident memory | {:.1} MiB |", usage.resident)?;
         writeln!(f, "| Anonymous part | {:.1} MiB |", usage.anonymous)?;

@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use capz_runtime::{Caches, Object};
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams};
 use kube::core::GroupVersionKind;
 use kube::{Api, Client};
 use regex::{Captures, Regex};
@@ -108,7 +109,33 @@ impl Fleet {
 }
 
 pub(super) fn name(number: usize) -> String {
-    format!("cluster-{number}")
+    format!("cluster-{number:04}")
+}
+
+/// The objects of one of Cluster API's own kinds.
+pub(super) fn core_objects(client: &Client, kind: &str) -> Api<DynamicObject> {
+    let kind = GroupVersionKind::gvk("cluster.x-k8s.io", "v1beta2", kind);
+    Api::namespaced_with(client.clone(), NAMESPACE, &ApiResource::from_gvk(&kind))
+}
+
+/// Deletes every Cluster, and returns once all are gone.
+pub(super) async fn delete_all(sandbox: &Sandbox) -> anyhow::Result<()> {
+    let clusters = core_objects(&sandbox.kubernetes, "Cluster");
+    let (all, params) = (ListParams::default(), DeleteParams::default());
+    clusters.delete_collection(&params, &all).await?;
+    while !clusters.list(&all.clone().limit(1)).await?.items.is_empty() {
+        // This notices a provider that has died.
+        sandbox.usage()?;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn warnings(client: &Client) -> anyhow::Result<usize> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", "Event"));
+    let events = Api::<DynamicObject>::namespaced_with(client.clone(), NAMESPACE, &kind);
+    let warnings = ListParams::default().fields("type=Warning");
+    Ok(events.list(&warnings).await?.items.len())
 }
 
 /// The objects of one AKS cluster for each name.

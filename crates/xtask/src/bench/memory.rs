@@ -6,9 +6,9 @@ use anyhow::Context;
 use serde_json::{Value, json};
 
 use super::fleet::{self, Fleet, INFRASTRUCTURE};
-use super::goals::Table;
 use super::process::{self, Usage};
 use super::sandbox::{Sandbox, SandboxOptions};
+use super::table::Table;
 
 const OTHER_CLUSTERS: usize = 100;
 const OTHER_SECRETS: usize = 5000;

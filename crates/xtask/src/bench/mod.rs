@@ -1,13 +1,16 @@
 //! Benchmarks. Each runs the program as a user would. `docs/performance.md` has the method.
 
+mod baseline;
 mod creation;
 mod fleet;
 mod goals;
-mod idle;
 mod memory;
 mod plan;
 mod process;
 mod sandbox;
+mod seed;
+mod settled;
+mod table;
 
 use fleet::Fleet;
 
@@ -17,7 +20,7 @@ pub(crate) struct Bench {
     #[command(subcommand)]
     benchmark: Option<Benchmark>,
     #[command(flatten)]
-    options: sandbox::SandboxOptions,
+    goals: goals::Args,
 }
 
 #[derive(clap::Subcommand)]
@@ -26,9 +29,8 @@ enum Benchmark {
     Aks {
         #[arg(long, default_value_t = 100, value_parser = at_least_one)]
         clusters: usize,
-        /// Add a malformed cluster, and one that Azure always refuses. Their requests count too
-        #[arg(long)]
-        broken: bool,
+        #[command(flatten)]
+        extras: creation::Extras,
         #[command(flatten)]
         target: sandbox::Target,
     },
@@ -40,7 +42,6 @@ enum Benchmark {
         #[command(flatten)]
         target: sandbox::Target,
     },
-    Idle(idle::Args),
     Memory(memory::Args),
     Plan(plan::Args),
 }
@@ -48,22 +49,21 @@ enum Benchmark {
 impl Bench {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         let runtime = tokio::runtime::Runtime::new()?;
-        let create = |fleet, broken, target| {
-            let figures = runtime.block_on(creation::measure(fleet, broken, target))?;
+        let create = |fleet, extras, target| {
+            let figures = runtime.block_on(creation::measure(fleet, extras, target))?;
             print!("{figures}");
             Ok(())
         };
         match &self.benchmark {
-            None => runtime.block_on(goals::run(&self.options)),
+            None => runtime.block_on(goals::run(&self.goals)),
             Some(Benchmark::Aks {
                 clusters,
-                broken,
+                extras,
                 target,
-            }) => create(Fleet::Aks(*clusters), *broken, target),
+            }) => create(Fleet::Aks(*clusters), *extras, target),
             Some(Benchmark::Machines { machines, target }) => {
-                create(Fleet::Machines(*machines), false, target)
+                create(Fleet::Machines(*machines), Default::default(), target)
             }
-            Some(Benchmark::Idle(args)) => runtime.block_on(idle::run(args)),
             Some(Benchmark::Memory(args)) => runtime.block_on(memory::run(args)),
             Some(Benchmark::Plan(args)) => plan::run(args),
         }

@@ -1,16 +1,18 @@
 //! The sandbox that a benchmark runs in, and the provider that it measures.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use capz_json::text;
 use capz_simulator::{Control, Exchange, Filter};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::process::Usage;
+use super::process::{self, Usage};
 use crate::build::{self, Build};
 
 /// Our manager, and upstream's CAPZ and ASO, run as ServiceAccounts in this namespace.
@@ -65,7 +67,7 @@ pub(super) struct SandboxDir {
     cluster_api: Option<PathBuf>,
     capz: PathBuf,
     manager: PathBuf,
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     _temporary: Option<tempfile::TempDir>,
 }
 
@@ -148,7 +150,8 @@ impl SandboxDir {
     }
 }
 
-struct ChildGuard(Child);
+/// A process that is ended when this is dropped.
+pub(super) struct ChildGuard(pub(super) Child);
 
 impl Drop for ChildGuard {
     fn drop(&mut self) {
@@ -202,14 +205,34 @@ impl Sandbox {
 
     /// How many requests the provider has made of the management cluster.
     pub(super) fn kubernetes_requests(&self) -> anyhow::Result<usize> {
-        let log = fs::read_to_string(self.dir.join("kube-requests.jsonl"))
-            .context("the sandbox keeps no log of requests; start it with --audit")?;
-        let events = (log.lines()).filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let by_provider = |event: &Value| {
-            let user = event["user"]["username"].as_str();
-            user.is_some_and(|user| user.starts_with(PROVIDER))
+        Ok(self.audit_events()?.count())
+    }
+
+    /// The name of the object of each of the provider's writes. A creation has none.
+    pub(super) fn kubernetes_writes(&self) -> anyhow::Result<Vec<String>> {
+        let is_write = |event: &Value| {
+            !["get", "list", "watch"].contains(&text(&event["verb"]))
+                && event["objectRef"]["resource"] != "events"
         };
-        Ok(events.filter(by_provider).count())
+        let name = |event: Value| text(&event["objectRef"]["name"]).to_owned();
+        Ok(self.audit_events()?.filter(is_write).map(name).collect())
+    }
+
+    fn audit_events(&self) -> anyhow::Result<impl Iterator<Item = Value>> {
+        let log = File::open(self.dir.join("kube-requests.jsonl"))
+            .context("the sandbox keeps no log of requests; start it with --audit")?;
+        let lines = BufReader::new(log).lines().map_while(Result::ok);
+        let events = lines.filter_map(|line| serde_json::from_str::<Value>(&line).ok());
+        Ok(events.filter(|event| text(&event["user"]["username"]).starts_with(PROVIDER)))
+    }
+
+    /// Waits until the machine is mostly idle, as it is once all parts of the sandbox have read a fleet.
+    pub(super) async fn until_calm(&self) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while process::busy_cores(Duration::from_secs(5)).await? > 0.7 {
+            ensure!(started.elapsed() < TIMEOUT, "the machine stays busy");
+        }
+        Ok(())
     }
 
     /// Waits until no request has been logged for `quiet`, or until `longest` has passed.

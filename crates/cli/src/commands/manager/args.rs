@@ -51,8 +51,12 @@ pub(crate) struct Args {
     sync_period: Duration,
 
     /// The same for a pool whose size an autoscaler sets
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = period)]
+    #[arg(long, value_name = "DURATION", default_value = "45s", value_parser = period)]
     autoscaled_sync_period: Duration,
+
+    /// How much of each of Azure's request limits this manager may use, in percent, or `unlimited`
+    #[arg(long, value_name = "PERCENT", env = "CAPZ_REQUEST_SHARE", default_value = "90", value_parser = share)]
+    pub(super) request_share: Share,
 
     /// How many objects of each cluster or control plane kind are reconciled at a time
     #[arg(long, value_name = "N", default_value_t = 10)]
@@ -107,6 +111,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) ignored_flags: super::ignored_flags::Args,
 }
+
+/// A fraction of each limit, or none for no pacing.
+#[derive(Clone, Copy)]
+pub(super) struct Share(pub(super) Option<f64>);
 
 const DISABLE_ASO_SECRETS: &str = "DisableASOSecretController";
 const DISABLE_MACHINE_CONFIGS: &str = "DisableAzureJSONMachineController";
@@ -236,6 +244,16 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 fn name(text: &str) -> Result<String, &'static str> {
     let name = crate::kubeconfig::is_name(text).then(|| text.to_owned());
     name.ok_or("give a name of lower-case letters, digits and -")
+}
+
+fn share(text: &str) -> Result<Share, &'static str> {
+    if text == "unlimited" {
+        return Ok(Share(None));
+    }
+    match text.trim_end_matches('%').parse::<u8>() {
+        Ok(percent @ 1..=100) => Ok(Share(Some(f64::from(percent) / 100.0))),
+        _ => Err("give a whole number from 1 to 100, or unlimited"),
+    }
 }
 
 pub(super) fn period(text: &str) -> Result<Duration, &'static str> {

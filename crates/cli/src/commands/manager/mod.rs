@@ -45,6 +45,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let azure = Azure::new(capz_arm::Options {
         managed_identity_host: variable("AZURE_POD_IDENTITY_AUTHORITY_HOST"),
         user_agent_suffix: variable("AZURE_USER_AGENT_SUFFIX").unwrap_or_default(),
+        request_share: args.request_share.0,
         observer: Some(capz_provider::azure_observer(&metrics)),
         permit: (lease_guard.clone())
             .map(|lease_guard| Arc::new(move || lease_guard.is_valid()) as Permit),

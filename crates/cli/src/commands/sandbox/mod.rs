@@ -134,6 +134,9 @@ fn options(up: &Up, dir: &Path, input: &Input) -> anyhow::Result<Options> {
                 manager = manager.env(name, value);
             }
         }
+        if !up.throttling {
+            manager = manager.env("CAPZ_REQUEST_SHARE", "unlimited");
+        }
         if let Some(subscription) = &input.subscription {
             manager = manager.env("AZURE_SUBSCRIPTION_ID", subscription);
         }

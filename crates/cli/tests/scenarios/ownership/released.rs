@@ -2,6 +2,7 @@
 //! cluster of each API, a cluster with a machine, and one with a scale set.
 
 use capz_harness::{Objects, Setup, World, has_real_core, is_ours, is_ready, kind_and_name};
+use capz_plan::containment;
 use capz_simulator::Call;
 use serde_json::{Value, json};
 
@@ -57,10 +58,17 @@ async fn open_scale_and_delete(edit: fn(&mut Value)) {
         .until("every resource to have been read", async || {
             let reads = json!(world.requests(world.filter().call(Call::Get)).await).to_string();
             let mut ids = objects.iter().filter_map(|it| it["status"]["id"].as_str());
-            ids.all(|id| {
+            let was_read = |path: &str| {
                 reads
                     .to_lowercase()
-                    .contains(&format!("{}?", id.to_lowercase()))
+                    .contains(&format!("{path}?").to_lowercase())
+            };
+            ids.all(|id| {
+                let source = containment::source_of(&id.parse().unwrap());
+                let list = source.as_ref().map(containment::collection_of);
+                was_read(id)
+                    || source.is_some_and(|it| was_read(it.as_str()))
+                    || list.is_some_and(|it| was_read(&format!("{}/{it}", world.subscription)))
             })
         })
         .await;

@@ -34,6 +34,7 @@ use crate::tags::{COMMON, tags};
 pub use nodes::{PoolAction, PoolNodes, PoolProgress};
 pub use observed::{
     Health, endpoint, listed_pools, oidc_issuer_url, provider_ids, running_version, scale_sets,
+    scale_sets_of,
 };
 pub(crate) use observed::{first_endpoint, is_entra_only};
 pub use offer::OfferedVersions;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use capz_api::infrastructure::{Endpoint, non_empty};
 use capz_api::version;
+use capz_arm_types::ArmId;
 use capz_json::{fields_of, text};
 use serde_json::Value;
 
@@ -59,6 +60,14 @@ pub fn provider_ids(instances: &[Value]) -> Vec<String> {
     let mut ids = Vec::from_iter(ids.map(provider_id));
     ids.sort();
     ids
+}
+
+/// The scale sets that the instances with these sorted provider IDs are in.
+pub fn scale_sets_of(provider_ids: &[String]) -> Vec<ArmId> {
+    let parent = |id: &String| ArmId::parse(id.strip_prefix("azure://")?).ok()?.parent();
+    let mut sets = Vec::from_iter(provider_ids.iter().filter_map(parent));
+    sets.dedup();
+    sets
 }
 
 /// Azure Resource Health's verdict, as the condition `AzureResourceAvailable`.

@@ -2,6 +2,7 @@
 
 use capz_api::aso::Policy;
 use capz_api::conditions::{Reason, Severity};
+use capz_api::names::annotation::MAY_CREATE;
 use capz_arm_types::ArmId;
 
 use crate::children::{self, CLUSTER_DELETING};
@@ -9,7 +10,7 @@ use crate::conditions::{NotReady, Readiness};
 use crate::graph::Outcome;
 use crate::ownership::deletion::Spared;
 use crate::ownership::object::{AsoObject, DefaultPolicy, DeleteAction};
-use crate::ownership::{Claim, OwnershipRecord, Purpose};
+use crate::ownership::{Basis, Claim, OwnershipRecord, Purpose};
 
 /// The planner's input. Only the kinds and the metadata of the objects are read.
 pub struct Input<'a> {
@@ -29,6 +30,9 @@ pub struct Plan {
     pub parent: Option<OwnershipRecord>,
     /// Why a write must not be sent although the policy allows it.
     pub hold: Option<&'static str>,
+    /// Whether its owner lets the engine end the initial `skip`, if the resource is missing, or is ours
+    /// and needs nothing.
+    pub may_end_initial_skip: bool,
     has_initial_skip: bool,
 }
 
@@ -58,7 +62,13 @@ pub fn plan(input: &Input) -> Plan {
     };
     let is_held =
         is_ending(object) || object.delete_action().is_some() || parent.is_some_and(is_ending);
+    let (has_initial_skip, record) = (children::has_initial_skip(object.0), object.record());
     Plan {
+        may_end_initial_skip: has_initial_skip
+            && object.annotation(MAY_CREATE).is_some()
+            && record.basis == Basis::Unknown
+            && input.default_policy.policy.may_write()
+            && !(is_held || object.is_deleting()),
         purpose: match object.is_deleting() {
             true => Purpose::Delete,
             false if policy.may_write() => Purpose::Write,
@@ -66,13 +76,13 @@ pub fn plan(input: &Input) -> Plan {
         },
         policy,
         claim: object.claim(),
-        record: object.record(),
+        record,
         parent: parent
             .filter(|it| it.cluster() == object.cluster())
             .map(AsoObject::record),
         hold: is_held
             .then_some("its cluster is being deleted, so it is not changed, and not created again"),
-        has_initial_skip: children::has_initial_skip(object.0),
+        has_initial_skip,
     }
 }
 

@@ -9,12 +9,16 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::context::FIELD_MANAGER;
+use crate::controllers::restart;
+use crate::scope::Scope;
 use crate::shared::cached_read::hash;
 use crate::workload_client::{connect, with_timeout};
 
+const NAME: &str = "cluster-info";
 const FIRST_RETRY: Duration = Duration::from_secs(2);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1800);
 
@@ -24,9 +28,24 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1800);
 pub(super) struct ClusterInfo {
     input_hash: Option<u64>,
     writer_task: JoinSet<()>,
+    first_check: Option<Instant>,
 }
 
 impl ClusterInfo {
+    /// Whether to go on. After a restart, the clusters that were ready are not all contacted at once.
+    pub(super) fn is_due(&mut self, scope: &Scope<'_>) -> bool {
+        let (stagger, period) = (&scope.ctx.startup_stagger, scope.ctx.settings.sync_period);
+        let due = *(self.first_check).get_or_insert_with(|| match restart::is_at_rest(scope) {
+            true => stagger.next_slot("", NAME, period),
+            false => Instant::now(),
+        });
+        let is_due = due <= Instant::now();
+        if !is_due {
+            scope.pass.wake_at(due);
+        }
+        is_due
+    }
+
     /// Starts a task that retries the write until it succeeds, if the inputs have changed.
     pub(super) fn ensure(&mut self, kubeconfig: &Secret, content: String) {
         let input_hash = Some(hash(&(kubeconfig, &content)));
@@ -50,7 +69,6 @@ impl ClusterInfo {
 }
 
 async fn write_cluster_info(kubeconfig: &Secret, content: &str) -> Result<(), Error> {
-    const NAME: &str = "cluster-info";
     let api = Api::<ConfigMap>::namespaced(connect(kubeconfig).await?, "kube-public");
     let existing = api
         .get_opt(NAME)

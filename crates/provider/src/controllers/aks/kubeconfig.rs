@@ -114,6 +114,7 @@ pub(super) async fn ensure(
         data,
         labels: json!({label::CLUSTER_NAME: scope.cluster_name}),
         secret_type: Some(SECRET_TYPE),
+        finalizer: None,
         owner: &scope.object,
         controlled: true,
     };

@@ -17,7 +17,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::error::ReconcileError;
-use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, claiming, name_of, type_of};
+use crate::execute::aso::objects::{
+    LiveObject, OwnedAsoObjects, Start, claiming, name_of, type_of,
+};
 use crate::execute::aso::removal::Remover;
 use crate::observe::aks_nodes::NodeFinder;
 use crate::scope::{Scope, pool_protection};
@@ -187,7 +189,7 @@ pub(super) async fn claim_first_pool(
 
     let owned = OwnedAsoObjects::of(scope);
     match owned.find(&type_of(pool), name_of(pool)).await? {
-        None => drop(owned.create(pool, Some(&id)).await?),
+        None => drop(owned.create(pool, Start::Claimed(&id)).await?),
         Some(mut waiting) if owned.controls(&waiting) && id_of(&waiting.object).is_none() => {
             let mut patch = claiming(&id);
             if waiting.view().has_initial_skip() {

@@ -1,20 +1,22 @@
 //! Writes the Secrets and ConfigMaps of `spec.operatorSpec`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use capz_api::aso::Store;
 use capz_api::conditions::Reason;
 use capz_arm::{ArmId, Client};
-use capz_plan::conditions::NotReady;
+use capz_plan::conditions::{NotReady, Readiness};
 use capz_plan::kinds::aso::{AsoResource, Read};
-use capz_runtime::{Error, Object, ReconcileContext, jitter};
+use capz_runtime::{Backoff, Error, Object, ReconcileContext, jitter};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::status::{self, Status};
 use crate::context::Context;
-use crate::error::ReconcileError;
+use crate::error::{QUEUED, ReconcileError, azure_error, retry_delay, split};
+use crate::execute::engine::{EngineState, FIRST_RECHECK, SLOWEST_RECHECK};
 use crate::secrets::OwnedData;
+use crate::shared::Access;
 use crate::shared::cached_read::hash;
 
 /// How many sync periods the exports of an unchanged resource last. Azure allows few credential
@@ -29,15 +31,126 @@ pub(super) struct Exports {
     destinations: Vec<(Store, String, Option<u64>)>,
     /// A hash of the exports' inputs, and when the exports expire.
     last_export: Option<(u64, Instant)>,
+    queued: Option<Queued>,
+    backoff: Backoff,
+}
+
+/// Exports whose calls wait for their turn within Azure's limits.
+struct Queued {
+    due: Instant,
+    remaining: Vec<String>,
+    is_drift_check: bool,
+}
+
+/// An ASO object whose resource exists in Azure and needs no write.
+#[derive(Clone, Copy)]
+pub(super) struct SettledResource<'a> {
+    pub(super) ctx: &'a Context,
+    pub(super) pass: &'a ReconcileContext,
+    pub(super) object: &'a Object,
+    pub(super) resource: &'a AsoResource,
+    pub(super) id: &'a ArmId,
+    pub(super) access: &'a Access,
+}
+
+/// What the engine has reported about that resource.
+pub(super) struct Found<'a> {
+    pub(super) usable: Readiness,
+    pub(super) status: &'a Value,
+    pub(super) remaining: &'a [String],
+    pub(super) was_drift_check: bool,
 }
 
 impl Exports {
-    pub(super) fn set_sources(&mut self, sources: u64, sync_period: Duration) {
-        self.last_export = Some((sources, Instant::now() + jitter(sync_period * PERIODS)));
+    /// Writes the exports unless they are current. After a failure, `engine` is made to report again soon.
+    pub(super) async fn update(
+        &mut self,
+        settled: SettledResource<'_>,
+        found: Found<'_>,
+        engine: &mut EngineState,
+    ) -> Result<Readiness, Error> {
+        let SettledResource {
+            ctx,
+            pass,
+            object,
+            resource,
+            id,
+            access,
+        } = settled;
+        let (period, spec) = (ctx.settings.sync_period, &resource.object()["spec"]);
+        let sources = hash(&(found.status, &spec["operatorSpec"], access.fingerprint));
+        let is_current = |(last, due)| last == sources && Instant::now() < due;
+        if found.usable.is_ok() && self.last_export.is_some_and(is_current) {
+            return Ok(Ok(()));
+        }
+        let was_urgent = self.queued.take().is_some_and(|it| !it.is_drift_check);
+        let is_drift_check = found.was_drift_check && !was_urgent && all_exist(settled).await?;
+        self.last_export = None;
+        let answers = read(&access.client, id, resource, found.status);
+        let answers = match is_drift_check {
+            true => capz_arm::as_drift_check(answers).await,
+            false => answers.await,
+        };
+        let answers = match answers {
+            Ok(answers) => answers,
+            Err(error) => {
+                let delay = retry_delay(&error, &mut self.backoff, period);
+                if !error.is_queued() {
+                    engine.expire_in(pass, delay);
+                    return Ok(Err(azure_error(&error)));
+                }
+                pass.wake_in(delay);
+                self.queued = found.usable.is_ok().then(|| Queued {
+                    due: Instant::now() + delay,
+                    remaining: found.remaining.to_vec(),
+                    is_drift_check,
+                });
+                let waiting = NotReady::info(Reason::Reconciling, QUEUED);
+                return Ok(found
+                    .usable
+                    .and(is_drift_check.then_some(()).ok_or(waiting)));
+            }
+        };
+        self.destinations.clear();
+        let written = match (found.usable).and_then(|()| resource.exports(found.status, &answers)) {
+            Ok(exports) => split(self.write(ctx, pass, object, exports).await)?,
+            Err(failure) => Err(failure),
+        };
+        if written.is_ok() {
+            self.backoff.reset();
+            self.last_export = Some((sources, Instant::now() + jitter(period * PERIODS)));
+        } else {
+            let delay = (self.backoff).next_within(FIRST_RECHECK, SLOWEST_RECHECK, period);
+            engine.expire_in(pass, delay);
+        }
+        Ok(written)
     }
 
-    pub(super) fn are_current(&self, sources: u64) -> bool {
-        (self.last_export).is_some_and(|(last, due)| last == sources && Instant::now() < due)
+    /// Makes the queued calls if their turn has come, without another read of the resource.
+    pub(super) async fn resume(
+        &mut self,
+        settled: SettledResource<'_>,
+        engine: &mut EngineState,
+    ) -> Result<Option<Status>, Error> {
+        let Some(queued) = self.queued.as_mut().filter(|_| engine.is_settled()) else {
+            return Ok(None);
+        };
+        if Instant::now() < queued.due {
+            settled.pass.wake_at(queued.due);
+            return Ok(None);
+        }
+        let remaining = std::mem::take(&mut queued.remaining);
+        let found = Found {
+            usable: Ok(()),
+            status: &status::fields_of(settled.object),
+            remaining: &remaining,
+            was_drift_check: queued.is_drift_check,
+        };
+        Ok(Some(Status {
+            ready: self.update(settled, found, engine).await?,
+            fields: None,
+            remaining,
+        }))
     }
 
     /// Whether every destination still has the content that it had after the last export.
@@ -55,7 +168,7 @@ impl Exports {
         Ok(true)
     }
 
-    pub(super) async fn write(
+    async fn write(
         &mut self,
         ctx: &Context,
         pass: &ReconcileContext,
@@ -70,6 +183,7 @@ impl Exports {
                 data: &export.data,
                 labels: Value::Null,
                 secret_type: None,
+                finalizer: None,
                 owner: object,
                 controlled: false,
             };
@@ -98,8 +212,19 @@ impl Exports {
     }
 }
 
+async fn all_exist(settled: SettledResource<'_>) -> Result<bool, Error> {
+    let SettledResource { ctx, pass, .. } = settled;
+    for (store, name) in Vec::from_iter(settled.resource.export_names()) {
+        let found = pass.fetch(ctx.store(store), settled.object.namespace(), name);
+        if found.await?.is_none() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// Makes the further calls that the exports need.
-pub(super) async fn read(
+async fn read(
     client: &Client,
     id: &ArmId,
     resource: &AsoResource,

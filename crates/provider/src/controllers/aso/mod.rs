@@ -1,6 +1,5 @@
 //! The built-in service operator: one controller for each ASO kind, all running this reconciler.
 
-use capz_plan::kinds::aso::ReadyChange;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,8 @@ use capz_api::names::annotation::{DELETION, JOURNAL};
 use capz_api::names::condition::READY;
 use capz_arm::ArmId;
 use capz_plan::children::GENERATED;
-use capz_plan::conditions::{NotReady, Readiness};
+use capz_plan::conditions::NotReady;
+use capz_plan::converge;
 use capz_plan::graph::ManagementPolicy;
 use capz_plan::kinds::aso::deletion::Step;
 use capz_plan::kinds::aso::{self as planner, AsoResource, Next};
@@ -18,10 +18,8 @@ use capz_plan::ownership::Purpose;
 use capz_plan::ownership::contents::OwnedResources;
 use capz_plan::ownership::deletion::Spared;
 use capz_plan::ownership::object::{AsoObject, DeleteAction, annotating};
-use capz_runtime::conditions::{Condition, Conditions};
-use capz_runtime::{
-    Backoff, Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler,
-};
+use capz_runtime::conditions::Conditions;
+use capz_runtime::{Cache, Controller, Error, Metrics, Object, ReconcileContext, Reconciler};
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use serde_json::{Value, json};
@@ -29,21 +27,24 @@ use tokio::time::Instant;
 
 use crate::context::Context;
 use crate::credentials;
-use crate::error::{ReconcileError, azure_error, retry_delay, split, to_condition};
+use crate::error::{ReconcileError, split};
 use crate::execute::aso::{claim, other_claims};
 use crate::execute::deletion_events;
 use crate::execute::engine::{
-    self, Activity, EngineState, FIRST_RECHECK, Intent, Job, Journal, OwnershipEvidence,
-    SLOWEST_RECHECK,
+    self, Activity, EngineState, Intent, Job, Journal, OwnershipEvidence, Sharing,
 };
 use crate::execute::object_host::{self, ObjectHost};
 use crate::shared::aso_metadata::{id_of, metadata_of};
+use crate::shared::bundled_aso;
 use crate::shared::cached_read::hash;
-use crate::shared::{Access, bundled_aso};
+use crate::shared::shared_reads::Reader;
+use exports::SettledResource;
+use status::{FirstProgress, Status};
 
 mod deletion;
 mod exports;
 mod inputs;
+mod status;
 
 /// How long to wait for an owner to allow the creation of a missing resource before Azure is read
 /// again. In a large fleet the owner may need half of that.
@@ -93,18 +94,10 @@ struct ObjectState {
     engine: EngineState,
     exports: exports::Exports,
     roles: inputs::Roles,
-    /// For failures after Azure has the resource as desired.
-    backoff: Backoff,
+    reader: Option<Reader>,
+    first_progress: FirstProgress,
     /// Whether a pass has come as far as the engine.
     has_begun: bool,
-}
-
-/// The status that a pass reports. Without `fields`, the stored fields are kept.
-struct Status {
-    ready: Readiness,
-    fields: Option<Value>,
-    /// The message of a true condition: what is not as the spec says, and is left so.
-    remaining: Vec<String>,
 }
 
 impl Reconciler for Operator {
@@ -126,11 +119,16 @@ impl Reconciler for Operator {
         // Saving the journal may return a newer generation, which these conditions must not claim to
         // cover.
         let conditions = Conditions::of_status(&object.field("status"), object.metadata.generation);
-        if conditions.get(READY).is_none() {
+        let has_status = conditions.get(READY).is_some();
+        if !has_status && !state.first_progress.is_pending() {
             state.engine.forget();
         }
+        let may_wait =
+            !has_status && !object.is_deleting() && object.annotation(GENERATED).is_some();
+        let delay = self.ctx.settings.progress_delay() * may_wait.into();
         let found = object.clone();
-        let outcome = match self.advance(pass, &mut object, state).await {
+        let status = self.advance(pass, &mut object, state).await;
+        let outcome = match status.map(|it| state.first_progress.pass_on(pass, it, delay)) {
             Ok(None) => Ok(()),
             Ok(Some(status)) => {
                 let written = self.report(&object, conditions, status).await;
@@ -138,7 +136,7 @@ impl Reconciler for Operator {
             }
             Err(error) => {
                 // The engine's last report is about to be overwritten, and its lock would go stale.
-                state.engine = EngineState::default();
+                (state.engine, state.first_progress) = Default::default();
                 if let Some(not_ready) = error.not_ready() {
                     self.report(
                         &object,
@@ -227,12 +225,15 @@ impl Operator {
             parent: parent_metadata.as_ref().map(AsoObject),
             default_policy: &default,
         });
-        let wanted = match plan.purpose == Purpose::Write {
-            true => Some(
-                inputs::desired(ctx, pass, object, &resource, &id, &access, &mut state.roles)
-                    .await?,
-            ),
-            false => None,
+        let roles = &mut state.roles;
+        let desired = inputs::desired(ctx, pass, object, &resource, &id, &access, roles);
+        let wanted = match plan.purpose {
+            Purpose::Write => Some(desired.await?),
+            Purpose::Read if plan.may_end_initial_skip => split(desired.await)?.ok(),
+            Purpose::Read | Purpose::Delete => {
+                drop(desired);
+                None
+            }
         };
         if !state
             .exports
@@ -253,10 +254,14 @@ impl Operator {
             let newest = self.cache.peek(initial.namespace(), initial.name());
             other_claims::earlier_claim(pass, &self.cache, newest.as_ref().unwrap_or(&initial), &id)
         };
+        let api_version = resource.api_version();
+        (ctx.shared_reads).register(&mut state.reader, &access, &id, api_version);
+        let is_as_reported =
+            |answer: &Value| resource.status(answer) == status::fields_of(&initial);
         let job = Job {
             client: &access.client,
             id: &id,
-            api_version: resource.api_version(),
+            api_version,
             intent: match &wanted {
                 Some((desired, _)) => Intent::Write(desired),
                 None if deleting => Intent::Delete,
@@ -284,14 +289,25 @@ impl Operator {
             parent_revision: owner
                 .as_ref()
                 .and_then(|owner| owner.metadata.resource_version.as_deref()),
+            has_initial_skip: plan.may_end_initial_skip,
+            sharing: state.reader.as_ref().map(|reader| Sharing {
+                reader,
+                is_as_reported: &is_as_reported,
+            }),
         };
-        if !std::mem::replace(&mut state.has_begun, true)
-            && was_left_ready(object)
-            && let Some(due) = ctx
+        if !std::mem::replace(&mut state.has_begun, true) && was_left_ready(object) {
+            let reported = json!({"properties": resource.object()["status"]});
+            let is_autoscaled = (wanted.as_ref())
+                .is_some_and(|(desired, _)| converge::is_scaled_elsewhere(desired, &reported));
+            let period = match is_autoscaled {
+                true => ctx.settings.autoscaled_period(),
+                false => ctx.settings.sync_period,
+            };
+            let (subscription, arm_type) = (id.subscription(), resource.kind().arm_type);
+            let due = ctx
                 .startup_stagger
-                .next_slot(id.subscription(), resource.kind().arm_type)
-        {
-            state.engine.postpone(&job, due);
+                .next_slot(subscription, arm_type, period);
+            state.engine.assume_settled(&job, is_autoscaled, due);
         }
         let host = ObjectHost {
             ctx,
@@ -299,13 +315,19 @@ impl Operator {
             writer: &self.cache,
             object,
         };
-        let journal = Journal::open(host, JOURNAL)
-            .of_aso_object(plan.record.clone(), plan.claim.generated_by.is_some());
-        let Some(report) = object_host::engine(ctx)
-            .run(&job, journal, &mut state.engine)
-            .await?
-        else {
-            return Ok(None);
+        let journal = Journal::open(host, JOURNAL).of_aso_object(&plan);
+        let engine = object_host::engine(ctx);
+        let report = engine.run(&job, journal, &mut state.engine).await?;
+        let settled = SettledResource {
+            ctx,
+            pass,
+            object: &object.clone(),
+            resource: &resource,
+            id: &id,
+            access: &access,
+        };
+        let Some(report) = report else {
+            return Ok(state.exports.resume(settled, &mut state.engine).await?);
         };
         let exported = std::mem::take(&mut state.exports);
         let fields = report
@@ -316,14 +338,13 @@ impl Operator {
         let ready = match plan.after(&id, report.outcome, earlier_claim) {
             Next::Export => {
                 state.exports = exported;
-                let settled = SettledResource {
-                    object,
-                    resource: &resource,
-                    id: &id,
-                    access: &access,
+                let found = exports::Found {
+                    usable: resource.post_check(&report.observed.unwrap_or_default()),
+                    status: fields.as_ref().unwrap_or(&Value::Null),
+                    remaining: &report.remaining,
+                    was_drift_check: report.was_drift_check,
                 };
-                self.check_and_export(pass, settled, &report.observed.unwrap_or_default(), state)
-                    .await?
+                (state.exports.update(settled, found, &mut state.engine)).await?
             }
             Next::RemoveFinalizer => {
                 self.cache.remove_finalizer(object, aso::FINALIZER).await?;
@@ -365,106 +386,6 @@ impl Operator {
         }
         Ok(None)
     }
-
-    /// Checks that a resource is usable, and writes its exports.
-    async fn check_and_export(
-        &self,
-        pass: &ReconcileContext,
-        settled: SettledResource<'_>,
-        observed: &Value,
-        state: &mut ObjectState,
-    ) -> Result<Readiness, Error> {
-        let SettledResource {
-            object,
-            resource,
-            id,
-            access,
-        } = settled;
-        let status = resource.status(observed);
-        let spec = &resource.object()["spec"]["operatorSpec"];
-        let sources = hash(&(observed, spec, access.fingerprint));
-        if state.exports.are_current(sources) {
-            return Ok(Ok(()));
-        }
-        state.exports = exports::Exports::default();
-        let exports = match exports::read(&access.client, id, resource, &status).await {
-            Ok(answers) => resource
-                .post_check(observed)
-                .and_then(|()| resource.exports(&status, &answers)),
-            Err(error) => {
-                state.engine.expire_in(
-                    pass,
-                    retry_delay(&error, &mut state.backoff, self.ctx.settings.sync_period),
-                );
-                return Ok(Err(azure_error(&error)));
-            }
-        };
-        let written = match exports {
-            Ok(exports) => state.exports.write(&self.ctx, pass, object, exports).await,
-            Err(failure) => Err(failure.into()),
-        };
-        let written = split(written)?;
-        match written {
-            Ok(()) => {
-                state.backoff.reset();
-                state
-                    .exports
-                    .set_sources(sources, self.ctx.settings.sync_period);
-            }
-            Err(_) => state
-                .engine
-                .expire_in(pass, state.backoff.next(FIRST_RECHECK, SLOWEST_RECHECK)),
-        }
-        Ok(written)
-    }
-
-    /// Writes the status and the Ready condition, with an event for a new error.
-    async fn report(
-        &self,
-        object: &Arc<Object>,
-        mut conditions: Conditions,
-        status: Status,
-    ) -> Result<Arc<Object>, Error> {
-        let before = conditions
-            .current(READY)
-            .filter(|it| !it.is_true())
-            .map(|it| it.reason.clone());
-        if let Some(ReadyChange {
-            ready,
-            is_new_error,
-        }) = planner::ready_change(before.as_deref(), status.ready)
-        {
-            let condition = match ready {
-                Ok(()) => Condition::new(READY, true, Reason::Succeeded.as_str())
-                    .with_message(&status.remaining.join("; ")),
-                not_ready => to_condition(READY, &not_ready),
-            };
-            if is_new_error {
-                self.ctx
-                    .events
-                    .warning(object, &condition.reason, &condition.message)
-                    .await;
-            }
-            conditions.set(condition);
-        }
-        let conditions = json!({"conditions": conditions});
-        match status.fields {
-            None => self.cache.patch_status(object, &conditions).await,
-            Some(mut fields) => {
-                capz_json::combine(&mut fields, conditions);
-                self.cache.set_status(object, &fields).await
-            }
-        }
-    }
-}
-
-/// An ASO object whose resource exists in Azure and needs no write.
-#[derive(Clone, Copy)]
-struct SettledResource<'a> {
-    object: &'a Object,
-    resource: &'a AsoResource,
-    id: &'a ArmId,
-    access: &'a Access,
 }
 
 /// What the creation of `cluster` set on this pool. The pool's spec may have lost some of it meanwhile.

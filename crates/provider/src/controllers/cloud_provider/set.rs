@@ -97,6 +97,7 @@ impl<'a> AddonSet<'a> {
             data: &data.collect(),
             labels,
             secret_type: None,
+            finalizer: None,
             owner,
             controlled: true,
         };

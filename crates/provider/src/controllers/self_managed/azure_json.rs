@@ -108,6 +108,7 @@ impl AzureJson {
             data: &data,
             labels: json!({cluster: tag::OWNED}),
             secret_type: None,
+            finalizer: None,
             owner: &scope.object,
             controlled: true,
         };

@@ -12,7 +12,7 @@ use capz_runtime::Error;
 use kube::core::GroupVersionKind;
 
 use crate::error::ReconcileError;
-use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects};
+use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, Start};
 use crate::execute::aso::removal::Remover;
 use crate::scope::Scope;
 
@@ -170,7 +170,8 @@ impl<'a> AsoApplier<'a> {
             }
             None => {
                 self.await_needs(child).await?;
-                owned.create(&wanted, None).await?
+                let start = unmet_need.map_or(Start::Unblocked, |_| Start::Blocked);
+                owned.create(&wanted, start).await?
             }
         };
         self.scope.remaining.lock().extend(member.remaining());

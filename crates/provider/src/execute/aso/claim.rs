@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::context::Context;
+use crate::credentials;
 use crate::error::ReconcileError;
 use crate::execute::engine::was_only_refused;
 use crate::shared::aso_metadata::{id_of, metadata_of};
@@ -134,11 +135,16 @@ fn first_record(
     }
 }
 
-/// Claims an object that is about to be created, if its owner is ready. That saves one API write.
+/// Claims an object that is about to be created, if it has no owner or that is ready. That saves one API write.
 pub(crate) async fn claim_early(ctx: &Context, pass: &ReconcileContext, wanted: &mut Value) {
     let claimed = async {
         let object = Object::deserialize(&*wanted).ok()?;
         let resource = AsoResource::read(wanted.clone()).ok()?;
+        if matches!(resource.owner(), Owner::Subscription) {
+            let access = credentials::for_object(ctx, pass, &object).await.ok()?;
+            let id = resource.id(&access.subscription, None).ok()?;
+            return Some(claim_patch(ctx, &object, &resource, None, &id));
+        }
         let owner = owner_of(ctx, pass, &object, &resource).await.ok()??;
         let parent = id_of(&owner).filter(|_| is_ready(&owner))?;
         let id = resource.id(parent.subscription(), Some(&parent)).ok()?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use capz_api::aso::{self, Policy};
-use capz_api::names::annotation::{OWNER, OWNERSHIP};
+use capz_api::names::annotation::{MAY_CREATE, OWNER, OWNERSHIP};
 use capz_api::names::label::{CLUSTER_NAME, WATCH_FILTER};
 use capz_arm::ArmId;
 use capz_json::text;
@@ -31,6 +31,17 @@ pub(crate) struct OwnedAsoObjects<'a> {
     pub(crate) cluster: &'a str,
     /// Whether the owner's Cluster or Namespace is being deleted.
     pub(crate) is_ending: bool,
+}
+
+/// What is known about the resource of a new ASO object.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    /// It may be created if it is missing.
+    Unblocked,
+    /// It needs something that is not ready, so for now it is only read.
+    Blocked,
+    /// It exists under this ID, and is ours.
+    Claimed(&'a ArmId),
 }
 
 /// An ASO object that exists.
@@ -149,12 +160,15 @@ impl<'a> OwnedAsoObjects<'a> {
                 || self.ctx.is_external(wanted) && default.policy == Policy::Manage)
     }
 
-    /// Creates `wanted`. `claimed` is the ID of a resource that is known to exist and to be ours.
     pub(crate) async fn create(
         &self,
         wanted: &Value,
-        claimed: Option<&ArmId>,
+        start: Start<'_>,
     ) -> Result<LiveObject, ReconcileError> {
+        let claimed = match start {
+            Start::Claimed(id) => Some(id),
+            Start::Unblocked | Start::Blocked => None,
+        };
         let cache = self.ctx.aso_objects(&type_of(wanted)).await?;
         let mut wanted = self.as_stored(&cache, wanted)?;
         let has_initial_skip = claimed.is_none() && self.needs_initial_skip(&wanted);
@@ -172,6 +186,9 @@ impl<'a> OwnedAsoObjects<'a> {
         capz_json::combine(&mut object, claimed.map_or_else(unclaimed, claiming));
         if has_initial_skip {
             capz_json::combine(&mut object, children::with_policy(Policy::Skip));
+            if matches!(start, Start::Unblocked) && !self.ctx.is_external(&object) {
+                object["metadata"]["annotations"][MAY_CREATE] = "true".into();
+            }
         }
         self.add_owner_metadata(&cache, &mut object).await;
         let is_skipped = Policy::of(&object) == Some(Policy::Skip);
@@ -219,7 +236,12 @@ impl<'a> OwnedAsoObjects<'a> {
             let ownership = self.ownership_patch(member, &wanted).await?;
             let policy = ownership.as_ref().and_then(Policy::of);
             let will_write = policy.is_some_and(Policy::may_write);
-            if self.needs_initial_skip(&wanted) && member.view().has_initial_skip() && !will_write {
+            let is_undecided = member.view().has_initial_skip() && !will_write;
+            // Until the resource exists there is nothing to export, and no reason for a write.
+            let is_early = !member.view().exists()
+                && member.value["spec"]["operatorSpec"].is_null()
+                && !self.ctx.is_external(&member.value);
+            if self.needs_initial_skip(&wanted) && (is_undecided || is_early) {
                 drop_exports(&mut wanted);
             }
             if self.ctx.is_external(&member.value) {
@@ -234,9 +256,7 @@ impl<'a> OwnedAsoObjects<'a> {
                 capz_json::combine(&mut patch, part);
             }
             if will_write && member.view().has_initial_skip() && self.generates() {
-                // Nobody uses server-side apply on a generated object, and its managed fields are a
-                // third of what the API server stores and parses for it.
-                patch["metadata"]["managedFields"] = json!([{}]);
+                children::drop_managed_fields(&mut patch);
             }
         }
         self.add_owner_metadata(&member.cache, &mut patch).await;

@@ -4,8 +4,10 @@ use capz_api::aso::Policy;
 use capz_api::aso::annotation::RECONCILE_POLICY;
 use capz_api::names::annotation::OWNERSHIP;
 use capz_arm::{ArmId, Operation};
+use capz_plan::children;
 use capz_plan::graph::ResourceRecord;
 use capz_plan::journal::{Drift, JournalEntry, Subject};
+use capz_plan::kinds::aso;
 use capz_plan::ownership::{Basis, OwnershipRecord};
 use capz_runtime::{Error, JOURNAL_PREFIX, Object};
 use serde_json::{Map, Value, json};
@@ -89,6 +91,8 @@ pub(crate) struct Journal<'a, H> {
     saved: Option<(String, OwnershipRecord)>,
     /// For an ASO object: whether a cluster generated it.
     is_generated: Option<bool>,
+    /// Whether it has its initial `skip`, which ends with a record that is or will be ours.
+    pub(super) has_initial_skip: bool,
 }
 
 impl<'a, H: Host> Journal<'a, H> {
@@ -102,6 +106,7 @@ impl<'a, H: Host> Journal<'a, H> {
             entry,
             saved: None,
             is_generated: None,
+            has_initial_skip: false,
         }
     }
 
@@ -112,8 +117,10 @@ impl<'a, H: Host> Journal<'a, H> {
     }
 
     /// For an ASO object, whose ownership record has an annotation of its own.
-    pub(crate) fn of_aso_object(mut self, record: OwnershipRecord, is_generated: bool) -> Self {
-        (self.entry.ownership, self.is_generated) = (record, Some(is_generated));
+    pub(crate) fn of_aso_object(mut self, plan: &aso::Plan) -> Self {
+        self.entry.ownership = plan.record.clone();
+        self.is_generated = Some(plan.claim.generated_by.is_some());
+        self.has_initial_skip = plan.may_end_initial_skip;
         self
     }
 
@@ -135,18 +142,19 @@ impl<'a, H: Host> Journal<'a, H> {
     pub(super) async fn save_intention(&mut self) -> Result<(), Error> {
         let patch = self.patch();
         self.host.save_if_unchanged(patch).await?;
+        self.has_initial_skip &= self.entry.ownership.basis == Basis::Unknown;
         self.begin();
         Ok(())
     }
 
-    /// Saves the result of a request, whoever has edited the object meanwhile. The exception is a
-    /// finding that the resource is someone else's: the object may just have inherited its
-    /// predecessor's record.
+    /// Saves the result of a request, whoever has edited the object meanwhile. The exceptions are a
+    /// finding that the resource is someone else's, since the object may just have inherited its
+    /// predecessor's record, and the end of the initial `skip`, since it may just have been paused.
     pub(super) async fn save(&mut self) -> Result<(), Error> {
         let record = &self.entry.ownership;
         let is_new = matches!(&self.saved, Some((_, saved)) if saved != record);
         let is_anothers = matches!(record.basis, Basis::Found | Basis::Foreign);
-        if is_new && self.is_generated.is_some() && is_anothers {
+        if is_new && (self.has_initial_skip || self.is_generated.is_some() && is_anothers) {
             return self.save_intention().await;
         }
         if let Some(patch) = self.patch() {
@@ -169,6 +177,12 @@ impl<'a, H: Host> Journal<'a, H> {
                 annotations.insert(RECONCILE_POLICY.to_owned(), Policy::Skip.as_str().into());
             }
         }
-        (!annotations.is_empty()).then(|| json!({"metadata": {"annotations": annotations}}))
+        let mut patch =
+            (!annotations.is_empty()).then(|| json!({"metadata": {"annotations": annotations}}))?;
+        if self.has_initial_skip && record.basis.is_or_will_be_ours() {
+            capz_json::combine(&mut patch, children::policy_patch(true, false));
+            children::drop_managed_fields(&mut patch);
+        }
+        Some(patch)
     }
 }

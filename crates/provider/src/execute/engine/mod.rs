@@ -22,6 +22,7 @@ use crate::execute::ownership_reads::Absence;
 use crate::shared::cached_read::{Expiring, hash};
 use crate::shared::locks::{Lock, Locks};
 use crate::shared::pace::{self, Followed, Pace, QUICKEST_POLL, SLOWEST_POLL};
+use crate::shared::shared_reads::Reader;
 
 pub(crate) use host::{EventSink, Host, RecordStore, Scheduler};
 pub use journal::{Activity, activities};
@@ -61,6 +62,18 @@ pub(crate) struct Job<'a> {
     pub(crate) need_delays_updates: bool,
     /// Changes whenever the resource's parent may have.
     pub(crate) parent_revision: Option<&'a str>,
+    /// Whether the object still has its initial `skip`. The resource is then created if it is missing,
+    /// and recorded if it is ours and needs nothing. Otherwise it is only read.
+    pub(crate) has_initial_skip: bool,
+    pub(crate) sharing: Option<Sharing<'a>>,
+}
+
+/// For a resource that a list or its parent's answer includes.
+#[derive(Clone, Copy)]
+pub(crate) struct Sharing<'a> {
+    pub(crate) reader: &'a Reader,
+    /// Whether an answer says just what the object's status says.
+    pub(crate) is_as_reported: &'a (dyn Fn(&Value) -> bool + Sync),
 }
 
 /// The evidence for the ownership decision that is neither in Azure nor in the journal.
@@ -91,6 +104,8 @@ pub(crate) struct Report {
     pub(crate) was_missing: bool,
     /// A sentence for each of its values that is not as the spec says, and is left so.
     pub(crate) remaining: Vec<String>,
+    /// Whether this was the periodic check of a resource that was in order.
+    pub(crate) was_drift_check: bool,
 }
 
 /// In-memory state for one resource, which avoids repeating calls to Azure.
@@ -98,6 +113,13 @@ pub(crate) struct Report {
 pub(crate) struct EngineState {
     /// The job last run, and until when its report is valid.
     last: Option<(u64, Instant)>,
+    /// Whether that report found nothing to do, and whether an autoscaler changes the resource.
+    is_settled: bool,
+    is_autoscaled: bool,
+    /// Whether its next request waits for its turn within Azure's limits.
+    is_queued: bool,
+    /// When the resource itself was last asked for. No older answer is used after that.
+    read_at: Option<Instant>,
     /// What a blocked job was blocked by.
     obstacle: Option<Obstacle>,
     backoff: Backoff,
@@ -138,9 +160,23 @@ impl EngineState {
         (self.last, self.first_read) = (None, None);
     }
 
-    /// Skips calls to Azure until `due`, unless the job changes. This also works right after a restart.
+    /// Skips calls to Azure until `due`, unless the job changes.
     pub(crate) fn postpone(&mut self, job: &Job, due: Instant) {
-        self.last = Some((job.fingerprint(), due));
+        self.last = Some((job.fingerprint(job.has_initial_skip), due));
+    }
+
+    /// After a restart: takes the resource to be as an earlier manager reported, until a check at `due`.
+    pub(crate) fn assume_settled(&mut self, job: &Job, is_autoscaled: bool, due: Instant) {
+        self.postpone(job, due);
+        (self.is_settled, self.is_autoscaled) = (true, is_autoscaled);
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
+    pub(crate) fn is_queued(&self) -> bool {
+        self.is_queued
     }
 
     /// Releases the lock shared with siblings. The next poll takes it again.
@@ -152,6 +188,7 @@ impl EngineState {
     pub(crate) fn expire_in(&mut self, pass: &ReconcileContext, delay: Duration) {
         if let Some((_, due)) = &mut self.last {
             *due = (*due).min(Instant::now() + delay);
+            self.is_settled = false;
             pass.wake_at(*due);
         }
     }
@@ -159,7 +196,7 @@ impl EngineState {
 
 impl Job<'_> {
     /// A hash of the job. While it is unchanged, the last report holds until it expires.
-    fn fingerprint(&self) -> u64 {
+    fn fingerprint(&self, has_initial_skip: bool) -> u64 {
         let body = match self.intent {
             Intent::Write(desired) => Some((&desired.body, &desired.directives)),
             Intent::Read | Intent::Delete => None,
@@ -167,7 +204,8 @@ impl Job<'_> {
         let (intent, evidence) = (std::mem::discriminant(&self.intent), &self.evidence);
         let request = (self.id, self.api_version, intent, body, self.policy.update);
         let claims = (evidence.claim, (evidence.earlier_claim)());
-        hash(&(request, claims, evidence.owned_resources, self.context))
+        let context = (self.context, has_initial_skip);
+        hash(&(request, claims, evidence.owned_resources, context))
     }
 
     fn evidence<'a>(
@@ -199,15 +237,14 @@ impl Job<'_> {
 }
 
 impl Engine<'_> {
-    /// Takes the next step for one resource. `None` means that the last report still holds, and that
-    /// Azure was not called.
+    /// Takes the next step for one resource. `None` means that the last report still holds.
     pub(crate) async fn run(
         &self,
         job: &Job<'_>,
         mut journal: Journal<'_, impl Host>,
         state: &mut EngineState,
     ) -> Result<Option<Report>, Error> {
-        let fingerprint = job.fingerprint();
+        let fingerprint = job.fingerprint(job.has_initial_skip);
         let is_same = state.last.is_some_and(|(last, _)| last == fingerprint);
         let is_polling = journal
             .entry
@@ -222,11 +259,37 @@ impl Engine<'_> {
         }
         if !is_same {
             state.backoff.reset();
+            state.is_settled = false;
         }
         (state.last, state.obstacle) = (None, None);
         journal.begin();
-        let (report, retry_after) = attempt::run(self, job, &mut journal, state).await?;
+        let ended = attempt::run(self, job, &mut journal, state).await?;
         journal.save().await?;
+        // An attempt that ends the initial `skip` has done the work of the job that follows.
+        let has_ended_skip = job.has_initial_skip && !journal.has_initial_skip;
+        let fingerprint = if has_ended_skip {
+            job.fingerprint(false)
+        } else {
+            fingerprint
+        };
+        let (report, retry_after) = (ended.report, ended.retry_after);
+        state.is_queued = ended.is_queued;
+        if let Some(wait) = retry_after.filter(|_| ended.is_queued) {
+            let due = Instant::now() + wait;
+            (state.last, state.lock) = (
+                Some((fingerprint, due)),
+                state
+                    .lock
+                    .take()
+                    .filter(|_| journal.entry.operation.is_some()),
+            );
+            journal.host.wake_at(due);
+            return Ok((!is_same).then_some(report));
+        }
+        state.is_settled = report.outcome == Outcome::Settled;
+        if let Some(observed) = report.observed.as_ref() {
+            state.is_autoscaled = matches!(job.intent, Intent::Write(desired) if converge::is_scaled_elsewhere(desired, observed));
+        }
         let is_first_read = !is_same && matches!(job.intent, Intent::Read);
         if is_first_read && matches!(report.outcome, Outcome::Settled) {
             let remember = |answer: &Value| {
@@ -240,10 +303,12 @@ impl Engine<'_> {
         if journal.entry.operation.is_none() && !matches!(report.outcome, Outcome::Working(_)) {
             (state.lock, state.working_since) = (None, None);
         }
-        let due = Instant::now()
-            + self
-                .requeue_delay(job, &report, state, retry_after)
-                .max(retry_after.unwrap_or_default());
+        let delay = self.requeue_delay(&report, state, retry_after);
+        let due = match ended.answered_at.filter(|_| state.is_settled) {
+            // Without jitter, so that the resources of one answer share the next one too.
+            Some(asked_at) => asked_at + self.period(state),
+            None => Instant::now() + delay.max(retry_after.unwrap_or_default()),
+        };
         state.last = Some((fingerprint, due));
         journal.host.wake_at(due);
         Ok(Some(report))
@@ -262,10 +327,17 @@ impl Engine<'_> {
         self.locks.is_held(follow, id)
     }
 
+    /// How often a settled resource is read.
+    fn period(&self, state: &EngineState) -> Duration {
+        match state.is_autoscaled {
+            true => self.autoscaled_sync_period,
+            false => self.sync_period,
+        }
+    }
+
     /// How long a report holds, unless Azure or an error asks for longer.
     fn requeue_delay(
         &self,
-        job: &Job,
         report: &Report,
         state: &mut EngineState,
         retry_after: Option<Duration>,
@@ -273,12 +345,7 @@ impl Engine<'_> {
         match &report.outcome {
             Outcome::Settled => {
                 state.backoff.reset();
-                let is_autoscaled = matches!((job.intent, &report.observed), (Intent::Write(desired), Some(it)) if converge::is_scaled_elsewhere(desired, it));
-                jitter(if is_autoscaled {
-                    self.autoscaled_sync_period.min(self.sync_period)
-                } else {
-                    self.sync_period
-                })
+                jitter(self.period(state))
             }
             Outcome::Spared(_) => jitter(self.sync_period),
             Outcome::Working(_) => {
@@ -295,7 +362,7 @@ impl Engine<'_> {
             Outcome::Absent | Outcome::Blocked(_) | Outcome::Held(_) | Outcome::NameTaken(_) => {
                 state
                     .backoff
-                    .next(FIRST_RECHECK, SLOWEST_RECHECK.min(self.sync_period))
+                    .next_within(FIRST_RECHECK, SLOWEST_RECHECK, self.sync_period)
             }
             Outcome::Failed(_) => Duration::ZERO,
         }

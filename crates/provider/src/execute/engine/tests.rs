@@ -236,6 +236,8 @@ impl World {
             unmet_need: self.unmet_need,
             need_delays_updates: false,
             parent_revision: None,
+            has_initial_skip: false,
+            sharing: None,
         };
         let journal = Journal::open(&mut self.host, JOURNAL);
         let report = engine.run(&job, journal, &mut self.state).await?;

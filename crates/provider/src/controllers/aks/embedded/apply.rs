@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::{other_controller, takeover, types_of, types_patch};
 use crate::error::ReconcileError;
-use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, name_of, type_of};
+use crate::execute::aso::objects::{LiveObject, OwnedAsoObjects, Start, name_of, type_of};
 use crate::execute::aso::removal::Remover;
 use crate::scope::Scope;
 use crate::shared::aso_metadata::id_of;
@@ -88,7 +88,7 @@ async fn apply(
         None => owned.find(&type_of(resource), name_of(resource)).await?,
     };
     let live = match found {
-        None => owned.create(resource, None).await?,
+        None => owned.create(resource, Start::Unblocked).await?,
         Some(mut live) => {
             other_controller(scope, &live).map_or(Ok(()), Err)?;
             takeover::mark_upstream_pause(scope, &mut live).await?;

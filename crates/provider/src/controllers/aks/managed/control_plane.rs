@@ -258,10 +258,10 @@ async fn publish_kubeconfigs(
         .await?;
     }
     let authority = aks::kubeconfig::certificate_authority(&content)?;
-    state.cluster_info.ensure(
-        &content,
-        aks::kubeconfig::cluster_info(&authority, endpoint)?,
-    );
+    if state.cluster_info.is_due(scope) {
+        let info = aks::kubeconfig::cluster_info(&authority, endpoint)?;
+        state.cluster_info.ensure(&content, info);
+    }
     let data = Data::from([
         ("tls.crt".to_owned(), authority.into()),
         ("tls.key".to_owned(), Secret::new(PLACEHOLDER_KEY)),

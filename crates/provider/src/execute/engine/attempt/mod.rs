@@ -2,61 +2,90 @@
 
 mod deleting;
 mod polling;
+mod reusing;
 mod writing;
 
 use std::time::Duration;
 
-use capz_plan::converge::{self, State, Step};
+use capz_plan::azure::MANAGED_CLUSTERS;
+use capz_plan::converge::{self, State};
 use capz_plan::graph::Outcome;
 use capz_plan::ownership::{Basis, Evidence, IfMissing, Ownership, Purpose};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{Engine, EngineState, Host, Intent, Job, Journal, Obstacle, Report};
-use crate::error::{azure_error, retry_delay};
+use crate::error::{QUEUED, azure_error, retry_delay};
 use crate::execute::ownership_reads::Absence;
 use crate::shared::cached_read::hash;
 use crate::shared::locks;
+use crate::shared::shared_reads::Origin;
 
 /// How many reads that show nothing of a successful write are taken to be stale, and the wait after each.
 const STALE_READS: u8 = 3;
 const STALE_READ_PAUSE: Duration = Duration::from_millis(500);
 
-/// Returns the report, and the least time to wait before the next call, if there is one.
+/// How an attempt ended.
+pub(super) struct Ended {
+    pub(super) report: Report,
+    /// The least time to wait before the next call, if there is one.
+    pub(super) retry_after: Option<Duration>,
+    /// Whether it stopped to wait for its turn, and has learnt nothing new.
+    pub(super) is_queued: bool,
+    /// When the answer was asked for, if it is one that several resources share.
+    pub(super) answered_at: Option<Instant>,
+}
+
 pub(super) async fn run(
     engine: &Engine<'_>,
     job: &Job<'_>,
     journal: &mut Journal<'_, impl Host>,
     state: &mut EngineState,
-) -> Result<(Report, Option<Duration>), capz_runtime::Error> {
+) -> Result<Ended, capz_runtime::Error> {
     let mut attempt = Attempt {
         engine,
         job,
         journal,
+        is_drift_check: state.is_settled,
         state,
         observed: None,
+        answered_at: None,
         was_missing: false,
         remaining: Vec::new(),
         retry_after: None,
     };
-    let outcome = match attempt.advance().await {
+    let result = attempt.advance().await;
+    let (backoff, mut is_queued) = (&mut attempt.state.backoff, false);
+    let outcome = match result {
         Ok(outcome) | Err(Stop::Early(outcome)) => outcome,
+        Err(Stop::Postponed(wait)) => {
+            (attempt.retry_after, is_queued) = (Some(wait), true);
+            Outcome::Working(QUEUED.to_owned())
+        }
         Err(Stop::Azure(error)) => {
-            attempt.retry_after = Some(retry_delay(
-                &error,
-                &mut attempt.state.backoff,
-                engine.sync_period,
-            ));
-            Outcome::Failed(azure_error(&error))
+            attempt.retry_after = Some(retry_delay(&error, backoff, engine.sync_period));
+            is_queued = error.is_queued();
+            match is_queued {
+                true => Outcome::Working(QUEUED.to_owned()),
+                false => Outcome::Failed(azure_error(&error)),
+            }
         }
         Err(Stop::Kubernetes(error)) => return Err(error),
     };
-    let report = Report {
-        outcome,
-        observed: attempt.observed,
-        was_missing: attempt.was_missing,
-        remaining: attempt.remaining,
-    };
-    Ok((report, attempt.retry_after))
+    // Once a check has found something, what follows is no longer a mere check.
+    attempt.state.is_settled &= attempt.is_drift_check;
+    Ok(Ended {
+        report: Report {
+            outcome,
+            observed: attempt.observed,
+            was_missing: attempt.was_missing,
+            remaining: attempt.remaining,
+            was_drift_check: attempt.is_drift_check,
+        },
+        retry_after: attempt.retry_after,
+        is_queued,
+        answered_at: attempt.answered_at,
+    })
 }
 
 struct Attempt<'a, 'j, H> {
@@ -64,7 +93,10 @@ struct Attempt<'a, 'j, H> {
     job: &'a Job<'a>,
     journal: &'a mut Journal<'j, H>,
     state: &'a mut EngineState,
+    /// Whether the resource was in order, and nothing has shown otherwise yet.
+    is_drift_check: bool,
     observed: Option<Value>,
+    answered_at: Option<Instant>,
     was_missing: bool,
     remaining: Vec<String>,
     retry_after: Option<Duration>,
@@ -73,6 +105,8 @@ struct Attempt<'a, 'j, H> {
 /// Why an attempt ends before its last step. `Early` is not a failure: it must wait.
 enum Stop {
     Early(Outcome),
+    /// An answer that it can use is on its way.
+    Postponed(Duration),
     Azure(capz_arm::Error),
     Kubernetes(capz_runtime::Error),
 }
@@ -91,29 +125,43 @@ impl From<capz_runtime::Error> for Stop {
 
 impl<H: Host> Attempt<'_, '_, H> {
     async fn advance(&mut self) -> Result<Outcome, Stop> {
-        if !self.reuse_first_read() && !self.read_past_own_write().await? {
+        if !self.reuse_answer().await? && !self.read_past_own_write().await? {
             let written = self.poll().await?;
             self.read(written).await?;
         }
         if self.observed.is_none() {
             return self.missing().await;
         }
+        let is_only_read = self.job.has_initial_skip && !self.is_ours_and_in_order();
         match self.job.intent {
-            Intent::Write(desired) => self.converge(desired).await,
+            Intent::Write(desired) if !is_only_read => self.converge(desired).await,
             _ if let Some(State::Busy(state)) = self.observed.as_ref().map(State::of)
                 && state.eq_ignore_ascii_case("deleting") =>
             {
                 Ok(busy(state))
             }
             Intent::Delete => self.delete().await,
-            Intent::Read => self.reapply_if_failed().await,
+            Intent::Read | Intent::Write(_) => self.reapply_if_failed().await,
         }
+    }
+
+    fn is_ours_and_in_order(&mut self) -> bool {
+        let observed = self.observed.take().unwrap_or_default();
+        let (ownership, record) = self.with_evidence(|evidence| evidence.decide(&observed));
+        let is_so =
+            ownership.may_update() && record.basis.is_ours() && self.needs_nothing(&observed);
+        self.observed = Some(observed);
+        is_so
     }
 
     /// Azure has answered 404.
     async fn missing(&mut self) -> Result<Outcome, Stop> {
+        self.is_drift_check = false;
+        let if_missing = self.with_evidence(|evidence| evidence.if_missing(Purpose::Write));
+        let may_create = if_missing == IfMissing::Believe && self.job.unmet_need.is_none();
         let purpose = match self.job.intent {
             Intent::Read => Purpose::Read,
+            Intent::Write(_) if self.job.has_initial_skip && !may_create => Purpose::Read,
             Intent::Write(_) => Purpose::Write,
             Intent::Delete => Purpose::Delete,
         };
@@ -132,8 +180,8 @@ impl<H: Host> Attempt<'_, '_, H> {
         }
         self.was_missing = true;
         match self.job.intent {
-            Intent::Write(desired) => self.converge(desired).await,
-            Intent::Read | Intent::Delete => Ok(Outcome::Absent),
+            Intent::Write(desired) if purpose == Purpose::Write => self.converge(desired).await,
+            _ => Ok(Outcome::Absent),
         }
     }
 
@@ -163,34 +211,18 @@ impl<H: Host> Attempt<'_, '_, H> {
         Some(ownership)
     }
 
-    /// Reuses the cached answer of a first read, if it shows that there is nothing to do. A write is
-    /// never based on it.
-    fn reuse_first_read(&mut self) -> bool {
-        let (first_read, entry) = (self.state.first_read.take(), &mut self.journal.entry);
-        let Intent::Write(desired) = self.job.intent else {
-            return false;
-        };
-        let is_plain = entry.operation.is_none() && !entry.record.is_unconfirmed();
-        let needs_nothing = |observed: &Value| {
-            entry.record.expand(desired, observed);
-            let mut record = entry.record.clone();
-            self.job
-                .policy
-                .inherited
-                .iter()
-                .for_each(|body| record.inherit(body));
-            let step = converge::next_step(desired, Some(observed), &record);
-            is_plain && matches!(step, Step::Keep)
-        };
-        let valid = first_read.filter(|it| it.is_valid_for(self.job.read_key()));
-        let cached = valid.and_then(|it| serde_json::from_str(&it.value).ok());
-        self.observed = cached.filter(needs_nothing);
-        self.observed.is_some()
-    }
-
     /// Reads the resource, and only then forgets a finished operation. `written`: a write just succeeded.
     async fn read(&mut self, written: bool) -> Result<(), Stop> {
-        self.observed = self.get().await?;
+        let sharing = self.job.sharing;
+        let follows_write = written || self.journal.entry.operation.is_some();
+        if let Some(sharing) = sharing.filter(|_| follows_write) {
+            sharing.reader.invalidate();
+        }
+        let asked_at = *self.state.read_at.insert(Instant::now());
+        self.observed = match self.is_drift_check {
+            true => capz_arm::as_drift_check(self.get()).await?,
+            false => self.get().await?,
+        };
         self.journal.entry.operation = None;
         let written = self.shows_write(written)?;
         let entry = &mut self.journal.entry;
@@ -204,6 +236,13 @@ impl<H: Host> Attempt<'_, '_, H> {
         // If the manager crashed before saving the operation, the resource is the only sign of our
         // write.
         let created = entry.record.is_creating() && State::of(observed) == State::Succeeded;
+        if let Some(sharing) = sharing {
+            let origin = match created && self.job.id.has_type(MANAGED_CLUSTERS) {
+                true => Origin::Creation,
+                false => Origin::Get,
+            };
+            (sharing.reader).share(self.job.id, observed, asked_at, origin);
+        }
         if written || created {
             let not_returned = entry.record.succeeded(self.job.id, observed);
             self.warn_of(not_returned).await;
@@ -240,6 +279,10 @@ impl<H: Host> Attempt<'_, '_, H> {
     /// Takes the lock shared with related resources. Ends the attempt if that is held or the parent is
     /// not ready.
     async fn wait_for_turn(&mut self, body: &Value) -> Result<(), Stop> {
+        self.is_drift_check = false;
+        if let Some(sharing) = self.job.sharing {
+            sharing.reader.invalidate();
+        }
         let (shared, _) = locks::needed_by(self.job.id);
         let taken = || format!("waiting for another operation on {} to end", shared.name());
         // A deletion preempts the operations of the resource's own children.

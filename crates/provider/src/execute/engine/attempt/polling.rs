@@ -18,6 +18,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         let Some(operation) = self.journal.entry.operation.clone() else {
             return Ok(false);
         };
+        self.is_drift_check = false;
         // A restart loses the lock.
         self.take_lock();
         let body = match self.job.intent {

@@ -159,7 +159,7 @@ impl<H: Host> Attempt<'_, '_, H> {
             None => client.put(id, api_version, &write.body, precondition).await,
         };
         let error = match answer {
-            Err(error) if matches!(error.status(), Some(400..500)) => error,
+            Err(error) if error.is_unsent() || matches!(error.status(), Some(400..500)) => error,
             // Without a clear refusal, Azure may have accepted the write.
             other => return Ok(other?),
         };
