@@ -54,6 +54,8 @@ pub(crate) struct Context {
     /// The CRDs of an external service operator whose clusterctl label has been checked.
     pub(crate) checked_crds: Mutex<HashSet<String>>,
     pub(crate) regions: Regions,
+    /// The caches of the built-in kinds by group and name, since a pass asks for them dozens of times.
+    stored: Mutex<HashMap<(&'static str, &'static str), Cache>>,
     /// The ASO kinds outside our table that discovery has shown an external operator to serve.
     discovered: Mutex<HashMap<GroupVersionKind, ApiResource>>,
 }
@@ -88,6 +90,7 @@ impl Context {
             metrics: ProviderMetrics::new(metrics),
             checked_crds: Mutex::default(),
             regions: Regions::default(),
+            stored: Mutex::default(),
             discovered: Mutex::default(),
             settings,
             azure,
@@ -108,8 +111,14 @@ impl Context {
 
     /// The cache of an ASO kind in its storage version, which needs no conversion webhook.
     pub(crate) async fn stored(&self, kind: &aso::Kind) -> Result<Cache, Error> {
+        let key = (kind.group, kind.name);
+        if let Some(known) = self.stored.lock().get(&key) {
+            return Ok(known.clone());
+        }
         let resource = aso_resource(kind, &kind.storage_version());
-        self.caches.of(&resource).await
+        let cache = self.caches.of(&resource).await?;
+        self.stored.lock().insert(key, cache.clone());
+        Ok(cache)
     }
 
     /// The row of a kind that the built-in operator serves. Any other ASO kind is an external operator's.

@@ -152,7 +152,7 @@ impl Caches {
             client: self.client.clone(),
             resource: resource.clone(),
             field_manager: self.field_manager,
-            store: RwLock::default(),
+            store: RwLock::new(Store::new(matches!(scope, Scope::Lazy | Scope::LazyHere))),
             topics: Topics::default(),
             queues: Mutex::default(),
             listed: watch::Sender::new(None),
@@ -303,6 +303,17 @@ impl Cache {
     /// The first `wanted` object, without subscribing. The search starts in the namespace `near`.
     pub fn find(&self, near: &str, wanted: impl Fn(&Arc<Object>) -> bool) -> Option<Arc<Object>> {
         self.0.0.store.read().starting_at(near).find(wanted)
+    }
+}
+
+impl LazyCache {
+    /// Takes an object that another cache of the kind holds whole, which saves a request and a copy.
+    pub fn share(&self, object: &Arc<Object>) {
+        let key = object.key();
+        self.0.0.update(|store| {
+            let is_same = store.get(&key)?.revision() == object.revision();
+            is_same.then(|| store.on_response(object.clone()))?
+        });
     }
 }
 

@@ -12,11 +12,13 @@ use tokio::time::Instant;
 use tokio_util::time::{DelayQueue, delay_queue};
 use tracing::Instrument;
 
+use crate::batching::Batching;
 use crate::change::Change;
 use crate::loops::{self, LoopGuard, PassSummary};
 use crate::metrics::GaugeGuard;
 use crate::pass::Requeue;
 use crate::queue::{Queue, Waker};
+use crate::store::topic;
 use crate::topics::Subscription;
 use crate::{Backoff, Cache, Error, Key, Metrics, Object, ReconcileContext, chain};
 
@@ -61,7 +63,8 @@ pub struct Controller<R: Reconciler> {
     shared: Arc<Shared<R>>,
     concurrency: usize,
     guards_loops: bool,
-    slots: HashMap<Key, Slot<R::ObjectState>>,
+    batching: Option<Batching>,
+    slots: HashMap<Key, Box<Slot<R::ObjectState>>>,
     timers: DelayQueue<Key>,
 }
 
@@ -79,7 +82,7 @@ struct Slot<M> {
     uid: String,
     state: M,
     backoff: Backoff,
-    subscriptions: Vec<Subscription>,
+    subscriptions: Box<[Subscription]>,
     timer: Option<delay_queue::Key>,
     /// The duration of `timer`. It is cleared if something other than the timer starts the next pass.
     timer_length: Option<Duration>,
@@ -89,7 +92,7 @@ struct Slot<M> {
     in_loop: Option<GaugeGuard>,
 }
 
-type Finished<M> = (Key, Slot<M>, Requeue);
+type Finished<M> = (Key, Box<Slot<M>>, Requeue);
 
 impl<R: Reconciler> Controller<R> {
     /// `name` labels the metrics and the log lines.
@@ -109,6 +112,7 @@ impl<R: Reconciler> Controller<R> {
             }),
             concurrency: 10,
             guards_loops: true,
+            batching: None,
             slots: HashMap::new(),
             timers: DelayQueue::new(),
         }
@@ -118,6 +122,37 @@ impl<R: Reconciler> Controller<R> {
     #[must_use]
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.concurrency = concurrency.max(1);
+        self
+    }
+
+    /// Lets changes share a pass while the controller is busy.
+    #[must_use]
+    pub fn batching(mut self) -> Self {
+        self.batching = Some(Batching::new(Instant::now()));
+        self
+    }
+
+    /// Lets an edit of an owner in `owners` bring the first pass of an existing object forward. Until that
+    /// pass the object has read nothing, and in a large fleet it may be minutes away.
+    #[must_use]
+    pub fn following_owners(mut self, owners: &Cache) -> Self {
+        let (shared, kind) = (&self.shared, &owners.resource().kind);
+        for object in shared.cache.peek_all() {
+            let Some(owner) = object.owners().iter().find(|it| it.kind == *kind) else {
+                continue;
+            };
+            let waker = Arc::new(Waker {
+                queue: shared.queue.clone(),
+                key: object.key(),
+            });
+            let topic = topic::spec(object.namespace(), &owner.name);
+            let slot = Slot {
+                uid: object.uid().to_owned(),
+                subscriptions: (owners.0.0.topics.subscribe(&topic, &waker).into_iter()).collect(),
+                ..Slot::default()
+            };
+            self.slots.insert(object.key(), Box::new(slot));
+        }
         self
     }
 
@@ -132,12 +167,20 @@ impl<R: Reconciler> Controller<R> {
     pub async fn run(mut self) {
         let (queue, mut passes) = (self.shared.queue.clone(), JoinSet::new());
         loop {
+            let now = Instant::now();
+            let delay = (self.batching.as_ref()).map_or(Duration::ZERO, |it| it.delay(now));
             while passes.len() < self.concurrency
-                && let Some(key) = queue.take()
+                && let Some(key) = queue.take(delay)
             {
+                self.batching.iter_mut().for_each(|it| it.count_pass(now));
                 self.start(key, &mut passes);
             }
+            let waiting = queue
+                .oldest_change()
+                .filter(|_| passes.len() < self.concurrency);
+            let delayed = async { tokio::time::sleep_until(waiting.unwrap_or(now) + delay).await };
             tokio::select! {
+                () = delayed, if waiting.is_some() => {}
                 () = queue.changed.notified() => {}
                 Some(due) = self.timers.next() => {
                     let mut length = None;
@@ -168,7 +211,7 @@ impl<R: Reconciler> Controller<R> {
             return;
         };
         if slot.uid != object.uid() {
-            slot = Slot {
+            *slot = Slot {
                 uid: object.uid().to_owned(),
                 ..Slot::default()
             };
@@ -204,7 +247,7 @@ impl<R: Reconciler> Controller<R> {
     }
 
     /// Ends a pass: keeps the object's slot, and sets the timer for its next pass.
-    fn finish(&mut self, key: Key, mut slot: Slot<R::ObjectState>, requeue: &Requeue) {
+    fn finish(&mut self, key: Key, mut slot: Box<Slot<R::ObjectState>>, requeue: &Requeue) {
         let now = Instant::now();
         let deadline = slot.guard.next_pass(now, requeue.deadline);
         let latest = now + LONGEST_SLEEP;

@@ -12,6 +12,7 @@
 
 mod access;
 mod backoff;
+mod batching;
 mod cache;
 mod change;
 mod client;

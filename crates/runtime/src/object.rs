@@ -206,6 +206,11 @@ impl Object {
         self.texts().any(|(_, text)| text.contains(word))
     }
 
+    /// The bytes of JSON outside the metadata.
+    pub(crate) fn size(&self) -> usize {
+        self.texts().map(|(_, text)| text.len()).sum()
+    }
+
     fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
         self.rest.iter().map(|(name, text)| (&**name, text.get()))
     }
@@ -233,19 +238,22 @@ impl Object {
     /// Whether the metadata is equal apart from the resource version and annotations whose names begin
     /// with `prefix`. The generation is compared, so a change of the spec counts too.
     pub(crate) fn same_metadata_except(&self, later: &Self, prefix: &str) -> bool {
-        let rest_of = |object: &Self| {
-            let mut metadata = object.metadata.clone();
-            metadata.resource_version = None;
-            let annotations = metadata.annotations.get_or_insert_default();
-            annotations.retain(|name, _| !name.starts_with(prefix));
-            metadata
-        };
-        rest_of(self) == rest_of(later)
+        let (old, new) = (&self.metadata, &later.metadata);
+        let others = |object| annotations_of(object).filter(|(name, _)| !name.starts_with(prefix));
+        // The API server lets no other field change.
+        (&old.uid, old.generation, &old.labels) == (&new.uid, new.generation, &new.labels)
+            && (&old.finalizers, &old.owner_references) == (&new.finalizers, &new.owner_references)
+            && old.deletion_timestamp == new.deletion_timestamp
+            && others(self).eq(others(later))
     }
 
     pub(crate) fn revision(&self) -> u64 {
         revision_of(&self.metadata)
     }
+}
+
+fn annotations_of(object: &Object) -> impl Iterator<Item = (&String, &String)> {
+    object.metadata.annotations.iter().flatten()
 }
 
 /// Resource versions of one kind are increasing integers on every conformant API server.
@@ -303,10 +311,16 @@ impl<'de> Visitor<'de> for ObjectVisitor {
                 _ => rest.push((name, sent.next_value()?)),
             }
         }
+        let mut metadata = metadata.map(|it| it.kept).unwrap_or_default();
+        metadata
+            .owner_references
+            .iter_mut()
+            .for_each(Vec::shrink_to_fit);
+        metadata.finalizers.iter_mut().for_each(Vec::shrink_to_fit);
         Ok(Object {
             api_version: api_version.unwrap_or_default(),
             kind: kind.unwrap_or_default(),
-            metadata: metadata.map(|it| it.kept).unwrap_or_default(),
+            metadata,
             rest: rest.into(),
         })
     }

@@ -42,8 +42,11 @@ impl ReconcileContext {
         }
     }
 
-    pub(crate) fn finish(self) -> (Vec<Subscription>, Requeue) {
-        (self.subscriptions.into_inner(), self.requeue.into_inner())
+    pub(crate) fn finish(self) -> (Box<[Subscription]>, Requeue) {
+        (
+            self.subscriptions.into_inner().into(),
+            self.requeue.into_inner(),
+        )
     }
 
     pub fn get(&self, cache: &Cache, namespace: &str, name: &str) -> Option<Arc<Object>> {
@@ -99,7 +102,8 @@ impl ReconcileContext {
         self.in_set(nodes, "", &topic::provider_id(provider_id))
     }
 
-    /// Reads from a lazy cache. Only the first read after each change of the object costs a request.
+    /// Reads from a lazy cache. The first read after each change of the object costs a request, and so
+    /// does that of a large object which has made room for others.
     pub async fn fetch(
         &self,
         cache: &LazyCache,
@@ -116,11 +120,18 @@ impl ReconcileContext {
         }
     }
 
+    /// The revision of an object in a lazy cache, which costs no request.
+    pub fn revision(&self, cache: &LazyCache, namespace: &str, name: &str) -> Option<u64> {
+        self.follow(&cache.0.0.topics, &topic::object(namespace, name));
+        let store = cache.0.0.store.read();
+        store.get(&Key::new(namespace, name)).map(Entry::revision)
+    }
+
     /// Requeues the object when `topic` is notified. Call this before reading, or a change between the
     /// two calls would be missed.
     pub fn follow(&self, topics: &Topics, topic: &str) {
         let subscription = topics.subscribe(topic, &self.waker);
-        self.subscriptions.lock().push(subscription);
+        self.subscriptions.lock().extend(subscription);
     }
 
     /// Runs again at `deadline` at the latest. The earliest request of a pass wins.

@@ -3,9 +3,11 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::Key;
 use crate::metrics::ControllerMetrics;
@@ -25,7 +27,8 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 struct State {
-    changes: VecDeque<Key>,
+    /// Each with the time when it was queued.
+    changes: VecDeque<(Key, Instant)>,
     /// A key that has since moved to `changes` stays here, and is skipped.
     checks: VecDeque<Key>,
     /// The keys that wait, and running keys that must run again. Each has the newest revision of its
@@ -80,19 +83,32 @@ impl Queue {
         }
         if !state.running.contains(key) {
             match revision {
-                Some(_) => state.changes.push_back(key.clone()),
+                Some(_) => state.changes.push_back((key.clone(), Instant::now())),
                 None => state.checks.push_back(key.clone()),
             }
             self.changed.notify_one();
         }
     }
 
-    /// The next key, which counts as running until [`Queue::finish`].
-    pub(crate) fn take(&self) -> Option<Key> {
+    /// When the change that has waited longest was queued.
+    pub(crate) fn oldest_change(&self) -> Option<Instant> {
+        Some(self.state.lock().changes.front()?.1)
+    }
+
+    /// The next key, which counts as running until [`Queue::finish`]. A change is taken only once it has
+    /// waited for `delay`.
+    pub(crate) fn take(&self, delay: Duration) -> Option<Key> {
         let mut state = self.state.lock();
         let is_turn_of_check = (state.taken + 1).is_multiple_of(CHECK_EVERY);
         let key = (is_turn_of_check.then(|| state.next_check()).flatten())
-            .or_else(|| state.changes.pop_front())
+            .or_else(|| {
+                Some(
+                    state
+                        .changes
+                        .pop_front_if(|(_, since)| since.elapsed() >= delay)?
+                        .0,
+                )
+            })
             .or_else(|| state.next_check())?;
         state.taken += 1;
         state.wanted.remove(&key);
@@ -111,7 +127,7 @@ impl Queue {
                 state.wanted.remove(key);
                 self.metrics.depth.dec();
             }
-            Some(_) => state.changes.push_back(key.clone()),
+            Some(_) => state.changes.push_back((key.clone(), Instant::now())),
             None => {}
         }
         self.metrics.workers.dec();
@@ -141,16 +157,28 @@ mod tests {
         let queue = Queue::new(Metrics::default().controller("test"));
         let key = Key::new("default", "a");
         queue.add(&key);
-        assert_eq!(queue.take(), Some(key.clone()));
+        assert_eq!(queue.take(Duration::ZERO), Some(key.clone()));
 
         queue.add(&key);
         queue.add(&key);
-        assert_eq!(queue.take(), None);
+        assert_eq!(queue.take(Duration::ZERO), None);
 
         queue.finish(&key, None);
-        assert_eq!(queue.take(), Some(key.clone()));
+        assert_eq!(queue.take(Duration::ZERO), Some(key.clone()));
         queue.finish(&key, None);
-        assert_eq!(queue.take(), None);
+        assert_eq!(queue.take(Duration::ZERO), None);
+    }
+
+    #[test]
+    fn changes_within_the_delay_share_one_pass() {
+        let queue = Queue::new(Metrics::default().controller("test"));
+        let key = Key::new("default", "a");
+        queue.add(&key);
+        assert_eq!(queue.take(Duration::from_hours(1)), None);
+        queue.add(&key);
+        assert_eq!(queue.take(Duration::ZERO), Some(key.clone()));
+        queue.finish(&key, None);
+        assert_eq!(queue.oldest_change(), None);
     }
 
     #[test]
@@ -162,7 +190,7 @@ mod tests {
         let order = [
             5, 6, 7, 8, 9, 10, 11, 12, 13, 0, 14, 15, 16, 1, 2, 3, 4, 17, 18, 19,
         ];
-        let taken = Vec::from_iter(std::iter::from_fn(|| queue.take()));
+        let taken = Vec::from_iter(std::iter::from_fn(|| queue.take(Duration::ZERO)));
         assert_eq!(taken, order.map(key));
     }
 
@@ -172,10 +200,10 @@ mod tests {
             let queue = Queue::new(Metrics::default().controller("test"));
             let key = Key::new("default", "a");
             queue.add(&key);
-            queue.take();
+            queue.take(Duration::ZERO);
             causes.iter().for_each(|cause| queue.add_for(&key, *cause));
             queue.finish(&key, Some(7));
-            queue.take().is_some()
+            queue.take(Duration::ZERO).is_some()
         };
         assert!(!runs_again(&[6, 7]));
         assert!(runs_again(&[8, 7]));

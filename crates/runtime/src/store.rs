@@ -1,6 +1,7 @@
 //! The contents of a cache, fed both by its watch and by the responses to our own requests.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -15,6 +16,9 @@ const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
 const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
 const CREDENTIAL_FROM: &str = "serviceoperator.azure.com/credential-from";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// A lazy cache keeps objects of over `LARGE` bytes, such as kubeconfigs, only up to `LARGE_IN_ALL`.
+const LARGE: usize = 1 << 10;
+const LARGE_IN_ALL: usize = 8 << 20;
 
 /// The topics by which readers subscribe to an object or a set of objects.
 pub(crate) mod topic {
@@ -118,8 +122,11 @@ pub(crate) struct Change {
 #[derive(Default)]
 pub(crate) struct Store {
     entries: BTreeMap<Key, Entry>,
-    /// The names of each set's objects, by the set's topic.
-    sets: BTreeMap<String, BTreeSet<String>>,
+    /// The name of each set's objects, after a hash of the set's topic.
+    sets: BTreeSet<(u64, Box<str>)>,
+    hasher: RandomState,
+    /// For a lazy cache: the large objects that have been read, oldest first, and their total size.
+    large: Option<(VecDeque<(Key, usize)>, usize)>,
     /// ASO objects of all namespaces, by the Azure resource ID that they are tied to, in lower case.
     by_resource: BTreeSet<(String, Key)>,
     /// The newest revision that the watch has delivered.
@@ -131,6 +138,13 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub(crate) fn new(is_lazy: bool) -> Self {
+        Self {
+            large: is_lazy.then(Default::default),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn get(&self, key: &Key) -> Option<&Entry> {
         self.entries.get(key)
     }
@@ -158,9 +172,11 @@ impl Store {
     }
 
     pub(crate) fn members(&self, namespace: &str, set: &str) -> Vec<Arc<Object>> {
-        let names = self.sets.get(set).into_iter().flatten();
+        let set = self.hasher.hash_one(set);
+        let names = self.sets.range((set, Box::default())..);
         names
-            .filter_map(|name| self.get(&Key::new(namespace, name))?.object())
+            .take_while(|(other, _)| *other == set)
+            .filter_map(|(_, name)| self.get(&Key::new(namespace, name))?.object())
             .collect()
     }
 
@@ -196,7 +212,25 @@ impl Store {
         if object.revision() <= self.watched && !self.entries.contains_key(&key) {
             return None;
         }
+        self.make_room(&key, object.size());
         self.put(key, Entry::Read(object))
+    }
+
+    /// In a lazy cache, forgets the content of the oldest large objects to fit in another.
+    fn make_room(&mut self, key: &Key, size: usize) {
+        let Some((mut large, mut total)) = self.large.take_if(|_| size > LARGE) else {
+            return;
+        };
+        while total + size > LARGE_IN_ALL
+            && let Some((oldest, size)) = large.pop_front()
+        {
+            total -= size;
+            if let Some(revision) = self.get(&oldest).map(Entry::revision) {
+                self.replace(oldest, Some(Entry::Unread(revision)));
+            }
+        }
+        large.push_back((key.clone(), size));
+        self.large = Some((large, total + size));
     }
 
     pub(crate) fn deleted(&mut self, key: Key, revision: u64) -> Option<Change> {
@@ -258,18 +292,14 @@ impl Store {
         }
         let mut topics = old.map(|old| old.sets()).unwrap_or_default();
         for set in &topics {
-            if let Some(names) = self.sets.get_mut(set) {
-                names.remove(&key.name);
-                if names.is_empty() {
-                    self.sets.remove(set);
-                }
-            }
+            (self.sets).remove(&(self.hasher.hash_one(set), key.name.as_str().into()));
         }
         if let Some(entry) = entry {
             for set in entry.sets() {
-                let names = self.sets.entry(set.clone()).or_default();
-                names.insert(key.name.clone());
-                topics.push(set);
+                (self.sets).insert((self.hasher.hash_one(&set), key.name.as_str().into()));
+                if !topics.contains(&set) {
+                    topics.push(set);
+                }
             }
             self.entries.insert(key.clone(), entry);
         }
@@ -316,6 +346,27 @@ mod tests {
         );
         assert!(store.deleted(key(), 6).is_none());
         assert_eq!(store.get(&key()).unwrap().revision(), 7);
+    }
+
+    #[test]
+    fn a_lazy_cache_forgets_the_content_of_its_oldest_large_objects() {
+        let mut store = Store::new(true);
+        let mut read = |name: &str, size: usize| {
+            let metadata = json!({"namespace": "ns", "name": name, "resourceVersion": "5"});
+            let object = json!({"metadata": metadata, "data": "x".repeat(size)}).to_string();
+            store.on_response(Arc::new(serde_json::from_str(&object).unwrap()));
+        };
+        read("small", 10);
+        for name in ["old", "newer", "newest"] {
+            read(name, LARGE_IN_ALL / 3);
+        }
+        let entries =
+            ["small", "old", "newer", "newest"].map(|it| store.get(&Key::new("ns", it)).unwrap());
+        assert_eq!(
+            entries.map(|it| it.object().is_some()),
+            [true, false, true, true]
+        );
+        assert_eq!(entries.map(Entry::revision), [5; 4]);
     }
 
     #[test]

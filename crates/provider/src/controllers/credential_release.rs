@@ -60,6 +60,9 @@ impl Reconciler for Release {
         credential: Arc<Object>,
         since: &mut Self::ObjectState,
     ) -> Result<(), Error> {
+        if credential.kind == "Secret" {
+            self.ctx.secrets.share(&credential);
+        }
         let (namespace, watched) = (credential.namespace(), &self.ctx.settings.namespace);
         let is_held = credential.is_deleting() && credential.has_finalizer(finalizer::CREDENTIAL);
         if !is_held || watched.as_ref().is_some_and(|it| it != namespace) {

@@ -92,11 +92,19 @@ pub(super) async fn task<R: InfraReconciler>(
     metrics: &Metrics,
 ) -> Result<BoxFuture<'static, ()>, Error> {
     let cache = ctx.cache(R::KIND).await?;
+    let clusters = ctx.caches.of(&Cluster::api_resource()).await?;
+    let machine_pools = ctx.caches.of(&MachinePool::api_resource()).await?;
+    let owners = if R::IS_POOL {
+        &machine_pools
+    } else {
+        &clusters
+    }
+    .clone();
     let reconciler = InfraController::<R> {
         ctx: ctx.clone(),
         cache: cache.clone(),
-        clusters: ctx.caches.of(&Cluster::api_resource()).await?,
-        machine_pools: ctx.caches.of(&MachinePool::api_resource()).await?,
+        clusters,
+        machine_pools,
         debounce: StatusDebounce::default(),
         kind: PhantomData,
     };
@@ -107,7 +115,8 @@ pub(super) async fn task<R: InfraReconciler>(
         _ => ctx.settings.cluster_concurrency,
     };
     let controller = Controller::new(&R::KIND.name().to_lowercase(), &cache, reconciler, metrics);
-    Ok(controller.concurrency(concurrency).run().boxed())
+    let controller = controller.concurrency(concurrency).batching();
+    Ok(controller.following_owners(&owners).run().boxed())
 }
 
 /// The merge patch with the fields that differ between two statuses.
@@ -367,8 +376,11 @@ impl<R: InfraReconciler> InfraController<R> {
     ) -> Result<Scope<'a>, Error> {
         let owner = |kind| Some(object.owner(cluster_api::GROUP, kind)?.name.clone());
         let namespace = object.namespace();
-        let machine_pool = owner(MachinePool::KIND)
-            .and_then(|name| pass.get(&self.machine_pools, namespace, &name));
+        // The pools of AKS use nothing of its status, which changes with each Node.
+        let machine_pool = owner(MachinePool::KIND).and_then(|name| match R::KIND {
+            Kind::MachinePool => pass.get(&self.machine_pools, namespace, &name),
+            _ => pass.get_spec(&self.machine_pools, namespace, &name),
+        });
         // Machines are watched only once one of them is ours.
         let machine = match owner(Machine::KIND).filter(|_| R::IS_MACHINE) {
             Some(name) => {

@@ -19,9 +19,11 @@ use super::Access;
 /// Fewer resources are read one by one.
 const FEWEST_TO_LIST: usize = 5;
 /// A list is not worth its pages if it has more than this many resources for each of ours.
-const MOST_LISTED_FOR_EACH: usize = 10;
-/// How long a list that has failed, or was not worth it, is left alone.
+const MOST_LISTED_FOR_EACH: usize = 25;
+/// How long a list that was refused is left alone.
 const LIST_PAUSE: Duration = Duration::from_hours(1);
+/// After a start, objects keep arriving that the last list has not served. They wait this long for the next.
+const LIST_GAP: Duration = Duration::from_secs(20);
 /// When to come back while another pass reads the list.
 const WAIT_FOR_LIST: Duration = Duration::from_secs(1);
 
@@ -43,6 +45,8 @@ struct Collection {
 #[derive(Default)]
 struct List {
     asked_at: Option<Instant>,
+    /// How many resources it had.
+    length: usize,
     paused_until: Option<Instant>,
 }
 
@@ -50,6 +54,7 @@ struct List {
 struct Source {
     id: ArmId,
     collection: Arc<Collection>,
+    known_since: Instant,
     latest: Mutex<Latest>,
     /// Locked during its GET, so that siblings wait for the answer.
     reading: tokio::sync::Mutex<()>,
@@ -125,6 +130,7 @@ impl SharedReads {
         let new = || Source {
             id: id.clone(),
             collection: collection.clone(),
+            known_since: Instant::now(),
             latest: Mutex::default(),
             reading: Default::default(),
         };
@@ -161,12 +167,18 @@ impl Reader {
         id: &ArmId,
         since: Instant,
     ) -> Result<Option<Part>, Wait> {
-        let collection = &self.0.collection;
-        if !self.has_answer(since) && collection.sources.lock().len() >= FEWEST_TO_LIST {
-            let busy = |_| Wait::Listing(WAIT_FOR_LIST.min(since.elapsed()));
-            let mut list = collection.list.try_lock().map_err(busy)?;
-            if list.asked_at <= Some(since) && list.paused_until <= Some(Instant::now()) {
-                collection.read(client, id, &mut list).await?;
+        let (collection, now) = (&self.0.collection, Instant::now());
+        let ours = collection.sources.lock().len();
+        if !self.has_answer(since) && ours >= FEWEST_TO_LIST {
+            let wait = |time: Duration| Wait::Listing(time.min(now - since));
+            let mut list = (collection.list.try_lock()).map_err(|_| wait(WAIT_FOR_LIST))?;
+            let is_worth_it =
+                list.length <= ours * MOST_LISTED_FOR_EACH && list.paused_until <= Some(now);
+            match list.asked_at.filter(|last| *last > since) {
+                _ if !is_worth_it => {}
+                Some(last) if last > self.0.known_since => {}
+                Some(last) if now < last + LIST_GAP => return Err(wait(last + LIST_GAP - now)),
+                _ => collection.read(client, id, &mut list).await?,
             }
         }
         Ok(self.take(id, since))
@@ -241,12 +253,11 @@ impl Source {
 impl Collection {
     async fn read(&self, client: &Client, id: &ArmId, list: &mut List) -> Result<(), Wait> {
         let ((_, api_version, path), asked_at) = (&self.key, Instant::now());
-        let (mut listed, mut ours) = (0, 0);
+        let mut length = 0;
         let mut store = |item: Value| {
-            listed += 1;
+            length += 1;
             let id = ArmId::parse(capz_json::text(&item["id"])).ok();
             if let Some(source) = id.and_then(|id| self.sources.lock().get(&id)?.upgrade()) {
-                ours += 1;
                 source.store(&item, asked_at, Origin::List, 1);
             }
         };
@@ -258,8 +269,8 @@ impl Collection {
         match result.await {
             Err(error) if error.class() == Class::Throttled => return Err(Wait::Throttled(error)),
             Err(error) if error.class() == Class::RetrySoon => {}
-            Ok(()) if listed <= ours * MOST_LISTED_FOR_EACH => {}
-            Ok(()) | Err(_) => list.paused_until = Some(asked_at + LIST_PAUSE),
+            Err(_) => list.paused_until = Some(asked_at + LIST_PAUSE),
+            Ok(()) => list.length = length,
         }
         list.asked_at = Some(asked_at);
         Ok(())

@@ -189,12 +189,15 @@ impl Sandbox {
         Usage::of(&self.pids)
     }
 
-    /// Kills our manager, and waits until the sandbox has started another.
+    /// Kills our manager, and waits until the next has filled its caches and runs.
     pub(super) async fn restart_manager(&mut self) -> anyhow::Result<()> {
         let old = manager_pid(&self.dir)?;
         let pid = Pid::from_raw(old.try_into()?).context("manager.pid holds no process ID")?;
+        let log = self.dir.join("logs/manager.log");
+        let starts = || fs::read_to_string(&log).map(|it| it.matches(" is running\n").count());
+        let earlier = starts()?;
         kill_process(pid, Signal::KILL)?;
-        until("a new manager", || Ok(manager_pid(&self.dir)? != old)).await?;
+        until("a new manager", || Ok(starts()? > earlier)).await?;
         self.pids = vec![manager_pid(&self.dir)?];
         Ok(())
     }

@@ -96,7 +96,9 @@ impl Seed {
     }
 
     async fn create_original(self, sandbox_dir: &SandboxDir) -> anyhow::Result<()> {
-        let sandbox = sandbox_dir.start(&["--audit", "--latency=0s"]).await?;
+        // A few drift checks bring each status up to date: a network's ETag changes with its subnets.
+        let flags = ["--audit", "--latency=0s", "--", "--sync-period=500ms"];
+        let sandbox = sandbox_dir.start(&flags).await?;
         fleet::prepare(&sandbox.kubernetes).await?;
         let mut clusters = fleet::aks([fleet::name(0)])?;
         for pool in clusters[0]
@@ -109,7 +111,7 @@ impl Seed {
             }
         }
         Fleet::Aks(1).create_from(&sandbox, clusters).await?;
-        sandbox.until_quiet(QUIET_PERIOD, QUIET_PERIOD * 15).await
+        sandbox.until_quiet(QUIET_PERIOD, QUIET_PERIOD * 2).await
     }
 
     /// The identity with each cluster's finalizer.

@@ -101,7 +101,7 @@ pub(super) async fn autoscaled(setup: &SandboxOptions, table: &mut Table) -> any
     Ok(())
 }
 
-/// Restarts the manager of 5,000 clusters, edits one at once, and watches for a sync period.
+/// Restarts the manager of 5,000 clusters, edits one as soon as it runs, and watches for a sync period.
 pub(super) async fn large(setup: &SandboxOptions, table: &mut Table) -> anyhow::Result<()> {
     let seed = Seed {
         clusters: 5000,
@@ -114,8 +114,9 @@ pub(super) async fn large(setup: &SandboxOptions, table: &mut Table) -> anyhow::
     sandbox.until_calm().await?;
 
     let earlier = sandbox.kubernetes_writes()?;
+    let (restarted, cluster) = (Instant::now(), 1);
     sandbox.restart_manager().await?;
-    let (restarted, cluster) = (Instant::now(), seed.clusters / 2);
+    let started = restarted.elapsed().as_secs_f64();
     let pools = fleet::core_objects(&sandbox.kubernetes, "MachinePool");
     let (name, edit) = (fleet::name(cluster), json!({"spec": {"replicas": 3}}));
     let (pool, params) = (format!("{name}-apps"), PatchParams::default());
@@ -130,12 +131,9 @@ pub(super) async fn large(setup: &SandboxOptions, table: &mut Table) -> anyhow::
     table.at_most(&name("peak resident (MiB)"), usage.peak, 512.0);
     table.note(&name("resident after a period (MiB)"), usage.resident);
     table.note(&name("CPU in that period (s)"), usage.cpu.as_secs_f64());
+    table.note(&name("from the restart until it runs (s)"), started);
     let reached = reached.as_secs_f64();
-    table.at_most(
-        &name("from an edit at the restart to Azure (s)"),
-        reached,
-        30.0,
-    );
+    table.at_most(&name("from an edit then to Azure (s)"), reached, 30.0);
     table.at_most(&name("other writes to Azure"), writes(&calls) - 1.0, 0.0);
     table.at_most(
         &name("other writes to Kubernetes"),

@@ -26,13 +26,19 @@ const PERIODS: u32 = 6;
 /// What was last exported for one ASO object, so that Azure is not asked in every pass.
 #[derive(Default)]
 pub(super) struct Exports {
-    /// Each destination with a hash of its last known content, so that an edit or a deletion is undone
-    /// at once.
-    destinations: Vec<(Store, String, Option<u64>)>,
+    destinations: Vec<Destination>,
     /// A hash of the exports' inputs, and when the exports expire.
     last_export: Option<(u64, Instant)>,
     queued: Option<Queued>,
     backoff: Backoff,
+}
+
+/// A Secret or a ConfigMap as it was after the last export, so that an edit or a deletion is undone at once.
+struct Destination {
+    store: Store,
+    name: String,
+    revision: Option<u64>,
+    content_hash: Option<u64>,
 }
 
 /// Exports whose calls wait for their turn within Azure's limits.
@@ -84,7 +90,7 @@ impl Exports {
             return Ok(Ok(()));
         }
         let was_urgent = self.queued.take().is_some_and(|it| !it.is_drift_check);
-        let is_drift_check = found.was_drift_check && !was_urgent && all_exist(settled).await?;
+        let is_drift_check = found.was_drift_check && !was_urgent && all_exist(settled);
         self.last_export = None;
         let answers = read(&access.client, id, resource, found.status);
         let answers = match is_drift_check {
@@ -155,13 +161,17 @@ impl Exports {
 
     /// Whether every destination still has the content that it had after the last export.
     pub(super) async fn are_untouched(
-        &self,
+        &mut self,
         ctx: &Context,
         pass: &ReconcileContext,
         namespace: &str,
     ) -> Result<bool, Error> {
-        for (store, name, last_hash) in &self.destinations {
-            if content_hash(ctx, pass, *store, namespace, name).await? != *last_hash {
+        for last in &mut self.destinations {
+            let revision = pass.revision(ctx.store(last.store), namespace, &last.name);
+            if std::mem::replace(&mut last.revision, revision) != revision
+                && content_hash(ctx, pass, last.store, namespace, &last.name).await?
+                    != last.content_hash
+            {
                 return Ok(false);
             }
         }
@@ -195,8 +205,12 @@ impl Exports {
                     || destination.is_orphaned_copy(existing)
             };
             let written = destination.write(ctx, pass, is_ours).await?;
-            let last_hash = content_hash(ctx, pass, store, object.namespace(), &name).await?;
-            self.destinations.push((store, name.clone(), last_hash));
+            self.destinations.push(Destination {
+                store,
+                name: name.clone(),
+                revision: pass.revision(ctx.store(store), object.namespace(), &name),
+                content_hash: content_hash(ctx, pass, store, object.namespace(), &name).await?,
+            });
             if written.is_none() {
                 let message = format!(
                     "{store} {name} exists and belongs to something else; delete it, or export to another name"
@@ -212,15 +226,10 @@ impl Exports {
     }
 }
 
-async fn all_exist(settled: SettledResource<'_>) -> Result<bool, Error> {
-    let SettledResource { ctx, pass, .. } = settled;
-    for (store, name) in Vec::from_iter(settled.resource.export_names()) {
-        let found = pass.fetch(ctx.store(store), settled.object.namespace(), name);
-        if found.await?.is_none() {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+fn all_exist(settled: SettledResource<'_>) -> bool {
+    let (ctx, namespace) = (settled.ctx, settled.object.namespace());
+    let mut names = settled.resource.export_names();
+    names.all(|(store, name)| (settled.pass.revision(ctx.store(store), namespace, name)).is_some())
 }
 
 /// Makes the further calls that the exports need.

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use capz_api::conditions::Reason;
+use capz_api::names::annotation::OWNER;
 use capz_api::names::label::CLUSTER_NAME;
 use capz_plan::children::{self, Child, Key};
 use capz_plan::conditions::{NotReady, Readiness};
 use capz_plan::graph::{ObjectStep, Observed};
+use capz_plan::ownership::object::{AsoObject, Owner};
 use capz_plan::ownership::survey::DeletionScope;
-use capz_runtime::Error;
+use capz_runtime::{Error, Object};
 use kube::core::GroupVersionKind;
 
 use crate::error::ReconcileError;
@@ -102,34 +104,51 @@ impl<'a> AsoApplier<'a> {
 
     /// The cluster's object for `key`.
     pub(crate) async fn find(&self, key: &Key) -> Result<Option<LiveObject>, Error> {
-        Ok(self.resolve(key).await?.1)
-    }
-
-    /// The name of the cluster's object for `key`, and the object if it exists. It has upstream's
-    /// name, unless another cluster's object has that. A user's own object of that name is used.
-    async fn resolve(&self, key: &Key) -> Result<(String, Option<LiveObject>), Error> {
-        let OwnedAsoObjects { ctx, owner, .. } = self.owned;
-        let Some(type_) = self.types.iter().find(|type_| type_.kind == key.kind) else {
-            return Ok((key.name.clone(), None));
+        let Some(type_) = self.type_of(key) else {
+            return Ok(None);
         };
-        let second = key.second_name(self.owned.cluster);
-        let cache = ctx.aso_objects_if_served(type_).await?;
-        if cache.is_none_or(|cache| cache.peek(owner.namespace(), &second).is_none()) {
-            let first = self.owned.find(type_, &key.name).await?;
-            if !matches!(&first, Some(it) if self.is_another_clusters(it)) {
-                return Ok((key.name.clone(), first));
-            }
-        }
-        let found = self.owned.find(type_, &second).await?;
-        Ok((second, found))
+        self.owned.find(type_, &self.resolve(key).await?).await
     }
 
-    fn is_another_clusters(&self, member: &LiveObject) -> bool {
+    fn type_of(&self, key: &Key) -> Option<&GroupVersionKind> {
+        self.types.iter().find(|type_| type_.kind == key.kind)
+    }
+
+    /// The name of the cluster's object for `key`. It is upstream's, unless another cluster's object has
+    /// that. A user's own object of that name is used.
+    async fn resolve(&self, key: &Key) -> Result<String, Error> {
+        let OwnedAsoObjects {
+            ctx, pass, owner, ..
+        } = self.owned;
+        let cache = match self.type_of(key) {
+            Some(type_) => ctx.aso_objects_if_served(type_).await?,
+            None => None,
+        };
+        let Some(cache) = cache else {
+            return Ok(key.name.clone());
+        };
+        let (namespace, second) = (owner.namespace(), key.second_name(self.owned.cluster));
+        let is_taken = || {
+            let first = pass.get(&cache, namespace, &key.name);
+            first.is_some_and(|it| self.is_another_clusters(&it))
+        };
+        if cache.peek(namespace, &second).is_none() && !is_taken() {
+            return Ok(key.name.clone());
+        }
+        pass.get(&cache, namespace, &second);
+        Ok(second)
+    }
+
+    fn is_another_clusters(&self, object: &Object) -> bool {
         let is_other = |cluster: &str| !cluster.is_empty() && cluster != self.owned.cluster;
-        match member.view().owner() {
-            Some(owner) => !owner.generates() || is_other(&owner.cluster),
+        let noted = object
+            .annotation(OWNER)
+            .and_then(|it| serde_json::from_str(it).ok());
+        match noted.or_else(|| AsoObject(&object.value()).owner()) {
+            Some(owner) => !Owner::generates(&owner) || is_other(&owner.cluster),
             None => {
-                member.view().is_owned() && member.object.label(CLUSTER_NAME).is_some_and(is_other)
+                object.annotation(children::GENERATED).is_some()
+                    && object.label(CLUSTER_NAME).is_some_and(is_other)
             }
         }
     }
@@ -143,7 +162,7 @@ impl<'a> AsoApplier<'a> {
         let owned = &self.owned;
         let mut names = HashMap::new();
         for key in child.owner_key().into_iter().chain([child.key.clone()]) {
-            names.insert(key.clone(), self.resolve(&key).await?.0);
+            names.insert(key.clone(), self.resolve(&key).await?);
         }
         let mut wanted =
             children::of_cluster(&child.named(|key| names[key].clone()), owned.cluster);
