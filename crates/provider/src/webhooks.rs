@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::routing::post;
@@ -58,9 +59,10 @@ pub fn router(client: Client, settings: &Settings) -> Router {
         }))
 }
 
-async fn convert(
-    Json(review): Json<ConversionReview>,
-) -> Result<Json<ConversionReview>, StatusCode> {
+// Both handlers parse their body themselves. The extractor tracks the path of each field, which doubles
+// the cost.
+async fn convert(body: Bytes) -> Result<Json<ConversionReview>, StatusCode> {
+    let review: ConversionReview = serde_json::from_slice(&body).map_err(malformed)?;
     let mut request = ConversionRequest::from_review(review).map_err(malformed)?;
     let converted: Result<Vec<_>, _> = std::mem::take(&mut request.objects)
         .into_iter()
@@ -77,8 +79,9 @@ async fn convert(
 async fn admit(
     State(webhooks): State<Arc<Webhooks>>,
     Path(path): Path<String>,
-    Json(mut review): Json<Value>,
+    body: Bytes,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, StatusCode> {
+    let mut review: Value = serde_json::from_slice(&body).map_err(malformed)?;
     // The objects stay raw JSON: any shape must get an answer, and a patch must fit what was sent.
     let mut take = |pointer| review.pointer_mut(pointer).map_or(Value::Null, Value::take);
     let (old, new) = (take("/request/oldObject"), take("/request/object"));

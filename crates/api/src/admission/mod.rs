@@ -42,7 +42,7 @@ pub use self::machine_pool::last_system_pool;
 pub use self::protection::{cluster_parts, is_protected, protectable, protects_parts};
 pub use self::ssh::{PLACEHOLDER_SSH_KEY, generate_ssh_key};
 pub use self::structure::closest;
-pub use self::webhooks::{Stage, Webhook, webhooks};
+pub use self::webhooks::{OwnUpdates, Stage, Webhook, webhooks};
 
 /// The operation of an admission request, with its objects.
 #[derive(Clone, Copy, Debug)]

@@ -28,6 +28,17 @@ pub struct Webhook {
     pub is_for_spec_only: bool,
     /// The annotations whose change needs the webhook even with `is_for_spec_only`.
     pub annotations: &'static [&'static str],
+    pub own_updates: OwnUpdates,
+}
+
+/// Which of the manager's own updates need a webhook. They are most of the updates in a fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnUpdates {
+    All,
+    /// Those of a spec, which may hold a user's patches.
+    OfSpec,
+    /// None: it only records there what it has observed.
+    None,
 }
 
 /// The webhooks for our kinds and, unless they are left to an external service operator, for ASO's.
@@ -40,6 +51,13 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
             annotations: match stage {
                 Stage::Mutate => &[],
                 Stage::Validate => &[IGNORE_DRIFT],
+            },
+            own_updates: match kind {
+                Kind::ClusterIdentity
+                | Kind::ManagedCluster
+                | Kind::ManagedControlPlane
+                | Kind::ManagedMachinePool => OwnUpdates::None,
+                _ => OwnUpdates::All,
             },
             ..Webhook::new(stage, GROUP, VERSION, kind.name(), &kind.plural())
         };
@@ -87,6 +105,7 @@ pub fn webhooks(external_service_operator: bool) -> Vec<Webhook> {
                     ORIGINAL_VERSION,
                 ],
             },
+            own_updates: OwnUpdates::OfSpec,
             ..Webhook::new(stage, kind.group, kind.stored, kind.name, kind.plural)
         };
         webhooks.extend([Stage::Mutate, Stage::Validate].map(webhook));
@@ -111,6 +130,7 @@ impl Webhook {
             operations: &["CREATE", "UPDATE"],
             is_for_spec_only: false,
             annotations: &[],
+            own_updates: OwnUpdates::All,
         }
     }
 }

@@ -8,12 +8,13 @@ mod workload;
 
 use std::ops::RangeInclusive;
 
-use capz_api::admission::{self, Stage};
+use capz_api::admission::{self, OwnUpdates, Stage};
 use capz_api::aso;
 use capz_api::names::annotation::DELETION_PROTECTION;
 use capz_api::names::label::CLUSTERCTL;
 use serde_json::{Value, json};
 
+use crate::context::FIELD_MANAGER;
 pub use rbac::subject;
 pub(crate) use workload::{CONTAINER, SUBSCRIPTION_SECRET, is_ours, runs_us};
 pub use workload::{DEPLOYMENT, Workload, disruption_budget};
@@ -86,11 +87,22 @@ fn webhook_configuration(stage: Stage, external_operator: bool) -> Value {
         let replaced = (stage == Stage::Mutate).then(|| format!(" || {IS_REPLACED}"));
         let expression = format!("{SPEC_CHANGES}{}", edits.chain(replaced).collect::<String>());
         let condition = json!({"name": "spec-changes", "expression": expression});
+        let of_others = format!(
+            "request.operation != 'UPDATE' || request.userInfo.username != 'system:serviceaccount:{NAMESPACE}:{ACCOUNT}' \
+             || !has(request.options.fieldManager) || request.options.fieldManager != '{FIELD_MANAGER}'"
+        );
+        let needed = match webhook.own_updates {
+            OwnUpdates::All => None,
+            OwnUpdates::OfSpec => Some(format!("{of_others} || {SPEC_CHANGES}")),
+            OwnUpdates::None => Some(of_others),
+        };
+        let needed = needed.map(|it| json!({"name": "not-own-update", "expression": it}));
+        let conditions = webhook.is_for_spec_only.then_some(condition).into_iter().chain(needed);
         json!({
             "name": webhook.name,
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
-            "matchConditions": Vec::from_iter(webhook.is_for_spec_only.then_some(condition)),
+            "matchConditions": Vec::from_iter(conditions),
             "failurePolicy": "Fail",
             "clientConfig": {"service": {"namespace": NAMESPACE, "name": SERVICE, "path": webhook.path}},
             "rules": [{"apiGroups": [webhook.group], "apiVersions": ["*"], "resources": [webhook.plural], "operations": webhook.operations}],
