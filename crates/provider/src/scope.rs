@@ -167,7 +167,12 @@ impl Scope<'_> {
     /// The deletion protection of an infrastructure cluster or a control plane of this Cluster.
     pub(crate) fn cluster_protection(&self, object: &Object) -> Option<Spared> {
         let cluster = self.cluster.as_ref().map(|it| &it.metadata);
-        protection::of(&object.kind, &object.metadata, Cluster::KIND, cluster)
+        protection::of(
+            &object.kind,
+            &object.metadata.expanded(),
+            Cluster::KIND,
+            cluster,
+        )
     }
 
     pub(crate) fn region<'a>(&'a self, access: &'a Access, name: &'a str) -> Region<'a> {
@@ -183,8 +188,13 @@ impl Scope<'_> {
 
 /// The deletion protection of a pool, given its MachinePool if that still exists.
 pub(crate) fn pool_protection(pool: &Object, machine_pool: Option<&Object>) -> Option<Spared> {
-    let owner = machine_pool.map(|it| &it.metadata);
-    protection::of(&pool.kind, &pool.metadata, MachinePool::KIND, owner)
+    let owner = machine_pool.map(|it| it.metadata.expanded());
+    protection::of(
+        &pool.kind,
+        &pool.metadata.expanded(),
+        MachinePool::KIND,
+        owner.as_ref(),
+    )
 }
 
 /// Whether the object has a finalizer of Cluster API or a provider. The garbage collector's finalizers

@@ -176,20 +176,14 @@ impl Caches {
         });
         if matches!(scope, Scope::Lazy | Scope::LazyHere) {
             let api = api_in::<PartialObjectMeta<DynamicObject>>(client, namespace, resource);
-            watches.spawn(
-                shared
-                    .clone()
-                    .watch(api, config, |item| Entry::Unread(revision_of(item.meta()))),
-            );
+            watches.spawn(shared.clone().watch(api, config, |item| {
+                Entry::Unread(revision_of(item.meta().resource_version.as_deref()))
+            }));
         } else {
             let api = api_in::<Object>(client, namespace, resource);
             let resource = resource.clone();
-            watches.spawn(shared.clone().watch(api, config, move |mut object| {
-                // The items in a list of a built-in kind have no `apiVersion` or `kind`.
-                object.api_version.clone_from(&resource.api_version);
-                object.kind.clone_from(&resource.kind);
-                Entry::Read(Arc::new(object))
-            }));
+            let entry = move |object: Object| Entry::Read(Arc::new(object.of_kind(&resource)));
+            watches.spawn(shared.clone().watch(api, config, entry));
         }
         shared
     }
@@ -227,7 +221,12 @@ impl Shared {
                     self.update(|store| store.on_event(key(&item), entry(item)));
                 }
                 Ok(watcher::Event::Delete(item)) => {
-                    self.update(|store| store.deleted(key(&item), revision_of(item.meta())));
+                    self.update(|store| {
+                        store.deleted(
+                            key(&item),
+                            revision_of(item.meta().resource_version.as_deref()),
+                        )
+                    });
                 }
                 Ok(watcher::Event::InitDone) => {
                     self.update(Store::end_listing);
@@ -312,7 +311,7 @@ impl LazyCache {
         let key = object.key();
         self.0.0.update(|store| {
             let is_same = store.get(&key)?.revision() == object.revision();
-            is_same.then(|| store.on_response(object.clone()))?
+            is_same.then(|| store.on_shared(object.clone()))?
         });
     }
 }

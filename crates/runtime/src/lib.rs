@@ -23,6 +23,7 @@ mod events;
 
 pub mod leader;
 mod loops;
+mod metadata;
 mod metrics;
 mod object;
 mod pass;
@@ -42,6 +43,7 @@ pub use controller::{Controller, Reconciler, drain};
 pub use error::{Error, chain};
 pub use events::Events;
 pub use kube::api::ApiResource;
+pub use metadata::{Metadata, Pairs};
 pub use metrics::Metrics;
 pub use object::{Key, Object};
 pub use pass::ReconcileContext;

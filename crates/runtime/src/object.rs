@@ -2,17 +2,18 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::OnceLock;
 
 use capz_json::api_group;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, ObjectMeta};
-use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::Error;
+use crate::{Error, Metadata};
 
 /// The fields that are held parsed.
 const HEADER: [&str; 3] = ["apiVersion", "kind", "metadata"];
@@ -44,7 +45,9 @@ impl fmt::Display for Key {
 pub struct Object {
     pub api_version: String,
     pub kind: String,
-    pub metadata: ObjectMeta,
+    pub metadata: Metadata,
+    /// A copy of `metadata` for kube, made when that asks for it.
+    expanded: OnceLock<Box<ObjectMeta>>,
     rest: Box<[(Box<str>, Box<RawValue>)]>,
 }
 
@@ -70,11 +73,11 @@ impl Object {
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        Some(self.metadata.annotations.as_ref()?.get(key)?)
+        self.metadata.annotations.get(key)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        Some(self.metadata.labels.as_ref()?.get(key)?)
+        self.metadata.labels.get(key)
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -248,17 +251,26 @@ impl Object {
     }
 
     pub(crate) fn revision(&self) -> u64 {
-        revision_of(&self.metadata)
+        revision_of(self.metadata.resource_version.as_deref())
+    }
+
+    /// The object as a cache keeps it. The items in a list of a built-in kind have no type of their own.
+    pub(crate) fn of_kind(self, resource: &ApiResource) -> Self {
+        Self {
+            api_version: resource.api_version.clone(),
+            kind: resource.kind.clone(),
+            expanded: OnceLock::new(),
+            ..self
+        }
     }
 }
 
-fn annotations_of(object: &Object) -> impl Iterator<Item = (&String, &String)> {
-    object.metadata.annotations.iter().flatten()
+fn annotations_of(object: &Object) -> impl Iterator<Item = (&str, &str)> {
+    object.metadata.annotations.iter()
 }
 
 /// Resource versions of one kind are increasing integers on every conformant API server.
-pub(crate) fn revision_of(metadata: &ObjectMeta) -> u64 {
-    let text = metadata.resource_version.as_deref();
+pub(crate) fn revision_of(text: Option<&str>) -> u64 {
     text.and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
@@ -292,15 +304,6 @@ impl<'de> Visitor<'de> for ObjectVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut sent: A) -> Result<Object, A::Error> {
-        #[derive(Deserialize)]
-        struct Metadata {
-            /// Often half of an object, and of no use to a controller.
-            #[serde(rename = "managedFields")]
-            _managed_fields: Option<IgnoredAny>,
-            #[serde(flatten)]
-            kept: ObjectMeta,
-        }
-
         let (mut api_version, mut kind, mut metadata) = (None, None, None::<Metadata>);
         let mut rest = Vec::with_capacity(2);
         while let Some(name) = sent.next_key::<Box<str>>()? {
@@ -311,16 +314,11 @@ impl<'de> Visitor<'de> for ObjectVisitor {
                 _ => rest.push((name, sent.next_value()?)),
             }
         }
-        let mut metadata = metadata.map(|it| it.kept).unwrap_or_default();
-        metadata
-            .owner_references
-            .iter_mut()
-            .for_each(Vec::shrink_to_fit);
-        metadata.finalizers.iter_mut().for_each(Vec::shrink_to_fit);
         Ok(Object {
             api_version: api_version.unwrap_or_default(),
             kind: kind.unwrap_or_default(),
-            metadata,
+            metadata: metadata.unwrap_or_default(),
+            expanded: OnceLock::new(),
             rest: rest.into(),
         })
     }
@@ -347,11 +345,13 @@ impl kube::Resource for Object {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        &self.metadata
+        self.expanded
+            .get_or_init(|| Box::new(self.metadata.expanded()))
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+        kube::Resource::meta(self);
+        self.expanded.get_mut().expect("it has just been set")
     }
 }
 

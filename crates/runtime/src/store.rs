@@ -16,8 +16,9 @@ const RESOURCE_ID: &str = "serviceoperator.azure.com/resource-id";
 const OWNER: &str = "capz-rs.infrastructure.cluster.x-k8s.io/owner";
 const CREDENTIAL_FROM: &str = "serviceoperator.azure.com/credential-from";
 const CLUSTER_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-/// A lazy cache keeps objects of over `LARGE` bytes, such as kubeconfigs, only up to `LARGE_IN_ALL`.
-const LARGE: usize = 1 << 10;
+/// A lazy cache keeps objects of over `LARGE` bytes, such as kubeconfigs and certificates, only up to
+/// `LARGE_IN_ALL`.
+const LARGE: usize = 512;
 const LARGE_IN_ALL: usize = 8 << 20;
 
 /// The topics by which readers subscribe to an object or a set of objects.
@@ -216,6 +217,11 @@ impl Store {
         self.put(key, Entry::Read(object))
     }
 
+    /// Takes the content of an unread entry from a cache that holds it anyway.
+    pub(crate) fn on_shared(&mut self, object: Arc<Object>) -> Option<Change> {
+        self.put(object.key(), Entry::Read(object))
+    }
+
     /// In a lazy cache, forgets the content of the oldest large objects to fit in another.
     fn make_room(&mut self, key: &Key, size: usize) {
         let Some((mut large, mut total)) = self.large.take_if(|_| size > LARGE) else {
@@ -387,7 +393,7 @@ mod tests {
         };
         assert!(wakes(object(5, "red")));
         let mut existing = Object::clone(&object(6, "red"));
-        existing.metadata.finalizers = Some(vec!["held".to_owned()]);
+        existing.metadata.finalizers = Some(["held".to_owned()].into());
         assert!(!wakes(Arc::new(existing)));
         assert!(wakes(object(7, "blue")));
         let deletion = store.deleted(key(), 8).unwrap();
@@ -400,7 +406,7 @@ mod tests {
         store.on_event(key(), Entry::Read(object(5, "red")));
         let mut noted = Object::clone(&object(6, "red"));
         noted.metadata.annotations =
-            Some([(JOURNAL_PREFIX.to_owned(), "a note".to_owned())].into());
+            BTreeMap::from([(JOURNAL_PREFIX.to_owned(), "a note".to_owned())]).into();
         let change = store.on_event(key(), Entry::Read(Arc::new(noted))).unwrap();
         assert_eq!(change.topics, [""; 0]);
         let [member] = &store.members("ns", &topic::cluster("ns", "red"))[..] else {

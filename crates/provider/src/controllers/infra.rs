@@ -273,14 +273,14 @@ impl<R: InfraReconciler> InfraController<R> {
         let Some(finalizer) = R::FINALIZER else {
             return Ok(());
         };
-        let object_meta = &scope.object.metadata;
+        let object_meta = &scope.object.metadata.expanded();
         let mut annotations = json!({annotation::BLOCK_MOVE: "true"});
         if R::IS_POOL {
-            let machine_pool = scope.machine_pool.as_ref().map(|it| &it.metadata);
+            let machine_pool = scope.machine_pool.as_ref().map(|it| it.metadata.expanded());
             annotations[annotation::PROTECTED_BY] = json!(protection::inherited(
                 object_meta,
                 MachinePool::KIND,
-                machine_pool
+                machine_pool.as_ref()
             ));
         } else if !R::IS_MACHINE {
             let cluster = scope.cluster.as_ref().map(|it| &it.metadata);
@@ -401,7 +401,7 @@ impl<R: InfraReconciler> InfraController<R> {
         let cluster_name = owning_cluster.or(labelled).unwrap_or_default();
         let cluster = match pass.get_spec(&self.clusters, namespace, &cluster_name) {
             Some(found) => Some(Cluster {
-                metadata: found.metadata.clone(),
+                metadata: found.metadata.expanded(),
                 spec: found.parse_field("spec")?,
             }),
             None => None,

@@ -133,7 +133,7 @@ fn lender(
 
 fn labels_of(ctx: &Context, pass: &ReconcileContext, namespace: &str) -> BTreeMap<String, String> {
     let found = pass.get(&ctx.namespaces, "", namespace);
-    let labels = found.and_then(|found| found.metadata.labels.clone());
+    let labels = found.and_then(|found| found.metadata.labels.to_map());
     labels.unwrap_or_default()
 }
 

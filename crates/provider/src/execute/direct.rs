@@ -54,8 +54,8 @@ impl AzureScope {
 
     /// The records of all resources that `owner` has a journal for.
     pub(crate) fn records(&self, owner: &Object) -> Vec<ResourceRecord> {
-        let record_of = |(key, text): (&String, &String)| {
-            engine::record_in(text).filter(|it| *key == self.journal_key(owner, &it.id))
+        let record_of = |(key, text): (&str, &str)| {
+            engine::record_in(text).filter(|it| key == self.journal_key(owner, &it.id))
         };
         journals(owner).filter_map(record_of).collect()
     }
@@ -85,8 +85,8 @@ pub(crate) fn has_journals(owner: &Object) -> bool {
     journals(owner).next().is_some()
 }
 
-fn journals(owner: &Object) -> impl Iterator<Item = (&String, &String)> {
-    let annotations = owner.metadata.annotations.iter().flatten();
+fn journals(owner: &Object) -> impl Iterator<Item = (&str, &str)> {
+    let annotations = owner.metadata.annotations.iter();
     annotations.filter(|(key, _)| key.starts_with(JOURNAL))
 }
 

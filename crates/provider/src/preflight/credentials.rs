@@ -53,7 +53,7 @@ pub(super) async fn check(
         };
         let labels = namespaces.iter().find(|found| found.name() == namespace);
         let labels = labels
-            .and_then(|found| found.metadata.labels.clone())
+            .and_then(|found| found.metadata.labels.to_map())
             .unwrap_or_default();
         if !credential.additional_tenants.is_empty() {
             let message =

@@ -60,7 +60,7 @@ pub(super) fn selection(
     let selector = Selector::try_from(parsed)
         .map_err(|error| Error::Other(format!("the selector of {owner} is invalid: {error}")))?;
     Ok(move |object: &Object| {
-        let labels = object.metadata.labels.clone().unwrap_or_default();
+        let labels = object.metadata.labels.to_map().unwrap_or_default();
         !selector.selects_all() && selector.matches(&labels)
     })
 }

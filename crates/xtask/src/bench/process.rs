@@ -32,19 +32,6 @@ impl Usage {
     }
 }
 
-/// How many cores the whole machine keeps busy over the next `time`.
-pub(super) async fn busy_cores(time: Duration) -> anyhow::Result<f64> {
-    let busy = || {
-        // The first line has the ticks in user mode, at low priority and in the kernel.
-        let stat = std::fs::read_to_string("/proc/stat")?;
-        let ticks = stat.split_whitespace().skip(1).take(3);
-        Ok::<u32, anyhow::Error>(ticks.map(str::parse::<u32>).sum::<Result<_, _>>()?)
-    };
-    let earlier = busy()?;
-    tokio::time::sleep(time).await;
-    Ok((TICK * (busy()? - earlier)).div_duration_f64(time))
-}
-
 /// The value of `--name=value` on the command line of a process.
 pub(super) fn flag(pid: u32, name: &str) -> anyhow::Result<String> {
     let line = read(pid, "cmdline")?;

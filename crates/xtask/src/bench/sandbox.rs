@@ -12,7 +12,7 @@ use capz_simulator::{Control, Exchange, Filter};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::process::{self, Usage};
+use super::process::Usage;
 use crate::build::{self, Build};
 
 /// Our manager, and upstream's CAPZ and ASO, run as ServiceAccounts in this namespace.
@@ -193,11 +193,9 @@ impl Sandbox {
     pub(super) async fn restart_manager(&mut self) -> anyhow::Result<()> {
         let old = manager_pid(&self.dir)?;
         let pid = Pid::from_raw(old.try_into()?).context("manager.pid holds no process ID")?;
-        let log = self.dir.join("logs/manager.log");
-        let starts = || fs::read_to_string(&log).map(|it| it.matches(" is running\n").count());
-        let earlier = starts()?;
+        let earlier = self.starts()?;
         kill_process(pid, Signal::KILL)?;
-        until("a new manager", || Ok(starts()? > earlier)).await?;
+        until("a new manager", || Ok(self.starts()? > earlier)).await?;
         self.pids = vec![manager_pid(&self.dir)?];
         Ok(())
     }
@@ -229,13 +227,25 @@ impl Sandbox {
         Ok(events.filter(|event| text(&event["user"]["username"]).starts_with(PROVIDER)))
     }
 
-    /// Waits until the machine is mostly idle, as it is once all parts of the sandbox have read a fleet.
+    /// Waits until the manager of a resumed sandbox has made its first passes, and uses under a quarter of a core.
     pub(super) async fn until_calm(&self) -> anyhow::Result<()> {
-        let started = Instant::now();
-        while process::busy_cores(Duration::from_secs(5)).await? > 0.7 {
-            ensure!(started.elapsed() < TIMEOUT, "the machine stays busy");
+        const STEP: Duration = Duration::from_secs(10);
+        until("the manager to run", || Ok(self.starts()? > 1)).await?;
+        let (started, mut earlier) = (Instant::now(), self.usage()?.cpu);
+        loop {
+            tokio::time::sleep(STEP).await;
+            let cpu = self.usage()?.cpu;
+            if cpu - std::mem::replace(&mut earlier, cpu) < STEP / 4 {
+                return Ok(());
+            }
+            ensure!(started.elapsed() < TIMEOUT, "the manager stays busy");
         }
-        Ok(())
+    }
+
+    /// How many managers have run in this folder.
+    fn starts(&self) -> anyhow::Result<usize> {
+        let log = fs::read_to_string(self.dir.join("logs/manager.log"))?;
+        Ok(log.matches(" is running\n").count())
     }
 
     /// Waits until no request has been logged for `quiet`, or until `longest` has passed.

@@ -31,7 +31,7 @@ pub(super) async fn desired(
     resource: &AsoResource,
     id: &ArmId,
     access: &Access,
-    roles: &mut Roles,
+    roles: &mut Option<Box<Roles>>,
 ) -> Result<(Desired, Option<String>), ReconcileError> {
     let (needs, namespace) = (resource.needs()?, object.namespace());
     let (mut inputs, mut unmet) = (Inputs::default(), None);
@@ -68,7 +68,7 @@ pub(super) async fn desired(
             known.retain(|name, _| needs.roles.contains(name));
             Ok::<_, capz_arm::Error>(known)
         };
-        inputs.roles = roles
+        inputs.roles = (roles.get_or_insert_default())
             .get(
                 pass,
                 ctx.settings.sync_period,

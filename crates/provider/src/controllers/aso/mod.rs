@@ -93,7 +93,7 @@ struct Operator {
 struct ObjectState {
     engine: EngineState,
     exports: exports::Exports,
-    roles: inputs::Roles,
+    roles: Option<Box<inputs::Roles>>,
     reader: Option<Reader>,
     first_progress: FirstProgress,
     /// Whether a pass has come as far as the engine.

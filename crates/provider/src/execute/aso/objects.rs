@@ -145,10 +145,12 @@ impl<'a> OwnedAsoObjects<'a> {
     pub(crate) fn controls(&self, member: &LiveObject) -> bool {
         let object = &member.object;
         // What upstream or an earlier release made has only these marks.
-        let is_marked = capz_plan::takeover::has_legacy_label(&object.metadata, self.cluster)
-            || object.label(CLUSTER_NAME) == Some(self.cluster)
-                && object.annotation(children::GENERATED).is_some();
-        self.is_owner_of(object) || object.controller().is_none() && is_marked
+        let is_marked = || {
+            capz_plan::takeover::has_legacy_label(&object.metadata.expanded(), self.cluster)
+                || object.label(CLUSTER_NAME) == Some(self.cluster)
+                    && object.annotation(children::GENERATED).is_some()
+        };
+        self.is_owner_of(object) || object.controller().is_none() && is_marked()
     }
 
     /// Whether a new object only reads its resource until that has proved to be missing or ours. Our

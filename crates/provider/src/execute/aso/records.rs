@@ -125,7 +125,7 @@ impl OwnedAsoObjects<'_> {
             return Ok(());
         }
         let id = member.view().id();
-        for note in Note::all(self.owner.metadata.annotations.as_ref()) {
+        for note in Note::all(self.owner.metadata.annotations.to_map().as_ref()) {
             if let About::Record { record, policy } = &note.about
                 && id.as_ref() == Some(&note.id)
                 && member.view().delete_action().is_none()

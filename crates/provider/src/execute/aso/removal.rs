@@ -72,7 +72,7 @@ impl Remover {
 
     /// Whether the owner has notes about resources that it has yet to delete or spare.
     pub(crate) fn has_unhandled_notes(&self, owner: &Object) -> bool {
-        Note::all(owner.metadata.annotations.as_ref()) != self.handled_notes
+        Note::all(owner.metadata.annotations.to_map().as_ref()) != self.handled_notes
     }
 
     /// Deletes the objects whose [`DeleteAction`] is set, and returns `NotReady` until they are gone.
@@ -175,7 +175,7 @@ impl Remover {
         if survey.inventory.owned_resources().cluster.is_some() && !notes.is_empty() {
             owner = owned.cache.patch(&owner, &Note::saving(&notes)).await?;
         }
-        self.handled_notes = Note::all(owner.metadata.annotations.as_ref());
+        self.handled_notes = Note::all(owner.metadata.annotations.to_map().as_ref());
         let rank = |id: ArmId| survey.deletion.rank(&id);
         members.sort_by_cached_key(|it| Reverse(it.view().id().map_or(usize::MAX, rank)));
         for member in &mut members {

@@ -60,7 +60,7 @@ impl Surveyor {
             generates: owned.generates(),
             default_policy: owned.default_policy(),
             objects: objects.collect(),
-            notes: Note::all(owned.owner.metadata.annotations.as_ref()),
+            notes: Note::all(owned.owner.metadata.annotations.to_map().as_ref()),
             deletion_scope,
         };
         let other_users =

@@ -62,7 +62,7 @@ pub struct Activity {
 
 /// The resources that an object keeps journals for.
 pub fn activities(object: &Object) -> Vec<Activity> {
-    let annotations = object.metadata.annotations.iter().flatten();
+    let annotations = object.metadata.annotations.iter();
     let journals = annotations.filter(|(name, _)| name.starts_with(JOURNAL_PREFIX));
     let entries = journals.filter_map(|(_, text)| serde_json::from_str::<Entry>(text).ok());
     let activities = entries.map(|entry| Activity {

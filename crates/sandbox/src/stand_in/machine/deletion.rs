@@ -54,7 +54,7 @@ impl MachineScope<'_> {
 
     fn has_hook(&self, moment: &str) -> bool {
         let prefix = format!("{moment}.delete.hook.machine.cluster.x-k8s.io");
-        let mut annotations = self.scope.object.metadata.annotations.iter().flatten();
+        let mut annotations = self.scope.object.metadata.annotations.iter();
         annotations.any(|(key, _)| key.starts_with(&prefix))
     }
 }

@@ -64,7 +64,7 @@ impl Summary {
             is_ready: holds("Ready"),
             is_available: holds("Available"),
             in_place: json!({
-                "metadata": { "labels": machine.metadata.labels, "annotations": machine.metadata.annotations },
+                "metadata": { "labels": machine.metadata.labels.to_map(), "annotations": machine.metadata.annotations.to_map() },
                 "spec": spec,
             }),
         }

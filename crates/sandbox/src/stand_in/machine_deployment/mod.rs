@@ -120,7 +120,7 @@ fn as_set(scope: &Scope<'_>, hash: &str) -> Value {
         .object
         .metadata
         .annotations
-        .clone()
+        .to_map()
         .unwrap_or_default();
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     json!({

@@ -67,7 +67,7 @@ impl MachineObjects {
             (reference.kind == Kind::MachinePoolMachine.name()).then_some((reference.name, machine))
         });
         self.machines = named.collect();
-        let view = |it: &Object| MachineView::of(&it.metadata, &it.field("status"));
+        let view = |it: &Object| MachineView::of(&it.metadata.expanded(), &it.field("status"));
         self.view.machines = self
             .machines
             .iter()

@@ -1,0 +1,145 @@
+//! An object's metadata, in about a third of the memory that `ObjectMeta` takes.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// It lacks `managedFields`, which are often half of an object, and of no use to a controller.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generate_name: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_timestamp: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<Time>,
+    #[serde(skip_serializing_if = "Pairs::is_empty")]
+    pub labels: Pairs,
+    #[serde(skip_serializing_if = "Pairs::is_empty")]
+    pub annotations: Pairs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finalizers: Option<Box<[String]>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner_references: Option<Box<[OwnerReference]>>,
+}
+
+impl Metadata {
+    /// A copy in the type that kube and the planners take.
+    pub fn expanded(&self) -> ObjectMeta {
+        ObjectMeta {
+            generate_name: self.generate_name.as_deref().map(str::to_owned),
+            uid: self.uid.clone(),
+            generation: self.generation,
+            creation_timestamp: self.creation_timestamp.clone(),
+            deletion_timestamp: self.deletion_timestamp.clone(),
+            labels: self.labels.to_map(),
+            annotations: self.annotations.to_map(),
+            finalizers: self.finalizers.clone().map(Vec::from),
+            owner_references: self.owner_references.clone().map(Vec::from),
+            name: self.name.clone(),
+            namespace: self.namespace.clone(),
+            resource_version: self.resource_version.clone(),
+            ..ObjectMeta::default()
+        }
+    }
+}
+
+/// Labels or annotations, sorted by key, in one string.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Pairs {
+    text: Box<str>,
+    /// Where each key and its value end.
+    ends: Box<[(usize, usize)]>,
+}
+
+impl Pairs {
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut start = 0;
+        self.ends.iter().map(move |&(key, value)| {
+            let start = std::mem::replace(&mut start, value);
+            (&self.text[start..key], &self.text[key..value])
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        Some(self.iter().find(|(other, _)| *other == key)?.1)
+    }
+
+    /// `None` if there are none.
+    pub fn to_map(&self) -> Option<BTreeMap<String, String>> {
+        let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
+        (!self.is_empty()).then(|| self.iter().map(owned).collect())
+    }
+}
+
+impl From<BTreeMap<String, String>> for Pairs {
+    fn from(map: BTreeMap<String, String>) -> Self {
+        let length = map.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let mut text = String::with_capacity(length);
+        let mut push = |part: &str| {
+            text.push_str(part);
+            text.len()
+        };
+        let ends = map.iter().map(|(key, value)| (push(key), push(value)));
+        Self {
+            ends: ends.collect(),
+            text: text.into(),
+        }
+    }
+}
+
+impl Serialize for Pairs {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de> Deserialize<'de> for Pairs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let map = Option::<BTreeMap<String, String>>::deserialize(deserializer)?;
+        Ok(map.unwrap_or_default().into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn it_reads_and_writes_as_kubernetes_own_type_does() {
+        let stored = json!({
+            "name": "a", "generateName": "b", "namespace": "c", "uid": "d", "resourceVersion": "7",
+            "generation": 2, "creationTimestamp": "2026-01-02T03:04:05Z",
+            "deletionTimestamp": "2026-01-02T03:04:06Z", "finalizers": ["held"],
+            "labels": {"empty": "", "é": "ü"}, "annotations": {"z": "{\"a\": 1}", "a": "1"},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Secret", "name": "e", "uid": "f"}],
+        });
+        let metadata = Metadata::deserialize(&stored).unwrap();
+        assert_eq!(json!(metadata), stored);
+        assert_eq!(json!(metadata.expanded()), stored);
+        let found = ["empty", "é", "emptyé", ""].map(|key| metadata.labels.get(key));
+        assert_eq!(found, [Some(""), Some("ü"), None, None]);
+
+        let bare = json!({"labels": null, "creationTimestamp": null, "managedFields": [{}]});
+        assert_eq!(json!(Metadata::deserialize(&bare).unwrap()), json!({}));
+    }
+}
