@@ -55,6 +55,12 @@ pub(crate) fn to_condition(type_: &str, readiness: &Readiness) -> Condition {
 /// The message for a request that [is queued](capz_arm::Error::is_queued).
 pub(crate) const QUEUED: &str = "waiting for its turn within Azure's request limits";
 
+/// Whether the request only has to wait. A drift check that Azure throttles has found nothing wrong, and
+/// one list may stand for hundreds of clusters.
+pub(crate) fn only_waits(error: &capz_arm::Error, is_drift_check: bool) -> bool {
+    error.is_queued() || is_drift_check && error.class() == Class::Throttled
+}
+
 pub(crate) fn azure_error(error: &capz_arm::Error) -> NotReady {
     if error.is_queued() {
         return NotReady::info(Reason::WaitingForRequestLimit, QUEUED);

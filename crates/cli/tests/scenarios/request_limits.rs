@@ -1,7 +1,7 @@
 //! Staying within Azure's request limits: pacing, and answers that serve several objects.
 
 use capz_harness::{AksApi, CLUSTER, Objects, World, is_ready};
-use capz_simulator::{Call, Exchange, Filter};
+use capz_simulator::{Call, Effect, Exchange, Filter};
 use serde_json::json;
 
 use crate::identities::sibling;
@@ -63,6 +63,17 @@ async fn a_list_serves_the_checks_and_a_write_follows_a_read_of_its_own() {
     let own = world.requests(Filter::under(&group).after(seen)).await;
     let write = own.iter().position(|it| it.call == Call::Put).unwrap();
     assert_eq!(own[..write].last().map(|it| it.call), Some(Call::Get));
+}
+
+#[tokio::test]
+async fn a_throttled_check_changes_no_object() {
+    let world = listed_groups().await;
+    let before = world.list("ResourceGroup").await;
+    let throttle = Effect::Throttle { seconds: 1 };
+    let injected = world.azure.inject_once(world.filter(), throttle).await;
+    injected.unwrap().reached().await.unwrap();
+    until_listed(&world, 2).await;
+    assert_eq!(world.list("ResourceGroup").await, before);
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::error::ReconcileError;
 use crate::scope::Scope;
 use crate::shared::Access;
-use crate::shared::cached_read::{CachedRead, RetryableError, hash};
+use crate::shared::cached_read::{CachedRead, hash};
 use crate::shared::scale_set_lists::ScaleSetList;
 use crate::workload_client::{connect, with_timeout};
 
@@ -80,7 +80,7 @@ impl NodeFinder {
         };
         match from_azure {
             Ok(Some(ids)) => return Ok(ids),
-            Err(why) if why.is_queued() => return Err(why.into()),
+            Err(why) if why.reason == Reason::WaitingForRequestLimit => return Err(why.into()),
             _ => {}
         }
         let name = generated::kubeconfig(&scope.cluster_name);

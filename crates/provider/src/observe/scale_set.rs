@@ -78,6 +78,10 @@ impl RetryableError for ReadError {
             Self::UnconfirmedAbsence(wait) => *wait,
         }
     }
+
+    fn puts_check_off(&self) -> bool {
+        matches!(self, Self::Azure(error) if error.puts_check_off())
+    }
 }
 
 impl ScaleSetReader {

@@ -3,12 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use capz_api::conditions::Reason;
 use capz_plan::conditions::NotReady;
 use capz_runtime::{Backoff, ReconcileContext, jitter};
 use tokio::time::Instant;
 
-use crate::error::{azure_error, retry_delay};
+use crate::error::{azure_error, only_waits, retry_delay};
 
 /// For an answer that is valid, but not yet the one that is awaited.
 const FIRST_RECHECK: Duration = Duration::from_secs(1);
@@ -47,9 +46,9 @@ pub(crate) trait RetryableError {
     fn not_ready(&self) -> NotReady;
     fn delay(&self, backoff: &mut Backoff, sync_period: Duration) -> Duration;
 
-    /// Whether nothing has failed, and the read only waits for its turn.
-    fn is_queued(&self) -> bool {
-        self.not_ready().reason == Reason::WaitingForRequestLimit
+    /// Whether a drift check with this error has only been put off by Azure's request limits.
+    fn puts_check_off(&self) -> bool {
+        false
     }
 }
 
@@ -60,6 +59,10 @@ impl RetryableError for capz_arm::Error {
 
     fn delay(&self, backoff: &mut Backoff, sync_period: Duration) -> Duration {
         retry_delay(self, backoff, sync_period)
+    }
+
+    fn puts_check_off(&self) -> bool {
+        only_waits(self, true)
     }
 }
 
@@ -153,7 +156,7 @@ impl<T: Clone> CachedRead<T> {
                     Ok(_) => (self.backoff).next_within(FIRST_RECHECK, SLOWEST_RECHECK, period),
                     Err(error) => error.delay(&mut self.backoff, period),
                 };
-                let stands = is_drift_check && result.as_ref().is_err_and(|it| it.is_queued());
+                let stands = is_drift_check && result.as_ref().is_err_and(|it| it.puts_check_off());
                 self.is_settled = is_settled || stands;
                 let result = match earlier.filter(|_| stands) {
                     Some(earlier) => earlier.value,

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::status::{self, Status};
 use crate::context::Context;
-use crate::error::{QUEUED, ReconcileError, azure_error, retry_delay, split};
+use crate::error::{QUEUED, ReconcileError, azure_error, only_waits, retry_delay, split};
 use crate::execute::engine::{EngineState, FIRST_RECHECK, SLOWEST_RECHECK};
 use crate::secrets::OwnedData;
 use crate::shared::Access;
@@ -101,7 +101,7 @@ impl Exports {
             Ok(answers) => answers,
             Err(error) => {
                 let delay = retry_delay(&error, &mut self.backoff, period);
-                if !error.is_queued() {
+                if !only_waits(&error, is_drift_check) {
                     engine.expire_in(pass, delay);
                     return Ok(Err(azure_error(&error)));
                 }

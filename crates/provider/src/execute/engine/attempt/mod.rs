@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Engine, EngineState, Host, Intent, Job, Journal, Obstacle, Report};
-use crate::error::{QUEUED, azure_error, retry_delay};
+use crate::error::{QUEUED, azure_error, only_waits, retry_delay};
 use crate::execute::ownership_reads::Absence;
 use crate::shared::cached_read::hash;
 use crate::shared::locks;
@@ -64,7 +64,7 @@ pub(super) async fn run(
         }
         Err(Stop::Azure(error)) => {
             attempt.retry_after = Some(retry_delay(&error, backoff, engine.sync_period));
-            is_queued = error.is_queued();
+            is_queued = only_waits(&error, attempt.is_drift_check);
             match is_queued {
                 true => Outcome::Working(QUEUED.to_owned()),
                 false => Outcome::Failed(azure_error(&error)),
