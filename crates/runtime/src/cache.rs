@@ -12,6 +12,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Client, Resource, ResourceExt};
 use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
+use smol_str::SmolStr;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -55,6 +56,8 @@ pub struct LazyCache(pub(crate) Writer);
 pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) resource: ApiResource,
+    /// Its API version and kind, of which all cached objects share one copy.
+    pub(crate) type_: [SmolStr; 2],
     pub(crate) field_manager: &'static str,
     pub(crate) store: RwLock<Store>,
     pub(crate) topics: Topics,
@@ -151,6 +154,7 @@ impl Caches {
         let shared = Arc::new(Shared {
             client: self.client.clone(),
             resource: resource.clone(),
+            type_: [&resource.api_version, &resource.kind].map(SmolStr::new),
             field_manager: self.field_manager,
             store: RwLock::new(Store::new(matches!(scope, Scope::Lazy | Scope::LazyHere))),
             topics: Topics::default(),
@@ -181,8 +185,8 @@ impl Caches {
             }));
         } else {
             let api = api_in::<Object>(client, namespace, resource);
-            let resource = resource.clone();
-            let entry = move |object: Object| Entry::Read(Arc::new(object.of_kind(&resource)));
+            let type_ = shared.type_.clone();
+            let entry = move |object: Object| Entry::Read(Arc::new(object.of_kind(type_.clone())));
             watches.spawn(shared.clone().watch(api, config, entry));
         }
         shared

@@ -23,7 +23,7 @@ tokio::task_local! {
 struct Current {
     change: Span,
     pass: Span,
-    kind: String,
+    kind: smol_str::SmolStr,
     key: Key,
 }
 
@@ -46,7 +46,7 @@ impl Change {
                 target: TARGET,
                 parent: parent.clone(),
                 "change",
-                otel.name = object.kind,
+                otel.name = object.kind.as_str(),
                 k8s.namespace.name = object.namespace(),
                 k8s.object.name = object.name(),
             ),

@@ -86,7 +86,7 @@ struct Slot<M> {
     timer: Option<delay_queue::Key>,
     /// The duration of `timer`. It is cleared if something other than the timer starts the next pass.
     timer_length: Option<Duration>,
-    change: Option<Change>,
+    change: Option<Box<Change>>,
     guard: LoopGuard,
     /// Counts this object in the `capz_reconcile_loops` gauge while it is in a loop.
     in_loop: Option<GaugeGuard>,
@@ -224,7 +224,7 @@ impl<R: Reconciler> Controller<R> {
             };
             return self.finish(key, slot, &requeue);
         }
-        let change = Change::of(&object, cause, slot.change.take());
+        let change = Change::of(&object, cause, slot.change.take().map(|it| *it));
         let span = tracing::info_span!("reconcile", controller = shared.name, object = %key);
         let guards_loops = self.guards_loops;
         passes.spawn(async move {
@@ -241,7 +241,8 @@ impl<R: Reconciler> Controller<R> {
             };
             let requeue = change.during(&object, pass.instrument(span)).await;
             let latest = || shared.cache.peek(&key.namespace, &key.name);
-            slot.change = change.unless_settled(requeue.deadline.is_some(), latest);
+            let ongoing = change.unless_settled(requeue.deadline.is_some(), latest);
+            slot.change = ongoing.map(Box::new);
             (key, slot, requeue)
         });
     }

@@ -5,21 +5,22 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smol_str::SmolStr;
 
 /// It lacks `managedFields`, which are often half of an object, and of no use to a controller.
 #[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
+    pub name: Option<SmolStr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generate_name: Option<Box<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub namespace: Option<String>,
+    pub namespace: Option<SmolStr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub resource_version: Option<String>,
+    pub resource_version: Option<SmolStr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,9 +50,9 @@ impl Metadata {
             annotations: self.annotations.to_map(),
             finalizers: self.finalizers.clone().map(Vec::from),
             owner_references: self.owner_references.clone().map(Vec::from),
-            name: self.name.clone(),
-            namespace: self.namespace.clone(),
-            resource_version: self.resource_version.clone(),
+            name: self.name.clone().map(String::from),
+            namespace: self.namespace.clone().map(String::from),
+            resource_version: self.resource_version.clone().map(String::from),
             ..ObjectMeta::default()
         }
     }

@@ -12,6 +12,7 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use smol_str::SmolStr;
 
 use crate::{Error, Metadata};
 
@@ -21,15 +22,15 @@ const HEADER: [&str; 3] = ["apiVersion", "kind", "metadata"];
 /// Namespace and name. The namespace of a cluster-scoped object is empty.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    pub namespace: String,
-    pub name: String,
+    pub namespace: SmolStr,
+    pub name: SmolStr,
 }
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self {
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
+            namespace: namespace.into(),
+            name: name.into(),
         }
     }
 }
@@ -43,17 +44,20 @@ impl fmt::Display for Key {
 /// Parsed metadata, and each other field as JSON text, which takes a fraction of the memory of a tree.
 #[derive(Clone)]
 pub struct Object {
-    pub api_version: String,
-    pub kind: String,
+    pub api_version: SmolStr,
+    pub kind: SmolStr,
     pub metadata: Metadata,
     /// A copy of `metadata` for kube, made when that asks for it.
     expanded: OnceLock<Box<ObjectMeta>>,
-    rest: Box<[(Box<str>, Box<RawValue>)]>,
+    rest: Box<[(SmolStr, Box<RawValue>)]>,
 }
 
 impl Object {
     pub fn key(&self) -> Key {
-        Key::new(self.namespace(), self.name())
+        Key {
+            namespace: self.metadata.namespace.clone().unwrap_or_default(),
+            name: self.metadata.name.clone().unwrap_or_default(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -144,8 +148,8 @@ impl Object {
     /// A reference by which another object names this one as its owner.
     pub fn as_owner(&self, controller: bool) -> OwnerReference {
         OwnerReference {
-            api_version: self.api_version.clone(),
-            kind: self.kind.clone(),
+            api_version: self.api_version.to_string(),
+            kind: self.kind.to_string(),
             name: self.name().to_owned(),
             uid: self.uid().to_owned(),
             controller: controller.then_some(true),
@@ -156,10 +160,10 @@ impl Object {
     /// A reference by which an event names this object.
     pub(crate) fn reference(&self) -> ObjectReference {
         ObjectReference {
-            api_version: Some(self.api_version.clone()),
-            kind: Some(self.kind.clone()),
-            namespace: self.metadata.namespace.clone(),
-            name: self.metadata.name.clone(),
+            api_version: Some(self.api_version.to_string()),
+            kind: Some(self.kind.to_string()),
+            namespace: self.metadata.namespace.clone().map(String::from),
+            name: self.metadata.name.clone().map(String::from),
             uid: self.metadata.uid.clone(),
             ..ObjectReference::default()
         }
@@ -255,10 +259,10 @@ impl Object {
     }
 
     /// The object as a cache keeps it. The items in a list of a built-in kind have no type of their own.
-    pub(crate) fn of_kind(self, resource: &ApiResource) -> Self {
+    pub(crate) fn of_kind(self, [api_version, kind]: [SmolStr; 2]) -> Self {
         Self {
-            api_version: resource.api_version.clone(),
-            kind: resource.kind.clone(),
+            api_version,
+            kind,
             expanded: OnceLock::new(),
             ..self
         }
@@ -306,7 +310,7 @@ impl<'de> Visitor<'de> for ObjectVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut sent: A) -> Result<Object, A::Error> {
         let (mut api_version, mut kind, mut metadata) = (None, None, None::<Metadata>);
         let mut rest = Vec::with_capacity(2);
-        while let Some(name) = sent.next_key::<Box<str>>()? {
+        while let Some(name) = sent.next_key::<SmolStr>()? {
             match &*name {
                 "apiVersion" => api_version = sent.next_value()?,
                 "kind" => kind = sent.next_value()?,

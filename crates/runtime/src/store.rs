@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use crate::queue::OTHER_CAUSE;
 use crate::{Key, Object};
@@ -124,7 +125,7 @@ pub(crate) struct Change {
 pub(crate) struct Store {
     entries: BTreeMap<Key, Entry>,
     /// The name of each set's objects, after a hash of the set's topic.
-    sets: BTreeSet<(u64, Box<str>)>,
+    sets: BTreeSet<(u64, SmolStr)>,
     hasher: RandomState,
     /// For a lazy cache: the large objects that have been read, oldest first, and their total size.
     large: Option<(VecDeque<(Key, usize)>, usize)>,
@@ -174,7 +175,7 @@ impl Store {
 
     pub(crate) fn members(&self, namespace: &str, set: &str) -> Vec<Arc<Object>> {
         let set = self.hasher.hash_one(set);
-        let names = self.sets.range((set, Box::default())..);
+        let names = self.sets.range((set, SmolStr::default())..);
         names
             .take_while(|(other, _)| *other == set)
             .filter_map(|(_, name)| self.get(&Key::new(namespace, name))?.object())
@@ -298,11 +299,11 @@ impl Store {
         }
         let mut topics = old.map(|old| old.sets()).unwrap_or_default();
         for set in &topics {
-            (self.sets).remove(&(self.hasher.hash_one(set), key.name.as_str().into()));
+            (self.sets).remove(&(self.hasher.hash_one(set), key.name.clone()));
         }
         if let Some(entry) = entry {
             for set in entry.sets() {
-                (self.sets).insert((self.hasher.hash_one(&set), key.name.as_str().into()));
+                (self.sets).insert((self.hasher.hash_one(&set), key.name.clone()));
                 if !topics.contains(&set) {
                     topics.push(set);
                 }

@@ -101,7 +101,7 @@ impl Syncer {
         };
         let (namespace, name) = (Api::Cluster.namespace(), infrastructure_name(object));
         let found = pass.get(cache, namespace, name);
-        found.filter(|found| *kind == found.kind).ok_or_else(|| {
+        found.filter(|found| *kind == *found.kind).ok_or_else(|| {
             let kind = text(kind);
             let message = format!("infrastructureRef names {kind} {namespace}/{name}, which is missing or not Azure's; create it, or correct the reference");
             Failure::new(Reason::Infrastructure, message)

@@ -71,7 +71,7 @@ pub(crate) struct LoopGuard {
     writes: HashMap<u64, Bucket>,
     /// The last overflow, until [`CLEAR_AFTER`] has passed.
     overflow: Option<(Instant, Finding)>,
-    conflicts: Option<Conflicts>,
+    conflicts: Option<Box<Conflicts>>,
 }
 
 struct Conflicts {
@@ -161,11 +161,11 @@ impl LoopGuard {
             self.conflicts = None;
             return;
         };
-        let streak = self.conflicts.get_or_insert(Conflicts {
+        let streak = self.conflicts.get_or_insert(Box::new(Conflicts {
             since: now,
             count: 0,
             finding: None,
-        });
+        }));
         streak.count = streak.count.saturating_add(1);
         if streak.count >= MIN_CONFLICTS && now - streak.since >= MIN_CONFLICT_TIME {
             streak.finding.get_or_insert(Finding::Conflicts(error));

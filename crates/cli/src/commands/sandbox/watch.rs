@@ -115,10 +115,10 @@ impl<'a> Watch<'a> {
         let (mut ready_clusters, now) = (Vec::new(), Instant::now());
         for object in self.kinds.iter().flat_map(Cache::peek_all) {
             let id = Id {
-                kind: object.kind.clone(),
+                kind: object.kind.to_string(),
                 key: object.key(),
             };
-            let version = object.metadata.resource_version.clone();
+            let version = object.metadata.resource_version.clone().map(String::from);
             let (previous_version, mut progress) = before
                 .remove(&id)
                 .unwrap_or_else(|| (None, Progress::new(now)));

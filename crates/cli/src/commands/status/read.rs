@@ -161,7 +161,8 @@ impl Watch {
             snapshot.add(kind, objects.map_err(Clone::clone));
         }
         let objects = snapshot.objects.iter();
-        let versions = objects.map(|object| object.metadata.resource_version.clone());
+        let versions =
+            objects.map(|object| object.metadata.resource_version.clone().map(String::from));
         let versions = Some(versions.collect());
         if std::mem::replace(&mut self.last_versions, versions) == self.last_versions {
             return Ok(None);

@@ -48,8 +48,9 @@ impl<'a> AddonSet<'a> {
     }
 
     /// Changes whenever either object does.
-    pub(super) fn revisions(&self) -> [Option<&String>; 2] {
-        [&self.set, &self.content].map(|object| object.as_ref()?.metadata.resource_version.as_ref())
+    pub(super) fn revisions(&self) -> [Option<&str>; 2] {
+        [&self.set, &self.content]
+            .map(|object| object.as_ref()?.metadata.resource_version.as_deref())
     }
 
     fn is_ours(&self, object: &Object) -> bool {

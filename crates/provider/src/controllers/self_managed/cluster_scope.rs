@@ -135,10 +135,7 @@ impl ClusterScope {
         // An AzureCluster may outlive its Cluster.
         let mut cluster = scope.cluster.clone().unwrap_or_default();
         cluster.metadata.name = Some(scope.cluster_name.clone());
-        cluster
-            .metadata
-            .namespace
-            .clone_from(&object.metadata.namespace);
+        cluster.metadata.namespace = Some(object.namespace().to_owned());
         let subscription = settings.default_subscription.as_deref();
         let suffix = settings
             .secret_cloud

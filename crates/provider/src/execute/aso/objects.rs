@@ -86,7 +86,7 @@ impl<'a> OwnedAsoObjects<'a> {
     /// What the owner annotation says about `owner`, an object of this cluster.
     pub(super) fn as_owner(&self, owner: &Object) -> Owner {
         Owner {
-            kind: owner.kind.clone(),
+            kind: owner.kind.to_string(),
             name: owner.name().to_owned(),
             cluster: self.cluster.to_owned(),
         }

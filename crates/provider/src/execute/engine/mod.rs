@@ -126,7 +126,7 @@ pub(crate) struct EngineState {
     working_since: Option<Instant>,
     lock: Option<Lock>,
     /// The operation in flight.
-    followed: Option<Followed>,
+    followed: Option<Box<Followed>>,
     /// How many polls in a row have failed.
     poll_failures: u8,
     before_write: Option<BeforeWrite>,

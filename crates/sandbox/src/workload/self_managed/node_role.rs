@@ -81,7 +81,7 @@ impl HostingReconciler {
                     text(&spec["bootstrap"]["configRef"]["name"]),
                 );
                 let now = [Some(&secret), config.as_ref()]
-                    .map(|object| object?.metadata.resource_version.clone());
+                    .map(|object| object?.metadata.resource_version.clone().map(String::from));
                 if std::mem::replace(versions, now) == *versions {
                     continue;
                 }

@@ -118,7 +118,7 @@ async fn prune(
     {
         let name = old.view().id().map(|id| id.name().to_lowercase());
         let has_same_azure_name = |new: &&Value| {
-            new["kind"] == old.object.kind
+            new["kind"] == *old.object.kind
                 && aso::azure_name(new).map(|it| it.to_lowercase()) == name
         };
         for new in resources.iter().filter(has_same_azure_name) {

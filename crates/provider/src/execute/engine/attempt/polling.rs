@@ -93,7 +93,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         self.journal.entry.operation = Some(operation);
         self.state
             .followed
-            .get_or_insert_with(|| self.engine.pace.follow(self.job.id, doing));
+            .get_or_insert_with(|| Box::new(self.engine.pace.follow(self.job.id, doing)));
         self.retry_after = retry_after;
         let message = format!("Azure is {doing} the resource");
         Err(Stop::Early(Outcome::Working(message)))
