@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// How late a request may come back without losing its place.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 /// The weight of the latest turn in the average length of a turn.
 const LATEST_TURN: f64 = 0.1;
 

@@ -6,7 +6,8 @@
 //! retry makes Azure extend the wait.
 //!
 //! Callers queue for a turn, not for each request. A poll is followed by a read, and one page by the next,
-//! and a caller that was sent back halfway would have to repeat what it had done.
+//! and a caller that was sent back halfway would have to repeat what it had done. That happens only
+//! if the rest would overdraw the bucket, and only once, or a long turn might never end.
 
 mod bucket;
 mod limits;
@@ -23,7 +24,7 @@ use crate::error::ArmErrorBody;
 use crate::http::Response;
 use crate::idle::IdleMap;
 use crate::{ArmId, Cloud, Error};
-use bucket::{Bucket, Ticket};
+use bucket::{Bucket, GRACE, Ticket};
 use limits::{Limit, Per};
 
 /// The wait after a 429 that has no `Retry-After`.
@@ -35,6 +36,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// The part of our share that drift checks may use.
 const DRIFT_CHECKS: f64 = 0.5;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// How late a caller that was sent back halfway may return.
+const SECOND_TRY_LASTS: Duration = Duration::from_hours(1);
 
 tokio::task_local! {
     static DRIFT_CHECK: ();
@@ -101,6 +104,11 @@ impl RequestInfo<'_> {
         self.resource_type.split('/').next().unwrap_or_default()
     }
 
+    /// Whether its answer is lost to a caller that is sent back later in the turn. A change stays made.
+    fn only_asks(&self) -> bool {
+        self.is_action || matches!(self.kind, Kind::Read | Kind::Poll)
+    }
+
     fn ticket(&self) -> Ticket {
         Ticket {
             request: hash((self.id, self.resource_type, self.kind, self.is_action)),
@@ -158,13 +166,28 @@ enum HoldScope {
 enum BucketKey {
     /// Our share of the limit with this number, or the part of that for drift checks.
     Share(usize, u64, bool),
-    /// What a 429 holds back. It lasts until the requests that waited have left.
+    /// What a 429 holds back. It lasts until the requests that waited for its end have left.
     Hold(Kind, u64),
 }
 
-/// The buckets in which one caller has had its turn.
+/// What one caller has been allowed.
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<Vec<BucketKey>>);
+pub(crate) struct Turns(Mutex<Allowed>);
+
+#[derive(Default)]
+struct Allowed {
+    /// The buckets in which it has had its turn.
+    buckets: Vec<BucketKey>,
+    /// Whether it was sent back halfway before, and may now finish.
+    is_second_try: bool,
+}
+
+struct Hold {
+    /// The code of the error that started it.
+    code: String,
+    /// When the last request that it held back is due. Later arrivals do not prolong it.
+    drained_at: Instant,
+}
 
 pub(crate) struct Budget {
     /// `None` if only Azure's answers slow requests down.
@@ -175,8 +198,9 @@ pub(crate) struct Budget {
 #[derive(Default)]
 struct SubscriptionBudget {
     buckets: HashMap<BucketKey, Bucket>,
-    /// The error that started each hold.
-    causes: HashMap<BucketKey, Error>,
+    holds: HashMap<BucketKey, Hold>,
+    /// The requests at which a turn was cut short, and when each is expected back.
+    cut_short: HashMap<u64, Instant>,
     swept: Option<Instant>,
 }
 
@@ -199,25 +223,32 @@ impl Budget {
         let budget = subscriptions.touch(request.subscription_key(), now);
         budget.sweep(now);
         let (keys, ticket) = (self.buckets(budget, request, now), request.ticket());
+        turns.is_second_try |= budget.cut_short.contains_key(&ticket.request);
+        let may_finish = turns.is_second_try && request.only_asks();
         let mut pause = Duration::ZERO;
         for (index, key) in keys.iter().enumerate() {
             let bucket = &budget.buckets[key];
-            let within_turn = bucket.wait_within_turn(now);
+            let (has_turn, within_turn) =
+                (turns.buckets.contains(key), bucket.wait_within_turn(now));
             // Without a share, Azure's own count is all there is, and nothing can be borrowed.
-            let may_borrow = self.share.is_some() && !bucket.is_closed(now);
-            if turns.contains(key) && may_borrow && within_turn <= LONGEST_PAUSE {
-                pause = pause.max(within_turn);
+            let may_borrow = self.share.is_some() && within_turn <= LONGEST_PAUSE;
+            if has_turn && !bucket.is_closed(now) && (may_borrow || may_finish) {
+                pause = pause.max(within_turn.min(LONGEST_PAUSE));
                 continue;
             }
             let wait = bucket.wait(ticket, now);
             if !wait.is_zero() {
+                if may_finish || has_turn && request.only_asks() {
+                    budget.cut_short.insert(ticket.request, now + wait);
+                }
                 budget.enqueue(&keys, index, ticket, now + wait);
-                return Err(budget.refusal(key, request, wait, now));
+                return Err(budget.refuse(key, request, wait, now));
             }
         }
+        budget.cut_short.remove(&ticket.request);
         for key in keys {
-            let begins_turn = !turns.contains(&key);
-            turns.extend(begins_turn.then_some(key));
+            let begins_turn = !turns.buckets.contains(&key);
+            turns.buckets.extend(begins_turn.then_some(key));
             if let Some(bucket) = budget.buckets.get_mut(&key) {
                 bucket.dequeue(ticket);
                 bucket.take(begins_turn);
@@ -306,12 +337,14 @@ impl Budget {
         let limit = spent.unwrap_or_else(|| limits::of_resource_manager(request));
         let refill = limit.refill_per_second * self.share.unwrap_or(1.0);
         let (key, ticket) = (request.hold_of(scope), request.ticket());
-        budget.causes.insert(key, throttled.clone());
         let new = || Bucket::full(HOLD_SIZE, refill, now);
         let hold = budget.buckets.entry(key).or_insert_with(new).advance(now);
         hold.close_until(until);
         let wait = hold.wait(ticket, now);
         hold.enqueue(ticket, now + wait);
+        let (code, earlier) = (throttled.code().to_owned(), budget.holds.get(&key));
+        let drained_at = earlier.map_or(now, |it| it.drained_at).max(now + wait);
+        budget.holds.insert(key, Hold { code, drained_at });
         throttled.with_retry_after(Some(wait))
     }
 }
@@ -322,10 +355,11 @@ impl SubscriptionBudget {
         let Some(hold) = self.buckets.get_mut(key) else {
             return false;
         };
-        let is_held = hold.advance(now).is_closed(now) || hold.is_awaited();
+        let is_draining = (self.holds.get(key)).is_some_and(|it| now < it.drained_at + GRACE);
+        let is_held = hold.advance(now).is_closed(now) || hold.is_awaited() && is_draining;
         if !is_held {
             self.buckets.remove(key);
-            self.causes.remove(key);
+            self.holds.remove(key);
         }
         is_held
     }
@@ -343,17 +377,20 @@ impl SubscriptionBudget {
         }
     }
 
-    fn refusal(
-        &self,
+    fn refuse(
+        &mut self,
         key: &BucketKey,
         request: RequestInfo<'_>,
         wait: Duration,
         now: Instant,
     ) -> Error {
-        let cause = self.causes.get(key);
-        // Do not reuse the cause's message: it may name a resource of another tenant's cluster.
-        match cause.filter(|_| self.buckets[key].is_closed(now)) {
-            Some(cause) => Error::held(cause.code(), wait),
+        let hold = self.holds.get_mut(key);
+        match hold.filter(|_| self.buckets[key].is_closed(now)) {
+            Some(hold) => {
+                hold.drained_at = hold.drained_at.max(now + wait);
+                // Not the cause's message: it may name a resource of another tenant's cluster.
+                Error::held(&hold.code, wait)
+            }
             None => Error::queued(request.kind.bucket(), wait),
         }
     }
@@ -365,7 +402,8 @@ impl SubscriptionBudget {
             let is_in_use = |bucket: &mut Bucket| !bucket.is_full() || bucket.is_awaited();
             self.buckets
                 .retain(|_, bucket| is_in_use(bucket.advance(now)));
-            self.causes.retain(|key, _| self.buckets.contains_key(key));
+            self.holds.retain(|key, _| self.buckets.contains_key(key));
+            self.cut_short.retain(|_, at| now < *at + SECOND_TRY_LASTS);
         }
     }
 }

@@ -78,7 +78,7 @@ impl World {
         self.with(call, 0, hold).retry_after().unwrap()
     }
 
-    /// Each caller arrives at its time, makes `requests` in one turn, and comes back when told to. Gives
+    /// Each caller arrives at its time, makes `requests` in one turn, and starts again when told to. Gives
     /// the second of each request with its caller, and the number of refusals.
     fn run(&self, callers: &[(Call, Duration)], requests: usize) -> (Vec<(f64, usize)>, usize) {
         let mut due = BTreeSet::from_iter(callers.iter().enumerate().map(|(n, it)| (it.1, n)));
@@ -86,18 +86,17 @@ impl World {
         while let Some((at, caller)) = due.pop_first() {
             let turns = Turns::default();
             let admit = |it: RequestInfo| self.budget.admit(it, &turns, self.start + at);
-            match self.with(callers[caller].0, caller, admit) {
-                Ok(_) => sent.push((at.as_secs_f64(), caller)),
-                Err(error) => {
-                    refusals += 1;
-                    let wait = error.retry_after().unwrap() + Duration::from_millis(1);
-                    due.insert((at + wait, caller));
-                    continue;
+            for _ in 0..requests {
+                match self.with(callers[caller].0, caller, admit) {
+                    Ok(pause) => sent.push(((at + pause).as_secs_f64(), caller)),
+                    Err(error) => {
+                        refusals += 1;
+                        assert!(refusals < 100_000, "caller {caller} never finishes");
+                        let wait = error.retry_after().unwrap() + Duration::from_millis(1);
+                        due.insert((at + wait, caller));
+                        break;
+                    }
                 }
-            }
-            for _ in 1..requests {
-                let pause = self.with(callers[caller].0, caller, admit).unwrap();
-                sent.push(((at + pause).as_secs_f64(), caller));
             }
         }
         (sent, refusals)
@@ -127,6 +126,19 @@ fn a_turn_is_finished_and_all_of_its_requests_count() {
     assert!(fits(&sent, 200.0, 20.0));
     assert!(sent[1499].0 < 70.0, "{:?}", sent[1499]);
     assert!(refusals < 1000, "{refusals}");
+}
+
+#[test]
+fn a_turn_is_cut_short_once_at_most_however_slow_the_refill() {
+    for share in [Some(0.04), Some(0.25), Some(0.9), None] {
+        for call in [CREDENTIALS, CREDENTIALS.as_drift_check()] {
+            let world = World::new(share);
+            world.throttle(CREDENTIALS, "Throttled", &[("retry-after", "1")]);
+            let (sent, _) = world.run(&[(call, Duration::ZERO); 100], 2);
+            assert!(sent.len() <= 300, "{share:?}: {}", sent.len());
+            assert!(share.is_none() || fits(&sent, 60.0, 1.0), "{share:?}");
+        }
+    }
 }
 
 #[test]
@@ -171,6 +183,25 @@ fn after_a_429_the_waiting_requests_leave_one_by_one() {
         let (sent, _) = world.run(&[(CREDENTIALS, SECOND); 20], 1);
         assert!(sent.iter().map(|(at, _)| *at as u32).eq(30..50), "{sent:?}");
     }
+}
+
+#[test]
+fn requests_that_arrive_after_a_hold_do_not_prolong_it() {
+    let world = World::new(Some(0.9));
+    let response = Response::of(429, &[("retry-after", "10")], r#"{"code": "Throttled"}"#);
+    let body = ArmErrorBody::from_response(&response);
+    world.with(GET, 0, |cluster| {
+        let list = RequestInfo {
+            id: &ArmId::of_subscription("sub").unwrap(),
+            ..cluster
+        };
+        (world.budget).hold(list, &body, body.refusal(&response, &[]), world.start)
+    });
+    // Two reads a second, each of another cluster. The hold lets under one a second pass.
+    let callers = Vec::from_iter((0..600).map(|number| (GET, number * SECOND / 2)));
+    let (sent, _) = world.run(&callers, 1);
+    assert!(sent[0].0 >= 10.0);
+    assert_eq!(sent.last(), Some(&(299.5, 599)));
 }
 
 #[test]

@@ -146,6 +146,26 @@ fn a_resized_virtual_machine_is_only_reported() {
 }
 
 #[test]
+fn an_edit_of_the_capabilities_is_reported() {
+    let reported = |wanted: bool, vm: &str| {
+        let spec = format!("additionalCapabilities: {{ultraSSDEnabled: {wanted}}}");
+        let world = created().with(&format!("azureMachine: {{spec: {{{spec}}}}}"));
+        let condition = pass(&world, &with_vm(vm))
+            .plan
+            .conditions
+            .get(VM_UP_TO_DATE);
+        condition.is_some_and(|it| {
+            it.unwrap_err()
+                .to_string()
+                .contains("additionalCapabilities")
+        })
+    };
+    let ultra = "properties: {additionalCapabilities: {ultraSSDEnabled: true}}";
+    assert!(reported(true, "{}") && reported(false, ultra));
+    assert!(!reported(true, ultra) && !reported(false, "{}"));
+}
+
+#[test]
 fn a_taken_name_stops_the_creation_before_any_write() {
     for (patch, other_owner, words) in [
         ("tags: null", None, "ownership tag"),

@@ -216,6 +216,7 @@ impl<R: InfraReconciler> InfraController<R> {
             && let Some(due) = restart::first_check(scope).filter(|due| Instant::now() < *due)
         {
             pass.wake_at(due);
+            restart::follow_cluster(scope).await?;
             return self.report(scope, json!({}), false, reported).await;
         }
 

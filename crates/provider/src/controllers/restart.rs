@@ -3,6 +3,7 @@
 use capz_api::infrastructure::Kind;
 use capz_api::names::condition::READY;
 use capz_arm::ArmId;
+use capz_runtime::Error;
 use capz_runtime::conditions::{Condition, Conditions};
 use tokio::time::Instant;
 
@@ -17,6 +18,19 @@ pub(super) fn is_at_rest(scope: &Scope<'_>) -> bool {
     conditions.current(READY).is_some_and(Condition::is_true)
         && !(object.is_deleting() || scope.is_ending())
         && !engine::activities(object).iter().any(is_busy)
+}
+
+/// Makes an edit of the cluster's own provider objects, such as of their tags, wake a waiting object.
+pub(super) async fn follow_cluster(scope: &Scope<'_>) -> Result<(), Error> {
+    let specs = scope.cluster.iter().map(|cluster| &cluster.spec);
+    let references = specs.flat_map(|it| it.infrastructure_ref.iter().chain(&it.control_plane_ref));
+    for reference in Vec::from_iter(references) {
+        if let Some(kind) = Kind::named(&reference.kind) {
+            let cache = scope.ctx.cache(kind).await?;
+            (scope.pass).get_spec(&cache, scope.object.namespace(), &reference.name);
+        }
+    }
+    Ok(())
 }
 
 /// When to reconcile a VM or a scale set that was left at rest. A change brings that forward.

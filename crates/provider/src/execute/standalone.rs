@@ -110,6 +110,7 @@ impl Standalone {
                 owned_resources: &owned_resources,
             },
             context: 0,
+            credential: 0,
             unmet_need: None,
             need_delays_updates: false,
             parent_revision: None,

@@ -130,6 +130,18 @@ impl<T: Clone> CachedRead<T> {
         self.until(pass, period, key, read, |_| true).await
     }
 
+    /// Like [`CachedRead::get`], for what a deletion rests on: no result outlasts its period.
+    pub(crate) async fn current(
+        &mut self,
+        pass: &ReconcileContext,
+        period: Duration,
+        key: u64,
+        read: impl Future<Output = Result<T, impl RetryableError>>,
+    ) -> Result<T, NotReady> {
+        self.is_settled = false;
+        self.get(pass, period, key, read).await
+    }
+
     /// Like [`CachedRead::get`], but soon reads again while the answer is not `is_final`.
     pub(crate) async fn until(
         &mut self,
@@ -143,6 +155,9 @@ impl<T: Clone> CachedRead<T> {
         let last = match self.last.take() {
             Some(last) if last.is_valid_for(key) => last,
             earlier => {
+                if earlier.as_ref().is_some_and(|it| it.key != key) {
+                    self.backoff.reset();
+                }
                 let result = match is_drift_check {
                     true => capz_arm::as_drift_check(read).await,
                     false => read.await,

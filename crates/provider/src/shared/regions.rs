@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use capz_api::conditions::Reason;
 use capz_api::names::region_name;
 use capz_arm::{ArmId, Cloud};
 use capz_plan::conditions::{NotReady, Readiness};
@@ -68,8 +69,11 @@ impl Region<'_> {
         };
         // An identity that is confined to a resource group may not read the quota. Azure checks it anyway.
         let max_age = QUOTA_LASTS.min(self.sync_period);
-        let quota = self.regions.quotas.get(self, max_age, read).await;
-        quota.map_or(Ok(()), |quota| quota.check(size, demand))
+        match self.regions.quotas.get(self, max_age, read).await {
+            Ok(quota) => quota.check(size, demand),
+            Err(why) if why.reason == Reason::WaitingForRequestLimit => Err(why),
+            Err(_) => Ok(()),
+        }
     }
 
     /// How old a catalogue may be that refuses `size`. The first refusal needs a new one.

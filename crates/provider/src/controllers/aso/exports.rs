@@ -105,7 +105,10 @@ impl Exports {
                     engine.expire_in(pass, delay);
                     return Ok(Err(azure_error(&error)));
                 }
-                pass.wake_in(delay);
+                match found.usable {
+                    Ok(()) => pass.wake_in(delay),
+                    Err(_) => engine.expire_in(pass, delay),
+                }
                 self.queued = found.usable.is_ok().then(|| Queued {
                     due: Instant::now() + delay,
                     remaining: found.remaining.to_vec(),
@@ -141,7 +144,8 @@ impl Exports {
         let Some(queued) = self.queued.as_mut().filter(|_| engine.is_settled()) else {
             return Ok(None);
         };
-        if Instant::now() < queued.due {
+        let has_become_urgent = queued.is_drift_check && !all_exist(settled);
+        if Instant::now() < queued.due && !has_become_urgent {
             settled.pass.wake_at(queued.due);
             return Ok(None);
         }

@@ -281,7 +281,8 @@ impl Operator {
 
                 owned_resources: &owned_resources,
             },
-            context: hash(&(access.fingerprint, object.generation())),
+            context: hash(&object.generation()),
+            credential: access.fingerprint,
             unmet_need: plan
                 .hold
                 .or(wanted.as_ref().and_then(|(_, unmet)| unmet.as_deref())),

@@ -114,7 +114,10 @@ impl Surveyor {
             Ok::<_, capz_arm::Error>(Arc::new(inventory))
         };
         let period = ctx.settings.sync_period;
-        let inventory = self.inventory.get(pass, period, cache_key, read).await?;
+        let inventory = self
+            .inventory
+            .current(pass, period, cache_key, read)
+            .await?;
         let is_part = |id: &&ArmId| inventory.created_for(id).is_some() && inventory.is_ours(id);
         let parts = inventory.all().filter(is_part);
         self.recognised.extend(parts.cloned());

@@ -54,8 +54,11 @@ pub(crate) struct Job<'a> {
     /// What may be done to the resource if it exists.
     pub(crate) policy: &'a ManagementPolicy,
     pub(crate) evidence: OwnershipEvidence<'a>,
-    /// A hash of everything else whose change calls for a new read, such as the credential.
+    /// A hash of everything else whose change counts as an edit, such as the object's generation.
     pub(crate) context: u64,
+    /// A hash of the client's credential. A whole fleet may share it, so a change only brings the check
+    /// of a settled resource forward.
+    pub(crate) credential: u64,
     /// Why the resource cannot be created yet, if something that it needs is not ready.
     pub(crate) unmet_need: Option<&'a str>,
     /// Whether that holds back an update too.
@@ -113,6 +116,7 @@ pub(crate) struct Report {
 pub(crate) struct EngineState {
     /// The job last run, and until when its report is valid.
     last: Option<(u64, Instant)>,
+    credential: u64,
     /// Whether that report found nothing to do, and whether an autoscaler changes the resource.
     is_settled: bool,
     is_autoscaled: bool,
@@ -163,6 +167,7 @@ impl EngineState {
     /// Skips calls to Azure until `due`, unless the job changes.
     pub(crate) fn postpone(&mut self, job: &Job, due: Instant) {
         self.last = Some((job.fingerprint(job.has_initial_skip), due));
+        self.credential = job.credential;
     }
 
     /// After a restart: takes the resource to be as an earlier manager reported, until a check at `due`.
@@ -228,7 +233,7 @@ impl Job<'_> {
     }
 
     fn read_key(&self) -> u64 {
-        hash(&(self.id, self.api_version, self.context))
+        hash(&(self.id, self.api_version, self.context, self.credential))
     }
 
     fn dependencies(&self) -> Obstacle {
@@ -245,23 +250,26 @@ impl Engine<'_> {
         state: &mut EngineState,
     ) -> Result<Option<Report>, Error> {
         let fingerprint = job.fingerprint(job.has_initial_skip);
-        let is_same = state.last.is_some_and(|(last, _)| last == fingerprint);
+        let has_same_credential = state.credential == job.credential;
+        let is_same = state.last.is_some_and(|(last, _)| last == fingerprint)
+            && (has_same_credential || state.is_settled);
         let is_polling = journal
             .entry
             .operation
             .as_ref()
             .is_some_and(|it| !job.preempts(it));
         if let Some((_, due)) = state.last.filter(|(_, due)| Instant::now() < *due)
-            && (is_polling || is_same && !self.is_unblocked(&journal.host, job, state))
+            && (is_polling
+                || is_same && has_same_credential && !self.is_unblocked(&journal.host, job, state))
         {
             journal.host.wake_at(due);
             return Ok(None);
         }
         if !is_same {
             state.backoff.reset();
-            state.is_settled = false;
+            (state.is_settled, state.working_since) = (false, None);
         }
-        (state.last, state.obstacle) = (None, None);
+        (state.last, state.obstacle, state.credential) = (None, None, job.credential);
         journal.begin();
         let ended = attempt::run(self, job, &mut journal, state).await?;
         journal.save().await?;
@@ -356,7 +364,10 @@ impl Engine<'_> {
                 match (retry_after, &state.followed) {
                     (Some(_), _) => (elapsed / 10).clamp(QUICKEST_POLL, SLOWEST_POLL),
                     (None, Some(operation)) => operation.next_poll(),
-                    (None, None) => pace::interval(elapsed, None, 0),
+                    // Someone else's operation, which may never end.
+                    (None, None) => {
+                        pace::interval(elapsed, None, 0).max((elapsed / 4).min(self.sync_period))
+                    }
                 }
             }
             Outcome::Absent | Outcome::Blocked(_) | Outcome::Held(_) | Outcome::NameTaken(_) => {

@@ -111,6 +111,7 @@ struct World {
     control: Control,
     options: Options,
     client: Client,
+    credential: u64,
     locks: Locks,
     state: EngineState,
     host: MemoryHost,
@@ -172,6 +173,7 @@ impl World {
         body["tags"] = tags_of("fern");
         Self {
             client: client(&options),
+            credential: 0,
             options,
             locks: Locks::default(),
             state: EngineState::default(),
@@ -233,6 +235,7 @@ impl World {
                 owned_resources: &OwnedResources::default(),
             },
             context: 0,
+            credential: self.credential,
             unmet_need: self.unmet_need,
             need_delays_updates: false,
             parent_revision: None,
@@ -586,4 +589,44 @@ async fn a_network_that_holds_a_subnet_of_another_is_not_deleted() {
     let spared = Outcome::Spared(Spared::Holds(subnet));
     assert_eq!(world.finish(Goal::Delete).await, spared);
     assert_eq!(world.writes().await, [Call::Put]);
+}
+
+#[tokio::test]
+async fn a_new_credential_brings_a_check_forward_which_may_wait() {
+    let mut world = World::start().await.created().await;
+    let before = world.requests().await.len();
+    world.credential += 1;
+    assert_eq!(
+        world.run(Goal::Write).await.unwrap(),
+        Some(Outcome::Settled)
+    );
+    assert_eq!(world.run(Goal::Write).await.unwrap(), None);
+    assert_eq!(world.requests().await[before..], [Call::Get]);
+
+    world.credential += 1;
+    world
+        .inject(Call::Get, Effect::Throttle { seconds: 30 })
+        .await;
+    assert_eq!(world.run(Goal::Write).await.unwrap(), None);
+    assert!(world.state.is_settled() && world.state.is_queued());
+}
+
+#[tokio::test]
+async fn a_resource_that_stays_busy_is_in_the_end_read_once_in_a_period() {
+    let mut world = World::start().await.created().await;
+    let busy = json!({"properties": {"provisioningState": "Updating"}});
+    world.control.edit(&world.desired.id, busy).await.unwrap();
+    assert!(matches!(world.step(Goal::Write).await, Outcome::Working(_)));
+    assert!(world.wait() < SYNC_PERIOD / 100);
+
+    let (fingerprint, _) = world.state.last.unwrap();
+    world.state.last = Some((fingerprint, Instant::now()));
+    world.state.working_since = Some(Instant::now() - SYNC_PERIOD * 5);
+    world.run(Goal::Write).await.unwrap();
+    assert!(world.wait() > SYNC_PERIOD * 9 / 10);
+
+    // An edit that waits for the end makes that matter again.
+    world.desired.body["tags"]["team"] = "blue".into();
+    world.run(Goal::Write).await.unwrap();
+    assert!(world.wait() < SYNC_PERIOD / 100);
 }

@@ -63,6 +63,7 @@ impl MachineResources<'_> {
         let spec = &self.machine.spec;
         let size = vm["properties"]["hardwareProfile"]["vmSize"].as_str();
         let primary = self.interfaces_of(vm).first().and_then(observed);
+        let has_ultra = vm["properties"]["additionalCapabilities"]["ultraSSDEnabled"] == true;
         let fields = [
             (
                 "spec.vmSize",
@@ -71,6 +72,10 @@ impl MachineResources<'_> {
             (
                 "spec.failureDomain",
                 !self.zones.is_empty() && list(&vm["zones"]) != self.zones,
+            ),
+            (
+                "spec.additionalCapabilities",
+                (spec.vm.ultra_ssd_enabled()).is_some_and(|wanted| wanted != has_ultra),
             ),
             (
                 "spec.dnsServers",

@@ -51,6 +51,7 @@ impl<H: Host> Attempt<'_, '_, H> {
         if let Some(body) = &self.job.policy.inherited {
             record.inherit(body);
         }
+        record.observe(desired, observed);
         converge::next_step(desired, Some(observed), &record) == Step::Keep
     }
 
