@@ -9,7 +9,7 @@ use capz_runtime::{Caches, Object};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, PostParams};
 use kube::core::GroupVersionKind;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ const SELF_MANAGED: &str = include_str!("../../../../templates/self-managed.yaml
 const IDENTITY: &str = "fleet";
 /// A placeholder for the cluster's name, so that a template is parsed only once.
 const NAME: &str = "name-of-the-cluster";
-/// How many clusters are being applied at a time.
+/// How many clusters are being applied or deleted at a time.
 const CONCURRENT_APPLIES: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -122,7 +122,11 @@ pub(super) fn core_objects(client: &Client, kind: &str) -> Api<DynamicObject> {
 pub(super) async fn delete_all(sandbox: &Sandbox) -> anyhow::Result<()> {
     let clusters = core_objects(&sandbox.kubernetes, "Cluster");
     let (all, params) = (ListParams::default(), DeleteParams::default());
-    clusters.delete_collection(&params, &all).await?;
+    // One request for the whole collection would outlast the API server's minute.
+    let listed = clusters.list_metadata(&all).await?;
+    let deletions = (listed.iter()).map(async |it| clusters.delete(&it.name_any(), &params).await);
+    let deletions = stream::iter(deletions).buffer_unordered(CONCURRENT_APPLIES);
+    deletions.map_ok(drop).try_collect::<()>().await?;
     while !clusters.list(&all.clone().limit(1)).await?.items.is_empty() {
         // This notices a provider that has died.
         sandbox.usage()?;
