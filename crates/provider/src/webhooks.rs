@@ -175,7 +175,9 @@ impl Webhooks {
             let found = found.map_err(|error| Error::kube("read the Cluster", error))?;
             rules.cluster = found.map(|cluster| cluster.parse()).transpose()?;
         }
-        if let Some(cluster) = needs.pools {
+        // The API server goes through the whole namespace for this list, and an ending Cluster needs no pool.
+        let is_ending = rules.cluster.as_ref().is_some_and(Cluster::is_deleting);
+        if let Some(cluster) = needs.pools.filter(|_| !is_ending) {
             let selector = Selector::from(Expression::Equal(CLUSTER_NAME.into(), cluster.into()));
             let listed = api(Kind::ManagedMachinePool.api_resource())
                 .list(&ListParams::default().labels_from(&selector))
