@@ -1,11 +1,11 @@
 //! An object's metadata, in about a third of the memory that `ObjectMeta` takes.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use kube::api::ObjectMeta;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
+
+use crate::pairs::Pairs;
 
 /// It lacks `managedFields`, which are often half of an object, and of no use to a controller.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -55,67 +55,6 @@ impl Metadata {
             resource_version: self.resource_version.clone().map(String::from),
             ..ObjectMeta::default()
         }
-    }
-}
-
-/// Labels or annotations, sorted by key, in one string.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Pairs {
-    text: Box<str>,
-    /// Where each key and its value end.
-    ends: Box<[(usize, usize)]>,
-}
-
-impl Pairs {
-    pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut start = 0;
-        self.ends.iter().map(move |&(key, value)| {
-            let start = std::mem::replace(&mut start, value);
-            (&self.text[start..key], &self.text[key..value])
-        })
-    }
-
-    pub fn get(&self, key: &str) -> Option<&str> {
-        Some(self.iter().find(|(other, _)| *other == key)?.1)
-    }
-
-    /// `None` if there are none.
-    pub fn to_map(&self) -> Option<BTreeMap<String, String>> {
-        let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
-        (!self.is_empty()).then(|| self.iter().map(owned).collect())
-    }
-}
-
-impl From<BTreeMap<String, String>> for Pairs {
-    fn from(map: BTreeMap<String, String>) -> Self {
-        let length = map.iter().map(|(key, value)| key.len() + value.len()).sum();
-        let mut text = String::with_capacity(length);
-        let mut push = |part: &str| {
-            text.push_str(part);
-            text.len()
-        };
-        let ends = map.iter().map(|(key, value)| (push(key), push(value)));
-        Self {
-            ends: ends.collect(),
-            text: text.into(),
-        }
-    }
-}
-
-impl Serialize for Pairs {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
-    }
-}
-
-impl<'de> Deserialize<'de> for Pairs {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let map = Option::<BTreeMap<String, String>>::deserialize(deserializer)?;
-        Ok(map.unwrap_or_default().into())
     }
 }
 
