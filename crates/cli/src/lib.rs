@@ -68,10 +68,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::CloudProvider(args) => block_on(commands::cloud_provider::run(args)),
         Command::Completions(args) => commands::completions::run(&args, Cli::command()),
         Command::HandBack(args) => block_on(commands::hand_back::run(args)),
-        Command::Manager(args) => {
-            commands::manager::heap::share_between_threads();
-            block_on(commands::manager::run(*args))
-        }
+        Command::Manager(args) => block_on(commands::manager::run(*args)),
         Command::Manifests(args) => commands::install::run(&args),
         Command::Plan(args) => commands::plan::run(args),
         Command::Status(args) => block_on(commands::status::run(args)),

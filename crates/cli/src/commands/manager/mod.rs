@@ -3,7 +3,6 @@
 mod args;
 mod autoscaler;
 mod election;
-pub(crate) mod heap;
 mod ignored_flags;
 mod prerequisites;
 mod provider;
@@ -31,7 +30,6 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let traces = args.telemetry.start()?;
     args.ignored_flags.warn();
-    tokio::spawn(heap::release_free_pages());
     let mut terminate = signal(SignalKind::terminate())?;
     let (settings, metrics) = (args.settings()?, Metrics::default());
     let connection = capz_runtime::connect(args.kubeconfig.as_deref()).await?;
