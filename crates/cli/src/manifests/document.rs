@@ -158,7 +158,7 @@ pub(super) fn collect(
         && let Some(items) = node.value.get_mut("items")
     {
         node.value = items.take();
-        node.lines = node.lines.members.remove("items").unwrap_or_default();
+        node.lines = node.lines.members_mut().remove("items").unwrap_or_default();
     }
     match &mut node.value {
         Value::Null => {}

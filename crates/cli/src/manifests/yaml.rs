@@ -1,6 +1,7 @@
 //! YAML and JSON as values that remember their lines.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -26,10 +27,15 @@ pub(super) struct Node {
 #[derive(Clone, Default)]
 pub(super) struct Lines {
     pub(super) line: usize,
-    pub(super) members: BTreeMap<String, Lines>,
+    /// An alias shares them with its anchor.
+    members: Arc<BTreeMap<String, Lines>>,
 }
 
 impl Lines {
+    pub(super) fn members_mut(&mut self) -> &mut BTreeMap<String, Self> {
+        Arc::make_mut(&mut self.members)
+    }
+
     /// The line of a field such as `spec.taints[0].key`, or else of the nearest one around it.
     pub(super) fn find(&self, field: &str) -> usize {
         let field = field.strip_prefix('.').unwrap_or(field);
@@ -143,7 +149,7 @@ impl<'a> Reader<'a> {
         let anchor = event.anchor_id();
         let mut lines = Lines {
             line,
-            members: BTreeMap::new(),
+            members: Arc::default(),
         };
         let value = match event {
             Event::Scalar(text, style, _, tag) => resolve(&text, style, tag.as_deref()),
@@ -185,7 +191,7 @@ impl<'a> Reader<'a> {
         let mut items = Vec::new();
         while let Some(item) = self.node(depth)? {
             let index = format!("[{}]", items.len());
-            lines.members.insert(index, item.lines);
+            lines.members_mut().insert(index, item.lines);
             items.push(item.value);
         }
         Ok(items.into())
@@ -209,7 +215,7 @@ impl<'a> Reader<'a> {
             member.lines.line = line;
             if key == "<<" {
                 merged.extend(member.into_items());
-            } else if let Some(first) = lines.members.insert(key.clone(), member.lines) {
+            } else if let Some(first) = lines.members_mut().insert(key.clone(), member.lines) {
                 let problem = format!("{key} is already set on line {}", first.line);
                 let remedy = "remove one, or put --- between two objects";
                 return Err(self.refuse(line, problem, remedy));
@@ -225,8 +231,8 @@ impl<'a> Reader<'a> {
             for (key, value) in defaults {
                 members.entry(key).or_insert(value);
             }
-            for (key, member) in from.members {
-                lines.members.entry(key).or_insert(member);
+            for (key, member) in Arc::unwrap_or_clone(from.members) {
+                lines.members_mut().entry(key).or_insert(member);
             }
         }
         Ok(members.into())
@@ -241,7 +247,7 @@ impl Node {
             return vec![Self { value, lines }];
         };
         let node = |(index, value)| {
-            let lines = lines.members.remove(&format!("[{index}]"));
+            let lines = lines.members_mut().remove(&format!("[{index}]"));
             let lines = lines.unwrap_or_default();
             Self { value, lines }
         };
