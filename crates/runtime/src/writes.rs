@@ -143,7 +143,7 @@ impl Writer {
     }
 
     async fn send_status(&self, object: &Arc<Object>, status: &Value, guard: Value) -> Written {
-        let Some(changes) = capz_json::effective(&object.field("status"), status) else {
+        let Some(changes) = status_changes(&object.field("status"), status) else {
             return Ok(object.clone());
         };
         let changes = json!({"status": changes});
@@ -235,6 +235,12 @@ fn changes(object: &Object, patch: &Value) -> Option<Value> {
     capz_json::effective(&fields.collect(), patch)
 }
 
+/// The part of a merge patch that would change a status. An empty status says nothing, and Cluster
+/// API's schemas refuse it.
+fn status_changes(stored: &Value, patch: &Value) -> Option<Value> {
+    capz_json::effective(stored, patch).filter(|changes| *changes != json!({}))
+}
+
 fn collection_of(resource: &ApiResource, namespace: &str) -> Request {
     let namespace = Some(namespace).filter(|name| !name.is_empty());
     Request::new(Object::url_path(resource, namespace))
@@ -249,5 +255,22 @@ fn ignore_not_found(result: Written) -> Result<(), Error> {
     match result {
         Err(error) if !error.is_gone() => Err(error),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_is_created_only_with_something_in_it() {
+        let counted = json!({"replicas": 0});
+        for (patch, written) in [
+            (json!({}), None),
+            (json!({"selector": null}), None),
+            (counted.clone(), Some(counted)),
+        ] {
+            assert_eq!(status_changes(&Value::Null, &patch), written);
+        }
     }
 }
