@@ -90,6 +90,11 @@ async fn installer_sets_convert_and_convert_back_on_the_real_crds() {
     for set in &sets {
         let (name, count) = (name(set), set["spec"]["replicas"].as_i64().unwrap());
         let machines = admin.until_machines(name, count).await;
+        // The VM's ID is the one change to a spec that is not the handover's.
+        for machine in &machines {
+            let has_vm = |machine: &Value| machine["spec"]["providerID"].is_string();
+            admin.until(MAPI_MACHINE, machine, has_vm).await;
+        }
         for active in ["ClusterAPI", "MachineAPI"] {
             for (kind, name) in machines
                 .iter()
