@@ -65,10 +65,24 @@ pub(crate) fn image(
 
 pub(crate) fn archive() -> anyhow::Result<()> {
     let capz = read(&build::run(Build::Portable)?)?;
-    let licence = read(&crate::repository().join("LICENSE"))?;
-    let files = tar(&[("capz", 0o755, &capz), ("LICENSE", 0o644, &licence)])?;
+    let texts = archived_texts()?;
+    let mut files: Vec<File> = vec![("capz", 0o755, &capz)];
+    files.extend(texts.iter().map(|(path, text)| (&**path, 0o644, &**text)));
+    let files = tar(&files)?;
     let name = format!("capz-v{VERSION}-linux-{}.tar.gz", architecture());
     publish(&name, &gzip(&files, Compression::default())?)
+}
+
+/// The licence, and the examples that the manual names by their paths.
+fn archived_texts() -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+    let root = crate::repository();
+    let mut paths = vec!["LICENSE".to_owned()];
+    for entry in std::fs::read_dir(root.join("templates"))? {
+        paths.push(format!("templates/{}", entry?.file_name().display()));
+    }
+    paths.sort();
+    let with_text = |path: String| read(&root.join(&path)).map(|text| (path, text));
+    paths.into_iter().map(with_text).collect()
 }
 
 fn architecture() -> &'static str {
